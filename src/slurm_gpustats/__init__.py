@@ -1,0 +1,3 @@
+"""Per-job GPU accounting for Slurm."""
+
+__version__ = "0.1.0"

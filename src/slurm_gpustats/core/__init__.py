@@ -1,0 +1,1 @@
+"""The metric catalogue, records, running statistics and settings. Standard library only."""

@@ -1,0 +1,79 @@
+"""What follows from utilisation over time: its distribution, idle phases, daily sums and waiting."""
+
+from slurm_gpustats.core.calendar import Calendar
+from slurm_gpustats.core.idle import IdleResult, IdleTracker
+from slurm_gpustats.core.records import DaySums
+from slurm_gpustats.core.settings import Settings
+from slurm_gpustats.core.statistics import SecondMeans, Stretch
+
+_BUSY_PERCENT = 90.0
+_ROUNDING = 1e-9
+
+
+class Activity:
+    def __init__(self, origin: float, settings: Settings) -> None:
+        self._origin = origin
+        self._threshold = settings.idle.threshold_percent - _ROUNDING
+        self._low_power = settings.findings.low_power_percent / 100
+        self._calendar = Calendar(settings.timezone)
+        self._second_means = SecondMeans()
+        self._tracker = IdleTracker(settings.idle.min_seconds)
+        self._histogram: dict[int, float] = {}
+        self._days: dict[str, list[float]] = {}
+        self._energy: dict[str, float] = {}
+        self._recent_sum = self._recent_seconds = self._waiting_now = self._power_until = 0.0
+        self.recent_percent: float | None = None
+        self.last_use: float | None = None
+        self.waiting_seconds = self.longest_wait = 0.0
+
+    def add_utilisation(self, start: float, end: float, percent: float) -> None:
+        whole = round(percent)
+        self._histogram[whole] = self._histogram.get(whole, 0.0) + end - start
+        self._recent_sum += percent * (end - start)
+        self._recent_seconds += end - start
+        if percent >= self._threshold:
+            self.last_use = end
+        for stretch in self._second_means.add(start, end, percent):
+            self._classify(stretch, self._tracker, self._days)
+
+    def add_power(self, start: float, end: float, watts: float, limit: float | None) -> None:
+        for day, seconds in self._calendar.split(self._origin + start, self._origin + end):
+            self._energy[day] = self._energy.get(day, 0.0) + watts * seconds
+        if self._recent_seconds:
+            self.recent_percent = self._recent_sum / self._recent_seconds
+        busy = bool(self._recent_seconds) and (self.recent_percent or 0) >= _BUSY_PERCENT
+        self._recent_sum = self._recent_seconds = 0.0
+        if start > self._power_until + 1:
+            self._waiting_now = 0.0
+        self._power_until = end
+        if busy and limit and watts < limit * self._low_power:
+            self.waiting_seconds += end - start
+            self._waiting_now += end - start
+            self.longest_wait = max(self.longest_wait, self._waiting_now)
+        else:
+            self._waiting_now = 0.0
+
+    def histogram(self) -> dict[str, float]:
+        return {str(percent): round(seconds, 3) for percent, seconds in self._histogram.items()}
+
+    def result(self) -> tuple[IdleResult, dict[str, DaySums]]:
+        tracker, days = self._tracker.copy(), {day: sums.copy() for day, sums in self._days.items()}
+        if stretch := self._second_means.unfinished():
+            self._classify(stretch, tracker, days)
+        idle, sums = tracker.result(), {}
+        for day in sorted(days.keys() | self._energy.keys()):
+            measured, busy = days.get(day, (0.0, 0.0))
+            sums[day] = DaySums(measured, busy, idle.by_day.get(day, 0.0), self._energy.get(day))
+        return idle, sums
+
+    def _classify(self, stretch: Stretch, tracker: IdleTracker, days: dict[str, list[float]]) -> None:
+        start, end, measured, percent = stretch
+        in_use = percent >= self._threshold
+        if in_use:
+            tracker.add_use(start, end, measured)
+        for day, seconds in self._calendar.split(self._origin + start, self._origin + start + measured):
+            sums = days.get(day) or days.setdefault(day, [0.0, 0.0])
+            sums[0] += seconds
+            sums[1] += seconds * percent / 100
+            if not in_use:
+                tracker.add_quiet(day, seconds)

@@ -1,0 +1,41 @@
+"""The doctor's results."""
+
+from typing import NamedTuple
+
+
+class Check(NamedTuple):
+    name: str
+    status: str
+    """ok, warning, failed or skipped."""
+    message: str
+    cure: str | None = None
+
+
+class NumberedGpu(NamedTuple):
+    number: int
+    device: str | None
+    uuid: str | None
+    model: str | None
+    problem: str | None = None
+
+
+class Diagnosis(NamedTuple):
+    checks: list[Check]
+    node: str | None
+    gpus: list[NumberedGpu]
+
+
+def passed(name: str, message: str) -> Check:
+    return Check(name, "ok", message)
+
+
+def skipped(name: str, message: str) -> Check:
+    return Check(name, "skipped", message)
+
+
+def warned(name: str, message: str, cure: str) -> Check:
+    return Check(name, "warning", message, cure)
+
+
+def failed(name: str, message: str, cure: str) -> Check:
+    return Check(name, "failed", message, cure)

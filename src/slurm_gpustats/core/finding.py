@@ -1,0 +1,24 @@
+"""A finding: something about a job that is worth acting on."""
+
+from typing import Any, NamedTuple
+
+# The codes are stable: sites key their own advice and scripts on them.
+FINDING_CODES = (
+    *("never_used", "unused_gpus", "slow_start", "idle_tail", "mostly_idle", "stalls"),
+    *("low_utilization", "cpu_bound", "taking_turns", "imbalance", "busy_but_shallow"),
+    *("waiting_on_peers", "possible_hang", "oversized_gpu", "near_memory_limit"),
+    *("throttled", "hardware_fault", "application_fault", "incomplete_data", "wrong_gpu", "restarts"),
+)
+
+
+class Finding(NamedTuple):
+    code: str
+    severity: str
+    """note, warning or error."""
+    gpu_hours: float = 0.0
+    """The hours at stake. Each lost hour belongs to one finding."""
+    evidence: dict[str, Any] = {}
+    message: str = ""
+    fix: str = ""
+    sbatch: str | None = None
+    link: str | None = None

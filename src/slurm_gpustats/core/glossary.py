@@ -1,0 +1,47 @@
+"""Figures that are worked out from several metrics, or belong to the host, for `sgpu explain` and the docs."""
+
+from typing import NamedTuple
+
+
+class Term(NamedTuple):
+    key: str
+    label: str
+    unit: str
+    source: str
+    means: str
+    is_not: str
+
+
+_CGROUP = "the job's cgroup on each node"
+
+# fmt: off
+TERMS = (
+    Term("coverage", "Coverage", "0 to 1", "measured time over allocated time",
+         "The share of the allocation's time for which utilisation is known.",
+         "A judgement of the job. Time that was not seen is never counted as idle."),
+    Term("idle_seconds", "Idle time", "s", "utilisation, second by second",
+         "Measured seconds whose mean is under `idle.threshold_percent`: unused (a GPU never used), startup (before "
+         "the first use), tail (after the last) and middle (stretches between, of `idle.min_seconds` or more). "
+         "Uses under 10 s apart are one burst; bursts at either end that sum to under 10 s are blips, and neither "
+         "end the start-up nor delay the tail. A job's figure is the sum over its GPUs.",
+         "Short pauses, suspended time or unmeasured time."),
+    Term("gpu_hours", "GPU-hours", "h", "allocated time × the share of the card held",
+         "One card held for one hour. A MIG slice or a shard counts as its share of the card.", "Work done."),
+    Term("unused_gpu_hours", "Unused GPU-hours", "h", "measured GPU-hours × (1 − mean utilisation)",
+         "Measured time in which no kernel ran. It includes the idle hours.",
+         "Waste: a healthy training job has about 30% unused."),
+    Term("xids", "Xid errors", "", "NVML's events, and the kernel log for those that NVML misses",
+         "The driver's error reports, with a count and the first and last time of each code.",
+         "Always a hardware fault: see `sgpu explain 31`."),
+    Term("health", "Health", "", "Xids, ECC errors, PCIe replays and slowdowns",
+         "ok, warning or failure, for the hardware during this job.", "A judgement of the program."),
+    Term("cores", "Cores", "", "the hook's environment, else the job's cgroup",
+         "The CPUs allocated to the job on a node, as Slurm counts them.", "The CPUs that it used."),
+    Term("cpu_seconds", "CPU time", "s", _CGROUP, "User and system time of all the job's processes.",
+         "Exact to the end: Slurm removes the cgroup before the Epilog, so the last interval can be missed."),
+    Term("host_memory_peak_bytes", "Host memory peak", "B", _CGROUP,
+         "The most main memory charged to the job.", "What the program needs: it includes file cache."),
+    Term("host_memory_limit_bytes", "Host memory allowed", "B", _CGROUP,
+         "The main memory that the job may use.", "Known where Slurm does not constrain memory."),
+)
+# fmt: on
