@@ -1,0 +1,1 @@
+"""Other tools' text: GPU logs, Jobstats records, Prometheus."""

@@ -1,0 +1,86 @@
+"""Jobstats' record in a job's AdminComment: JS1: and then base64 of gzipped JSON."""
+
+import binascii
+import json
+import re
+import zlib
+from typing import Any
+
+from slurm_gpustats.core.accumulator import IMPOSSIBLE, memory_share
+from slurm_gpustats.core.errors import InputError
+from slurm_gpustats.core.metrics import ALL_KEYS, IDLE, MEMORY, MEMORY_TOTAL, METRICS, UTIL
+from slurm_gpustats.core.records import Figures, Gauge, Gpu, Host, Idle, JobInfo, NodeRecord, Reason, Stay
+
+LARGEST_BYTES = 16 * 2**20
+_MAPS = {UTIL: "gpu_utilization", MEMORY: "gpu_used_memory", MEMORY_TOTAL: "gpu_total_memory"}
+_NOT_KEPT = Reason("not_recorded", "Jobstats did not record it")
+
+
+def node_records(admin_comment: str | None, info: JobInfo) -> list[NodeRecord]:
+    """One for each node with GPUs; none for a comment without a record, or a record without GPUs."""
+    document = decode_comment(admin_comment)
+    if document is None or info.slurm_start is None or info.slurm_end is None:
+        return []
+    seconds = max(1.0, info.slurm_end - info.slurm_start - (info.suspended_seconds or 0))
+    records = []
+    for name, node in document["nodes"].items():
+        minors = sorted({minor for key in _MAPS.values() for minor in node.get(key) or {}}, key=lambda m: (len(m), m))
+        if gpus := [_gpu(name, minor, node, seconds) for minor in minors]:
+            stay = Stay(name, info.slurm_start, info.slurm_end, "jobstats", _host(node, seconds))
+            record_id = f"jobstats.{info.cluster}.{info.job_id}.{info.slurm_start}.{name}"[-180:]
+            records.append(NodeRecord(record_id, 0, "jobstats", info, stay, gpus))
+    return records
+
+
+def decode_comment(admin_comment: str | None) -> dict[str, Any] | None:
+    found = re.search(r"JS1:(\S*)", admin_comment or "", re.IGNORECASE)
+    if not found or found[1].lower() in ("short", "none"):
+        return None
+    if found[1].startswith("h4si"):
+        raise InputError("its Jobstats record was turned to lower case, as sacctmgr 22.05 does, and cannot be read")
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
+    try:
+        content = inflater.decompress(binascii.a2b_base64(found[1]), LARGEST_BYTES + 1)
+        if len(content) > LARGEST_BYTES:
+            raise InputError("its Jobstats record inflates past 16 MiB, and was refused")
+        document = json.loads(content) if inflater.eof else None
+    except (ValueError, zlib.error, RecursionError):
+        document = None
+    nodes = document.get("nodes") if isinstance(document, dict) else None
+    if not isinstance(nodes, dict) or not all(_is_node(name, node) for name, node in nodes.items()):
+        raise InputError("its Jobstats record is damaged or cut short")
+    return {"nodes": nodes}
+
+
+def _is_node(name: str, node: Any) -> bool:
+    maps = [node.get(key) or {} for key in _MAPS.values()] if isinstance(node, dict) else [None]
+    return name.isprintable() and all(isinstance(each, dict) and "".join(each).isprintable() for each in maps)
+
+
+def _gpu(node_name: str, minor: str, node: dict[str, Any], seconds: float) -> Gpu:
+    given = {key: (node.get(name) or {}).get(minor) for key, name in _MAPS.items()}
+    values = {key: value for key in given if (value := _number(given[key], METRICS[key].highest)) is not None}
+    gauges = {}
+    if UTIL in values:
+        gauges[UTIL] = Gauge(values[UTIL], None, None, seconds, "jobstats")
+    if MEMORY in values:
+        gauges[MEMORY] = Gauge(None, None, values[MEMORY], seconds, "jobstats")
+    numbers = {MEMORY_TOTAL: values[MEMORY_TOTAL]} if values.get(MEMORY_TOTAL) else {}
+    numbers |= memory_share(gauges, numbers)
+    # A mean cannot tell idle time from low use, unless it is zero.
+    idle = Idle(unused=seconds) if values.get(UTIL) == 0 else None
+    known = {*gauges, *numbers, *([IDLE] if idle else [])}
+    reasons = {key: _NOT_KEPT if given.get(key) is None else IMPOSSIBLE for key in ALL_KEYS if key not in known}
+    return Gpu(node_name, minor, figures=Figures(gauges, numbers, idle, None, reasons))
+
+
+def _host(node: dict[str, Any], seconds: float) -> Host:
+    cores, cpu, used, allowed = (
+        _number(node.get(key), 2**50) for key in ("cpus", "total_time", "used_memory", "total_memory")
+    )
+    reason = _NOT_KEPT if None in (cores, cpu, used, allowed) else None
+    return Host(int(min(cores, 2**20)) if cores else None, cpu, None if cpu is None else seconds, used, allowed, reason)
+
+
+def _number(value: Any, highest: float) -> float | None:
+    return float(value) if type(value) in (int, float) and 0 <= value <= highest else None

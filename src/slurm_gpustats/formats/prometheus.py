@@ -1,0 +1,26 @@
+"""Prometheus's text format, as node_exporter's textfile collector reads it."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
+
+
+class Family(NamedTuple):
+    name: str
+    help: str
+    samples: Sequence[tuple[Mapping[str, str | None], float | None]]
+
+
+def exposition(families: list[Family]) -> str:
+    """All are gauges. An unknown value has no sample, rather than a zero."""
+    lines = []
+    for name, meaning, samples in families:
+        lines += [f"# HELP {name} {meaning}", f"# TYPE {name} gauge"]
+        lines += [f"{name}{_labels(labels)} {float(value)!r}" for labels, value in samples if value is not None]
+    return "\n".join(lines) + "\n"
+
+
+def _labels(labels: Mapping[str, str | None]) -> str:
+    pairs = ",".join(f'{name}="{value.translate(_ESCAPES)}"' for name, value in labels.items() if value)
+    return f"{{{pairs}}}" if pairs else ""

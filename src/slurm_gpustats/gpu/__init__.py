@@ -1,0 +1,1 @@
+"""GPUs behind a small protocol: NVML, DCGM and a simulation."""

@@ -1,0 +1,1 @@
+"""What Slurm tells us: hook environment, configuration, cgroups, accounting, id and time syntax."""

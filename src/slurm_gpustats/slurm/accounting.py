@@ -1,0 +1,42 @@
+"""Slurm's accounting behind one protocol, whether it is read by sacct or by pyslurm."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from slurm_gpustats.core.records import JobInfo
+
+
+class Account(NamedTuple):
+    """One run as Slurm accounts for it."""
+
+    info: JobInfo
+    admin_comment: str | None = None
+
+
+class Accounting(Protocol):
+    name: str
+
+    def by_ids(self, job_ids: Sequence[int]) -> list[Account]:
+        """Every run of these raw job ids, oldest first. Other tasks of their arrays may come too."""
+
+    def in_window(self, start: float, end: float) -> list[Account]:
+        """Every user's runs that touch the window."""
+
+
+def join_resized(accounts: list[Account]) -> list[Account]:
+    """Slurm starts a new record when a job shrinks, but the hooks see one run. It keeps its first size."""
+    joined: list[Account] = []
+    open_at: dict[tuple[str | None, int | None], int] = {}
+    for account in sorted(accounts, key=lambda each: (each.info.job_id, each.info.slurm_start or 2**62)):
+        info = account.info
+        position = open_at.pop((info.cluster, info.job_id), None)
+        if position is None:
+            position = len(joined)
+            joined.append(account)
+        else:
+            first = joined[position].info
+            kept = JobInfo(slurm_start=first.slurm_start, alloc_tres=first.alloc_tres, node_list=first.node_list)
+            joined[position] = account._replace(info=info.updated_by(kept))
+        if info.state == "RESIZING":
+            open_at[info.cluster, info.job_id] = position
+    return joined

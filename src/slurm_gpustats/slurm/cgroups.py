@@ -1,0 +1,108 @@
+"""Which job a process belongs to, and what a job uses of its host, under cgroup v1 and v2."""
+
+import glob
+import os
+import re
+from enum import Enum
+from typing import NamedTuple
+
+from slurm_gpustats.core.records import Host, Reason
+
+# From Slurm 26.05, cgroup v2 names a job's folder by its SLUID.
+_JOB_FOLDER = re.compile(r"/job_(\d+)(?:/|$)|slurmstepd\.scope/(s[0-9A-Z]{13})(?:/|$)", re.MULTILINE)
+_UNLIMITED = 2**60
+_NO_CGROUP = Reason("no_cgroup", "no cgroup with CPU or memory accounting was found for the job")
+
+
+class Owner(Enum):
+    THIS_JOB = 1
+    OTHER_JOB = 2
+    NO_JOB = 3
+    GONE = 4
+
+
+class JobKey(NamedTuple):
+    job_id: str
+    sluid: str | None = None
+
+
+def process_owner(pid: int, job: JobKey, proc: str = "/proc") -> Owner:
+    cgroups = _read(f"{proc}/{pid}/cgroup")
+    if cgroups is None:
+        return Owner.GONE
+    if found := _JOB_FOLDER.search(cgroups):
+        return Owner.THIS_JOB if (found[1] or found[2]) in job else Owner.OTHER_JOB
+    # Without proctrack/cgroup, only the environment tells.
+    if found := re.search(r"(?:^|\0)SLURM_JOB_ID=(\d+)", _read(f"{proc}/{pid}/environ") or ""):
+        return Owner.THIS_JOB if found[1] == job.job_id else Owner.OTHER_JOB
+    return Owner.NO_JOB
+
+
+def process_name(pid: int, proc: str = "/proc") -> str | None:
+    return (_read(f"{proc}/{pid}/comm") or "").strip() or None
+
+
+class HostMeter:
+    """Slurm makes the job's cgroup after the Prolog and removes it before the Epilog, so it is read as the job runs."""
+
+    def __init__(self, root: str, node: str, job: JobKey, cores: int | None) -> None:
+        self._root, self._node, self._job = root, node, job
+        self._folders: dict[str, str] = {}
+        self._last_cpu_seconds = 0.0
+        self.host = Host(cores=cores, unavailable=_NO_CGROUP)
+
+    def read(self, now: float) -> None:
+        if len(self._folders) < 3:
+            self._folders = self._find_folders()
+        host = self.host
+        if (cpu := self._cpu_seconds()) is not None:
+            # The count starts again if Slurm made the cgroup anew between steps.
+            rise = cpu - self._last_cpu_seconds if cpu >= self._last_cpu_seconds else cpu
+            self._last_cpu_seconds = cpu
+            host = host._replace(cpu_seconds=(host.cpu_seconds or 0) + rise, cpu_measured_seconds=now, unavailable=None)
+        if (peak := self._memory("memory.peak", "memory.max_usage_in_bytes", "memory.current")) is not None:
+            host = host._replace(memory_peak_bytes=max(peak, host.memory_peak_bytes or 0), unavailable=None)
+        if limit := self._memory("memory.max", "memory.limit_in_bytes"):
+            host = host._replace(memory_limit_bytes=limit)
+        self.host = host if host.cores else host._replace(cores=self._cores())
+
+    def _find_folders(self) -> dict[str, str]:
+        root, node = glob.escape(self._root), glob.escape(self._node)
+        for scope in (f"{node}_slurmstepd.scope", "slurmstepd.scope"):
+            for name in filter(None, (f"job_{self._job.job_id}", self._job.sluid)):
+                if found := glob.glob(f"{root}/*.slice/{scope}/{glob.escape(name)}"):
+                    return dict.fromkeys(("cpuacct", "memory", "cpuset"), found[0])
+        return {
+            controller: folder
+            for controller in ("cpuacct", "memory", "cpuset")
+            for top in ("slurm", f"slurm_{node}")
+            for folder in glob.glob(f"{root}/{controller}/{top}/uid_*/job_{self._job.job_id}")
+        }
+
+    def _file(self, controller: str, name: str) -> str:
+        folder = self._folders.get(controller)
+        return (_read(os.path.join(folder, name)) or "").strip() if folder else ""
+
+    def _cpu_seconds(self) -> float | None:
+        if usage := re.search(r"usage_usec (\d+)", self._file("cpuacct", "cpu.stat")):
+            return int(usage[1]) / 1e6
+        nanoseconds = self._file("cpuacct", "cpuacct.usage")
+        return int(nanoseconds) / 1e9 if nanoseconds.isdigit() else None
+
+    def _memory(self, *names: str) -> float | None:
+        for name in names:
+            if (text := self._file("memory", name)).isdigit() and int(text) < _UNLIMITED:
+                return float(text)
+        return None
+
+    def _cores(self) -> int | None:
+        cpus = self._file("cpuset", "cpuset.cpus.effective") or self._file("cpuset", "cpuset.cpus")
+        return sum(int(last or first) - int(first) + 1 for first, last in re.findall(r"(\d+)(?:-(\d+))?", cpus)) or None
+
+
+def _read(path: str) -> str | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read().decode(errors="replace")
+    except OSError:
+        return None

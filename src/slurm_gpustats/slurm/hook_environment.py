@@ -1,0 +1,89 @@
+"""What the Prolog and the Epilog are told about a job."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from slurm_gpustats.core.errors import InputError
+from slurm_gpustats.core.records import JobInfo
+from slurm_gpustats.slurm import hostlist
+
+# The hooks save these, so that a run can be recorded even if no Python ever started for it.
+SAVED_VARIABLES = (
+    *("SLURMD_NODENAME", "SLURM_CLUSTER_NAME", "SLURM_CONF", "SLURM_HET_JOB_ID", "CUDA_VISIBLE_DEVICES"),
+    *(f"SLURM_JOB_{name}" for name in ("ID", "UID", "USER", "ACCOUNT", "PARTITION", "QOS", "GPUS", "NUM_NODES")),
+    *(f"SLURM_JOB_{name}" for name in ("RESTART_COUNT", "START_TIME", "CPUS_PER_NODE", "COMMENT", "WORK_DIR")),
+)
+_LONGEST_TEXT = 1024
+
+
+class Slot(NamedTuple):
+    """One of the job's GPUs on this node, before we know which device it is."""
+
+    label: str
+    name: str
+    """A number, or a GPU-… or MIG-… id."""
+
+
+def job_info(environment: Mapping[str, str]) -> JobInfo:
+    def text(name: str) -> str | None:
+        return storable(environment.get(f"SLURM_{name}"))
+
+    def number(name: str) -> int | None:
+        digits = environment.get(f"SLURM_{name}", "")
+        return int(digits) if re.fullmatch(r"[0-9]{1,10}", digits) else None
+
+    return JobInfo(
+        cluster=text("CLUSTER_NAME"),
+        job_id=number("JOB_ID"),
+        slurm_start=number("JOB_START_TIME") or None,
+        restart_count=number("JOB_RESTART_COUNT") or number("RESTART_COUNT") or 0,
+        uid=number("JOB_UID"),
+        user=text("JOB_USER"),
+        account=text("JOB_ACCOUNT"),
+        partition=text("JOB_PARTITION"),
+        qos=text("JOB_QOS"),
+        comment=text("JOB_COMMENT"),
+        work_dir=text("JOB_WORK_DIR"),
+        node_count=number("JOB_NUM_NODES"),
+        het_job_id=number("HET_JOB_ID"),
+    )
+
+
+def storable(text: str | None) -> str | None:
+    """Text that every database takes: bounded, valid Unicode, and without NUL."""
+    return text[:_LONGEST_TEXT].replace("\0", "").encode(errors="replace").decode() if text else None
+
+
+def gpu_slots(environment: Mapping[str, str]) -> list[Slot]:
+    """Empty never means all."""
+    numbers = _items(environment.get("SLURM_JOB_GPUS", ""))
+    names = _items(environment.get("CUDA_VISIBLE_DEVICES", "")) or numbers
+    labels = numbers if len(numbers) == len(names) else names
+    return [Slot(label[:64], name) for label, name in zip(labels, names, strict=True)]
+
+
+def cores_on_node(environment: Mapping[str, str]) -> int | None:
+    """From a list like 4(x2),2 in the order of the job's nodes."""
+    counts = [
+        int(cores)
+        for cores, times in re.findall(r"(\d+)(?:\(x(\d{1,6})\))?", environment.get("SLURM_JOB_CPUS_PER_NODE", ""))
+        for _ in range(int(times or 1))
+    ]
+    if len(set(counts)) == 1:
+        return counts[0]
+    try:
+        nodes = hostlist.expand(environment.get("SLURM_JOB_NODELIST") or environment.get("SLURM_NODELIST", ""))
+        return dict(zip(nodes, counts, strict=True)).get(environment.get("SLURMD_NODENAME", ""))
+    except (InputError, ValueError):
+        return None
+
+
+def _items(text: str) -> list[str]:
+    items: list[str] = []
+    for item in (item.strip() for item in text.split(",")):
+        if span := re.fullmatch(r"([0-9]{1,3})-([0-9]{1,3})", item):
+            items += map(str, range(int(span[1]), int(span[2]) + 1))
+        elif item and item != "NoDevFiles":
+            items.append(storable(item) or "")
+    return list(dict.fromkeys(items))

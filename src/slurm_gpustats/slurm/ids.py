@@ -1,0 +1,53 @@
+"""Job ids and states as sacct takes them."""
+
+import re
+
+from slurm_gpustats.core.errors import InputError, suggestion
+from slurm_gpustats.core.query import JobRef
+
+_JOB = re.compile(r"([0-9]{1,10})(?:_([0-9]{1,10})|\+([0-9]{1,4}))?(?:\.(?:[0-9]+|batch|extern|interactive))?")
+_RUN = re.compile(r"r[0-9a-f]{15}")
+_STATES = {
+    "BF": "BOOT_FAIL",
+    "CA": "CANCELLED",
+    "CD": "COMPLETED",
+    "DL": "DEADLINE",
+    "F": "FAILED",
+    "NF": "NODE_FAIL",
+    "OOM": "OUT_OF_MEMORY",
+    "PD": "PENDING",
+    "PR": "PREEMPTED",
+    "R": "RUNNING",
+    "RQ": "REQUEUED",
+    "RS": "RESIZING",
+    "RV": "REVOKED",
+    "S": "SUSPENDED",
+    "TO": "TIMEOUT",
+}
+
+
+def looks_like_jobs(text: str) -> bool:
+    return all(_JOB.fullmatch(item) or _RUN.fullmatch(item) for item in text.split(","))
+
+
+def parse_job_refs(texts: list[str]) -> list[JobRef]:
+    """A step names its job, since figures are kept per job."""
+    refs = []
+    for item in (item.strip() for text in texts for item in text.split(",")):
+        if job := _JOB.fullmatch(item):
+            refs.append(JobRef(int(job[1]), int(job[2]) if job[2] else None, int(job[3]) if job[3] else None))
+        elif _RUN.fullmatch(item):
+            refs.append(JobRef(run_id=item))
+        elif item:
+            raise InputError(f"{item!r} is not a job id; write it like 7, 7_3 or 7+1, or give a run id")
+    if texts and not refs:
+        raise InputError("the job id is empty; write it like 7, 7_3 or 7+1")
+    return list(dict.fromkeys(refs))
+
+
+def parse_states(words: list[str]) -> list[str]:
+    states = [_STATES.get(word.upper(), word.upper()) for word in words]
+    for state in states:
+        if state not in _STATES.values():
+            raise InputError(f"{state!r} is not a job state{suggestion(state, list(_STATES.values()))}")
+    return states

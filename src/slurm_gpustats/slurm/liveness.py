@@ -1,0 +1,52 @@
+"""Whether a job is still there, for when no Epilog comes."""
+
+import os
+from collections.abc import Mapping
+
+from slurm_gpustats.core.records import RUNNING_STATES, JobInfo
+from slurm_gpustats.core.spawn import capture
+
+_EXTERN_STEP = "4294967292"
+_IN_BETWEEN = frozenset({"COMPLETING", "CONFIGURING", "SIGNALING", "STAGE_OUT", "STOPPED"})
+
+
+class StepWatch:
+    """Looks at slurmd's step sockets. A step is a sign of life; a lack of steps proves nothing."""
+
+    def __init__(self, slurmd_spool: str, node: str, job_id: int | None) -> None:
+        self._folder, self._prefix = slurmd_spool, f"{node}_{job_id}."
+        self._had_extern_step = False
+
+    def alive(self) -> bool | None:
+        try:
+            steps = [name for name in os.listdir(self._folder) if name.startswith(self._prefix)]
+        except OSError:
+            return None
+        self._had_extern_step |= self._prefix + _EXTERN_STEP in steps
+        if steps:
+            return True
+        return False if self._had_extern_step else None  # that step lasts as long as the job
+
+
+def slurm_says_alive(info: JobInfo, environment: Mapping[str, str]) -> bool | None:
+    """None where Slurm cannot be asked, or the Epilog may still come."""
+    variables = {name: value for name, value in environment.items() if not name.startswith("SQUEUE_")}
+    fields = "--Format=JobID:24,State:24,RestartCnt:12,UserId:12"
+    try:
+        command = ["squeue", "--all", "--noheader", "--states=all", f"--jobs={info.job_id}", fields]
+        status, output = capture(command, 30, variables)
+    except OSError:
+        return None
+    if status:
+        return False if "Invalid job id" in output else None
+    for row in map(str.split, output.splitlines()):
+        if len(row) == 4 and row[0] == str(info.job_id):
+            if row[1] in _IN_BETWEEN:
+                return None
+            same_run = row[2] == str(info.restart_count or 0) and info.uid in (None, _number(row[3]))
+            return same_run and row[1] in RUNNING_STATES - {"PENDING"}
+    return False
+
+
+def _number(text: str) -> int | None:
+    return int(text) if text.isdigit() else None

@@ -1,0 +1,50 @@
+"""Jobs that the controller knows, for those that the accounting does not yet."""
+
+from collections.abc import Sequence
+
+from slurm_gpustats.core.errors import UnreachableError
+from slurm_gpustats.core.records import RUNNING_STATES, JobInfo
+from slurm_gpustats.slurm.commands import new_delimiter, run_slurm, split_rows
+from slurm_gpustats.slurm.hook_environment import storable
+from slurm_gpustats.slurm.sacct import whole_number
+
+_FIELDS = (
+    *("Cluster", "JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "HetJobOffset", "UserId", "UserName", "Account"),
+    *("Partition", "Name", "State", "tres-alloc", "NodeList", "StartTime", "EndTime"),
+)
+
+
+def queued_jobs(job_ids: Sequence[str], timeout: float) -> list[JobInfo]:
+    delimiter = new_delimiter()
+    fields = ",".join(f"{name}:0{delimiter}" for name in _FIELDS)
+    command = ["squeue", "--all", "--noheader", "--states=all", f"--jobs={','.join(job_ids)}", f"--Format={fields}"]
+    try:
+        output = run_slurm(command, timeout)
+    except UnreachableError as error:
+        if "Invalid job id" in str(error):
+            return []
+        raise
+    return [_info(dict(zip(_FIELDS, row, strict=True))) for row in split_rows(output, delimiter, len(_FIELDS))]
+
+
+def _info(row: dict[str, str]) -> JobInfo:
+    state = "RUNNING" if row["State"] in ("COMPLETING", "CONFIGURING") else row["State"]
+    started, het_job_id = state != "PENDING" and bool(row["NodeList"]), whole_number(row["HetJobID"]) or None
+    return JobInfo(
+        cluster=storable(row["Cluster"]),
+        job_id=whole_number(row["JobID"]),
+        array_job_id=None if row["ArrayTaskID"] == "N/A" else whole_number(row["ArrayJobID"]),
+        array_task_id=whole_number(row["ArrayTaskID"]),
+        het_job_id=het_job_id,
+        het_offset=whole_number(row["HetJobOffset"]) if het_job_id else None,
+        uid=whole_number(row["UserId"]),
+        user=storable(row["UserName"]),
+        account=None if row["Account"] == "(null)" else storable(row["Account"]),
+        partition=storable(row["Partition"]),
+        name=storable(row["Name"]),
+        state=state,
+        alloc_tres=row["tres-alloc"] if started else None,
+        node_list=row["NodeList"] if started else None,
+        slurm_start=whole_number(row["StartTime"]) if started else None,
+        slurm_end=None if state in RUNNING_STATES else whole_number(row["EndTime"]),
+    )

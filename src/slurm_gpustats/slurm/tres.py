@@ -1,0 +1,32 @@
+"""What a job was allocated, from its TRES text, such as cpu=4,gres/gpu=2,gres/gpu:a100=2."""
+
+import re
+from typing import NamedTuple
+
+_GRES = re.compile(r"(?:^|,)gres/(gpu|shard|mps)(?::([^=,]+))?=(\d+)([KM]?)(?=,|$)")
+_MULTIPLES = {"": 1, "K": 1024, "M": 1024**2}
+
+
+class Allocation(NamedTuple):
+    gpus: int = 0
+    shards: int = 0
+    """Shards, or MPS units."""
+    gpu_type: str | None = None
+
+    @property
+    def has_gpus(self) -> bool:
+        return bool(self.gpus or self.shards)
+
+
+def parse_allocation(tres: str | None) -> Allocation:
+    plain: dict[str, int] = {}
+    typed: dict[str, int] = {}
+    types = set()
+    for name, kind, digits, suffix in _GRES.findall(tres or ""):
+        counts = typed if kind else plain
+        counts[name] = counts.get(name, 0) + int(digits) * _MULTIPLES[suffix]
+        types |= {kind} if kind else set()
+    # A site may track the plain count, the typed ones, or both. They describe the same GPUs.
+    total = typed | plain
+    only_type = types.pop() if len(types) == 1 else None
+    return Allocation(total.get("gpu", 0), total.get("shard", 0) or total.get("mps", 0), only_type)
