@@ -1,0 +1,1 @@
+"""Findings and comparison: records in, results out."""

@@ -1,0 +1,60 @@
+"""Findings that are not about how well the GPUs were used."""
+
+from slurm_gpustats.analysis.health import health_of
+from slurm_gpustats.core.finding import Finding
+from slurm_gpustats.core.metrics import UTIL
+from slurm_gpustats.core.records import Gpu, Job
+from slurm_gpustats.core.settings import FindingSettings
+from slurm_gpustats.core.xids import describe_xid
+
+_SLOWDOWNS = {"throttle_thermal_percent": "heat", "throttle_hardware_percent": "a hardware brake"}
+_CAPPED_CLOCK_SHARE = 0.7
+
+
+def fault_findings(job: Job, settings: FindingSettings, is_judged: bool) -> list[Finding]:
+    found = [_hardware(job), _application(job), _throttled(job, settings)]
+    if strays := [uuid for stay in job.stays for uuid in stay.stray_gpus]:
+        found.append(Finding("wrong_gpu", "warning", 0.0, {"other_gpus": strays}))
+    elif not is_judged and not all(gpu.shared and gpu.node for gpu in job.gpus):
+        reason = job.summary.interruption or job.summary.unavailable.get(UTIL)
+        evidence = {"coverage": job.summary.coverage, "reason": reason.message if reason else None}
+        found.append(Finding("incomplete_data", "note", 0.0, evidence))
+    return [finding for finding in found if finding]
+
+
+def _hardware(job: Job) -> Finding | None:
+    failed = {gpu.label: health.causes for gpu in job.gpus if (health := health_of(gpu.figures)).verdict == "failure"}
+    if not failed:
+        return None
+    evidence = {
+        "gpus": list(failed),
+        "causes": list(dict.fromkeys(cause for each in failed.values() for cause in each)),
+    }
+    return Finding("hardware_fault", "error", 0.0, evidence)
+
+
+def _application(job: Job) -> Finding | None:
+    # On a shared card the error may be a neighbour's.
+    hits = [(int(code), gpu.label) for gpu in job.gpus if not gpu.shared for code in gpu.figures.xids or {}]
+    hits = [(code, label) for code, label in hits if describe_xid(code).fault == "application"]
+    if not hits:
+        return None
+    evidence = {"xids": sorted({code for code, _ in hits}), "gpus": list(dict.fromkeys(label for _, label in hits))}
+    return Finding("application_fault", "error", 0.0, evidence)
+
+
+def _throttled(job: Job, settings: FindingSettings) -> Finding | None:
+    percent, cause, label = max((*slowdown, gpu.label) for gpu in job.gpus for slowdown in _slowdowns(gpu))
+    if not percent or percent < settings.throttled_percent:
+        return None
+    return Finding("throttled", "warning", 0.0, {"gpu": label, "percent": percent, "cause": cause})
+
+
+def _slowdowns(gpu: Gpu) -> list[tuple[float, str]]:
+    numbers = gpu.figures.numbers
+    slowdowns = [(numbers.get(key, 0.0), cause) for key, cause in _SLOWDOWNS.items()]
+    # Any loaded card touches its power limit. It matters only where it held the clocks far down for most of the time.
+    capped, clock = numbers.get("throttle_power_percent", 0.0), gpu.figures.mean("sm_clock_mhz")
+    if capped >= 80 and clock and clock < _CAPPED_CLOCK_SHARE * numbers.get("max_sm_clock_mhz", 0):
+        slowdowns.append((capped, "its power limit"))
+    return slowdowns

@@ -1,0 +1,60 @@
+"""A GPU as the findings see it: its time, told into idle, paused and working."""
+
+from typing import NamedTuple
+
+from slurm_gpustats.analysis.assemble import gpu_usage
+from slurm_gpustats.core.idle import BLIP_SECONDS
+from slurm_gpustats.core.metrics import UTIL
+from slurm_gpustats.core.records import Gpu, Idle, Job
+from slurm_gpustats.core.settings import FindingSettings
+
+
+class Worker(NamedTuple):
+    gpu: Gpu
+    measured: float
+    idle: Idle
+    paused: float
+    busy: float
+    """Seconds × utilisation."""
+
+    @property
+    def working(self) -> float:
+        return max(0.0, self.measured - self.idle.total - self.paused)
+
+    @property
+    def util(self) -> float:
+        """Mean utilisation while working."""
+        return min(100.0, 100 * self.busy / self.working) if self.working else 0.0
+
+    def number(self, key: str) -> float:
+        return self.gpu.figures.numbers.get(key, 0.0)
+
+    def hours(self, seconds: float) -> float:
+        return seconds * self.gpu.share / 3600
+
+    def is_unused(self, settings: FindingSettings) -> bool:
+        """Opening a GPU and then leaving it, as frameworks do, is no use of it."""
+        only_blips = self.working < BLIP_SECONDS and self.idle.total >= max(
+            settings.min_idle_seconds, 50 * self.working
+        )
+        return self.idle.unused > 0 or only_blips
+
+
+def judged_workers(job: Job, settings: FindingSettings) -> list[Worker]:
+    """None of them, unless enough of the whole job was seen: nobody is blamed for time that we did not see."""
+    enough = settings.min_coverage_percent / 100
+    elapsed = job.elapsed or 1.0
+    usages = [(gpu, gpu_usage(gpu, elapsed)) for gpu in job.gpus]
+    seen = [gpu for gpu, usage in usages if usage.measured and usage.measured >= enough * usage.allocated]
+    if sum(gpu.share for gpu in seen) < enough * sum(gpu.share for gpu in job.gpus):
+        return []
+    return [_worker(gpu) for gpu in seen]
+
+
+def _worker(gpu: Gpu) -> Worker:
+    figures, idle = gpu.figures, gpu.figures.idle or Idle()
+    if gpu.shared or UTIL not in figures.gauges:
+        return Worker(gpu, idle.total, idle, 0.0, 0.0)
+    measured = figures.seconds(UTIL)
+    busy = measured * (figures.mean(UTIL) or 0.0) / 100
+    return Worker(gpu, measured, idle, figures.numbers.get("short_gap_seconds", 0.0), busy)
