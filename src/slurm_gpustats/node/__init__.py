@@ -1,0 +1,1 @@
+"""What runs on a compute node: GPU resolution, the sampler and the spool."""

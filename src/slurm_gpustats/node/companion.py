@@ -1,0 +1,124 @@
+"""The sampler of `sgpu run` and `sgpu watch --live`: python -m slurm_gpustats.node.companion run|live ….
+
+It is a process of its own, so that a crash in the driver cannot take the user's command with it.
+"""
+
+import json
+import os
+import select
+import sys
+from contextlib import suppress
+
+from slurm_gpustats.core.codec import decode
+from slurm_gpustats.core.metrics import MEMORY, MEMORY_TOTAL, POWER, PROCESS_MEMORY, TEMPERATURE, UTIL
+from slurm_gpustats.core.records import Gpu, Reason, Stay
+from slurm_gpustats.core.settings import Settings
+from slurm_gpustats.gpu.nvml import NvmlDriver
+from slurm_gpustats.node.clock import RunClock
+from slurm_gpustats.node.envelope import pack, write_file
+from slurm_gpustats.node.job_context import JobContext
+from slurm_gpustats.node.session import Session, Subject
+from slurm_gpustats.node.visible import choose_visible, order_is_doubtful
+from slurm_gpustats.slurm.cgroups import Owner, process_owner
+
+RUN_VARIABLE = "SGPU_RUN"
+LIVE_SECONDS = 2.0
+_CHECKPOINT_SECONDS = 8.0
+
+
+class _Companion:
+    def __init__(self, settings: Settings, origin: float | None, token: str | None) -> None:
+        self._job, self._token, self._warned = JobContext(os.environ), token, set[str]()
+        self._clock, self._host = RunClock(origin), self._job.host_meter()
+        self._shards = int(os.environ.get("SLURM_SHARDS_ON_NODE") or 0)
+        job_subject = self._job.subject("auto")
+        subject = Subject(
+            self._job.node,
+            lambda survey: choose_visible(survey, os.environ),
+            self._owner,
+            lambda device, survey: (job_subject.shares(device, survey) or self._shards) if self._shards else None,
+        )
+        self.wake, bell = os.pipe()
+        self.session = Session(NvmlDriver(), subject, settings, self._clock, self._warn, lambda: self._ring(bell))
+        self.session.every_tick(self._host.read)
+
+    def follow_command(self, path: str) -> None:
+        """Until `sgpu run` closes our standard input, or dies."""
+        checkpoint_at = 1.0
+        while 0 not in (ready := select.select([0, self.wake], [], [], 1.0)[0]):
+            self.session.tend()
+            if ready and os.read(self.wake, 1) and order_is_doubtful(self.session.survey, os.environ):
+                self._warn(
+                    "",
+                    Reason(
+                        "order", "the cards differ, so set CUDA_DEVICE_ORDER=PCI_BUS_ID to be sure which is measured"
+                    ),
+                )
+            if self._clock.now() >= checkpoint_at:
+                checkpoint_at = self._clock.now() + _CHECKPOINT_SECONDS
+                self._write(path, None)
+        self.session.finish()
+        self._write(path, "exit")
+
+    def stream(self) -> None:
+        """One short line for each GPU, since srun mixes its nodes' long lines."""
+        self.session.survey.done.wait(LIVE_SECONDS)
+        while True:
+            self.session.tend()
+            select.select([], [], [], LIVE_SECONDS)
+            for gpu in self._gpus():
+                print(json.dumps(_latest(gpu)), flush=True)
+
+    def _gpus(self) -> list[Gpu]:
+        gpus = self.session.gpus()
+        return [gpu._replace(shared=True) for gpu in gpus] if self._shards else gpus
+
+    def _write(self, path: str, ending: str | None) -> None:
+        origin = self._clock.origin
+        stay = Stay(
+            self._job.node, origin, origin + self._clock.now(), ending, self._host.host, sorted(self.session.stray_gpus)
+        )
+        with suppress(OSError):
+            write_file(path, pack(self._job.record("", 0, stay, self._gpus())))
+
+    def _owner(self, pid: int) -> Owner:
+        if self._token is None:
+            return process_owner(pid, self._job.key)
+        try:
+            with open(f"/proc/{pid}/environ", "rb") as file:
+                return Owner.THIS_JOB if f"{RUN_VARIABLE}={self._token}".encode() in file.read() else Owner.NO_JOB
+        except OSError as error:
+            return Owner.OTHER_JOB if isinstance(error, PermissionError) else Owner.GONE
+
+    def _warn(self, slot: str, reason: Reason) -> None:
+        if reason.code not in self._warned and reason.code != "no_permission":
+            self._warned.add(reason.code)
+            print(f"sgpu: warning: {reason.message}", file=sys.stderr, flush=True)
+
+    def _ring(self, bell: int) -> None:
+        os.write(bell, b"x")
+
+
+def _latest(gpu: Gpu) -> dict[str, object]:
+    gauges = gpu.figures.gauges
+    keys = {UTIL: UTIL, MEMORY: PROCESS_MEMORY if gpu.shared else MEMORY, POWER: POWER, TEMPERATURE: TEMPERATURE}
+    values = {key: gauges[source].last if source in gauges else None for key, source in keys.items()}
+    identity = {"node": gpu.node, "slot": gpu.slot, "uuid": gpu.uuid, "shared": bool(gpu.shared)}
+    return {**identity, **values, MEMORY_TOTAL: gpu.figures.numbers.get(MEMORY_TOTAL)}
+
+
+def main(mode: str, *arguments: str) -> None:
+    if mode == "live":
+        settings = Settings()
+        _Companion(
+            settings._replace(sampler=settings.sampler._replace(interval_seconds=LIVE_SECONDS / 2)), None, None
+        ).stream()
+    else:
+        settings_json, origin, token, path = arguments
+        _Companion(decode(Settings, json.loads(settings_json)), float(origin), token).follow_command(path)
+
+
+if __name__ == "__main__":
+    with suppress(BrokenPipeError, KeyboardInterrupt):
+        main(*sys.argv[1:])
+    os._exit(0)  # a thread may be stuck in the driver

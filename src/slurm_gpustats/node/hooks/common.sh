@@ -1,0 +1,48 @@
+# Written by `sgpu admin install`; run that again rather than edit this file.
+# A hook that fails drains the node, so this one always exits 0, and soon.
+trap 'exit 0' EXIT HUP INT TERM PIPE
+exec </dev/null >/dev/null 2>&1
+PATH=@PATH@
+export PATH
+umask 077
+cd / || exit
+python=@PYTHON@
+settings=@SETTINGS@
+spool=@SPOOL@
+
+job=${SLURM_CLUSTER_NAME-}.${SLURMD_NODENAME-}.${SLURM_JOB_ID-}
+case ${SLURM_JOB_ID:-none} in *[!0-9]*) exit ;; esac
+case $job in */*) exit ;; esac
+
+has_gpus() {
+    case ${CUDA_VISIBLE_DEVICES-},${SLURM_JOB_GPUS-} in
+    , | NoDevFiles, | ,NoDevFiles | NoDevFiles,NoDevFiles) return 1 ;;
+    esac
+}
+
+# Slurm kills the hook's process group as it exits, so the new session must exist before then.
+detach() {
+    setsid sh -c '"$@" &' sh "$@"
+}
+
+log() {
+    detach logger -u "${SGPU_SYSLOG_SOCKET:-/dev/log}" -t sgpu -p daemon.warning "job $SLURM_JOB_ID: $1" 9>&-
+}
+
+# Another user could have made a missing spool in a sticky folder, so it must be our own.
+# shellcheck disable=SC3067 # dash, bash and busybox all have -O
+spool_is_ours() {
+    [ -d "$spool/live" ] && [ -O "$spool" ] && [ ! -h "$spool" ]
+}
+
+remake_spool() {
+    [ -e "$spool" ] || mkdir -p "$spool"
+    # shellcheck disable=SC3067
+    [ -O "$spool" ] && [ ! -h "$spool" ] && mkdir -p "$spool/live"
+}
+
+# The values are the user's text: they are only ever arguments of printf.
+save_environment() {
+    read -r boot </proc/sys/kernel/random/boot_id
+    printf '%s\0' "BOOT_ID=$boot" @SAVED_VARIABLES@
+}

@@ -1,0 +1,22 @@
+has_gpus || exit
+if ! spool_is_ours; then
+    remake_spool || { log "cannot use the spool $spool, so the job is not measured"; exit; }
+    log "the spool $spool was missing, and has been made again"
+fi
+
+claim=$spool/live/$job.${SLURM_JOB_UID-}-${SLURM_JOB_RESTART_COUNT-}-${SLURM_JOB_START_TIME-}
+# With a start time, an existing claim is this very run's. Without, it may be left from a reused id.
+[ -n "${SLURM_JOB_START_TIME-}" ] && [ -e "$claim.claim" ] && exit
+command exec 9>>"$claim.claim" || { log "cannot write to the spool $spool, so the job is not measured"; exit; }
+# The sampler inherits this lock, and holds it for as long as it lives.
+flock -n 9 || exit
+[ ! -e "$claim.stop" ] || rm -f "$claim.stop"
+save_environment >"$claim.claim"
+
+# The interpreter may be on a network file system that hangs, so only the detached shell looks at it.
+# shellcheck disable=SC2016
+setsid sh -c '{
+    [ -x "$1" ] && exec "$@"
+    exec logger -u "${SGPU_SYSLOG_SOCKET:-/dev/log}" -t sgpu -p daemon.warning \
+        "job $SLURM_JOB_ID: the interpreter $1 is missing; run sgpu admin install again" 9>&-
+} &' sh "$python" -I -m slurm_gpustats.node sample "$settings" "$spool" "$claim"

@@ -1,0 +1,89 @@
+"""Runs tasks in turn on a daemon thread. A driver call can hang for good, so a stuck thread is left behind."""
+
+import random
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+_MOST_STUCK_THREADS = 4
+
+
+class Task(NamedTuple):
+    run: Callable[[float], bool]
+    """Takes the present period, and returns whether to run again."""
+    on_hang: Callable[[], None] = lambda: None
+
+
+class Lane:
+    def __init__(
+        self, tasks: list[Task], period: Callable[[], float], on_bug: Callable[[Exception], None], jitter: float = 0.2
+    ) -> None:
+        self._tasks, self._period, self._on_bug, self._jitter = tasks, period, on_bug, jitter
+        self._lock = threading.Lock()
+        self._wake = threading.Event()
+        self._round = list(tasks)
+        self._round_is_last = False
+        self._stuck: list[Task] = []
+        self._current: tuple[Task, float] | None = None
+        self._worker: object = None
+        self.finished = threading.Event()
+        self._start_worker()
+
+    def tend(self, patience: float) -> None:
+        """If a task has run for longer than this, the others go on without it until it returns."""
+        with self._lock:
+            if self._current is None or time.monotonic() - self._current[1] < patience:
+                return
+            hung = [self._current[0]]
+            self._stuck += hung
+            self._current = self._worker = None
+            if len(self._stuck) < _MOST_STUCK_THREADS:
+                self._start_worker()
+            else:
+                hung = list(self._tasks)
+                self.finished.set()
+        for task in hung:
+            task.on_hang()
+
+    def finish(self) -> None:
+        """Asks for one last round; `finished` is set after it."""
+        self._wake.set()
+
+    def _start_worker(self) -> None:
+        self._worker = token = object()
+        threading.Thread(target=self._work, args=(token,), daemon=True).start()
+
+    def _work(self, token: object) -> None:
+        while True:
+            period = self._period()
+            while self._round:
+                if not self._run(self._round.pop(0), period, token):
+                    return
+            if self._round_is_last or not self._tasks:
+                self.finished.set()
+                return
+            # Jitter keeps point readings from locking onto a periodic load.
+            self._round_is_last = self._wake.wait(period * random.uniform(1 - self._jitter, 1 + self._jitter))
+            with self._lock:
+                self._round = [task for task in self._tasks if task not in self._stuck]
+
+    def _run(self, task: Task, period: float, token: object) -> bool:
+        """Returns whether this thread is still the lane's worker."""
+        self._current = (task, time.monotonic())
+        try:
+            again = task.run(period)
+        except Exception as error:
+            self._on_bug(error)
+            again = False
+        with self._lock:
+            if not again:
+                self._tasks.remove(task)
+            if self._worker is token:
+                self._current = None
+                return True
+            self._stuck.remove(task)
+            if self._worker is None:  # the lane had given up
+                self.finished.clear()
+                self._start_worker()
+            return False

@@ -1,0 +1,175 @@
+"""The process that measures one job on one node, from the Prolog to the Epilog."""
+
+import os
+import select
+import threading
+from contextlib import suppress
+
+from slurm_gpustats.core.codec import DecodeError
+from slurm_gpustats.core.records import CardSums, NodeRecord, Reason, Stay
+from slurm_gpustats.gpu.device import Driver
+from slurm_gpustats.node.claim import FINISHED_BY_SAMPLER, Claim
+from slurm_gpustats.node.clock import RunClock
+from slurm_gpustats.node.dispatch import Dispatch
+from slurm_gpustats.node.envelope import NewerRecordError
+from slurm_gpustats.node.job_context import JobContext
+from slurm_gpustats.node.ledger import Contribution, add_to_ledger
+from slurm_gpustats.node.orphans import interrupted
+from slurm_gpustats.node.session import Session
+from slurm_gpustats.node.spool import open_bell, try_lock
+from slurm_gpustats.slurm.liveness import slurm_says_alive
+
+# With readings up to 6 s old, a kill loses at most 15 s.
+_CHECKPOINT_SECONDS = 8.0
+_LEDGER_SECONDS = 60.0
+_WAKE_SECONDS = 2.0
+
+
+class Sampler:
+    def __init__(self, job: JobContext, claim: Claim, driver: Driver, dispatch: Dispatch) -> None:
+        self._job, self._claim, self._dispatch = job, claim, dispatch
+        self._settings, self._spool = dispatch.settings, dispatch.spool
+        self._clock = RunClock(claim.made_at())
+        self._record_id = claim.record_id(claim.made_at() or self._clock.origin)
+        self._bell: int | None = None
+        self._wake_reader, self._wake_writer = os.pipe()
+        self._host, self._steps = job.host_meter(), job.step_watch()
+        self._announced: set[str] = set()
+        self._in_ledger: dict[str, CardSums] = {}
+        self._last_alive: NodeRecord | None = None
+        self._slurm_answer: bool | None = None
+        self._seems_gone = self._terminated = False
+        self._take_over_claim()
+        subject = job.subject(self._settings.sampler.gpu_order)
+        self._session = Session(driver, subject, self._settings, self._clock, self._on_trouble, self._wake)
+        self._session.every_tick(self._host.read)
+
+    def terminate(self) -> None:
+        """For a signal. The job may go on, so the claim stays for the Epilog."""
+        self._terminated = True
+        self._wake()
+
+    def run(self) -> None:
+        next_checkpoint, next_ledger = 1.0, _LEDGER_SECONDS / 4
+        next_question = self._settings.sampler.slurm_check_seconds
+        while not (self._terminated or self._claim.is_stale()) and self._claim.stopped_at() is None:
+            self._session.tend()
+            self._announce_cards()
+            now = self._clock.now()
+            if now >= next_question:
+                next_question = now + self._settings.sampler.slurm_check_seconds
+                threading.Thread(target=self._ask_slurm, daemon=True).start()
+            if now >= next_ledger:
+                next_ledger = now + _LEDGER_SECONDS
+                self._update_ledger()
+            if now >= next_checkpoint:
+                next_checkpoint = now + min(_CHECKPOINT_SECONDS, now)
+                if not self._checkpoint_while_alive():
+                    break
+            self._sleep(min(_WAKE_SECONDS, next_checkpoint - now))
+        self._finish()
+
+    def _finish(self) -> None:
+        self._session.finish()
+        if self._claim.stopped_at() is not None and not self._claim.is_stale():
+            self._update_ledger(released=True)
+            record = self._record("epilog")
+        elif self._terminated:
+            self._update_ledger()
+            self._checkpoint(self._record())
+            return
+        else:
+            self._dispatch.log.once("no Epilog came, so the run ends at the job's last sign of life")
+            record = self._last_alive or self._record()
+            record = record._replace(stay=record.stay._replace(ending="last_sign_of_life"))
+        self._dispatch.finish(record._replace(sequence=FINISHED_BY_SAMPLER), self._claim)
+
+    def _record(self, ending: str | None = None) -> NodeRecord:
+        gpus = [
+            gpu._replace(shared=True) if gpu.shards and gpu.uuid and self._claim.shares_card(gpu.uuid) else gpu
+            for gpu in self._session.gpus()
+        ]
+        now, origin = self._clock.now(), self._clock.origin
+        stay = Stay(self._job.node, origin, origin + now, ending, self._host.host, sorted(self._session.stray_gpus))
+        return self._job.record(self._record_id, round(now * 1000), stay, gpus)
+
+    def _checkpoint_while_alive(self) -> bool:
+        record, has_steps = self._record(), self._steps.alive()
+        answer, self._slurm_answer = self._slurm_answer, None
+        # Slurm's word comes first: the steps may be those of the job's next run.
+        gone = answer is False or (has_steps is False and not answer)
+        if self._seems_gone and not answer:
+            return False  # the Epilog has had a whole round in which to come
+        self._seems_gone = gone
+        if self._last_alive is None:
+            self._checkpoint(record)
+            self._dispatch.call_courier()
+        elif not gone:
+            self._checkpoint(record)
+        if self._last_alive is None or (not gone and (has_steps or answer)):
+            self._last_alive = record
+        return True
+
+    def _checkpoint(self, record: NodeRecord) -> None:
+        try:
+            if self._claim.made_at() is None:
+                self._restore_claim()
+            self._claim.write_checkpoint(record)
+        except OSError as error:
+            self._dispatch.log_spool_trouble(error)
+
+    def _ask_slurm(self) -> None:
+        self._slurm_answer = slurm_says_alive(self._job.info, self._job.environment)
+        self._dispatch.call_courier()  # in case it has been killed
+
+    def _take_over_claim(self) -> None:
+        """The bell is opened before the stop file is looked for, so an Epilog is never missed."""
+        try:
+            self._spool.create()
+            self._bell = open_bell(self._claim.bell)
+            self._claim.outdate_earlier_runs()
+            if left := self._claim.read_checkpoint():  # of an earlier job with this id, whose sampler died
+                self._spool.post(left.record_id, interrupted(left, left.stay.seen, "last_sign_of_life"))
+        except OSError as error:
+            self._dispatch.log_spool_trouble(error)
+        except (DecodeError, NewerRecordError):
+            self._spool.set_aside(self._claim.checkpoint)
+
+    def _restore_claim(self) -> None:
+        self._dispatch.log.once(f"the spool {self._spool.path} went missing, and has been made again")
+        self._spool.create()
+        try_lock(self._claim.path)  # held until this process ends
+        os.utime(self._claim.path, (self._clock.origin, self._clock.origin))
+        self._bell = open_bell(self._claim.bell)
+
+    def _announce_cards(self) -> None:
+        for meter in list(self._session.meters.values()):
+            if meter.gpu.shards and meter.gpu.uuid and meter.gpu.uuid not in self._announced:
+                self._announced.add(meter.gpu.uuid)
+                with suppress(OSError):
+                    self._claim.announce_card(meter.gpu.uuid)
+
+    def _update_ledger(self, released: bool = False) -> None:
+        origin, totals, contributions = self._clock.origin, {}, []
+        for meter in self._session.meters.values():
+            identity = meter.device.identity
+            before, total = self._in_ledger.get(identity.uuid, CardSums()), meter.sums()
+            totals[identity.uuid] = total
+            span = (origin + before.held_seconds, origin + total.held_seconds)
+            contributions.append(Contribution(identity, *span, total.plus(before, -1), released))
+        inventory = self._session.survey.inventory(self._job.info.cluster, self._job.node, origin + self._clock.now())
+        with suppress(OSError, NewerRecordError):  # the sums are kept, and added next time
+            if inventory:
+                add_to_ledger(self._spool, self._job.node, inventory, contributions)
+                self._in_ledger = totals
+
+    def _on_trouble(self, slot: str, reason: Reason) -> None:
+        self._dispatch.log.once(f"GPU {slot}: {reason.message}" if slot else reason.message, cause=reason.code)
+
+    def _wake(self) -> None:
+        os.write(self._wake_writer, b"x")
+
+    def _sleep(self, seconds: float) -> None:
+        bells = [self._wake_reader] if self._bell is None else [self._wake_reader, self._bell]
+        for bell in select.select(bells, [], [], max(0.0, seconds))[0]:
+            os.read(bell, 4096)
