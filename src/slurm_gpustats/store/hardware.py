@@ -1,0 +1,76 @@
+"""Queries about the cards themselves: inventory, hourly sums, faults and behaviour under load."""
+
+import json
+from typing import Any
+
+import sqlalchemy as sa
+
+from slurm_gpustats.core.query import CardReport, Filter, GpuFault, GpuLoad, HealthReport, Viewer
+from slurm_gpustats.core.records import Card, CardHour, CardSums
+from slurm_gpustats.store import rows
+from slurm_gpustats.store.filters import Condition, run_conditions
+from slurm_gpustats.store.schema import card_hours, cards, gpus, run_nodes, runs
+
+_COUNTS = ("ecc_single_bit_count", "ecc_double_bit_count", "pcie_replay_count")
+_SLOWDOWNS = ("throttle_thermal_percent", "throttle_hardware_percent")
+_NOTABLE_SLOWDOWN_PERCENT = 1.0
+_HEAVY_LOAD_PERCENT = 70.0
+
+
+def card_report(connection: sa.Connection, where: Filter) -> CardReport:
+    chosen = [
+        cards.c[name].in_(values) for name, values in (("node", where.nodes), ("cluster", where.clusters)) if values
+    ]
+    select = sa.select(*(cards.c[name] for name in Card._fields)).where(*chosen).order_by(cards.c.uuid)
+    found = [Card(*row) for row in connection.execute(select)]
+    found = [card._replace(slices=[tuple(each) for each in json.loads(str(card.slices))]) for card in found]
+    if where.start is None:
+        return CardReport(found, [])
+    hours = card_hours.c
+    sums = sa.select(hours.uuid, hours.hour, *(hours[name] for name in CardSums._fields))
+    sums = sums.where(hours.hour > where.start - 3600, hours.uuid.in_(sa.select(cards.c.uuid).where(*chosen)))
+    if where.end is not None:
+        sums = sums.where(hours.hour < where.end)
+    rows_in_order = connection.execute(sums.order_by(hours.hour, hours.uuid))
+    return CardReport(found, [CardHour(uuid, hour, CardSums(*values)) for uuid, hour, *values in rows_in_order])
+
+
+def health_report(connection: sa.Connection, where: Filter, viewer: Viewer | None) -> HealthReport:
+    joined = runs.join(run_nodes, run_nodes.c.run_id == runs.c.run_id)
+    joined = joined.join(gpus, gpus.c.record_id == run_nodes.c.record_id)
+    conditions = [*run_conditions(where._replace(nodes=[]), viewer), gpus.c.card_uuid.is_not(None)]
+    if where.nodes:
+        conditions.append(run_nodes.c.node.in_(where.nodes))
+    card = (gpus.c.card_uuid, run_nodes.c.node, gpus.c.model)
+    base = sa.select(*card).select_from(joined).where(*conditions)
+    return HealthReport(_faults(connection, base), _loads(connection, base.group_by(*card).order_by(*card)))
+
+
+def _faults(connection: sa.Connection, base: sa.Select[Any]) -> list[GpuFault]:
+    keys = (*_COUNTS, *_SLOWDOWNS)
+    troubled: list[Condition] = [gpus.c[key] > 0 for key in ("xid_count", *_COUNTS)]
+    troubled += [gpus.c[key] >= _NOTABLE_SLOWDOWN_PERCENT for key in _SLOWDOWNS]
+    select = base.add_columns(gpus.c.details, *(gpus.c[key] for key in keys), *rows.RUN_HEAD).where(sa.or_(*troubled))
+    faults = []
+    for uuid, node, model, details, *rest in connection.execute(select.order_by(runs.c.window_end, gpus.c.uuid)):
+        numbers = {key: value for key, value in zip(keys, rest, strict=False) if value is not None}
+        job = rows.run_head(rest[len(keys) :]).id
+        faults.append(GpuFault(uuid, node, model, job, rows.xids_of(json.loads(details)) or {}, numbers))
+    return faults
+
+
+def _loads(connection: sa.Connection, base: sa.Select[Any]) -> list[GpuLoad]:
+    seconds = gpus.c.util_measured_seconds
+
+    def mean(column: sa.Column[Any]) -> sa.ColumnElement[Any]:
+        return sa.func.sum(column * seconds) / sa.func.sum(sa.case((column.is_not(None), seconds)))
+
+    select = base.add_columns(
+        sa.func.sum(seconds), mean(gpus.c.sm_clock_mhz_mean), mean(gpus.c.temperature_celsius_mean)
+    )
+    select = select.add_columns(sa.func.min(runs.c.job_id), sa.func.max(runs.c.job_id))
+    heavy = select.where(gpus.c.gpu_util_percent_mean >= _HEAVY_LOAD_PERCENT, gpus.c.mode == "full")
+    return [
+        GpuLoad._make((*figures, [str(job_id) for job_id in dict.fromkeys((first, last)) if job_id is not None]))
+        for *figures, first, last in connection.execute(heavy)
+    ]

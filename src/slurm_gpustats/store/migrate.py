@@ -1,0 +1,25 @@
+"""Brings a database to this release's schema."""
+
+import os
+from pathlib import Path
+
+from alembic import command
+from alembic.config import Config
+
+from slurm_gpustats.store.database import Database
+from slurm_gpustats.store.schema import REVISION
+
+
+def migrate(database: Database, file_mode: int = 0o644) -> str | None:
+    """Returns the schema that it had before. A new SQLite file gets the mode, whatever the umask."""
+    if database.sqlite_path and not os.path.exists(database.sqlite_path):
+        os.close(os.open(database.sqlite_path, os.O_CREAT | os.O_WRONLY, file_mode))
+        os.chmod(database.sqlite_path, file_mode)
+    with database.connect(check_schema=False) as connection:
+        before = database.revision(connection)
+        if before != REVISION:
+            config = Config(attributes={"connection": connection})
+            config.set_main_option("script_location", str(Path(__file__).parent / "migrations").replace("%", "%%"))
+            with connection.begin():
+                command.upgrade(config, "head")
+    return before

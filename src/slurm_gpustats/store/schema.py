@@ -1,0 +1,170 @@
+"""The tables as they are now. A change here needs a migration; a test holds the two together."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from slurm_gpustats.core.metrics import CATALOGUE, UTIL
+from slurm_gpustats.core.records import CardSums, Idle, Usage
+
+REVISION = "0001"
+LOCK_SLOTS = 1024
+STILL_RUNNING = 32503680000.0  # the year 3000, as the window's end of a run that has not ended
+NAME_LENGTH = 190
+
+
+class Moment(sa.TypeDecorator[float]):
+    """Seconds since the epoch in Python, and a UTC timestamp in the database."""
+
+    impl = sa.DateTime
+    cache_ok = True
+
+    def load_dialect_impl(self, dialect: sa.Dialect) -> sa.types.TypeEngine[Any]:
+        if dialect.name in ("mysql", "mariadb"):
+            from sqlalchemy.dialects.mysql import DATETIME
+
+            return DATETIME(fsp=6)
+        return sa.DateTime()
+
+    def process_bind_param(self, value: float | None, dialect: sa.Dialect) -> datetime | None:
+        return None if value is None else datetime.fromtimestamp(value, UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> float | None:
+        return None if value is None else value.replace(tzinfo=UTC).timestamp()
+
+
+GAUGE_KEYS = [metric.key for metric in CATALOGUE if metric.kind == "gauge"]
+NUMBER_KEYS = [metric.key for metric in CATALOGUE if metric.kind != "gauge"]
+FIGURE_COLUMNS = [
+    *(f"{key}_{statistic}" for key in GAUGE_KEYS for statistic in ("mean", "min", "max")),
+    *NUMBER_KEYS,
+    *(f"{UTIL}_p50", f"{UTIL}_p95", "util_measured_seconds", "xid_count"),
+    *(f"idle_{phase}_seconds" for phase in Idle._fields),
+]
+USAGE_COLUMNS = [f"{name}_gpu_seconds" for name in Usage._fields]
+HOST_COLUMNS = ["cpu_seconds", "cpu_measured_seconds", "host_memory_peak_bytes", "host_memory_limit_bytes"]
+
+_Name = sa.String(NAME_LENGTH)
+metadata = sa.MetaData()
+
+
+def _columns(kind: Any, *names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind) for name in names]
+
+
+def _labels() -> list[sa.Column[Any]]:
+    # USER and PARTITION are reserved words.
+    return [
+        *_columns(_Name, "cluster", "account", "qos", "model"),
+        sa.Column("uid", sa.BigInteger),
+        sa.Column("user_name", _Name, key="user"),
+        sa.Column("partition_name", _Name, key="partition"),
+    ]
+
+
+def _record_key() -> list[sa.Column[Any]]:
+    return [sa.Column("record_id", _Name, primary_key=True), sa.Column("position", sa.Integer, primary_key=True)]
+
+
+runs = sa.Table(
+    "runs",
+    metadata,
+    sa.Column("run_id", sa.String(16), primary_key=True),
+    sa.Column("source", sa.String(16), nullable=False),
+    *_labels(),
+    *_columns(sa.BigInteger, "job_id", "array_job_id", "array_task_id", "het_job_id", "slurm_start", "slurm_end"),
+    *_columns(sa.Integer, "het_offset", "restart_count", "node_count", "gpu_count", "cores"),
+    *_columns(_Name, "state", "exit_code"),
+    *_columns(sa.Text, "name", "comment", "work_dir", "node_list", "nodes", "alloc_tres", "details"),
+    *_columns(Moment, "started_at", "ended_at", "seen_at", "window_start", "window_end"),
+    sa.Column("undated", sa.Boolean),
+    sa.Column("awaits_sync", sa.Boolean, nullable=False),
+    *_columns(sa.Double, "time_limit_seconds", "suspended_seconds", "coverage"),
+    *_columns(sa.Double, *USAGE_COLUMNS, *HOST_COLUMNS, *FIGURE_COLUMNS),
+    sa.Index("runs_by_job", "job_id"),  # sgpu 7, and every delivery
+    sa.Index("runs_by_array", "array_job_id"),  # sgpu 7_3
+    sa.Index("runs_by_het_job", "het_job_id"),  # sgpu 7+1
+    sa.Index("runs_by_user", "user", "window_end"),  # sgpu
+    sa.Index("runs_by_end", "window_end"),  # sgpu -a, health, prune
+    sa.Index("runs_to_sync", "awaits_sync", "window_end"),  # sync
+)
+
+run_nodes = sa.Table(
+    "run_nodes",
+    metadata,
+    sa.Column("record_id", _Name, primary_key=True),
+    sa.Column("run_id", sa.String(16), nullable=False),
+    sa.Column("node", _Name, nullable=False),
+    sa.Column("sequence_number", sa.BigInteger, nullable=False),
+    *_columns(Moment, "started_at", "seen_at"),
+    sa.Column("ending", sa.String(32)),
+    sa.Column("cores", sa.Integer),
+    *_columns(sa.Double, *HOST_COLUMNS),
+    sa.Column("details", sa.Text),
+    sa.Index("run_nodes_by_run", "run_id"),  # a job's report, and every delivery
+    sa.Index("run_nodes_by_node", "node", "seen_at"),  # -N, and the doctor's silent nodes
+)
+
+gpus = sa.Table(
+    "gpus",
+    metadata,
+    *_record_key(),
+    *_columns(_Name, "slot", "uuid", "card_uuid", "model"),
+    sa.Column("mode", sa.String(16)),
+    sa.Column("shards", sa.Integer),
+    sa.Column("shared", sa.Boolean),
+    *_columns(sa.Double, "fraction", *FIGURE_COLUMNS),
+    sa.Column("details", sa.Text),
+)
+
+timelines = sa.Table("timelines", metadata, *_record_key(), sa.Column("buckets", sa.LargeBinary, nullable=False))
+
+# These rows outlive their runs, so they carry their own labels. They are narrow, since a year of them is summed.
+run_days = sa.Table(
+    "run_days",
+    metadata,
+    sa.Column("run_id", sa.String(16), primary_key=True),
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("day", sa.Date, nullable=False),
+    sa.Column("story", sa.BigInteger),  # the array's id, else the job's
+    *_columns(sa.Double, *USAGE_COLUMNS, "energy_joules"),
+    # With these two, runs are counted by a sum rather than by a slow COUNT(DISTINCT).
+    sa.Column("first_day", sa.Boolean, nullable=False),
+    sa.Column("first_model", sa.Boolean, nullable=False),
+    *_labels(),
+    sa.Index("run_days_by_day", "day"),  # every report
+)
+
+cards = sa.Table(
+    "cards",
+    metadata,
+    sa.Column("uuid", _Name, primary_key=True),
+    *_columns(_Name, "node", "cluster", "model", "mode", "driver"),
+    sa.Column("minor", sa.Integer),
+    sa.Column("slices", sa.Text),
+    *_columns(Moment, "seen", "read_at"),
+    *_columns(sa.Double, "memory_bytes", "held", "util_percent", "memory_used_bytes"),
+    *_columns(sa.Double, "power_watts", "temperature_celsius"),
+)
+
+card_hours = sa.Table(
+    "card_hours",
+    metadata,
+    sa.Column("hour", Moment, primary_key=True),  # first, for the reports' windows
+    sa.Column("uuid", _Name, primary_key=True),
+    *_columns(sa.Double, *CardSums._fields),
+)
+
+# When the database was made, and how far each cluster has been synced.
+marks = sa.Table("marks", metadata, sa.Column("name", _Name, primary_key=True), sa.Column("moment", Moment))
+
+# A writer updates one of these rows first, which queues the writers of one job alike on every database.
+write_locks = sa.Table(
+    "write_locks",
+    metadata,
+    sa.Column("slot", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("turns", sa.BigInteger, nullable=False),
+)
+
+VIEWS = ("sgpu_jobs", "sgpu_gpus", "sgpu_daily_usage", "sgpu_card_hours")

@@ -1,0 +1,72 @@
+"""The reports' sums, taken in SQL from the daily rows."""
+
+from collections.abc import Sequence
+from datetime import date
+from typing import Any
+
+import sqlalchemy as sa
+
+from slurm_gpustats.core.errors import InputError
+from slurm_gpustats.core.query import GROUPINGS, LossQuery, LossRow, UsageQuery, UsageRow, Viewer
+from slurm_gpustats.core.records import Usage
+from slurm_gpustats.store.filters import Condition, day_conditions
+from slurm_gpustats.store.schema import USAGE_COLUMNS, run_days
+
+_WORST_RUNS = 20
+_days = run_days.c
+
+
+def usage(connection: sa.Connection, query: UsageQuery, viewer: Viewer | None) -> list[UsageRow]:
+    if not set(query.by) <= set(GROUPINGS):
+        raise InputError(f"sums can be grouped only by {', '.join(GROUPINGS)}")
+    groups = [_days[name] for name in query.by]
+    counted = _counted(query)
+    select = sa.select(_count(counted & _days.first_model), _count(counted), sa.func.sum(_days.energy_joules))
+    select = select.add_columns(*_usage_sums(), *groups).where(*day_conditions(query, viewer)).group_by(*groups)
+    found: Sequence[Any] = connection.execute(select).all()
+    return [
+        UsageRow(list(rest[len(USAGE_COLUMNS) :]), jobs, on_model, Usage(*rest[: len(USAGE_COLUMNS)]), energy)
+        for jobs, on_model, energy, *rest in found
+        if rest[0] is not None
+    ]
+
+
+def losses(connection: sa.Connection, query: LossQuery, viewer: Viewer | None) -> list[LossRow]:
+    conditions = day_conditions(query.window, viewer)
+    for column, exempt in ((_days.partition, query.exempt_partitions), (_days.qos, query.exempt_qos)):
+        if exempt:
+            conditions.append(column.is_(None) | column.not_in(exempt))
+    # On a day of low utilisation, the loss is the working time beyond what a healthy job would have needed.
+    working = _days.measured_gpu_seconds - _days.idle_gpu_seconds
+    is_low = _days.busy_gpu_seconds < working * query.low_utilization
+    underused = sa.case((is_low, working - _days.busy_gpu_seconds / query.healthy_utilization), else_=0.0)
+    lost = sa.func.sum(_days.idle_gpu_seconds + underused)
+    story = (_days.cluster, _days.story, _days.user, _days.account)
+    select = sa.select(*story, _count(_counted(query.window) & _days.first_model), sa.func.sum(underused))
+    select = select.add_columns(*_usage_sums()).where(*conditions).group_by(*story).having(lost > 0)
+    found: Sequence[Any] = connection.execute(select.order_by(lost.desc(), *story).limit(query.limit)).all()
+
+    worst: dict[tuple[Any, ...], list[str]] = {}
+    ids = [row[1] for row in found if row[1] is not None]
+    among = _days.story.in_(ids) | _days.story.is_(None)
+    of_runs = sa.select(_days.run_id, *story).where(*conditions, among).group_by(_days.run_id, *story)
+    for run_id, *key in connection.execute(of_runs.order_by(lost.desc(), _days.run_id)) if found else ():
+        worst.setdefault(tuple(key), []).append(run_id)
+    return [
+        LossRow(cluster, job_id, user, account, runs, Usage(*sums), seconds, run_ids[:_WORST_RUNS])
+        for cluster, job_id, user, account, runs, seconds, *sums in found
+        for run_ids in [worst.get((cluster, job_id, user, account), [])]
+    ]
+
+
+def _counted(query: UsageQuery) -> Condition:
+    """True once for each run and model in the window, since a run has a row for each day that it spans."""
+    return _days.first_day | (_days.day == date.fromisoformat(query.first_day))
+
+
+def _count(condition: Condition) -> sa.ColumnElement[int]:
+    return sa.func.count(sa.case((condition, sa.literal_column("1"))))
+
+
+def _usage_sums() -> list[sa.ColumnElement[Any]]:
+    return [sa.func.sum(_days[name]) for name in USAGE_COLUMNS]

@@ -1,0 +1,137 @@
+"""What sync, prune and the doctor ask of the database."""
+
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from slurm_gpustats.core.records import Job
+from slurm_gpustats.store import rows
+from slurm_gpustats.store.loading import batches
+from slurm_gpustats.store.schema import (
+    VIEWS,
+    card_hours,
+    gpus,
+    marks,
+    metadata,
+    run_nodes,
+    runs,
+    timelines,
+)
+from slurm_gpustats.store.writer import lock
+
+Connection = sa.Connection
+
+
+class Pruned(NamedTuple):
+    timelines: int
+    runs: int
+    card_hours: int
+
+
+def read_mark(connection: Connection, name: str) -> float | None:
+    with connection.begin():
+        moment: float | None = connection.scalar(sa.select(marks.c.moment).where(marks.c.name == rows.clipped(name)))
+    return moment
+
+
+def write_mark(connection: Connection, name: str, moment: float) -> None:
+    with connection.begin():
+        lock(connection, name)
+        connection.execute(marks.delete().where(marks.c.name == rows.clipped(name)))
+        connection.execute(marks.insert().values(name=rows.clipped(name), moment=moment))
+
+
+def latest_sync(connection: Connection) -> float | None:
+    with connection.begin():
+        return max(
+            connection.scalars(sa.select(marks.c.moment).where(marks.c.name.startswith("synced "))), default=None
+        )
+
+
+def awaiting_sync(connection: Connection, cluster: str, ended_after: float) -> list[int]:
+    waiting = sa.select(runs.c.job_id).distinct().where(runs.c.awaits_sync == sa.true(), runs.c.cluster == cluster)
+    with connection.begin():
+        return sorted(connection.scalars(waiting.where(runs.c.window_end > ended_after, runs.c.job_id.is_not(None))))
+
+
+def run_heads(connection: Connection, cluster: str, job_ids: list[int]) -> list[Job]:
+    select = sa.select(*rows.RUN_HEAD).where(runs.c.cluster == cluster, runs.c.source != "run")
+    with connection.begin():
+        return [
+            rows.run_head(row)
+            for batch in batches(job_ids)
+            for row in connection.execute(select.where(runs.c.job_id.in_(batch)))
+        ]
+
+
+def silent_nodes(connection: Connection, since: float) -> list[str]:
+    """Nodes with a job that should be reporting, and has not since this time."""
+    still_running = sa.select(runs.c.run_id).where(runs.c.window_end > since + 86400 * 365)
+    silent = sa.select(run_nodes.c.node).distinct().where(run_nodes.c.run_id.in_(still_running))
+    with connection.begin():
+        return sorted(connection.scalars(silent.where(run_nodes.c.ending.is_(None), run_nodes.c.seen_at < since)))
+
+
+def unreported_jobs(connection: Connection, start: float, end: float) -> list[Job]:
+    """GPU jobs that Slurm started in this window and that no node reported."""
+    select = sa.select(*rows.RUN_HEAD).where(runs.c.window_end > start, runs.c.window_start.between(start, end))
+    with connection.begin():
+        return list(map(rows.run_head, connection.execute(select.where(runs.c.source == "slurm"))))
+
+
+def changeable_tables(connection: Connection) -> list[str]:
+    """The tables whose rows this connection may change. It tries, with statements that match no row."""
+    changeable = []
+    for table in metadata.sorted_tables:
+        column = next(iter(table.c))
+        nothing = sa.select(column).where(sa.false())
+        for statement in (
+            table.delete().where(sa.false()),
+            table.update().where(sa.false()).values({column: column}),
+            table.insert().from_select([column], nothing),
+        ):
+            try:
+                connection.execute(statement)
+                changeable.append(table.name)
+                break
+            except sa.exc.DBAPIError as error:
+                if error.connection_invalidated:
+                    raise
+            finally:
+                connection.rollback()
+    return changeable
+
+
+def table_names() -> list[str]:
+    return [table.name for table in metadata.sorted_tables]
+
+
+def view_names() -> list[str]:
+    return list(VIEWS)
+
+
+def prune(connection: Connection, timelines_before: float, runs_before: float, apply: bool) -> Pruned:
+    """The daily sums are never pruned. Each batch is a transaction, so deliveries are not held up."""
+    ended = sa.select(run_nodes.c.record_id).join(runs, runs.c.run_id == run_nodes.c.run_id)
+    pictured = timelines.c.record_id.in_(ended.where(runs.c.window_end < max(timelines_before, runs_before)))
+    old_runs, old_hours = runs.c.window_end < runs_before, card_hours.c.hour < runs_before - 3600
+    with connection.begin():
+        counts = [
+            connection.scalar(sa.select(sa.func.count()).select_from(table).where(condition)) or 0
+            for table, condition in ((timelines, pictured), (runs, old_runs), (card_hours, old_hours))
+        ]
+        records = connection.scalars(sa.select(timelines.c.record_id).distinct().where(pictured)).all() if apply else []
+        run_ids = connection.scalars(sa.select(runs.c.run_id).where(old_runs)).all() if apply else []
+        hours = connection.scalars(sa.select(card_hours.c.hour).distinct().where(old_hours)).all() if apply else []
+    for table, column, keys, size in ((timelines, "record_id", records, 500), (card_hours, "hour", hours, 10)):
+        for batch in batches(keys, size):
+            with connection.begin():
+                connection.execute(table.delete().where(table.c[column].in_(batch)))
+    for batch in batches(run_ids):
+        with connection.begin():
+            of_runs = connection.scalars(sa.select(run_nodes.c.record_id).where(run_nodes.c.run_id.in_(batch))).all()
+            for record_ids in batches(of_runs):
+                connection.execute(gpus.delete().where(gpus.c.record_id.in_(record_ids)))
+            for table in (run_nodes, runs):
+                connection.execute(table.delete().where(table.c.run_id.in_(batch)))
+    return Pruned(*counts)
