@@ -1,0 +1,5 @@
+"""`python -m slurm_gpustats` is `sgpu`."""
+
+from slurm_gpustats.cli.entry import main
+
+main()

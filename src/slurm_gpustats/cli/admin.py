@@ -1,0 +1,225 @@
+"""`sgpu admin`."""
+
+import sys
+import time
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from slurm_gpustats.cli import options as o
+from slurm_gpustats.cli import output
+from slurm_gpustats.cli.context import Context
+from slurm_gpustats.core.errors import CheckFailedError, InputError, UnreachableError
+from slurm_gpustats.core.units import plural
+
+app = o.new_app(help="Install, check and maintain slurm-gpustats.")
+Node = Annotated[str | None, typer.Option(metavar="NAME", help="Slurm's name for this node, if not its host name.")]
+
+
+class AccountingReader(StrEnum):
+    auto = "auto"
+    sacct = "sacct"
+    pyslurm = "pyslurm"
+
+
+@app.command()
+def install(
+    folder: Annotated[str, typer.Option("--dir", metavar="DIR", help="For the settings and the hooks.")] = "/etc/sgpu",
+    database: Annotated[
+        str | None, typer.Option(metavar="URL", help="The URL that users read by; else SQLite.")
+    ] = None,
+    writer_url_file: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Root-only, with the writer's URL.")
+    ] = None,
+    spool: Annotated[
+        str | None, typer.Option(metavar="DIR", help="On each node's own disk; else /var/spool/sgpu.")
+    ] = None,
+    no_database: Annotated[bool, typer.Option("--no-database", help="Write the files alone, as for an image.")] = False,
+) -> None:
+    """Write the settings and the hooks, create the database, and print the lines for slurm.conf."""
+    from slurm_gpustats.tasks import install as task
+
+    plan = task.plan_install(folder, database, writer_url_file, spool)
+    task.check_trust(plan)
+    roles = task.roles_for(plan.settings)
+    changed = task.write_files(plan)
+    for note in plan.notes:
+        output.warn(note)
+    output.show([f"changed: {path}" for path in changed] or ["unchanged: the files are up to date"])
+    if roles:
+        output.show(["", "The database's administrator makes the roles, once, with real passwords:", "", roles, ""])
+    if not no_database:
+        try:
+            task.create_database(plan.settings)
+        except UnreachableError as error:
+            raise UnreachableError(
+                f"{error}, run the SQL above if you have not, and install again" if roles else str(error)
+            ) from None
+        output.show(["The database is ready."])
+    output.show(["", "Add to slurm.conf, and restart Slurm's daemons:", "", *task.slurm_lines(plan)])
+    output.show(["", "Then check it all with `sgpu admin doctor --job`."])
+
+
+@app.command()
+def doctor(
+    job: Annotated[
+        bool, typer.Option("--job", help="Also submit a short job, and follow it into the database.")
+    ] = False,
+    sbatch: Annotated[
+        list[str] | None, typer.Option(metavar="OPTION", help="For that job: --sbatch=--account=x.")
+    ] = None,
+    node: Node = None,
+    as_json: o.Json = False,
+    config: o.Config = None,
+) -> None:
+    """Find out why there is no data. Exits 4 if a check fails."""
+    from slurm_gpustats.tasks.doctor import diagnose
+    from slurm_gpustats.views.diagnosis import diagnosis_lines
+    from slurm_gpustats.views.terminal import detect_terminal
+
+    diagnosis = diagnose(Context(config).config, node, (sbatch or []) if job or sbatch else None)
+    failures = [check.name for check in diagnosis.checks if check.status == "failed"]
+    if as_json:
+        checks, gpus = ([each._asdict() for each in part] for part in (diagnosis.checks, diagnosis.gpus))
+        output.emit(output.json_text({"ok": not failures, "node": diagnosis.node, "checks": checks, "gpus": gpus}))
+    else:
+        output.show(diagnosis_lines(diagnosis, detect_terminal(sys.stdout)))
+    if failures:
+        raise CheckFailedError(f"{plural(len(failures), 'check')} failed: {', '.join(failures)}")
+
+
+@app.command()
+def flush(
+    timeout: Annotated[float, typer.Option(min=0.1, max=86400, metavar="SECONDS", help="Give up after this.")] = 30,
+    config: o.Config = None,
+) -> None:
+    """Return once this node's finished records are in the database."""
+    from slurm_gpustats.tasks.flush import flush as flush_spool
+
+    flushed = flush_spool(Context(config).settings, timeout)
+    if flushed.set_aside:
+        output.warn(f"{plural(flushed.set_aside, 'file')} could not be read, and lie in the spool's rejected folder")
+    output.show([f"Delivered {plural(flushed.delivered, 'record')}; none is waiting."])
+
+
+@app.command()
+def sync(
+    since: Annotated[
+        str | None, typer.Option("-S", "--starttime", metavar="TIME", help="Go back to this time.")
+    ] = None,
+    jobstats: Annotated[
+        bool, typer.Option("--jobstats", help="Also read Jobstats' history from AdminComment.")
+    ] = False,
+    reader: Annotated[
+        AccountingReader, typer.Option(help="auto is pyslurm where it is installed.")
+    ] = AccountingReader.auto,
+    config: o.Config = None,
+) -> None:
+    """Fill in names, states, array ids and limits from Slurm's accounting. Run it every few minutes, on one machine."""
+    from slurm_gpustats.slurm.times import parse_time
+    from slurm_gpustats.tasks import sync as task
+
+    start = None if since is None else parse_time(since, time.time())
+    synced = task.sync(Context(config).settings, task.choose_accounting(reader), start, jobstats)
+    for problem in synced.problems:
+        output.warn(problem)
+    history = f"; read {plural(synced.imported, 'job')} from Jobstats" if jobstats else ""
+    output.show([f"Updated {plural(synced.changed, 'run')} from {synced.reader}{history}."])
+
+
+@app.command()
+def inventory(node: Node = None, config: o.Config = None) -> None:
+    """Record this node's cards, and read those that no job holds. Run it every five minutes."""
+    import os
+
+    from slurm_gpustats.node.job_context import node_name
+    from slurm_gpustats.tasks.flush import flush as flush_spool
+    from slurm_gpustats.tasks.inventory import take_inventory
+
+    settings = Context(config).settings
+    cards = take_inventory(settings, node or node_name(os.environ))
+    flush_spool(settings, 30)
+    output.show([f"Recorded {plural(len(cards), 'card')}."])
+
+
+@app.command()
+def migrate(config: o.Config = None) -> None:
+    """Bring the database to this release's schema."""
+    from slurm_gpustats.store.schema import REVISION
+    from slurm_gpustats.tasks.install import create_database
+
+    before = create_database(Context(config).settings)
+    done = "It is up to date" if before == REVISION else f"Migrated from schema {before}" if before else "Created it"
+    output.show([f"{done}; the database has schema {REVISION}."])
+
+
+@app.command()
+def prune(
+    timelines: Annotated[str | None, typer.Option(metavar="AGE", help="Timelines older than this (90days).")] = None,
+    runs: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Runs and card hours older than this (730days).")
+    ] = None,
+    apply: Annotated[bool, typer.Option("--apply", help="Delete. Without it, only count.")] = False,
+    config: o.Config = None,
+) -> None:
+    """Remove old timelines and, later, old runs. The daily sums that reports read are kept."""
+    from slurm_gpustats.store import upkeep
+    from slurm_gpustats.tasks.databases import open_for_writing
+
+    settings, now = Context(config).settings, time.time()
+    ages = [_age(text, days) for text, days in zip((timelines, runs), settings.retention, strict=True)]
+    with open_for_writing(settings, timeout=3600).connect() as connection:
+        pruned = upkeep.prune(connection, max(0, now - ages[0]), max(0, now - ages[1]), apply)
+    counts = ", ".join(map(plural, pruned, ("timeline", "run", "card hour")))
+    output.show([f"Removed {counts}." if apply else f"Would remove {counts}. This was a dry run; add --apply."])
+
+
+@app.command()
+def export(
+    file: Annotated[str, typer.Option("--output", metavar="FILE", help="Replaced in one step; - is stdout.")] = "-",
+    config: o.Config = None,
+) -> None:
+    """Write Prometheus text for node_exporter's textfile collector."""
+    from slurm_gpustats.tasks.databases import NOT_SET_UP
+    from slurm_gpustats.tasks.export import export_text
+
+    context = Context(config)
+    if context.finder.sources.site is None:
+        raise InputError(NOT_SET_UP)
+    output.write_file(file, export_text(context.finder.sources.site, context.settings))
+
+
+@app.command()
+def serve(
+    url_file: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Holds the URL to read by, kept from users.")
+    ] = None,
+    config: o.Config = None,
+) -> None:
+    """Answer queries on a Unix socket: quicker, and private if the settings say so."""
+    import os
+    import signal
+
+    from slurm_gpustats.core.settings import socket_path
+    from slurm_gpustats.service.server import Service
+    from slurm_gpustats.tasks.databases import read_url_file, writer_url
+
+    context = Context(config)
+    settings, path = context.settings, socket_path(context.settings, context.config)
+    url = read_url_file(url_file) if url_file else settings.database or writer_url(settings)
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
+    with Service(path, url, settings) as service:
+        output.show([f"Listening on {path}; jobs are {'private' if settings.private else 'public'}."])
+        try:
+            service.serve_forever()
+        finally:
+            os.unlink(path)
+
+
+def _age(text: str | None, default_days: float) -> float:
+    from slurm_gpustats.slurm.times import parse_duration
+
+    if text is not None and text.replace(".", "").isdigit():
+        raise InputError(f"give the age {text} a unit, like {text}days")
+    return default_days * 86400 if text is None else parse_duration(text)

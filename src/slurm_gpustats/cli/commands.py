@@ -1,0 +1,14 @@
+"""Gathers the commands that have a name."""
+
+from slurm_gpustats.cli import admin, compare, demo, explain, measure, report, watch
+from slurm_gpustats.cli.options import new_app
+
+app = new_app()
+app.command("report")(report.report)
+app.command("watch")(watch.watch)
+app.command("compare")(compare.compare)
+app.command("explain")(explain.explain)
+app.command("run", context_settings={"allow_interspersed_args": False})(measure.run)
+app.command("import")(measure.import_logs)
+app.command("demo")(demo.demo)
+app.add_typer(admin.app, name="admin")

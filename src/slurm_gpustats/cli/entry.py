@@ -1,0 +1,88 @@
+"""The `sgpu` command: picks what to import, and turns every error into one line and an exit status."""
+
+import gc
+import os
+import sys
+
+from slurm_gpustats.core.errors import SgpuError
+
+COMMANDS = ("report", "watch", "compare", "explain", "run", "import", "demo", "admin")
+_PLAIN_FLAGS = {"--json": "json", "--verbose": "verbose", "-v": "verbose"}
+
+
+def main() -> None:
+    # A query makes many small objects and then exits, so collecting them is time lost.
+    gc.set_threshold(200_000, 20, 20)
+    try:
+        _dispatch(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except SgpuError as error:
+        _fail(str(error), error.exit_status)
+
+
+def _dispatch(arguments: list[str]) -> None:
+    config, rest = _leading_config(arguments)
+    if _show_plain_ids(config, rest):
+        return
+    completing = "_SGPU_COMPLETE" in os.environ
+    typed = (
+        (os.environ.get("COMP_WORDS") or os.environ.get("_TYPER_COMPLETE_ARGS", "")).split()[1:] if completing else rest
+    )
+    if typed and typed[0] in COMMANDS:
+        from slurm_gpustats.cli.commands import app
+        from slurm_gpustats.cli.context import Context
+
+        Context.leading_config, arguments = config, rest
+    else:
+        from slurm_gpustats.cli.jobs import app
+    try:
+        status = app(arguments, prog_name="sgpu", standalone_mode=False)
+    except Exception as error:
+        # Typer keeps its usage errors' classes private.
+        if hasattr(error, "format_message"):
+            context = getattr(error, "ctx", None)
+            _fail(
+                f"{error.format_message().rstrip('.')}; see `{context.command_path if context else 'sgpu'} --help`", 2
+            )
+        raise
+    except SystemExit as ending:
+        if isinstance(ending.__context__, BrokenPipeError):
+            raise ending.__context__ from None
+        raise
+    if status:
+        sys.exit(status)
+
+
+def _leading_config(arguments: list[str]) -> tuple[str | None, list[str]]:
+    if len(arguments) > 1 and arguments[0] == "--config":
+        return arguments[1], arguments[2:]
+    if arguments and arguments[0].startswith("--config="):
+        return arguments[0].partition("=")[2], arguments[1:]
+    return None, arguments
+
+
+def _show_plain_ids(config: str | None, arguments: list[str]) -> bool:
+    """Importing Typer would double the time of the commonest command."""
+    from slurm_gpustats.slurm.ids import looks_like_jobs
+
+    ids = [word for word in arguments if word not in _PLAIN_FLAGS]
+    if not ids or not all(map(looks_like_jobs, ids)):
+        return False
+    from slurm_gpustats.cli.context import Context
+    from slurm_gpustats.cli.show import Shape, show_named
+
+    chosen = {_PLAIN_FLAGS[word] for word in arguments if word in _PLAIN_FLAGS}
+    context = Context(config)
+    show_named(context, ids, context.clusters(None), Shape(json="json" in chosen, verbose="verbose" in chosen))
+    return True
+
+
+def _fail(message: str, status: int) -> None:
+    from slurm_gpustats.cli.output import complain
+
+    complain(message)
+    sys.exit(status)

@@ -1,0 +1,30 @@
+"""`sgpu explain`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from slurm_gpustats.cli import options as o
+from slurm_gpustats.cli import output
+from slurm_gpustats.views.terminal import detect_terminal
+
+
+def explain(
+    name: Annotated[list[str] | None, typer.Argument(metavar="NAME", help="A metric, a field or an Xid.")] = None,
+    as_json: o.Json = False,
+    as_csv: o.Csv = False,
+    markdown: Annotated[bool, o.option("--markdown", help="The whole reference page.")] = False,
+    config: Annotated[str | None, typer.Option(hidden=True)] = None,
+) -> None:
+    """What a metric or an Xid means, and what it does not. Without a name, list them."""
+    from slurm_gpustats.views import explain as view
+    from slurm_gpustats.views.report_table import Report, report_csv
+
+    entries = [view.find_entry(" ".join(name))] if name else view.all_entries()
+    if markdown:
+        output.emit(view.reference_page())
+    elif as_json or as_csv:
+        output.emit(output.json_text({"rows": entries}) if as_json else report_csv(Report("", [], entries)))
+    else:
+        output.show(view.entry_lines(entries[0], detect_terminal(sys.stdout)) if name else view.index_lines())

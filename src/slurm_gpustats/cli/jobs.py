@@ -1,0 +1,146 @@
+"""`sgpu JOBID`, and `sgpu` as a list."""
+
+import os
+import time
+from typing import Annotated
+
+import typer
+
+from slurm_gpustats import __version__
+from slurm_gpustats.cli import options as o
+from slurm_gpustats.cli import output
+from slurm_gpustats.cli.context import Context
+from slurm_gpustats.cli.entry import COMMANDS
+from slurm_gpustats.cli.show import Shape, not_found, show_answer, show_named
+from slurm_gpustats.core.errors import InputError, suggestion
+from slurm_gpustats.core.query import Filter, JobQuery
+from slurm_gpustats.core.records import RUNNING_STATES, Job
+from slurm_gpustats.slurm.ids import looks_like_jobs
+from slurm_gpustats.slurm.times import parse_time
+from slurm_gpustats.tasks.answer import Answer, Chapter, judged
+from slurm_gpustats.views.fields import DEFAULT_FORMAT, parse_format, sort_jobs
+from slurm_gpustats.views.job_list import format_help, list_csv, list_lines
+from slurm_gpustats.views.table import Layout
+
+app = o.new_app()
+
+
+def _commands(incomplete: str) -> list[str]:
+    return [command for command in COMMANDS if command.startswith(incomplete)]
+
+
+@app.command()
+def jobs(
+    ids: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="JOBID", help="7, 7_3, 7+1 or a run id.", autocompletion=_commands, show_default=False),
+    ] = None,
+    users: o.Users = None,
+    all_users: o.AllUsers = False,
+    accounts: o.Accounts = None,
+    partitions: o.Partitions = None,
+    qos: o.Qos = None,
+    states: o.States = None,
+    names: o.Names = None,
+    job_ids: o.JobIds = None,
+    nodes: o.Nodes = None,
+    clusters: o.Clusters = None,
+    all_clusters: Annotated[bool, typer.Option("-L", "--allclusters", hidden=True)] = False,
+    allocations: Annotated[
+        bool, typer.Option("-X", "--allocations", hidden=True)
+    ] = False,  # there are no steps to hide
+    start: o.Start = None,
+    end: o.End = None,
+    duplicates: Annotated[
+        bool,
+        typer.Option("-D", "--duplicates", help="Every run of a requeued or reused id."),
+    ] = False,
+    fields: Annotated[
+        str | None, o.option("-o", "--format", metavar="LIST", help="Fields: Name%20,GPUUtil or +Power.")
+    ] = None,
+    help_format: Annotated[bool, o.option("-e", "--helpformat", help="List the fields.")] = False,
+    sort: o.Sort = None,
+    trailing: o.Trailing = False,
+    parsable: o.Parsable = False,
+    delimiter: o.Delimiter = "|",
+    no_header: o.NoHeader = False,
+    as_json: o.Json = False,
+    as_csv: o.Csv = False,
+    verbose: o.Verbose = False,
+    plot: o.Plot = False,
+    html: o.Html = None,
+    config: o.Config = None,
+    version: Annotated[bool, typer.Option("-V", "--version", help="Show the version.")] = False,
+) -> None:
+    """How well Slurm jobs used their GPUs.
+
+    \b
+    sgpu JOBID      a job's report, and what to change
+    sgpu            your jobs since midnight, with sacct's options
+    sgpu watch      follow running jobs
+    sgpu compare    two runs side by side
+    sgpu explain    what a metric or an Xid means
+    sgpu report     idle, users, accounts, nodes, cluster, health
+    sgpu run        measure a command, with no admin
+    sgpu import     read logs of nvidia-smi and dcgmi
+    sgpu demo       try it all on simulated GPUs
+    sgpu admin      install, check and maintain
+    """
+    if version or help_format:
+        output.show([f"sgpu {__version__}"] if version else format_help())
+        return
+    for word in ids or ():
+        if word[:1].isalpha() and not looks_like_jobs(word):
+            hint = "; put it first, and its options after it" if word in COMMANDS else suggestion(word, list(COMMANDS))
+            raise InputError(f"{word!r} is not a job id{hint or ' or a command; see `sgpu --help`'}")
+    where = o.parse_filter(
+        users, accounts, partitions, qos, states, names, (ids or []) + (job_ids or []), nodes, start, end
+    )
+    layout = Layout(fields or None, parsable or trailing, trailing, delimiter or "|", not no_header, sort)
+    shape, context = Shape(as_json, as_csv, verbose, plot, html).checked(), Context(config)
+    chosen_clusters = context.clusters(o.words(clusters), all_clusters)
+    if ids and layout == Layout() and where == Filter(refs=where.refs):
+        show_named(context, ids + (job_ids or []), chosen_clusters, shape, duplicates)
+        return
+    where = with_defaults(where._replace(clusters=chosen_clusters), all_users)
+    found = _show_list(context, where, duplicates, layout, shape)
+    if ids and (missing := [ref for ref in where.refs if not any(map(ref.names, found))]):
+        raise not_found(missing)
+
+
+def with_defaults(where: Filter, all_users: bool) -> Filter:
+    """sacct's: your own jobs, unless you are root or name them; since midnight; and with a live state, those of now."""
+    if all_users:
+        where = where._replace(users=[])
+    elif not (where.users or where.refs or os.geteuid() == 0):
+        where = where._replace(users=[str(os.geteuid())])
+    if where.states and set(where.states) <= RUNNING_STATES and where.end is None:
+        return where._replace(running=True) if where.start is None else where._replace(end=where.start)
+    if where.start is None and not where.refs:
+        return where._replace(start=parse_time("midnight", time.time() if where.end is None else where.end - 1))
+    return where
+
+
+def _show_list(context: Context, where: Filter, duplicates: bool, layout: Layout, shape: Shape) -> list[Job]:
+    fields = parse_format(layout.format or os.environ.get("SGPU_FORMAT") or DEFAULT_FORMAT)
+    in_full = shape.verbose or shape.plot
+    found = context.finder.listed(JobQuery(where, gpus=in_full, timelines=in_full, reasons=shape.json), duplicates)
+    found = sort_jobs(found, f"{layout.sort},JobID" if layout.sort else "JobID")
+    if in_full:
+        show_answer(Answer([Chapter([judged(context.finder, job)]) for job in found]), context.settings, shape)
+        return found
+    if shape.html:
+        from slurm_gpustats.views.html.job_page import list_page
+
+        output.write_file(shape.html, list_page(found))
+    if shape.json:
+        from slurm_gpustats.views.job_json import job_json
+
+        output.emit(output.json_text({"jobs": list(map(job_json, found))}))
+    elif shape.csv:
+        output.emit(list_csv(found, fields, layout.header))
+    elif layout.parsable:
+        output.emit("".join(f"{line}\n" for line in list_lines(found, fields, layout)))
+    elif shape.html != "-":
+        output.show(list_lines(found, fields, layout))
+    return found

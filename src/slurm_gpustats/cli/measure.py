@@ -1,0 +1,160 @@
+"""`sgpu run` and `sgpu import`: measuring without hooks."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from slurm_gpustats.cli import options as o
+from slurm_gpustats.cli import output
+from slurm_gpustats.cli.context import Context
+from slurm_gpustats.cli.show import Shape, answer_lines, data_text, show_answer
+from slurm_gpustats.core.errors import InputError, SgpuError
+from slurm_gpustats.core.records import NodeRecord
+from slurm_gpustats.core.settings import Settings
+from slurm_gpustats.tasks.answer import Answer, answer_of
+from slurm_gpustats.views.terminal import Terminal
+
+Output = Annotated[str | None, o.option("--output", metavar="FILE", help="Write the report, JSON or CSV here.")]
+
+
+class DateOrder(StrEnum):
+    dmy = "dmy"
+    mdy = "mdy"
+
+
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND", show_default=False)],
+    name: Annotated[str | None, typer.Option(metavar="TEXT", help="A name for the run; else the command.")] = None,
+    save: Annotated[bool, typer.Option(help="Keep the run in your own database.")] = True,
+    as_json: o.Json = False,
+    as_csv: o.Csv = False,
+    file: Output = None,
+    html: o.Html = None,
+    plot: o.Plot = False,
+    verbose: o.Verbose = False,
+    config: o.Config = None,
+) -> None:
+    """Measure a command on the GPUs that it can see. The report goes to stderr; the exit status is the command's."""
+    from slurm_gpustats.tasks import run as task
+
+    shape = Shape(as_json, as_csv, verbose, plot, html).checked()
+    try:
+        settings = Context(config).settings
+    except InputError as error:
+        output.warn(f"{error}. Measuring with the defaults")
+        settings = Settings()
+    try:
+        if not task.is_measuring_task():
+            task.become(command)
+        status, record = task.run_measured(command, settings, name)
+    except task.CannotStartError as error:
+        output.complain(str(error))
+        raise typer.Exit(error.exit_status) from None
+    try:
+        _report_run(record, settings, shape, file, save)
+    except Exception as error:  # nothing here may change the command's exit status
+        with suppress(OSError):
+            output.warn(str(error))
+    task.exit_as(status)
+
+
+def _report_run(record: NodeRecord | None, settings: Settings, shape: Shape, file: str | None, save: bool) -> None:
+    if record is None or not (record.gpus or shape.json):
+        raise InputError(
+            "the sampler failed, so there is no report" if record is None else "the command could see no GPU"
+        )
+    if save and any(gpu.uuid for gpu in record.gpus):
+        from slurm_gpustats.tasks import personal
+
+        try:
+            record = personal.with_free_run_id(record)
+            personal.save(record, settings)
+        except SgpuError as error:
+            output.warn(f"the run was not saved: {error}")
+    answer = answer_of([record], settings)
+    if file:
+        node = record.stay.node
+        is_first_node = os.environ.get("SLURM_NODEID", "0") == "0" or "%N" in file
+        _write(file.replace("%N", node) if is_first_node else f"{file}.{node}", answer, settings, shape)
+    show_answer(answer, settings, shape._replace(json=False, csv=False) if file else shape, sys.stderr)
+
+
+def import_logs(
+    files: Annotated[list[str], typer.Argument(metavar="FILE", help="Plain or gzip; - is standard input.")],
+    columns: Annotated[
+        str | None, typer.Option(metavar="LIST", help="For a log with no header: its --query-gpu list.")
+    ] = None,
+    interval: Annotated[
+        str | None, typer.Option(metavar="SECONDS", help="Between readings, in place of timestamps.")
+    ] = None,
+    gpus: Annotated[
+        int | None, typer.Option(min=1, max=64, metavar="N", help="The GPUs whose rows take turns.")
+    ] = None,
+    date_order: Annotated[DateOrder | None, typer.Option(help="For dates like 01/02/2026.")] = None,
+    save: Annotated[bool, typer.Option("--save", help="Keep the runs in your own database.")] = False,
+    as_json: o.Json = False,
+    as_csv: o.Csv = False,
+    file: Output = None,
+    html: o.Html = None,
+    plot: o.Plot = False,
+    verbose: o.Verbose = False,
+    config: o.Config = None,
+) -> None:
+    """Report on logs of `nvidia-smi --query-gpu=... --format=csv -l`, `nvidia-smi dmon` and `dcgmi dmon`."""
+    from slurm_gpustats.slurm.times import parse_duration
+    from slurm_gpustats.tasks.import_logs import LogOptions, import_log
+
+    settings, shape = Context(config).settings, Shape(as_json, as_csv, verbose, plot, html).checked()
+    seconds = None if interval is None else parse_duration(interval)
+    if seconds is not None and not 0 < seconds <= 86400:
+        raise InputError("--interval must be above 0, and at most a day")
+    records = []
+    for path in files:
+        try:
+            record, warnings = import_log(
+                "stdin" if path == "-" else path,
+                _chunks(path),
+                LogOptions(columns, seconds, gpus, date_order),
+                settings,
+            )
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        for warning in warnings:
+            output.warn(f"{path}: {warning}")
+        records.append(record)
+    if save:
+        from slurm_gpustats.tasks import personal
+
+        for record in records:
+            output.complain(f"{'saved' if personal.save(record, settings) else 'already saved'} as {record.run_id}")
+    if file:
+        _write(file, answer_of(records, settings), settings, shape)
+    show_answer(answer_of(records, settings), settings, shape._replace(json=False, csv=False) if file else shape)
+
+
+def _write(path: str, answer: Answer, settings: Settings, shape: Shape) -> None:
+    plain = Terminal()
+    as_data = shape.json or shape.csv
+    output.write_file(
+        path, data_text(answer, shape) if as_data else plain.finished(answer_lines(answer, settings, shape, plain))
+    )
+
+
+def _chunks(path: str) -> Iterator[bytes]:
+    with ExitStack() as stack:
+        try:
+            file = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
+            if sys.stderr.isatty() and (size := os.fstat(file.fileno()).st_size):
+                from rich.console import Console
+                from rich.progress import wrap_file
+
+                file = stack.enter_context(wrap_file(file, size, console=Console(stderr=True), transient=True))
+            while chunk := file.read(65536):
+                yield chunk
+        except OSError as error:
+            raise InputError(f"cannot be read: {error.strerror}; check its name") from None

@@ -1,0 +1,56 @@
+"""Writes to the terminal, and to files that the user names."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any, TextIO
+
+from slurm_gpustats.core.errors import InputError
+from slurm_gpustats.views.terminal import detect_terminal, printable
+
+SCHEMA = 1
+
+
+def show(lines: Sequence[str], stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    if lines:
+        emit(detect_terminal(stream).finished(lines), stream)
+
+
+def emit(text: str, stream: TextIO | None = None) -> None:
+    """Output for programs is UTF-8 whatever the locale."""
+    stream = stream or sys.stdout
+    stream.flush()
+    stream.buffer.write(text.encode(errors="backslashreplace"))
+    stream.buffer.flush()
+
+
+def json_text(document: dict[str, Any], stream: TextIO | None = None) -> str:
+    # Python indents in slow code of its own, so only people get it.
+    return json.dumps({"schema": SCHEMA, **document}, indent=2 if (stream or sys.stdout).isatty() else None) + "\n"
+
+
+def complain(message: str) -> None:
+    show([f"sgpu: {printable(' '.join(message.splitlines()))}"], sys.stderr)
+
+
+def warn(message: str) -> None:
+    complain(f"warning: {message}")
+
+
+def write_file(path: str, text: str) -> None:
+    """A plain file is replaced in one step, since a collector or a browser may be reading it."""
+    if path == "-":
+        emit(text)
+        return
+    target = os.path.realpath(path)
+    in_place = os.path.exists(path) and not (os.path.isfile(target) and os.access(os.path.dirname(target), os.W_OK))
+    unfinished = path if in_place else f"{target}.{os.getpid()}.tmp"
+    try:
+        with open(unfinished, "w" if in_place else "x", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(text)
+        if not in_place:
+            os.replace(unfinished, target)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}; choose another place") from None

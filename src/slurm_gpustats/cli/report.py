@@ -1,0 +1,141 @@
+"""`sgpu report`."""
+
+import re
+import sys
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from slurm_gpustats.cli import options as o
+from slurm_gpustats.cli import output
+from slurm_gpustats.cli.context import Context
+from slurm_gpustats.cli.show import Shape
+from slurm_gpustats.core.errors import InputError, suggestion
+from slurm_gpustats.core.query import GROUPINGS, Filter
+from slurm_gpustats.views.table import Layout
+
+if TYPE_CHECKING:
+    from slurm_gpustats.views.report_table import Report
+
+
+class Kind(StrEnum):
+    idle = "idle"
+    users = "users"
+    accounts = "accounts"
+    nodes = "nodes"
+    cluster = "cluster"
+    health = "health"
+
+
+def report(
+    kind: Annotated[Kind, typer.Argument(metavar="REPORT", help="One of the six above.", show_default=False)],
+    by: Annotated[str | None, typer.Option(metavar="LIST", help=f"Group by any of {', '.join(GROUPINGS)}.")] = None,
+    running: Annotated[bool, typer.Option("--running", help="With idle: who is idle right now.")] = False,
+    idle_for: Annotated[str | None, typer.Option(metavar="TIME", help="With --running: for how long (10min).")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="With idle: this many rows.")] = 20,
+    month: o.Month = None,
+    start: o.Start = None,
+    end: o.End = None,
+    users: o.Users = None,
+    all_users: o.AllUsers = False,
+    accounts: o.Accounts = None,
+    partitions: o.Partitions = None,
+    qos: o.Qos = None,
+    states: o.States = None,
+    names: o.Names = None,
+    job_ids: o.JobIds = None,
+    nodes: o.Nodes = None,
+    clusters: o.Clusters = None,
+    sort: o.Sort = None,
+    trailing: o.Trailing = False,
+    parsable: o.Parsable = False,
+    delimiter: o.Delimiter = "|",
+    no_header: o.NoHeader = False,
+    as_json: o.Json = False,
+    as_csv: o.Csv = False,
+    html: o.Html = None,
+    verbose: o.Verbose = False,
+    config: o.Config = None,
+) -> None:
+    """Where the GPU-hours go: all users, the last 7 days (nodes, cluster: 24 hours).
+
+    \b
+    idle        allocations ranked by the hours that they lost, with the cause
+    users       GPU-hours allocated, idle and unused, energy and cost
+    accounts    the same, by account
+    nodes       each node's cards, whether jobs hold them or not
+    cluster     the same, for the whole cluster
+    health      GPUs with errors, or slower or hotter than their neighbours
+    """
+    from slurm_gpustats.slurm.times import parse_duration
+    from slurm_gpustats.tasks.reports import Reporter
+    from slurm_gpustats.views import reports
+
+    if ((running or idle_for) and kind != Kind.idle) or (by and kind not in (Kind.users, Kind.accounts)):
+        raise InputError("--running and --idle-for belong to `report idle`, and --by to `report users` and `accounts`")
+    shape, context = Shape(as_json, as_csv, verbose, html=html).checked(), Context(config)
+    where = o.parse_filter(
+        None if all_users else users, accounts, partitions, qos, states, names, job_ids, nodes, start, end
+    )
+    where = _in_month(where, month, context)._replace(clusters=context.clusters(o.words(clusters)))
+    reporter = Reporter(context.finder, where, default_days=1 if kind in (Kind.nodes, Kind.cluster) else 7)
+    for_screen = None
+    if running or idle_for:
+        result = reporter.idle_now(parse_duration(idle_for or "10min"), limit)
+    elif kind == Kind.idle:
+        result = reporter.idle(limit)
+    elif kind == Kind.health:
+        result = reporter.health()
+    elif kind == Kind.cluster:
+        result = reporter.cluster()
+        for_screen = reports.cluster_blocks(result)
+    elif kind == Kind.nodes:
+        result = reporter.nodes()
+        result = reports.cards_report(result) if verbose and not as_json else result
+    else:
+        result = reporter.usage(_groupings(by or kind.removesuffix("s")))
+    show_report(
+        result, shape, Layout(None, parsable or trailing, trailing, delimiter or "|", not no_header, sort), for_screen
+    )
+
+
+def show_report(result: "Report", shape: Shape, layout: Layout, for_screen: "Report | None" = None) -> None:
+    from slurm_gpustats.views.report_table import report_csv, report_lines, sorted_report
+    from slurm_gpustats.views.terminal import detect_terminal
+
+    result = sorted_report(result, layout.sort) if layout.sort else result
+    if shape.html:
+        from slurm_gpustats.views.html.page import page
+        from slurm_gpustats.views.html.report_page import report_parts
+
+        output.write_file(shape.html, page(result.title, report_parts(result)))
+    if shape.json:
+        output.emit(output.json_text({**result.about, "rows": result.rows}))
+    elif shape.csv:
+        output.emit(report_csv(result, layout.header))
+    elif shape.html != "-":
+        output.show(
+            report_lines(result if layout.parsable else for_screen or result, detect_terminal(sys.stdout), layout)
+        )
+
+
+def _groupings(text: str) -> list[str]:
+    groupings = list(dict.fromkeys(o.words([text.lower()])))
+    for name in groupings or [""]:
+        if name not in GROUPINGS:
+            raise InputError(f"--by cannot group by {name!r}{suggestion(name, list(GROUPINGS)) or '; see --help'}")
+    return groupings
+
+
+def _in_month(where: Filter, month: str | None, context: Context) -> Filter:
+    from slurm_gpustats.core.calendar import Calendar
+
+    if month is None:
+        return where
+    found = re.fullmatch(r"(19[7-9]\d|2\d\d\d)-(0?[1-9]|1[0-2])", month)
+    if not found or where.start is not None or where.end is not None:
+        raise InputError("write --month like 2026-11, and without -S or -E")
+    year, number, calendar = int(found[1]), int(found[2]), Calendar(context.settings.timezone)
+    first, after = f"{year}-{number:02}-01", f"{year + number // 12}-{number % 12 + 1:02}-01"
+    return where._replace(start=calendar.midnight(first), end=calendar.midnight(after))

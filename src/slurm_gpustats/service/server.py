@@ -1,0 +1,152 @@
+"""Answers queries on a Unix socket. The kernel says who calls; the service opens no file for them."""
+
+import json
+import os
+import socket
+import socketserver
+import stat
+import struct
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from slurm_gpustats.core.codec import decode, encode
+from slurm_gpustats.core.errors import InputError, SgpuError, UnreachableError
+from slurm_gpustats.core.query import Viewer
+from slurm_gpustats.core.settings import Settings
+from slurm_gpustats.node.syslog import Syslog
+from slurm_gpustats.service.protocol import LARGEST_REQUEST_BYTES, METHODS, VERSION
+from slurm_gpustats.slurm.rights import viewer_for
+from slurm_gpustats.store.database import Database
+from slurm_gpustats.store.reader import Reader
+
+REQUEST_SECONDS = 5.0
+QUERY_SECONDS = 30.0
+REPLY_SECONDS = 30.0
+CONNECTIONS_PER_USER = 64
+QUERIES_PER_USER = 4
+MOST_JOBS = 100_000
+_DATABASE_CONNECTIONS = 24
+_RIGHTS_SECONDS = 60.0
+
+
+class _Caller:
+    def __init__(self) -> None:
+        self.connections = threading.BoundedSemaphore(CONNECTIONS_PER_USER)
+        self.queries = threading.BoundedSemaphore(QUERIES_PER_USER)
+        self.rights_lock = threading.Lock()
+        self.rights: tuple[float, Viewer | None] | None = None
+
+
+class Service(socketserver.ThreadingUnixStreamServer):
+    """Each caller has a thread and limits of their own, so a slow one delays nobody."""
+
+    daemon_threads = True
+    request_queue_size = 512
+
+    def __init__(self, path: str, url: str, settings: Settings) -> None:
+        self._settings, self._log = settings, Syslog("service: ")
+        self._callers: dict[int, _Caller] = {}
+        self._database = Database(url, timeout=QUERY_SECONDS, pool_size=_DATABASE_CONNECTIONS)
+        Reader(self._database).about()  # a wrong URL or schema should stop the start, not each query
+        try:
+            _clear(path)
+            super().__init__(path, socketserver.BaseRequestHandler)
+            os.chmod(path, 0o666)
+        except OSError as error:
+            raise InputError(f"cannot listen on {path}: {error.strerror or error}; check service.socket") from None
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        _, uid, _ = struct.unpack("iII", request.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        caller = self._callers.setdefault(uid, _Caller())
+        with suppress(OSError):
+            try:
+                with _one_of(caller.connections, 0, f"you have {CONNECTIONS_PER_USER} queries open"):
+                    _reply(request, self._answer(_read_request(request), uid, caller))
+            except SgpuError as error:
+                _reply(request, _refusal(error))
+
+    def _answer(self, request: bytes, uid: int, caller: _Caller) -> bytes:
+        method, arguments = _parse(request)
+        with _one_of(caller.queries, QUERY_SECONDS, "your other queries are taking too long"):
+            reader = Reader(self._database, self._viewer(uid, caller), MOST_JOBS)
+            try:
+                return json.dumps(
+                    {"result": encode(getattr(reader, method)(*arguments))}, separators=(",", ":")
+                ).encode()
+            except SgpuError:
+                raise
+            except Exception as error:  # a value of the right type that no query can hold, such as the year 10,000
+                self._log.once(f"a query of uid {uid} failed: {type(error).__name__}")
+                raise InputError("the service cannot answer that query; check its values") from None
+
+    def _viewer(self, uid: int, caller: _Caller) -> Viewer | None:
+        if not self._settings.private:
+            return None
+        with caller.rights_lock:
+            if caller.rights is None or time.monotonic() - caller.rights[0] > _RIGHTS_SECONDS:
+                caller.rights = (time.monotonic(), viewer_for(uid, self._settings.service.admins))
+            return caller.rights[1]
+
+
+@contextmanager
+def _one_of(places: threading.BoundedSemaphore, patience: float, refusal: str) -> Iterator[None]:
+    if not places.acquire(timeout=patience):
+        raise UnreachableError(f"the service refused: {refusal}; wait for them")
+    try:
+        yield
+    finally:
+        places.release()
+
+
+def _read_request(connection: socket.socket) -> bytes:
+    deadline, request = time.monotonic() + REQUEST_SECONDS, bytearray()
+    while not request.endswith(b"\n"):
+        connection.settimeout(max(0.001, deadline - time.monotonic()))
+        try:
+            chunk = connection.recv(65536)
+        except TimeoutError:
+            chunk = None
+        if chunk is None or time.monotonic() > deadline:
+            raise InputError(f"the request did not arrive within {REQUEST_SECONDS:g} s")
+        if not chunk:
+            break
+        request += chunk
+        if len(request) > LARGEST_REQUEST_BYTES:
+            raise InputError("the request is larger than 1 MiB")
+    return bytes(request)
+
+
+def _parse(request: bytes) -> tuple[str, list[Any]]:
+    try:
+        message = json.loads(request)
+        if message["version"] != VERSION:
+            raise UnreachableError("the query service is of another release; an admin must restart it")
+        query_type = METHODS[message["method"]][0]
+        return message["method"], [] if query_type is None else [decode(query_type, message["query"])]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise InputError("the service did not understand the request") from None
+
+
+def _refusal(error: SgpuError) -> bytes:
+    return json.dumps({"error": str(error), "status": error.exit_status}).encode()
+
+
+def _reply(connection: socket.socket, answer: bytes) -> None:
+    connection.settimeout(REPLY_SECONDS)  # for the whole of sendall
+    connection.sendall(answer + b"\n")
+
+
+def _clear(path: str) -> None:
+    """Removes the socket of a service that is gone, and nothing else."""
+    folder = os.path.dirname(path)
+    if not os.path.isdir(folder):
+        os.makedirs(folder)
+        os.chmod(folder, 0o755)
+    if os.path.lexists(path) and stat.S_ISSOCK(os.lstat(path).st_mode):
+        with socket.socket(socket.AF_UNIX) as probe:
+            if probe.connect_ex(path) == 0:
+                raise InputError(f"another service is listening on {path}; stop it first")
+        os.unlink(path)

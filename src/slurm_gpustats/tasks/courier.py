@@ -1,0 +1,168 @@
+"""The node's one process that talks to the database: python -I -m slurm_gpustats.tasks.courier SETTINGS SPOOL.
+
+It is started on demand, stays while the node has jobs or undelivered records, and then exits.
+"""
+
+import os
+import random
+import select
+import sys
+import time
+from contextlib import suppress
+
+import slurm_gpustats
+from slurm_gpustats.core.errors import InputError, SgpuError
+from slurm_gpustats.core.records import NodeRecord
+from slurm_gpustats.core.settings import Settings, load_settings
+from slurm_gpustats.node.claim import list_claims
+from slurm_gpustats.node.dispatch import FROM_STDIN
+from slurm_gpustats.node.envelope import NewerRecordError, unpack
+from slurm_gpustats.node.orphans import OrphanKeeper
+from slurm_gpustats.node.spool import Spool, courier_command, open_bell, ring, try_lock
+from slurm_gpustats.node.syslog import Syslog
+from slurm_gpustats.tasks.delivery import Delivery
+
+_REPORT_SECONDS = 55.0
+_LOOK_SECONDS = 10.0
+_LONGEST_BACKOFF_SECONDS = 300.0
+_IN_MEMORY_SECONDS = 86400.0
+
+
+def backoff(failures: int) -> float:
+    """With jitter, so that a cluster's nodes do not all return at once."""
+    return min(_LONGEST_BACKOFF_SECONDS, 2.0 ** min(failures, 10)) * random.uniform(0.5, 1.0)
+
+
+class Courier:
+    def __init__(self, settings_path: str, settings: Settings, spool: Spool) -> None:
+        self._settings_path, self._settings, self._spool = settings_path, settings, spool
+        self._log = Syslog("courier: ")
+        self._delivery = Delivery(spool, self._log)
+        self._keeper = OrphanKeeper(spool, settings.sampler.slurm_check_seconds, self._log)
+        self._release = _release_stamp()
+        self._reported: set[str] = set()
+        self._too_new: set[str] = set()
+        self._next_report = self._retry_at = 0.0
+        self._failures = 0
+
+    def run(self) -> None:
+        # Producers write and then try the lock; we unlock and then look. So no record is left behind.
+        while (lock := try_lock(self._spool.courier_lock)) is not None:
+            self._spool.sweep()
+            still_ours = self._serve(lock)
+            os.close(lock)
+            if not (still_ours and self._has_work()):
+                return
+        ring(self._spool.courier_bell)
+
+    def _serve(self, lock: int) -> bool:
+        bell = open_bell(self._spool.courier_bell)
+        while os.fstat(lock).st_nlink:  # else the spool has been removed
+            self._restart_if_upgraded()
+            self._deliver()
+            if not self._has_work():
+                break
+            due = self._retry_at if self._failures else self._next_report
+            if select.select([bell], [], [], max(0.05, min(_LOOK_SECONDS, due - time.monotonic())))[0]:
+                os.read(bell, 65536)
+        os.close(bell)
+        return bool(os.fstat(lock).st_nlink)
+
+    def _has_work(self) -> bool:
+        has_jobs = any(claim.name not in self._too_new for claim in list_claims(self._spool.live))
+        return has_jobs or bool(self._delivery.waiting() or self._delivery.changed_ledgers())
+
+    def _deliver(self) -> None:
+        now = time.monotonic()
+        if now < self._retry_at:
+            return
+        reporting = now >= self._next_report
+        running = self._running_records(everyone=reporting)
+        try:
+            if reporting or self._failures:
+                self._settings = load_settings(self._settings_path)  # an admin may be mending them
+            is_last_round = not list_claims(self._spool.live)
+            self._delivery.send(self._settings, list(running.values()), with_ledgers=reporting or is_last_round)
+        except (SgpuError, OSError, ImportError) as error:
+            self._log.once(f"{error}. Records wait in the spool", cause="delivery")
+            self._failures += 1
+            self._retry_at = time.monotonic() + backoff(self._failures)
+            return
+        self._log.forget("delivery")
+        self._failures = 0
+        self._reported = running.keys() | (set() if reporting else self._reported)
+        if reporting:
+            self._next_report = now + _REPORT_SECONDS * random.uniform(0.9, 1.1)
+
+    def _running_records(self, everyone: bool) -> dict[str, NodeRecord]:
+        """Between reports, only new and stopped claims are looked at."""
+        records = {}
+        for claim in list_claims(self._spool.live):
+            if everyone or claim.name not in self._reported or claim.stopped_at() is not None:
+                try:
+                    if record := self._keeper.current_record(claim):
+                        records[claim.name] = record
+                except NewerRecordError:
+                    self._too_new.add(claim.name)
+                except OSError as error:
+                    self._log.once(f"cannot save the run in {claim.path}: {error.strerror}")
+        return records
+
+    def _restart_if_upgraded(self) -> None:
+        """After an upgrade this process would be the old release, with records and a schema of the new."""
+        if _release_stamp() not in (self._release, None):
+            time.sleep(_LOOK_SECONDS)  # let the installer finish
+            command = courier_command(self._settings_path, self._spool.path)
+            os.execv(command[0], command)
+
+
+def carry_in_memory(settings: Settings, spool: Spool, record: NodeRecord) -> None:
+    """For a record that the spool had no room for."""
+    log, deadline, failures = Syslog("courier: "), time.monotonic() + _IN_MEMORY_SECONDS, 0
+    delivery = Delivery(spool, log)
+    while time.monotonic() < deadline:
+        with suppress(SgpuError, OSError):
+            return delivery.send(settings, [record], with_ledgers=False)
+        with suppress(OSError):
+            return spool.post(record.record_id, record)
+        # One such process at a time may wait, or a long outage would fill the node's memory with them.
+        if not failures and not _may_wait(spool):
+            break
+        failures += 1
+        time.sleep(backoff(failures))
+    return log.once(f"the record of job {record.info.job_id} is lost: neither the spool nor the database took it")
+
+
+def _may_wait(spool: Spool) -> bool:
+    try:
+        return try_lock(f"{spool.courier_lock}.memory") is not None
+    except OSError:
+        return False
+
+
+def _release_stamp() -> tuple[int, int] | None:
+    try:
+        status = os.stat(slurm_gpustats.__file__)
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns
+
+
+def main(settings_path: str, spool_path: str, *options: str) -> None:
+    try:
+        settings = load_settings(settings_path)
+    except InputError:
+        return  # the sampler has logged it, and the records wait for the next job or a flush
+    spool = Spool(spool_path, settings.spool_limit_mib)
+    if FROM_STDIN in options:
+        carry_in_memory(settings, spool, unpack(sys.stdin.buffer.read(), NodeRecord))
+    else:
+        spool.create()
+        Courier(settings_path, settings, spool).run()
+
+
+if __name__ == "__main__":
+    try:
+        main(*sys.argv[1:])
+    except Exception as failure:
+        Syslog("courier: ").once(f"stopped by {failure!r}; records wait in the spool")

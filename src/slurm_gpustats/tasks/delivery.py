@@ -1,0 +1,131 @@
+"""Takes records from the spool to the database. The courier and `sgpu admin flush` may both do so at once."""
+
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+from slurm_gpustats.core.calendar import Calendar
+from slurm_gpustats.core.codec import DecodeError
+from slurm_gpustats.core.errors import SgpuError, UnreachableError
+from slurm_gpustats.core.records import CardRecord, NodeRecord
+from slurm_gpustats.core.settings import Settings
+from slurm_gpustats.node.envelope import NewerRecordError, read_file, remove_file
+from slurm_gpustats.node.ledger import read_ledger
+from slurm_gpustats.node.spool import Spool
+from slurm_gpustats.node.syslog import Syslog
+from slurm_gpustats.tasks.databases import open_for_writing, writer_url
+
+if TYPE_CHECKING:
+    from slurm_gpustats.store.database import Database
+
+PATIENCE_SECONDS = 60.0
+Record = NodeRecord | CardRecord
+
+
+class _TimeUp(BaseException):
+    """Not an Exception, so that SQLAlchemy drops the connection instead of waiting on it for a rollback."""
+
+
+class Delivery:
+    def __init__(self, spool: Spool, log: Syslog) -> None:
+        self._spool, self._log = spool, log
+        self._database: tuple[str, Database] | None = None
+        self._ledgers_sent: dict[str, float] = {}
+        self.too_new: dict[str, str] = {}
+        """Files of a later release, which stay where they are."""
+        self.delivered = self.set_aside = 0
+
+    def waiting(self) -> list[str]:
+        return [path for path in self._spool.undelivered() if path not in self.too_new]
+
+    def changed_ledgers(self) -> dict[str, float]:
+        ledgers = self._spool.ledgers().items()
+        return {path: changed for path, changed in ledgers if self._ledgers_sent.get(path) != changed}
+
+    def send(
+        self, settings: Settings, records: list[NodeRecord], with_ledgers: bool, deadline: float | None = None
+    ) -> None:
+        """Sends the outbox and these records over one connection. A file goes only once its record is stored."""
+        paths, ledgers = self.waiting(), self.changed_ledgers() if with_ledgers else {}
+        if not (paths or records or ledgers):
+            return
+        database, calendar = self._open(settings), Calendar(settings.timezone)
+        with _time_limit(database.name, deadline) as renew, database.connect() as connection:
+            for path in paths:
+                renew()
+                self._send_file(connection, calendar, path)
+            for record in records:
+                renew()
+                self._store(connection, calendar, record, record.record_id)
+            for path, changed in ledgers.items():
+                renew()
+                with suppress(NewerRecordError):
+                    self._store(connection, calendar, read_ledger(self._spool, path).record(), path)
+                self._ledgers_sent[path] = changed
+
+    def _open(self, settings: Settings) -> "Database":
+        url = writer_url(settings)
+        if self._database is None or self._database[0] != url:
+            self._database = (url, open_for_writing(settings, PATIENCE_SECONDS))
+        return self._database[1]
+
+    def _send_file(self, connection: Any, calendar: Calendar, path: str) -> None:
+        try:
+            record: Any = read_file(path, NodeRecord, CardRecord)
+        except FileNotFoundError:  # the other deliverer was first
+            return
+        except NewerRecordError as error:
+            self.too_new[path] = str(error)
+            self._log.once(f"left {path} as it is: {error}", cause="newer record")
+            return
+        except DecodeError as error:
+            self._log.once(f"set aside {path}: {error}")
+        else:
+            if self._store(connection, calendar, record, path):
+                remove_file(path)
+                self.delivered += isinstance(record, NodeRecord)
+                return
+        self._spool.set_aside(path)
+        self.set_aside += 1
+
+    def _store(self, connection: Any, calendar: Calendar, record: Record, name: str) -> bool:
+        """False for a record that can never be stored. Trouble with the database itself is raised."""
+        from slurm_gpustats.store.card_writer import deliver_cards
+        from slurm_gpustats.store.database import is_database_trouble
+        from slurm_gpustats.store.writer import Writer
+
+        try:
+            if isinstance(record, NodeRecord):
+                Writer(connection, calendar).deliver(record)
+            else:
+                deliver_cards(connection, record)
+        except Exception as error:
+            if is_database_trouble(error) or isinstance(error, SgpuError | MemoryError):
+                raise
+            self._log.once(f"cannot store {name}: {type(error).__name__}: {str(error).splitlines()[0][:200]}")
+            return False
+        return True
+
+
+@contextmanager
+def _time_limit(database: str, deadline: float | None) -> Iterator[Any]:
+    """A server can accept a connection and never answer, and not every driver has a timeout for that."""
+
+    def renew() -> None:
+        left = PATIENCE_SECONDS if deadline is None else min(PATIENCE_SECONDS, deadline - time.monotonic())
+        signal.setitimer(signal.ITIMER_REAL, max(0.01, left), 1.0)
+
+    def interrupt(number: int, frame: object) -> None:
+        raise _TimeUp
+
+    previous = signal.signal(signal.SIGALRM, interrupt)
+    try:
+        renew()
+        yield renew
+    except _TimeUp:
+        raise UnreachableError(f"the database {database} did not answer in time; check the server") from None
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)

@@ -1,0 +1,116 @@
+"""Fills in, from Slurm's accounting, what the node hooks are never told."""
+
+import time
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from slurm_gpustats.core.calendar import Calendar
+from slurm_gpustats.core.errors import InputError, UnreachableError
+from slurm_gpustats.core.records import Job
+from slurm_gpustats.core.settings import Settings
+from slurm_gpustats.formats import jobstats
+from slurm_gpustats.slurm.accounting import Account, Accounting
+from slurm_gpustats.slurm.cluster import local_cluster
+from slurm_gpustats.slurm.commands import run_slurm
+from slurm_gpustats.slurm.sacct import Sacct
+from slurm_gpustats.slurm.tres import parse_allocation
+from slurm_gpustats.store import upkeep
+from slurm_gpustats.store.writer import Writer
+from slurm_gpustats.tasks.databases import open_for_writing
+
+_OVERLAP_SECONDS = 600.0  # slurmdbd can lag
+_WINDOW_SECONDS = 7 * 86400.0
+_GIVE_UP_SECONDS = 30 * 86400.0  # on an ended run that Slurm does not know
+_HISTORY_SECONDS = 10 * 365 * 86400.0
+_BATCH = 500
+
+
+class Synced(NamedTuple):
+    reader: str
+    changed: int
+    imported: int
+    problems: list[str]
+
+
+def choose_accounting(name: str) -> Accounting:
+    if name == "sacct":
+        return Sacct()
+    try:
+        from slurm_gpustats.slurm.pyslurm_db import PyslurmDb
+    except ImportError as error:  # also where it was built for another Slurm
+        if name == "pyslurm":
+            raise InputError(f"pyslurm cannot be loaded ({error}); install it for this Slurm, or use sacct") from None
+        return Sacct()
+    return PyslurmDb()
+
+
+def sync(settings: Settings, accounting: Accounting, since: float | None, with_jobstats: bool) -> Synced:
+    cluster, now = settings.cluster or local_cluster() or _controllers_cluster(), time.time()
+    with open_for_writing(settings, timeout=600).connect() as connection:
+        syncer = _Syncer(connection, Calendar(settings.timezone), cluster, with_jobstats)
+        # By id first: only with all of a job id's runs in hand can each record find its own.
+        waiting = upkeep.awaiting_sync(connection, cluster, since or now - _GIVE_UP_SECONDS)
+        for first in range(0, len(waiting), _BATCH):
+            syncer.apply(accounting.by_ids(waiting[first : first + _BATCH]))
+
+        installed = upkeep.read_mark(connection, "installed") or now
+        mark = f"{'imported' if with_jobstats else 'synced'} {cluster}"
+        reached = upkeep.read_mark(connection, mark)
+        usual = reached - _OVERLAP_SECONDS if reached else now - _HISTORY_SECONDS if with_jobstats else installed
+        start, width = usual if since is None else since, _WINDOW_SECONDS
+        while start < now:
+            accounts = accounting.in_window(start, min(now + 1, start + width))
+            syncer.apply(accounts)
+            # Years without a job pass quickly; a busy week is as much as one answer should hold.
+            start, width = start + width, _WINDOW_SECONDS if accounts else min(2 * width, 12 * _WINDOW_SECONDS)
+        if since is None or since <= usual:
+            upkeep.write_mark(connection, mark, now)
+    return Synced(accounting.name, syncer.changed, syncer.imported, syncer.problems)
+
+
+class _Syncer:
+    def __init__(self, connection: Any, calendar: Calendar, cluster: str, with_jobstats: bool) -> None:
+        self._connection, self._cluster, self._with_jobstats = connection, cluster, with_jobstats
+        self._writer = Writer(connection, calendar)
+        self.changed = self.imported = 0
+        self.problems: list[str] = []
+
+    def apply(self, accounts: list[Account]) -> None:
+        started = [each for each in accounts if each.info.slurm_start and each.info.cluster == self._cluster]
+        started.sort(key=lambda each: (each.info.job_id, each.info.slurm_start))
+        stored: dict[int | None, list[Job]] = {}
+        for run in upkeep.run_heads(self._connection, self._cluster, sorted({a.info.job_id or 0 for a in started})):
+            stored.setdefault(run.info.job_id, []).append(run)
+        for job_id, group in groupby(started, lambda each: each.info.job_id):
+            its_accounts = list(group)
+            if _has_news(its_accounts, stored.get(job_id, [])):
+                self.changed += self._writer.apply_accounting([each.info for each in its_accounts])
+            for account in its_accounts if self._with_jobstats else ():
+                self._import(account)
+
+    def _import(self, account: Account) -> None:
+        try:
+            records = jobstats.node_records(account.admin_comment, account.info) if account.info.is_final else []
+        except InputError as error:
+            self.problems.append(f"job {account.info.job_id}: {error}")
+            return
+        self.imported += any([self._writer.deliver(record) for record in records])  # noqa: C419 - each must be sent
+
+
+def _has_news(accounts: list[Account], runs: list[Job]) -> bool:
+    known = {run.info.slurm_start: run.info for run in runs if run.info.state}
+    if len(known) < len(runs):
+        return True
+    return any(
+        info.updated_by(each.info) != info
+        if (info := known.get(each.info.slurm_start))
+        else parse_allocation(each.info.alloc_tres).has_gpus
+        for each in accounts
+    )
+
+
+def _controllers_cluster() -> str:
+    for line in run_slurm(["scontrol", "show", "config"], 60).splitlines():
+        if line.startswith("ClusterName"):
+            return line.partition("=")[2].strip().lower()
+    raise UnreachableError("Slurm names no cluster; set `cluster` in the settings")

@@ -1,0 +1,24 @@
+"""The doctor's results, for people."""
+
+from slurm_gpustats.core.diagnosis import Diagnosis
+from slurm_gpustats.views.table import from_rows
+from slurm_gpustats.views.terminal import Terminal, printable
+
+_STYLES = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": "dim"}
+_INDENT = " " * 22
+
+
+def diagnosis_lines(diagnosis: Diagnosis, terminal: Terminal) -> list[str]:
+    lines = []
+    for name, status, message, cure in diagnosis.checks:
+        first, *rest = terminal.wrap(printable(message), _INDENT, f"{status:8}{name:14}")
+        lines += [first.replace(status, terminal.paint(status, _STYLES[status]), 1), *rest]
+        lines += terminal.wrap(printable(f"Cure: {cure}"), _INDENT) if cure else []
+    if diagnosis.gpus:
+        rows = [(str(gpu.number), printable(gpu.device), printable(gpu.uuid or gpu.problem)) for gpu in diagnosis.gpus]
+        lines += [
+            "",
+            f"Slurm's GPU numbers on {diagnosis.node}:",
+            *from_rows(("Number", "Device", "UUID"), rows, (1, 2)),
+        ]
+    return lines

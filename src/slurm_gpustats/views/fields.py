@@ -1,0 +1,187 @@
+"""The fields of a list, for --format and --sort. Those of the metrics follow from the catalogue."""
+
+import re
+from collections.abc import Callable
+from functools import cache, partial
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from slurm_gpustats.analysis.health import health_of
+from slurm_gpustats.analysis.usage_report import usage_figures
+from slurm_gpustats.core.errors import InputError, suggestion
+from slurm_gpustats.core.metrics import CATALOGUE, UTIL
+from slurm_gpustats.core.records import Gauge, Idle, Job
+from slurm_gpustats.core.units import UNKNOWN, quantity
+from slurm_gpustats.views.terminal import iso_time, local_time, printable
+
+DEFAULT_FORMAT = "JobID,JobName,User,State,Elapsed,GPUs,GPUUtil,MemMax,Idle"
+_ALIASES = {"name": "JobName", "nodes": "NodeList", "util": "GPUUtil", "id": "JobID", "ncpus": "AllocCPUS"}
+_ALIASES |= {"j": "JobID", "jo": "JobID", "job": "JobID", "s": "Start", "st": "Start", "sta": "Start"}
+
+Values = Callable[[list[Job]], list[Any]]
+
+
+class Field(NamedTuple):
+    title: str
+    key: str
+    unit: str
+    """A catalogue unit, or text, time or clock."""
+    values: Values
+    width: int | None = None
+    left: bool = False
+
+    def texts(self, jobs: list[Job]) -> list[str]:
+        show = _TEXTS.get(self.unit) or partial(quantity, unit=self.unit)
+        return [UNKNOWN if value is None else show(value) for value in self.values(jobs)]
+
+    def raw(self, jobs: list[Job]) -> list[Any]:
+        return list(map(iso_time, self.values(jobs))) if self.unit == "time" else self.values(jobs)
+
+
+def clock(seconds: float) -> str:
+    minutes, second = divmod(round(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    return f"{days}-" * bool(days) + f"{hour:02}:{minute:02}:{second:02}"
+
+
+_TEXTS: dict[str, Callable[[Any], str]] = {
+    "text": lambda value: printable(str(value)),
+    "time": local_time,
+    "clock": clock,
+    "ratio": lambda share: quantity(100 * share, "%"),
+}
+
+
+def shown_state(job: Job) -> str | None:
+    return job.info.state or ("RUNNING" if job.end is None else None)
+
+
+def dates(job: Job) -> tuple[float | None, float | None]:
+    return (None, None) if job.info.undated else (job.start, job.end)
+
+
+def _each(value: Callable[[Job], Any]) -> Values:
+    return lambda jobs: list(map(value, jobs))
+
+
+def _info(title: str, name: str, unit: str = "text", width: int | None = None) -> Field:
+    return Field(title, name, unit, _each(attrgetter(f"info.{name}")), width)
+
+
+def _hours(title: str, key: str) -> Field:
+    return Field(title, key, "h", _each(lambda job: None if job.start is None else usage_figures(job.usage)[key]))
+
+
+def _gauge(key: str, part: str) -> Values:
+    position = Gauge._fields.index(part)
+    return lambda jobs: [gauge[position] if (gauge := job.summary.gauges.get(key)) else None for job in jobs]
+
+
+def _number(key: str) -> Values:
+    return lambda jobs: [job.summary.numbers.get(key) for job in jobs]
+
+
+def _idle(phase: str) -> Values:
+    return _each(lambda job: job.summary.idle and getattr(job.summary.idle, phase))
+
+
+def _xids(job: Job) -> str | None:
+    return None if job.summary.xids is None else ",".join(job.summary.xids) or "none"
+
+
+@cache
+def all_fields() -> list[Field]:
+    """A prefix names the first field that it fits, as in sacct, so new fields go at the end of their group."""
+    fields = [
+        Field("JobID", "id", "text", _each(attrgetter("id")), left=True),
+        _info("JobIDRaw", "job_id"),
+        _info("JobName", "name", width=10),
+        _info("User", "user", width=8),
+        _info("UID", "uid"),
+        _info("Account", "account", width=10),
+        _info("Partition", "partition", width=10),
+        _info("QOS", "qos", width=10),
+        _info("Cluster", "cluster", width=10),
+        Field("Start", "start", "time", _each(lambda job: dates(job)[0])),
+        Field("End", "end", "time", _each(lambda job: dates(job)[1])),
+        Field("Elapsed", "elapsed_seconds", "clock", _each(attrgetter("elapsed"))),
+        Field("State", "state", "text", _each(shown_state), width=9),
+        _info("ExitCode", "exit_code"),
+        _info("Timelimit", "time_limit_seconds", "clock"),
+        _info("Suspended", "suspended_seconds", "clock"),
+        _info("Restarts", "restart_count"),
+        Field("NodeList", "node_list", "text", _each(attrgetter("nodes")), width=15),
+        _info("NNodes", "node_count"),
+        _info("AllocTRES", "alloc_tres", width=20),
+        _info("Comment", "comment", width=14),
+        _info("WorkDir", "work_dir", width=20),
+        Field("RunID", "run_id", "text", _each(attrgetter("run_id"))),
+        Field("Source", "source", "text", _each(attrgetter("source"))),
+        Field("GPUs", "gpu_count", "", _each(attrgetter("gpu_count"))),
+        Field("Model", "model", "text", _each(attrgetter("model"))),
+        Field("Coverage", "coverage", "ratio", _each(attrgetter("summary.coverage"))),
+        Field(
+            "Idle",
+            "idle_percent",
+            "%",
+            _each(lambda j: 100 * j.usage.idle / j.usage.idle_known if j.usage.idle_known else None),
+        ),
+        *(Field(f"Idle{p.title()}", f"idle_seconds.{p}", "clock", _idle(p)) for p in ("total", *Idle._fields)),
+        _hours("GPUHours", "gpu_hours"),
+        *(_hours(f"{kind}Hours", f"{kind.lower()}_gpu_hours") for kind in ("Measured", "Idle", "Unused")),
+        Field("Health", "health", "text", _each(lambda job: health_of(job.summary).verdict)),
+        Field("Xids", "xids", "text", _each(_xids)),
+        Field("AllocCPUS", "cores", "", _each(attrgetter("host.cores"))),
+        Field("TotalCPU", "cpu_seconds", "clock", _each(attrgetter("host.cpu_seconds"))),
+        Field("HostMemPeak", "host_memory_peak_bytes", "B", _each(attrgetter("host.memory_peak_bytes"))),
+        Field("HostMemLimit", "host_memory_limit_bytes", "B", _each(attrgetter("host.memory_limit_bytes"))),
+    ]
+    for metric in CATALOGUE:
+        if metric.kind != "gauge":
+            fields.append(Field(metric.title, metric.key, metric.unit, _number(metric.key)))
+            continue
+        for part in ("mean", "min", "max", *(("p50", "p95") if metric.key == UTIL else ())):
+            title = metric.title + ("" if part == "mean" else part.title())
+            fields.append(Field(title, f"{metric.key}.{part}", metric.unit, _gauge(metric.key, part)))
+    return fields
+
+
+def find_field(name: str) -> Field:
+    wanted, fields = _ALIASES.get(name.lower(), name).lower(), all_fields()
+    exact = (field for field in fields if wanted in (field.title.lower(), field.key, field.key.removesuffix(".mean")))
+    field = next(exact, None) or next((field for field in fields if field.title.lower().startswith(wanted)), None)
+    if field is None or not name:
+        hint = suggestion(name, [field.title for field in fields]) or ";"
+        raise InputError(f"{name!r} is not a field{hint} --helpformat lists them")
+    return field
+
+
+def parse_format(text: str) -> list[Field]:
+    """Name, Name%12 and Name%-12; a leading + adds to the default fields."""
+    fields = []
+    for item in filter(None, re.split(r"[,\s]+", f"{DEFAULT_FORMAT},{text[1:]}" if text.startswith("+") else text)):
+        name, has_width, width = item.lstrip("+").partition("%")
+        if has_width and not re.fullmatch(r"-?[1-9][0-9]{0,3}", width):
+            raise InputError(f"{item!r} has no usable width; write it like JobName%30 or JobName%-30")
+        named = all_fields() if name.lower() == "all" else [find_field(name)]
+        fields += [field._replace(width=abs(int(width)), left=width[0] == "-") if width else field for field in named]
+    if not fields:
+        raise InputError("--format names no field; --helpformat lists them")
+    return fields
+
+
+def sort_jobs(jobs: list[Job], order: str) -> list[Job]:
+    """By Field,-Field. What is unknown comes last, either way."""
+    for name in reversed(order.split(",")):
+        field = find_field(name.strip().lstrip("+-"))
+        values = list(map(id_order, jobs)) if field.key == "id" else field.values(jobs)
+        known = [(value, job) for value, job in zip(values, jobs, strict=True) if value is not None]
+        known.sort(key=lambda pair: pair[0], reverse=name.strip().startswith("-"))
+        jobs = [job for _, job in known] + [job for value, job in zip(values, jobs, strict=True) if value is None]
+    return jobs
+
+
+def id_order(job: Job) -> tuple[int, int, float]:
+    info = job.info
+    return info.array_job_id or info.job_id or 2**62, info.array_task_id or 0, job.start or job.seen

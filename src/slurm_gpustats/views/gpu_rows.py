@@ -1,0 +1,99 @@
+"""The part of a job's report that has a row and a sparkline for each GPU, or for each node of a large job."""
+
+from slurm_gpustats.analysis.curves import mean_curve
+from slurm_gpustats.analysis.summary import summarise
+from slurm_gpustats.core import units
+from slurm_gpustats.core.metrics import MEMORY, POWER, UTIL
+from slurm_gpustats.core.records import Gpu, Job
+from slurm_gpustats.views.table import from_rows
+from slurm_gpustats.views.terminal import Terminal, cut, printable
+
+_MOST_ROWS = 8
+_LOWEST_NODES = 3
+_OUTLIER_POINTS = 20.0
+_MOST_OUTLIERS = 4
+_MOST_CURVES = 64
+
+Group = tuple[str, list[Gpu]]
+
+
+def gpu_lines(job: Job, terminal: Terminal, verbose: bool) -> list[str]:
+    by_gpu = verbose or len(job.gpus) <= _MOST_ROWS
+    groups = [(gpu.label, [gpu]) for gpu in job.gpus] if by_gpu else _node_groups(job.gpus)
+    running = job.end is None
+    titles = ["GPU" if by_gpu else "Node", "Util", *["Now"] * running, "Memory peak", "Power", "Idle"]
+    lines = from_rows(titles, [[cut(printable(label), 22), *_cells(gpus, running)] for label, gpus in groups])
+    points = terminal.width - len(lines[0]) - 2
+    lines[0] = terminal.paint(f"{lines[0]}  {'Utilisation over time'[:points]}", "dim")
+    for row, (_, gpus) in enumerate(groups, 1):
+        lines[row] += "  " + sparkline(job, gpus, points, terminal)
+    return lines + _why_unmeasured(job, terminal) + ([] if by_gpu else _outlier_lines(job.gpus, terminal))
+
+
+def _node_groups(gpus: list[Gpu]) -> list[Group]:
+    by_node: dict[str, list[Gpu]] = {}
+    for gpu in gpus:
+        by_node.setdefault(gpu.node or "no record", []).append(gpu)
+    if len(by_node) <= _MOST_ROWS:
+        return list(by_node.items())
+    *ranked, highest = sorted(by_node.items(), key=lambda group: _mean_util(group[1]))
+    rest = ranked[_LOWEST_NODES:]
+    return [*ranked[:_LOWEST_NODES], (f"{len(rest)} others", [gpu for _, its in rest for gpu in its]), highest]
+
+
+def _mean_util(gpus: list[Gpu]) -> float:
+    means = [mean for gpu in gpus if (mean := gpu.figures.mean(UTIL)) is not None]
+    return sum(means) / len(means) if means else -1.0
+
+
+def _cells(gpus: list[Gpu], running: bool) -> list[str]:
+    one = gpus[0] if len(gpus) == 1 else None
+    figures = one.figures if one else summarise(gpus)
+    util = figures.gauges.get(UTIL)
+    card_util = "*" * bool(one and one.shared and util)
+    card_power = "*" * bool(one and (one.shared or one.mode == "mig") and POWER in figures.gauges)
+    with_idle = sum(gpu.figures.idle is not None for gpu in gpus)
+    return [
+        units.percent(figures.mean(UTIL)) + card_util,
+        *[units.percent(util.last if util else None) + card_util] * running,
+        units.size(figures.peak(MEMORY)),
+        units.quantity(figures.mean(POWER), "W") + card_power,
+        units.duration(figures.idle.total / with_idle if figures.idle else None),
+    ]
+
+
+def sparkline(job: Job, gpus: list[Gpu], points: int, terminal: Terminal) -> str:
+    pictured = [gpu for gpu in gpus if gpu.timeline and UTIL in gpu.figures.gauges]
+    if not pictured or job.start is None:
+        return "(no timeline kept)" if any(UTIL in gpu.figures.gauges for gpu in gpus) else "(not measured)"
+    # The nodes' own times: Slurm's are cut to whole seconds, which would show as unknown at the ends.
+    start = min((stay.start for stay in job.stays if stay.start is not None), default=job.start)
+    end = max(stay.seen for stay in job.stays)
+    start, end = job.start if start - job.start > 2 else start, job.seen if job.seen - end > 2 else end
+    sample = pictured[:: 1 + len(pictured) // _MOST_CURVES]
+    return terminal.sparkline(mean_curve(sample, UTIL, start, max(end, start + 0.001), points))
+
+
+def _why_unmeasured(job: Job, terminal: Terminal) -> list[str]:
+    """The overall lines already give the reason where no GPU was measured."""
+    labels_by_reason: dict[str, list[str]] = {}
+    for gpu in job.gpus:
+        if (reason := gpu.figures.unavailable.get(UTIL)) and reason != job.summary.unavailable.get(UTIL):
+            labels_by_reason.setdefault(reason.message, []).append(gpu.label)
+    return [
+        line
+        for message, labels in labels_by_reason.items()
+        for line in terminal.wrap(printable(f"{cut(', '.join(labels), 40)} not measured: {message}"), "  ", "")
+    ]
+
+
+def _outlier_lines(gpus: list[Gpu], terminal: Terminal) -> list[str]:
+    means = sorted((mean, gpu.label) for gpu in gpus if (mean := gpu.figures.mean(UTIL)) is not None)
+    middle = means[len(means) // 2][0] if means else 0.0
+    far = sorted(
+        (each for each in means if abs(each[0] - middle) >= _OUTLIER_POINTS), key=lambda e: -abs(e[0] - middle)
+    )
+    named = ", ".join(f"{label} at {units.percent(mean)}" for mean, label in far[:_MOST_OUTLIERS])
+    more = f" and {len(far) - _MOST_OUTLIERS} more" if len(far) > _MOST_OUTLIERS else ""
+    outliers = f"Outliers: {named}{more}, against a median of {units.percent(middle)}. " if far else ""
+    return terminal.wrap(printable(f"{outliers}--verbose shows each GPU."))

@@ -1,0 +1,95 @@
+"""A job's timelines and heat map, as Plotly figures."""
+
+import math
+from itertools import groupby
+from typing import Any
+
+from slurm_gpustats.analysis.curves import mean_curve
+from slurm_gpustats.core.metrics import BANDWIDTH, MEMORY, POWER, SM_ACTIVITY, UTIL
+from slurm_gpustats.core.records import Gpu, Job
+from slurm_gpustats.core.settings import IdleSettings
+from slurm_gpustats.core.timeline import MAX_BUCKETS, Row
+from slurm_gpustats.views.html.page import Figure, text
+
+MOST_LINES = 8
+_PANELS = {UTIL: ("Utilisation, %", 1), SM_ACTIVITY: ("SM activity, %", 1), MEMORY: ("Memory, GiB", 2**30)}
+_PANELS |= {POWER: ("Power, W", 1), BANDWIDTH: ("GB/s (estimate)", 10**9)}
+_COLORS = ("#2a78c2", "#e08a1e", "#2e8b57", "#c8372d", "#8461b8", "#8a5a44", "#d265a8", "#17a2b0")
+_PANEL_PIXELS = 140
+
+
+class JobCharts:
+    def __init__(self, job: Job, start: float) -> None:
+        self._job, self._start = job, start
+        self._gpus = [gpu for gpu in job.gpus if gpu.timeline]
+        self._length = max(1.0, job.seen - start)
+        self._points = min(MAX_BUCKETS, math.ceil(self._length))
+        units = (("hours", 3600), ("minutes", 60), ("seconds", 1))
+        self._unit, self._unit_seconds = next(unit for unit in units if self._length >= 3 * unit[1] or unit[1] == 1)
+        self._step = self._length / self._points / self._unit_seconds
+        self._x = {"x0": self._step / 2, "dx": self._step}
+
+    def timelines(self, idle: IdleSettings) -> Figure:
+        keys = [key for key in _PANELS if any(key in gpu.figures.gauges for gpu in self._gpus)]
+        lines = [(text(gpu.label), [gpu]) for gpu in self._gpus]
+        lines = lines if len(lines) <= MOST_LINES else [(f"mean of {len(lines)} GPUs", self._gpus)]
+        data, layout = [], dict[str, Any](height=_PANEL_PIXELS * len(keys) + 90, hovermode="x unified")
+        for panel, key in enumerate(keys):
+            axis, top = str(panel + 1) * bool(panel), 1 - panel / len(keys)
+            scale = {"range": [0, 103]} if key.endswith("_percent") else {"rangemode": "tozero"}
+            domain = [top - 0.88 / len(keys), top]
+            layout[f"yaxis{axis}"] = {"title": {"text": _PANELS[key][0]}, "domain": domain, "fixedrange": True, **scale}
+            for (name, gpus), color in zip(lines, _COLORS, strict=False):
+                style = {
+                    "name": name,
+                    "legendgroup": name,
+                    "showlegend": not panel,
+                    "line": {"color": color, "width": 1.5},
+                }
+                data.append({"mode": "lines", "y": self._curve(gpus, key), "yaxis": f"y{axis}", **self._x, **style})
+        marks = self._idle_marks(idle) + self._xid_marks()
+        return {"data": data, "layout": layout | {"xaxis": self._time_axis() | {"anchor": "free"}, "shapes": marks}}
+
+    def heat_map(self) -> Figure:
+        rows = [self._curve([gpu], UTIL) for gpu in self._gpus]
+        trace = {"type": "heatmap", "z": rows, "y": [text(gpu.label) for gpu in self._gpus], "zmin": 0, "zmax": 100}
+        trace |= {"colorscale": "Viridis", "colorbar": {"title": {"text": "Util, %"}}, "hoverongaps": False, **self._x}
+        axes = {"xaxis": self._time_axis(), "yaxis": {"autorange": "reversed", "type": "category"}}
+        return {"data": [trace], "layout": {"height": min(900, 120 + 14 * len(rows)), **axes}}
+
+    def _curve(self, gpus: list[Gpu], key: str) -> Row:
+        known = [gpu for gpu in gpus if key in gpu.figures.gauges]
+        curve = mean_curve(known, key, self._start, self._start + self._length, self._points)
+        return [None if value is None else round(value / _PANELS[key][1], 1) for value in curve]
+
+    def _time_axis(self) -> dict[str, Any]:
+        return {"title": {"text": f"{self._unit} since the start"}, "range": [0, self._length / self._unit_seconds]}
+
+    def _idle_marks(self, idle: IdleSettings) -> list[dict[str, Any]]:
+        """Where the job as a whole was at rest."""
+        curve = self._curve([gpu for gpu in self._gpus if not gpu.shared], UTIL)
+        marks, first = [], 0
+        for is_idle, group in groupby(value is not None and value < idle.threshold_percent for value in curve):
+            last = first + len(list(group))
+            at_start, at_end = first == 0, last == self._points
+            if is_idle and (at_start or at_end or (last - first) * self._step * self._unit_seconds >= idle.min_seconds):
+                name = "never used" if at_start and at_end else "start-up" if at_start else "tail" if at_end else "idle"
+                band = {"type": "rect", "fillcolor": "#e08a1e", "opacity": 0.15, "line": {"width": 0}, "layer": "below"}
+                is_wide = last - first > self._points / 25
+                marks.append(band | _mark(first * self._step, last * self._step, name, name if is_wide else ""))
+            first = last
+        return marks
+
+    def _xid_marks(self) -> list[dict[str, Any]]:
+        line = {"type": "line", "line": {"color": "#c8372d", "dash": "dot", "width": 2}}
+        return [
+            line | _mark(at, at, f"Xid {code}", f"Xid {code}")
+            for code, count in (self._job.summary.xids or {}).items()
+            for at in {(moment - self._start) / self._unit_seconds for moment in (count.first, count.last)}
+        ]
+
+
+def _mark(left: float, right: float, name: str, label: str) -> dict[str, Any]:
+    position = "end" if left == right else "top center"
+    words = {"text": label, "textposition": position, "textangle": 0, "yanchor": "bottom"}
+    return {"x0": left, "x1": right, "yref": "paper", "y0": 0, "y1": 1, "name": name, "label": words}

@@ -1,0 +1,208 @@
+"""One job on one screen."""
+
+import time
+
+from slurm_gpustats.analysis.findings import is_exempt
+from slurm_gpustats.core import units
+from slurm_gpustats.core.finding import Finding
+from slurm_gpustats.core.metrics import ENERGY, IDLE, MEMORY, MEMORY_TOTAL, POWER, SM_ACTIVITY, UTIL
+from slurm_gpustats.core.records import Figures, Host, Job, Usage
+from slurm_gpustats.core.settings import FindingSettings
+from slurm_gpustats.views.fields import dates, shown_state
+from slurm_gpustats.views.gpu_rows import gpu_lines
+from slurm_gpustats.views.terminal import Terminal, cut, local_time, printable
+
+SHOWN_FINDINGS = 3
+_LABEL_WIDTH = 17
+_BAR_WIDTH = 20
+_STALE_SECONDS = 180
+_MINUTE = "%Y-%m-%d %H:%M:%S"
+_PHASES = {"unused": "never used", "startup": "start-up", "middle": "in between", "tail": "at the end"}
+_SOURCES = {"demo": "SIMULATED GPUs", "jobstats": "from Jobstats", "import": "from a log", "run": "by sgpu run"}
+_SEVERITY_STYLES = {"error": "red", "warning": "yellow", "note": "cyan"}
+
+
+def job_lines(job: Job, terminal: Terminal, verbose: bool = False) -> list[str]:
+    """All but the findings."""
+    lines = heading(job, terminal)
+    if answer := plain_answer(job):
+        return [*lines, "", *terminal.wrap(answer)]
+    lines += ["", *overall_lines(job.summary, job.usage, terminal, job.gpu_count)]
+    lines += _sharing_lines(job, terminal) + _host_lines(job.host, terminal)
+    return [*lines, "", *gpu_lines(job, terminal, verbose)]
+
+
+def plain_answer(job: Job) -> str | None:
+    """For a job of which there is nothing to show."""
+    if job.start is None and not job.stays:
+        if job.info.state == "PENDING":
+            return "This job is still waiting to start (pending), so there is nothing to measure yet."
+        return "This job never started, so there was nothing to measure."
+    if not job.gpus:
+        return "This job had no GPU, according to Slurm, so there is nothing to show."
+    if job.stays:
+        return None
+    reason = job.summary.unavailable[UTIL]
+    if reason.code == "before_install":
+        return "This job started before sgpu was installed, so its GPUs were not measured."
+    if job.end is None:
+        return "This job is running, but no figures have arrived yet. The first take a few seconds."
+    return f"Its GPUs were not measured: {reason.message}. An admin can find out why with `sgpu admin doctor`."
+
+
+def heading(job: Job, terminal: Terminal) -> list[str]:
+    info = job.info
+    title = f"{'Run' if job.id == job.run_id else 'Job'} {job.id}"
+    marks = [
+        shown_state(job),
+        f"restart {info.restart_count}" if info.restart_count else None,
+        _SOURCES.get(job.source),
+    ]
+    status = printable(", ".join(filter(None, marks)))
+    name = cut(printable(info.name or ""), max(8, terminal.width - len(title) - len(status) - 4))
+    lines = ["  ".join(filter(None, (terminal.paint(title, "bold"), name, status)))]
+    owners = {"user": info.user, "account": info.account, "partition": info.partition}
+    about = [", ".join(f"{label} {printable(value)}" for label, value in owners.items() if value), _when(job)]
+    if job.gpus:
+        where = f" on {cut(printable(job.nodes), 30)}" if job.nodes and job.source != "import" else ""
+        mixed = " and others" if len({gpu.model for gpu in job.gpus if gpu.model}) > 1 else ""
+        about.append(f"{job.gpu_count} × {printable(job.model or 'GPU')}{mixed}{where}")
+    return lines + [line for text in about if text for line in terminal.wrap(text)]
+
+
+def overall_lines(summary: Figures, usage: Usage, terminal: Terminal, gpu_count: int) -> list[str]:
+    lines = _percent_line("GPU utilisation", UTIL, "of the time a kernel ran", summary, terminal)
+    if SM_ACTIVITY in summary.gauges:
+        lines += _percent_line("SM activity", SM_ACTIVITY, "of the chip was at work", summary, terminal)
+    util_reason = summary.unavailable.get(UTIL)
+    rows = [("Memory peak", MEMORY, _memory(summary)), ("Power", POWER, _power(summary, gpu_count))]
+    for label, key, text in (*rows, ("Idle", IDLE, _idle(summary, usage, gpu_count))):
+        if text or summary.unavailable.get(key) != util_reason:
+            lines += labelled(label, text or _unknown(summary, key), terminal)
+    if UTIL in summary.gauges and summary.coverage < 0.995:
+        why = f": {summary.interruption.message}" if summary.interruption else ""
+        lines += labelled("Measured", f"{int(100 * summary.coverage)}% of the time{why}", terminal)
+    return lines
+
+
+def finding_lines(findings: list[Finding], all_well: str | None, terminal: Terminal, verbose: bool) -> list[str]:
+    lines = []
+    for finding in findings if verbose else findings[:SHOWN_FINDINGS]:
+        stake = f" ({units.hours(finding.gpu_hours)} GPU-hours)" if finding.gpu_hours >= 0.005 else ""
+        first, *rest = terminal.wrap(printable(f"{finding.code}{stake}: {finding.message}"), "  ", "")
+        lines += [
+            first.replace(finding.code, terminal.paint(finding.code, _SEVERITY_STYLES[finding.severity]), 1),
+            *rest,
+        ]
+        for text in filter(None, (finding.fix, finding.sbatch, finding.link)):
+            lines += terminal.wrap(printable(text), "  ")
+    if not verbose and len(findings) > SHOWN_FINDINGS:
+        lines.append(f"{len(findings) - SHOWN_FINDINGS} more with --verbose.")
+    if not findings and all_well:
+        lines.append(terminal.paint(all_well, "green"))
+    return ["", *lines] if lines else []
+
+
+def all_well(job: Job, settings: FindingSettings) -> str | None:
+    """The one line for a job without findings. It claims no more than was seen."""
+    util = job.summary.mean(UTIL)
+    if util is None:
+        return None
+    if is_exempt(job, settings):
+        return "Jobs of this partition or QOS are not judged."
+    if util < settings.low_utilization_percent:
+        return "Too short to judge so far." if job.end is None else "No one cause was long enough to point to."
+    return (
+        "Nothing to change so far." if job.end is None else "Good: this job kept its GPUs at work. Nothing to change."
+    )
+
+
+def labelled(label: str, text: str, terminal: Terminal) -> list[str]:
+    return terminal.wrap(printable(text), " " * _LABEL_WIDTH, label.ljust(_LABEL_WIDTH))
+
+
+def _when(job: Job) -> str:
+    start, end = dates(job)
+    length = units.duration(job.elapsed)
+    if job.info.undated:
+        return f"{length}, on an unknown date"
+    if start is None:
+        return f"ended {local_time(end, _MINUTE)}; its start is not known" if end and job.stays else ""
+    if end is None:
+        age = max(0.0, time.time() - min((stay.seen for stay in job.stays if not stay.ending), default=job.seen))
+        silent = "; a node has gone silent" if age > _STALE_SECONDS else ""
+        since = f"since {local_time(start, _MINUTE)}"
+        return f"{since} ({length}); figures are {units.duration(age)} old{silent}" if job.stays else since
+    same_day = local_time(start, "%F") == local_time(end, "%F")
+    suspended = f", and {units.duration(job.info.suspended_seconds)} suspended" if job.info.suspended_seconds else ""
+    trimmed = job.info.slurm_end is None and any(stay.ending == "last_sign_of_life" for stay in job.stays)
+    note = "; no Epilog came, so this is its last sign of life" if trimmed else ""
+    return (
+        f"{local_time(start, _MINUTE)} to {local_time(end, '%T' if same_day else _MINUTE)} ({length}{suspended}){note}"
+    )
+
+
+def _percent_line(label: str, key: str, meaning: str, summary: Figures, terminal: Terminal) -> list[str]:
+    mean = summary.mean(key)
+    if mean is None:
+        return labelled(label, _unknown(summary, key), terminal)
+    filled = round(mean / 100 * _BAR_WIDTH)
+    bar = terminal.paint("█" * filled, "green" if mean >= 50 else "yellow") + "░" * (_BAR_WIDTH - filled)
+    sampled = " (spot checks)" if summary.gauges[key].source == "poll" else ""
+    return [f"{label.ljust(_LABEL_WIDTH)}{bar} {units.percent(mean)} {meaning}{sampled}"]
+
+
+def _unknown(summary: Figures, key: str) -> str:
+    reason = summary.unavailable.get(key)
+    return f"unknown: {reason.message}" if reason else "unknown"
+
+
+def _memory(summary: Figures) -> str | None:
+    peak, share = summary.peak(MEMORY), summary.numbers.get("memory_peak_percent")
+    if peak is None or share is None:
+        return None if peak is None else units.size(peak)
+    return f"{units.size(peak)} of {units.size(summary.numbers.get(MEMORY_TOTAL))} ({units.percent(share)})"
+
+
+def _power(summary: Figures, gpu_count: int) -> str | None:
+    if POWER not in summary.gauges:
+        return None
+    each = " for each GPU" if gpu_count > 1 else ""
+    return f"{units.quantity(summary.mean(POWER), 'W')}{each}, {units.energy(summary.numbers.get(ENERGY))} in all"
+
+
+def _idle(summary: Figures, usage: Usage, gpu_count: int) -> str | None:
+    idle = summary.idle
+    if idle is None:
+        return None
+    if idle.total < 0.5:
+        return "none"
+    share = f"{units.percent(100 * usage.idle / usage.idle_known)} of the measured time" if usage.idle_known else ""
+    hours = f"{units.hours(usage.idle / 3600)} GPU-hours" if usage.idle >= 18 else units.duration(idle.total)
+    phases = [(name, getattr(idle, phase)) for phase, name in _PHASES.items() if getattr(idle, phase) >= 0.5]
+    if len(phases) == 1:
+        parts = [phases[0][0]]
+    elif gpu_count == 1:
+        parts = [f"{name} {units.duration(seconds)}" for name, seconds in phases]
+    else:
+        parts = [f"{name} {units.percent(100 * seconds / idle.total)}" for name, seconds in phases]
+    return ", ".join(filter(None, (hours, share))) + (f" ({', '.join(parts)})" if parts else "")
+
+
+def _sharing_lines(job: Job, terminal: Terminal) -> list[str]:
+    if any(gpu.shared for gpu in job.gpus):
+        return labelled("Shared card", "* marks the whole card's figures, which are not this job's alone", terminal)
+    if any(gpu.mode == "mig" for gpu in job.gpus):
+        return labelled("MIG", "* marks the whole card's figures; the rest are the slice's own", terminal)
+    return []
+
+
+def _host_lines(host: Host, terminal: Terminal) -> list[str]:
+    parts = []
+    if host.cpu_seconds is not None and host.cpu_measured_seconds:
+        of_cores = f" of {host.cores}" if host.cores else ""
+        parts.append(f"{host.cpu_seconds / host.cpu_measured_seconds:.1f}{of_cores} cores busy")
+    if host.memory_peak_bytes is not None:
+        of_limit = f" of {units.size(host.memory_limit_bytes)}" if host.memory_limit_bytes else ""
+        parts.append(f"memory peak {units.size(host.memory_peak_bytes)}{of_limit}")
+    return labelled("Host", ", ".join(parts), terminal) if parts else []

@@ -1,0 +1,50 @@
+"""A job's timelines as charts in the terminal."""
+
+from slurm_gpustats.analysis.curves import mean_curve
+from slurm_gpustats.core import units
+from slurm_gpustats.core.metrics import MEMORY, METRICS, POWER, SM_ACTIVITY, UTIL
+from slurm_gpustats.core.records import Gpu, Job
+from slurm_gpustats.core.timeline import Row
+from slurm_gpustats.views.terminal import Terminal, printable
+
+_HEIGHT = 6
+_AXIS_WIDTH = 10
+_MOST_SEPARATE_GPUS = 4
+
+
+def plot_lines(job: Job, terminal: Terminal) -> list[str]:
+    gpus = [gpu for gpu in job.gpus if gpu.timeline]
+    if not gpus or job.start is None:
+        return ["", "No timeline is kept for this job."] if job.stays else []
+    together = f", mean of {len(gpus)} GPUs" if len(gpus) > 1 else ""
+    apart = [(UTIL, f", {printable(gpu.label)}", [gpu]) for gpu in gpus]
+    charts = apart if len(gpus) <= _MOST_SEPARATE_GPUS else [(UTIL, together, gpus)]
+    charts += [(key, together, gpus) for key in (SM_ACTIVITY, MEMORY, POWER)]
+    return [line for key, which, its in charts for line in _chart(job, job.start, key, which, its, terminal)]
+
+
+def _chart(job: Job, start: float, key: str, which: str, gpus: list[Gpu], terminal: Terminal) -> list[str]:
+    metric, width = METRICS[key], terminal.width - _AXIS_WIDTH - 2
+    curve = mean_curve([gpu for gpu in gpus if key in gpu.figures.gauges], key, start, max(job.seen, start + 1), width)
+    known = [value for value in curve if value is not None]
+    if not known:
+        return []
+    top = 100.0 if metric.unit == "%" else max(known) or 1.0
+    whole_card = " (the whole card's)" if any(gpu.shared for gpu in gpus) else ""
+    lines = ["", terminal.paint(f"{metric.label}{which}{whole_card}", "bold")]
+    for level in reversed(range(_HEIGHT)):
+        label = units.quantity(top, metric.unit) if level == _HEIGHT - 1 else "" if level else "0"
+        lines.append(f"{label:>{_AXIS_WIDTH}} │{terminal.paint(_layer(curve, top, level, terminal), 'cyan')}")
+    length = job.seen - start
+    ticks = "start".ljust(width // 2 - 3) + units.duration(length / 2)
+    return [
+        *lines,
+        " " * (_AXIS_WIDTH + 1) + "└" + "─" * width,
+        " " * (_AXIS_WIDTH + 2) + ticks + units.duration(length).rjust(width - len(ticks)),
+    ]
+
+
+def _layer(curve: Row, top: float, level: int, terminal: Terminal) -> str:
+    marks = " ▁▂▃▄▅▆▇█" if terminal.unicode else " ...ooo##"
+    eighths = [None if value is None else round((value / top * _HEIGHT - level) * 8) for value in curve]
+    return "".join(("?" if level == 0 else " ") if part is None else marks[max(0, min(8, part))] for part in eighths)

@@ -1,0 +1,147 @@
+"""The columns, titles and notes of each report."""
+
+from slurm_gpustats.analysis.compare import Check, Difference
+from slurm_gpustats.core import units
+from slurm_gpustats.core.metrics import MEMORY, POWER, TEMPERATURE, UTIL
+from slurm_gpustats.core.records import Job
+from slurm_gpustats.views.report_table import Column, Report, Row, cell_text
+from slurm_gpustats.views.terminal import iso_time
+
+_HEADLINE = (
+    *("elapsed_seconds", "gpu_count", "gpu_hours", "coverage", "idle_seconds.total", "idle_seconds.startup"),
+    *(f"{UTIL}.mean", f"{UTIL}.p50", "sm_activity_percent.mean", "tensor_activity_percent.mean", f"{MEMORY}.max"),
+    *("memory_activity_percent.mean", f"{POWER}.mean", "energy_joules", f"{TEMPERATURE}.max", "sm_clock_mhz.mean"),
+)
+_UNMEASURED = "Unmeas. is time that was not seen, or on a shared card; it is in no other figure."
+
+
+def usage_report(by: list[str], rows: list[Row], days: str) -> Report:
+    columns = [Column(name, name.title() if name != "qos" else "QOS", widest=22) for name in by]
+    columns += [Column("jobs", "Jobs", ""), Column("gpu_hours", "GPU-h", "h"), Column("idle_gpu_hours", "Idle", "h")]
+    columns += [Column("unused_gpu_hours", "Unused", "h"), Column("unmeasured_gpu_hours", "Unmeas.", "h")]
+    columns += [Column(UTIL, "Util", "%"), Column("energy_kwh", "kWh", "decimal")]
+    columns += [Column("gpu_hours_change_percent", "Trend", "change")]
+    currency = rows[0].get("currency", "") if rows else ""
+    priced = {"cost": f"Cost {currency}", "idle_cost": "IdleCost", "energy_cost": "PowerCost", "co2_kg": "CO2 kg"}
+    columns += [Column(key, title.strip(), "decimal") for key, title in priced.items() if rows and key in rows[0]]
+    notes = [
+        "Idle is time with no work at all. Unused is all time without a kernel, idle included; about 30% is normal. "
+        f"{_UNMEASURED} Trend is GPU-hours against as many days before."
+    ]
+    return Report(f"GPU-hours by {' and '.join(by)}, {days}", columns, rows, notes)
+
+
+def idle_report(rows: list[Row], days: str) -> Report:
+    columns = [Column("id", "JobID"), Column("user", "User", widest=10), Column("jobs", "Runs", "")]
+    columns += [Column("gpu_hours", "GPU-h", "h"), Column("idle_gpu_hours", "Idle", "h")]
+    columns += [Column("underused_gpu_hours", "Underused", "h"), Column(UTIL, "Util", "%"), Column("cause", "Cause")]
+    notes = ["Ranked by idle plus underused GPU-hours in these days. `sgpu JOBID` says what to change."]
+    return Report(f"Idle and underused allocations, {days}", columns, rows, notes)
+
+
+def idle_now_report(rows: list[Row], idle_for: float) -> Report:
+    columns = [Column("id", "JobID"), Column("user", "User", widest=10), Column("idle_gpus", "IdleGPUs", "")]
+    columns += [Column("gpu_count", "Of", ""), Column("idle_for_seconds", "IdleFor", "s")]
+    columns += [Column("idle_gpu_hours", "Idle GPU-h", "h"), Column("node_list", "Nodes", widest=16)]
+    return Report(f"Running jobs with a GPU idle for {units.duration(idle_for)} or more", columns, rows)
+
+
+def _gauge_columns(key: str, title: str, unit: str) -> list[Column]:
+    parts = {"min": "Min", "mean": "Mean", "max": "Max", "current": "Now"}
+    return [Column(f"{key}.{part}", f"{title}{name}", unit) for part, name in parts.items()]
+
+
+def _card_notes() -> list[str]:
+    return [
+        "Means are for one GPU, over the time that was measured; min and max are of the hourly means. Cards that no "
+        "job holds are measured only where `sgpu admin inventory` runs."
+    ]
+
+
+def cluster_report(rows: list[Row], window: str) -> Report:
+    columns = [Column("cluster", "Cluster"), Column("nodes", "Nodes", ""), Column("gpus", "GPUs", "")]
+    columns += [Column("held_percent", "Held", "%"), Column("coverage", "Measured", "ratio")]
+    columns += [*_gauge_columns(UTIL, "Util", "%"), *_gauge_columns(MEMORY, "Mem", "B")]
+    columns += [Column(f"{POWER}.mean", "Power", "W"), Column(f"{TEMPERATURE}.mean", "Temp", "C")]
+    columns += [Column("bandwidth_util_percent", "Bandwidth", "%"), Column("energy_kwh", "kWh", "decimal")]
+    dated = [row | {"hours": [hour | {"hour": iso_time(hour["hour"])} for hour in row["hours"]]} for row in rows]
+    return Report(f"Clusters, {window}", columns, dated, _card_notes())
+
+
+def cluster_blocks(report: Report) -> Report:
+    """For a screen: the same figures, with a row for each quantity."""
+    figures = {
+        UTIL: ("Utilisation", "%"),
+        MEMORY: ("Memory used", "B"),
+        POWER: ("Power", "W"),
+        TEMPERATURE: ("Temperature", "C"),
+    }
+    rows, notes = [], []
+    for row in report.rows:
+        for key, (label, unit) in figures.items():
+            rows.append(
+                {"cluster": row["cluster"], "figure": label} | {k: cell_text(v, unit) for k, v in row[key].items()}
+            )
+        notes.append(
+            f"{row['cluster']}: {units.plural(row['gpus'], 'GPU')} on {units.plural(row['nodes'], 'node')}, "
+            f"held by jobs {units.percent(row['held_percent'])} of the time "
+            f"and measured {cell_text(row['coverage'], 'ratio')}; "
+            f"{cell_text(row['energy_kwh'], 'decimal')} kWh; "
+            f"memory bandwidth use {units.percent(row['bandwidth_util_percent'])}."
+        )
+    names = {"cluster": "Cluster", "figure": "Figure", "min": "Min", "mean": "Mean", "max": "Max", "current": "Now"}
+    return Report(report.title, [Column(*name) for name in names.items()], rows, notes + report.notes)
+
+
+def nodes_report(rows: list[Row], window: str) -> Report:
+    columns = [
+        Column("node", "Node"),
+        Column("mode", "Mode"),
+        Column("gpus", "GPUs", ""),
+        Column("mig_instances", "MIG", ""),
+    ]
+    columns += [Column("held_percent", "Held", "%"), Column("memory_allocated_percent", "MemAlloc", "%")]
+    columns += [Column(f"{UTIL}.mean", "Util", "%"), Column(f"{UTIL}.current", "Now", "%")]
+    columns += [Column(f"{MEMORY}.mean", "Memory", "B"), Column("driver", "Driver"), Column("xids", "Xids", widest=14)]
+    return Report(f"Nodes, {window}", columns, rows, [*_card_notes(), "--verbose shows each GPU."])
+
+
+def cards_report(nodes: Report) -> Report:
+    rows = [{"node": node["node"], **card} for node in nodes.rows for card in node["cards"]]
+    columns = [Column("node", "Node"), Column("minor", "Minor", ""), *_gauge_columns(UTIL, "Util", "%")]
+    columns += [*_gauge_columns(MEMORY, "Mem", "B"), Column("xids", "Xids")]
+    return Report(nodes.title, columns, rows, _card_notes())
+
+
+def health_report(rows: list[Row], window: str) -> Report:
+    columns = [Column("node", "Node"), Column("uuid", "GPU", widest=13), Column("health", "Health")]
+    columns += [Column("jobs", "Jobs hit", widest=20), Column("problems", "Problems", wraps=True)]
+    return Report(f"GPUs with errors or slowdowns, {window}", columns, rows)
+
+
+def comparison(
+    a: Job, b: Job, differences: list[Difference], checks: list[Check], verbose: bool
+) -> tuple[Report, Report]:
+    """For programs, and for people."""
+    rows = [
+        {"key": each.key, "a": each.a, "b": each.b, "change": each.change, "change_percent": each.change_percent}
+        for each in differences
+    ]
+    columns = [Column("key", "Key"), *(Column(key, key, "") for key in ("a", "b", "change", "change_percent"))]
+    shown = [
+        {"figure": each.label, "a": cell_text(each.a, each.unit), "b": cell_text(each.b, each.unit)}
+        | {"change": each.change_percent}
+        for each in differences
+        if (verbose or each.key in _HEADLINE) and (each.a is not None or each.b is not None)
+    ]
+    titles = [
+        Column("figure", "Figure"),
+        Column("a", f"A: {a.id}"),
+        Column("b", f"B: {b.id}"),
+        Column("change", "B against A", "change"),
+    ]
+    notes = [f"{'FAILED' if check.failed else 'passed'}: {check.condition} ({check.detail})" for check in checks]
+    title = f"{a.info.name or a.id} against {b.info.name or b.id}"
+    return Report(title, columns, rows, about={"checks": [check._asdict() for check in checks]}), Report(
+        title, titles, shown, notes
+    )

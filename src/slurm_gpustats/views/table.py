@@ -1,0 +1,77 @@
+"""Columns of text as a table, as sacct's parsable output, and as CSV."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from slurm_gpustats.views.terminal import cut, printable
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+class TextColumn(NamedTuple):
+    title: str
+    cells: list[str]
+    left: bool = False
+    width: int | None = None
+    """Without one, the column is as wide as its cells."""
+
+
+class Layout(NamedTuple):
+    """sacct's options for the shape of a list."""
+
+    format: str | None = None
+    parsable: bool = False
+    trailing: bool = False
+    delimiter: str = "|"
+    header: bool = True
+    sort: str | None = None
+
+
+def aligned(columns: Sequence[TextColumn], header: bool = True, rule: bool = True, gap: str = " ") -> list[str]:
+    padded = []
+    for title, cells, left, fixed in columns:
+        width = fixed or max(map(len, (title, *cells)))
+        texts = [title, *["-" * width] * rule, *cells] if header else cells
+        texts = [cut(text, width) for text in texts] if fixed else texts
+        padded.append([text.ljust(width) for text in texts] if left else [text.rjust(width) for text in texts])
+    return list(map(gap.join, zip(*padded, strict=True)))
+
+
+def from_rows(titles: Sequence[str], rows: Sequence[Sequence[str]], left: Iterable[int] = (0,)) -> list[str]:
+    columns = [TextColumn(title, [row[i] for row in rows], i in left) for i, title in enumerate(titles)]
+    return aligned(columns, rule=False, gap="  ")
+
+
+def raw_cells(values: Sequence[Any]) -> list[str]:
+    """For programs: numbers in their key's unit, and nothing for what is unknown."""
+    return ["" if v is None else f"{v:.12g}" if type(v) is float else _raw_text(v) for v in values]
+
+
+def parsable(titles: Sequence[str], columns: Sequence[Sequence[Any]], layout: Layout) -> list[str]:
+    delimiter, cells = layout.delimiter, []
+    spelled_out = "".join(f"\\x{ord(character):02x}" for character in delimiter)
+    for values in columns:
+        texts = raw_cells(values)
+        cells.append([text.replace(delimiter, spelled_out) for text in texts] if delimiter in "".join(texts) else texts)
+    rows = [titles] * layout.header + list(zip(*cells, strict=True))
+    return [delimiter.join(row) + delimiter * layout.trailing for row in rows]
+
+
+def as_csv(keys: Sequence[str], columns: Sequence[Sequence[Any]], header: bool = True) -> str:
+    import csv
+    import io
+
+    # A spreadsheet would run text that starts like a formula.
+    defused = (
+        ["'" + v if type(v) is str and v.lstrip().startswith(_FORMULA_STARTS) else v for v in values]
+        for values in columns
+    )
+    output = io.StringIO()
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerows([keys] * header)
+    writer.writerows(zip(*map(raw_cells, defused), strict=True))
+    return output.getvalue()
+
+
+def _raw_text(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else printable(str(value))

@@ -1,0 +1,79 @@
+"""What the terminal can show, and text made safe for it."""
+
+import os
+import sys
+import time
+from collections.abc import Sequence
+from typing import NamedTuple, TextIO
+
+from slurm_gpustats.core.units import UNKNOWN
+
+_STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
+_TO_ASCII = str.maketrans({"×": "x", "−": "-", "…": "...", "█": "#", "░": ".", "│": "|", "─": "-", "└": "+"})
+
+
+class Terminal(NamedTuple):
+    color: bool = False
+    unicode: bool = True
+    width: int = 80
+
+    def paint(self, text: str, style: str) -> str:
+        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self.color else text
+
+    def sparkline(self, percents: Sequence[float | None]) -> str:
+        """Idle is the lowest mark, and anything more is above it; unknown is a question mark."""
+        marks = "▁▂▃▄▅▆▇█" if self.unicode else "_.:-=+*#"
+        return "".join("?" if p is None else marks[0 if p < 2 else 1 + min(6, int(p * 0.07))] for p in percents)
+
+    def wrap(self, text: str, indent: str = "", first: str | None = None) -> list[str]:
+        lines, start = [], indent if first is None else first
+        line = ""
+        for word in text.split():
+            if line and len(start) + len(line) + 1 + len(word) > self.width:
+                lines.append(start + line)
+                start, line = indent, ""
+            line = f"{line} {word}" if line else word
+            while len(start) + len(line) > self.width and "://" not in line:
+                room = self.width - len(start)
+                lines.append(start + line[:room])
+                start, line = indent, line[room:]
+        return [*lines, start + line]
+
+    def finished(self, lines: Sequence[str]) -> str:
+        text = "\n".join(line.rstrip() for line in lines) + "\n"
+        return text if self.unicode else text.translate(_TO_ASCII).encode("ascii", "backslashreplace").decode()
+
+
+def detect_terminal(stream: TextIO) -> Terminal:
+    is_terminal = stream.isatty()
+    color = is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    try:
+        width = max(80, min(120, os.get_terminal_size(stream.fileno()).columns)) if is_terminal else 80
+    except OSError:
+        width = 80
+    # In the C locale Python turns to UTF-8 on its own, which says nothing about the terminal.
+    plain_locale = sys.flags.utf8_mode and "utf" not in (os.environ.get("LC_ALL") or os.environ.get("LANG", "")).lower()
+    return Terminal(color, "utf" in (stream.encoding or "").lower() and not plain_locale, width)
+
+
+def printable(text: str | None) -> str:
+    """Users choose their jobs' names, so a control character is spelled out and never sent."""
+    if text is None:
+        return UNKNOWN
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def cut(text: str, width: int) -> str:
+    """As sacct does, with a + where something is missing."""
+    return text if len(text) <= width else text[: max(0, width - 1)] + "+"
+
+
+def local_time(moment: float | None, pattern: str = "%Y-%m-%dT%H:%M:%S") -> str:
+    return UNKNOWN if moment is None else time.strftime(pattern, time.localtime(moment))
+
+
+def iso_time(moment: float | None) -> str | None:
+    if moment is None:
+        return None
+    text = local_time(moment, "%Y-%m-%dT%H:%M:%S%z")
+    return f"{text[:-2]}:{text[-2:]}"
