@@ -81,7 +81,7 @@ def _apart(stay: Stay, run: Job) -> float:
 
 
 def _measured_nodes(run: Job) -> set[str]:
-    return {stay.node for stay in run.stays if stay.start is not None}
+    return {stay.node for stay in run.stays if stay.start is not None and not stay.is_history}
 
 
 def _without_node_clashes(runs: list[Job]) -> list[Job]:

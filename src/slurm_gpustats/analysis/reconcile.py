@@ -47,8 +47,8 @@ def _move_stays(run: Job, targets: list[Job]) -> Job | None:
             continue
         position = targets.index(match[0])
         target = targets[position]
-        if not target.stays:
-            target = target._replace(source=run.source, info=run.info.updated_by(target.info))
+        if all(other.is_history for other in target.stays):
+            target = target._replace(source=run.source, info=run.info.updated_by(target.info), stays=[], gpus=[])
             own_target = position if own_target is None else own_target
         if all(other.node != stay.node for other in target.stays):  # else it is a repeated Epilog
             gpus = [gpu for gpu in run.gpus if gpu.node == stay.node]

@@ -99,7 +99,7 @@ def flush(
 
     flushed = flush_spool(Context(config).settings, timeout)
     if flushed.set_aside:
-        output.warn(f"{plural(flushed.set_aside, 'file')} could not be read, and lie in the spool's rejected folder")
+        output.warn(f"{plural(flushed.set_aside, 'file')} could not be read: set aside in the spool's rejected folder")
     output.show([f"Delivered {plural(flushed.delivered, 'record')}; none is waiting."])
 
 

@@ -188,6 +188,11 @@ class Stay(NamedTuple):
     record_id: str = ""
     """Filled in by the store."""
 
+    @property
+    def is_history(self) -> bool:
+        """Another tool's record, which gives way to ours."""
+        return self.ending == "jobstats"
+
 
 class NodeRecord(NamedTuple):
     """All that one node knows of one run. A later sequence number replaces an earlier one whole."""

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+JITTER = 0.2
 _MOST_STUCK_THREADS = 4
 
 
@@ -17,7 +18,11 @@ class Task(NamedTuple):
 
 class Lane:
     def __init__(
-        self, tasks: list[Task], period: Callable[[], float], on_bug: Callable[[Exception], None], jitter: float = 0.2
+        self,
+        tasks: list[Task],
+        period: Callable[[], float],
+        on_bug: Callable[[Exception], None],
+        jitter: float = JITTER,
     ) -> None:
         self._tasks, self._period, self._on_bug, self._jitter = tasks, period, on_bug, jitter
         self._lock = threading.Lock()

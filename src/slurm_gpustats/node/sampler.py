@@ -20,7 +20,7 @@ from slurm_gpustats.node.spool import open_bell, try_lock
 from slurm_gpustats.slurm.liveness import slurm_says_alive
 
 # With readings up to 6 s old, a kill loses at most 15 s.
-_CHECKPOINT_SECONDS = 8.0
+CHECKPOINT_SECONDS = 8.0
 _LEDGER_SECONDS = 60.0
 _WAKE_SECONDS = 2.0
 
@@ -63,7 +63,7 @@ class Sampler:
                 next_ledger = now + _LEDGER_SECONDS
                 self._update_ledger()
             if now >= next_checkpoint:
-                next_checkpoint = now + min(_CHECKPOINT_SECONDS, now)
+                next_checkpoint = now + min(CHECKPOINT_SECONDS, now)
                 if not self._checkpoint_while_alive():
                     break
             self._sleep(min(_WAKE_SECONDS, next_checkpoint - now))

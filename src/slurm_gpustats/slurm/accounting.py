@@ -23,6 +23,11 @@ class Accounting(Protocol):
         """Every user's runs that touch the window."""
 
 
+def without_stand_ins(info: JobInfo) -> JobInfo:
+    """A very short job's end can reach slurmdbd before its start. Until that comes, its name and QOS are made up."""
+    return info if info.partition else info._replace(name=None, qos=None)
+
+
 def join_resized(accounts: list[Account]) -> list[Account]:
     """Slurm starts a new record when a job shrinks, but the hooks see one run. It keeps its first size."""
     joined: list[Account] = []

@@ -13,6 +13,9 @@ _JOB_FOLDER = re.compile(r"/job_(\d+)(?:/|$)|slurmstepd\.scope/(s[0-9A-Z]{13})(?
 _UNLIMITED = 2**60
 _NO_CGROUP = Reason("no_cgroup", "no cgroup with CPU or memory accounting was found for the job")
 
+_NO_CPU = Reason("no_cgroup", "the job's cgroup counts no CPU time; under v1 that takes jobacct_gather/cgroup")
+_NO_MEMORY = Reason("no_cgroup", "the job's cgroup counts no memory; that takes ConstrainRAMSpace=yes")
+
 
 class Owner(Enum):
     THIS_JOB = 1
@@ -59,12 +62,12 @@ class HostMeter:
             # The count starts again if Slurm made the cgroup anew between steps.
             rise = cpu - self._last_cpu_seconds if cpu >= self._last_cpu_seconds else cpu
             self._last_cpu_seconds = cpu
-            host = host._replace(cpu_seconds=(host.cpu_seconds or 0) + rise, cpu_measured_seconds=now, unavailable=None)
+            host = host._replace(cpu_seconds=(host.cpu_seconds or 0) + rise, cpu_measured_seconds=now)
         if (peak := self._memory("memory.peak", "memory.max_usage_in_bytes", "memory.current")) is not None:
-            host = host._replace(memory_peak_bytes=max(peak, host.memory_peak_bytes or 0), unavailable=None)
+            host = host._replace(memory_peak_bytes=max(peak, host.memory_peak_bytes or 0))
         if limit := self._memory("memory.max", "memory.limit_in_bytes"):
             host = host._replace(memory_limit_bytes=limit)
-        self.host = host if host.cores else host._replace(cores=self._cores())
+        self.host = host._replace(cores=host.cores or self._cores(), unavailable=_what_is_missing(host))
 
     def _find_folders(self) -> dict[str, str]:
         root, node = glob.escape(self._root), glob.escape(self._node)
@@ -98,6 +101,12 @@ class HostMeter:
     def _cores(self) -> int | None:
         cpus = self._file("cpuset", "cpuset.cpus.effective") or self._file("cpuset", "cpuset.cpus")
         return sum(int(last or first) - int(first) + 1 for first, last in re.findall(r"(\d+)(?:-(\d+))?", cpus)) or None
+
+
+def _what_is_missing(host: Host) -> Reason | None:
+    if host.cpu_seconds is None:
+        return _NO_CGROUP if host.memory_peak_bytes is None else _NO_CPU
+    return _NO_MEMORY if host.memory_peak_bytes is None else None
 
 
 def _read(path: str) -> str | None:

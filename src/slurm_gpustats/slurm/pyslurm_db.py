@@ -7,7 +7,7 @@ import pyslurm
 
 from slurm_gpustats.core.errors import UnreachableError
 from slurm_gpustats.core.records import JobInfo
-from slurm_gpustats.slurm.accounting import Account
+from slurm_gpustats.slurm.accounting import Account, without_stand_ins
 from slurm_gpustats.slurm.hook_environment import storable
 from slurm_gpustats.slurm.sacct import Sacct
 
@@ -64,7 +64,7 @@ def _account(job: Any) -> Account:
         slurm_start=job.start_time if has_nodes and job.state != "PENDING" else None,
         slurm_end=job.end_time,
     )
-    return Account(info, job.admin_comment)
+    return Account(without_stand_ins(info), job.admin_comment)
 
 
 def _tres(allocated: Any) -> str | None:

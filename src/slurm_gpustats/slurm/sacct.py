@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 
 from slurm_gpustats.core.records import JobInfo
-from slurm_gpustats.slurm.accounting import Account, join_resized
+from slurm_gpustats.slurm.accounting import Account, join_resized, without_stand_ins
 from slurm_gpustats.slurm.commands import new_delimiter, run_slurm, split_rows
 from slurm_gpustats.slurm.hook_environment import storable
 from slurm_gpustats.slurm.times import parse_duration
@@ -84,4 +84,4 @@ def _account(row: dict[str, str]) -> Account:
         slurm_start=start,
         slurm_end=whole_number(row["End"]),
     )
-    return Account(info, row["AdminComment"] or None)
+    return Account(without_stand_ins(info), row["AdminComment"] or None)

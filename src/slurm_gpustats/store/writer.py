@@ -71,7 +71,7 @@ class Writer:
         others = [other for part in parts for other in part.stays if other.record_id != record.record_id]
         if any(other.node == stay.node and _worth(other) >= _worth(stay) for other in others):
             return False  # a repeated Epilog, or history from another tool for a run that we measured
-        outdone = [other for other in others if other.node == stay.node or _is_history(other) > _is_history(stay)]
+        outdone = [other for other in others if other.node == stay.node or other.is_history > stay.is_history]
         others = [other for other in others if other not in outdone]
         for record_id in [other.record_id for other in outdone] + [record.record_id] * bool(stored_in):
             self._delete(_DELETE_RECORD, record_id)
@@ -149,13 +149,9 @@ class Writer:
             self._connection.execute(statement, {"key": key})
 
 
-def _is_history(stay: Stay) -> bool:
-    return stay.ending == "jobstats"
-
-
 def _worth(stay: Stay) -> tuple[bool, float]:
     """Of two records of one node for one run, ours beats another tool's, and the longer beats the shorter."""
-    return not _is_history(stay), -1.0 if stay.start is None else stay.seen - stay.start
+    return not stay.is_history, -1.0 if stay.start is None else stay.seen - stay.start
 
 
 def _can_wait(run: Job, others: list[Stay], stay: Stay) -> bool:

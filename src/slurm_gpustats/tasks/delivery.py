@@ -29,8 +29,8 @@ class _TimeUp(BaseException):
 
 
 class Delivery:
-    def __init__(self, spool: Spool, log: Syslog) -> None:
-        self._spool, self._log = spool, log
+    def __init__(self, spool: Spool, log: Syslog, patience: float = PATIENCE_SECONDS) -> None:
+        self._spool, self._log, self._patience = spool, log, patience
         self._database: tuple[str, Database] | None = None
         self._ledgers_sent: dict[str, float] = {}
         self.too_new: dict[str, str] = {}
@@ -68,7 +68,7 @@ class Delivery:
     def _open(self, settings: Settings) -> "Database":
         url = writer_url(settings)
         if self._database is None or self._database[0] != url:
-            self._database = (url, open_for_writing(settings, PATIENCE_SECONDS))
+            self._database = (url, open_for_writing(settings, self._patience))
         return self._database[1]
 
     def _send_file(self, connection: Any, calendar: Calendar, path: str) -> None:

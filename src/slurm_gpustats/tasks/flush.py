@@ -33,7 +33,7 @@ def open_spool(settings: Settings) -> Spool:
 
 def flush(settings: Settings, timeout: float) -> Flushed:
     spool, log, deadline = open_spool(settings), Syslog("flush: "), time.monotonic() + timeout
-    delivery = Delivery(spool, log)
+    delivery = Delivery(spool, log, timeout)  # no signal ends SQLite's wait for a lock
     keeper = OrphanKeeper(spool, settings.sampler.slurm_check_seconds, log, hung_seconds=min(5.0, timeout / 2))
     while True:
         running, ending = _look_at_claims(spool, keeper)

@@ -15,7 +15,7 @@ from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.migrate import migrate
 from slurm_gpustats.store.roles import role_sql
 from slurm_gpustats.tasks.databases import open_for_writing, writer_url
-from slurm_gpustats.tasks.trust import import_locations, weaknesses
+from slurm_gpustats.tasks.trust import import_locations, only_root_can_change, weaknesses
 
 _SYSTEM_DATABASE = "/var/lib/sgpu/sgpu.db"
 
@@ -127,10 +127,10 @@ def slurm_lines(plan: Plan) -> list[str]:
 
 
 def _hook_path() -> str:
-    """The samplers now and then ask squeue, which many sites keep outside the system's folders."""
-    squeue = shutil.which("squeue")
-    folder = os.path.dirname(os.path.abspath(squeue)) if squeue else "/usr/bin"
-    if folder in SYSTEM_PATH.split(":") or ":" in folder or (os.geteuid() == 0 and os.stat(folder).st_uid != 0):
+    """Samplers now and then ask squeue, which many sites keep on a network file system. So it comes last."""
+    squeue = os.path.abspath(shutil.which("squeue") or "/usr/bin/squeue")
+    folder = os.path.dirname(squeue)
+    if folder in SYSTEM_PATH.split(":") or ":" in folder or (os.geteuid() == 0 and not only_root_can_change(squeue)):
         return SYSTEM_PATH
     return f"{SYSTEM_PATH}:{folder}"
 

@@ -56,7 +56,8 @@ def sync(settings: Settings, accounting: Accounting, since: float | None, with_j
         installed = upkeep.read_mark(connection, "installed") or now
         mark = f"{'imported' if with_jobstats else 'synced'} {cluster}"
         reached = upkeep.read_mark(connection, mark)
-        usual = reached - _OVERLAP_SECONDS if reached else now - _HISTORY_SECONDS if with_jobstats else installed
+        earliest = now - _HISTORY_SECONDS if with_jobstats else installed
+        usual = max(earliest, (reached or 0) - _OVERLAP_SECONDS)
         start, width = usual if since is None else since, _WINDOW_SECONDS
         while start < now:
             accounts = accounting.in_window(start, min(now + 1, start + width))

@@ -38,6 +38,11 @@ def weaknesses(python: str, files: list[str]) -> Iterator[Weakness]:
                 yield from _along(path) if os.path.islink(path) else _of(path, may_be_sticky=False)
 
 
+def only_root_can_change(program: str) -> bool:
+    """Its folder too, since that goes on the hooks' PATH."""
+    return not any((*_along(program), *_along(os.path.dirname(program))))
+
+
 def import_locations(python: str) -> tuple[str, list[str], str]:
     try:
         asked = subprocess.run([python, "-I", "-c", _ASK], capture_output=True, text=True, timeout=60, cwd="/")
