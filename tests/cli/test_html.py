@@ -1,0 +1,76 @@
+"""The pages, in headless Chromium."""
+
+import os
+import shutil
+
+import pytest
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+
+from slurm_gpustats.gpu.simulated import Phase
+from support import machine
+from support.measuring import node_record
+
+pytestmark = pytest.mark.xdist_group("browser")
+HOSTILE = "</script><img src=x onerror=\"document.title='run'\">"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    machine.need("chromium", "chromedriver")
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    flags = ["headless", "disable-gpu", "disable-quic", "disable-background-networking", "disable-component-update"]
+    flags += ["disable-dev-shm-usage", "window-size=1200,1400", "host-resolver-rules=MAP * ~NOTFOUND"]
+    for flag in flags + ["no-sandbox"] * (os.geteuid() == 0):
+        options.add_argument(f"--{flag}")
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
+        yield browser
+
+
+@pytest.fixture
+def show(browser, cli):
+    def open_page(*arguments):
+        cli(*arguments, "--html", cli.folder / "page.html")
+        browser.get((cli.folder / "page.html").as_uri())
+        assert [entry for entry in browser.get_log("browser") if entry["level"] == "SEVERE"] == []
+        assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
+        return lambda selector: browser.find_elements(By.CSS_SELECTOR, selector)
+
+    return open_page
+
+
+def test_a_jobs_timelines_are_marked_and_zoom(browser, cli, show):
+    load = [Phase(300), Phase(600, 90, 8), Phase(300, xid=31)]
+    cli.store.deliver(node_record(seconds=1200, loads=(load, load), name=HOSTILE))
+    find = show(7)
+    assert HOSTILE in find("h1")[0].text and browser.title == "sgpu 7"
+    assert {label.text for label in find(".shape-label-text")} == {"start-up", "tail", "Xid 31"}
+    assert len(find(".scatterlayer .trace")) == 8
+    webdriver.ActionChains(browser).drag_and_drop_by_offset(find(".nsewdrag")[0], 200, 0).perform()
+    left, right = browser.execute_script("return document.querySelector('.chart').layout.xaxis.range")
+    assert 9 < left < right < 16
+
+
+def test_a_large_job_has_a_heat_map(browser, cli, show):
+    cli.store.deliver(*(node_record(node=node, loads=(90, 80, 70, 60), node_count=3) for node in ("n1", "n2", "n3")))
+    assert len(show(7)(".heatmaplayer image")) == 1
+    assert browser.execute_script("return document.querySelectorAll('.chart')[1].data[0].z.length") == 12
+
+
+def test_a_reports_table_sorts(cli, show):
+    for job_id, (user, util) in enumerate(((HOSTILE, 9), ("b", 100), ("c", 20))):
+        cli.store.deliver(node_record(job_id, loads=(util,), user=user))
+    find = show("report", "users", "--month", "2026-09")
+    [util] = [header for header in find("th") if header.text == "Util"]
+    for expected in (["b", "c", HOSTILE], [HOSTILE, "c", "b"]):
+        util.click()
+        assert [cell.text for cell in find("td:first-child")] == expected
+    assert find(".barlayer .point")
+
+
+@pytest.mark.parametrize("arguments", ["report idle", "report health", "report nodes", "report cluster", "-a"])
+def test_the_other_pages_open(cli, show, arguments):
+    cli.store.deliver(node_record())
+    assert len(show(*arguments.split())("table")) == 1

@@ -1,0 +1,103 @@
+"""One contract for sacct and pyslurm, and what sync makes of it."""
+
+import base64
+import gzip
+import importlib.util
+import json
+import subprocess
+import sys
+import time
+
+import pytest
+
+from slurm_gpustats.tasks.sync import choose_accounting
+from support import machine
+from support.gpus import GIB
+
+pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm")]
+# pyslurm builds only against its own Slurm, so it joins the contract wherever it has been installed.
+READERS = ["sacct", *["pyslurm"] * bool(importlib.util.find_spec("pyslurm"))]
+NAME = "a|b c\x1b[0m"
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_the_contract(cluster, reader, monkeypatch):
+    monkeypatch.setenv("SLURM_CONF", str(cluster.conf))
+    began = time.time() - 1
+    options = ["--gres=gpu:2", "-J", NAME, "-t", "90", "--comment", "why", "-wn1"]
+    plain = cluster.submit(*options, script="sleep 4; exit 3", uid=machine.NOBODY)
+    cluster.wait_until_running(plain)
+    cluster.run("scontrol", "suspend", plain)
+    time.sleep(2)
+    cluster.run("scontrol", "resume", plain)
+    array = cluster.submit("--array=0,5", "--gres=shard:1", script="true")
+    het = cluster.submit("--gres=gpu:1", ":", "-n1", script="true")
+    requeued = cluster.submit("--gres=gpu:1", "--requeue", script='[ -n "$SLURM_RESTART_COUNT" ] || sleep 99')
+    cluster.wait_until_running(requeued)
+    time.sleep(1)
+    cluster.requeue(requeued)
+    cluster.finish(plain, f"{array}_0", f"{array}_5", het, requeued)
+
+    accounting = choose_accounting(reader)
+    by_ids = accounting.by_ids(list(range(plain, requeued + 1)))
+    in_window = [each for each in accounting.in_window(began, time.time() + 1) if each.info.job_id >= plain]
+    assert by_ids == in_window
+    first, *rest = infos = [each.info for each in by_ids]
+    assert (first.cluster, first.name, first.uid, first.comment, first.qos) == (
+        "test",
+        NAME,
+        machine.NOBODY,
+        "why",
+        "normal",
+    )
+    assert (first.state, first.exit_code, first.time_limit_seconds, first.node_list) == ("FAILED", "3:0", 5400, "n1")
+    assert "gres/gpu=2" in first.alloc_tres and 1 <= first.suspended_seconds <= first.slurm_end - first.slurm_start
+    assert sorted(info.array_task_id for info in rest if info.array_job_id == array) == [0, 5]
+    assert sorted(info.het_offset for info in rest if info.het_job_id == het) == [0, 1]
+    assert [info.state for info in infos if info.job_id == requeued] == ["REQUEUED", "COMPLETED"]
+    assert accounting.by_ids([999_999]) == []
+
+
+def test_allocated_hours_agree_with_sacct(cluster, slurm_site):
+    jobs = [cluster.submit(f"--gres=gpu:{count}", script=f"sleep {count + 1}") for count in (1, 3)]
+    cluster.finish(*jobs)
+    cluster.use_hooks(None)
+    jobs.append(cluster.submit("--gres=gpu:2", script="sleep 2"))
+    cluster.finish(jobs[-1])
+    slurm_site.sgpu("admin", "flush")
+    slurm_site.sgpu("admin", "sync")
+    assert slurm_site.sgpu("admin", "sync").stdout.startswith("Updated 0 runs")
+    ids = ",".join(map(str, jobs))
+    elapsed = list(map(int, cluster.run("sacct", "-anXP", "-j", ids, "-o", "ElapsedRaw").split()))
+    [row] = slurm_site.rows("users", "-j", ids)
+    assert (row["jobs"], row["gpu_hours"] * 3600) == (3, pytest.approx(elapsed[0] + 3 * elapsed[1] + 2 * elapsed[2]))
+    assert (row["unmeasured_gpu_hours"] * 3600 >= 2 * elapsed[2] - 1e-6, row["idle_gpu_hours"]) == (True, 0)
+    assert "no word from" not in slurm_site.sgpu("admin", "doctor", status=None).stdout  # its record may yet come
+
+
+def test_jobstats_history_reads_as_reportseff_reads_it(cluster, new_site):
+    node = {"cpus": 1, "total_time": 1.0, "total_memory": 8 * GIB, "used_memory": GIB}
+    node |= {"gpu_utilization": {"0": 80.5, "3": 20.5}, "gpu_used_memory": {"0": 10 * GIB, "3": 30 * GIB}}
+    node |= {"gpu_total_memory": {"0": 40 * GIB, "3": 40 * GIB}}
+    record = json.dumps({"total_time": 2, "gpus": 2, "nodes": {"n1": node}}).encode()
+    comments = ["JS1:" + base64.b64encode(gzip.compress(record)).decode(), "JS1:Short", "JS1:H4sIAAAA"]
+    jobs = [cluster.submit("--gres=gpu:2", "--hold", script="sleep 2") for _ in comments]
+    for job_id, comment in zip(jobs, comments, strict=True):
+        cluster.run("scontrol", "update", f"job={job_id}", f"AdminComment={comment}")
+        cluster.run("scontrol", "release", job_id)
+    cluster.finish(*jobs)
+    site = new_site(slurm_conf=cluster.conf)
+    synced = site.sgpu("admin", "sync", "--jobstats")
+    assert ("read 1 job from" in synced.stdout, f"job {jobs[2]}: its Jobstats record is damaged" in synced.stderr) == (
+        True,
+        True,
+    )
+    assert "read 0 jobs" in site.sgpu("admin", "sync", "--jobstats", "-S", "now-1hour").stdout
+
+    [job] = site.jobs(jobs[0])
+    reportseff = [f"{sys.prefix}/bin/reportseff", "--parsable", "--format=GPUEff,GPUMem", str(jobs[0])]
+    theirs = subprocess.run(reportseff, env=cluster.environment, capture_output=True, text=True, check=True).stdout
+    memory_percents = [gpu["memory_peak_percent"] for gpu in job["gpus"]]
+    ours = [job["summary"]["gpu_util_percent"]["mean"], sum(memory_percents) / 2]
+    assert [float(cell.strip("%")) for cell in theirs.splitlines()[-1].split("|") if cell] == ours == [50.5, 50]
+    assert (job["source"], job["idle_gpu_hours"], job["summary"]["power_watts"]) == ("jobstats", None, None)

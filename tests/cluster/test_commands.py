@@ -1,0 +1,57 @@
+"""The commands that talk to Slurm: doctor, watch, run and the mail."""
+
+import json
+
+import pytest
+
+from support import machine
+
+pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm")]
+
+
+def test_the_doctor_follows_a_job_into_the_database(slurm_site):
+    diagnosis = json.loads(slurm_site.sgpu("admin", "doctor", "--job", "--json").stdout)
+    troubles = {check["name"] for check in diagnosis["checks"] if check["status"] != "ok"}
+    assert (troubles, diagnosis["checks"][-1]["name"]) == ({"sqlite", "sync"}, "job")
+    assert [(gpu["number"], gpu["device"], gpu["uuid"]) for gpu in diagnosis["gpus"]][1] == (1, "/dev/nvidia1", "GPU-b")
+
+
+def test_watching_a_running_job(cluster, slurm_site):
+    user = {"uid": machine.NOBODY}
+    assert "no running job" in slurm_site.sgpu("watch", **user).stdout
+    release = cluster.folder / "out/release"
+    script = f"until [ -e {release} ]; do sleep 0.2; done"
+    job_id = cluster.submit("-N2", "--gres=gpu:1", "-wn[1-2]", "-J", "mine", script=script, **user)
+    machine.wait_for(lambda: [job for job in slurm_site.jobs(job_id, **user) if len(job["hosts"]) == 2])
+    assert " s old" in slurm_site.sgpu(job_id, **user).stdout
+    assert slurm_site.sgpu("watch", "--once", **user).stdout.splitlines()[1].split()[:3] == [str(job_id), "mine", "2"]
+    live = slurm_site.sgpu("watch", job_id, "--live", "--once", "--json", **user).stdout
+    readings = [(each["node"], each["uuid"], each["gpu_util_percent"]) for each in map(json.loads, live.splitlines())]
+    assert sorted(readings) == [("n1", "GPU-a", 50), ("n2", "GPU-a", 50)]
+    with slurm_site.on_terminal("watch", job_id, "--interval", 1, **user) as terminal:
+        machine.wait_for(lambda: terminal.text.count("GPU utilisation") >= 2)
+        release.touch()
+    assert "\x1b[1A" in terminal.text and "COMPLETED" in terminal.text
+
+
+def test_under_srun_one_task_a_node_measures(cluster, slurm_site):
+    cluster.use_hooks(None)
+    command = slurm_site.command("run", "sh", "-c", "echo task; sleep 2")
+    printed = cluster.run("srun", "-N2", "-n4", "--gres=gpu:2", *command, **slurm_site.environment())
+    [run] = slurm_site.jobs()
+    assert (printed.split(), run["source"], run["node_list"], run["gpu_count"]) == (["task"] * 4, "run", "n[1-2]", 4)
+    assert slurm_site.jobs(run["job_id"])[0]["run_id"] == run["run_id"]
+
+
+def test_the_end_of_job_mail_has_the_report(cluster, slurm_site):
+    inbox, program = slurm_site.folder / "inbox", slurm_site.folder / "sendmail"
+    machine.write_script(program, f'{{ echo "$*"; cat; echo END; }} >>{inbox}')
+    slurm_site.configure(f'[mail]\nprogram = "{program}"')
+    variables = f"SGPU_CONFIG={slurm_site.config} SLURM_CONF={cluster.conf} PATH={machine.PATH}"
+    machine.write_script(cluster.folder / "mail", f'{variables} exec {slurm_site.venv}/bin/sgpu-mail "$@"')
+    for count, gres in enumerate((["--gres=gpu:1"], []), 1):
+        cluster.submit(*gres, "--mail-type=END", "--mail-user=root")
+        machine.wait_for(lambda: inbox.exists() and inbox.read_text().count("END\n") == count)  # noqa: B023
+    with_gpu, without, _ = inbox.read_text().split("END\n")
+    assert with_gpu.startswith("-s Slurm Job_id=") and "50% of the time a kernel ran" in with_gpu and with_gpu.isascii()
+    assert len(without.splitlines()) == 1

@@ -1,0 +1,184 @@
+import contextlib
+import io
+import json
+import os
+import shutil
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import hypothesis
+import pytest
+
+from slurm_gpustats.cli import entry
+from slurm_gpustats.cli.context import Context
+from support import gpus, machine
+from support.cluster import Cluster, need_slurm
+from support.databases import MariaDb, PostgreSql
+from support.measuring import Bench
+from support.site import Site
+from support.store import Store
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that lacks root or a program")
+
+
+def pytest_configure(config):
+    os.umask(0o022)
+    os.environ["TZ"] = "UTC"
+    time.tzset()
+    # One installation serves all workers. SGPU_TEST_INSTALL names one to keep between runs, as a Python venv's parent.
+    if "SGPU_TEST_INSTALL" not in os.environ:
+        folder = os.environ["SGPU_TEST_INSTALL"] = str(machine.public_folder("sgpu-install-"))
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips") and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"skipped, with --no-skips: {report.longrepr[2]}"
+    return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    for report in terminalreporter.stats.get("skipped", []):
+        terminalreporter.write_line(f"SKIPPED {report.nodeid}: {report.longrepr[2].removeprefix('Skipped: ')}")
+
+
+@pytest.fixture(scope="session")
+def venv():
+    return machine.install_package(Path(os.environ["SGPU_TEST_INSTALL"]))
+
+
+@pytest.fixture(scope="session")
+def library():
+    machine.need("gcc")
+    with machine.temporary_folder() as folder:
+        yield gpus.build_library(folder)
+
+
+@pytest.fixture
+def bench(library, tmp_path):
+    return Bench(library, tmp_path / "scenario")
+
+
+@pytest.fixture
+def new_site(venv, library):
+    machine.need("flock", "setsid", "logger")
+    with contextlib.ExitStack() as stack:
+        yield lambda **options: stack.enter_context(contextlib.closing(Site(venv, library, **options)))
+
+
+@pytest.fixture
+def site(new_site):
+    return new_site()
+
+
+@pytest.fixture(scope="session")
+def shared_cluster():
+    need_slurm()
+    with contextlib.closing(Cluster("PrologFlags=Alloc")) as cluster:
+        yield cluster.start()
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    yield shared_cluster
+    shared_cluster.drain_queue()
+    shared_cluster.use_hooks(None)
+    assert not shared_cluster.is_drained()
+
+
+@pytest.fixture
+def slurm_site(new_site, cluster):
+    site = new_site(slurm_conf=cluster.conf)
+    cluster.use_hooks(site)
+    yield site
+    cluster.drain_queue()
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    with contextlib.closing(PostgreSql()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    with contextlib.closing(MariaDb()) as server:
+        yield server
+
+
+@pytest.fixture(params=["postgresql", "mariadb"])
+def server(request):
+    return request.getfixturevalue(request.param).start()
+
+
+@pytest.fixture(params=["sqlite", "postgresql", "mariadb"])
+def store(request, tmp_path):
+    if request.param == "sqlite":
+        return Store(f"sqlite:///{tmp_path}/sgpu.db")
+    server = request.getfixturevalue(request.param).start()
+    return Store(server.new_database(), server)
+
+
+class Result(NamedTuple):
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class Cli:
+    """The command, in this process, on a machine without Slurm."""
+
+    def __init__(self, folder, monkeypatch):
+        self.folder, self._monkeypatch = folder, monkeypatch
+        self.config = folder / "sgpu.toml"
+        self.use(Store(f"sqlite:///{folder}/cli.db"))
+        for name, value in {
+            "SGPU_CONFIG": self.config,
+            "XDG_DATA_HOME": folder,
+            "PATH": folder,
+            "LANG": "C.UTF-8",
+        }.items():
+            monkeypatch.setenv(name, str(value))
+        monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
+        monkeypatch.delenv("LC_ALL", raising=False)
+
+    def use(self, store, settings=""):
+        self.store = store
+        self.config.write_text(f'database = "{store.url}"\nspool = "{self.folder}/spool"\ntimezone = "UTC"\n{settings}')
+
+    def __call__(self, *arguments, status=0, stdin=b""):
+        streams = [
+            io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", write_through=True) for data in (stdin, b"", b"")
+        ]
+        with self._monkeypatch.context() as patch:
+            for name, stream in zip(("stdin", "stdout", "stderr"), streams, strict=True):
+                patch.setattr(sys, name, stream)
+            patch.setattr(sys, "argv", ["sgpu", *map(str, arguments)])
+            patch.setattr(Context, "leading_config", None)
+            try:
+                entry.main()
+                code = 0
+            except SystemExit as ending:
+                code = ending.code
+        result = Result(*(stream.buffer.getvalue().decode() for stream in streams[1:]))
+        assert code == status, result
+        return result
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    return Cli(tmp_path, monkeypatch)

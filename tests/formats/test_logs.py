@@ -1,0 +1,219 @@
+"""Logs as people really have them give the same result as clean ones."""
+
+import gzip
+import re
+import tracemalloc
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slurm_gpustats.core.errors import InputError
+from slurm_gpustats.tasks.import_logs import LogOptions, import_log
+from support.gpus import MIB
+from support.measuring import SETTINGS
+
+HEADER = "timestamp, index, utilization.gpu [%], memory.used [MiB], power.draw [W]"
+FIELDS = "timestamp,index,utilization.gpu,memory.used,power.draw"
+
+
+def stamp(seconds):
+    return (datetime(2026, 3, 25, 13, 0) + timedelta(seconds=seconds)).strftime("%Y/%m/%d %H:%M:%S.%f")[:-3]
+
+
+def rows(seconds=range(100)):
+    return [
+        f"{stamp(second + gpu / 500)}, {gpu}, {util} %, {1500 * (gpu + 1)} MiB, {100.25 + util} W"
+        for second in seconds
+        for gpu, util in enumerate((80 * (second >= 25), 30))
+    ]
+
+
+def without_column(text, position):
+    return re.sub(rf"(?m)^((?:[^,\n]*, ){{{position}}})[^,\n]*, ", r"\1", text)
+
+
+CLEAN = "\n".join([HEADER, *rows(), ""])
+BODY = CLEAN.partition("\n")[2]
+BARE = re.sub(r" (%|MiB|W)(?=,|\n)", "", CLEAN)
+EUROPEAN = re.sub(r"(\d)\.(\d)", r"\1,\2", BARE.replace(", ", ";")).replace("2026/03/25", "25.03.2026")
+VARIANTS = {
+    "clean": CLEAN,
+    "no units": BARE,
+    "another order": "\n".join(", ".join(line.split(", ")[::-1]) for line in CLEAN.split("\n")),
+    "other columns": CLEAN.replace("index,", "index, pstate,")
+    .replace(", 0, ", ", 0, P0, ")
+    .replace(", 1, ", ", 1, P0, "),
+    "repeated headers": re.sub(r"(?m)^(?=.*, 0, )", HEADER + "\n", BODY),
+    "blank cells": "".join(
+        f"{line}, {cell}\n"
+        for line, cell in zip(
+            [HEADER, *rows()],
+            ["temperature.gpu", *["N/A", "[N/A]", "[Not Supported]", "[Unknown Error]"] * 50],
+            strict=True,
+        )
+    ),
+    "last line cut short": CLEAN + rows([100])[0][:30],
+    "last cell cut short": CLEAN + rows([100])[0][:-7],
+    "title and job output": "GPU log, run 5\n\n" + CLEAN.replace("W\n", "W\nepoch 1, loss, 0.5, 1, 2\n", 9),
+    "NUL bytes": CLEAN.replace("W\n", "W\n" + "\0" * 300, 2),
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "BOM": CLEAN.encode("utf-8-sig"),
+    "UTF-16": CLEAN.encode("utf-16"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "semicolons and decimal commas": EUROPEAN,
+    "grouped digits": EUROPEAN.replace(";1500;", ";1.500;").replace(";3000;", ";3.000;"),
+    "American dates": re.sub(r"2026/03/25 13(\S+),", r"3/25/2026 1\1 PM,", CLEAN),
+    "quoted": "\n".join('"' + line.replace(", ", '","') + '"' for line in CLEAN.splitlines()),
+    "no index": without_column(CLEAN, 1),
+}
+
+
+def imported(cli, content, *options, status=0):
+    (cli.folder / "log").write_bytes(content if isinstance(content, bytes) else content.encode())
+    result = cli("import", cli.folder / "log", "--json", *options, status=status)
+    return (result.json["jobs"][0], result.err) if status == 0 else result.err
+
+
+def assert_is_the_clean_log(job):
+    figures = [
+        (
+            gpu["gpu_util_percent"]["mean"],
+            gpu["memory_used_bytes"]["max"] / MIB,
+            gpu["power_watts"]["mean"],
+            gpu["coverage"],
+        )
+        for gpu in job["gpus"]
+    ]
+    assert figures == [(60, 1500, 160.25, 1), (30, 3000, 130.25, 1)]
+    assert (job["elapsed_seconds"], job["gpus"][0]["idle_seconds"]["startup"]) == (pytest.approx(100, abs=0.01), 25)
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_variants(cli, name):
+    job, warnings = imported(cli, VARIANTS[name])
+    assert_is_the_clean_log(job)
+    assert (job["start"], job["source"]) == ("2026-03-25T13:00:00+00:00", "import")
+    skipped = {"title and job output": "10 lines", "last line cut short": "1 line", "last cell cut short": "1 line"}
+    assert f"skipped {skipped[name]}" in warnings if name in skipped else warnings == ""
+
+
+@pytest.mark.parametrize(
+    ("content", "named", "options"),
+    [
+        (BODY, "no header.*--columns", ["--columns", FIELDS]),
+        (without_column(CLEAN, 0), "no timestamps.*--interval", ["--interval", "1"]),
+        (CLEAN.replace("13:01:", "12:01:"), "backwards.*line 122.*--interval", ["--interval", "1"]),
+        (re.sub(r":\d\d\.\d+,", ",", CLEAN), "too coarse.*--interval", ["--interval", "1"]),
+        (re.sub(r"\.\d{3},", ",", without_column(CLEAN, 1)), "share a timestamp.*--gpus", ["--gpus", "2"]),
+    ],
+    ids=["no header", "no timestamps", "backwards", "minutes alone", "rows that may be two GPUs"],
+)
+def test_an_ambiguous_file_names_the_option_that_settles_it(cli, content, named, options):
+    assert re.search(named, imported(cli, content, status=2))
+    assert_is_the_clean_log(imported(cli, content, *options)[0])
+
+
+def test_no_guess_is_silent(cli):
+    assert "--gpus" in imported(cli, "utilization.gpu [%]\n5\n6\n", "--interval", 1)[1]
+    doubtful = CLEAN.replace("2026/03/25", "03/04/2026")
+    assert "--date-order" in imported(cli, doubtful)[1]
+    assert imported(cli, doubtful, "--date-order", "dmy")[0]["start"].startswith("2026-04-03")
+
+
+def test_a_gap_is_unmeasured_but_a_slow_reading_is_not(cli):
+    slow = [second for second in range(200) if not 50 < second % 100 < 57]
+    assert imported(cli, "\n".join([HEADER, *rows(slow)]))[0]["summary"]["coverage"] == 1
+    job, _ = imported(cli, "\n".join([HEADER, *rows([*range(100), *range(400, 500)])]))
+    assert (job["summary"]["coverage"], job["summary"]["idle_seconds"]["total"]) == (pytest.approx(0.4, abs=0.001), 25)
+
+
+def test_nvidia_smi_dmon(cli):
+    header = "# gpu    pwr  gtemp  mtemp     sm    mem     fb\n# Idx      W      C      C      %      %     MB\n"
+    job, warnings = imported(
+        cli,
+        (
+            header
+            + "    0    300     60      -     90     10   1000\n    1    440     55     60      -      -     20\n" * 5
+        )
+        * 2,
+        "--interval",
+        2,
+    )
+    whole, mig = job["gpus"]
+    assert (job["elapsed_seconds"], job["start"], warnings) == (20, None, "")
+    assert (whole["gpu_util_percent"]["mean"], whole["sm_activity_percent"], whole["energy_joules"]) == (90, None, 6000)
+    assert (mig["gpu_util_percent"], mig["idle_seconds"], mig["power_watts"]["mean"]) == (None, None, 440)
+
+
+def test_dcgmi_dmon(cli):
+    lines = [f"GPU 0     80    {value}    N/A" for value in ("0.500", "140737488355328.000", "N/A", "0.700")]
+    job, _ = imported(cli, "\n".join(["#Entity   GPUTL  SMACT  TENSO", "ID", *lines, ""]), "--interval", 1)
+    activity = job["summary"]["sm_activity_percent"]
+    assert (activity["mean"], activity["measured_seconds"], job["summary"]["gpu_util_percent"]["mean"]) == (60, 2, 80)
+
+
+def test_nothing_is_stored_unless_asked_and_then_once(cli):
+    cli("import", "-", stdin=CLEAN.encode())
+    assert not (cli.folder / "sgpu").exists()
+    assert "saved as" in cli("import", "-", "--save", stdin=CLEAN.encode()).err
+    assert "already saved" in cli("import", "-", "--save", stdin=VARIANTS["gzip"]).err
+    [job] = cli("-S2026-01-01", "--json", "--verbose").json["jobs"]
+    assert_is_the_clean_log(job)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "it is empty"),
+        (HEADER, "no rows"),
+        (b"PK\3\4", "spreadsheet"),
+        (b"x" * (2**20 + 1), "longer than 1 MiB"),
+        (gzip.compress(b"x" * 2**26), "longer than 1 MiB"),
+    ],
+    ids=["empty", "header alone", "xlsx", "long line", "long line in gzip"],
+)
+def test_refusals(cli, content, words):
+    assert words in imported(cli, content, status=2)
+
+
+def test_a_long_log_streams_in_flat_memory():
+    def peak(seconds):
+        chunks = ("\n".join([HEADER, *rows(range(at, at + 100)), ""]).encode() for at in range(0, seconds, 100))
+        tracemalloc.start()
+        record, _ = import_log("log", chunks, LogOptions(), SETTINGS)
+        used = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert record.stay.seen - record.stay.start == pytest.approx(seconds, abs=0.1)
+        return used
+
+    assert peak(12_000) < 1.2 * peak(2000)
+
+
+def test_a_progress_bar_on_a_terminal(site):
+    (site.folder / "log.csv").write_text(CLEAN)
+    with site.on_terminal("import", site.folder / "log.csv") as screen:
+        pass
+    assert "Reading" in screen.text and "━" in screen.text
+
+
+@given(st.sampled_from(sorted(VARIANTS)), st.integers(1, 500))
+def test_the_size_of_the_reads_does_not_matter(name, size):
+    content = VARIANTS[name] if isinstance(VARIANTS[name], bytes) else VARIANTS[name].encode()
+    results = [
+        import_log("log", (content[at : at + step] for at in range(0, len(content), step)), LogOptions(), SETTINGS)
+        for step in (size, len(content))
+    ]
+    assert results[0] == results[1]
+
+
+@given(st.lists(st.tuples(st.integers(0, 800), st.text('0123456789,.;:/- \n"e%²x', max_size=12)), max_size=6))
+def test_a_damaged_log_is_read_or_refused(edits):
+    text = CLEAN[:800]
+    for position, noise in edits:
+        text = text[:position] + noise + text[position + 2 :]
+    with suppress(InputError):
+        record, _ = import_log("log", [text.encode()], LogOptions(), SETTINGS)
+        assert all(0 <= (gpu.figures.mean("gpu_util_percent") or 0) <= 100 for gpu in record.gpus)

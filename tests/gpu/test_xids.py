@@ -1,0 +1,44 @@
+from collections import Counter
+
+from slurm_gpustats.core.metrics import XIDS
+from slurm_gpustats.node.envelope import pack
+from support.gpus import a100, h100, with_slices
+from support.measuring import SETTINGS, START
+
+
+def test_events_give_a_count_and_times(bench):
+    job = bench.job([a100("GPU-a", xids=[(-5, 48, 1), (10, 31, 2), (50, 31, 1), (20, 13, 1)])], 60)
+    assert {code: count.times for code, count in job.summary.xids.items()} == {"31": 3, "13": 1}
+    assert 10 <= job.summary.xids["31"].first - START <= 11
+    assert 50 <= job.summary.xids["31"].last - START <= 53
+
+
+def test_a_flood_costs_no_more_space_than_one(bench):
+    [one], [flood] = (bench.record([a100("GPU-a", xids=[(1, 31, count)])], 60) for count in (1, 100_000))
+    assert flood.figures.xids["31"].times == 100_000
+    assert len(pack(flood)) <= len(pack(one)) + 20
+
+
+def test_a_slice_is_not_blamed_for_its_neighbour(bench):
+    card = with_slices(h100("GPU-a", xids=[(1, 31, 1, 1), (2, 79, 1)]), ("MIG-a", 1, 10, {}), ("MIG-b", 1, 10, {}))
+    assert [sorted(gpu.figures.xids) for gpu in bench.record([card], 10)] == [["31", "79"], ["79"]]
+
+
+def test_the_kernel_log_adds_what_nvml_misses(bench, tmp_path):
+    log = tmp_path / "kmsg"
+    log.write_text("4,1,1,-;NVRM: Xid (PCI:0000:3a:00): 48, before the job\n")
+    driver, _ = bench.open([a100("GPU-a", xids=[(0, 31, 1)]), a100("GPU-b")])
+    probes = driver.card(0).probes(SETTINGS.sampler._replace(kernel_log=str(log)))
+    [probe] = [probe for probe in probes if probe.keys == (XIDS,)]
+    with log.open("a") as file:
+        file.write("4,2,2,-;NVRM: Xid (PCI:0000:3a:00): 31, pid=5, name=python, Ch 00000008\n")
+        file.write("4,3,3,-;NVRM: Xid (PCI:0000:3a:00): 79, pid='<unknown>', GPU has fallen off the bus.\n")
+        file.write("4,4,4,-;NVRM: Xid (PCI:0000:3b:00): 119, another card's\n")
+    assert sum((Counter(probe.read(at)[0].counts) for at in (1, 2)), Counter()) == {31: 1, 79: 1}
+
+
+def test_unwatched_is_not_none(bench):
+    settings = SETTINGS._replace(sampler=SETTINGS.sampler._replace(kernel_log="/nonexistent"))
+    assert bench.gpu(a100("GPU-a"), 5, settings=settings)["xids"] == {}
+    blind = bench.gpu(a100("GPU-a", events=None), 5, settings=settings)
+    assert (blind["xids"], blind["unavailable"]["xids"]["code"]) == (None, "not_supported")

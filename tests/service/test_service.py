@@ -1,0 +1,95 @@
+import contextlib
+import json
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from slurm_gpustats.core.errors import UnreachableError
+from slurm_gpustats.core.query import Filter, JobQuery, JobRef
+from slurm_gpustats.gpu.simulated import Phase
+from slurm_gpustats.service.client import ServiceClient
+from slurm_gpustats.service.server import CONNECTIONS_PER_USER
+from support import machine
+from support.measuring import accounted, node_record
+from support.store import Store
+
+
+def connect(site):
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(str(site.etc / "sgpu.sock"))
+    return connection
+
+
+def test_the_same_output_either_way_and_50_callers_at_once(new_site, store):
+    site = new_site(database=store.url)
+    for job_id in range(1, 51):
+        store.deliver(node_record(job_id, loads=(job_id, [Phase(300, xid=31), Phase(300, 90, 8)])))
+    store.sync(accounted(1, gpus=2))
+    commands = ["1 --plot", "1 2 --json", "-aS2026-01-01 -P -oALL", "compare 1 2", "99"]
+    commands += [f"report {name} --month 2026-09 --json" for name in ("idle", "users", "health")]
+
+    def outputs():
+        return [site.sgpu(*command.split(), status=None) for command in commands]
+
+    direct = outputs()
+    with site.service():
+        site.config.write_text(site.config.read_text().replace(store.url, "sqlite:////absent"))
+        assert list(map(repr, outputs())) == list(map(repr, direct))
+        client = ServiceClient(str(site.etc / "sgpu.sock"), None)
+        with ThreadPoolExecutor(50) as pool:
+            answers = pool.map(lambda n: client.jobs(JobQuery(Filter(refs=[JobRef(n)]), gpus=True)), range(1, 51))
+            assert [job.gpus[0].figures.mean("gpu_util_percent") for [job] in answers] == list(range(1, 51))
+
+
+def test_a_bare_id_imports_no_heavy_library(site):
+    Store(f"sqlite:///{site.folder}/sgpu.db").deliver(node_record())
+    with site.service():
+        imported = site.sgpu(7, PYTHONPROFILEIMPORTTIME=1).stderr
+    assert [name for name in ("slurm_gpustats", "sqlalchemy", "typer", "rich") if name in imported] == [
+        "slurm_gpustats"
+    ]
+
+
+def test_bad_requests_are_refused_and_it_goes_on(site):
+    def request(method, query):
+        return json.dumps({"version": 1, "method": method, "query": query}).encode()
+
+    days = {"where": {}, "first_day": "2026-01-01", "last_day": "2026-01-02"}
+    with site.service():
+        for content, words in (
+            (b"hello", "did not understand"),
+            (b"[" * 100_000, "did not understand"),
+            (request("__init__", {}), "did not understand"),
+            (request("jobs", {"where": {"users": [1]}}), "did not understand"),
+            (request("jobs", {"where": {"start": 1e18}}), "check its values"),
+            (request("usage", days | {"by": ["run_id"]}), "grouped only by"),
+            (b'{"version": 2}', "another release"),
+            (b"x" * 2**20, "larger than 1 MiB"),
+        ):
+            with connect(site) as connection:
+                connection.sendall(content + b"\n")
+                assert words in json.loads(connection.recv(9999))["error"]
+        assert site.jobs() == []
+        assert "another service" in site.sgpu("admin", "serve", status=2).stderr
+
+
+def test_one_users_stalled_callers_delay_nobody_else(site):
+    machine.need("setpriv", root=True)
+    with site.service(), contextlib.ExitStack() as stack:
+        stalled = [stack.enter_context(connect(site)) for _ in range(CONNECTIONS_PER_USER)]
+        time.sleep(0.5)
+        with pytest.raises(UnreachableError, match="queries open"):
+            ServiceClient(str(site.etc / "sgpu.sock"), None).about()
+        assert site.jobs(uid=machine.NOBODY) == []
+        assert b"did not arrive within 5 s" in stalled[0].recv(999)
+
+
+def test_a_dead_services_socket_gives_way_to_the_database(site):
+    Store(f"sqlite:///{site.folder}/sgpu.db").deliver(node_record())
+    with site.service() as service:
+        service.kill()
+    assert ((site.etc / "sgpu.sock").exists(), len(site.jobs(7))) == (True, 1)
+    with site.service():
+        assert len(site.jobs(7)) == 1

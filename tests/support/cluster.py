@@ -1,0 +1,182 @@
+"""A private Slurm cluster of two nodes on loopback, with accounting. n1 has 4 GPUs; n2 has 4, in 8 shards."""
+
+import os
+import shutil
+import socket
+import stat
+import subprocess
+import time
+
+from support import machine
+from support.databases import MariaDb
+
+PROGRAMS = ("slurmctld", "slurmd", "slurmdbd", "munged", "mariadbd", "setpriv")
+
+
+class Cluster:
+    def __init__(self, extra_conf="", cgroups=False, gres=None):
+        self.folder = folder = machine.public_folder("sgpu-slurm-")
+        self.conf = folder / "slurm.conf"
+        self.environment = {"PATH": machine.PATH, "SLURM_CONF": str(self.conf)}
+        self._daemons = []
+        for name in ("dev", "state", "n1", "n2", "out"):
+            (folder / name).mkdir()
+        (folder / "out").chmod(0o1777)
+        for minor in range(4):
+            os.mknod(folder / f"dev/nvidia{minor}", stat.S_IFCHR | 0o666, os.makedev(195, minor))
+        self._ports = machine.free_ports(4)
+        self._write_settings(extra_conf, cgroups, gres)
+        self.use_hooks(None)
+        self.database = MariaDb()
+
+    def start(self):
+        folder = self.folder
+        self.database.start()
+        munge = {"socket": "munge.sock", "key-file": "munge.key", "pid-file": "munge.pid", "seed-file": "munge.seed"}
+        self._spawn("munged", "--foreground", "--force", *(f"--{key}={folder / name}" for key, name in munge.items()))
+        machine.wait_for((folder / "munge.sock").exists, what="munged")
+        self._spawn("slurmdbd", "-D", MYSQL_UNIX_PORT=str(self.database.socket))
+        machine.wait_for(lambda: _listening(self._ports[1]), what="slurmdbd")
+        self._spawn("slurmctld", "-D")
+        machine.wait_for(lambda: _listening(self._ports[0]), what="slurmctld")
+        for node in ("n1", "n2"):
+            self._spawn("slurmd", "-D", "-N", node)
+        machine.wait_for(lambda: self.run("sinfo", "-h", "-t", "idle", "-o", "%D") == "2", what=f"nodes (see {folder})")
+        return self
+
+    def close(self):
+        try:
+            if len(self._daemons) == 5:
+                self.drain_queue()
+        finally:
+            for daemon in reversed(self._daemons):
+                machine.stop(daemon)
+            self.database.close()
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def drain_queue(self):
+        self.run("scancel", "--partition=gpu")
+        machine.wait_for(lambda: not self.run("squeue", "-h"), what="an empty queue")
+
+    def use_hooks(self, site):
+        """slurmd hands its hooks no environment of its own, so wrappers add the test library's."""
+        variables = "".join(
+            f"export {name}='{value}'\n" for name, value in (site.node_environment if site else {}).items()
+        )
+        for hook in ("prolog", "epilog"):
+            machine.write_script(self.folder / hook, f"{variables}exec {site.etc}/{hook}.sh" if site else "")
+        machine.write_script(self.folder / "mail", "")
+
+    def run(self, *command, uid=None, check=True, **environment):
+        done = subprocess.run(
+            machine.as_user(uid, list(map(str, command))),
+            env=self.environment | environment,
+            cwd=self.folder / "out",
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert done.returncode == 0 or not check, f"{command}: {done.stderr}"
+        return done.stdout.strip()
+
+    def submit(self, *options, script="sleep 1", uid=None, **environment):
+        return int(self.run("sbatch", "--parsable", *options, f"--wrap={script}", uid=uid, **environment))
+
+    def wait_until_running(self, job_id):
+        machine.wait_for(lambda: "RUNNING" in self.run("squeue", "-h", "-j", job_id, "-o", "%T"), what=f"job {job_id}")
+
+    def requeue(self, job_id):
+        """Returns once the first run is over. The next starts at once, rather than after Slurm's two minutes."""
+        self.run("scontrol", "requeuehold", job_id)
+        machine.wait_for(lambda: self.run("squeue", "-h", "-j", job_id, "-o", "%T") == "PENDING", what="the requeue")
+        time.sleep(3.1)  # any sooner, slurmd can take it for the old run and skip the Prolog
+        self.run("scontrol", "update", f"job={job_id}", "StartTime=now")
+        self.run("scontrol", "release", job_id)
+
+    def finish(self, *job_ids):
+        """Until the Epilogs have run, and the accounting has the end."""
+        ids = ",".join(map(str, job_ids))
+        machine.wait_for(lambda: not self.run("squeue", "-h", "-j", ids), 120, f"the end of {ids}")
+
+        def accounted():
+            states = self.run("sacct", "-anXP", "-j", ids, "-o", "State,Partition").split("\n")
+            unsettled = {"", "RUNNING", "PENDING", "REQUEUED"} & {cell for line in states for cell in line.split("|")}
+            return len(states) >= len(job_ids) and not unsettled
+
+        machine.wait_for(accounted, what=f"the accounting of {ids}")
+
+    def is_drained(self):
+        return bool(self.run("sinfo", "-h", "-t", "drain,down", "-o", "%N"))
+
+    def _spawn(self, *command, **environment):
+        with open(self.folder / f"{command[0]}.log", "a") as log:
+            options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, "start_new_session": True}
+            self._daemons.append(subprocess.Popen(command, env=self.environment | environment, cwd="/", **options))
+
+    def _write_settings(self, extra_conf, cgroups, gres):
+        folder, (controller, accounting, first, second) = self.folder, self._ports
+        tracking = ("cgroup", "cgroup") if cgroups else ("linuxproc", "none")
+        auth = f"AuthType=auth/munge\nAuthInfo=socket={folder}/munge.sock\nSlurmUser=root"
+        self.conf.write_text(f"""\
+ClusterName=test
+{auth}
+SlurmctldHost=localhost(127.0.0.1)
+SlurmctldPort={controller}
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/%n.pid
+SlurmdSpoolDir={folder}/%n
+StateSaveLocation={folder}/state
+SlurmdParameters=config_overrides
+ProctrackType=proctrack/{tracking[0]}
+TaskPlugin=task/{tracking[1]}
+SelectType=select/cons_tres
+SelectTypeParameters={"CR_CPU_Memory" if cgroups else "CR_CPU"}
+SchedulerParameters=sched_interval=1,sched_min_interval=0,batch_sched_delay=0,bf_interval=1,requeue_delay=1
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=127.0.0.1
+AccountingStoragePort={accounting}
+AccountingStoragePass={folder}/munge.sock
+AccountingStorageTRES=gres/gpu,gres/shard
+AccountingStoreFlags=job_comment
+GresTypes=gpu,shard
+MailProg={folder}/mail
+MpiDefault=none
+ReturnToService=2
+Prolog={folder}/prolog
+Epilog={folder}/epilog
+NodeName=n1 NodeAddr=127.0.0.1 Port={first} CPUs=8 RealMemory=1000 Gres=gpu:a100:4
+NodeName=n2 NodeAddr=127.0.0.1 Port={second} CPUs=8 RealMemory=1000 Gres=gpu:a100:4,shard:8
+PartitionName=gpu Nodes=ALL Default=YES
+{extra_conf}
+""")
+        usual_gres = f"Name=gpu Type=a100 File={folder}/dev/nvidia[0-3]\nNodeName=n2 Name=shard Count=8\n"
+        usual_gres = usual_gres.replace("Name=gpu", "NodeName=n[1-2] Name=gpu")
+        (folder / "gres.conf").write_text(gres.format(dev=folder / "dev") if gres else usual_gres)
+        version = tuple(map(int, self.run("slurmd", "-V").split()[1].split(".")[:2]))
+        constraints = "ConstrainDevices=yes\nConstrainRAMSpace=yes\n"
+        (folder / "cgroup.conf").write_text(
+            "CgroupPlugin=disabled\n" if version >= (24, 5) and not cgroups else constraints
+        )
+        secrets = {"munge.key": os.urandom(64).hex()}
+        secrets["slurmdbd.conf"] = (
+            f"{auth}\nDbdHost=localhost\nDbdAddr=127.0.0.1\nDbdPort={accounting}\nPidFile={folder}/slurmdbd.pid\n"
+            "CommunicationParameters=NoInAddrAny\nStorageType=accounting_storage/mysql\n"
+            "StorageHost=localhost\nStorageUser=root\n"
+        )
+        for name, text in secrets.items():
+            (folder / name).touch(0o600)
+            (folder / name).write_text(text)
+
+
+def need_slurm():
+    machine.need(*PROGRAMS, root=True)
+    # With NoInAddrAny, Slurm listens on the address of this host's name.
+    if socket.gethostbyname(socket.gethostname()) != "127.0.0.1":
+        machine.need("a host name that resolves to 127.0.0.1")
+
+
+def _listening(port):
+    with open("/proc/net/tcp") as table:
+        return any(f":{port:04X} 00000000:0000 0A" in line for line in table)

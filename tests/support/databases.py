@@ -1,0 +1,138 @@
+"""Real database servers in temporary folders, on Unix sockets alone."""
+
+import glob
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+from support import machine
+
+_NAMES = (f"db{number}" for number in itertools.count())
+
+
+class _Server:
+    def __init__(self):
+        self.folder = machine.public_folder("sgpu-db-")
+        self.process = None
+        self.uid = None
+
+    def start(self):
+        if self.process is None:
+            with open(self.folder / "log", "a") as log:
+                command = machine.as_user(self.uid, self._command())
+                environment = {"PATH": machine.PATH}
+                self.process = subprocess.Popen(
+                    command, stdout=log, stderr=log, env=environment, cwd="/", process_group=0
+                )
+            machine.wait_for(
+                lambda: self.sql("SELECT 1", check=False).returncode == 0, what=f"a server in {self.folder}"
+            )
+        return self
+
+    def stop(self):
+        if self.process:
+            machine.stop(self.process, self.stop_signal)
+            self.process = None
+
+    def kill(self):
+        """As a power failure would: the server and its children at once."""
+        for pid in self.pids():
+            os.kill(pid, signal.SIGKILL)
+        self.process.wait()
+        self.process = None
+
+    def signal_all(self, number):
+        for pid in self.pids():
+            os.kill(pid, number)
+
+    def pids(self):
+        pid = self.process.pid
+        return [pid, *map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
+
+    def close(self):
+        self.stop()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def new_database(self):
+        name = next(_NAMES)
+        self.sql(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def _run(self, command, check=True, uid=None, **options):
+        done = subprocess.run(
+            machine.as_user(uid, command),
+            env={"PATH": machine.PATH},
+            capture_output=True,
+            text=True,
+            cwd="/",
+            **options,
+        )
+        assert done.returncode == 0 or not check, done.stderr
+        return done
+
+
+class PostgreSql(_Server):
+    stop_signal = signal.SIGINT
+
+    def __init__(self, options=("fsync=off",)):
+        programs = sorted(glob.glob("/usr/lib/postgresql/*/bin/postgres")) or ["postgres"]
+        machine.need(programs[-1], "psql")
+        super().__init__()
+        self._bin, self._options = Path(shutil.which(programs[-1])).parent, options
+        if os.geteuid() == 0:  # it refuses to run as root
+            self.uid = machine.NOBODY
+            os.chown(self.folder, self.uid, self.uid)
+        initdb = [
+            self._bin / "initdb",
+            "-D",
+            self.folder / "data",
+            "-U",
+            "admin",
+            "-E",
+            "UTF8",
+            "--no-sync",
+            "--no-locale",
+        ]
+        self._run(initdb, uid=self.uid)
+        (self.folder / "data/pg_hba.conf").write_text("local all admin trust\nlocal all all scram-sha-256\n")
+
+    def url(self, name, user="admin"):
+        return f"postgresql://{user}@/{name}?host={self.folder}"
+
+    def sql(self, text, database="postgres", check=True):
+        command = ["psql", "-X", "-At", "-v", "ON_ERROR_STOP=1", "-h", self.folder, "-U", "admin", database]
+        return self._run(command, check, input=text)
+
+    def _command(self):
+        settings = ("listen_addresses=", f"unix_socket_directories={self.folder}", *self._options)
+        # A killed server's lock files stay, and its zombie can look alive.
+        for stale in (self.folder / "data/postmaster.pid", *self.folder.glob(".s.PGSQL.*")):
+            stale.unlink(missing_ok=True)
+        return [self._bin / "postgres", "-D", self.folder / "data", *(f"--{each}" for each in settings)]
+
+
+class MariaDb(_Server):
+    stop_signal = signal.SIGTERM
+
+    def __init__(self):
+        machine.need("mariadbd", "mariadb", "mariadb-install-db")
+        super().__init__()
+        self.socket = self.folder / "socket"
+        self._options = ["--no-defaults", f"--datadir={self.folder}/data", f"--tmpdir={self.folder}"]
+        self._options += ["--innodb-log-file-size=16M", "--innodb-flush-log-at-trx-commit=2"]
+        self._options += ["--user=root"] * (os.geteuid() == 0)
+        self._run(["mariadb-install-db", *self._options, "--skip-test-db", "--auth-root-authentication-method=normal"])
+
+    def url(self, name, user="root"):
+        return f"mysql://{user}@localhost/{name}?unix_socket={self.socket}"
+
+    def sql(self, text, database="mysql", check=True):
+        return self._run(
+            ["mariadb", "--no-defaults", "-N", "-u", "root", f"--socket={self.socket}", database], check, input=text
+        )
+
+    def _command(self):
+        return ["mariadbd", *self._options, "--skip-networking", f"--socket={self.socket}"]

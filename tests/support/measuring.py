@@ -1,0 +1,100 @@
+"""Measures in this process against a virtual clock: the C library through the real nvidia-ml-py, or a script."""
+
+import ctypes
+import os
+
+from slurm_gpustats.analysis.assemble import assemble
+from slurm_gpustats.core.records import Host, Job, JobInfo, NodeRecord, Stay
+from slurm_gpustats.core.settings import Settings
+from slurm_gpustats.gpu.nvml import NvmlDriver
+from slurm_gpustats.gpu.simulated import Phase, Script, SimulatedCard
+from slurm_gpustats.node.clock import VirtualClock
+from slurm_gpustats.node.replay import replay
+from slurm_gpustats.views.job_json import gpu_json
+from support import gpus
+
+START = 1_790_000_000  # 2026-09-21 14:13:20 UTC
+SETTINGS = Settings(timezone="UTC")
+SETTINGS = SETTINGS._replace(sampler=SETTINGS.sampler._replace(kernel_log=os.devnull))
+
+
+class LibraryClock(VirtualClock):
+    def __init__(self, library, origin=START):
+        super().__init__(origin)
+        self._library = library
+
+    def now(self):
+        self._library.fakeSetTime(ctypes.c_double(self.elapsed))
+        return self.elapsed
+
+
+class Bench:
+    def __init__(self, library_folder, scenario):
+        # Once it is loaded, nvidia-ml-py finds it by its soname.
+        self._library, self.scenario = ctypes.CDLL(str(library_folder / "libnvidia-ml.so.1")), scenario
+
+    def open(self, devices, faults=()):
+        gpus.write_scenario(self.scenario, devices, faults)
+        os.environ["FAKE_NVML_SCENARIO"] = str(self.scenario)
+        driver = NvmlDriver()
+        count, _ = driver.start()
+        LibraryClock(self._library).now()
+        return driver, count
+
+    def record(self, devices, seconds, faults=(), settings=SETTINGS):
+        """Each whole card and each slice, as the sampler's meter records it."""
+        driver, count = self.open(devices, faults)
+        opened = [each for index in range(count) for card in [driver.card(index)] for each in card.slices or [card]]
+        return [self.replay(device, seconds, str(slot), settings) for slot, device in enumerate(opened)]
+
+    def replay(self, device, seconds, slot="0", settings=SETTINGS):
+        clock = LibraryClock(self._library)
+        clock.now()
+        return replay(device, "n1", slot, clock, seconds, settings)
+
+    def job(self, devices, seconds, faults=(), settings=SETTINGS, host=Host(), **info):  # noqa: B008
+        return job_from(self.record(devices, seconds, faults, settings), seconds, host, **info)
+
+    def job_on(self, card, seconds):
+        """On a card that is already open."""
+        devices = card.slices or [card]
+        return job_from([self.replay(device, seconds, str(slot)) for slot, device in enumerate(devices)], seconds)
+
+    def gpu(self, device, seconds, faults=(), settings=SETTINGS):
+        """As a user's program would see it."""
+        return gpu_json(self.job([device], seconds, faults, settings).gpus[0])
+
+
+def job_from(recorded, seconds, host=Host(), ending="epilog", **info):  # noqa: B008
+    nodes = dict.fromkeys(gpu.node for gpu in recorded)
+    stays = [Stay(node, START, START + seconds, ending, host) for node in nodes]
+    return assemble(
+        Job("r" + "0" * 15, "hook", JobInfo(**{"cluster": "test", "job_id": 7} | info), stays=stays, gpus=recorded)
+    )
+
+
+def simulated(phases, seconds, node="n1", slot=0, start=START, interval=5.0, **script):
+    settings = SETTINGS._replace(sampler=SETTINGS.sampler._replace(interval_seconds=interval))
+    card = SimulatedCard(Script(f"GPU-{node}-{slot}", phases, **script))
+    return replay(card, node, str(slot), VirtualClock(start), seconds, settings)
+
+
+def accounted(job_id=7, start=START, seconds=600, gpus=1, state="COMPLETED", **info):
+    """A run as Slurm's accounting gives it."""
+    labels = {"cluster": "test", "uid": 1000, "user": "u", "account": "a", "partition": "p", "name": "train"}
+    labels |= {"node_list": "n1", "alloc_tres": f"cpu=4,gres/gpu={gpus}"} | info
+    end = None if state == "RUNNING" else int(start + seconds)
+    return JobInfo(job_id=job_id, state=state, slurm_start=int(start), slurm_end=end, **labels)
+
+
+def node_record(job_id=7, node="n1", start=START, seconds=600, loads=(50,), ending="epilog", sequence=None, **info):
+    """Each load is a steady utilisation, or phases."""
+    phases = [load if isinstance(load, list) else [Phase(seconds, load, 8)] for load in loads]
+    recorded = [simulated(each, seconds, node, slot, start, max(5, seconds / 20)) for slot, each in enumerate(phases)]
+    labels = {"cluster": "test", "job_id": job_id, "restart_count": 0, "uid": 1000, "user": "u", "account": "a"}
+    labels |= {"partition": "p", "node_count": 1} | info
+    sequence = sequence or (2**60 if ending else round(seconds * 1000))
+    stay = Stay(node, start, start + seconds, ending)
+    return NodeRecord(
+        f"{labels['cluster']}.{node}.{job_id}.{start}", sequence, "hook", JobInfo(**labels), stay, recorded
+    )

@@ -1,0 +1,183 @@
+"""An installed sgpu with its own settings, hooks, spool, database, GPUs and syslog."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+from support import gpus, machine
+from support.terminal import on_terminal
+
+SLURM_CONF = "ClusterName=test\nSlurmdSpoolDir={folder}/slurmd\nNodeName=n[1-2] Gres=gpu:4\n"
+
+
+class Site:
+    def __init__(self, venv, library, database=None, slurm_conf=None):
+        self.venv, self.folder = venv, machine.public_folder()
+        self.etc, self.spool, self.scenario = self.folder / "etc", self.folder / "spool", self.folder / "scenario"
+        self.config = self.etc / "sgpu.toml"
+        self.syslog = []
+        self.slurm_conf = slurm_conf or self.folder / "slurm.conf"
+        if slurm_conf is None:
+            self.slurm_conf.write_text(SLURM_CONF.format(folder=self.folder))
+        self.node_environment = {
+            "LD_LIBRARY_PATH": str(library),
+            "FAKE_NVML_SCENARIO": str(self.scenario),
+            "SGPU_SYSLOG_SOCKET": str(self.folder / "log"),
+            "SLURM_CONF": str(self.slurm_conf),
+        }
+        # Without a cluster, no Slurm command must be found: it would look for a controller.
+        self.path = machine.PATH if slurm_conf else str(self.folder / "bin")
+        self._listen_as_syslog()
+        self.play([gpus.a100(f"GPU-{letter}", util=50, memory=gpus.GIB, watts=200) for letter in "abcd"])
+        url = database or f"sqlite:///{self.folder}/sgpu.db"
+        self.installed = self.sgpu("admin", "install", "--dir", self.etc, "--database", url, "--spool", self.spool)
+
+    def close(self):
+        machine.end_processes_naming(self.folder)
+        self._log.shutdown(socket.SHUT_RDWR)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def play(self, devices, faults=(), start_now=False):
+        self.started = time.monotonic()
+        gpus.write_scenario(self.scenario, devices, faults, start_now)
+
+    @contextlib.contextmanager
+    def process(self, job_id, uuid, size):
+        """A process of the job that holds memory on the GPU."""
+        with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={"SLURM_JOB_ID": str(job_id)}) as process:
+            with open(f"{self.scenario}.processes", "a") as file:
+                file.write(f"{uuid} {process.pid} {size}\n")
+            yield
+
+    def configure(self, text):
+        self.config.write_text(f"{self.config.read_text()}\n{text}\n")
+
+    def environment(self, **more):
+        own = {"PATH": self.path, "SGPU_CONFIG": str(self.config), "XDG_DATA_HOME": str(self.folder / "home")}
+        return {**self.node_environment, **own, "LANG": "C.UTF-8", **{name: str(value) for name, value in more.items()}}
+
+    def command(self, *arguments, uid=None):
+        command = machine.as_user(uid, [str(self.venv / "bin/sgpu"), *map(str, arguments)])
+        return [shutil.which(command[0], path=machine.PATH), *command[1:]]
+
+    def sgpu(self, *arguments, status=0, uid=None, stdin=None, **environment):
+        done = subprocess.run(
+            self.command(*arguments, uid=uid),
+            env=self.environment(**environment),
+            input=stdin or "",
+            capture_output=True,
+            text=True,
+            cwd="/",
+            timeout=240,
+        )
+        assert status is None or done.returncode == status, f"exit {done.returncode}:\n{done.stdout}\n{done.stderr}"
+        return done
+
+    def on_terminal(self, *arguments, uid=None, **environment):
+        return on_terminal(self.command(*arguments, uid=uid), self.environment(TERM="xterm", **environment))
+
+    @contextlib.contextmanager
+    def service(self):
+        with subprocess.Popen(
+            self.command("admin", "serve"), env=self.environment(), stdout=subprocess.PIPE
+        ) as process:
+            try:
+                assert process.stdout.readline().startswith(b"Listening")
+                yield process
+            finally:
+                process.terminate()
+
+    def jobs(self, *arguments, **options):
+        return json.loads(self.sgpu(*arguments, "--json", **options).stdout)["jobs"]
+
+    def rows(self, *arguments, **options):
+        return json.loads(self.sgpu("report", *arguments, "--json", **options).stdout)["rows"]
+
+    def job(self, job_id, *arguments):
+        """After delivering what is finished."""
+        self.sgpu("admin", "flush")
+        [job] = self.jobs(job_id, *arguments)
+        return job
+
+    def hook(self, name, *job, **variables):
+        """Runs it as slurmd does."""
+        environment = self.hook_environment(*job, **variables)
+        done = subprocess.run([self.etc / f"{name}.sh"], env=environment, capture_output=True, timeout=60)
+        assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
+
+    def hook_environment(self, job_id=7, gpus="0", **variables):
+        """A variable that is None is left out."""
+        job = {"SLURM_JOB_ID": job_id, "SLURM_JOB_UID": 1000, "SLURM_JOB_USER": "u", "SLURM_JOB_ACCOUNT": "a"}
+        job |= {"SLURM_JOB_PARTITION": "p", "SLURM_JOB_RESTART_COUNT": 0, "SLURM_JOB_NUM_NODES": 1}
+        job |= {
+            "SLURM_CLUSTER_NAME": "test",
+            "SLURMD_NODENAME": "n1",
+            "SLURM_JOB_GPUS": gpus,
+            "CUDA_VISIBLE_DEVICES": gpus,
+        }
+        variables = {**self.node_environment, **job, **variables}
+        return {key: os.fsencode(str(value)) for key, value in variables.items() if value is not None}
+
+    def measure(self, job_id=7, seconds=1.0, **variables):
+        """One whole job, as `sgpu` then shows it."""
+        self.hook("prolog", job_id, **variables)
+        self.wait_for_checkpoint(seconds)
+        self.hook("epilog", job_id, **variables)
+        return self.job(job_id)
+
+    def logged(self, text):
+        """The lines of the syslog that hold the text, once there is one."""
+        return machine.wait_for(lambda: [line for line in self.syslog if text in line], 20, f"{text} in {self.syslog}")
+
+    def samplers(self):
+        return [pid for pid, command in machine.processes_naming(self.folder).items() if " sample " in command]
+
+    def couriers(self):
+        return [pid for pid, command in machine.processes_naming(self.folder).items() if "courier" in command]
+
+    def wait_for_checkpoint(self, seconds=0.0, count=1):
+        """Until this many samplers have each saved that much."""
+
+        def reached(path):
+            try:
+                return json.loads(path.read_text())["record"]["sequence"] >= seconds * 1000
+            except FileNotFoundError:
+                return False
+
+        machine.wait_for(
+            lambda: sum(map(reached, (self.spool / "live").glob("[!.]*.json"))) >= count, what="checkpoints"
+        )
+
+    def wait_until_quiet(self, seconds=60):
+        def quiet():  # twice, since a process has no command line for a moment as it starts
+            return not (
+                machine.processes_naming(self.folder) or time.sleep(0.3) or machine.processes_naming(self.folder)
+            )
+
+        machine.wait_for(quiet, seconds, "the last process to leave")
+
+    def put_on_hook_path(self, name, script):
+        """A stand-in for a program that the sampler calls."""
+        folder = self.folder / "stand-ins"
+        folder.mkdir(exist_ok=True)
+        machine.write_script(folder / name, script)
+        for hook in self.etc.glob("*.sh"):
+            hook.write_text(hook.read_text().replace("\nPATH=", f"\nPATH={folder}:", 1))
+
+    def _listen_as_syslog(self):
+        self._log = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._log.bind(self.node_environment["SGPU_SYSLOG_SOCKET"])
+        Path(self.node_environment["SGPU_SYSLOG_SOCKET"]).chmod(0o666)
+
+        def collect():
+            while line := self._log.recv(4096):
+                self.syslog.append(line.decode())
+            self._log.close()
+
+        threading.Thread(target=collect, daemon=True).start()

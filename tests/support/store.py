@@ -1,0 +1,41 @@
+"""A migrated database, with short ways to write to it and to read it back."""
+
+from slurm_gpustats.analysis.assemble import assemble
+from slurm_gpustats.core.calendar import Calendar
+from slurm_gpustats.core.query import Filter, JobQuery
+from slurm_gpustats.store.database import Database
+from slurm_gpustats.store.migrate import migrate
+from slurm_gpustats.store.reader import Reader
+from slurm_gpustats.store.writer import Writer
+
+
+class Store:
+    def __init__(self, url, server=None):
+        self.url, self.server = url, server
+        self.database = Database(url, writable=True)
+        migrate(self.database)
+        self.reader = Reader(Database(url))
+
+    def deliver(self, *records):
+        with self.database.connect() as connection:
+            return [Writer(connection, Calendar("UTC")).deliver(record) for record in records]
+
+    def sync(self, *infos):
+        with self.database.connect() as connection:
+            return Writer(connection, Calendar("UTC")).apply_accounting(list(infos))
+
+    def runs(self, **where):
+        """Assembled, oldest first."""
+        found = self.reader.jobs(JobQuery(Filter(**where), gpus=True, timelines=True))
+        return sorted(map(assemble, found), key=lambda run: (run.seen, run.info.job_id))
+
+    def listed(self):
+        return sorted(self.reader.jobs(JobQuery()), key=lambda run: (run.seen, run.info.job_id))
+
+    def sql(self, text):
+        with self.database.connect(check_schema=False) as connection, connection.begin():
+            result = connection.exec_driver_sql(text)
+            return [tuple(row) for row in result] if result.returns_rows else None
+
+    def count(self, table):
+        return self.sql(f"SELECT COUNT(*) FROM {table}")[0][0]
