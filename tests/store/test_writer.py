@@ -7,12 +7,14 @@ from itertools import permutations
 import pytest
 
 from slurm_gpustats.analysis.assemble import job_of
+from slurm_gpustats.core.calendar import Calendar
 from slurm_gpustats.core.metrics import UTIL
 from slurm_gpustats.core.query import JobRef
 from slurm_gpustats.core.records import Stay
 from slurm_gpustats.gpu.simulated import Phase
 from slurm_gpustats.node.orphans import NO_PROLOG
 from slurm_gpustats.node.session import unmeasured
+from slurm_gpustats.store.writer import Writer
 from slurm_gpustats.views.job_json import job_json
 from support.gpus import GIB, h100
 from support.measuring import START, accounted, node_record
@@ -74,6 +76,17 @@ def test_nodes_deliver_one_run_at_the_same_instant(store):
         list(pool.map(deliver, ("n1", "n2", "n3", "n1")))
     assert shapes(store) == [(["n1", "n2", "n3"], 50)] * 8
     assert {run.gpu_count for run in store.listed()} == {3}
+
+
+def test_batches_that_cross_do_not_deadlock(store):
+    def deliver(node):
+        records = [node_record(job_id, node, node_count=2) for job_id in range(1, 17)]
+        with store.database.connect() as connection:
+            return Writer(connection, Calendar("UTC")).deliver(*(records[::-1] if node == "n1" else records * 2))
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(deliver, ("n1", "n2"))) == [16, 16]
+    assert shapes(store) == [(["n1", "n2"], 50)] * 16
 
 
 def test_a_large_jobs_sums_are_whole_at_its_end(store):

@@ -40,7 +40,7 @@ def watch(
         if live and running:
             if len(running) > 1 or as_csv:
                 raise InputError("--live follows one job, as text or JSON; name one, like 7 or 7_3")
-            _follow_live(context, answer, as_json, once)
+            _follow_live(answer, as_json, once)
         elif as_json or as_csv:
             show_answer(answer, context.settings, shape)
         else:
@@ -82,7 +82,7 @@ def _follow(context: Context, refs: list[JobRef], answer: Answer, interval: floa
                 trouble = ["", *terminal.wrap(f"Trying again: {error}")]
 
 
-def _follow_live(context: Context, answer: Answer, as_json: bool, once: bool) -> None:
+def _follow_live(answer: Answer, as_json: bool, once: bool) -> None:
     import json
 
     from slurm_gpustats.tasks.live import live_readings

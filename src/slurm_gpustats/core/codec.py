@@ -54,7 +54,11 @@ def _decoder(kind: Any) -> _Decoder:
         return lambda value: [item(each) for each in _expect(list, value)]
     if origin is dict:
         entry = _decoder(parts[1])
-        return lambda value: {key: entry(each) for key, each in _expect(dict, value).items()}
+        return (
+            _numbers
+            if parts[1] is float
+            else lambda value: {key: entry(each) for key, each in _expect(dict, value).items()}
+        )
     if origin is tuple:
         return _tuple_decoder([_decoder(part) for part in parts])
     if hasattr(kind, "_fields"):
@@ -72,17 +76,32 @@ def _tuple_decoder(items: list[_Decoder]) -> _Decoder:
 
 
 def _record_decoder(kind: Any) -> _Decoder:
-    fields = {name: _decoder(field) for name, field in kind.__annotations__.items()}
+    fields = {
+        name: (position, _plain_type(field), _decoder(field))
+        for position, (name, field) in enumerate(kind.__annotations__.items())
+    }
+    defaults = [default for _, default in _defaults(kind)]
+    required = len(defaults) - len(kind._field_defaults)
 
     def decode_record(value: Any) -> Any:
-        try:
-            return kind(**{name: fields[name](item) for name, item in _expect(dict, value).items()})
-        except KeyError as error:
-            raise DecodeError(f"{kind.__name__} has no field {error}") from None
-        except TypeError:
-            raise DecodeError(f"{kind.__name__} lacks a field") from None
+        values = defaults.copy()
+        for name, item in _expect(dict, value).items():
+            if name not in fields:
+                raise DecodeError(f"{kind.__name__} has no field {name!r}")
+            position, plain, decoder = fields[name]
+            # Most items are plain, and a call for each would double the time.
+            is_sound = type(item) is plain and (plain is not float or -1e300 < item < 1e300)
+            values[position] = item if is_sound else decoder(item)
+        if _REQUIRED in values[:required]:
+            raise DecodeError(f"{kind.__name__} lacks a field")
+        return tuple.__new__(kind, values)
 
     return decode_record
+
+
+def _plain_type(kind: Any) -> Any:
+    kind = get_args(kind)[0] if get_origin(kind) is UnionType else kind
+    return kind if kind in _PLAIN else None
 
 
 def _expect(kind: type, value: Any) -> Any:
@@ -95,6 +114,13 @@ def _number(value: Any) -> Any:
     if (type(value) is float and math.isfinite(value)) or (type(value) is int and abs(value) < 2**63):
         return value
     raise DecodeError("expected a finite number")
+
+
+def _numbers(value: Any) -> Any:
+    for each in _expect(dict, value).values():
+        if not (type(each) is float and -1e300 < each < 1e300):
+            _number(each)
+    return value
 
 
 def _bytes(value: Any) -> bytes:

@@ -129,6 +129,8 @@ class Database:
             url = url.set(database=f"file:{quote(self.sqlite_path)}", query={"mode": mode, "uri": "true"})
         else:
             options["isolation_level"] = "READ COMMITTED" if self._writable else "REPEATABLE READ"
+        if self.backend == "postgresql":
+            options["paramstyle"] = "numeric_dollar"  # for the RawCursor
         try:
             engine = sa.create_engine(url, connect_args=self._connect_arguments(), hide_parameters=True, **options)
         except ImportError:
@@ -151,6 +153,10 @@ class Database:
             # A node that dies in mid-write must not keep its job's lock.
             arguments["init_command"] = f"SET SESSION wait_timeout = {max(60, min(seconds, 86400))}"
         else:
+            from psycopg import RawCursor
+
+            # The usual cursor parses a long statement anew each time, which was a third of a delivery's cost.
+            arguments["cursor_factory"] = RawCursor
             milliseconds = min(seconds * 1000, 2**31 - 1)
             limits = f"-c statement_timeout={milliseconds} -c idle_in_transaction_session_timeout={milliseconds}"
             arguments |= {"options": limits, "tcp_user_timeout": milliseconds, "client_encoding": "utf8"}

@@ -8,7 +8,6 @@ from slurm_gpustats.core.records import Job
 from slurm_gpustats.store import rows
 from slurm_gpustats.store.loading import batches
 from slurm_gpustats.store.schema import (
-    VIEWS,
     card_hours,
     gpus,
     marks,
@@ -104,10 +103,6 @@ def changeable_tables(connection: Connection) -> list[str]:
 
 def table_names() -> list[str]:
     return [table.name for table in metadata.sorted_tables]
-
-
-def view_names() -> list[str]:
-    return list(VIEWS)
 
 
 def prune(connection: Connection, timelines_before: float, runs_before: float, apply: bool) -> Pruned:

@@ -1,7 +1,8 @@
 """Writes runs. Each write is one transaction that can be repeated, in any order, to the same end."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import sqlalchemy as sa
@@ -22,36 +23,39 @@ _LARGE_JOB_REFRESH_SECONDS = 30.0
 
 _KEY: sa.BindParameter[Any] = sa.bindparam("key")
 _LOCK = write_locks.update().where(write_locks.c.slot == _KEY).values(turns=write_locks.c.turns + 1)
-_STORED = sa.select(run_nodes.c.run_id, run_nodes.c.sequence_number).where(run_nodes.c.record_id == _KEY)
-_RUNS_OF_JOB = sa.select(*rows.RUN_HEAD).where(runs.c.job_id == _KEY, runs.c.source != "run")
-_RUN = sa.select(*rows.RUN_HEAD).where(runs.c.run_id == _KEY)
+_KEYS: sa.BindParameter[Any] = sa.bindparam("keys", expanding=True)
+_STORED = sa.select(*run_nodes.c["record_id", "run_id", "sequence_number"]).where(run_nodes.c.record_id.in_(_KEYS))
+_RUNS_OF_JOBS = sa.select(*rows.RUN_HEAD).where(runs.c.job_id.in_(_KEYS), runs.c.source != "run")
+_RUNS = sa.select(*rows.RUN_HEAD).where(runs.c.run_id.in_(_KEYS))
 _INSERT = {table: table.insert() for table in (runs, run_nodes, gpus, timelines, run_days)}
 _DELETE_RECORD = [table.delete().where(table.c.record_id == _KEY) for table in (timelines, gpus, run_nodes)]
 _DELETE_RUN = [table.delete().where(table.c.run_id == _KEY) for table in (run_days, runs)]
 
 
-def lock(connection: sa.Connection, name: object) -> None:
-    connection.execute(_LOCK, {"key": zlib.crc32(str(name).encode()) % LOCK_SLOTS})
+def lock(connection: sa.Connection, *names: object) -> None:
+    """Every writer takes its slots in the same order, so none can deadlock."""
+    slots = sorted({zlib.crc32(str(name).encode()) % LOCK_SLOTS for name in names})
+    connection.execute(_LOCK, [{"key": slot} for slot in slots])
 
 
 class Writer:
     def __init__(self, connection: sa.Connection, calendar: Calendar) -> None:
         self._connection, self._calendar = connection, calendar
+        self._new_rows: dict[sa.Table, list[rows.Values]] = {}
 
-    def deliver(self, record: NodeRecord) -> bool:
-        """Returns whether the record was news."""
-        with self._connection.begin():
-            lock(self._connection, record.run_id or record.info.job_id)
-            stored = self._connection.execute(_STORED, {"key": record.record_id}).first()
-            if stored and stored.sequence_number >= record.sequence:
-                return False
-            return self._place(record, stored.run_id if stored else None)
+    def deliver(self, *records: NodeRecord) -> int:
+        """Returns how many were news. Those of different jobs share a transaction, and most of its statements."""
+        firsts: dict[object, NodeRecord] = {}
+        later = [each for each in records if firsts.setdefault(each.run_id or each.info.job_id, each) is not each]
+        with self._transaction(*firsts):
+            news = self._deliver_apart(list(firsts.values()))
+        return news + sum(map(self.deliver, later))
 
     def apply_accounting(self, accounts: list[JobInfo]) -> int:
         """Takes Slurm's runs of one job id, and returns how many of ours changed."""
-        with self._connection.begin():
-            lock(self._connection, accounts[0].job_id)
-            before = {run.run_id: run for run in self._runs_of(accounts[0])}
+        with self._transaction(accounts[0].job_id):
+            known = self._load(_RUNS_OF_JOBS, [accounts[0].job_id])
+            before = {run.run_id: run for run in known if _is_run_of(run, accounts[0])}
             after = [run for run in reconcile(list(before.values()), accounts) if _is_of_interest(run)]
             changed = [run for run in after if _essence(run) != _essence(before.get(run.run_id))]
             homes = {stay.record_id: run.run_id for run in after for stay in run.stays}
@@ -64,9 +68,30 @@ class Writer:
                 self._insert_run(run)
             return len(changed)
 
-    def _place(self, record: NodeRecord, stored_in: str | None) -> bool:
+    @contextmanager
+    def _transaction(self, *names: object) -> Iterator[None]:
+        self._new_rows = {}
+        with self._connection.begin():
+            lock(self._connection, *names)
+            yield
+            self._write_new_rows()
+
+    def _deliver_apart(self, records: list[NodeRecord]) -> int:
+        """No two are of one job, so none needs to see what another writes."""
+        found = self._connection.execute(_STORED, {"keys": [record.record_id for record in records]}).all()
+        homes, sequences = ({row[0]: row[column] for row in found} for column in (1, 2))
+        records = [record for record in records if record.sequence > sequences.get(record.record_id, -1)]
+        of_jobs = self._load(_RUNS_OF_JOBS, [record.info.job_id for record in records if not record.run_id])
+        named = self._load(_RUNS, [record.run_id for record in records if record.run_id])
+        news = 0
+        for record in records:
+            candidates = [run for run in named if run.run_id == record.run_id]
+            candidates += [run for run in of_jobs if not record.run_id and _is_run_of(run, record.info)]
+            news += self._place(record, candidates, homes.get(record.record_id))
+        return news
+
+    def _place(self, record: NodeRecord, candidates: list[Job], stored_in: str | None) -> bool:
         stay = record.stay._replace(record_id=record.record_id)
-        candidates = self._load(_RUN, record.run_id) if record.run_id else self._runs_of(record.info)
         parts = self._parts(record, candidates, stored_in)
         others = [other for part in parts for other in part.stays if other.record_id != record.record_id]
         if any(other.node == stay.node and _worth(other) >= _worth(stay) for other in others):
@@ -113,11 +138,9 @@ class Writer:
             info = info._replace(restart_count=record.info.restart_count)
         return Job(first.run_id, first.source if others else record.source, info)
 
-    def _runs_of(self, info: JobInfo) -> list[Job]:
-        return [run for run in self._load(_RUNS_OF_JOB, info.job_id) if run.info.cluster == rows.clipped(info.cluster)]
-
-    def _load(self, select: sa.Select[Any], key: object) -> list[Job]:
-        return with_stays(self._connection, list(map(rows.run_head, self._connection.execute(select, {"key": key}))))
+    def _load(self, select: sa.Select[Any], keys: Sequence[object]) -> list[Job]:
+        found = self._connection.execute(select, {"keys": keys}) if keys else ()
+        return with_stays(self._connection, list(map(rows.run_head, found)))
 
     def _insert_record(self, record: NodeRecord, stay: Stay, run_id: str) -> None:
         self._insert(run_nodes, [rows.stay_row(stay, run_id, record.sequence)])
@@ -131,6 +154,7 @@ class Writer:
         self._insert(runs, [rows.run_row(job)])
         self._insert(run_days, rows.day_rows(job, usage_by_day(job, self._calendar)))
         if any(settled.shared != gpu.shared for settled, gpu in zip(job.gpus, recorded.gpus, strict=False)):
+            self._write_new_rows()
             of_run = gpus.c.record_id.in_([stay.record_id for stay in job.stays])
             self._connection.execute(gpus.update().where(of_run).values(shared=job.gpus[0].shared))
 
@@ -141,12 +165,21 @@ class Writer:
             self._connection.execute(run_nodes.update().filter_by(record_id=stay.record_id).values(run_id=new_run_id))
 
     def _insert(self, table: sa.Table, values: list[rows.Values]) -> None:
-        if values:
-            self._connection.execute(_INSERT[table], values)
+        self._new_rows.setdefault(table, []).extend(values)
+
+    def _write_new_rows(self) -> None:
+        for table, values in self._new_rows.items():
+            if values:
+                self._connection.execute(_INSERT[table], values)
+        self._new_rows = {}
 
     def _delete(self, statements: Sequence[sa.Delete], key: str) -> None:
         for statement in statements:
             self._connection.execute(statement, {"key": key})
+
+
+def _is_run_of(run: Job, info: JobInfo) -> bool:
+    return (run.info.cluster, run.info.job_id) == (rows.clipped(info.cluster), info.job_id)
 
 
 def _worth(stay: Stay) -> tuple[bool, float]:

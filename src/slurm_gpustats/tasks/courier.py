@@ -3,6 +3,7 @@
 It is started on demand, stays while the node has jobs or undelivered records, and then exits.
 """
 
+import gc
 import os
 import random
 import select
@@ -162,6 +163,7 @@ def main(settings_path: str, spool_path: str, *options: str) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(20_000)  # records hold no cycles, and a sweep goes through all of SQLAlchemy
     try:
         main(*sys.argv[1:])
     except Exception as failure:

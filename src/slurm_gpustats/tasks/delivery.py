@@ -2,9 +2,9 @@
 
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from slurm_gpustats.core.calendar import Calendar
 from slurm_gpustats.core.codec import DecodeError
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from slurm_gpustats.store.database import Database
 
 PATIENCE_SECONDS = 60.0
+_BATCH = 16
 Record = NodeRecord | CardRecord
 
 
@@ -53,16 +54,16 @@ class Delivery:
             return
         database, calendar = self._open(settings), Calendar(settings.timezone)
         with _time_limit(database.name, deadline) as renew, database.connect() as connection:
-            for path in paths:
+            for first in range(0, len(paths), _BATCH):
                 renew()
-                self._send_file(connection, calendar, path)
-            for record in records:
+                self._send_files(connection, calendar, paths[first : first + _BATCH])
+            for first in range(0, len(records), _BATCH):
                 renew()
-                self._store(connection, calendar, record, record.record_id)
+                self._store(connection, calendar, {each.record_id: each for each in records[first : first + _BATCH]})
             for path, changed in ledgers.items():
                 renew()
                 with suppress(NewerRecordError):
-                    self._store(connection, calendar, read_ledger(self._spool, path).record(), path)
+                    self._store(connection, calendar, {path: read_ledger(self._spool, path).record()})
                 self._ledgers_sent[path] = changed
 
     def _open(self, settings: Settings) -> "Database":
@@ -71,42 +72,55 @@ class Delivery:
             self._database = (url, open_for_writing(settings, self._patience))
         return self._database[1]
 
-    def _send_file(self, connection: Any, calendar: Calendar, path: str) -> None:
+    def _send_files(self, connection: Any, calendar: Calendar, paths: list[str]) -> None:
+        records = {path: record for path in paths if (record := self._read(path))}
+        refused = self._store(connection, calendar, records)
+        for path, record in records.items():
+            if path in refused:
+                self._set_aside(path)
+            else:
+                remove_file(path)
+                self.delivered += isinstance(record, NodeRecord)
+
+    def _read(self, path: str) -> Record | None:
+        record: Any = None
         try:
-            record: Any = read_file(path, NodeRecord, CardRecord)
+            record = read_file(path, NodeRecord, CardRecord)
         except FileNotFoundError:  # the other deliverer was first
-            return
+            pass
         except NewerRecordError as error:
             self.too_new[path] = str(error)
             self._log.once(f"left {path} as it is: {error}", cause="newer record")
-            return
         except DecodeError as error:
             self._log.once(f"set aside {path}: {error}")
-        else:
-            if self._store(connection, calendar, record, path):
-                remove_file(path)
-                self.delivered += isinstance(record, NodeRecord)
-                return
+            self._set_aside(path)
+        return cast(Record | None, record)
+
+    def _set_aside(self, path: str) -> None:
         self._spool.set_aside(path)
         self.set_aside += 1
 
-    def _store(self, connection: Any, calendar: Calendar, record: Record, name: str) -> bool:
-        """False for a record that can never be stored. Trouble with the database itself is raised."""
+    def _store(self, connection: Any, calendar: Calendar, records: Mapping[str, Record]) -> list[str]:
+        """Returns the names of those that can never be stored. Trouble with the database itself is raised."""
         from slurm_gpustats.store.card_writer import deliver_cards
         from slurm_gpustats.store.database import is_database_trouble
         from slurm_gpustats.store.writer import Writer
 
         try:
-            if isinstance(record, NodeRecord):
-                Writer(connection, calendar).deliver(record)
-            else:
-                deliver_cards(connection, record)
+            if of_runs := [record for record in records.values() if isinstance(record, NodeRecord)]:
+                Writer(connection, calendar).deliver(*of_runs)
+            for record in records.values():
+                if isinstance(record, CardRecord):
+                    deliver_cards(connection, record)
         except Exception as error:
             if is_database_trouble(error) or isinstance(error, SgpuError | MemoryError):
                 raise
-            self._log.once(f"cannot store {name}: {type(error).__name__}: {str(error).splitlines()[0][:200]}")
-            return False
-        return True
+            if len(records) > 1:  # one at a time, to find the bad one
+                return [name for name, record in records.items() if self._store(connection, calendar, {name: record})]
+            cause = str(error).partition("\n")[0][:200]
+            self._log.once(f"cannot store {next(iter(records))}: {type(error).__name__}: {cause}")
+            return list(records)
+        return []
 
 
 @contextmanager

@@ -49,14 +49,21 @@ def plan_install(folder: str, database: str | None, writer_url_file: str | None,
             f"{plan.settings_file} exists and was kept; to change {key}, edit it and run this again" for key in ignored
         ]
         return Plan(home, settings, notes)
+    own_file = f"sqlite:///{_SYSTEM_DATABASE if is_root else home / 'sgpu.db'}"
     settings = Settings(
-        database=database or f"sqlite:///{_SYSTEM_DATABASE if is_root else home / 'sgpu.db'}",
+        database=database or (None if writer_url_file else own_file),
         writer_url_file=given["writer_url_file"],
         spool=given["spool"] or (Settings().spool if is_root else str(home / "spool")),
     )
-    exposed = Database(settings.database or "").has_password and not writer_url_file
-    note = "every user can read the password in sgpu.toml, and write with it; give the writer a --writer-url-file"
-    return Plan(home, settings, [note] if exposed else [])
+    return Plan(home, settings, _warnings(settings))
+
+
+def _warnings(settings: Settings) -> list[str]:
+    if not settings.database:
+        return ["without --database, users can query only through `sgpu admin serve`"]
+    if Database(settings.database).has_password and not settings.writer_url_file:
+        return ["every user can read the password in sgpu.toml, and write with it; give the writer a --writer-url-file"]
+    return []
 
 
 def check_trust(plan: Plan) -> None:

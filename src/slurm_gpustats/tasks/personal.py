@@ -13,7 +13,7 @@ from slurm_gpustats.tasks.databases import open_personal
 def save(record: NodeRecord, settings: Settings) -> bool:
     """Returns whether it was new."""
     with open_personal(writable=True).connect() as connection:
-        return Writer(connection, Calendar(settings.timezone)).deliver(record)
+        return Writer(connection, Calendar(settings.timezone)).deliver(record) > 0
 
 
 def with_free_run_id(record: NodeRecord) -> NodeRecord:

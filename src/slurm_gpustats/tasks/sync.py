@@ -95,7 +95,7 @@ class _Syncer:
         except InputError as error:
             self.problems.append(f"job {account.info.job_id}: {error}")
             return
-        self.imported += any([self._writer.deliver(record) for record in records])  # noqa: C419 - each must be sent
+        self.imported += bool(records and self._writer.deliver(*records))
 
 
 def _has_news(accounts: list[Account], runs: list[Job]) -> bool:
