@@ -10,9 +10,11 @@ import time
 import pytest
 
 from slurm_gpustats.core.settings import SamplerSettings
-from slurm_gpustats.node import lane, sampler
+from slurm_gpustats.node import beat, sampler
+from slurm_gpustats.node.spool import Spool
 from support import machine
 from support.gpus import a100, fault
+from support.measuring import node_record
 
 BUSY = [a100("GPU-a", util=80), a100("GPU-b", util=40)]
 
@@ -97,7 +99,7 @@ def test_a_sampler_that_dies_keeps_what_it_measured(site, how):
 
 
 def test_a_kill_loses_at_most_15_s():
-    assert sampler.CHECKPOINT_SECONDS + SamplerSettings().interval_seconds * (1 + lane.JITTER) <= 15
+    assert sampler.CHECKPOINT_SECONDS + SamplerSettings().interval_seconds * (1 + beat.JITTER) + 1 <= 15
 
 
 def test_no_epilog_comes_and_the_extern_step_vanishes(site):
@@ -160,6 +162,17 @@ def test_a_spool_that_cannot_be_made(site):
     site.hook("epilog")
     site.wait_until_quiet()
     assert (why(site.jobs(7)[0]["gpus"][0]), len(site.logged("spool"))) == ("spool_unusable", 1)
+
+
+def test_a_spool_that_a_user_has_made_is_never_read(site):
+    machine.need(root=True)
+    Spool(str(site.spool), 1).post("forged", node_record(666))
+    os.chown(site.spool, machine.NOBODY, 0)
+    site.hook("prolog")
+    site.hook("epilog")
+    site.wait_until_quiet()
+    assert "another user" in site.sgpu("admin", "flush", status=2).stderr
+    assert [job["job_id"] for job in site.jobs("-j7,666")] == [7]
 
 
 def test_a_full_disk(site):

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from slurm_gpustats import __version__
 from slurm_gpustats.core.errors import UnreachableError
 from slurm_gpustats.core.query import Filter, JobQuery, JobRef
 from slurm_gpustats.gpu.simulated import Phase
@@ -54,7 +55,7 @@ def test_a_bare_id_imports_no_heavy_library(site):
 
 def test_bad_requests_are_refused_and_it_goes_on(site):
     def request(method, query):
-        return json.dumps({"version": 1, "method": method, "query": query}).encode()
+        return json.dumps({"version": __version__, "method": method, "query": query}).encode()
 
     days = {"where": {}, "first_day": "2026-01-01", "last_day": "2026-01-02"}
     with site.service():
@@ -70,7 +71,7 @@ def test_bad_requests_are_refused_and_it_goes_on(site):
         ):
             with connect(site) as connection:
                 connection.sendall(content + b"\n")
-                assert words in json.loads(connection.recv(9999))["error"]
+                assert words in connection.recv(9999).decode()
         assert site.jobs() == []
         assert "another service" in site.sgpu("admin", "serve", status=2).stderr
 
@@ -84,6 +85,16 @@ def test_one_users_stalled_callers_delay_nobody_else(site):
             ServiceClient(str(site.etc / "sgpu.sock"), None).about()
         assert site.jobs(uid=machine.NOBODY) == []
         assert b"did not arrive within 5 s" in stalled[0].recv(999)
+
+
+def test_a_service_of_another_release_gives_way_to_the_database(site, monkeypatch):
+    store = Store(f"sqlite:///{site.folder}/sgpu.db")
+    store.deliver(node_record())
+    monkeypatch.setattr("slurm_gpustats.service.client.__version__", "99")
+    with site.service():
+        assert len(ServiceClient(str(site.etc / "sgpu.sock"), lambda: store.reader).jobs(JobQuery())) == 1
+        with pytest.raises(UnreachableError, match="restart"):
+            ServiceClient(str(site.etc / "sgpu.sock"), None).about()
 
 
 def test_a_dead_services_socket_gives_way_to_the_database(site):

@@ -18,7 +18,7 @@ from slurm_gpustats.core.records import RUNNING_STATES, Job
 from slurm_gpustats.slurm.ids import looks_like_jobs
 from slurm_gpustats.slurm.times import parse_time
 from slurm_gpustats.tasks.answer import Answer, Chapter, judged
-from slurm_gpustats.views.fields import DEFAULT_FORMAT, parse_format, sort_jobs
+from slurm_gpustats.views.fields import DEFAULT_FORMAT, gauges_behind, parse_format, sort_jobs
 from slurm_gpustats.views.job_list import format_help, list_csv, list_lines
 from slurm_gpustats.views.table import Layout
 
@@ -124,8 +124,9 @@ def with_defaults(where: Filter, all_users: bool) -> Filter:
 def _show_list(context: Context, where: Filter, duplicates: bool, layout: Layout, shape: Shape) -> list[Job]:
     fields = parse_format(layout.format or os.environ.get("SGPU_FORMAT") or DEFAULT_FORMAT)
     in_full = shape.verbose or shape.plot
-    found = context.finder.listed(JobQuery(where, gpus=in_full, timelines=in_full, reasons=shape.json), duplicates)
-    found = sort_jobs(found, f"{layout.sort},JobID" if layout.sort else "JobID")
+    order = f"{layout.sort},JobID" if layout.sort else "JobID"
+    gauges = None if shape.json or shape.html else gauges_behind(fields, order)
+    found = sort_jobs(context.finder.listed(JobQuery(where, in_full, in_full, gauges), duplicates), order)
     if in_full:
         show_answer(Answer([Chapter([judged(context.finder, job)]) for job in found]), context.settings, shape)
         return found

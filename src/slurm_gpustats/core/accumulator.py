@@ -68,6 +68,8 @@ class Accumulator:
                     self._add_span(*reading)
                 case readings.Point():
                     self._add_point(*reading, at, period)
+                case readings.Levels():
+                    self._add_levels(*reading)
                 case readings.Total():
                     self._add_total(*reading, at)
                 case readings.Fact():
@@ -117,7 +119,7 @@ class Accumulator:
             timeline=self._timeline.encode(self._origin),
         )
 
-    def _add_span(self, key: str, start: float, end: float, value: float, source: str, extreme: bool = True) -> None:
+    def _add_span(self, key: str, start: float, end: float, value: float, source: str, is_sample: bool = True) -> None:
         if not 0 <= value <= METRICS[key].highest:
             self._skip(key, IMPOSSIBLE, end)
             return
@@ -127,8 +129,10 @@ class Accumulator:
         self._until[key] = end
         gauge = self._gauges.get(key) or self._gauges.setdefault(key, RunningGauge())
         gauge.add(value, end - start, source)
-        if extreme:
+        if is_sample:
             gauge.note_extreme(value)
+            if key == UTIL:
+                self._activity.add_levels({round(value): end - start})
         if key in TIMELINE_KEYS:
             self._timeline.add(key, start, end, value)
         if key == UTIL:
@@ -139,6 +143,13 @@ class Accumulator:
             self._note_working_memory(end, value)
         elif key == DRAM_ACTIVITY:
             self._estimate_bandwidth(start, end, value)
+
+    def _add_levels(self, key: str, seconds: dict[int, float]) -> None:
+        if seconds and key in self._gauges:
+            self._gauges[key].note_extreme(min(seconds))
+            self._gauges[key].note_extreme(max(seconds))
+            if key == UTIL:
+                self._activity.add_levels(seconds)
 
     def _add_point(self, key: str, value: float, source: str, at: float, period: float) -> None:
         since = self._held_since(key, at, period)
@@ -168,7 +179,7 @@ class Accumulator:
             if rise == 0:
                 self._totals[key] = before
         elif key == ENERGY:
-            self._add_span(POWER, before[0], at, rise / seconds, "counter", extreme=False)
+            self._add_span(POWER, before[0], at, rise / seconds, "counter", is_sample=False)
         else:
             self._numbers[key] += rise
 

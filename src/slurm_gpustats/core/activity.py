@@ -26,9 +26,12 @@ class Activity:
         self.last_use: float | None = None
         self.waiting_seconds = self.longest_wait = 0.0
 
+    def add_levels(self, seconds_by_percent: dict[int, float]) -> None:
+        histogram = self._histogram
+        for percent, seconds in seconds_by_percent.items():
+            histogram[percent] = histogram.get(percent, 0.0) + seconds
+
     def add_utilisation(self, start: float, end: float, percent: float) -> None:
-        whole = round(percent)
-        self._histogram[whole] = self._histogram.get(whole, 0.0) + end - start
         self._recent_sum += percent * (end - start)
         self._recent_seconds += end - start
         if percent >= self._threshold:

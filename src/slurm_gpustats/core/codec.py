@@ -52,13 +52,11 @@ def _decoder(kind: Any) -> _Decoder:
     if origin is list:
         item = _decoder(parts[0])
         return lambda value: [item(each) for each in _expect(list, value)]
+    if origin is dict and parts[1] is float:
+        return _numbers
     if origin is dict:
         entry = _decoder(parts[1])
-        return (
-            _numbers
-            if parts[1] is float
-            else lambda value: {key: entry(each) for key, each in _expect(dict, value).items()}
-        )
+        return lambda value: {key: entry(each) for key, each in _expect(dict, value).items()}
     if origin is tuple:
         return _tuple_decoder([_decoder(part) for part in parts])
     if hasattr(kind, "_fields"):

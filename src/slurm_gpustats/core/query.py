@@ -51,8 +51,8 @@ class JobQuery(NamedTuple):
     where: Filter = Filter()
     gpus: bool = False
     timelines: bool = False
-    reasons: bool = True
-    """Whether the summaries need say why a metric is missing. A table does not show it."""
+    gauges: list[str] | None = None
+    """For a table: the summaries need only these gauges, and need not say why a metric is missing."""
 
 
 class UsageQuery(NamedTuple):

@@ -21,6 +21,15 @@ class Span(NamedTuple):
     end: float
     value: float
     source: str
+    is_sample: bool = True
+    """False for a mean of several samples, whose own values come as Levels."""
+
+
+class Levels(NamedTuple):
+    """How long samples stood at each value."""
+
+    key: str
+    seconds: dict[int, float]
 
 
 class Total(NamedTuple):
@@ -62,7 +71,7 @@ class XidEvents(NamedTuple):
     counts: dict[int, int]
 
 
-Reading = Point | Span | Total | Fact | Missing | Processes | XidEvents
+Reading = Point | Span | Levels | Total | Fact | Missing | Processes | XidEvents
 
 # Not a metric: the bytes that the memory moves per second for each MHz of its clock.
 BYTES_PER_MEMORY_MHZ = "bytes_per_memory_mhz"

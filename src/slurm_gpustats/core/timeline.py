@@ -7,7 +7,7 @@ for some, the minima and maxima. A byte counts 250ths of the scale; 255 is unkno
 import math
 import struct
 from array import array
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from slurm_gpustats.core.metrics import BANDWIDTH, MEMORY, METRICS, POWER, SM_ACTIVITY, TEMPERATURE, UTIL
 
@@ -19,6 +19,7 @@ TIMELINE_KEYS = frozenset(
 _STEPS = 250
 _UNKNOWN = 255
 _FORMAT = 1
+_SINGLE: Final = "f"  # precise enough for 250ths, in half the memory
 _HEADER = struct.Struct("<BddH")  # format, start, bucket width, buckets
 _SERIES = struct.Struct("<BBd")  # length of the name, rows, scale
 
@@ -56,8 +57,8 @@ class _Buckets:
 
     def __init__(self, key: str) -> None:
         self.key = key
-        self.seconds, self.sums = array("d"), array("d")
-        self.extremes = (array("d"), array("d")) if key in WITH_EXTREMES else None
+        self.seconds, self.sums = array(_SINGLE), array(_SINGLE)
+        self.extremes = (array(_SINGLE), array(_SINGLE)) if key in WITH_EXTREMES else None
         # At 125, whole and half percents are exact.
         self.scale = 125.0 if METRICS[key].unit == "%" else 1.0
         self.rows = [bytearray() for _ in range(3 if self.extremes else 1)]
@@ -85,11 +86,14 @@ class _Buckets:
 
     def widen(self) -> None:
         pairs = [slice(index, index + 2) for index in range(0, len(self.seconds), 2)]
-        self.seconds = array("d", (sum(self.seconds[pair]) for pair in pairs))
-        self.sums = array("d", (sum(self.sums[pair]) for pair in pairs))
+        self.seconds = array(_SINGLE, (sum(self.seconds[pair]) for pair in pairs))
+        self.sums = array(_SINGLE, (sum(self.sums[pair]) for pair in pairs))
         if self.extremes:
             lows, highs = self.extremes
-            self.extremes = (array("d", (min(lows[p]) for p in pairs)), array("d", (max(highs[p]) for p in pairs)))
+            self.extremes = (
+                array(_SINGLE, (min(lows[p]) for p in pairs)),
+                array(_SINGLE, (max(highs[p]) for p in pairs)),
+            )
         self.clean = 0
 
     def encode(self, buckets: int) -> bytes:

@@ -1,5 +1,7 @@
 """Quantities as people read them."""
 
+from collections.abc import Callable
+
 UNKNOWN = "n/a"
 
 
@@ -46,14 +48,22 @@ def rate(bytes_per_second: float) -> str:
 
 def quantity(value: float | None, unit: str) -> str:
     """By the unit's name in the catalogue."""
-    if value is None:
-        return UNKNOWN
-    special = _BY_UNIT.get(unit)
-    return special(value) if special else f"{value:,.0f} {unit}".rstrip()
+    return UNKNOWN if value is None else writer_of(unit)(value)
+
+
+def writer_of(unit: str) -> Callable[[float], str]:
+    return _BY_UNIT.get(unit) or f"{{:,.0f}} {unit}".rstrip().format
 
 
 def plural(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
 
 
-_BY_UNIT = {"%": percent, "B": size, "s": duration, "h": hours, "J": energy, "B/s": rate}
+_BY_UNIT: dict[str, Callable[[float], str]] = {
+    "%": percent,
+    "B": size,
+    "s": duration,
+    "h": hours,
+    "J": energy,
+    "B/s": rate,
+}

@@ -156,7 +156,7 @@ def _memory_temperature(card: Any) -> float:
 def _ring_probe(handle: Any, key: str, sample_type: int, point: Getter) -> Probe:
     def fetch(cursor: int) -> Samples:
         try:
-            return [_SAMPLE.unpack_from(sample) for sample in call("DeviceGetSamples", handle, sample_type, cursor)[1]]
+            return list(map(_SAMPLE.unpack_from, call("DeviceGetSamples", handle, sample_type, cursor)[1]))
         except GpuError as error:
             if error.reason.code != NOTHING_NEW:
                 raise

@@ -36,8 +36,11 @@ class _XidWatch:
     def read(self, now: float) -> list[Reading]:
         if self._events is None and self._log is None and not self._reported:
             raise GpuError(NOT_SUPPORTED, "neither NVML's events nor the kernel log can be read")
-        self._from_events.update(self._drain_events())
-        self._from_log.update(self._drain_log())
+        events, logged = list(self._drain_events()), list(self._drain_log())
+        if not (events or logged):
+            return [XidEvents({})]
+        self._from_events.update(events)
+        self._from_log.update(logged)
         # Most Xids come both ways, so the higher count is the true one.
         total = self._from_events | self._from_log
         new, self._reported = total - self._reported, total

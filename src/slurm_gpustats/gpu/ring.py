@@ -6,7 +6,7 @@ cannot lie in the future, which ties them to our clock.
 
 from collections.abc import Callable
 
-from slurm_gpustats.core.readings import Point, Reading, Span
+from slurm_gpustats.core.readings import Levels, Point, Reading, Span
 from slurm_gpustats.gpu.device import GpuError
 
 Samples = list[tuple[int, int]]  # microseconds, value
@@ -35,7 +35,7 @@ class Ring:
         return readings
 
     def _new_samples(self, now: float) -> Samples:
-        samples = sorted(sample for sample in self._fetch(self._cursor) if sample[0] > self._cursor)
+        samples = sorted([sample for sample in self._fetch(self._cursor) if sample[0] > self._cursor])
         if not samples and self._cursor and now - self._until > _SILENCE_SECONDS:
             whole = sorted(self._fetch(0))
             if whole and whole[-1][0] < self._cursor:  # the ring's clock was set back
@@ -50,24 +50,40 @@ class Ring:
         latest_offset = now - samples[-1][0] / 1e6
         if self._offset is None or not 0 <= latest_offset - self._offset <= _SILENCE_SECONDS + self._spacing:
             self._offset = latest_offset
-        offset, longest = self._offset, max(1.5, 3 * self._spacing)
         self._cursor = samples[-1][0]
+        return self._second_means(samples, self._offset)
 
+    def _second_means(self, samples: Samples, offset: float) -> list[Reading]:
+        """A span for each second rather than for each sample, which would be most of a sampler's work."""
         spans: list[Reading] = []
+        levels: dict[int, float] = {}
         start = end = self._until
-        held: int | None = None
+        area, longest = 0.0, max(1.5, 3 * self._spacing)
+        # The first mapping is good to one spacing, so an earlier sample may show the previous job.
+        earliest = 2 * self._spacing
+
+        def close(until: float, its_area: float) -> None:
+            if until > start:
+                spans.append(Span(self._key, start, until, round(its_area / (until - start), 3), "ring", False))
+
         for stamp, value in samples:
             at = stamp / 1e6 + offset
-            # The first mapping is good to one spacing, so an earlier sample may show the previous job.
-            if at <= end or at < 2 * self._spacing:
+            if at <= end or at < earliest:
                 continue
-            begins = end if at - end <= longest else at - self._spacing
-            if value != held or begins != end:
-                if held is not None:
-                    spans.append(Span(self._key, start, end, held, "ring"))
-                start, held = begins, value
-            end = at
-        if held is not None:
-            spans.append(Span(self._key, start, end, held, "ring"))
-            self._until = end
-        return spans
+            if value > 100:
+                close(end, area)
+                spans.append(Span(self._key, end, at, value, "ring"))  # to be dropped, with the reason
+                start, end, area = at, at, 0.0
+                continue
+            if at - end > longest:
+                close(end, area)
+                start, end, area = at - self._spacing, at - self._spacing, 0.0
+            levels[value] = levels.get(value, 0.0) + at - end
+            while at // 1 > start // 1:
+                whole = start // 1 + 1 if start % 1 or end > start else at // 1
+                close(whole, area + value * (whole - end))
+                start, end, area = whole, whole, 0.0
+            area, end = area + value * (at - end), at
+        close(end, area)
+        self._until = end
+        return [*spans, Levels(self._key, levels)]

@@ -17,8 +17,16 @@ class NewerRecordError(Exception):
 
 
 def pack(record: Any) -> bytes:
-    envelope = {"version": RECORD_VERSION, "kind": type(record).__name__, "record": encode(record)}
-    return json.dumps(envelope, separators=(",", ":")).encode()
+    """A list's items are written one by one: all of a node's GPUs at once would add a twentieth to a sampler."""
+    fields = [
+        b'"%b":%b' % (name.encode(), b"[%b]" % b",".join(map(_text, value)) if type(value) is list else _text(value))
+        for name, value in record._asdict().items()
+    ]
+    return b'{"version":%d,"kind":%b,"record":{%b}}' % (RECORD_VERSION, _text(type(record).__name__), b",".join(fields))
+
+
+def _text(value: Any) -> bytes:
+    return json.dumps(encode(value), separators=(",", ":")).encode()
 
 
 def unpack(content: bytes, *kinds: type[T]) -> T:

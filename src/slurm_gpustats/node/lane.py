@@ -1,12 +1,12 @@
 """Runs tasks in turn on a daemon thread. A driver call can hang for good, so a stuck thread is left behind."""
 
-import random
 import threading
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-JITTER = 0.2
+from slurm_gpustats.node.beat import Beat
+
 _MOST_STUCK_THREADS = 4
 
 
@@ -17,14 +17,8 @@ class Task(NamedTuple):
 
 
 class Lane:
-    def __init__(
-        self,
-        tasks: list[Task],
-        period: Callable[[], float],
-        on_bug: Callable[[Exception], None],
-        jitter: float = JITTER,
-    ) -> None:
-        self._tasks, self._period, self._on_bug, self._jitter = tasks, period, on_bug, jitter
+    def __init__(self, tasks: list[Task], beat: Beat, on_bug: Callable[[Exception], None]) -> None:
+        self._tasks, self._beat, self._on_bug = tasks, beat, on_bug
         self._lock = threading.Lock()
         self._wake = threading.Event()
         self._round = list(tasks)
@@ -61,15 +55,15 @@ class Lane:
 
     def _work(self, token: object) -> None:
         while True:
-            period = self._period()
-            while self._round:
-                if not self._run(self._round.pop(0), period, token):
-                    return
+            period = self._beat.period()
+            with self._beat.turn():
+                while self._round:
+                    if not self._run(self._round.pop(0), period, token):
+                        return
             if self._round_is_last or not self._tasks:
                 self.finished.set()
                 return
-            # Jitter keeps point readings from locking onto a periodic load.
-            self._round_is_last = self._wake.wait(period * random.uniform(1 - self._jitter, 1 + self._jitter))
+            self._round_is_last = self._wake.wait(self._beat.seconds_to_next())
             with self._lock:
                 self._round = [task for task in self._tasks if task not in self._stuck]
 

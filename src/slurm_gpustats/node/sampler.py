@@ -19,10 +19,10 @@ from slurm_gpustats.node.session import Session
 from slurm_gpustats.node.spool import open_bell, try_lock
 from slurm_gpustats.slurm.liveness import slurm_says_alive
 
-# With readings up to 6 s old, a kill loses at most 15 s.
-CHECKPOINT_SECONDS = 8.0
+# A checkpoint follows the first readings after this long, so a kill loses at most 15 s.
+CHECKPOINT_SECONDS = 7.0
 _LEDGER_SECONDS = 60.0
-_WAKE_SECONDS = 2.0
+_WITHOUT_BELL_SECONDS = 1.0
 
 
 class Sampler:
@@ -32,7 +32,7 @@ class Sampler:
         self._clock = RunClock(claim.made_at())
         self._record_id = claim.record_id(claim.made_at() or self._clock.origin)
         self._bell: int | None = None
-        self._wake_reader, self._wake_writer = os.pipe()
+        self._wake_reader, self._wake_writer = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
         self._host, self._steps = job.host_meter(), job.step_watch()
         self._announced: set[str] = set()
         self._in_ledger: dict[str, CardSums] = {}
@@ -41,7 +41,7 @@ class Sampler:
         self._seems_gone = self._terminated = False
         self._take_over_claim()
         subject = job.subject(self._settings.sampler.gpu_order)
-        self._session = Session(driver, subject, self._settings, self._clock, self._on_trouble, self._wake)
+        self._session = Session(driver, subject, self._settings, self._clock, self._on_trouble, self._wake, self._wake)
         self._session.every_tick(self._host.read)
 
     def terminate(self) -> None:
@@ -66,7 +66,7 @@ class Sampler:
                 next_checkpoint = now + min(CHECKPOINT_SECONDS, now)
                 if not self._checkpoint_while_alive():
                     break
-            self._sleep(min(_WAKE_SECONDS, next_checkpoint - now))
+            self._sleep(_WITHOUT_BELL_SECONDS if self._bell is None else self._session.seconds_to_tend())
         self._finish()
 
     def _finish(self) -> None:
@@ -167,9 +167,10 @@ class Sampler:
         self._dispatch.log.once(f"GPU {slot}: {reason.message}" if slot else reason.message, cause=reason.code)
 
     def _wake(self) -> None:
-        os.write(self._wake_writer, b"x")
+        with suppress(BlockingIOError):  # it has calls enough waiting
+            os.write(self._wake_writer, b"x")
 
     def _sleep(self, seconds: float) -> None:
         bells = [self._wake_reader] if self._bell is None else [self._wake_reader, self._bell]
-        for bell in select.select(bells, [], [], max(0.0, seconds))[0]:
+        for bell in select.select(bells, [], [], seconds)[0]:
             os.read(bell, 4096)

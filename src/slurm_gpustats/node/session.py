@@ -10,6 +10,7 @@ from slurm_gpustats.core.metrics import ALL_KEYS
 from slurm_gpustats.core.records import Figures, Gpu, Reason
 from slurm_gpustats.core.settings import Settings
 from slurm_gpustats.gpu.device import Device, Driver, GpuError
+from slurm_gpustats.node.beat import Beat
 from slurm_gpustats.node.clock import Clock
 from slurm_gpustats.node.lane import Lane, Task
 from slurm_gpustats.node.meter import Meter, OwnerOf, Trouble
@@ -61,8 +62,12 @@ class Session:
         clock: Clock,
         on_trouble: Trouble,
         on_ready: Callable[[], None] = lambda: None,
+        on_readings: Callable[[], None] = lambda: None,
     ) -> None:
         self._subject, self._settings, self._clock, self._on_trouble = subject, settings, clock, on_trouble
+        self._tick = Beat(self._tick_period, on_rest=on_readings)
+        self._fast = Beat(lambda: min(_POINT_PERIOD, self._tick_period()), jitter=0.5)
+        self._slow = Beat(lambda: _SLOW_FACTOR * self._tick_period())
         self._lanes: list[Lane] = []
         self._slow_lanes: list[Lane] = []
         self._openings: list[tuple[Meter, threading.Thread]] = []
@@ -73,18 +78,22 @@ class Session:
         self.survey = Survey(driver, on_ready)
 
     def tend(self) -> None:
-        """Call every second or two: starts on GPUs that have opened, and leaves hung calls behind."""
+        """Starts on GPUs that have opened, and leaves hung calls behind."""
         if self._chosen is None and (self.survey.done.is_set() or self._clock.now() - self._began > _SURVEY_PATIENCE):
             self._attach()
         for lane in (*self._lanes, *self._slow_lanes):
             lane.tend(HANG_SECONDS)
+
+    def seconds_to_tend(self) -> float:
+        """How long `tend` can wait. If all goes well, `on_readings` comes sooner."""
+        return 1.0 if self._chosen is None or self._tick.lanes_at_work else 1.0 + self._tick.seconds_to_next()
 
     def every_tick(self, read: Callable[[float], None]) -> None:
         def run(period: float) -> bool:
             read(self._clock.now())
             return True
 
-        self._lanes.append(Lane([Task(run)], self._tick_period, self._on_bug))
+        self._lanes.append(Lane([Task(run)], self._tick, self._on_bug))
 
     def gpus(self) -> list[Gpu]:
         chosen = self._subject.choose(self.survey) if self._chosen is None else self._chosen
@@ -140,18 +149,18 @@ class Session:
         for probe in meter.probes():
             task = Task(partial(meter.poll, probe), partial(meter.note_hang, probe.keys))
             by_pace["tick" if probe.pace == "once" else probe.pace].append(task)
-        self._lanes.append(Lane(by_pace["tick"], self._tick_period, self._on_bug))
+        self._lanes.append(Lane(by_pace["tick"], self._tick, self._on_bug))
         if by_pace["fast"]:
-            self._lanes.append(Lane(by_pace["fast"], self._point_period, self._on_bug, jitter=0.5))
+            self._lanes.append(Lane(by_pace["fast"], self._fast, self._on_bug))
         if by_pace["slow"]:
-            self._slow_lanes.append(Lane(by_pace["slow"], self._slow_period, self._on_bug))
+            self._slow_lanes.append(Lane(by_pace["slow"], self._slow, self._on_bug))
 
     def _watch_other_gpus(self) -> None:
         ours = {meter.device.identity.uuid for meter in self.meters.values()}
         others = [device for device in self.survey.devices() if device.identity.uuid not in ours]
         if self.meters and others and len(self.meters) == len(self._chosen or ()):
             tasks = [Task(partial(self._look_for_strays, device)) for device in others]
-            self._slow_lanes.append(Lane(tasks, self._slow_period, self._on_bug))
+            self._slow_lanes.append(Lane(tasks, self._slow, self._on_bug))
 
     def _look_for_strays(self, device: Device, period: float) -> bool:
         if all(meter.has_had_process for meter in self.meters.values()):
@@ -165,12 +174,6 @@ class Session:
 
     def _tick_period(self) -> float:
         return tick_period(self._clock.now(), self._settings.sampler.interval_seconds)
-
-    def _point_period(self) -> float:
-        return min(_POINT_PERIOD, self._tick_period())
-
-    def _slow_period(self) -> float:
-        return _SLOW_FACTOR * self._tick_period()
 
     def _on_bug(self, error: Exception) -> None:
         self._on_trouble("", Reason("internal_error", f"a probe failed and was dropped: {error!r}"))

@@ -7,18 +7,19 @@ from _socket import AF_UNIX, SOCK_STREAM, socket
 from collections.abc import Callable
 from typing import Any
 
+from slurm_gpustats import __version__
 from slurm_gpustats.core import query as queries
-from slurm_gpustats.core.codec import DecodeError, decode, encode
+from slurm_gpustats.core.codec import encode
 from slurm_gpustats.core.errors import InputError, UnreachableError
 from slurm_gpustats.core.records import Job
-from slurm_gpustats.service.protocol import LARGEST_REQUEST_BYTES, METHODS, VERSION
+from slurm_gpustats.service.protocol import LARGEST_REQUEST_BYTES, unpack_result
 
 _ANSWER_SECONDS = 120.0
 
 
 class ServiceClient:
     def __init__(self, path: str, fallback: Callable[[], queries.Source] | None) -> None:
-        """`fallback` answers where the socket is left over from a service that is gone."""
+        """`fallback` answers where the socket is left over from a service that is gone, or of another release."""
         self._path, self._fallback = path, fallback
 
     def about(self) -> queries.About:
@@ -41,22 +42,22 @@ class ServiceClient:
         return queries.HealthReport(*self._ask("health", query))
 
     def _ask(self, method: str, query: Any) -> Any:
-        request = json.dumps({"version": VERSION, "method": method, "query": encode(query)}).encode() + b"\n"
+        request = json.dumps({"version": __version__, "method": method, "query": encode(query)}).encode() + b"\n"
         if len(request) > LARGEST_REQUEST_BYTES:
             raise InputError("the query is larger than the service's limit of 1 MiB; name fewer jobs or nodes")
         try:
             answer = json.loads(self._exchange(request))
-            if "error" in answer:
-                raise (InputError if answer["status"] == 2 else UnreachableError)(answer["error"])
-            return decode(METHODS[method][1], answer["result"])
         except (ConnectionRefusedError, FileNotFoundError):
-            if self._fallback is None:
-                raise UnreachableError(f"the query service at {self._path} is not running; tell an admin") from None
-            return getattr(self._fallback(), method)(*[query] * (query is not None))
-        except DecodeError:
-            raise UnreachableError("the query service is of another release; an admin must restart it") from None
+            answer = {"gone": f"the query service at {self._path} is not running; tell an admin"}
         except (OSError, ValueError) as error:
             raise UnreachableError(f"the query service at {self._path} gave no answer ({error}); try again") from None
+        if "result" in answer:
+            return unpack_result(method, answer["result"])
+        if "error" in answer:
+            raise (InputError if answer["status"] == 2 else UnreachableError)(answer["error"])
+        if self._fallback is None:
+            raise UnreachableError(answer["gone"])
+        return getattr(self._fallback(), method)(*[query] * (query is not None))
 
     def _exchange(self, request: bytes) -> bytes:
         connection, chunks = socket(AF_UNIX, SOCK_STREAM), []

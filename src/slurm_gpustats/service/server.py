@@ -12,12 +12,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from slurm_gpustats.core.codec import decode, encode
+from slurm_gpustats import __version__
+from slurm_gpustats.core.codec import decode
 from slurm_gpustats.core.errors import InputError, SgpuError, UnreachableError
 from slurm_gpustats.core.query import Viewer
 from slurm_gpustats.core.settings import Settings
 from slurm_gpustats.node.syslog import Syslog
-from slurm_gpustats.service.protocol import LARGEST_REQUEST_BYTES, METHODS, VERSION
+from slurm_gpustats.service.protocol import LARGEST_REQUEST_BYTES, METHODS, pack_result
 from slurm_gpustats.slurm.rights import viewer_for
 from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.reader import Reader
@@ -30,6 +31,10 @@ QUERIES_PER_USER = 4
 MOST_JOBS = 100_000
 _DATABASE_CONNECTIONS = 24
 _RIGHTS_SECONDS = 60.0
+
+
+class _OtherReleaseError(UnreachableError):
+    """The caller may do without us."""
 
 
 class _Caller:
@@ -73,9 +78,7 @@ class Service(socketserver.ThreadingUnixStreamServer):
         with _one_of(caller.queries, QUERY_SECONDS, "your other queries are taking too long"):
             reader = Reader(self._database, self._viewer(uid, caller), MOST_JOBS)
             try:
-                return json.dumps(
-                    {"result": encode(getattr(reader, method)(*arguments))}, separators=(",", ":")
-                ).encode()
+                return pack_result(getattr(reader, method)(*arguments))
             except SgpuError:
                 raise
             except Exception as error:  # a value of the right type that no query can hold, such as the year 10,000
@@ -122,8 +125,8 @@ def _read_request(connection: socket.socket) -> bytes:
 def _parse(request: bytes) -> tuple[str, list[Any]]:
     try:
         message = json.loads(request)
-        if message["version"] != VERSION:
-            raise UnreachableError("the query service is of another release; an admin must restart it")
+        if message["version"] != __version__:
+            raise _OtherReleaseError("the query service is of another release; an admin must restart it")
         query_type = METHODS[message["method"]][0]
         return message["method"], [] if query_type is None else [decode(query_type, message["query"])]
     except (ValueError, KeyError, TypeError, RecursionError):
@@ -131,6 +134,8 @@ def _parse(request: bytes) -> tuple[str, list[Any]]:
 
 
 def _refusal(error: SgpuError) -> bytes:
+    if isinstance(error, _OtherReleaseError):
+        return json.dumps({"gone": str(error)}).encode()
     return json.dumps({"error": str(error), "status": error.exit_status}).encode()
 
 

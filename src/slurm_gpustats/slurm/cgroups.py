@@ -51,12 +51,12 @@ class HostMeter:
     def __init__(self, root: str, node: str, job: JobKey, cores: int | None) -> None:
         self._root, self._node, self._job = root, node, job
         self._folders: dict[str, str] = {}
-        self._last_cpu_seconds = 0.0
+        self._last_cpu_seconds = self._next_search = 0.0
         self.host = Host(cores=cores, unavailable=_NO_CGROUP)
 
     def read(self, now: float) -> None:
-        if len(self._folders) < 3:
-            self._folders = self._find_folders()
+        if len(self._folders) < 3 and now >= self._next_search:
+            self._folders, self._next_search = self._find_folders(), now + min(60.0, now / 10)
         host = self.host
         if (cpu := self._cpu_seconds()) is not None:
             # The count starts again if Slurm made the cgroup anew between steps.

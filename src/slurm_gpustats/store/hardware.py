@@ -39,6 +39,8 @@ def health_report(connection: sa.Connection, where: Filter, viewer: Viewer | Non
     joined = runs.join(run_nodes, run_nodes.c.run_id == runs.c.run_id)
     joined = joined.join(gpus, gpus.c.record_id == run_nodes.c.record_id)
     conditions = [*run_conditions(where._replace(nodes=[]), viewer), gpus.c.card_uuid.is_not(None)]
+    if where.start is not None:
+        conditions.append(gpus.c.seen_at >= where.start)
     if where.nodes:
         conditions.append(run_nodes.c.node.in_(where.nodes))
     card = (gpus.c.card_uuid, run_nodes.c.node, gpus.c.model)

@@ -23,7 +23,7 @@ class Reader:
 
     def jobs(self, query: queries.JobQuery) -> list[Job]:
         # With their GPUs, runs are summed up afresh, so the stored sums need not be read.
-        columns, build = (rows.RUN_HEAD, rows.run_head) if query.gpus else (rows.RUN_WHOLE, rows.run_whole)
+        columns, build = (rows.RUN_HEAD, rows.run_head) if query.gpus else rows.whole_runs(query.gauges)
         found: dict[str, Job] = {}
         with self._database.connect() as connection:
             for refs in list(batches(query.where.refs)) or [[]]:
@@ -33,9 +33,7 @@ class Reader:
                 if self._most_jobs and len(found) > self._most_jobs:
                     raise InputError(f"more than {self._most_jobs:,} jobs match; narrow the query with -S, -E or -u")
             jobs = sorted(found.values(), key=lambda job: job.run_id)
-            if query.gpus:
-                return with_gpus(connection, with_stays(connection, jobs), query.timelines)
-        return jobs if query.reasons else [job._replace(summary=job.summary._replace(unavailable={})) for job in jobs]
+            return with_gpus(connection, with_stays(connection, jobs), query.timelines) if query.gpus else jobs
 
     def usage(self, query: queries.UsageQuery) -> list[queries.UsageRow]:
         with self._database.connect() as connection:

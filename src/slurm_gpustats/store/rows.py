@@ -1,7 +1,7 @@
 """Records to rows and back. Aggregates are plain columns; what only sgpu reads is JSON in `details`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import date
 from functools import lru_cache
 from typing import Any
@@ -44,7 +44,6 @@ _GPU_FIELDS = ("slot", "uuid", "card_uuid", "model", "mode", "shards", "shared",
 _JOB_COLUMNS = ("run_id", "source", "started_at", "ended_at", "seen_at", "gpu_count", "model", "nodes")
 _HOST = ("cores", *HOST_COLUMNS)
 _GAUGES_END = 3 * len(GAUGE_KEYS)
-_NUMBERS_END = _GAUGES_END + len(NUMBER_KEYS)
 _NO_GAUGE = (None, None, None)
 _dumps = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -55,7 +54,6 @@ def _select(table: sa.Table, *names: str) -> list[sa.Column[Any]]:
 
 # Rows are read by position, which is several times as quick as by name.
 RUN_HEAD = _select(runs, *_JOB_COLUMNS, *JobInfo._fields)
-RUN_WHOLE = RUN_HEAD + _select(runs, "details", "coverage", *_HOST, *USAGE_COLUMNS, *FIGURE_COLUMNS)
 STAY = _select(run_nodes, "run_id", "record_id", "node", "started_at", "seen_at", "ending", "details", *_HOST)
 GPU = _select(gpus, "details", *_GPU_FIELDS, *FIGURE_COLUMNS)
 
@@ -85,15 +83,23 @@ def run_head(row: Sequence[Any]) -> Job:
     return Job(run_id, source, JobInfo._make(row[len(_JOB_COLUMNS) : len(RUN_HEAD)]), *rest)
 
 
-def run_whole(row: Sequence[Any]) -> Job:
-    details, coverage, *rest = row[len(RUN_HEAD) :]
+def whole_runs(gauges: list[str] | None) -> tuple[list[sa.Column[Any]], Callable[[Sequence[Any]], Job]]:
+    """The columns of a run with its stored sums, and what builds it from them. See JobQuery.gauges."""
+    keys = [key for key in GAUGE_KEYS if gauges is None or key in gauges]
+    figures = [name for name in FIGURE_COLUMNS[:_GAUGES_END] if name.rpartition("_")[0] in keys]
+    sums = _select(runs, "details", "coverage", *_HOST, *USAGE_COLUMNS, *figures, *FIGURE_COLUMNS[_GAUGES_END:])
     usage_end = len(_HOST) + len(USAGE_COLUMNS)
-    details = json.loads(details)
-    return run_head(row)._replace(
-        summary=_figures(rest[usage_end:], details, coverage),
-        host=_host(rest[: len(_HOST)], details["host"]),
-        usage=Usage._make(rest[len(_HOST) : usage_end]),
-    )
+
+    def build(row: Sequence[Any]) -> Job:
+        text, coverage, *rest = row[len(RUN_HEAD) :]
+        details = json.loads(text) if gauges is None else json.loads(text) | {"unavailable": ()}
+        return run_head(row)._replace(
+            summary=_figures(rest[usage_end:], details, coverage, keys),
+            host=_host(rest[: len(_HOST)], details["host"]),
+            usage=Usage._make(rest[len(_HOST) : usage_end]),
+        )
+
+    return RUN_HEAD + sums, build
 
 
 def stay_row(stay: Stay, run_id: str, sequence: int) -> Values:
@@ -115,11 +121,16 @@ def stay_of(row: Sequence[Any]) -> Stay:
     return Stay(node, start, seen, ending, _host(host, details["host"]), details["strays"], record_id)
 
 
-def gpu_row(gpu: Gpu, record_id: str, position: int) -> Values:
+def gpu_row(gpu: Gpu, stay: Stay, position: int) -> Values:
     values, details = _figure_values(gpu.figures)
     details |= {"histogram": gpu.histogram, "days": gpu.days, "processes": gpu.processes, "empty": gpu.empty_seconds}
     values |= {name: clipped(getattr(gpu, name)) for name in _GPU_FIELDS}
-    return values | {"record_id": record_id, "position": position, "details": _dumps(details)}
+    return values | {
+        "record_id": stay.record_id,
+        "position": position,
+        "seen_at": stay.seen,
+        "details": _dumps(details),
+    }
 
 
 def gpu_of(row: Sequence[Any], node: str, timeline: bytes | None) -> Gpu:
@@ -181,15 +192,15 @@ def _figure_values(figures: Figures) -> tuple[Values, Values]:
     return dict(zip(FIGURE_COLUMNS, values, strict=True)), details
 
 
-def _figures(values: Sequence[Any], details: Values, coverage: float) -> Figures:
-    gauges, extras = {}, details["gauges"]
-    p50, p95, _, _, *idle = values[_NUMBERS_END:]
-    for offset, key in zip(range(0, _GAUGES_END, 3), GAUGE_KEYS, strict=True):
+def _figures(values: Sequence[Any], details: Values, coverage: float, keys: list[str] = GAUGE_KEYS) -> Figures:
+    gauges, extras, gauges_end = {}, details["gauges"], 3 * len(keys)
+    p50, p95, _, _, *idle = values[gauges_end + len(NUMBER_KEYS) :]
+    for offset, key in zip(range(0, gauges_end, 3), keys, strict=True):
         if key in extras:
             seconds, source, last = extras[key]
             percentiles = (p50, p95) if key == UTIL else (None, None)
             gauges[key] = Gauge._make((*values[offset : offset + 3], seconds, source, *percentiles, last))
-    numbers = zip(NUMBER_KEYS, values[_GAUGES_END:_NUMBERS_END], strict=True)
+    numbers = zip(NUMBER_KEYS, values[gauges_end:], strict=False)
     return Figures(
         gauges,
         {key: number for key, number in numbers if number is not None},

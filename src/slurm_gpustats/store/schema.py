@@ -85,7 +85,8 @@ runs = sa.Table(
     sa.Index("runs_by_job", "job_id"),  # sgpu 7, and every delivery
     sa.Index("runs_by_array", "array_job_id"),  # sgpu 7_3
     sa.Index("runs_by_het_job", "het_job_id"),  # sgpu 7+1
-    sa.Index("runs_by_user", "user", "window_end"),  # sgpu
+    sa.Index("runs_by_uid", "uid", "window_end"),  # sgpu
+    sa.Index("runs_by_user", "user", "window_end"),  # sgpu -u
     sa.Index("runs_by_end", "window_end"),  # sgpu -a, health, prune
     sa.Index("runs_to_sync", "awaits_sync", "window_end"),  # sync
 )
@@ -114,8 +115,10 @@ gpus = sa.Table(
     sa.Column("mode", sa.String(16)),
     sa.Column("shards", sa.Integer),
     sa.Column("shared", sa.Boolean),
+    sa.Column("seen_at", Moment),
     *_columns(sa.Double, "fraction", *FIGURE_COLUMNS),
     sa.Column("details", sa.Text),
+    sa.Index("gpus_by_time", "seen_at"),  # health, nodes and cluster, which would else scan every year's
 )
 
 timelines = sa.Table("timelines", metadata, *_record_key(), sa.Column("buckets", sa.LargeBinary, nullable=False))

@@ -145,7 +145,7 @@ class Writer:
     def _insert_record(self, record: NodeRecord, stay: Stay, run_id: str) -> None:
         self._insert(run_nodes, [rows.stay_row(stay, run_id, record.sequence)])
         numbered = list(enumerate(record.gpus))
-        self._insert(gpus, [rows.gpu_row(gpu, record.record_id, position) for position, gpu in numbered])
+        self._insert(gpus, [rows.gpu_row(gpu, stay, position) for position, gpu in numbered])
         pictures = [(position, gpu.timeline) for position, gpu in numbered if gpu.timeline]
         self._insert(timelines, [{"record_id": record.record_id, "position": p, "buckets": b} for p, b in pictures])
 

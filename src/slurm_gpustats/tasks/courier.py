@@ -123,8 +123,9 @@ def carry_in_memory(settings: Settings, spool: Spool, record: NodeRecord) -> Non
     delivery = Delivery(spool, log)
     while time.monotonic() < deadline:
         with suppress(SgpuError, OSError):
-            return delivery.send(settings, [record], with_ledgers=False)
+            return delivery.send_alone(settings, record)
         with suppress(OSError):
+            spool.create()
             return spool.post(record.record_id, record)
         # One such process at a time may wait, or a long outage would fill the node's memory with them.
         if not failures and not _may_wait(spool):

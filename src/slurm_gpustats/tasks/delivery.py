@@ -49,7 +49,20 @@ class Delivery:
         self, settings: Settings, records: list[NodeRecord], with_ledgers: bool, deadline: float | None = None
     ) -> None:
         """Sends the outbox and these records over one connection. A file goes only once its record is stored."""
-        paths, ledgers = self.waiting(), self.changed_ledgers() if with_ledgers else {}
+        self._send(settings, self.waiting(), records, self.changed_ledgers() if with_ledgers else {}, deadline)
+
+    def send_alone(self, settings: Settings, record: NodeRecord) -> None:
+        """Without a look at the spool, which may be broken, or another user's."""
+        self._send(settings, [], [record], {}, None)
+
+    def _send(
+        self,
+        settings: Settings,
+        paths: list[str],
+        records: list[NodeRecord],
+        ledgers: dict[str, float],
+        deadline: float | None,
+    ) -> None:
         if not (paths or records or ledgers):
             return
         database, calendar = self._open(settings), Calendar(settings.timezone)

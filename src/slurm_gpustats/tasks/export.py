@@ -47,7 +47,9 @@ def _cards(source: Source, now: float) -> list[Family]:
 
 def _jobs(source: Source, now: float) -> list[Family]:
     running = [
-        job for job in source.jobs(JobQuery(Filter(running=True), reasons=False)) if now - job.seen < _FRESH_SECONDS
+        job
+        for job in source.jobs(JobQuery(Filter(running=True), gauges=[UTIL, MEMORY]))
+        if now - job.seen < _FRESH_SECONDS
     ]
     figures: dict[tuple[str, str], list[float | None]] = {
         ("gpus", "The GPUs that the running job holds."): [job.gpu_count for job in running],

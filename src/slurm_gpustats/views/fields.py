@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from slurm_gpustats.analysis.usage_report import usage_figures
 from slurm_gpustats.core.errors import InputError, suggestion
 from slurm_gpustats.core.metrics import CATALOGUE, UTIL
 from slurm_gpustats.core.records import Gauge, Idle, Job
-from slurm_gpustats.core.units import UNKNOWN, quantity
+from slurm_gpustats.core.units import UNKNOWN, quantity, writer_of
 from slurm_gpustats.views.terminal import iso_time, local_time, printable
 
 DEFAULT_FORMAT = "JobID,JobName,User,State,Elapsed,GPUs,GPUUtil,MemMax,Idle"
@@ -31,7 +31,7 @@ class Field(NamedTuple):
     left: bool = False
 
     def texts(self, jobs: list[Job]) -> list[str]:
-        show = _TEXTS.get(self.unit) or partial(quantity, unit=self.unit)
+        show = _TEXTS.get(self.unit) or writer_of(self.unit)
         return [UNKNOWN if value is None else show(value) for value in self.values(jobs)]
 
     def raw(self, jobs: list[Job]) -> list[Any]:
@@ -171,15 +171,24 @@ def parse_format(text: str) -> list[Field]:
     return fields
 
 
+def gauges_behind(fields: list[Field], order: str) -> list[str]:
+    """The metrics whose gauges these fields, and this order, read."""
+    keys = {field.key.partition(".")[0] for field in (*fields, *(field for field, _ in _sort_keys(order)))}
+    return [metric.key for metric in CATALOGUE if metric.key in keys]
+
+
 def sort_jobs(jobs: list[Job], order: str) -> list[Job]:
     """By Field,-Field. What is unknown comes last, either way."""
-    for name in reversed(order.split(",")):
-        field = find_field(name.strip().lstrip("+-"))
+    for field, descending in reversed(_sort_keys(order)):
         values = list(map(id_order, jobs)) if field.key == "id" else field.values(jobs)
         known = [(value, job) for value, job in zip(values, jobs, strict=True) if value is not None]
-        known.sort(key=lambda pair: pair[0], reverse=name.strip().startswith("-"))
+        known.sort(key=lambda pair: pair[0], reverse=descending)
         jobs = [job for _, job in known] + [job for value, job in zip(values, jobs, strict=True) if value is None]
     return jobs
+
+
+def _sort_keys(order: str) -> list[tuple[Field, bool]]:
+    return [(find_field(name.lstrip("+-")), name.startswith("-")) for name in map(str.strip, order.split(","))]
 
 
 def id_order(job: Job) -> tuple[int, int, float]:

@@ -28,13 +28,13 @@ class Layout(NamedTuple):
 
 
 def aligned(columns: Sequence[TextColumn], header: bool = True, rule: bool = True, gap: str = " ") -> list[str]:
-    padded = []
+    patterns, texts = [], []
     for title, cells, left, fixed in columns:
-        width = fixed or max(map(len, (title, *cells)))
-        texts = [title, *["-" * width] * rule, *cells] if header else cells
-        texts = [cut(text, width) for text in texts] if fixed else texts
-        padded.append([text.ljust(width) for text in texts] if left else [text.rjust(width) for text in texts])
-    return list(map(gap.join, zip(*padded, strict=True)))
+        width = fixed or max(len(title), max(map(len, cells), default=0))
+        column = [title, *["-" * width] * rule, *cells] if header else cells
+        texts.append([cut(text, width) for text in column] if fixed else column)
+        patterns.append(f"%{-width if left else width}s")
+    return list(map(gap.join(patterns).__mod__, zip(*texts, strict=True)))
 
 
 def from_rows(titles: Sequence[str], rows: Sequence[Sequence[str]], left: Iterable[int] = (0,)) -> list[str]:

@@ -104,6 +104,36 @@ READ_NUMBERED(nvmlDeviceGetMaxClockInfo, nvmlClockType_t, "max_clock")
 READ_NUMBERED(nvmlDeviceGetApplicationsClock, nvmlClockType_t, "app_clock")
 READ_NUMBERED(nvmlDeviceGetTemperature, nvmlTemperatureSensors_t, "temperature")
 
+/* Only the benchmark's peer asks for these. Were they absent, the failed lookups would count against it. */
+
+#define CONSTANT(function, type, value) \
+    nvmlReturn_t function(nvmlDevice_t device, type *out) { \
+        *out = value; \
+        return NVML_SUCCESS; \
+    }
+CONSTANT(nvmlDeviceGetComputeMode, nvmlComputeMode_t, 0)
+CONSTANT(nvmlDeviceGetDisplayActive, nvmlEnableState_t, 0)
+CONSTANT(nvmlDeviceGetDisplayMode, nvmlEnableState_t, 0)
+CONSTANT(nvmlDeviceGetPersistenceMode, nvmlEnableState_t, 1)
+CONSTANT(nvmlDeviceGetPerformanceState, nvmlPstates_t, 0)
+CONSTANT(nvmlDeviceGetFanSpeed, unsigned, 30)
+CONSTANT(nvmlDeviceGetPowerManagementLimit, unsigned, 700000)
+
+nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor) {
+    *major = 9;
+    *minor = 0;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetDriverModel(nvmlDevice_t device, nvmlDriverModel_t *current, nvmlDriverModel_t *pending) {
+    return NVML_ERROR_NOT_SUPPORTED; /* as on any Linux */
+}
+
+nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizationSample_t *samples,
+                                             unsigned *count, unsigned long long seen) {
+    return NVML_ERROR_NOT_FOUND;
+}
+
 /* MIG */
 
 nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsigned *pending) {
@@ -326,7 +356,7 @@ nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *data, unsi
         *data = (nvmlEventData_t){set->device, nvmlEventTypeXidCriticalError, xid->code, xid->instance, xid->instance};
         return NVML_SUCCESS;
     }
-    usleep(1000 * milliseconds);
+    if (milliseconds) usleep(1000 * milliseconds);
     return NVML_ERROR_TIMEOUT;
 }
 

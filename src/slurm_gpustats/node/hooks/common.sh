@@ -3,7 +3,8 @@
 trap 'exit 0' EXIT HUP INT TERM PIPE
 exec </dev/null >/dev/null 2>&1
 PATH=@PATH@
-export PATH
+MALLOC_ARENA_MAX=1 # or each of the sampler's threads would have a heap of its own
+export PATH MALLOC_ARENA_MAX
 umask 077
 cd / || exit
 python=@PYTHON@

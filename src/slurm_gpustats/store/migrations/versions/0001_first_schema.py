@@ -101,6 +101,7 @@ def upgrade() -> None:
         runs_by_job="job_id",
         runs_by_array="array_job_id",
         runs_by_het_job="het_job_id",
+        runs_by_uid="uid window_end",
         runs_by_user="user_name window_end",
         runs_by_end="window_end",
         runs_to_sync="awaits_sync window_end",
@@ -126,8 +127,10 @@ def upgrade() -> None:
         _columns(sa.String(16), "mode"),
         _columns(sa.Integer, "shards"),
         _columns(sa.Boolean, "shared"),
+        _columns(_Moment, "seen_at"),
         _columns(sa.Double, f"fraction {_FIGURES}"),
         _columns(_LongText, "details"),
+        gpus_by_time="seen_at",
     )
     _table(
         "timelines",

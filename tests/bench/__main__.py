@@ -1,0 +1,49 @@
+"""Measures the figures in docs/performance.md, and prints them as its table. Exits 1 if a target is missed."""
+
+import argparse
+import os
+import platform
+import sys
+from pathlib import Path
+
+from bench import accuracy, delivery, hooks, importing, overhead, queries
+from bench.timing import Lab
+from support import gpus, machine
+
+PARTS = {
+    "hooks": hooks.measure,
+    "cpu": overhead.measure_cpu,
+    "memory": overhead.measure_growth,
+    "accuracy": accuracy.measure,
+    "delivery": delivery.measure,
+    "queries": queries.measure,
+    "import": importing.measure,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--logs", type=Path, metavar="DIR", help="real nvidia-smi logs, to replay for accuracy")
+    parser.add_argument("--gpu-runs", type=int, default=5_000_000, metavar="N", help="in the database (4 KB each)")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - PARTS.keys():
+        parser.error(f"no part is named {', '.join(unknown)}")
+    os.umask(0o022)
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
+    print("| What | Ours | Beside | Result | Target | Met |\n|---|---|---|---|---|---|")
+    missed = False
+    with machine.temporary_folder() as folder:
+        lab = Lab(
+            machine.install_package(Path(os.environ.get("SGPU_TEST_INSTALL", folder))),
+            gpus.build_library(folder / "nvml"),
+            options,
+        )
+        for part in options.parts or PARTS:
+            for row in PARTS[part](lab):
+                print(row, flush=True)
+                missed |= row.met is False
+    return int(missed)
+
+
+sys.exit(main())

@@ -1,0 +1,100 @@
+"""CPU and memory on the node."""
+
+import contextlib
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from bench.timing import Row, peak_mib, peak_mib_of, ratio_row
+from support import machine
+from support.databases import PostgreSql
+from support.gpus import GIB, h100
+
+SETTLED_SECONDS, SECONDS = 120, 420
+NVITOP = """
+import nvitop, os, time
+with nvitop.ResourceMetricCollector(nvitop.Device.all(), root_pids={os.getppid()}, interval=1.0)(tag="job"):
+    time.sleep(1e5)
+"""
+REPLAY = """
+import sys, pathlib
+from bench.overhead import busy_cards
+from support.measuring import Bench
+[gpu] = Bench(pathlib.Path(sys.argv[1]), pathlib.Path(sys.argv[2])).record(busy_cards()[:1], float(sys.argv[3]))
+pathlib.Path(sys.argv[2]).write_bytes(gpu.timeline)
+"""
+
+
+def busy_cards():
+    """Their utilisation changes with every sample, which is the most work for the sampler."""
+    load = [(0.13, 60 + step * 7 % 40) for step in range(97)]
+    return [h100(f"GPU-{number}", util=load, memory_activity=load, memory=60 * GIB, watts=500) for number in range(8)]
+
+
+def add_cgroups(site):
+    (site.folder / "cgroup.conf").write_text(f"CgroupMountpoint={site.folder}\n")
+    for job_id in range(1, 9):
+        folder = site.folder / f"system.slice/slurmstepd.scope/job_{job_id}"
+        folder.mkdir(parents=True)
+        for name, text in {
+            "cpu.stat": "usage_usec 5",
+            "memory.peak": "5",
+            "memory.max": "9",
+            "cpuset.cpus.effective": "0",
+        }.items():
+            (folder / name).write_text(text)
+
+
+def cpu_seconds(pids):
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)  # as clock_getcpuclockid makes it
+
+
+def measure_cpu(lab):
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(contextlib.closing(PostgreSql())).start()
+        one, eight = (stack.enter_context(lab.site(database=server.new_database())) for _ in range(2))
+        for site in (one, eight):
+            site.play(busy_cards())
+            add_cgroups(site)
+            for number in range(8):
+                stack.enter_context(site.process(1 if site is one else number + 1, f"GPU-{number}", 60 * GIB))
+        nvitop = stack.enter_context(subprocess.Popen([sys.executable, "-c", NVITOP], env=one.environment()))
+        stack.callback(nvitop.kill)
+        one.hook("prolog", 1, "0,1,2,3,4,5,6,7")
+        for number in range(8):
+            eight.hook("prolog", number + 1, str(number))
+        time.sleep(SETTLED_SECONDS)
+        groups = [[nvitop.pid], *(list(machine.processes_naming(site.folder)) for site in (one, eight))]
+        assert list(map(len, groups)) == [1, 2, 9]
+        settled = list(map(cpu_seconds, groups))
+        time.sleep(SECONDS - SETTLED_SECONDS)
+        whole = list(map(cpu_seconds, groups))
+        theirs, *ours = (
+            1000 * (end - start) / (SECONDS - SETTLED_SECONDS) for start, end in zip(settled, whole, strict=True)
+        )
+        assert all(job["summary"]["coverage"] > 0.9 for site in (one, eight) for job in site.jobs())
+        for name, rate, total, most in zip(
+            ("one 8-GPU job", "eight 1-GPU jobs"), ours, whole[1:], (0.25, 0.75), strict=True
+        ):
+            yield ratio_row(f"CPU, {name}", rate, "nvitop", theirs, most, "ms/s")
+            yield ratio_row(
+                f"The same, its first {SECONDS // 60} min with start-up", total, "nvitop", whole[0], unit="s"
+            )
+        bare = peak_mib_of([lab.venv / "bin/python", "-I", "-c", "import pynvml"], {})
+        for size, site in (("1 GPU", eight), ("8 GPUs", one)):
+            yield ratio_row(
+                f"Sampler memory, {size}", peak_mib(site.samplers()[0]), "Python with pynvml", bare, 1.4, "MiB"
+            )
+        courier = max(peak_mib(site.couriers()[0]) for site in (one, eight))
+        yield Row("Courier memory, PostgreSQL", f"{courier:.1f} MiB", target="≤ 64 MiB", met=courier <= 64)
+
+
+def measure_growth(lab):
+    with machine.temporary_folder() as folder:
+        command, peaks, sizes = [sys.executable, "-c", REPLAY, lab.library, folder / "scenario"], [], []
+        for seconds in (512 * 128, 30 * 86400):  # the first fills every bucket
+            peaks.append(peak_mib_of([*command, str(seconds)], {"PYTHONPATH": str(Path(__file__).parents[1])}))
+            sizes.append((folder / "scenario").stat().st_size)
+    yield ratio_row("Memory after 30 simulated days", peaks[1], "after 18 h", peaks[0], 1.02, "MiB")
+    yield Row("A GPU's timeline, at its fullest", f"{max(sizes):,} B", target="≤ 8 KiB", met=max(sizes) <= 8192)

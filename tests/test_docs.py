@@ -1,0 +1,58 @@
+"""The docs say what the code does."""
+
+import re
+import tomllib
+from functools import reduce
+
+import pytest
+
+from slurm_gpustats.core.finding import FINDING_CODES
+from slurm_gpustats.core.settings import Settings, parse_settings, setting_keys
+from slurm_gpustats.store.schema import VIEWS
+from slurm_gpustats.views.explain import reference_page
+from support.machine import CHECKOUT
+from support.measuring import node_record
+
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+
+
+def page(name):
+    return (CHECKOUT / f"docs/{name}.md").read_text()
+
+
+def table_rows(text):
+    return {key: rest.split(" | ") for key, rest in re.findall(r"(?m)^\| `([\w.]+)` \| (.*) \|$", text)}
+
+
+def test_the_metric_page_is_the_catalogues():
+    assert page("metrics") == reference_page(), "run: sgpu explain --markdown >docs/metrics.md"
+
+
+def test_every_setting_has_its_default():
+    cells = {key: row[0] for key, row in table_rows(page("settings")).items()}
+    documented = {
+        key: None if cell == "none" else tomllib.loads(f"x = {cell.strip('`')}")["x"] for key, cell in cells.items()
+    }
+    assert documented == {key: reduce(getattr, key.split("."), Settings()) for key in setting_keys()}
+    assert parse_settings(re.search(r"(?s)```toml(.*?)```", page("settings"))[1].encode()).rates.currency == "EUR"
+
+
+def test_every_finding_is_listed():
+    assert tuple(table_rows(page("findings"))) == FINDING_CODES
+
+
+def test_the_views_have_their_columns_and_the_examples_run(store):
+    store.deliver(node_record())
+    with store.database.connect() as connection:
+        for view in VIEWS:
+            columns = connection.exec_driver_sql(f"SELECT * FROM {view}").keys()
+            assert list(columns) == re.findall(r"\w+", table_rows(page("schema"))[view][1])
+    assert [len(store.sql(sql)) for sql in re.findall(r"(?s)```sql(.*?)```", page("schema"))] == [0, 1, 0]
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(path):
+    for name, anchor in re.findall(r"\]\(([\w/.-]*)#?([\w-]*)\)", path.read_text()):
+        target = path.parent / name if name else path
+        assert target.exists()
+        assert not anchor or re.search(rf"(?im)^#+ {anchor.replace('-', ' ')}$", target.read_text())
