@@ -59,6 +59,7 @@ VARIANTS = {
     "last cell cut short": CLEAN + rows([100])[0][:-7],
     "title and job output": "GPU log, run 5\n\n" + CLEAN.replace("W\n", "W\nepoch 1, loss, 0.5, 1, 2\n", 9),
     "NUL bytes": CLEAN.replace("W\n", "W\n" + "\0" * 300, 2),
+    "trailing commas": CLEAN.replace("\n", ",\n"),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "BOM": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.encode("utf-16"),

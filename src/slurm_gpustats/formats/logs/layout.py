@@ -162,8 +162,10 @@ def _splitter(delimiter: str, width: int) -> Callable[[str], list[str]]:
             except csv.Error:
                 return []
         cells = line.split(delimiter)
-        # nvidia-smi follows each of its commas with a space, which tells them from decimal commas.
-        return line.split(", ") if len(cells) > width and delimiter == "," and line.count(", ") == width - 1 else cells
+        if len(cells) > width and delimiter == "," and line.count(", ") == width - 1:
+            # nvidia-smi follows each of its commas with a space, which tells them from decimal commas.
+            return line.rstrip(",").split(", ")
+        return cells
 
     return split
 
