@@ -1,6 +1,7 @@
 """CPU and memory on the node."""
 
 import contextlib
+import os
 import subprocess
 import sys
 import time
@@ -94,7 +95,9 @@ def measure_growth(lab):
     with machine.temporary_folder() as folder:
         command, peaks, sizes = [sys.executable, "-c", REPLAY, lab.library, folder / "scenario"], [], []
         for seconds in (512 * 128, 30 * 86400):  # the first fills every bucket
-            peaks.append(peak_mib_of([*command, str(seconds)], {"PYTHONPATH": str(Path(__file__).parents[1])}))
+            peaks.append(
+                peak_mib_of([*command, str(seconds)], {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])})
+            )
             sizes.append((folder / "scenario").stat().st_size)
     yield ratio_row("Memory after 30 simulated days", peaks[1], "after 18 h", peaks[0], 1.02, "MiB")
     yield Row("A GPU's timeline, at its fullest", f"{max(sizes):,} B", target="≤ 8 KiB", met=max(sizes) <= 8192)

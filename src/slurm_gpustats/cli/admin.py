@@ -37,7 +37,7 @@ def install(
     ] = None,
     no_database: Annotated[bool, typer.Option("--no-database", help="Write the files alone, as for an image.")] = False,
 ) -> None:
-    """Write the settings and the hooks, create the database, and print the lines for slurm.conf."""
+    """Write the settings and hooks, and create the database. It prints the lines for slurm.conf."""
     from slurm_gpustats.tasks import install as task
 
     plan = task.plan_install(folder, database, writer_url_file, spool)
@@ -53,9 +53,8 @@ def install(
         try:
             task.create_database(plan.settings)
         except UnreachableError as error:
-            raise UnreachableError(
-                f"{error}, run the SQL above if you have not, and install again" if roles else str(error)
-            ) from None
+            cause, cure = str(error).rpartition("; ")[0], "run the SQL above, let this machine in, and install again"
+            raise UnreachableError(f"{cause}; {cure}" if roles else str(error)) from None
         output.show(["The database is ready."])
     output.show(["", "Add to slurm.conf, and restart Slurm's daemons:", "", *task.slurm_lines(plan)])
     output.show(["", "Then check it all with `sgpu admin doctor --job`."])
@@ -116,7 +115,7 @@ def sync(
     ] = AccountingReader.auto,
     config: o.Config = None,
 ) -> None:
-    """Fill in names, states, array ids and limits from Slurm's accounting. Run it every few minutes, on one machine."""
+    """Fill in names, states and array ids from Slurm. Run it every few minutes, on one machine."""
     from slurm_gpustats.slurm.times import parse_time
     from slurm_gpustats.tasks import sync as task
 
@@ -197,7 +196,7 @@ def serve(
     ] = None,
     config: o.Config = None,
 ) -> None:
-    """Answer queries on a Unix socket: quicker, and private if the settings say so."""
+    """Answer queries on a Unix socket. That is quicker, and private if the settings say so."""
     import os
     import signal
 

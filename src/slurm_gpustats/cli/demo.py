@@ -26,7 +26,7 @@ def demo(
     from slurm_gpustats.tasks.demo import JOBS, run_demo
     from slurm_gpustats.tasks.demo_week import ARRAY_JOB, SHOWCASE_JOB
 
-    output.complain("running three jobs of 12 s on SIMULATED GPUs, and simulating a week of a small cluster")
+    output.complain("running three short jobs on SIMULATED GPUs, and simulating a week of a small cluster")
     config = str(run_demo(Path(folder or tempfile.mkdtemp(prefix="sgpu-demo-")).absolute()))
     context = Context(config)
     show_named(context, [str(job_id) for job_id in JOBS], context.clusters(None), Shape(json=as_json))

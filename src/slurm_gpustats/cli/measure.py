@@ -28,7 +28,7 @@ class DateOrder(StrEnum):
 
 
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="COMMAND", show_default=False)],
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="With its arguments.", show_default=False)],
     name: Annotated[str | None, typer.Option(metavar="TEXT", help="A name for the run; else the command.")] = None,
     save: Annotated[bool, typer.Option(help="Keep the run in your own database.")] = True,
     as_json: o.Json = False,
