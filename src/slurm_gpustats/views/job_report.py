@@ -179,7 +179,8 @@ def _idle(summary: Figures, usage: Usage, gpu_count: int) -> str | None:
         return "none"
     share = f"{units.percent(100 * usage.idle / usage.idle_known)} of the measured time" if usage.idle_known else ""
     hours = f"{units.hours(usage.idle / 3600)} GPU-hours" if usage.idle >= 18 else units.duration(idle.total)
-    phases = [(name, getattr(idle, phase)) for phase, name in _PHASES.items() if getattr(idle, phase) >= 0.5]
+    least = max(0.5, idle.total / 100)
+    phases = [(name, getattr(idle, phase)) for phase, name in _PHASES.items() if getattr(idle, phase) >= least]
     if len(phases) == 1:
         parts = [phases[0][0]]
     elif gpu_count == 1:
