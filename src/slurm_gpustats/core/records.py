@@ -117,6 +117,13 @@ class Gpu(NamedTuple):
         return f"{self.node}:{self.slot}" if self.node else f"GPU {self.slot}"
 
     @property
+    def whole_card_scopes(self) -> tuple[str, ...]:
+        """The scopes of the metrics that describe the whole card rather than this job's part of it."""
+        if self.shared:
+            return ("activity", "draw", "card")
+        return ("draw", "card") if self.mode == "mig" else ()
+
+    @property
     def share(self) -> float:
         """The share of a card held. Until Slurm says how many shards a shared job had, it is one."""
         if self.shared and self.shards:

@@ -155,7 +155,7 @@ class Database:
         else:
             from psycopg import RawCursor
 
-            # The usual cursor parses a long statement anew each time, which was a third of a delivery's cost.
+            # The usual cursor parses a long statement, such as our inserts, anew each time.
             arguments["cursor_factory"] = RawCursor
             milliseconds = min(seconds * 1000, 2**31 - 1)
             limits = f"-c statement_timeout={milliseconds} -c idle_in_transaction_session_timeout={milliseconds}"

@@ -46,8 +46,7 @@ def _gpu_lines(gpu: Gpu, terminal: Terminal) -> list[str]:
     about.append(f"measured {units.percent(100 * gpu.figures.coverage)}")
     lines = [terminal.paint(printable(gpu.label), "bold") + "  " + printable(gpu.uuid or "")]
     lines += terminal.wrap(printable(", ".join(filter(None, about))))
-    scopes = ("activity", "draw", "card") if gpu.shared else ("draw", "card") if gpu.mode == "mig" else ()
-    lines += _figure_lines(gpu.figures, scopes, terminal)
+    lines += _figure_lines(gpu.figures, gpu.whole_card_scopes, terminal)
     rows = [
         (
             cut(printable(each.name), 24),

@@ -61,12 +61,13 @@ def story_json(story: Story) -> Json:
 
 def gpu_json(gpu: Gpu) -> Json:
     identity = {key: getattr(gpu, key) for key in ("node", "slot", "uuid", "card_uuid", "model", "mode", "shared")}
-    scopes = ("activity", "draw", "card") if gpu.shared else ("draw", "card") if gpu.mode == "mig" else ()
     known = gpu.figures.gauges.keys() | gpu.figures.numbers.keys()
     return {
         **identity,
         "card_fraction": None if gpu.shared and not gpu.shards else gpu.share,
-        "whole_card_metrics": [metric.key for metric in CATALOGUE if metric.scope in scopes and metric.key in known],
+        "whole_card_metrics": [
+            metric.key for metric in CATALOGUE if metric.scope in gpu.whole_card_scopes and metric.key in known
+        ],
         **figures_json(gpu.figures),
         "processes": None
         if "process_count" not in known
