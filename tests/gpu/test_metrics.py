@@ -44,7 +44,7 @@ def with_process(bench, devices, uuid, size, seconds=60):
         (v100("GPU-a", util=50), PROFILING),
         (a100("GPU-a", util=50), PROFILING),
         (h100("GPU-a", util=50), APPLICATION_CLOCKS),
-        (l40s("GPU-a", util=50), PROFILING | NO_HBM),
+        (l40s("GPU-a", util=50), PROFILING | NO_HBM | APPLICATION_CLOCKS),
         (geforce("GPU-a", util=50), PROFILING | NO_HBM | ECC | APPLICATION_CLOCKS),
         (
             with_slices(a100("GPU-a"), ("MIG-a", 3, 40, {})),
@@ -162,7 +162,7 @@ def test_an_h100_slice_takes_its_utilisation_from_gpm(bench):
     job = bench.job([card], 3600)
     gpu = gpu_json(job.gpus[0])
     assert (gpu["mode"], gpu["gpu_util_percent"]["mean"], gpu["gpu_util_percent"]["source"]) == ("mig", 63, "gpm")
-    assert gpu["memory_peak_percent"] == pytest.approx(100 * 30 / 39.75, abs=0.01)
+    assert gpu["memory_peak_percent"] == pytest.approx(100 * 30 / 39.5, abs=0.01)
     assert job.usage.allocated / 3600 == pytest.approx(4 / 7)
     assert (gpu["energy_joules"], job_json(job)["summary"]["energy_joules"]) == (None, None)
     assert "power_watts" in gpu["whole_card_metrics"]

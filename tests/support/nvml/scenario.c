@@ -1,23 +1,19 @@
+/* Reads the scenario, and keeps its clock. */
 #include "scenario.h"
 
-#include <math.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
-#include <unistd.h>
-
-typedef struct {
-    char function[64], uuid[NAME_SIZE], action[16];
-    double from, until;
-} Fault;
 
 Device devices[MAX_DEVICES];
-int device_count;
+Fault faults[MAX_FAULTS];
+Delay delays[MAX_FAULTS];
+int device_count, fault_count, delay_count;
+Switches switches;
 char scenario_path[4096];
-static Fault faults[MAX_FAULTS];
-static int fault_count, is_virtual;
+static int is_virtual;
+static long long loaded_id;
 static double epoch, virtual_time;
 
 static double monotonic(void) {
@@ -26,13 +22,18 @@ static double monotonic(void) {
     return now.tv_sec + now.tv_nsec / 1e9;
 }
 
-/* For tests that drive the clock themselves. It lasts until the next init. */
+/* For tests that drive the clock themselves. It lasts until another scenario is loaded. */
 void fakeSetTime(double seconds) {
     is_virtual = 1;
     virtual_time = seconds;
 }
 
 double scenario_time(void) { return is_virtual ? virtual_time : monotonic() - epoch; }
+
+void pause_for(double seconds) {
+    struct timespec left = {(time_t)seconds, (seconds - (time_t)seconds) * 1e9};
+    while (!is_virtual && nanosleep(&left, &left)) continue;
+}
 
 static void read_series(FILE *file, Series *series) {
     if (fscanf(file, "%31s %d", series->name, &series->count) != 2) abort();
@@ -47,84 +48,70 @@ static void read_series(FILE *file, Series *series) {
     }
 }
 
-nvmlReturn_t load_scenario(void) {
-    const char *path = getenv("FAKE_NVML_SCENARIO");
-    FILE *file = path ? fopen(path, "r") : NULL;
-    if (!file) return NVML_ERROR_DRIVER_NOT_LOADED;
-    snprintf(scenario_path, sizeof scenario_path, "%s", path);
-    memset(devices, 0, sizeof(Device) * device_count);
-    device_count = fault_count = is_virtual = 0;
-    epoch = monotonic();
+#define SCAN(count, ...) \
+    if (fscanf(file, __VA_ARGS__) != count) abort()
+#define NEXT(array, count) (count < (int)(sizeof array / sizeof *array) ? &array[count++] : (abort(), array))
+
+static void read_lines(FILE *file) {
     Device *device = NULL, *card = NULL;
-    int cards = 0, read = 0;
-    char word[16];
-    while (fscanf(file, "%15s", word) == 1) {
+    int cards = 0;
+    char word[32];
+    while (fscanf(file, "%31s", word) == 1) {
         if (!strcmp(word, "epoch")) {
-            read = fscanf(file, "%lf", &epoch);
+            SCAN(1, "%lf", &epoch);
         } else if (!strcmp(word, "device")) {
-            device = &devices[device_count++];
-            read = fscanf(file, "%95s %d %d %d %95[^\n]", device->uuid, &device->minor, &device->instance,
-                          &device->slices, device->name);
-            if (device->instance < 0) (card = device)->index = cards++;
+            device = NEXT(devices, device_count);
+            SCAN(8, "%95s %d %d %d %d %d %d %95[^\n]", device->uuid, &device->minor, &device->slot, &device->gpu_instance,
+                 &device->compute_instance, &device->compute_slices, &device->instance_slices, device->name);
+            if (device->gpu_instance < 0) (card = device)->index = cards++;
             else device->parent = card;
         } else if (!strcmp(word, "series")) {
-            read_series(file, &device->series[device->series_count++]);
+            read_series(file, NEXT(device->series, device->series_count));
         } else if (!strcmp(word, "xid")) {
-            Xid *xid = &device->xids[device->xid_count++];
-            read = fscanf(file, "%lf %u %ld %u", &xid->at, &xid->code, &xid->count, &xid->instance);
+            Xid *xid = NEXT(device->xids, device->xid_count);
+            SCAN(5, "%lf %u %ld %u %u", &xid->at, &xid->code, &xid->count, &xid->gpu_instance, &xid->compute_instance);
+        } else if (!strcmp(word, "process")) {
+            device->processes = realloc(device->processes, (device->process_count + 1) * sizeof(Process));
+            Process *process = &device->processes[device->process_count++];
+            SCAN(5, "%u %lld %lf %lf %15s", &process->pid, &process->bytes, &process->from, &process->until, process->kind);
         } else if (!strcmp(word, "fault")) {
-            Fault *fault = &faults[fault_count++];
-            read = fscanf(file, "%63s %95s %lf %lf %15s", fault->function, fault->uuid, &fault->from, &fault->until,
-                          fault->action);
+            Fault *fault = NEXT(faults, fault_count);
+            SCAN(6, "%63s %95s %lf %lf %15s %ld", fault->target.function, fault->target.uuid, &fault->from, &fault->until,
+                 fault->action, &fault->times);
+            fault->fired = 0;
+        } else if (!strcmp(word, "slow")) {
+            Delay *delay = NEXT(delays, delay_count);
+            SCAN(3, "%63s %95s %lf", delay->target.function, delay->target.uuid, &delay->seconds);
+        } else if (!strcmp(word, "driver_version")) {
+            SCAN(1, "%79s", switches.driver_version);
+        } else if (!strcmp(word, "harsh")) {
+            switches.harsh = 1;
+        } else if (!strcmp(word, "wide_process_entries")) {
+            switches.wide_process_entries = 1;
+        } else if (!strcmp(word, "no_attach_sees_nothing")) {
+            switches.no_attach_sees_nothing = 1;
         } else {
             abort();
         }
-        if (read < 1) abort();
+    }
+}
+
+nvmlReturn_t load_scenario(void (*forget_earlier)(void)) {
+    const char *path = getenv("FAKE_NVML_SCENARIO");
+    FILE *file = path ? fopen(path, "re") : NULL;
+    if (!file) return NVML_ERROR_DRIVER_NOT_LOADED;
+    long long id;
+    SCAN(1, "id %lld", &id);
+    if (id != loaded_id) {
+        forget_earlier();
+        snprintf(scenario_path, sizeof scenario_path, "%s", path);
+        memset(devices, 0, sizeof(Device) * device_count);
+        device_count = fault_count = delay_count = is_virtual = 0;
+        switches = (Switches){.driver_version = "555.0-test"};
+        loaded_id = id;
+        epoch = monotonic();
+        read_lines(file);
     }
     fclose(file);
-    return NVML_SUCCESS;
-}
-
-const Series *find_series(const Device *device, const char *name) {
-    for (int i = 0; i < device->series_count; i++)
-        if (!strcmp(device->series[i].name, name)) return &device->series[i];
-    return NULL;
-}
-
-static int step_at(const Series *series, double within) {
-    int low = 0, high = series->count - 1;
-    while (low < high) {
-        int middle = (low + high) / 2;
-        if (series->ends[middle] <= within) low = middle + 1;
-        else high = middle;
-    }
-    return low;
-}
-
-double value_at(const Series *series, double time) {
-    return series->values[step_at(series, fmod(fmax(time, 0), series->ends[series->count - 1]))];
-}
-
-static double area_until(const Series *series, double time) {
-    double period = series->ends[series->count - 1], within = fmod(time, period);
-    int step = step_at(series, within);
-    double rounds = round((time - within) / period) * series->areas[series->count - 1];
-    return rounds + (step ? series->areas[step - 1] : 0) + (within - (step ? series->ends[step - 1] : 0)) * series->values[step];
-}
-
-double integral(const Series *series, double from, double to) {
-    return area_until(series, fmax(to, 0)) - area_until(series, fmax(from, 0));
-}
-
-nvmlReturn_t play_fault(const char *function, const Device *device) {
-    for (const Fault *fault = faults; fault < faults + fault_count; fault++) {
-        double now = scenario_time();
-        if (now < fault->from || now >= fault->until) continue;
-        if (strcmp(fault->function, "*") && !strstr(function, fault->function)) continue;
-        if (strcmp(fault->uuid, "*") && (!device || strcmp(fault->uuid, device->uuid))) continue;
-        if (!strcmp(fault->action, "crash")) raise(SIGSEGV);
-        if (strcmp(fault->action, "hang")) return (nvmlReturn_t)atoi(fault->action);
-        while (scenario_time() < fault->until) usleep(50000);
-    }
     return NVML_SUCCESS;
 }
