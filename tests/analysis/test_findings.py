@@ -6,7 +6,8 @@ from slurm_gpustats.analysis.findings import findings_for
 from slurm_gpustats.core.finding import FINDING_CODES
 from slurm_gpustats.core.records import Card, Host
 from slurm_gpustats.core.settings import FindingSettings
-from support.gpus import FOREVER, GIB, fault, h100
+from support.captures import CAPTURES
+from support.gpus import FOREVER, GIB, fault, h100, with_slices
 from support.measuring import job_from
 
 L4 = Card("GPU-small", "n9", "test", model="NVIDIA L4", memory_bytes=24 * GIB)
@@ -118,7 +119,56 @@ def test_a_shared_card_is_not_blamed(bench):
     assert findings_for(job, FindingSettings(), list) == []
 
 
+def test_a_part_of_a_card_is_not_judged_by_the_whole_cards_power(bench):
+    card = with_slices(h100("GPU-a", watts=190), ("MIG-a", 1, 10, {"gpm1": 99, "gpm2": 90, "memory": 8 * GIB}))
+    assert judge(bench, [card]) == judge(bench, cards(waiting(190), virtualization=2)) == []
+
+
+@pytest.mark.parametrize("engine", ["encoder", "decoder"])
+@pytest.mark.parametrize("util", [0, 8])
+def test_video_work_is_work(bench, engine, util):
+    devices = cards(util, **{engine: 100}, gpm2=2, memory=GIB, watts=110)
+    assert (judge(bench, devices), bench.job(devices, 1200).usage.idle) == ([], 0)
+    [tail] = judge(bench, cards(0, **{engine: then((600, 100), value=0)}))
+    assert (tail.code, tail.evidence["seconds"]) == ("idle_tail", pytest.approx(600, abs=7))
+
+
+def test_a_slice_that_only_decodes_is_at_work(bench):
+    assert judge(bench, [with_slices(h100("GPU-a"), ("MIG-a", 1, 10, {"gpm1": 0, "gpm2": 0, "gpm31": 90}))]) == []
+
+
+def test_compute_instances_of_one_gpu_instance_are_shared(bench):
+    recorded = bench.record([CAPTURES["h200_mig"].loaded("GPU-a")], 700)
+    empty, working, whole = (job_from([gpu], 700, alloc_tres="gres/gpu=1") for gpu in recorded[:3])
+    assert [job.gpus[0].shared for job in (empty, working, whole)] == [True, True, False]
+    assert [empty.usage.allocated, working.usage.allocated, working.usage.busy] == pytest.approx([100, 200, 0])
+    assert [codes(findings_for(job, FindingSettings(), list)) for job in (empty, working)] == [["never_used"], []]
+    assert empty.summary.peak("memory_used_bytes") == 0
+
+
 class TestShapesOfRealJobs:
+    @pytest.mark.parametrize(("burst", "seconds"), [(0.4, 1200), (3, 1200), (0.4, 12000)])
+    def test_sharded_training_with_offload_is_not_taking_turns(self, bench, burst, seconds):
+        loads = [[(burst, 50 + 2 * number), (3.35 * burst, 0)] for number in range(8)]
+        found = codes(judge(bench, cards(*loads, ring_spacing=0.2 if seconds < 2000 else 0.4), seconds))
+        assert found and set(found) <= {"stalls", "low_utilization"}
+
+    def test_long_turns_are_turns(self, bench):
+        loads = [[(5 * number + 1e-6, 0), (5, 100), (15 - 5 * number + 1e-6, 0)] for number in range(4)]
+        assert codes(judge(bench, cards(*loads))) == ["taking_turns"]
+
+    def test_two_steady_cards_are_not_taking_turns(self, bench):
+        assert "taking_turns" not in codes(judge(bench, cards(30, 50)))
+
+    def test_a_loaded_model_that_gets_no_request(self, bench):
+        loads = [[(200, 0), (0.5, 20)]] * 7 + [[(45, 0), (0.5, 20)]]
+        [finding] = judge(bench, cards(*loads, processes=[(4_100_000, 60 * GIB)]), 1500)
+        assert (finding.code, finding.gpu_hours) == ("never_used", pytest.approx(8 * 1500 / 3600, rel=0.01))
+        assert "left all 8 GPUs idle" in finding.message
+
+    def test_a_little_real_work_is_not_blips(self, bench):
+        assert codes(judge(bench, cards(then((30, 90), value=0), ring_spacing=1), 7200)) == ["idle_tail"]
+
     def test_a_healthy_start_with_blips_and_checkpoints(self, bench):
         def shape(work, checkpoint, rest, blip):
             start = [(9, rest), (0.2, blip), (15.8, rest), (0.2, blip), (73.8, rest)]

@@ -8,13 +8,15 @@ from datetime import UTC, datetime
 
 import pytest
 
-from slurm_gpustats.core.records import Card, CardSums
+from slurm_gpustats.core.records import Card, CardSums, Reason
 from slurm_gpustats.gpu.device import Identity
 from slurm_gpustats.gpu.simulated import Phase
 from slurm_gpustats.node.ledger import Contribution, Ledger
+from slurm_gpustats.node.session import describe
+from slurm_gpustats.slurm.hook_environment import Slot
 from slurm_gpustats.store.card_writer import deliver_cards
 from support import machine
-from support.gpus import GIB
+from support.gpus import GIB, b200, fault, h100, l40s
 from support.measuring import START, accounted, node_record
 
 HOUR, DECEMBER = 3600, datetime(2026, 12, 1, tzinfo=UTC).timestamp()
@@ -171,3 +173,31 @@ def test_export_passes_promtool(cli):
     [line] = [line for line in text.splitlines() if line.startswith("sgpu_job_utilization_ratio")]
     assert 'job_id="7"' in line and line.endswith(" 0.5")
     assert "\nsgpu_card_temperature" not in text
+
+
+def test_health_lists_the_cards_that_misreport(store, report, bench, cli):
+    devices = [b200("GPU-stuck", util=100), h100("GPU-slow", watts=300, energy_rate=0.57), h100("GPU-sound")]
+    store.deliver(node_record()._replace(gpus=bench.record(devices, 600)))
+    rows = report("health", "--month", "2026-09")
+    assert [(row["uuid"], row["health"], row["misreports"], row["jobs"]) for row in rows] == [
+        ("GPU-slow", "warning", ["energy_counter"], ["7"]),
+        ("GPU-stuck", "warning", ["stuck_utilization"], ["7"]),
+    ]
+    assert "on n1:0, the card reads 100% busy with no process" in cli(7).out
+
+
+def test_a_gpu_that_was_lost_before_its_first_reading(store, report, bench, cli):
+    driver, _ = bench.open([h100("GPU-a"), h100("GPU-lost")], [fault("*", 15, "GPU-lost", start=1)])
+    lost = bench.replay(driver.card(1), 600, "1", restart_at=1)
+    unopened = describe("n1", Slot("0", "0"), Reason("driver_error", "it failed"))
+    store.deliver(node_record()._replace(gpus=[unopened, lost]))
+    assert cli("-j7", "-nPoHealth").out == "failure\n"
+    assert [(row["uuid"], row["problems"]) for row in report("health", "--month", "2026-09")] == [
+        ("GPU-lost", ["a GPU was lost"])
+    ]
+
+
+def test_an_encoding_job_is_not_underused(store, report, bench):
+    for job_id, encoder in ((1, 100), (2, 0)):
+        store.deliver(node_record(job_id)._replace(gpus=bench.record([l40s("GPU-a", util=8, encoder=encoder)], 600)))
+    assert [row["id"] for row in report("idle", "--month", "2026-09")] == ["2"]

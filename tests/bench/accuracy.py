@@ -11,7 +11,7 @@ from slurm_gpustats.formats.logs.layout import RowReader
 from slurm_gpustats.formats.logs.text import Lines
 from slurm_gpustats.formats.logs.timing import Timing
 from support import machine
-from support.gpus import a100
+from support.gpus import GIB, a100
 from support.measuring import Bench
 
 PEER_SECONDS = 30
@@ -38,7 +38,9 @@ def error_row(what, bench, loads):
     for steps in loads:
         ends = list(accumulate(seconds for seconds, _ in steps))
         truth = sum(seconds * value for seconds, value in steps) / ends[-1]
-        ours.append(abs(bench.gpu(a100("GPU-a", util=steps), ends[-1])[UTIL]["mean"] - truth))
+        gpu = bench.gpu(a100("GPU-a", util=steps, memory=GIB), ends[-1])
+        assert not gpu["doubts"], f"an honest card was doubted: {gpu['doubts']}"
+        ours.append(abs(gpu[UTIL]["mean"] - truth))
         # A peer's first reading can fall anywhere, so its error is the mean over 100 such starts.
         starts = [(start + 0.37) * min(PEER_SECONDS, ends[-1]) / 101 for start in range(100)]
         means = [

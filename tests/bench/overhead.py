@@ -10,7 +10,7 @@ from pathlib import Path
 from bench.timing import Row, peak_mib, peak_mib_of, ratio_row
 from support import machine
 from support.databases import PostgreSql
-from support.gpus import GIB, h100
+from support.gpus import GIB, HARSH, h100
 
 SETTLED_SECONDS, SECONDS = 120, 420
 NVITOP = """
@@ -56,7 +56,7 @@ def measure_cpu(lab):
         server = stack.enter_context(contextlib.closing(PostgreSql())).start()
         one, eight = (stack.enter_context(lab.site(database=server.new_database())) for _ in range(2))
         for site in (one, eight):
-            site.play(busy_cards())
+            site.play(busy_cards(), HARSH)
             add_cgroups(site)
             for number in range(8):
                 stack.enter_context(site.process(1 if site is one else number + 1, f"GPU-{number}", 60 * GIB))
@@ -67,7 +67,7 @@ def measure_cpu(lab):
             eight.hook("prolog", number + 1, str(number))
         time.sleep(SETTLED_SECONDS)
         groups = [[nvitop.pid], *(list(machine.processes_naming(site.folder)) for site in (one, eight))]
-        assert list(map(len, groups)) == [1, 2, 9]
+        assert list(map(len, groups)) == [1, 3, 17]  # a watchdog for each sampler, and a courier
         settled = list(map(cpu_seconds, groups))
         time.sleep(SECONDS - SETTLED_SECONDS)
         whole = list(map(cpu_seconds, groups))

@@ -86,7 +86,7 @@ def test_a_lost_gpu_keeps_what_was_measured(bench):
 
 
 def test_two_gpus_at_100_and_0(bench):
-    job = bench.job([a100("GPU-a", util=100), a100("GPU-b")], 60)
+    job = bench.job([a100("GPU-a", util=100, memory=GIB), a100("GPU-b")], 60)
     assert [gpu.figures.mean("gpu_util_percent") for gpu in job.gpus] == [100, 0]
     assert job.summary.mean("gpu_util_percent") == 50
 

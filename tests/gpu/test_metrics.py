@@ -24,9 +24,10 @@ APPLICATION_CLOCKS = {"application_sm_clock_mhz", "application_memory_clock_mhz"
 ECC = {"ecc_single_bit_count", "ecc_double_bit_count"}
 NO_HBM = NVLINK | {"memory_temperature_celsius"}
 NOT_ON_SLICES = {"memory_activity_percent", "encoder_util_percent", "decoder_util_percent", "energy_joules"}
+WAITING = {"low_power_busy_seconds", "longest_low_power_busy_seconds"}
 FROM_UTILISATION = {
     *("gpu_util_percent", "idle_seconds", "short_gap_count", "short_gap_seconds", "quiet_seconds"),
-    *("low_power_busy_seconds", "longest_low_power_busy_seconds", "memory_working_peak_bytes"),
+    *(*WAITING, "memory_working_peak_bytes"),
 }
 
 
@@ -50,7 +51,10 @@ def with_process(bench, devices, uuid, size, seconds=60):
             with_slices(a100("GPU-a"), ("MIG-a", 3, 40, {})),
             PROFILING | NOT_ON_SLICES | FROM_UTILISATION | PCIE | NVLINK,
         ),
-        (with_slices(h100("GPU-a"), ("MIG-a", 3, 40, {})), APPLICATION_CLOCKS | NOT_ON_SLICES | PCIE | NVLINK),
+        (
+            with_slices(h100("GPU-a"), ("MIG-a", 3, 40, {})),
+            APPLICATION_CLOCKS | NOT_ON_SLICES | WAITING | PCIE | NVLINK,
+        ),
     ],
     ids=["V100", "A100", "H100", "L40S", "GeForce", "A100 with MIG", "H100 with MIG"],
 )
@@ -105,7 +109,7 @@ def test_dcgms_job_report(bench):
 
 
 def test_gpm_is_not_confused_with_utilisation(bench):
-    gpu = bench.gpu(h100("GPU-a", util=100, gpm2=[(1, 10), (1, 30)]), 60)
+    gpu = bench.gpu(h100("GPU-a", util=100, memory=GIB, gpm2=[(1, 10), (1, 30)]), 60)
     assert (gpu["gpu_util_percent"]["mean"], gpu["sm_activity_percent"]["mean"]) == (100, pytest.approx(20))
     names = ("graphics_activity", "sm_occupancy", "tensor_activity", "dram_activity", "fp64_activity", "fp16_activity")
     assert [gpu[f"{name}_percent"]["mean"] for name in names] == [11, 13, 15, 20, 21, 23]

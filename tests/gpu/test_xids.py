@@ -1,9 +1,8 @@
 from collections import Counter
 
 from slurm_gpustats.core.metrics import XIDS
-from slurm_gpustats.node.envelope import pack
 from support.gpus import a100, h100, with_slices
-from support.measuring import SETTINGS, START
+from support.measuring import SETTINGS, START, finding_codes, job_from
 
 
 def test_events_give_a_count_and_times(bench):
@@ -16,12 +15,27 @@ def test_events_give_a_count_and_times(bench):
 def test_a_flood_costs_no_more_space_than_one(bench):
     [one], [flood] = (bench.record([a100("GPU-a", xids=[(1, 31, count)])], 60) for count in (1, 100_000))
     assert flood.figures.xids["31"].times == 100_000
-    assert len(pack(flood)) <= len(pack(one)) + 20
+    assert len(repr(flood)) <= len(repr(one)) + 20
 
 
 def test_a_slice_is_not_blamed_for_its_neighbour(bench):
     card = with_slices(h100("GPU-a", xids=[(1, 31, 1, 1), (2, 79, 1)]), ("MIG-a", 1, 10, {}), ("MIG-b", 1, 10, {}))
     assert [sorted(gpu.figures.xids) for gpu in bench.record([card], 10)] == [["31", "79"], ["79"]]
+
+
+def test_an_xid_without_an_instance_is_shown_but_blames_no_slice(bench):
+    def blamed(xid):
+        halves = [{"gpu_instance": 1, "compute_instance": number, "instance_slices": 2} for number in (0, 1)]
+        slices = [("MIG-a", 1, 20, halves[0]), ("MIG-b", 1, 20, halves[1]), ("MIG-c", 1, 10, {"gpu_instance": 7})]
+        recorded = bench.record([with_slices(h100("GPU-a", xids=[xid]), *slices)], 10)
+        jobs = [job_from([gpu], 10) for gpu in recorded]
+        shown = [bool(job.summary.xids) for job in jobs]
+        return shown, ["application_fault" in finding_codes(job) for job in jobs]
+
+    assert blamed((1, 31, 1)) == ([True] * 3, [False] * 3)
+    assert blamed((1, 31, 1, 7)) == ([False, False, True],) * 2
+    assert blamed((1, 31, 1, 1)) == ([True, True, False], [False] * 3)
+    assert blamed((1, 31, 1, 1, 1)) == ([False, True, False],) * 2
 
 
 def test_the_kernel_log_adds_what_nvml_misses(bench, tmp_path):

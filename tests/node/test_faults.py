@@ -9,8 +9,6 @@ import time
 
 import pytest
 
-from slurm_gpustats.core.settings import SamplerSettings
-from slurm_gpustats.node import beat, sampler
 from slurm_gpustats.node.spool import Spool
 from support import machine
 from support.gpus import a100, fault
@@ -81,14 +79,15 @@ def test_the_driver_never_answers(site):
     assert len(site.logged("did not answer")) == 1
 
 
-@pytest.mark.parametrize("how", ["killed", "crashed", "frozen"])
-def test_a_sampler_that_dies_keeps_what_it_measured(site, how):
-    site.play(BUSY, [fault("GetPowerUsage", "crash", start=3)] * (how == "crashed"))
+@pytest.mark.parametrize("how", ["killed with its watchdog", "frozen"])
+def test_a_sampler_that_is_gone_for_good_keeps_what_it_measured(site, how):
+    site.play(BUSY)
     site.hook("prolog")
     site.wait_for_checkpoint(1)
-    if how != "crashed":
-        os.kill(site.samplers()[0], signal.SIGKILL if how == "killed" else signal.SIGSTOP)
-    machine.wait_for(lambda: how == "frozen" or not site.samplers())
+    if how == "frozen":
+        os.kill(site.samplers()[0], signal.SIGSTOP)
+    else:
+        kill(site.watchdogs() + site.samplers())
     time.sleep(2)
     site.hook("epilog")
     job = site.job(7)
@@ -96,10 +95,6 @@ def test_a_sampler_that_dies_keeps_what_it_measured(site, how):
     assert (gpu["gpu_util_percent"]["max"], why(gpu), bool(job["end"])) == (80, "sampler_died", True)
     assert "the sampler was killed" in " ".join(site.sgpu(7).stdout.split())
     assert len(site.logged("the sampler was killed")) == 1
-
-
-def test_a_kill_loses_at_most_15_s():
-    assert sampler.CHECKPOINT_SECONDS + SamplerSettings().interval_seconds * (1 + beat.JITTER) + 1 <= 15
 
 
 def test_no_epilog_comes_and_the_extern_step_vanishes(site):
@@ -218,7 +213,7 @@ def test_a_reboot_in_mid_job(site):
     site.hook("prolog")
     site.wait_for_checkpoint(1)
     machine.wait_for(site.couriers)
-    kill(site.samplers() + site.couriers())
+    kill(site.watchdogs() + site.samplers() + site.couriers())
     [claim] = site.spool.glob("live/*.claim")
     made = claim.stat()
     claim.write_bytes(claim.read_bytes().replace(b"BOOT_ID=", b"BOOT_ID=earlier"))
@@ -245,7 +240,7 @@ def test_an_upgrade_under_a_running_job_leaves_a_newer_record_alone(site):
     site.hook("prolog")
     site.wait_for_checkpoint()
     newer = site.spool / "outbox/newer.json"
-    newer.write_text(content := json.dumps({"version": 2, "kind": "NodeRecord", "record": {}}))
+    newer.write_text(content := json.dumps({"version": 99, "kind": "NodeRecord", "record": {}}))
     site.sgpu("admin", "install", "--dir", site.etc)
     site.hook("epilog")
     assert "upgrade sgpu" in site.sgpu("admin", "flush", status=2).stderr

@@ -20,7 +20,8 @@ def chosen(bench, tmp_path):
             (tmp_path / "slurm.conf").write_text(f"ClusterName=c\n{slurm}")
         (tmp_path / "gres.conf").write_text(gres)
         (tmp_path / "cgroup.conf").write_text("ConstrainDevices=yes\n")
-        survey = Survey(bench.open(cards, faults)[0])
+        bench.open(cards, faults)
+        survey = Survey()
         survey.done.wait()
         job = JobContext({"SLURM_CONF": str(tmp_path / "slurm.conf"), "SLURMD_NODENAME": "n1", variable: told})
         found = [found for _, found in job.subject(order).choose(survey)]

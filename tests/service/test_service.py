@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from slurm_gpustats import __version__
 from slurm_gpustats.core.errors import UnreachableError
 from slurm_gpustats.core.query import Filter, JobQuery, JobRef
 from slurm_gpustats.gpu.simulated import Phase
 from slurm_gpustats.service.client import ServiceClient
+from slurm_gpustats.service.protocol import protocol_version
 from slurm_gpustats.service.server import CONNECTIONS_PER_USER
 from support import machine
 from support.measuring import accounted, node_record
@@ -55,7 +55,7 @@ def test_a_bare_id_imports_no_heavy_library(site):
 
 def test_bad_requests_are_refused_and_it_goes_on(site):
     def request(method, query):
-        return json.dumps({"version": __version__, "method": method, "query": query}).encode()
+        return json.dumps({"version": protocol_version(), "method": method, "query": query}).encode()
 
     days = {"where": {}, "first_day": "2026-01-01", "last_day": "2026-01-02"}
     with site.service():
@@ -90,7 +90,7 @@ def test_one_users_stalled_callers_delay_nobody_else(site):
 def test_a_service_of_another_release_gives_way_to_the_database(site, monkeypatch):
     store = Store(f"sqlite:///{site.folder}/sgpu.db")
     store.deliver(node_record())
-    monkeypatch.setattr("slurm_gpustats.service.client.__version__", "99")
+    monkeypatch.setattr("slurm_gpustats.service.client.protocol_version", lambda: "0.1.0")
     with site.service():
         assert len(ServiceClient(str(site.etc / "sgpu.sock"), lambda: store.reader).jobs(JobQuery())) == 1
         with pytest.raises(UnreachableError, match="restart"):

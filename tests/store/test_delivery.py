@@ -8,8 +8,7 @@ import subprocess
 import pytest
 
 from slurm_gpustats.core.codec import DecodeError
-from slurm_gpustats.core.records import NodeRecord
-from slurm_gpustats.node.envelope import pack, unpack
+from slurm_gpustats.node.envelope import NODE_RECORD, pack, unpack
 from slurm_gpustats.node.spool import Spool
 from support import machine
 from support.measuring import START, node_record
@@ -128,9 +127,16 @@ def test_the_courier_is_killed_at_each_step(site, store):
 
 
 def test_torn_and_foreign_files_are_set_aside(site, store):
-    whole, outbox = pack(node_record(9)), site.spool / "outbox"
+    whole, outbox = pack(NODE_RECORD, node_record(9)), site.spool / "outbox"
     impossible = node_record(9)._replace(stay=node_record(9).stay._replace(start=1e15, seen=2e15))
-    bad = [whole[:200], b"", b"\0" * 99, b"[1]", whole.replace(b'"job_id":9', b'"job_id":"x"'), pack(impossible)]
+    bad = [
+        whole[:200],
+        b"",
+        b"\0" * 99,
+        b"[1]",
+        whole.replace(b'"job_id":9', b'"job_id":"x"'),
+        pack(NODE_RECORD, impossible),
+    ]
     for number, content in enumerate(bad):
         (outbox / f"{number}.json").write_bytes(content)
     (outbox / "folder").mkdir()
@@ -150,14 +156,14 @@ def test_the_spools_size_limit(tmp_path):
     with pytest.raises(OSError, match="spool_limit_mib"):
         for number in range(100):
             spool.post(f"{number:03}", record)
-    kept = [unpack(path.read_bytes(), NodeRecord).gpus[0] for path in sorted(tmp_path.glob("outbox/*"))]
+    kept = [unpack(path.read_bytes(), NODE_RECORD).gpus[0] for path in sorted(tmp_path.glob("outbox/*"))]
     assert spool.outbox_bytes() <= 0.1 * 2**20
     assert (kept[0], kept[-1]) == (record.gpus[0], record.gpus[0]._replace(timeline=None))
 
 
 def test_no_part_of_a_record_passes_for_one():
-    whole = pack(node_record(start=START + 0.5))
-    assert unpack(whole, NodeRecord) == node_record(start=START + 0.5)
+    whole = pack(NODE_RECORD, node_record(start=START + 0.5))
+    assert unpack(whole, NODE_RECORD) == node_record(start=START + 0.5)
     for length in range(0, len(whole), 37):
         with pytest.raises(DecodeError):
-            unpack(whole[:length], NodeRecord)
+            unpack(whole[:length], NODE_RECORD)

@@ -10,7 +10,7 @@ from slurm_gpustats.analysis.assemble import job_of
 from slurm_gpustats.core.calendar import Calendar
 from slurm_gpustats.core.metrics import UTIL
 from slurm_gpustats.core.query import JobRef
-from slurm_gpustats.core.records import Stay
+from slurm_gpustats.core.records import Stay, Usage
 from slurm_gpustats.gpu.simulated import Phase
 from slurm_gpustats.node.orphans import NO_PROLOG
 from slurm_gpustats.node.session import unmeasured
@@ -127,7 +127,7 @@ def test_sync_records_a_gpu_job_that_no_node_reported(store):
     assert (store.sync(accounted(gpus=2)), store.sync(accounted(gpus=2))) == (1, 0)
     assert store.sync(accounted(8, alloc_tres="cpu=4")) == 0
     [run] = store.listed()
-    assert (run.source, run.usage, run.summary.idle) == ("slurm", (1200, 0, 0, 0, 0), None)
+    assert (run.source, run.usage, run.summary.idle) == ("slurm", Usage(allocated=1200), None)
 
 
 def test_sync_closes_a_run_whose_node_died(store):
@@ -142,7 +142,7 @@ def test_suspended_time_is_neither_idle_nor_allocated(store):
     store.deliver(node_record(loads=([Phase(200, 90, 8), Phase(200, 0, 8), Phase(200, 90, 8)],)))
     store.sync(accounted(suspended_seconds=200.0))
     [run] = store.listed()
-    assert (run.usage, run.summary.mean(UTIL)) == (pytest.approx((400, 400, 360, 0, 400)), pytest.approx(90))
+    assert (run.usage, run.summary.mean(UTIL)) == (pytest.approx(Usage(400, 400, 360, 0, 400)), pytest.approx(90))
 
 
 def test_sync_settles_shards(store):

@@ -14,7 +14,8 @@ PROGRAMS = ("slurmctld", "slurmd", "slurmdbd", "munged", "mariadbd", "setpriv")
 
 
 class Cluster:
-    def __init__(self, extra_conf="", cgroups=False, gres=None):
+    def __init__(self, extra_conf="", cgroups=False, gres=None, gpus=4):
+        self._gpus = gpus
         self.folder = folder = machine.public_folder("sgpu-slurm-")
         self.conf = folder / "slurm.conf"
         self.environment = {"PATH": machine.PATH, "SLURM_CONF": str(self.conf)}
@@ -22,7 +23,7 @@ class Cluster:
         for name in ("dev", "state", "n1", "n2", "out"):
             (folder / name).mkdir()
         (folder / "out").chmod(0o1777)
-        for minor in range(4):
+        for minor in range(gpus):
             os.mknod(folder / f"dev/nvidia{minor}", stat.S_IFCHR | 0o666, os.makedev(195, minor))
         self._ports = machine.free_ports(4)
         self._write_settings(extra_conf, cgroups, gres)
@@ -146,13 +147,13 @@ MpiDefault=none
 ReturnToService=2
 Prolog={folder}/prolog
 Epilog={folder}/epilog
-NodeName=n1 NodeAddr=127.0.0.1 Port={first} CPUs=8 RealMemory=1000 Gres=gpu:a100:4
-NodeName=n2 NodeAddr=127.0.0.1 Port={second} CPUs=8 RealMemory=1000 Gres=gpu:a100:4,shard:8
+NodeName=n1 NodeAddr=127.0.0.1 Port={first} CPUs=8 RealMemory=1000 Gres=gpu:a100:{self._gpus}
+NodeName=n2 NodeAddr=127.0.0.1 Port={second} CPUs=8 RealMemory=1000 Gres=gpu:a100:{self._gpus},shard:{2 * self._gpus}
 PartitionName=gpu Nodes=ALL Default=YES
 {extra_conf}
 """)
-        usual_gres = f"Name=gpu Type=a100 File={folder}/dev/nvidia[0-3]\nNodeName=n2 Name=shard Count=8\n"
-        usual_gres = usual_gres.replace("Name=gpu", "NodeName=n[1-2] Name=gpu")
+        usual_gres = f"NodeName=n[1-2] Name=gpu Type=a100 File={folder}/dev/nvidia[0-{self._gpus - 1}]\n"
+        usual_gres += f"NodeName=n2 Name=shard Count={2 * self._gpus}\n"
         (folder / "gres.conf").write_text(gres.format(dev=folder / "dev") if gres else usual_gres)
         version = tuple(map(int, self.run("slurmd", "-V").split()[1].split(".")[:2]))
         constraints = "ConstrainDevices=yes\nConstrainRAMSpace=yes\n"

@@ -101,9 +101,11 @@ def is_alive(pid):
 
 
 def end_processes_naming(text):
-    for pid in processes_naming(text):
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+    """Again and again, since a killed sampler is started anew."""
+    while pids := processes_naming(text):
+        for pid in sorted(pids, key=lambda pid: "sgpu-watchdog" not in pids[pid]):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
 
 def free_ports(count):

@@ -4,6 +4,7 @@ import ctypes
 import os
 
 from slurm_gpustats.analysis.assemble import assemble
+from slurm_gpustats.analysis.findings import findings_for
 from slurm_gpustats.core.records import Host, Job, JobInfo, NodeRecord, Stay
 from slurm_gpustats.core.settings import Settings
 from slurm_gpustats.gpu.nvml import NvmlDriver
@@ -32,10 +33,12 @@ class Bench:
     def __init__(self, library_folder, scenario):
         # Once it is loaded, nvidia-ml-py finds it by its soname.
         self._library, self.scenario = ctypes.CDLL(str(library_folder / "libnvidia-ml.so.1")), scenario
+        self._library_folder = library_folder
 
     def open(self, devices, faults=()):
         gpus.write_scenario(self.scenario, devices, faults)
-        os.environ["FAKE_NVML_SCENARIO"] = str(self.scenario)
+        # For the process that lists the cards too.
+        os.environ |= {"FAKE_NVML_SCENARIO": str(self.scenario), "LD_LIBRARY_PATH": str(self._library_folder)}
         driver = NvmlDriver()
         count, _ = driver.start()
         LibraryClock(self._library).now()
@@ -47,10 +50,11 @@ class Bench:
         opened = [each for index in range(count) for card in [driver.card(index)] for each in card.slices or [card]]
         return [self.replay(device, seconds, str(slot), settings) for slot, device in enumerate(opened)]
 
-    def replay(self, device, seconds, slot="0", settings=SETTINGS):
+    def replay(self, device, seconds, slot="0", settings=SETTINGS, saved=None, restart_at=0.0):
         clock = LibraryClock(self._library)
+        clock.elapsed = restart_at
         clock.now()
-        return replay(device, "n1", slot, clock, seconds, settings)
+        return replay(device, "n1", slot, clock, seconds, settings, saved)
 
     def job(self, devices, seconds, faults=(), settings=SETTINGS, host=Host(), **info):  # noqa: B008
         return job_from(self.record(devices, seconds, faults, settings), seconds, host, **info)
@@ -98,3 +102,7 @@ def node_record(job_id=7, node="n1", start=START, seconds=600, loads=(50,), endi
     return NodeRecord(
         f"{labels['cluster']}.{node}.{job_id}.{start}", sequence, "hook", JobInfo(**labels), stay, recorded
     )
+
+
+def finding_codes(job):
+    return [finding.code for finding in findings_for(job, SETTINGS.findings, list)]

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -14,6 +15,7 @@ from support import gpus, machine
 from support.terminal import on_terminal
 
 SLURM_CONF = "ClusterName=test\nSlurmdSpoolDir={folder}/slurmd\nNodeName=n[1-2] Gres=gpu:4\n"
+_SAMPLER = re.compile(r"\S+ -I -m \S+ (sample|resume) ")  # its watchdog is a shell with these as later arguments
 
 
 class Site:
@@ -136,7 +138,10 @@ class Site:
         return machine.wait_for(lambda: [line for line in self.syslog if text in line], 20, f"{text} in {self.syslog}")
 
     def samplers(self):
-        return [pid for pid, command in machine.processes_naming(self.folder).items() if " sample " in command]
+        return [pid for pid, command in machine.processes_naming(self.folder).items() if _SAMPLER.match(command)]
+
+    def watchdogs(self):
+        return [pid for pid, command in machine.processes_naming(self.folder).items() if "sgpu-watchdog" in command]
 
     def couriers(self):
         return [pid for pid, command in machine.processes_naming(self.folder).items() if "courier" in command]

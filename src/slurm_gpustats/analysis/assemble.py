@@ -67,7 +67,7 @@ def add_usage(parts: list[Usage]) -> Usage:
 def gpu_usage(gpu: Gpu, elapsed: float) -> Usage:
     """Scaled so that the parts never exceed the allocation, whose times Slurm rounds."""
     figures = gpu.figures
-    if gpu.shared and not gpu.shards:  # a share of unknown size counts as none, rather than as a whole card
+    if not gpu.has_known_share:  # a share of unknown size counts as none, rather than as a whole card
         return Usage()
     allocated = elapsed * gpu.share
     if gpu.shared or not figures.seconds(UTIL):
@@ -76,7 +76,8 @@ def gpu_usage(gpu: Gpu, elapsed: float) -> Usage:
     measured = allocated * figures.coverage
     idle_share = min(1.0, figures.idle.total / figures.seconds(UTIL)) if figures.idle else 0.0
     busy = measured * (figures.mean(UTIL) or 0.0) / 100
-    return Usage(allocated, measured, busy, measured * idle_share, measured if figures.idle else 0.0)
+    video = max(0.0, measured * figures.video_percent / 100 - busy)
+    return Usage(allocated, measured, busy, measured * idle_share, measured if figures.idle else 0.0, video)
 
 
 def usage_by_day(job: Job, calendar: Calendar) -> list[DayUsage]:
@@ -88,7 +89,7 @@ def usage_by_day(job: Job, calendar: Calendar) -> list[DayUsage]:
     for gpu in job.gpus:
         total, days = gpu_usage(gpu, job.elapsed or 0.0), {} if gpu.shared else gpu.days
         measured, busy, idle = ({day: sums[column] or 0.0 for day, sums in days.items()} for column in range(3))
-        weights = [held, measured, busy, idle, measured]
+        weights = [held, measured, busy, idle, measured, measured]
         dealt = [_deal(amount, by_day, held) for amount, by_day in zip(total, weights, strict=True)]
         for day in held:
             usages.setdefault((day, gpu.model), []).append(Usage(*(each[day] for each in dealt)))

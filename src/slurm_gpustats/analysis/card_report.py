@@ -22,7 +22,8 @@ class CardFigures:
             self._hours.setdefault(uuid, {})[hour] = sums
         self._xids: dict[str, Counter[str]] = {}
         for fault in faults:
-            self._xids.setdefault(fault.card_uuid, Counter()).update({code: c.times for code, c in fault.xids.items()})
+            counts = {code: count.times for code, count in (fault.figures.xids or {}).items()}
+            self._xids.setdefault(fault.card_uuid, Counter()).update(counts)
 
     def cluster_rows(self) -> list[Row]:
         return [

@@ -15,6 +15,10 @@ class Health(NamedTuple):
     causes: list[str]
 
 
+def was_lost(figures: Figures) -> bool:
+    return any(reason and reason.code == "gpu_lost" for reason in (figures.interruption, *figures.unavailable.values()))
+
+
 def health_of(figures: Figures) -> Health:
     failures, warnings, numbers = [], [], figures.numbers
     for code in figures.xids or {}:
@@ -25,7 +29,7 @@ def health_of(figures: Figures) -> Health:
             warnings.append(f"Xid {code}")
     if numbers.get("ecc_double_bit_count"):
         failures.append("double-bit ECC errors")
-    if any(reason and reason.code == "gpu_lost" for reason in (figures.interruption, *figures.unavailable.values())):
+    if was_lost(figures):
         failures.append("a GPU was lost")
     limits = (
         ("ecc_single_bit_count", 1, "single-bit ECC errors"),
@@ -34,5 +38,6 @@ def health_of(figures: Figures) -> Health:
         ("throttle_hardware_percent", _SLOWED_PERCENT, "slowed by a hardware brake"),
     )
     warnings += [cause for key, limit, cause in limits if numbers.get(key, 0) >= limit]
+    warnings += [f"misreports ({doubt.code})" for doubt in figures.doubts]
     watched = figures.xids is not None or any(key in numbers for key, _, _ in limits)
     return Health("failure" if failures else "warning" if warnings else "ok" if watched else None, failures + warnings)

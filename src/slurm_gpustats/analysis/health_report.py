@@ -1,10 +1,10 @@
-"""Rows of the health report: cards with errors or slowdowns, or that fall behind their neighbours."""
+"""Rows of the health report: cards with errors, slowdowns or misreports, or that fall behind their neighbours."""
 
 from statistics import median
 from typing import Any
 
 from slurm_gpustats.analysis.health import health_of
-from slurm_gpustats.analysis.summary import merge_xids
+from slurm_gpustats.analysis.summary import gravest, merge_doubts, merge_xids
 from slurm_gpustats.core.query import GpuFault, GpuLoad, HealthReport
 from slurm_gpustats.core.records import Figures
 
@@ -31,12 +31,16 @@ def health_rows(report: HealthReport) -> list[Row]:
 
 
 def _row(card: GpuFault | GpuLoad, faults: list[GpuFault], lag: dict[str, float]) -> Row:
-    numbers = {}
+    numbers, runs = {}, [fault.figures for fault in faults]
     for key in (*_NUMBERS, *_SHARES):
-        if values := [fault.numbers[key] for fault in faults if key in fault.numbers]:
+        if values := [each.numbers[key] for each in runs if key in each.numbers]:
             numbers[key] = max(values) if key in _SHARES else sum(values)
-    xids = merge_xids(fault.xids for fault in faults) or {}
-    verdict, problems = health_of(Figures(numbers=numbers, xids=xids))
+    xids = merge_xids(each.xids for each in runs) or {}
+    doubts = merge_doubts(runs)
+    reason = gravest(reason for each in runs for reason in (each.interruption, *each.unavailable.values()))
+    verdict, problems = health_of(Figures(numbers=numbers, xids=xids, interruption=reason, doubts=doubts))
+    explained = {f"misreports ({doubt.code})": doubt.message for doubt in doubts}
+    problems = [explained.get(problem, problem) for problem in problems]
     problems += [f"Xid {code}" for code in xids if f"Xid {code}" not in problems]
     if "slower_percent" in lag:
         problems.append(f"{lag['slower_percent']:.0f}% slower than its neighbours")
@@ -52,6 +56,7 @@ def _row(card: GpuFault | GpuLoad, faults: list[GpuFault], lag: dict[str, float]
         **{key: numbers.get(key) for key in (*_NUMBERS, *_SHARES)},
         **{key: lag.get(key) for key in ("slower_percent", "hotter_celsius")},
         "jobs": list(dict.fromkeys([fault.job for fault in faults] + getattr(card, "jobs", []))),
+        "misreports": [doubt.code for doubt in doubts],
     }
 
 

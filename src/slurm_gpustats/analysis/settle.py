@@ -1,6 +1,6 @@
 """Turns what a node recorded of a GPU into what may be credited to the job, given all that is known of the run."""
 
-from slurm_gpustats.core.accumulator import memory_share
+from slurm_gpustats.core.derived import WAITING_KEYS, memory_share
 from slurm_gpustats.core.metrics import ALL_KEYS, CATALOGUE, ENERGY, IDLE, MEMORY, PROCESS_MEMORY, UTIL
 from slurm_gpustats.core.records import Figures, Gpu, Idle, Reason
 from slurm_gpustats.slurm.tres import Allocation
@@ -10,6 +10,7 @@ WRONG_GPU = Reason("wrong_gpu", "the job's processes ran on a GPU outside its al
 NO_RECORD = Reason("no_data", "no record of this GPU reached the database")
 SILENT_NODE = Reason("node_silent", "the node stopped reporting before the job ended")
 LATE_PROLOG = Reason("late_prolog", "the Prolog ran late on this node; PrologFlags=Alloc makes it run at once")
+_PART_OF_CARD = Reason("shared_card", "the whole card's power says nothing about a part of it")
 _UNEXPLAINED = Reason("no_data", "there are gaps between the readings")
 # Slurm's times are whole seconds, and the hooks run a moment after them.
 _ROUNDING_SECONDS = 2.5
@@ -34,10 +35,12 @@ def settle_sharing(gpu: Gpu, allocation: Allocation, gpu_count: int) -> Gpu:
     if allocation.shards:
         gpu = gpu._replace(shared=True, shards_held=allocation.shards / gpu_count)
     elif allocation.gpus:
-        gpu = gpu._replace(shared=False)
+        gpu = gpu._replace(shared=gpu.shares_instance)
     figures = gpu.figures
     if gpu.shared or gpu.mode == "mig":
         figures = without(figures, [ENERGY], SHARED_CARD)
+    if gpu.mode != "full":
+        figures = without(figures, list(WAITING_KEYS), _PART_OF_CARD)
     if gpu.shared:
         figures = _with_own_memory(without(figures, [IDLE, *_USE], SHARED_CARD))
     return gpu._replace(figures=figures)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from slurm_gpustats.analysis.settle import NO_RECORD, SHARED_CARD
 from slurm_gpustats.core.metrics import CATALOGUE, IDLE, UTIL, XIDS, Metric
-from slurm_gpustats.core.records import Figures, Gauge, Gpu, Host, Idle, Reason, XidCount
+from slurm_gpustats.core.records import Doubt, Figures, Gauge, Gpu, Host, Idle, Reason, XidCount
 from slurm_gpustats.core.statistics import percentile
 
 
@@ -28,7 +28,7 @@ def summarise(gpus: list[Gpu]) -> Figures:
         histogram = _sum_histograms(unshared)
         gauges[UTIL] = gauges[UTIL]._replace(p50=percentile(histogram, 0.5), p95=percentile(histogram, 0.95))
     idles = [gpu.figures.idle for gpu in gpus if gpu.figures.idle is not None]
-    xids = merge_xids(gpu.figures.xids for gpu in one_per_card)
+    xids = merge_xids(_card_xids(gpus))
     unavailable |= {key: _why(key, gpus) for key, known in ((IDLE, idles), (XIDS, xids is not None)) if not known}
     coverage = sum(gpu.figures.coverage * gpu.share for gpu in unshared) / (sum(gpu.share for gpu in gpus) or 1)
     gaps = [gpu.figures.interruption or gpu.figures.unavailable.get(UTIL) for gpu in gpus]
@@ -39,8 +39,23 @@ def summarise(gpus: list[Gpu]) -> Figures:
         xids,
         unavailable,
         min(1.0, coverage),
-        next(filter(None, gaps), None) if UTIL in gauges else None,
+        gravest(gaps) if UTIL in gauges else None,
+        merge_doubts(gpu.figures for gpu in gpus),
     )
+
+
+def gravest(reasons: Iterable[Reason | None]) -> Reason | None:
+    """The first of the reasons, unless one is that a GPU was lost: a summary must not hide that."""
+    return min(filter(None, reasons), key=lambda reason: reason.code != "gpu_lost", default=None)
+
+
+def merge_doubts(all_figures: Iterable[Figures]) -> list[Doubt]:
+    """One for each code, with the seconds of all."""
+    merged: dict[str, Doubt] = {}
+    for doubt in (doubt for figures in all_figures for doubt in figures.doubts):
+        first = merged.get(doubt.code)
+        merged[doubt.code] = first._replace(seconds=first.seconds + doubt.seconds) if first else doubt
+    return list(merged.values())
 
 
 def merge_xids(all_xids: Iterable[dict[str, XidCount] | None]) -> dict[str, XidCount] | None:
@@ -51,6 +66,16 @@ def merge_xids(all_xids: Iterable[dict[str, XidCount] | None]) -> dict[str, XidC
             for code, count in xids.items():
                 merged[code] = merged[code].plus(count) if code in merged else count
     return merged
+
+
+def _card_xids(gpus: list[Gpu]) -> Iterable[dict[str, XidCount] | None]:
+    """Each card's Xids. Slices of one card all see those of the whole card, which must count once."""
+    by_card: dict[object, dict[str, XidCount]] = {}
+    for index, gpu in enumerate(gpus):
+        if gpu.figures.xids is not None:
+            xids = by_card.setdefault(gpu.card_uuid or index, {})
+            xids |= {code: count for code, count in gpu.figures.xids.items() if count > xids.get(code, ())}
+    return by_card.values()
 
 
 def summarise_hosts(hosts: list[Host]) -> Host:
@@ -102,7 +127,4 @@ def _sum_histograms(gpus: list[Gpu]) -> dict[str, float]:
 
 
 def _why(key: str, gpus: list[Gpu]) -> Reason:
-    for gpu in gpus:
-        if reason := gpu.figures.unavailable.get(key):
-            return reason
-    return NO_RECORD
+    return gravest(gpu.figures.unavailable.get(key) for gpu in gpus) or NO_RECORD

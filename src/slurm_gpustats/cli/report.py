@@ -66,7 +66,7 @@ def report(
     accounts    the same, by account
     nodes       each node's cards, whether jobs hold them or not
     cluster     the same, for the whole cluster
-    health      GPUs with errors, or slower or hotter than their neighbours
+    health      GPUs with errors, that misreport, or that are slow or hot
     """
     from slurm_gpustats.slurm.times import parse_duration
     from slurm_gpustats.tasks.reports import Reporter

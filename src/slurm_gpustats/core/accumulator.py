@@ -4,44 +4,35 @@ from collections.abc import Iterable
 
 from slurm_gpustats.core import readings
 from slurm_gpustats.core.activity import Activity
+from slurm_gpustats.core.derived import IMPOSSIBLE, NO_READING, WAITING_KEYS, memory_share, why_missing
 from slurm_gpustats.core.idle import IdleResult
 from slurm_gpustats.core.metrics import (
     ALL_KEYS,
     BANDWIDTH,
     DRAM_ACTIVITY,
     ENERGY,
+    HIGHEST_FULL_LOAD,
     IDLE,
     MEMORY,
-    MEMORY_TOTAL,
     METRICS,
     POWER,
+    POWER_LIMIT,
     PROCESS_MEMORY,
     UTIL,
+    VIDEO_KEYS,
     XIDS,
 )
 from slurm_gpustats.core.processes import ProcessLog
-from slurm_gpustats.core.records import Figures, Gauge, Gpu, Reason, XidCount
+from slurm_gpustats.core.records import Doubt, Figures, Gauge, Gpu, Reason, XidCount
 from slurm_gpustats.core.settings import Settings
 from slurm_gpustats.core.statistics import RunningGauge, percentile
 from slurm_gpustats.core.timeline import TIMELINE_KEYS, TimelineBuilder
 
-NO_READING = Reason("no_data", "no reading was taken")
-IMPOSSIBLE = Reason("invalid_value", "the readings were impossible, and were dropped")
 # A reading stands for the time since the one before, unless that is both this long and this many periods.
 GAP_SECONDS = 10.0
 GAP_PERIODS = 5
 _MAX_XID_CODES = 64
 _AT_WORK_SECONDS = 5.0
-_WAITING = ("low_power_busy_seconds", "longest_low_power_busy_seconds")
-# Where a derived figure is missing, the reason is that of the first of its inputs that is.
-_INPUTS = {
-    **dict.fromkeys((IDLE, "short_gap_count", "short_gap_seconds", "quiet_seconds"), (UTIL,)),
-    **dict.fromkeys(_WAITING, (UTIL, POWER, "power_limit_watts")),
-    "memory_peak_percent": (MEMORY, MEMORY_TOTAL),
-    "memory_working_peak_bytes": (UTIL, MEMORY),
-    "process_count": (PROCESS_MEMORY,),
-    BANDWIDTH: (DRAM_ACTIVITY, "memory_clock_mhz", "memory_bandwidth_peak_bytes_per_second"),
-}
 
 
 class Accumulator:
@@ -55,23 +46,46 @@ class Accumulator:
         self._numbers: dict[str, float] = {}
         self._totals: dict[str, tuple[float, float]] = {}
         self._reasons: dict[str, Reason] = {}
+        self._doubts: dict[str, Doubt] = {}
+        self._void: set[str] = set()
+        self._counted_until = 0.0
         self._xids: dict[str, XidCount] | None = None
         self._bytes_per_memory_mhz: float | None = None
         # How far each metric has been accounted for. Nothing before it is counted again.
         self._until: dict[str, float] = {}
 
+    def resume(self, saved: Gpu) -> None:
+        """Carries on from an earlier result, as a sampler does after a crash."""
+        figures, at = saved.figures, saved.counted_until
+        self._counted_until = at
+        self._gauges = {key: RunningGauge.resumed(gauge) for key, gauge in figures.gauges.items()}
+        for key, number in figures.numbers.items():
+            if METRICS[key].kind == "share":
+                self._gauges[key] = RunningGauge.resumed(Gauge(number, number, number, at, "counter"))
+            else:
+                self._numbers[key] = number
+        self._until = dict.fromkeys(METRICS, at)
+        self._xids, self._doubts = figures.xids, {doubt.code: doubt for doubt in figures.doubts}
+        self._reasons = {UTIL: figures.interruption} if figures.interruption else {}
+        count = figures.numbers.get("process_count")
+        self._processes.resume(saved.processes, None if count is None else round(count), saved.empty_seconds)
+        self._activity.resume(saved, at)
+        if saved.timeline:
+            self._timeline.resume(saved.timeline, at)
+
     def add(self, batch: Iterable[readings.Reading], at: float, period: float) -> None:
         """Takes what was read at this time, by something that reads about once a period."""
+        self._counted_until = max(at, self._counted_until)
         for reading in batch:
             match reading:
                 case readings.Span():
                     self._add_span(*reading)
                 case readings.Point():
-                    self._add_point(*reading, at, period)
+                    self._add_point(reading.key, reading.value, reading.source, reading.at or at, period)
                 case readings.Levels():
                     self._add_levels(*reading)
                 case readings.Total():
-                    self._add_total(*reading, at)
+                    self._add_total(reading.key, reading.value, reading.at or at)
                 case readings.Fact():
                     self._add_fact(*reading)
                 case readings.Missing():
@@ -79,7 +93,14 @@ class Accumulator:
                 case readings.Processes():
                     self._add_processes(reading, at, period)
                 case readings.XidEvents():
-                    self._add_xids(reading.counts, self._origin + at)
+                    self._add_xids(reading, self._origin + at)
+                case readings.Correction():
+                    self._correct(*reading)
+                case readings.Void():
+                    self._make_void(*reading)
+                case Doubt():
+                    earlier = self._doubts[reading.code].seconds if reading.code in self._doubts else 0.0
+                    self._doubts[reading.code] = reading._replace(seconds=earlier + reading.seconds)
 
     def note(self, keys: Iterable[str], reason: Reason) -> None:
         """Says why readings are late, without giving up the time that they may still cover."""
@@ -100,8 +121,13 @@ class Accumulator:
             recent = self._activity.recent_percent
             gauges[UTIL] = gauges[UTIL]._replace(p50=p50, p95=p95, last=gauges[UTIL].last if recent is None else recent)
         numbers |= self._derived(gauges, numbers, idle)
+        for key in self._void:
+            gauges.pop(key, None)
+            numbers.pop(key, None)
         known = {*gauges, *numbers, *([IDLE] if UTIL in gauges else []), *([] if self._xids is None else [XIDS])}
-        unavailable = {key: self._why_missing(key, known) for key in ALL_KEYS if key not in known}
+        unavailable = {
+            key: why_missing(key, known, self._reasons, self._default_reason) for key in ALL_KEYS if key not in known
+        }
         figures = Figures(
             gauges,
             numbers,
@@ -109,20 +135,24 @@ class Accumulator:
             None if self._xids is None else self._xids.copy(),
             unavailable,
             interruption=self._reasons.get(UTIL) if UTIL in gauges else None,
+            doubts=list(self._doubts.values()),
         )
         return gpu._replace(
             figures=figures,
             histogram=histogram,
             days=days,
             processes=self._processes.largest(),
-            empty_seconds=self._processes.empty_seconds,
+            empty_seconds=0.0 if PROCESS_MEMORY in self._void else self._processes.empty_seconds,
             timeline=self._timeline.encode(self._origin),
+            counted_until=self._counted_until,
         )
 
     def _add_span(self, key: str, start: float, end: float, value: float, source: str, is_sample: bool = True) -> None:
         if not 0 <= value <= METRICS[key].highest:
-            self._skip(key, IMPOSSIBLE, end)
-            return
+            if source not in ("gpm", "dcgm") or not 100 < value <= HIGHEST_FULL_LOAD:
+                self._skip(key, IMPOSSIBLE, end)
+                return
+            value = 100.0
         start = max(start, self._until.get(key, 0.0))
         if end <= start:
             return
@@ -138,11 +168,13 @@ class Accumulator:
         if key == UTIL:
             self._activity.add_utilisation(start, end, value)
         elif key == POWER:
-            self._activity.add_power(start, end, value, self._numbers.get("power_limit_watts"))
+            self._activity.add_power(start, end, value, self._numbers.get(POWER_LIMIT))
         elif key == MEMORY:
             self._note_working_memory(end, value)
         elif key == DRAM_ACTIVITY:
             self._estimate_bandwidth(start, end, value)
+        elif key in VIDEO_KEYS:
+            self._activity.video_percent[key] = value
 
     def _add_levels(self, key: str, seconds: dict[int, float]) -> None:
         if seconds and key in self._gauges:
@@ -194,6 +226,21 @@ class Accumulator:
     def _skip(self, key: str, reason: Reason, at: float) -> None:
         self._reasons[key] = reason
         self._until[key] = max(at, self._until.get(key, 0.0))
+        self._activity.video_percent.pop(key, None)
+
+    def _correct(self, key: str, start: float, end: float, difference: float, source: str) -> None:
+        if key in self._gauges:
+            self._gauges[key].correct(difference, end - start, source)
+            self._timeline.correct(key, start, end, difference)
+            if key == POWER:
+                self._activity.add_energy(start, end, difference)
+
+    def _make_void(self, key: str, reason: Reason | None) -> None:
+        if reason:
+            self._void.add(key)
+            self._reasons[key] = reason
+        else:
+            self._void.discard(key)
 
     def _add_processes(self, reading: readings.Processes, at: float, period: float) -> None:
         self._processes.add(reading, self._origin + at, max(0.0, at - self._held_since(PROCESS_MEMORY, at, period)))
@@ -203,11 +250,11 @@ class Accumulator:
         else:
             self._add_point(PROCESS_MEMORY, sum(size or 0 for size in sizes), "processes", at, period)
 
-    def _add_xids(self, counts: dict[int, int], moment: float) -> None:
+    def _add_xids(self, events: readings.XidEvents, moment: float) -> None:
         xids = self._xids = self._xids or {}
-        for code, times in counts.items():
+        for code, times in events.counts.items():
             key = str(code) if str(code) in xids or len(xids) < _MAX_XID_CODES else "999"  # NVML's "unknown"
-            new = XidCount(times, moment, moment)
+            new = XidCount(times, moment, moment, own=code not in events.unattributed)
             xids[key] = xids[key].plus(new) if key in xids else new
 
     def _note_working_memory(self, at: float, used: float) -> None:
@@ -240,21 +287,6 @@ class Accumulator:
             derived["short_gap_count"] = idle.short_gap_count
             derived["short_gap_seconds"] = idle.short_gap_seconds
             derived["quiet_seconds"] = idle.quiet_seconds
-            if POWER in gauges and "power_limit_watts" in numbers:
-                derived |= zip(_WAITING, (self._activity.waiting_seconds, self._activity.longest_wait), strict=True)
+            if POWER in gauges and POWER_LIMIT in numbers:
+                derived |= zip(WAITING_KEYS, (self._activity.waiting_seconds, self._activity.longest_wait), strict=True)
         return derived
-
-    def _why_missing(self, key: str, known: set[str]) -> Reason:
-        if key in self._reasons:
-            return self._reasons[key]
-        for source in (POWER,) if key == ENERGY else _INPUTS.get(key, ()):
-            if source not in known:
-                return self._reasons.get(source, self._default_reason)
-        if key == "memory_working_peak_bytes":
-            return Reason("never_worked", "the GPU was not seen at work")
-        return self._default_reason
-
-
-def memory_share(gauges: dict[str, Gauge], numbers: dict[str, float]) -> dict[str, float]:
-    peak, total = gauges[MEMORY].max if MEMORY in gauges else None, numbers.get(MEMORY_TOTAL)
-    return {"memory_peak_percent": 100 * peak / total} if peak is not None and total and peak <= total else {}

@@ -2,7 +2,8 @@
 
 from slurm_gpustats.core.calendar import Calendar
 from slurm_gpustats.core.idle import IdleResult, IdleTracker
-from slurm_gpustats.core.records import DaySums
+from slurm_gpustats.core.metrics import UTIL
+from slurm_gpustats.core.records import DaySums, Gpu
 from slurm_gpustats.core.settings import Settings
 from slurm_gpustats.core.statistics import SecondMeans, Stretch
 
@@ -23,8 +24,24 @@ class Activity:
         self._energy: dict[str, float] = {}
         self._recent_sum = self._recent_seconds = self._waiting_now = self._power_until = 0.0
         self.recent_percent: float | None = None
+        self.video_percent: dict[str, float] = {}
+        """The latest reading of each video engine. A second in which one works is not idle."""
         self.last_use: float | None = None
         self.waiting_seconds = self.longest_wait = 0.0
+
+    def resume(self, saved: Gpu, at: float) -> None:
+        numbers, idle = saved.figures.numbers, saved.figures.idle
+        self._histogram = {int(percent): seconds for percent, seconds in saved.histogram.items()}
+        self._days = {day: [sums.measured_seconds, sums.busy_seconds] for day, sums in saved.days.items()}
+        self._energy = {day: sums.energy_joules for day, sums in saved.days.items() if sums.energy_joules is not None}
+        self.waiting_seconds = numbers.get("low_power_busy_seconds", 0.0)
+        self.longest_wait = numbers.get("longest_low_power_busy_seconds", 0.0)
+        if idle:
+            by_day = {day: sums.idle_seconds for day, sums in saved.days.items()}
+            pauses, quiet = numbers["short_gap_seconds"], numbers["quiet_seconds"]
+            result = IdleResult(idle, by_day, round(numbers["short_gap_count"]), pauses, quiet)
+            busy = saved.figures.seconds(UTIL) - idle.total - pauses
+            self._tracker.resume(result, at - quiet, busy, self._calendar.day(self._origin + at))
 
     def add_levels(self, seconds_by_percent: dict[int, float]) -> None:
         histogram = self._histogram
@@ -34,14 +51,17 @@ class Activity:
     def add_utilisation(self, start: float, end: float, percent: float) -> None:
         self._recent_sum += percent * (end - start)
         self._recent_seconds += end - start
-        if percent >= self._threshold:
+        if self._is_in_use(percent):
             self.last_use = end
         for stretch in self._second_means.add(start, end, percent):
             self._classify(stretch, self._tracker, self._days)
 
-    def add_power(self, start: float, end: float, watts: float, limit: float | None) -> None:
+    def add_energy(self, start: float, end: float, watts: float) -> None:
         for day, seconds in self._calendar.split(self._origin + start, self._origin + end):
             self._energy[day] = self._energy.get(day, 0.0) + watts * seconds
+
+    def add_power(self, start: float, end: float, watts: float, limit: float | None) -> None:
+        self.add_energy(start, end, watts)
         if self._recent_seconds:
             self.recent_percent = self._recent_sum / self._recent_seconds
         busy = bool(self._recent_seconds) and (self.recent_percent or 0) >= _BUSY_PERCENT
@@ -69,9 +89,12 @@ class Activity:
             sums[day] = DaySums(measured, busy, idle.by_day.get(day, 0.0), self._energy.get(day))
         return idle, sums
 
+    def _is_in_use(self, percent: float) -> bool:
+        return percent >= self._threshold or max(self.video_percent.values(), default=0.0) >= self._threshold
+
     def _classify(self, stretch: Stretch, tracker: IdleTracker, days: dict[str, list[float]]) -> None:
         start, end, measured, percent = stretch
-        in_use = percent >= self._threshold
+        in_use = self._is_in_use(percent)
         if in_use:
             tracker.add_use(start, end, measured)
         for day, seconds in self._calendar.split(self._origin + start, self._origin + start + measured):

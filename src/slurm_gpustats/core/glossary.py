@@ -20,7 +20,8 @@ TERMS = (
          "The share of the allocation's time for which utilisation is known.",
          "A judgement of the job. Time that was not seen is never counted as idle."),
     Term("idle_seconds", "Idle time", "s", "utilisation, second by second",
-         "Measured seconds whose mean is under `idle.threshold_percent`: unused (a GPU never used), startup (before "
+         "Measured seconds in which utilisation and the video engines are all under `idle.threshold_percent`: unused "
+         "(a GPU never used), startup (before "
          "the first use), tail (after the last) and middle (stretches between, of `idle.min_seconds` or more). "
          "Uses under 10 s apart are one burst; bursts at either end that sum to under 10 s are blips, and neither "
          "end the start-up nor delay the tail. A job's figure is the sum over its GPUs.",
@@ -33,7 +34,7 @@ TERMS = (
     Term("xids", "Xid errors", "", "NVML's events, and the kernel log for those that NVML misses",
          "The driver's error reports, with a count and the first and last time of each code.",
          "Always a hardware fault: see `sgpu explain 31`."),
-    Term("health", "Health", "", "Xids, ECC errors, PCIe replays and slowdowns",
+    Term("health", "Health", "", "Xids, ECC errors, PCIe replays, slowdowns and doubted readings",
          "ok, warning or failure, for the hardware during this job.", "A judgement of the program."),
     Term("cores", "Cores", "", "the hook's environment, else the job's cgroup",
          "The CPUs allocated to the job on a node, as Slurm counts them.", "The CPUs that it used."),

@@ -47,6 +47,18 @@ class IdleTracker:
         twin._bursts, twin._gap, twin._quiet = self._bursts.copy(), self._gap.copy(), self._quiet.copy()
         return twin
 
+    def resume(self, saved: IdleResult, last_use: float, busy_seconds: float, day: str) -> None:
+        """Carries on from a result. All its work becomes one burst, and its last pauses are put on `day`."""
+        idle = saved.idle
+        if idle.unused:
+            self._quiet, self._gap = saved.by_day.copy(), saved.by_day.copy()
+        elif busy_seconds > 0:
+            short = {day: saved.short_gap_seconds}
+            self._bursts = [
+                _Burst(last_use, busy_seconds, {day: idle.startup}, idle.middle, saved.short_gap_count, short)
+            ]
+            self._quiet, self._gap = _plus(saved.by_day, short), {day: idle.tail} if idle.tail else {}
+
     def add_quiet(self, day: str, seconds: float) -> None:
         self._gap[day] = self._gap.get(day, 0.0) + seconds
         self._quiet[day] = self._quiet.get(day, 0.0) + seconds

@@ -57,11 +57,11 @@ def _clock(key: str, title: str, label: str, kind: Kind, means: str, is_not: str
     return Metric(f"{key}_mhz", title, label, "MHz", kind, _MOST_MHZ, "mean", "card", "NVML's clocks", means, is_not)
 
 
-def _slowed(cause: str, title: str, by: str, is_not: str) -> Metric:
+def _slowed(cause: str, title: str, by: str, is_not: str, when: str = " while the GPU was at work") -> Metric:
     return Metric(
         f"throttle_{cause}_percent", f"Slow{title}", f"Slowed by {by}", "%", "share", 100, "mean", "card",
         "NVML's violation counters, else point readings of its clock event reasons",
-        f"The share of time in which the clocks were held down by {by}.", is_not,
+        f"The share of time in which {by} held the clocks down{when}.", is_not,
     )  # fmt: skip
 
 
@@ -91,7 +91,8 @@ CATALOGUE = (
         "the driver's sample ring, else point readings"),
     Metric(
         "memory_used_bytes", "Mem", "Memory used", "B", "gauge", _MOST_BYTES, "mean", "own",
-        "point readings without the driver's reserve; on a shared card, the job's own processes",
+        "point readings without the driver's reserve; the job's own processes on a shared card, and where the "
+        "operating system manages the memory (GH200, GB200, GB10)",
         "GPU memory allocated. The maximum is the highest reading on any one GPU.",
         "What the program needs: frameworks cache and reserve. A spike between readings is missed."),
     Metric(
@@ -121,7 +122,7 @@ CATALOGUE = (
         "The power limit in force.", "What the card drew."),
     Metric(
         "energy_joules", "Energy", "Energy", "J", "counter", _MOST_WATTS, "sum", "draw",
-        "the rises of the card's energy counter; where there is none, power readings over time",
+        "the rises of the card's energy counter; where there is none, or it misreports, power readings over time",
         "The energy that the job's cards used, idle draw included.", "The energy of CPUs, network or cooling."),
     Metric(
         "temperature_celsius", "Temp", "Temperature", "C", "gauge", 150, "mean", "card", "point readings",
@@ -140,7 +141,7 @@ CATALOGUE = (
     _activity("encoder_util_percent", "Encoder", "Video encoder", "The share of time in which the encoder worked.",
               "Part of GPU utilisation.", "point readings"),
     _activity("decoder_util_percent", "Decoder", "Video decoder", "The share of time in which the decoder worked.",
-              "Part of GPU utilisation.", "point readings"),
+              "Part of GPU utilisation.", "point readings; on a MIG slice, its busiest decoder (gpm)"),
     _activity("graphics_activity_percent", "GrActivity", "Graphics engine activity",
               "The share of time in which a bound context kept the graphics or compute engine busy.",
               "How much of the chip worked."),
@@ -174,7 +175,7 @@ CATALOGUE = (
     _slowed("hardware", "Brake", "a hardware brake", "The job's fault: it points to power supply or cooling."),
     _slowed("reliability", "Reliability", "the reliability limit", "A fault: it bounds the voltage at top clocks."),
     _slowed("board_limit", "Board", "the board limit", "A fault."),
-    _slowed("low_utilization", "LowUtil", "low utilisation", "A loss: an idle card lowers its clocks."),
+    _slowed("low_utilization", "LowUtil", "low utilisation", "A loss: an idle card lowers its clocks.", when=""),
     _slowed("sync_boost", "SyncBoost", "sync boost", "A fault: grouped cards keep to their slowest member."),
     Metric(
         "short_gap_count", "Gaps", "Short pauses", "", "fact", _FOREVER, "sum", "activity", _DERIVED,
@@ -190,7 +191,8 @@ CATALOGUE = (
         "low_power_busy_seconds", "WaitTime", "Busy at low power", "s", "fact", _FOREVER, "sum", "activity",
         "utilisation and power together",
         "Time at 90% utilisation or more while drawing under `findings.low_power_percent` of the power limit, as a "
-        "GPU does that waits for its peers.", "Proof of waiting: very light kernels look the same."),
+        "GPU does that waits for its peers.",
+        "Proof of waiting: very light kernels look the same. A part of a card has none."),
     Metric(
         "longest_low_power_busy_seconds", "LongestWait", "Longest stretch of that", "s", "fact", _FOREVER, "max",
         "activity", "utilisation and power together", "The longest unbroken stretch of being busy at low power.",
@@ -205,8 +207,12 @@ MEMORY = "memory_used_bytes"
 MEMORY_TOTAL = "memory_total_bytes"
 PROCESS_MEMORY = "process_memory_bytes"
 POWER = "power_watts"
+POWER_LIMIT = "power_limit_watts"
 ENERGY = "energy_joules"
 TEMPERATURE = "temperature_celsius"
+MEMORY_ACTIVITY = "memory_activity_percent"
+ENCODER, DECODER = VIDEO_KEYS = ("encoder_util_percent", "decoder_util_percent")
+GRAPHICS_ACTIVITY = "graphics_activity_percent"
 SM_ACTIVITY = "sm_activity_percent"
 DRAM_ACTIVITY = "dram_activity_percent"
 BANDWIDTH = "memory_bandwidth_estimate_bytes_per_second"
@@ -215,3 +221,5 @@ PEAK_BANDWIDTH = "memory_bandwidth_peak_bytes_per_second"
 IDLE = "idle_seconds"
 XIDS = "xids"
 ALL_KEYS = (*METRICS, IDLE, XIDS)
+# Profiling counters can give a full load as a little over 100%, which counts as 100.
+HIGHEST_FULL_LOAD = 105.0

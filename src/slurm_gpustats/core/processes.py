@@ -14,6 +14,11 @@ class ProcessLog:
         self._watched_seconds = 0.0
         self.count: int | None = None
 
+    def resume(self, saved: list[Process], count: int | None, empty_seconds: float) -> None:
+        self._kept = {process.pid: process for process in saved}
+        self._ever_occupied = count is not None and not empty_seconds
+        self._watched_seconds, self.count = empty_seconds, count
+
     def add(self, reading: Processes, moment: float, seconds: float) -> None:
         self._watched_seconds += seconds
         self._ever_occupied |= bool(reading.running) or reading.doubtful

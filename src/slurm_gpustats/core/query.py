@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Protocol
 
-from slurm_gpustats.core.records import Card, CardHour, Job, JobInfo, Usage, XidCount
+from slurm_gpustats.core.records import Card, CardHour, Figures, Job, JobInfo, Usage
 
 GROUPINGS = ("user", "account", "partition", "qos", "model", "cluster")
 
@@ -52,7 +52,7 @@ class JobQuery(NamedTuple):
     gpus: bool = False
     timelines: bool = False
     gauges: list[str] | None = None
-    """For a table: the summaries need only these gauges, and need not say why a metric is missing."""
+    """For a table: the summaries need only these gauges."""
 
 
 class UsageQuery(NamedTuple):
@@ -101,14 +101,14 @@ class CardReport(NamedTuple):
 
 
 class GpuFault(NamedTuple):
-    """A GPU's errors and slowdowns in one run."""
+    """A GPU's errors, slowdowns and misreports in one run."""
 
     card_uuid: str
     node: str
     model: str | None
     job: str
-    xids: dict[str, XidCount]
-    numbers: dict[str, float]
+    figures: Figures
+    """Only what tells of trouble: Xids, error counts, slowdowns, doubts and reasons."""
 
 
 class GpuLoad(NamedTuple):

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from slurm_gpustats.core.records import Reason
+from slurm_gpustats.core.records import Doubt, Reason
 
 
 class Point(NamedTuple):
@@ -11,6 +11,8 @@ class Point(NamedTuple):
     key: str
     value: float
     source: str = "poll"
+    at: float | None = None
+    """When it was read, if that is not when it is handed over."""
 
 
 class Span(NamedTuple):
@@ -37,6 +39,7 @@ class Total(NamedTuple):
 
     key: str
     value: float
+    at: float | None = None
 
 
 class Fact(NamedTuple):
@@ -51,6 +54,30 @@ class Missing(NamedTuple):
     """The end of the time without a value, if that is not now."""
 
 
+class RingGap(NamedTuple):
+    """The driver's ring has no samples for some of the time since it was last read."""
+
+    key: str
+
+
+class Correction(NamedTuple):
+    """Raises the mean of an interval that has already been counted, once a better source is known."""
+
+    key: str
+    start: float
+    end: float
+    difference: float
+    source: str
+
+
+class Void(NamedTuple):
+    """Makes a metric unknown for the whole run, including what has been read of it so far."""
+
+    key: str
+    reason: Reason | None
+    """None takes an earlier Void back."""
+
+
 class RunningProcess(NamedTuple):
     pid: int
     memory_bytes: float | None
@@ -63,15 +90,21 @@ class Processes(NamedTuple):
     running: list[RunningProcess]
     doubtful: bool = False
     """Whether another is there too that could be the job's."""
+    others: int = 0
+    """How many processes on the GPU are not in `running`."""
 
 
 class XidEvents(NamedTuple):
     """Counts by code since the last reading. Even with none, it shows that Xids are being watched."""
 
     counts: dict[int, int]
+    unattributed: frozenset[int] = frozenset()
+    """The codes among them that the driver did not tie to this MIG slice."""
+    elsewhere: bool = False
+    """Whether another slice of the card had one."""
 
 
-Reading = Point | Span | Levels | Total | Fact | Missing | Processes | XidEvents
+Reading = Point | Span | Levels | Total | Fact | Missing | RingGap | Correction | Void | Processes | XidEvents | Doubt
 
 # Not a metric: the bytes that the memory moves per second for each MHz of its clock.
 BYTES_PER_MEMORY_MHZ = "bytes_per_memory_mhz"

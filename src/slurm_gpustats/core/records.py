@@ -6,7 +6,8 @@ Times are seconds since the epoch.
 
 from typing import NamedTuple
 
-RECORD_VERSION = 1
+from slurm_gpustats.core.metrics import VIDEO_KEYS
+
 RUNNING_STATES = frozenset({"RUNNING", "SUSPENDED", "PENDING", "RESIZING"})
 
 
@@ -41,9 +42,22 @@ class XidCount(NamedTuple):
     times: int
     first: float
     last: float
+    own: bool = True
+    """False where the driver did not say which of the card's MIG slices raised it."""
 
     def plus(self, other: "XidCount") -> "XidCount":
-        return XidCount(self.times + other.times, min(self.first, other.first), max(self.last, other.last))
+        first, last = min(self.first, other.first), max(self.last, other.last)
+        return XidCount(self.times + other.times, first, last, self.own or other.own)
+
+
+class Doubt(NamedTuple):
+    """A source that the sampler stopped believing, because other readings contradicted it or it crashed."""
+
+    code: str
+    message: str
+    keys: list[str] = []
+    """The metrics that were left unknown. It is empty where a sound source took over."""
+    seconds: float = 0.0
 
 
 class Figures(NamedTuple):
@@ -57,6 +71,7 @@ class Figures(NamedTuple):
     coverage: float = 0.0
     interruption: Reason | None = None
     """Why utilisation is known for only part of the time."""
+    doubts: list[Doubt] = []
 
     def mean(self, key: str) -> float | None:
         gauge = self.gauges.get(key)
@@ -69,6 +84,14 @@ class Figures(NamedTuple):
     def seconds(self, key: str) -> float:
         gauge = self.gauges.get(key)
         return gauge.seconds if gauge else 0.0
+
+    def is_doubted(self, key: str) -> bool:
+        return any(key in doubt.keys for doubt in self.doubts)
+
+    @property
+    def video_percent(self) -> float:
+        """The mean use of the busier video engine, whose work is not part of GPU utilisation."""
+        return max(self.mean(key) or 0.0 for key in VIDEO_KEYS)
 
 
 class Process(NamedTuple):
@@ -111,6 +134,10 @@ class Gpu(NamedTuple):
     empty_seconds: float = 0.0
     """How long it was watched, if no process that could be the job's was ever seen on it."""
     timeline: bytes | None = None
+    shares_instance: bool = False
+    """A MIG compute instance that shares its GPU instance's memory and counters with others."""
+    counted_until: float = 0.0
+    """The seconds into the run that the figures reach, where a restarted sampler takes over. It is not stored."""
 
     @property
     def label(self) -> str:
@@ -122,6 +149,10 @@ class Gpu(NamedTuple):
         if self.shared:
             return ("activity", "draw", "card")
         return ("draw", "card") if self.mode == "mig" else ()
+
+    @property
+    def has_known_share(self) -> bool:
+        return not self.shared or bool(self.shards) or self.shares_instance
 
     @property
     def share(self) -> float:
@@ -194,6 +225,7 @@ class Stay(NamedTuple):
     """GPUs outside the allocation on which the job's processes were seen."""
     record_id: str = ""
     """Filled in by the store."""
+    sampler_restarts: int = 0
 
     @property
     def is_history(self) -> bool:
@@ -223,6 +255,8 @@ class Usage(NamedTuple):
     idle: float = 0.0
     idle_known: float = 0.0
     """The measured time that could be told into idle and not. A Jobstats record has a mean alone."""
+    video: float = 0.0
+    """The work of the video engines, beyond `busy`. It keeps an encoding job from counting as underused."""
 
 
 class Job(NamedTuple):

@@ -17,6 +17,21 @@ class RunningGauge:
         self.last: float | None = None
         self._seconds_by_source: dict[str, float] = {}
 
+    @classmethod
+    def resumed(cls, saved: Gauge) -> "RunningGauge":
+        gauge = cls()
+        gauge.add(saved.mean or 0.0, saved.seconds, saved.source)
+        gauge.low, gauge.high, gauge.last = saved.min or 0.0, saved.max or 0.0, saved.last
+        return gauge
+
+    def correct(self, difference: float, seconds: float, source: str) -> None:
+        """Changes the value of seconds that are already counted, and credits them to another source."""
+        self.sum += difference * seconds
+        by_source = self._seconds_by_source
+        former = max(by_source, key=by_source.__getitem__)
+        by_source[former] -= seconds
+        by_source[source] = by_source.get(source, 0.0) + seconds
+
     def add(self, value: float, seconds: float, source: str) -> None:
         self.seconds += seconds
         self.sum += value * seconds

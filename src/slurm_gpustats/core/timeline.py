@@ -84,6 +84,11 @@ class _Buckets:
         elif index < self.clean:
             self.clean = index
 
+    def correct(self, index: int, difference: float, seconds: float) -> None:
+        if index < len(self.seconds) and self.seconds[index]:
+            self.sums[index] = max(0.0, self.sums[index] + difference * min(seconds, self.seconds[index]))
+            self.add(index, self.sums[index] / self.seconds[index], 0.0)  # widens the extremes and the scale
+
     def widen(self) -> None:
         pairs = [slice(index, index + 2) for index in range(0, len(self.seconds), 2)]
         self.seconds = array(_SINGLE, (sum(self.seconds[pair]) for pair in pairs))
@@ -128,6 +133,22 @@ class TimelineBuilder:
             stop = min(end, (index + 1) * self._width)
             series.add(index, value, stop - start)
             start = stop
+
+    def correct(self, key: str, start: float, end: float, difference: float) -> None:
+        for index in range(int(start // self._width), int(end // self._width) + 1):
+            seconds = min(end, (index + 1) * self._width) - max(start, index * self._width)
+            self._series[key].correct(index, difference, seconds)
+
+    def resume(self, stored: bytes, at: float) -> None:
+        saved = decode_timeline(stored)
+        self._width = saved.width
+        for key in saved.series:
+            series = self._series[key] = _Buckets(key)
+            for statistic in ("mean", "min", "max"):
+                for index, value in enumerate(saved.row(key, statistic)):
+                    if value is not None:
+                        seconds = min(saved.width, at - index * saved.width) if statistic == "mean" else 0.0
+                        series.add(index, value, max(0.0, seconds))
 
     def encode(self, start: float) -> bytes | None:
         buckets = max((len(series.seconds) for series in self._series.values()), default=0)

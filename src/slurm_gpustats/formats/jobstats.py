@@ -6,7 +6,7 @@ import re
 import zlib
 from typing import Any
 
-from slurm_gpustats.core.accumulator import IMPOSSIBLE, memory_share
+from slurm_gpustats.core.derived import IMPOSSIBLE, memory_share
 from slurm_gpustats.core.errors import InputError
 from slurm_gpustats.core.metrics import ALL_KEYS, IDLE, MEMORY, MEMORY_TOTAL, METRICS, UTIL
 from slurm_gpustats.core.records import Figures, Gauge, Gpu, Host, Idle, JobInfo, NodeRecord, Reason, Stay

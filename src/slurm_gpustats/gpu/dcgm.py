@@ -6,7 +6,7 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from slurm_gpustats.core.metrics import UTIL
+from slurm_gpustats.core.metrics import GRAPHICS_ACTIVITY, UTIL
 from slurm_gpustats.core.readings import Missing, Reading, Span
 from slurm_gpustats.core.records import Reason
 from slurm_gpustats.core.settings import SamplerSettings
@@ -44,7 +44,7 @@ class DcgmMonitor:
             start, end, ratios = self._rows.popleft()
             values = dict(zip(_KEYS, ratios, strict=True))
             if self._identity.instance:
-                values[UTIL] = values["graphics_activity_percent"]
+                values[UTIL] = values[GRAPHICS_ACTIVITY]
             readings += [
                 Span(key, start - origin, end - origin, ratio * 100, "dcgm")
                 for key, ratio in values.items()

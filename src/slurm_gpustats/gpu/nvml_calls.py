@@ -2,64 +2,105 @@
 
 from typing import Any
 
-import pynvml
+import pynvml as nvml
 
+from slurm_gpustats.gpu.call_guard import GUARD
 from slurm_gpustats.gpu.device import NOT_SUPPORTED, GpuError
 
 NOTHING_NEW = "no_data"
 _UNSUPPORTED = (NOT_SUPPORTED, "this card or driver does not report it")
 _NO_DRIVER = ("no_driver", "no NVIDIA driver could be loaded")
+_NO_READING = (NOTHING_NEW, "the driver had no reading")
 _REASONS = {
-    **dict.fromkeys((2, 3, 13, 25, 26), _UNSUPPORTED),
-    **dict.fromkeys((1, 9, 12, 28), _NO_DRIVER),
-    **dict.fromkeys((6, 7, 10, 21, 27), (NOTHING_NEW, "the driver had no reading")),
-    4: ("no_permission", "the driver refused for want of rights"),
-    15: ("gpu_lost", "the GPU was lost (NVML error 15)"),
-    16: ("gpu_lost", "the GPU needs a reset (NVML error 16)"),
-    18: ("driver_mismatch", "the NVIDIA driver and its library differ in version (NVML error 18)"),
+    nvml.NVML_ERROR_INVALID_ARGUMENT: _UNSUPPORTED,
+    nvml.NVML_ERROR_NOT_SUPPORTED: _UNSUPPORTED,
+    nvml.NVML_ERROR_FUNCTION_NOT_FOUND: _UNSUPPORTED,
+    nvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH: _UNSUPPORTED,
+    nvml.NVML_ERROR_DEPRECATED: _UNSUPPORTED,
+    nvml.NVML_ERROR_UNINITIALIZED: _NO_DRIVER,
+    nvml.NVML_ERROR_DRIVER_NOT_LOADED: _NO_DRIVER,
+    nvml.NVML_ERROR_LIBRARY_NOT_FOUND: _NO_DRIVER,
+    nvml.NVML_ERROR_GPU_NOT_FOUND: _NO_DRIVER,
+    nvml.NVML_ERROR_NOT_FOUND: _NO_READING,
+    nvml.NVML_ERROR_INSUFFICIENT_SIZE: _NO_READING,
+    nvml.NVML_ERROR_TIMEOUT: _NO_READING,
+    nvml.NVML_ERROR_NO_DATA: _NO_READING,
+    nvml.NVML_ERROR_NOT_READY: _NO_READING,
+    nvml.NVML_ERROR_NO_PERMISSION: ("no_permission", "the driver refused for want of rights"),
+    nvml.NVML_ERROR_GPU_IS_LOST: ("gpu_lost", "the GPU was lost (NVML error 15)"),
+    nvml.NVML_ERROR_RESET_REQUIRED: ("gpu_lost", "the GPU needs a reset (NVML error 16)"),
+    nvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
+        "driver_mismatch",
+        "the NVIDIA driver and its library differ in version (NVML error 18)",
+    ),
 }
-_VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
+_VALUE_MEMBERS = {
+    nvml.NVML_VALUE_TYPE_DOUBLE: "dVal",
+    nvml.NVML_VALUE_TYPE_UNSIGNED_INT: "uiVal",
+    nvml.NVML_VALUE_TYPE_UNSIGNED_LONG: "ulVal",
+    nvml.NVML_VALUE_TYPE_UNSIGNED_LONG_LONG: "ullVal",
+    nvml.NVML_VALUE_TYPE_SIGNED_LONG_LONG: "sllVal",
+    nvml.NVML_VALUE_TYPE_SIGNED_INT: "siVal",
+    nvml.NVML_VALUE_TYPE_UNSIGNED_SHORT: "usVal",
+}
+# nvml.h promises thread safety, but real drivers crash when two threads are in these, even for different cards.
+_NOT_THREAD_SAFE = frozenset(
+    {
+        *("DeviceGetFieldValues", "GpmQueryDeviceSupport", "GpmSampleAlloc"),
+        *("GpmSampleGet", "GpmMigSampleGet", "GpmMetricsGet"),
+    }
+)
+_TRIES = 3
 
 
 def error_for(code: int) -> GpuError:
-    return GpuError(*_REASONS.get(code, ("driver_error", f"the driver failed with NVML error {code}")))
+    reason = _REASONS.get(code, ("driver_error", f"the driver failed with NVML error {code}"))
+    # INVALID_ARGUMENT can mean that a handle does not take the call, but drivers also give it once in passing.
+    return GpuError(*reason, permanent=False if code == nvml.NVML_ERROR_INVALID_ARGUMENT else None)
 
 
 def call(name: str, *arguments: Any) -> Any:
-    function = getattr(pynvml, f"nvml{name}", None)
+    full_name = f"nvml{name}"
+    function = getattr(nvml, full_name, None)
     if function is None:  # an older binding
         raise GpuError(*_UNSUPPORTED)
+    if GUARD.bad_calls:
+        GUARD.check(full_name)
     try:
-        return function(*arguments)
-    except pynvml.NVMLError as error:
+        return GUARD.alone(full_name, function, arguments) if name in _NOT_THREAD_SAFE else function(*arguments)
+    except nvml.NVMLError as error:
         raise error_for(error.value) from None
+    except GpuError:
+        raise
     except Exception as error:  # the binding also raises plain exceptions
-        raise GpuError("driver_error", f"nvml{name} failed: {error}") from None
+        raise GpuError("driver_error", f"{full_name} failed: {error}") from None
+
+
+def insist(name: str, *arguments: Any) -> Any:
+    """For a call that is made only once in a job, where one passing failure would last to its end."""
+    for _ in range(_TRIES - 1):
+        try:
+            return call(name, *arguments)
+        except GpuError as error:
+            if error.permanent:
+                raise
+    return call(name, *arguments)
 
 
 def optional(name: str, *arguments: Any) -> Any:
+    """As `insist`, but None if the call fails."""
     try:
-        return call(name, *arguments)
+        return insist(name, *arguments)
     except GpuError:
         return None
-
-
-def field(handle: Any, field_id: int, scope: int = 0) -> float:
-    """Overall success means little: each entry has its own return code."""
-    entry = call("DeviceGetFieldValues", handle, [(field_id, scope)])[0]
-    if entry.nvmlReturn:
-        raise error_for(entry.nvmlReturn)
-    if not 0 <= entry.valueType < len(_VALUE_MEMBERS):
-        raise GpuError(*_UNSUPPORTED)
-    return float(getattr(entry.value, _VALUE_MEMBERS[entry.valueType]))
 
 
 def memory(handle: Any) -> Any:
     """Version 2 leaves out the driver's reserve. Drivers before 510 have only version 1, where there is none."""
     try:
-        info = call("DeviceGetMemoryInfo", handle, pynvml.nvmlMemory_v2)
+        info = insist("DeviceGetMemoryInfo", handle, nvml.nvmlMemory_v2)
     except GpuError as error:
-        if error.reason.code != NOT_SUPPORTED:
+        if error.reason.code != NOT_SUPPORTED or not error.permanent:
             raise
         info = call("DeviceGetMemoryInfo", handle)
     if not info.total:
@@ -67,7 +108,27 @@ def memory(handle: Any) -> Any:
     return info
 
 
-def new_gpm_request() -> Any:
-    request = pynvml.c_nvmlGpmMetricsGet_t()
-    request.version = 1
-    return request
+class FieldReader:
+    """Reads all of a card's fields in one call at each poll, since field calls queue up behind each other."""
+
+    def __init__(self, card: Any) -> None:
+        self._card = card
+        self._wanted: list[tuple[int, int]] = []
+        self._unread: dict[tuple[int, int], Any] = {}
+
+    def read(self, field_id: int, scope: int = 0) -> float:
+        field = (field_id, scope)
+        if field not in self._unread:
+            if field not in self._wanted:
+                self._wanted.append(field)
+            # They are always read in this order, so those before this one have had their turn in this poll.
+            fields = self._wanted[self._wanted.index(field) :]
+            self._unread = dict(zip(fields, call("DeviceGetFieldValues", self._card, fields), strict=True))
+        entry = self._unread.pop(field)
+        # The call's own success means little: each entry has a return code.
+        if entry.nvmlReturn or entry.valueType not in _VALUE_MEMBERS:
+            error = error_for(entry.nvmlReturn or nvml.NVML_ERROR_NOT_SUPPORTED)
+            if error.permanent:
+                self._wanted.remove(field)
+            raise error
+        return float(getattr(entry.value, _VALUE_MEMBERS[entry.valueType]))

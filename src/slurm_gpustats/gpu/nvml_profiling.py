@@ -3,45 +3,66 @@
 from functools import partial
 from typing import Any
 
-from slurm_gpustats.core.metrics import DRAM_ACTIVITY, SM_ACTIVITY, UTIL
+import pynvml as nvml
+
+from slurm_gpustats.core.metrics import DECODER, DRAM_ACTIVITY, GRAPHICS_ACTIVITY, SM_ACTIVITY, UTIL
 from slurm_gpustats.core.readings import Missing, Point, Reading, Span
 from slurm_gpustats.core.settings import SamplerSettings
 from slurm_gpustats.gpu.dcgm import DcgmMonitor
-from slurm_gpustats.gpu.device import NOT_SUPPORTED, GpuError, Identity, Probe, Read, first_supported
-from slurm_gpustats.gpu.nvml_calls import call, error_for, field, new_gpm_request, optional
-from slurm_gpustats.gpu.nvml_probes import counter_rate
+from slurm_gpustats.gpu.device import NOT_SUPPORTED, GpuError, Identity, Probe, first_supported
+from slurm_gpustats.gpu.nvml_calls import FieldReader, call, error_for, insist
+from slurm_gpustats.gpu.nvml_probes import counter_rate, refusal
 
 _MIB = 2.0**20
-_PCIE = ("pcie_tx_bytes_per_second", "pcie_rx_bytes_per_second")
-_NVLINK = ("nvlink_tx_bytes_per_second", "nvlink_rx_bytes_per_second")
+_PCIE_TX, _PCIE_RX = _PCIE = ("pcie_tx_bytes_per_second", "pcie_rx_bytes_per_second")
+_NVLINK_TX, _NVLINK_RX = _NVLINK = ("nvlink_tx_bytes_per_second", "nvlink_rx_bytes_per_second")
 _ENGINES = {
-    "graphics_activity_percent": 1,
-    SM_ACTIVITY: 2,
-    "sm_occupancy_percent": 3,
-    "tensor_activity_percent": 5,
-    DRAM_ACTIVITY: 10,
-    "fp64_activity_percent": 11,
-    "fp32_activity_percent": 12,
-    "fp16_activity_percent": 13,
+    GRAPHICS_ACTIVITY: nvml.NVML_GPM_METRIC_GRAPHICS_UTIL,
+    SM_ACTIVITY: nvml.NVML_GPM_METRIC_SM_UTIL,
+    "sm_occupancy_percent": nvml.NVML_GPM_METRIC_SM_OCCUPANCY,
+    "tensor_activity_percent": nvml.NVML_GPM_METRIC_ANY_TENSOR_UTIL,
+    DRAM_ACTIVITY: nvml.NVML_GPM_METRIC_DRAM_BW_UTIL,
+    "fp64_activity_percent": nvml.NVML_GPM_METRIC_FP64_UTIL,
+    "fp32_activity_percent": nvml.NVML_GPM_METRIC_FP32_UTIL,
+    "fp16_activity_percent": nvml.NVML_GPM_METRIC_FP16_UTIL,
 }
-_LINKS = {_PCIE[0]: 20, _PCIE[1]: 21, _NVLINK[0]: 61, _NVLINK[1]: 60}
-_ALL_LINKS = 0xFFFFFFFF
+_LINKS = {
+    _PCIE_TX: nvml.NVML_GPM_METRIC_PCIE_TX_PER_SEC,
+    _PCIE_RX: nvml.NVML_GPM_METRIC_PCIE_RX_PER_SEC,
+    _NVLINK_TX: nvml.NVML_GPM_METRIC_NVLINK_TOTAL_TX_PER_SEC,
+    _NVLINK_RX: nvml.NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC,
+}
+_DECODERS = range(nvml.NVML_GPM_METRIC_NVDEC_0_UTIL, nvml.NVML_GPM_METRIC_NVDEC_7_UTIL + 1)
+# A running total in KiB, and from NVLink 5 one in bytes.
+_NVLINK_FIELDS = {
+    _NVLINK_TX: (nvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, nvml.NVML_FI_DEV_NVLINK_COUNT_XMIT_BYTES),
+    _NVLINK_RX: (nvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, nvml.NVML_FI_DEV_NVLINK_COUNT_RCV_BYTES),
+}
+_UINT_MAX = 2**32 - 1  # as a field's scope it means all links, and as a reading, not available
 _SHORTEST_SPAN = 0.11  # GPM wants its two samples more than 100 ms apart
 _START_UP_SECONDS = 2.0
 
 
-def profiling_probes(card: Any, identity: Identity, settings: SamplerSettings, dcgm: DcgmMonitor | None) -> list[Probe]:
+def profiling_probes(
+    card: Any, fields: FieldReader, identity: Identity, settings: SamplerSettings, dcgm: DcgmMonitor | None
+) -> list[Probe]:
     # NVML has no utilisation for a slice, so the graphics engine's activity stands in for it.
-    engines = _ENGINES | {UTIL: 1} if identity.instance else _ENGINES
-    support = optional("GpmQueryDeviceSupport", card)
-    if support and support.isSupportedDevice:
-        metrics = engines | _LINKS
-        return [Probe(tuple(metrics), _Gpm(card, identity, metrics).read)]
-    needs_dcgm = _refusal("needs_dcgm", "before Hopper this takes DCGM, which the setting sampler.dcgm turns on")
-    probes = [Probe(tuple(engines), dcgm.read if dcgm else needs_dcgm)]
+    engines = _ENGINES | {UTIL: _ENGINES[GRAPHICS_ACTIVITY]} if identity.instance else _ENGINES
+    if _has_gpm(card):
+        return [Probe((*engines, *_LINKS), _Gpm(card, identity, engines | _LINKS).read)]
+    needs_dcgm = "before Hopper this takes DCGM, which the setting sampler.dcgm turns on"
+    probes = [Probe(tuple(engines), dcgm.read) if dcgm else refusal(tuple(engines), needs_dcgm, "needs_dcgm")]
     if identity.instance:
-        return [*probes, Probe((*_PCIE, *_NVLINK), _refusal(NOT_SUPPORTED, "this card cannot tell a slice's traffic"))]
-    return [*probes, _pcie_probe(card, settings), *map(partial(_nvlink_probe, card), _NVLINK, (138, 139), (202, 204))]
+        return [*probes, refusal((*_PCIE, *_NVLINK), "this card cannot tell a slice's traffic")]
+    return [*probes, _pcie_probe(card, settings), *(_nvlink_probe(fields, key) for key in _NVLINK)]
+
+
+def _has_gpm(card: Any) -> bool:
+    """If the driver fails to say, GPM is tried: its own errors then tell more than a guess would."""
+    try:
+        return bool(insist("GpmQueryDeviceSupport", card).isSupportedDevice)
+    except GpuError as error:
+        return not error.permanent and error.reason.code != NOT_SUPPORTED
 
 
 class _Gpm:
@@ -49,8 +70,10 @@ class _Gpm:
         self._card, self._instance, self._metrics = card, identity.instance, metrics
         self._samples: list[Any] = []
         self._since: float | None = None
-        self._request = new_gpm_request()
-        ids = sorted(set(metrics.values()))
+        self._request = nvml.c_nvmlGpmMetricsGet_t()
+        self._request.version = nvml.NVML_GPM_METRICS_GET_VERSION
+        # A whole card has a call of its own for its decoders.
+        ids = sorted({*metrics.values(), *(_DECODERS if self._instance else ())})
         self._request.numMetrics = len(ids)
         self._results = {metric_id: self._request.metrics[position] for position, metric_id in enumerate(ids)}
         for metric_id, result in self._results.items():
@@ -61,17 +84,23 @@ class _Gpm:
             return []
         self._samples = self._samples or [call("GpmSampleAlloc"), call("GpmSampleAlloc")]
         if self._instance:
-            call("GpmMigSampleGet", self._card, self._instance[0], self._samples[0])
+            insist("GpmMigSampleGet", self._card, self._instance[0], self._samples[0])
         else:
-            call("GpmSampleGet", self._card, self._samples[0])
+            insist("GpmSampleGet", self._card, self._samples[0])
         self._samples.reverse()  # the newer one starts the next span, so there are no gaps
         since, self._since = self._since, now
         if since is None:
             return []
         self._request.sample1, self._request.sample2 = self._samples
-        call("GpmMetricsGet", self._request)
+        insist("GpmMetricsGet", self._request)
         # The first span also stands for the moment that the sampler took to start.
-        return [self._reading(key, 0.0 if since < _START_UP_SECONDS else since, now) for key in self._metrics]
+        start = 0.0 if since < _START_UP_SECONDS else since
+        return [*self._busiest_decoder(start, now), *(self._reading(key, start, now) for key in self._metrics)]
+
+    def _busiest_decoder(self, start: float, end: float) -> list[Reading]:
+        results = [self._results[metric_id] for metric_id in _DECODERS] if self._instance else []
+        values = [result.value for result in results if not result.nvmlReturn]
+        return [Span(DECODER, start, end, max(values), "gpm")] if values else []
 
     def _reading(self, key: str, start: float, end: float) -> Reading:
         result = self._results[self._metrics[key]]
@@ -82,21 +111,15 @@ class _Gpm:
 
 def _pcie_probe(card: Any, settings: SamplerSettings) -> Probe:
     def read(now: float) -> list[Reading]:
-        rates = [call("DeviceGetPcieThroughput", card, direction) for direction in (0, 1)]
-        return [Point(key, -1 if kib == 2**32 - 1 else kib * 1024) for key, kib in zip(_PCIE, rates, strict=True)]
+        directions = (nvml.NVML_PCIE_UTIL_TX_BYTES, nvml.NVML_PCIE_UTIL_RX_BYTES)
+        rates = [call("DeviceGetPcieThroughput", card, direction) for direction in directions]
+        return [Point(key, -1 if kib == _UINT_MAX else kib * 1024) for key, kib in zip(_PCIE, rates, strict=True)]
 
     if not settings.pcie_polling:
-        return Probe(_PCIE, _refusal(NOT_SUPPORTED, "the setting sampler.pcie_polling is off"))
+        return refusal(_PCIE, "the setting sampler.pcie_polling is off")
     return Probe(_PCIE, read, "slow")
 
 
-def _nvlink_probe(card: Any, key: str, kib_field: int, byte_field: int) -> Probe:
-    in_kib = counter_rate(key, partial(field, card, kib_field, _ALL_LINKS), 1024)
-    return Probe((key,), first_supported(in_kib, counter_rate(key, partial(field, card, byte_field, _ALL_LINKS), 1)))
-
-
-def _refusal(code: str, message: str) -> Read:
-    def refuse(now: float) -> list[Reading]:
-        raise GpuError(code, message)
-
-    return refuse
+def _nvlink_probe(fields: FieldReader, key: str) -> Probe:
+    kib_total, byte_total = (partial(fields.read, field_id, _UINT_MAX) for field_id in _NVLINK_FIELDS[key])
+    return Probe((key,), first_supported(counter_rate(key, kib_total, 1024), counter_rate(key, byte_total, 1)))

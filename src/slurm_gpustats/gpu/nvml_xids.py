@@ -7,16 +7,19 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+import pynvml as nvml
+
 from slurm_gpustats.core.metrics import XIDS
 from slurm_gpustats.core.readings import Reading, XidEvents
 from slurm_gpustats.gpu.device import NOT_SUPPORTED, GpuError, Identity, Probe
-from slurm_gpustats.gpu.nvml_calls import NOTHING_NEW, call, optional
+from slurm_gpustats.gpu.nvml_calls import NOTHING_NEW, call, insist, optional
 
-_XID_EVENT = 0x8
-_WHOLE_CARD = 0xFFFFFFFF
-_HIT_EVERY_SLICE = frozenset({79, 119, 120})
+_NO_INSTANCE = 0xFFFFFFFF
+_UNKNOWN_XID = 999
 _DRAIN_SECONDS = 1.0
 _KERNEL_LINE = re.compile(rb"NVRM: Xid \((?:PCI:)?(\w+):(\w+):(\w+)(?:\.\d)?(?: GPU-I:(\d+))?[^)\n]*\): (\d+)")
+
+_Xid = tuple[int, int, int]  # the code, the GPU instance and the compute instance
 
 
 def xid_probe(card: Any, identity: Identity, kernel_log: str) -> Probe:
@@ -25,7 +28,7 @@ def xid_probe(card: Any, identity: Identity, kernel_log: str) -> Probe:
 
 class _XidWatch:
     def __init__(self, card: Any, identity: Identity, kernel_log: str) -> None:
-        self._gpu_instance = identity.instance[0] if identity.instance else None
+        self._identity = identity
         self._events = _register(card)
         self._address = _pci_address(card)
         self._log = _open_at_end(kernel_log) if self._address else None
@@ -36,29 +39,44 @@ class _XidWatch:
     def read(self, now: float) -> list[Reading]:
         if self._events is None and self._log is None and not self._reported:
             raise GpuError(NOT_SUPPORTED, "neither NVML's events nor the kernel log can be read")
-        events, logged = list(self._drain_events()), list(self._drain_log())
+        events, logged = Counter(self._drain_events()), Counter(self._drain_log())
         if not (events or logged):
             return [XidEvents({})]
-        self._from_events.update(events)
-        self._from_log.update(logged)
+        for counts, xids in ((self._from_events, events), (self._from_log, logged)):
+            for xid, times in xids.items():
+                if self._is_ours(xid) is not False:
+                    counts[xid[0]] += times
         # Most Xids come both ways, so the higher count is the true one.
         total = self._from_events | self._from_log
         new, self._reported = total - self._reported, total
-        return [XidEvents(dict(new))]
+        verdicts = [(xid[0], self._is_ours(xid)) for xid in events | logged]
+        unattributed = frozenset(new) - {code for code, is_ours in verdicts if is_ours}
+        return [XidEvents(dict(new), unattributed, elsewhere=any(is_ours is False for _, is_ours in verdicts))]
 
-    def _drain_events(self) -> Iterator[int]:
+    def _is_ours(self, xid: _Xid) -> bool | None:
+        """None where the driver does not say which part of a MIG card raised it."""
+        ours, (_, gpu_instance, compute_instance) = self._identity.instance, xid
+        if ours is None:
+            return True
+        if gpu_instance != ours[0]:
+            return None if gpu_instance == _NO_INSTANCE else False
+        if self._identity.instance_share == 1:
+            return True
+        return None if compute_instance == _NO_INSTANCE else compute_instance == ours[1]
+
+    def _drain_events(self) -> Iterator[_Xid]:
         deadline = time.monotonic() + _DRAIN_SECONDS
         while self._events is not None and time.monotonic() < deadline:
             try:
                 event = call("EventSetWait_v2", self._events, 0)
             except GpuError as error:
-                if error.reason.code != NOTHING_NEW:
+                # nvml.h: after an unknown error the set is of no more use.
+                if error.permanent or error.reason.code not in (NOTHING_NEW, NOT_SUPPORTED):
                     self._events = None
                 return
-            if self._gpu_instance is None or event.gpuInstanceId in (self._gpu_instance, _WHOLE_CARD):
-                yield min(event.eventData, 999)
+            yield min(event.eventData, _UNKNOWN_XID), event.gpuInstanceId, event.computeInstanceId
 
-    def _drain_log(self) -> Iterator[int]:
+    def _drain_log(self) -> Iterator[_Xid]:
         deadline, unfinished = time.monotonic() + _DRAIN_SECONDS, b""
         while self._log is not None and time.monotonic() < deadline:
             try:
@@ -71,20 +89,15 @@ class _XidWatch:
                 return
             lines, _, unfinished = (unfinished + chunk).rpartition(b"\n")
             for *address, instance, code in _KERNEL_LINE.findall(lines):
-                if _numbers(address) == self._address and self._concerns_us(instance, int(code)):
-                    yield int(code)
-
-    def _concerns_us(self, instance: bytes, code: int) -> bool:
-        if self._gpu_instance is None:
-            return True
-        return int(instance) == self._gpu_instance if instance else code in _HIT_EVERY_SLICE
+                if _numbers(address) == self._address:
+                    yield int(code), int(instance or _NO_INSTANCE), _NO_INSTANCE
 
 
 def _register(card: Any) -> Any:
     events = optional("EventSetCreate")
     try:
         if events is not None:
-            call("DeviceRegisterEvents", card, _XID_EVENT, events)
+            insist("DeviceRegisterEvents", card, nvml.nvmlEventTypeXidCriticalError, events)
     except GpuError:
         optional("EventSetFree", events)
         return None

@@ -6,21 +6,35 @@ cannot lie in the future, which ties them to our clock.
 
 from collections.abc import Callable
 
-from slurm_gpustats.core.readings import Levels, Point, Reading, Span
+from slurm_gpustats.core.readings import Levels, Reading, RingGap, Span
 from slurm_gpustats.gpu.device import GpuError
 
 Samples = list[tuple[int, int]]  # microseconds, value
 _USUAL_SPACING = 0.2
 _SILENCE_SECONDS = 2.0
+_PROMISED_SECONDS = 10.0  # by nvml.h
+
+
+def longest_period(samples: Samples) -> float:
+    """How seldom a ring with these samples may be read. It leaves room for the polls' jitter and for delays."""
+    return max(_PROMISED_SECONDS, len(samples) * (_spacing_of(samples) or 0.0)) * 2 / 3
+
+
+def _spacing_of(samples: Samples) -> float | None:
+    """The seconds between samples. Of two gaps it is the shorter, since the ring may have stood still in one."""
+    middle = len(samples) // 2
+    if len(samples) < 3:
+        return None
+    return min(samples[middle][0] - samples[middle - 1][0], samples[middle + 1][0] - samples[middle][0]) / 1e6
 
 
 class Ring:
-    def __init__(self, key: str, fetch: Callable[[int], Samples], read_point: Callable[[], float]) -> None:
-        self._key, self._fetch, self._read_point = key, fetch, read_point
+    def __init__(self, key: str, fetch: Callable[[int], Samples], since: float = 0.0) -> None:
+        self._key, self._fetch = key, fetch
         self._cursor = 0
         self._offset: float | None = None
         self._spacing = _USUAL_SPACING
-        self._until = 0.0
+        self._until = since
 
     def read(self, now: float) -> list[Reading]:
         try:
@@ -30,7 +44,7 @@ class Ring:
         readings = self._spans(samples, now) if samples else []
         # An idle card's ring can stay silent for minutes.
         if now - self._until > max(_SILENCE_SECONDS, 2 * self._spacing) or (not self._until and not samples):
-            readings.append(Point(self._key, self._read_point()))
+            readings.append(RingGap(self._key))
             self._until = now
         return readings
 
@@ -44,9 +58,7 @@ class Ring:
         return samples
 
     def _spans(self, samples: Samples, now: float) -> list[Reading]:
-        if len(samples) > 2:
-            middle = len(samples) // 2
-            self._spacing = (samples[middle][0] - samples[middle - 1][0]) / 1e6 or self._spacing
+        self._spacing = _spacing_of(samples) or self._spacing
         latest_offset = now - samples[-1][0] / 1e6
         if self._offset is None or not 0 <= latest_offset - self._offset <= _SILENCE_SECONDS + self._spacing:
             self._offset = latest_offset
@@ -77,6 +89,7 @@ class Ring:
                 continue
             if at - end > longest:
                 close(end, area)
+                spans.append(RingGap(self._key))
                 start, end, area = at - self._spacing, at - self._spacing, 0.0
             levels[value] = levels.get(value, 0.0) + at - end
             while at // 1 > start // 1:

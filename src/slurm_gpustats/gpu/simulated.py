@@ -51,9 +51,11 @@ class SimulatedCard:
         self._ends = list(itertools.accumulate(phase.seconds for phase in script.phases))
         self._until = self._joules = 0.0
         self._occurrence = -1
-        self.identity = Identity(script.uuid, script.uuid, script.model, "full", minor, script.memory_gib * GIB)
+        self.identity = Identity(
+            script.uuid, script.uuid, script.model, "full", minor, script.memory_gib * GIB, card_index=minor
+        )
 
-    def probes(self, settings: SamplerSettings) -> list[Probe]:
+    def probes(self, settings: SamplerSettings, since: float = 0.0) -> list[Probe]:
         facts = [Fact(MEMORY_TOTAL, self._script.memory_gib * GIB)]
         facts.append(Fact("power_limit_watts", self._script.power_limit_watts))
         return [Probe((MEMORY_TOTAL,), lambda now: facts, "once"), Probe((UTIL, POWER, XIDS), self._read)]

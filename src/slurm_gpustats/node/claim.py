@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from slurm_gpustats.core.codec import DecodeError
 from slurm_gpustats.core.records import NodeRecord
-from slurm_gpustats.node.envelope import NewerRecordError, pack, read_file, remove_file, write_file
+from slurm_gpustats.node.envelope import NODE_RECORD, NewerRecordError, pack, read_file, remove_file, write_file
 from slurm_gpustats.node.spool import Spool, ring
 
 # Running records are numbered by their milliseconds. These two outrank them all.
@@ -53,12 +53,12 @@ class Claim:
 
     def read_checkpoint(self) -> NodeRecord | None:
         try:
-            return read_file(self.checkpoint, NodeRecord)
+            return read_file(self.checkpoint, NODE_RECORD)
         except FileNotFoundError:
             return None
 
     def write_checkpoint(self, record: NodeRecord) -> None:
-        write_file(self.checkpoint, pack(record))
+        write_file(self.checkpoint, pack(NODE_RECORD, record))
 
     def outdate_earlier_runs(self) -> None:
         job = self.name.rpartition(".")[0]

@@ -9,16 +9,17 @@ import select
 import sys
 from contextlib import suppress
 
-from slurm_gpustats.core.codec import decode
+from slurm_gpustats.core.codec import DecodeError, decode
 from slurm_gpustats.core.metrics import MEMORY, MEMORY_TOTAL, POWER, PROCESS_MEMORY, TEMPERATURE, UTIL
-from slurm_gpustats.core.records import Gpu, Reason, Stay
+from slurm_gpustats.core.records import Gpu, NodeRecord, Reason, Stay
 from slurm_gpustats.core.settings import Settings
-from slurm_gpustats.gpu.nvml import NvmlDriver
+from slurm_gpustats.gpu.call_guard import GUARD
 from slurm_gpustats.node.clock import RunClock
-from slurm_gpustats.node.envelope import pack, write_file
+from slurm_gpustats.node.envelope import NODE_RECORD, pack, read_file, write_file
 from slurm_gpustats.node.job_context import JobContext
-from slurm_gpustats.node.session import Session, Subject
+from slurm_gpustats.node.session import HANG_SECONDS, Session, Subject
 from slurm_gpustats.node.visible import choose_visible, order_is_doubtful
+from slurm_gpustats.node.watchdog import Watchdog
 from slurm_gpustats.slurm.cgroups import Owner, process_owner
 
 RUN_VARIABLE = "SGPU_RUN"
@@ -27,7 +28,7 @@ _CHECKPOINT_SECONDS = 8.0
 
 
 class _Companion:
-    def __init__(self, settings: Settings, origin: float | None, token: str | None) -> None:
+    def __init__(self, settings: Settings, origin: float | None, token: str | None, saved: NodeRecord | None) -> None:
         self._job, self._token, self._warned = JobContext(os.environ), token, set[str]()
         self._clock, self._host = RunClock(origin), self._job.host_meter()
         self._shards = int(os.environ.get("SLURM_SHARDS_ON_NODE") or 0)
@@ -37,15 +38,16 @@ class _Companion:
             lambda survey: choose_visible(survey, os.environ),
             self._owner,
             lambda device, survey: (job_subject.shares(device, survey) or self._shards) if self._shards else None,
+            saved=saved,
         )
         self.wake, bell = os.pipe()
-        self.session = Session(NvmlDriver(), subject, settings, self._clock, self._warn, lambda: self._ring(bell))
+        self.session = Session(subject, settings, self._clock, self._warn, lambda: self._ring(bell))
         self.session.every_tick(self._host.read)
 
-    def follow_command(self, path: str) -> None:
-        """Until `sgpu run` closes our standard input, or dies."""
-        checkpoint_at = 1.0
-        while 0 not in (ready := select.select([0, self.wake], [], [], 1.0)[0]):
+    def follow_command(self, path: str, pipe: int, watchdog: Watchdog) -> None:
+        """Until `sgpu run` closes its end of the pipe, or dies."""
+        checkpoint_at, restarts = self._clock.now() + 1.0, watchdog.handover.restarts
+        while pipe not in (ready := select.select([pipe, self.wake], [], [], 1.0)[0]):
             self.session.tend()
             if ready and os.read(self.wake, 1) and order_is_doubtful(self.session.survey, os.environ):
                 self._warn(
@@ -54,15 +56,19 @@ class _Companion:
                         "order", "the cards differ, so set CUDA_DEVICE_ORDER=PCI_BUS_ID to be sure which is measured"
                     ),
                 )
+            if (call := GUARD.blocking_call(HANG_SECONDS)) and watchdog.can_restart:
+                self._write(path, None, restarts)
+                watchdog.restart_without(call)
             if self._clock.now() >= checkpoint_at:
                 checkpoint_at = self._clock.now() + _CHECKPOINT_SECONDS
-                self._write(path, None)
+                self._write(path, None, restarts)
         self.session.finish()
-        self._write(path, "exit")
+        self._write(path, "exit", restarts)
+        watchdog.dismiss()
 
     def stream(self) -> None:
         """One short line for each GPU, since srun mixes its nodes' long lines."""
-        self.session.survey.done.wait(LIVE_SECONDS)
+        self.session.wait_until_open(LIVE_SECONDS)
         while True:
             self.session.tend()
             select.select([], [], [], LIVE_SECONDS)
@@ -73,13 +79,18 @@ class _Companion:
         gpus = self.session.gpus()
         return [gpu._replace(shared=True) for gpu in gpus] if self._shards else gpus
 
-    def _write(self, path: str, ending: str | None) -> None:
+    def _write(self, path: str, ending: str | None, restarts: int) -> None:
         origin = self._clock.origin
         stay = Stay(
-            self._job.node, origin, origin + self._clock.now(), ending, self._host.host, sorted(self.session.stray_gpus)
-        )
+            self._job.node,
+            origin,
+            origin + self._clock.now(),
+            ending,
+            self._host.host,
+            sorted(self.session.strays.uuids),
+        )._replace(sampler_restarts=restarts)
         with suppress(OSError):
-            write_file(path, pack(self._job.record("", 0, stay, self._gpus())))
+            write_file(path, pack(NODE_RECORD, self._job.record("", 0, stay, self._gpus())))
 
     def _owner(self, pid: int) -> Owner:
         if self._token is None:
@@ -111,11 +122,15 @@ def main(mode: str, *arguments: str) -> None:
     if mode == "live":
         settings = Settings()
         _Companion(
-            settings._replace(sampler=settings.sampler._replace(interval_seconds=LIVE_SECONDS / 2)), None, None
+            settings._replace(sampler=settings.sampler._replace(interval_seconds=LIVE_SECONDS / 2)), None, None, None
         ).stream()
     else:
-        settings_json, origin, token, path = arguments
-        _Companion(decode(Settings, json.loads(settings_json)), float(origin), token).follow_command(path)
+        settings_json, origin, token, path, pipe = arguments
+        watchdog, saved = Watchdog(sys.orig_argv[1:], [int(pipe)]), None
+        with suppress(OSError, DecodeError):
+            saved = read_file(path, NODE_RECORD)
+        companion = _Companion(decode(Settings, json.loads(settings_json)), float(origin), token, saved)
+        companion.follow_command(path, int(pipe), watchdog)
 
 
 if __name__ == "__main__":

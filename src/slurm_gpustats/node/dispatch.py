@@ -7,7 +7,7 @@ from slurm_gpustats.core.records import NodeRecord
 from slurm_gpustats.core.settings import Settings, load_settings
 from slurm_gpustats.core.spawn import spawn
 from slurm_gpustats.node.claim import Claim
-from slurm_gpustats.node.envelope import pack
+from slurm_gpustats.node.envelope import NODE_RECORD, pack
 from slurm_gpustats.node.spool import Spool, courier_command
 from slurm_gpustats.node.syslog import Syslog
 
@@ -39,7 +39,7 @@ class Dispatch:
     def hand_over(self, record: NodeRecord) -> None:
         """With no room on disk, a courier of its own takes the record in memory."""
         with open(os.memfd_create("sgpu-record"), "w+b") as file:
-            file.write(pack(record))
+            file.write(pack(NODE_RECORD, record))
             file.seek(0)
             spawn([*courier_command(self._settings_path, self.spool.path), FROM_STDIN], stdin=file.fileno())
 

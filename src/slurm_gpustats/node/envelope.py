@@ -1,14 +1,19 @@
-"""A spool file: one record in JSON, with its kind and the version of its format."""
+"""A spool file: one record in JSON, with the name of its kind and the version of its format.
+
+Each kind has its own version. A sampler of an older release may still be running after an upgrade, and it must be
+able to read the kinds that have not changed.
+"""
 
 import json
 import os
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from slurm_gpustats.core.codec import DecodeError, decode, encode
-from slurm_gpustats.core.records import RECORD_VERSION
+from slurm_gpustats.core.records import CardRecord, NodeRecord
 
-T = TypeVar("T")
+T = TypeVar("T", covariant=True)
 _LARGEST_BYTES = 16 * 2**20
 
 
@@ -16,49 +21,83 @@ class NewerRecordError(Exception):
     """A later release wrote it, so it is left for that release."""
 
 
-def pack(record: Any) -> bytes:
-    """A list's items are written one by one: all of a node's GPUs at once would add a twentieth to a sampler."""
+class RecordKind(NamedTuple, Generic[T]):
+    name: str
+    """As it stands in files. It never changes, whatever the class is called."""
+    record_type: type[T]
+    upgrades: tuple[Callable[[dict[str, Any]], None], ...] = ()
+    """Each changes a record's JSON from one version to the next, starting at version 1."""
+
+    @property
+    def version(self) -> int:
+        return len(self.upgrades) + 1
+
+
+def _node_record_1_to_2(record: dict[str, Any]) -> None:
+    """Version 1 did not keep whether the driver had tied an Xid to a MIG slice, so the slice is not blamed."""
+    for gpu in record["gpus"]:
+        if gpu.get("mode") == "mig":
+            for count in gpu.get("figures", {}).get("xids", {}).values():
+                count["own"] = False
+
+
+NODE_RECORD = RecordKind("NodeRecord", NodeRecord, (_node_record_1_to_2,))
+CARD_RECORD = RecordKind("CardRecord", CardRecord)
+
+
+def pack(kind: RecordKind[Any], record: Any) -> bytes:
+    """A list's items are encoded one by one: all of a node's GPUs at once would add 5% to a sampler's memory."""
     fields = [
         b'"%b":%b' % (name.encode(), b"[%b]" % b",".join(map(_text, value)) if type(value) is list else _text(value))
         for name, value in record._asdict().items()
     ]
-    return b'{"version":%d,"kind":%b,"record":{%b}}' % (RECORD_VERSION, _text(type(record).__name__), b",".join(fields))
+    return b'{"version":%d,"kind":%b,"record":{%b}}' % (kind.version, _text(kind.name), b",".join(fields))
 
 
 def _text(value: Any) -> bytes:
     return json.dumps(encode(value), separators=(",", ":")).encode()
 
 
-def unpack(content: bytes, *kinds: type[T]) -> T:
+def unpack(content: bytes, *kinds: RecordKind[T]) -> T:
     try:
         envelope = json.loads(content)
     except (ValueError, RecursionError):
         raise DecodeError("it is not whole JSON") from None
     version = envelope.get("version") if isinstance(envelope, dict) else None
-    if type(version) is int and version > RECORD_VERSION:
-        raise NewerRecordError(f"it has format {version}, and this release reads up to {RECORD_VERSION}; upgrade sgpu")
-    for kind in kinds:
-        if version == RECORD_VERSION and envelope.get("kind") == kind.__name__:
-            return decode(kind, envelope.get("record"))
-    raise DecodeError("it is not a record of sgpu's")
+    if type(version) is not int or version < 1:
+        raise DecodeError("it is not a record of sgpu's")
+    kind = next((kind for kind in kinds if kind.name == envelope.get("kind")), None)
+    newest = kind.version if kind else 1
+    if version > newest:
+        raise NewerRecordError(f"it has format {version}, and this release reads up to {newest}; upgrade sgpu")
+    if kind is None:
+        raise DecodeError("it is not a record of sgpu's")
+    record = envelope.get("record")
+    try:
+        for upgrade in kind.upgrades[version - 1 :]:
+            upgrade(record)
+    except (KeyError, TypeError, AttributeError):
+        raise DecodeError(f"it does not have the shape of format {version}") from None
+    return decode(kind.record_type, record)
 
 
-def read_file(path: str, *kinds: type[T]) -> T:
+def read_file(path: str, *kinds: RecordKind[T]) -> T:
     if os.path.islink(path) or (os.path.exists(path) and not os.path.isfile(path)):
         raise DecodeError("it is not a plain file")
     with open(path, "rb") as file:
         return unpack(file.read(_LARGEST_BYTES), *kinds)
 
 
-def write_file(path: str, content: bytes) -> None:
-    """Whole or not at all, even if the power fails."""
+def write_file(path: str, content: bytes, durable: bool = True) -> None:
+    """Whole or not at all. A durable file is so even if the power fails."""
     folder, name = os.path.split(path)
     unfinished = os.path.join(folder, f".{name}.{os.getpid()}.tmp")
     try:
         with open(os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             file.write(content)
             file.flush()
-            os.fdatasync(file.fileno())
+            if durable:
+                os.fdatasync(file.fileno())
         os.replace(unfinished, path)
     except OSError:
         remove_file(unfinished)

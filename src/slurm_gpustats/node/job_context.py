@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from slurm_gpustats.core.records import Gpu, Host, NodeRecord, Reason, Stay
 from slurm_gpustats.gpu.device import Device
+from slurm_gpustats.gpu.drivers import DEMO_VARIABLE
 from slurm_gpustats.node.resolve import resolve
 from slurm_gpustats.node.session import Subject
 from slurm_gpustats.node.survey import Found, Survey
@@ -14,8 +15,6 @@ from slurm_gpustats.slurm.cluster import find_slurm_conf
 from slurm_gpustats.slurm.config import NodeConfig, read_node_config
 from slurm_gpustats.slurm.hook_environment import Slot
 from slurm_gpustats.slurm.liveness import StepWatch
-
-DEMO_VARIABLE = "SGPU_DEMO_GPUS"
 
 
 def node_name(environment: Mapping[str, str]) -> str:

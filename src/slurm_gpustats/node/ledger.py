@@ -7,13 +7,13 @@ from typing import NamedTuple
 from slurm_gpustats.core.codec import DecodeError
 from slurm_gpustats.core.records import Card, CardHour, CardRecord, CardSums
 from slurm_gpustats.gpu.device import Identity
-from slurm_gpustats.node.envelope import pack, read_file, write_file
-from slurm_gpustats.node.spool import Spool, try_lock
+from slurm_gpustats.node.envelope import RecordKind, pack, read_file, write_file
+from slurm_gpustats.node.spool import Spool, wait_for_lock
 
 HOUR = 3600.0
 _OPEN_SECONDS = 2 * HOUR
 _CURRENT_SECONDS = 150.0
-_LOCK_TRIES = 100
+_LOCK_SECONDS = 0.5
 
 Intervals = list[tuple[float, float]]
 
@@ -91,13 +91,16 @@ class Ledger(NamedTuple):
         )
 
 
+_LEDGER = RecordKind("Ledger", Ledger)
+
+
 def ledger_path(spool: Spool, node: str) -> str:
     return os.path.join(spool.cards, f"{node}.json")
 
 
 def read_ledger(spool: Spool, path: str) -> Ledger:
     try:
-        return read_file(path, Ledger)
+        return read_file(path, _LEDGER)
     except FileNotFoundError:
         return Ledger()
     except DecodeError:
@@ -108,28 +111,22 @@ def read_ledger(spool: Spool, path: str) -> Ledger:
 def add_to_ledger(spool: Spool, node: str, inventory: list[Card], contributions: list[Contribution]) -> None:
     """Raises OSError, and then nothing has been added."""
     path = ledger_path(spool, node)
-    lock = _lock(f"{path}.lock")
+    lock = wait_for_lock(f"{path}.lock", _LOCK_SECONDS)
     try:
         ledger = read_ledger(spool, path).plus(inventory, contributions)
         ledger, closed = ledger.close_before(max((card.seen for card in inventory), default=0.0) - _OPEN_SECONDS)
         if closed:
             spool.post(f"cards.{node}.{time.time_ns()}", CardRecord([], closed))
-        write_file(path, pack(ledger))
+        write_file(path, pack(_LEDGER, ledger))
     finally:
         os.close(lock)
 
 
-def _lock(path: str) -> int:
-    for _ in range(_LOCK_TRIES):
-        if (lock := try_lock(path)) is not None:
-            return lock
-        time.sleep(0.005)
-    raise TimeoutError("the cards' ledger stayed locked")
-
-
 def _channels(device: Identity, sums: CardSums) -> dict[str, CardSums]:
     """Slices each add their own share of activity and memory; power and heat are the card's, and count once."""
-    own = CardSums(*(value * device.fraction for value in sums[:7]))._replace(memory_sum=sums.memory_sum)
+    own = CardSums(*(value * device.fraction for value in sums[:7]))._replace(
+        memory_sum=sums.memory_sum * device.instance_share
+    )
     return {device.uuid: own, f"{device.card_uuid} draw": CardSums._make((*[0.0] * 7, *sums[7:]))}
 
 

@@ -4,8 +4,8 @@ import os
 import time
 from contextlib import suppress
 
-from slurm_gpustats.core.accumulator import NO_READING
 from slurm_gpustats.core.codec import DecodeError
+from slurm_gpustats.core.derived import NO_READING
 from slurm_gpustats.core.records import Gpu, NodeRecord, Reason
 from slurm_gpustats.node.claim import SEALED_BY_COURIER, Claim
 from slurm_gpustats.node.job_context import JobContext

@@ -7,27 +7,30 @@ from contextlib import suppress
 
 from slurm_gpustats.core.codec import DecodeError
 from slurm_gpustats.core.records import CardSums, NodeRecord, Reason, Stay
-from slurm_gpustats.gpu.device import Driver
+from slurm_gpustats.gpu.call_guard import GUARD
+from slurm_gpustats.node.beat import JITTER
 from slurm_gpustats.node.claim import FINISHED_BY_SAMPLER, Claim
 from slurm_gpustats.node.clock import RunClock
 from slurm_gpustats.node.dispatch import Dispatch
 from slurm_gpustats.node.envelope import NewerRecordError
+from slurm_gpustats.node.freed_cards import FreedCards
 from slurm_gpustats.node.job_context import JobContext
 from slurm_gpustats.node.ledger import Contribution, add_to_ledger
 from slurm_gpustats.node.orphans import interrupted
-from slurm_gpustats.node.session import Session
+from slurm_gpustats.node.session import HANG_SECONDS, Session
 from slurm_gpustats.node.spool import open_bell, try_lock
+from slurm_gpustats.node.watchdog import Watchdog
 from slurm_gpustats.slurm.liveness import slurm_says_alive
 
-# A checkpoint follows the first readings after this long, so a kill loses at most 15 s.
-CHECKPOINT_SECONDS = 7.0
+# Checkpoints come at most this far apart, which leaves 2 s to start again before a kill has cost 15 s.
+_CHECKPOINT_SECONDS = 13.0
 _LEDGER_SECONDS = 60.0
 _WITHOUT_BELL_SECONDS = 1.0
 
 
 class Sampler:
-    def __init__(self, job: JobContext, claim: Claim, driver: Driver, dispatch: Dispatch) -> None:
-        self._job, self._claim, self._dispatch = job, claim, dispatch
+    def __init__(self, job: JobContext, claim: Claim, dispatch: Dispatch, watchdog: Watchdog) -> None:
+        self._job, self._claim, self._dispatch, self._watchdog = job, claim, dispatch, watchdog
         self._settings, self._spool = dispatch.settings, dispatch.spool
         self._clock = RunClock(claim.made_at())
         self._record_id = claim.record_id(claim.made_at() or self._clock.origin)
@@ -35,13 +38,15 @@ class Sampler:
         self._wake_reader, self._wake_writer = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
         self._host, self._steps = job.host_meter(), job.step_watch()
         self._announced: set[str] = set()
-        self._in_ledger: dict[str, CardSums] = {}
+        self._freed = FreedCards(self._spool, job.node)
         self._last_alive: NodeRecord | None = None
         self._slurm_answer: bool | None = None
         self._seems_gone = self._terminated = False
-        self._take_over_claim()
-        subject = job.subject(self._settings.sampler.gpu_order)
-        self._session = Session(driver, subject, self._settings, self._clock, self._on_trouble, self._wake, self._wake)
+        saved = self._take_over_claim()
+        if saved:
+            self._host.resume(saved.stay.host)
+        subject = job.subject(self._settings.sampler.gpu_order)._replace(freed=self._freed, saved=saved)
+        self._session = Session(subject, self._settings, self._clock, self._on_trouble, self._wake, self._wake)
         self._session.every_tick(self._host.read)
 
     def terminate(self) -> None:
@@ -50,8 +55,9 @@ class Sampler:
         self._wake()
 
     def run(self) -> None:
-        next_checkpoint, next_ledger = 1.0, _LEDGER_SECONDS / 4
-        next_question = self._settings.sampler.slurm_check_seconds
+        began = self._clock.now() if self._watchdog.handover.restarts else 0.0
+        next_checkpoint, next_ledger = began + 1.0, began + _LEDGER_SECONDS / 4
+        next_question = began + self._settings.sampler.slurm_check_seconds
         while not (self._terminated or self._claim.is_stale()) and self._claim.stopped_at() is None:
             self._session.tend()
             self._announce_cards()
@@ -59,11 +65,13 @@ class Sampler:
             if now >= next_question:
                 next_question = now + self._settings.sampler.slurm_check_seconds
                 threading.Thread(target=self._ask_slurm, daemon=True).start()
-            if now >= next_ledger:
-                next_ledger = now + _LEDGER_SECONDS
-                self._update_ledger()
+            self._restart_if_blocked()
             if now >= next_checkpoint:
-                next_checkpoint = now + min(CHECKPOINT_SECONDS, now)
+                # A checkpoint waits for the first poll after it is due, so it falls due one poll early.
+                next_checkpoint = now + min(_CHECKPOINT_SECONDS - (1 + JITTER) * self._session.tick_period(), now)
+                if now >= next_ledger:
+                    next_ledger = now + _LEDGER_SECONDS
+                    self._update_ledger()
                 if not self._checkpoint_while_alive():
                     break
             self._sleep(_WITHOUT_BELL_SECONDS if self._bell is None else self._session.seconds_to_tend())
@@ -72,6 +80,7 @@ class Sampler:
     def _finish(self) -> None:
         self._session.finish()
         if self._claim.stopped_at() is not None and not self._claim.is_stale():
+            self._freed.announce(self._session.own_cards())
             self._update_ledger(released=True)
             record = self._record("epilog")
         elif self._terminated:
@@ -84,13 +93,20 @@ class Sampler:
             record = record._replace(stay=record.stay._replace(ending="last_sign_of_life"))
         self._dispatch.finish(record._replace(sequence=FINISHED_BY_SAMPLER), self._claim)
 
+    def _restart_if_blocked(self) -> None:
+        """Some calls must not overlap, so one of them that hangs on one card would hold up all the others."""
+        if (call := GUARD.blocking_call(HANG_SECONDS)) and self._watchdog.can_restart:
+            self._checkpoint(self._record())
+            self._watchdog.restart_without(call)
+
     def _record(self, ending: str | None = None) -> NodeRecord:
         gpus = [
             gpu._replace(shared=True) if gpu.shards and gpu.uuid and self._claim.shares_card(gpu.uuid) else gpu
             for gpu in self._session.gpus()
         ]
         now, origin = self._clock.now(), self._clock.origin
-        stay = Stay(self._job.node, origin, origin + now, ending, self._host.host, sorted(self._session.stray_gpus))
+        stay = Stay(self._job.node, origin, origin + now, ending, self._host.host, sorted(self._session.strays.uuids))
+        stay = stay._replace(sampler_restarts=self._watchdog.handover.restarts)
         return self._job.record(self._record_id, round(now * 1000), stay, gpus)
 
     def _checkpoint_while_alive(self) -> bool:
@@ -122,18 +138,24 @@ class Sampler:
         self._slurm_answer = slurm_says_alive(self._job.info, self._job.environment)
         self._dispatch.call_courier()  # in case it has been killed
 
-    def _take_over_claim(self) -> None:
-        """The bell is opened before the stop file is looked for, so an Epilog is never missed."""
+    def _take_over_claim(self) -> NodeRecord | None:
+        """Returns this run's checkpoint, if a sampler before this one has left one."""
+        # The bell is opened before the stop file is looked for, so an Epilog is never missed.
         try:
             self._spool.create()
             self._bell = open_bell(self._claim.bell)
             self._claim.outdate_earlier_runs()
-            if left := self._claim.read_checkpoint():  # of an earlier job with this id, whose sampler died
+            left = self._claim.read_checkpoint()
+            if self._watchdog.handover.restarts:
+                try_lock(self._claim.path, create=False)  # the inherited lock is of no use if the spool was made anew
+                return left
+            if left:  # of an earlier job with this id, whose sampler died
                 self._spool.post(left.record_id, interrupted(left, left.stay.seen, "last_sign_of_life"))
         except OSError as error:
             self._dispatch.log_spool_trouble(error)
         except (DecodeError, NewerRecordError):
             self._spool.set_aside(self._claim.checkpoint)
+        return None
 
     def _restore_claim(self) -> None:
         self._dispatch.log.once(f"the spool {self._spool.path} went missing, and has been made again")
@@ -150,10 +172,11 @@ class Sampler:
                     self._claim.announce_card(meter.gpu.uuid)
 
     def _update_ledger(self, released: bool = False) -> None:
-        origin, totals, contributions = self._clock.origin, {}, []
+        origin, handover = self._clock.origin, self._watchdog.handover
+        totals, contributions = dict(handover.in_ledger), []
         for meter in self._session.meters.values():
             identity = meter.device.identity
-            before, total = self._in_ledger.get(identity.uuid, CardSums()), meter.sums()
+            before, total = handover.in_ledger.get(identity.uuid, CardSums()), meter.sums()
             totals[identity.uuid] = total
             span = (origin + before.held_seconds, origin + total.held_seconds)
             contributions.append(Contribution(identity, *span, total.plus(before, -1), released))
@@ -161,7 +184,7 @@ class Sampler:
         with suppress(OSError, NewerRecordError):  # the sums are kept, and added next time
             if inventory:
                 add_to_ledger(self._spool, self._job.node, inventory, contributions)
-                self._in_ledger = totals
+                self._watchdog.save(handover._replace(in_ledger=totals))
 
     def _on_trouble(self, slot: str, reason: Reason) -> None:
         self._dispatch.log.once(f"GPU {slot}: {reason.message}" if slot else reason.message, cause=reason.code)

@@ -7,22 +7,27 @@ from functools import partial
 from typing import NamedTuple
 
 from slurm_gpustats.core.metrics import ALL_KEYS
-from slurm_gpustats.core.records import Figures, Gpu, Reason
+from slurm_gpustats.core.records import Doubt, Figures, Gpu, NodeRecord, Reason
 from slurm_gpustats.core.settings import Settings
-from slurm_gpustats.gpu.device import Device, Driver, GpuError
+from slurm_gpustats.gpu.call_guard import GUARD
+from slurm_gpustats.gpu.device import Device, Probe
 from slurm_gpustats.node.beat import Beat
+from slurm_gpustats.node.card_listing import NO_ANSWER, CardListing, listing_of
 from slurm_gpustats.node.clock import Clock
+from slurm_gpustats.node.freed_cards import FreedCards
 from slurm_gpustats.node.lane import Lane, Task
 from slurm_gpustats.node.meter import Meter, OwnerOf, Trouble
-from slurm_gpustats.node.survey import NO_ANSWER, Found, Survey
+from slurm_gpustats.node.stray_watch import StrayWatch
+from slurm_gpustats.node.survey import Found, ListedDevice, Survey
 from slurm_gpustats.slurm.cgroups import Owner
 from slurm_gpustats.slurm.hook_environment import Slot
 
 HANG_SECONDS = 3.0
+FAST_PERIOD, FAST_JITTER = 1.0, 0.5
+SLOW_FACTOR = 6
 _SHORTEST_PERIOD = 0.25
-_POINT_PERIOD = 1.0
-_SLOW_FACTOR = 6
 _SURVEY_PATIENCE = 1.0
+_LAST_OPENING_SECONDS = 1.0
 _LAST_READING_SECONDS = 1.2
 _LAST_CALL_SECONDS = 0.4
 
@@ -34,6 +39,9 @@ class Subject(NamedTuple):
     choose: Callable[[Survey], list[tuple[Slot, Found]]]
     owner_of: OwnerOf = lambda pid: Owner.NO_JOB
     shares: Callable[[Device, Survey], int | None] = lambda device, survey: None
+    freed: FreedCards | None = None
+    saved: NodeRecord | None = None
+    """The checkpoint of a sampler that died, to carry on from."""
 
 
 def tick_period(elapsed: float, interval: float) -> float:
@@ -46,7 +54,9 @@ def describe(node: str, slot: Slot, found: Found) -> Gpu:
         uuid = slot.name[:100] if slot.name.startswith(("GPU-", "MIG-")) else None
         return unmeasured(Gpu(node, slot.label, uuid, mode="mig" if slot.name.startswith("MIG-") else "full"), found)
     it = found.identity
-    return Gpu(node, slot.label, it.uuid, it.model, it.mode, it.card_uuid, it.fraction)
+    return Gpu(
+        node, slot.label, it.uuid, it.model, it.mode, it.card_uuid, it.fraction, shares_instance=it.instance_share < 1
+    )
 
 
 def unmeasured(gpu: Gpu, reason: Reason) -> Gpu:
@@ -56,7 +66,6 @@ def unmeasured(gpu: Gpu, reason: Reason) -> Gpu:
 class Session:
     def __init__(
         self,
-        driver: Driver,
         subject: Subject,
         settings: Settings,
         clock: Clock,
@@ -65,17 +74,20 @@ class Session:
         on_readings: Callable[[], None] = lambda: None,
     ) -> None:
         self._subject, self._settings, self._clock, self._on_trouble = subject, settings, clock, on_trouble
-        self._tick = Beat(self._tick_period, on_rest=on_readings)
-        self._fast = Beat(lambda: min(_POINT_PERIOD, self._tick_period()), jitter=0.5)
-        self._slow = Beat(lambda: _SLOW_FACTOR * self._tick_period())
+        self._interval = settings.sampler.interval_seconds
+        self._tick = Beat(self.tick_period, on_rest=on_readings)
+        self._fast = Beat(lambda: min(FAST_PERIOD, self.tick_period()), jitter=FAST_JITTER)
+        self._slow = Beat(lambda: SLOW_FACTOR * self.tick_period())
         self._lanes: list[Lane] = []
         self._slow_lanes: list[Lane] = []
         self._openings: list[tuple[Meter, threading.Thread]] = []
         self._chosen: list[tuple[Slot, Found]] | None = None
         self._began = clock.now()
+        self._saved = {gpu.slot: gpu for gpu in subject.saved.gpus} if subject.saved else {}
         self.meters: dict[Slot, Meter] = {}
-        self.stray_gpus: set[str] = set()
-        self.survey = Survey(driver, on_ready)
+        self.strays = StrayWatch(subject.freed, lambda pid: subject.owner_of(pid) is Owner.THIS_JOB)
+        self.strays.uuids = frozenset(subject.saved.stay.stray_gpus if subject.saved else ())
+        self.survey = Survey(subject.freed, on_ready)
 
     def tend(self) -> None:
         """Starts on GPUs that have opened, and leaves hung calls behind."""
@@ -84,9 +96,18 @@ class Session:
         for lane in (*self._lanes, *self._slow_lanes):
             lane.tend(HANG_SECONDS)
 
+    def wait_until_open(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while self._chosen is None and time.monotonic() < deadline:
+            time.sleep(0.005)
+            self.tend()
+
     def seconds_to_tend(self) -> float:
         """How long `tend` can wait. If all goes well, `on_readings` comes sooner."""
         return 1.0 if self._chosen is None or self._tick.lanes_at_work else 1.0 + self._tick.seconds_to_next()
+
+    def tick_period(self) -> float:
+        return tick_period(self._clock.now(), self._interval)
 
     def every_tick(self, read: Callable[[float], None]) -> None:
         def run(period: float) -> bool:
@@ -97,17 +118,21 @@ class Session:
 
     def gpus(self) -> list[Gpu]:
         chosen = self._subject.choose(self.survey) if self._chosen is None else self._chosen
-        waiting = {slot: found if isinstance(found, Reason) else NO_ANSWER for slot, found in chosen}
         return [
-            self.meters[slot].result() if slot in self.meters else describe(self._subject.node, slot, reason)
-            for slot, reason in waiting.items()
+            self.meters[slot].result() if slot in self.meters else self._unread(slot, found) for slot, found in chosen
         ]
+
+    def own_cards(self) -> list[CardListing]:
+        """The cards that this process has attached to."""
+        cards = self.survey.cards
+        return [listing_of(card) for card in cards if not isinstance(card, (Reason, ListedDevice))]
 
     def finish(self) -> None:
         """Takes a last reading, in bounded time."""
+        self.wait_until_open(_LAST_OPENING_SECONDS)
         if self._chosen is None:
-            self.survey.done.wait(max(0.0, self._began + _SURVEY_PATIENCE - self._clock.now()))
-            self._attach(last=True)
+            self._settle_on(self._subject.choose(self.survey))
+        self.strays.stop()
         deadline = time.monotonic() + _LAST_READING_SECONDS
         for meter, opening in self._openings:
             opening.join(max(0.0, deadline - time.monotonic()))
@@ -116,64 +141,95 @@ class Session:
         for lane in (*self._lanes, *self._slow_lanes):
             lane.finish()
         while (busy := [lane for lane in self._lanes if not lane.finished.is_set()]) and time.monotonic() < deadline:
+            busy[0].finish()  # it may have been started by the last poll
             if not busy[0].finished.wait(0.05):
                 for lane in busy:
                     lane.tend(_LAST_CALL_SECONDS)
         for meter in self.meters.values():
+            meter.finish(self.tick_period())
             meter.device.close()
 
-    def _attach(self, last: bool = False) -> None:
-        complete = self.survey.done.is_set()
+    def _attach(self) -> None:
+        is_listed = self.survey.done.is_set()
         chosen = self._subject.choose(self.survey)
         for slot, found in chosen:
-            if not isinstance(found, Reason) and slot not in self.meters:
+            if isinstance(found, ListedDevice):
+                self.survey.open(found.identity.card_index)
+            elif not isinstance(found, Reason) and slot not in self.meters:
                 self._start_meter(slot, found)
-        if complete or last or (chosen and len(self.meters) == len(chosen)):
-            self._chosen = chosen
+        missing = {found.code for _, found in chosen if isinstance(found, Reason)}
+        if is_listed and self.survey.skipped and missing & {"not_found", "unresolved"}:
+            self.survey.list_skipped_cards()
+        elif (is_listed or (chosen and not missing)) and not any(isinstance(each, ListedDevice) for _, each in chosen):
+            self._settle_on(chosen)
             self._watch_other_gpus()
-            for slot, found in chosen:
-                if isinstance(found, Reason):
-                    self._on_trouble(slot.label, found)
+
+    def _settle_on(self, chosen: list[tuple[Slot, Found]]) -> None:
+        self._chosen = chosen
+        self.survey.stop_listing()
+        for slot, found in chosen:
+            if slot not in self.meters:
+                self._on_trouble(slot.label, found if isinstance(found, Reason) else NO_ANSWER)
+
+    def _unread(self, slot: Slot, found: Found) -> Gpu:
+        """A GPU that this sampler has not opened. An earlier one may have measured it."""
+        reason = found if isinstance(found, Reason) else NO_ANSWER
+        if (saved := self._saved.get(slot.label)) and saved.figures.gauges:
+            return saved._replace(figures=saved.figures._replace(interruption=reason))
+        return unmeasured(describe(self._subject.node, slot, found), reason)
 
     def _start_meter(self, slot: Slot, device: Device) -> None:
         shares = self._subject.shares(device, self.survey)
-        gpu = describe(self._subject.node, slot, device)._replace(shards=shares, shared=None if shares else False)
+        gpu = describe(self._subject.node, slot, device)
+        gpu = gpu._replace(shards=shares, shared=gpu.shares_instance or (None if shares else False))
         meter = Meter(device, gpu, self._settings, self._clock, self._subject.owner_of, self._on_trouble)
+        if (saved := self._saved.get(slot.label)) and saved.uuid == gpu.uuid:
+            meter.resume(saved)
+        for doubt in _avoided_calls(device.identity.card_index):
+            meter.note_doubt(doubt)
         self.meters[slot] = meter
         opening = threading.Thread(target=self._start_lanes, args=(meter,), daemon=True)
         self._openings.append((meter, opening))
         opening.start()
 
     def _start_lanes(self, meter: Meter) -> None:
-        by_pace: dict[str, list[Task]] = {"tick": [], "fast": [], "slow": []}
-        for probe in meter.probes():
-            task = Task(partial(meter.poll, probe), partial(meter.note_hang, probe.keys))
-            by_pace["tick" if probe.pace == "once" else probe.pace].append(task)
-        self._lanes.append(Lane(by_pace["tick"], self._tick, self._on_bug))
-        if by_pace["fast"]:
-            self._lanes.append(Lane(by_pace["fast"], self._fast, self._on_bug))
-        if by_pace["slow"]:
-            self._slow_lanes.append(Lane(by_pace["slow"], self._slow, self._on_bug))
+        def tasks(probes: list[Probe]) -> list[Task]:
+            return [Task(partial(meter.poll, probe), partial(meter.note_hang, probe.keys)) for probe in probes]
+
+        def start_fast(probes: list[Probe]) -> None:
+            if probes:
+                self._lanes.append(Lane(tasks(probes), self._fast, self._on_bug))
+
+        def end_poll(period: float) -> bool:
+            start_fast(meter.end_poll(period))
+            return True
+
+        probes = meter.probes()
+        self._interval = min(self._interval, meter.longest_period)
+        start_fast([probe for probe in probes if probe.pace == "fast"])
+        at_ticks = [probe for probe in probes if probe.pace not in ("fast", "slow")]
+        self._lanes.append(Lane([*tasks(at_ticks), Task(end_poll)], self._tick, self._on_bug))
+        if slow := [probe for probe in probes if probe.pace == "slow"]:
+            self._slow_lanes.append(Lane(tasks(slow), self._slow, self._on_bug))
 
     def _watch_other_gpus(self) -> None:
-        ours = {meter.device.identity.uuid for meter in self.meters.values()}
-        others = [device for device in self.survey.devices() if device.identity.uuid not in ours]
-        if self.meters and others and len(self.meters) == len(self._chosen or ()):
-            tasks = [Task(partial(self._look_for_strays, device)) for device in others]
-            self._slow_lanes.append(Lane(tasks, self._slow, self._on_bug))
-
-    def _look_for_strays(self, device: Device, period: float) -> bool:
-        if all(meter.has_had_process for meter in self.meters.values()):
-            return False  # the job is where we thought
-        try:
-            if any(self._subject.owner_of(process.pid) is Owner.THIS_JOB for process in device.processes()):
-                self.stray_gpus = self.stray_gpus | {device.identity.uuid}
-        except GpuError as error:
-            return not error.permanent
-        return device.identity.uuid not in self.stray_gpus
-
-    def _tick_period(self) -> float:
-        return tick_period(self._clock.now(), self._settings.sampler.interval_seconds)
+        meters = list(self.meters.values())
+        ours = {meter.device.identity.uuid for meter in meters}
+        others = {device.identity.card_index for device in self.survey.devices() if device.identity.uuid not in ours}
+        if meters and others and len(meters) == len(self._chosen or ()):
+            skip = [index for index in range(len(self.survey.cards)) if index not in others]
+            self.strays.start(ours, skip, lambda: not all(meter.has_had_process for meter in meters))
 
     def _on_bug(self, error: Exception) -> None:
         self._on_trouble("", Reason("internal_error", f"a probe failed and was dropped: {error!r}"))
+
+
+def _avoided_calls(card_index: int) -> list[Doubt]:
+    """What the report must say of the calls that made an earlier sampler start again."""
+    crashed = {call.function for call in GUARD.bad_calls if GUARD.crashes_that_bar(card_index, call.function)}
+    hung = {call.function for call in GUARD.bad_calls if call.hung_at is not None and call.card_index == card_index}
+    return [
+        Doubt(f"driver_{what}", f"the driver {what} in {', '.join(sorted(calls))}, so the sampler went on without that")
+        for what, calls in (("crashed", crashed), ("hung", hung))
+        if calls
+    ]

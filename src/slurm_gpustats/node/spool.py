@@ -3,6 +3,7 @@
 live/      a claim and a checkpoint for each running job
 outbox/    finished records
 cards/     the node's inventory and its cards' sums for the latest hours
+freed/     the cards whose jobs have just ended
 rejected/  files that are not records, set aside for the admin
 """
 
@@ -16,9 +17,9 @@ from contextlib import suppress
 
 from slurm_gpustats.core.records import CardRecord, NodeRecord
 from slurm_gpustats.core.spawn import spawn
-from slurm_gpustats.node.envelope import pack, write_file
+from slurm_gpustats.node.envelope import CARD_RECORD, NODE_RECORD, pack, write_file
 
-_FOLDERS = ("live", "outbox", "cards", "rejected")
+_FOLDERS = ("live", "outbox", "cards", "freed", "rejected")
 _TIMELINES_UNTIL = 0.8  # of the size limit
 
 
@@ -26,7 +27,7 @@ class Spool:
     def __init__(self, path: str, limit_mib: float) -> None:
         self.path = path
         self.limit_bytes = limit_mib * 2**20
-        self.live, self.outbox, self.cards, self.rejected = (os.path.join(path, name) for name in _FOLDERS)
+        self.live, self.outbox, self.cards, self.freed, self.rejected = (os.path.join(path, name) for name in _FOLDERS)
         self.courier_lock = os.path.join(path, "courier.lock")
         self.courier_bell = os.path.join(path, "courier.fifo")
 
@@ -34,7 +35,7 @@ class Spool:
         os.makedirs(self.path, 0o700, exist_ok=True)
         if os.lstat(self.path).st_uid != os.geteuid():
             raise PermissionError(errno.EPERM, "it belongs to another user", self.path)
-        for folder in (self.live, self.outbox, self.cards, self.rejected):
+        for folder in (self.live, self.outbox, self.cards, self.freed, self.rejected):
             os.makedirs(folder, 0o700, exist_ok=True)
 
     def post(self, name: str, record: NodeRecord | CardRecord) -> None:
@@ -42,7 +43,7 @@ class Spool:
         used = self.outbox_bytes()
         if used > self.limit_bytes * _TIMELINES_UNTIL and isinstance(record, NodeRecord):
             record = record._replace(gpus=[gpu._replace(timeline=None) for gpu in record.gpus])
-        content = pack(record)
+        content = pack(NODE_RECORD if isinstance(record, NodeRecord) else CARD_RECORD, record)
         if used + len(content) > self.limit_bytes:
             raise OSError(errno.EDQUOT, "it has reached spool_limit_mib")
         write_file(self.outbox_path(name), content)
@@ -67,7 +68,7 @@ class Spool:
 
     def sweep(self) -> None:
         """Removes what a killed writer, or a hook that lost a race, left an hour ago."""
-        for folder in (self.live, self.outbox, self.cards):
+        for folder in (self.live, self.outbox, self.cards, self.freed):
             for name in os.listdir(folder):
                 path = os.path.join(folder, name)
                 ownerless = name.endswith((".stop", ".fifo", ".stale")) and not os.path.exists(
@@ -100,6 +101,16 @@ def try_lock(path: str, create: bool = True) -> int | None:
         os.close(descriptor)
         return None
     return descriptor
+
+
+def wait_for_lock(path: str, seconds: float) -> int:
+    """As `try_lock`, but it waits, and then raises TimeoutError."""
+    deadline = time.monotonic() + seconds
+    while (lock := try_lock(path)) is None:
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"{path} stayed locked")
+        time.sleep(0.005)
+    return lock
 
 
 def open_bell(path: str) -> int:

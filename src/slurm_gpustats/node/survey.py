@@ -1,33 +1,67 @@
-"""Opens a node's cards, each in a thread of its own, since another job's GPU may never answer."""
+"""Finds out which cards a node has, and opens only those that it is asked to."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from slurm_gpustats.core.records import Card, Reason
-from slurm_gpustats.gpu.device import Device, Driver, GpuError
+from slurm_gpustats.gpu.device import Device, GpuError, Identity
+from slurm_gpustats.gpu.drivers import choose_driver
+from slurm_gpustats.node.card_listing import NO_ANSWER, CardLister, CardListing, DriverListing, Request
+from slurm_gpustats.node.freed_cards import FreedCards, while_listing
 
-NO_ANSWER = Reason("hung", "the driver did not answer")
-Found = Device | Reason
+
+class ListedDevice(NamedTuple):
+    """A card or a MIG slice that this process knows of, but has not opened."""
+
+    identity: Identity
+    slices: Sequence["ListedDevice"] = ()
+
+
+KnownDevice = Device | ListedDevice
+Found = KnownDevice | Reason
 
 
 class Survey:
-    def __init__(self, driver: Driver, on_progress: Callable[[], None] = lambda: None) -> None:
-        self._driver, self._on_progress = driver, on_progress
+    def __init__(self, freed: FreedCards | None = None, on_progress: Callable[[], None] = lambda: None) -> None:
+        self._on_progress = on_progress
+        self._driver, self._driver_lock, self._driver_has_started = choose_driver(), threading.Lock(), False
+        self._lister = CardLister(self._on_driver, self._on_card)
+        self._opened: set[int] = set()
+        self._freed_cards: list[CardListing] = []
         self.failure: Reason | None = NO_ANSWER
         self.cards: list[Found] = []
-        """In NVML's order."""
+        """In the driver's order."""
+        self.skipped: set[int] = set()
+        """The indexes of cards that have just been freed. What is known of them comes from their last job."""
         self.driver_version: str | None = None
         self.done = threading.Event()
-        threading.Thread(target=self._start, daemon=True).start()
+        """Set when the listing is over."""
+        threading.Thread(target=self._list, args=(freed,), daemon=True).start()
 
-    def devices(self) -> list[Device]:
+    def devices(self) -> list[KnownDevice]:
         """What a job can be given: whole cards and slices."""
         return [device for card in self.cards if not isinstance(card, Reason) for device in card.slices or [card]]
+
+    def open(self, index: int) -> None:
+        """Returns at once. When the card has answered, it replaces its entry in `cards`."""
+        if index not in self._opened:
+            self._opened.add(index)
+            threading.Thread(target=self._open, args=(index,), daemon=True).start()
+
+    def list_skipped_cards(self) -> None:
+        """For when a job's GPU cannot be found, since a freed card may have been split into other slices."""
+        self.skipped = set()
+        self.done.clear()
+        threading.Thread(target=self._list, args=(None,), daemon=True).start()
+
+    def stop_listing(self) -> None:
+        self._lister.stop()
 
     def inventory(self, cluster: str | None, node: str, moment: float) -> list[Card]:
         return [self._card(card, cluster, node, moment) for card in self.cards if not isinstance(card, Reason)]
 
-    def _card(self, card: Device, cluster: str | None, node: str, moment: float) -> Card:
+    def _card(self, card: KnownDevice, cluster: str | None, node: str, moment: float) -> Card:
         it = card.identity
         slices = [
             ((each.identity.model or "").rpartition(" ")[2], each.identity.memory_bytes or 0) for each in card.slices
@@ -36,24 +70,33 @@ class Survey:
             it.uuid, node, cluster, it.minor, it.model, it.mode, it.memory_bytes, slices, self.driver_version, moment
         )
 
-    def _start(self) -> None:
-        try:
-            count, self.driver_version = self._driver.start()
-        except GpuError as error:
-            self.failure = error.reason
-        else:
-            self.cards = [NO_ANSWER] * count
-            self.failure = None
-            threads = [threading.Thread(target=self._open, args=(index,), daemon=True) for index in range(count)]
-            for thread in threads:
-                thread.start()
-            for thread in threads:
-                thread.join()
+    def _list(self, freed: FreedCards | None) -> None:
+        with while_listing(freed) as self._freed_cards:
+            self.skipped = {card.card_index for card in self._freed_cards}
+            self._lister.run(Request(skip=sorted(self.skipped)))
         self.done.set()
         self._on_progress()
 
+    def _on_driver(self, driver: DriverListing) -> None:
+        if not self.cards:
+            self.cards, self.driver_version = [NO_ANSWER] * driver.card_count, driver.version
+            for card in self._freed_cards:
+                self._on_card(card)
+            self.failure = driver.failure
+
+    def _on_card(self, card: CardListing) -> None:
+        if card.card_index < len(self.cards) and card.card_index not in self._opened:
+            self.cards[card.card_index] = card.failure or ListedDevice(
+                card.devices[0], [ListedDevice(identity) for identity in card.devices[1:]]
+            )
+
     def _open(self, index: int) -> None:
         try:
+            with self._driver_lock:
+                if not self._driver_has_started:
+                    self._driver.start()
+                    self._driver_has_started = True
             self.cards[index] = self._driver.card(index)
         except GpuError as error:
             self.cards[index] = error.reason
+        self._on_progress()

@@ -7,12 +7,11 @@ from _socket import AF_UNIX, SOCK_STREAM, socket
 from collections.abc import Callable
 from typing import Any
 
-from slurm_gpustats import __version__
 from slurm_gpustats.core import query as queries
 from slurm_gpustats.core.codec import encode
 from slurm_gpustats.core.errors import InputError, UnreachableError
 from slurm_gpustats.core.records import Job
-from slurm_gpustats.service.protocol import LARGEST_REQUEST_BYTES, unpack_result
+from slurm_gpustats.service.protocol import LARGEST_REQUEST_BYTES, protocol_version, unpack_result
 
 _ANSWER_SECONDS = 120.0
 
@@ -42,7 +41,7 @@ class ServiceClient:
         return queries.HealthReport(*self._ask("health", query))
 
     def _ask(self, method: str, query: Any) -> Any:
-        request = json.dumps({"version": __version__, "method": method, "query": encode(query)}).encode() + b"\n"
+        request = json.dumps({"version": protocol_version(), "method": method, "query": encode(query)}).encode() + b"\n"
         if len(request) > LARGEST_REQUEST_BYTES:
             raise InputError("the query is larger than the service's limit of 1 MiB; name fewer jobs or nodes")
         try:

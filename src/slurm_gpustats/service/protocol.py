@@ -1,7 +1,7 @@
 """One line of JSON each way. A request names a query and holds it as data; an answer holds records or an error.
 
 A request is checked field by field. An answer can be large and comes from the service, so its records travel as plain
-lists. That is why both sides must be of one release.
+lists. That is why both sides must have the same records, which `protocol_version` checks.
 """
 
 import binascii
@@ -11,6 +11,7 @@ from functools import cache
 from types import UnionType
 from typing import Any, get_args, get_origin
 
+from slurm_gpustats import __version__
 from slurm_gpustats.core import query
 from slurm_gpustats.core.records import Job
 
@@ -24,6 +25,20 @@ METHODS: dict[str, tuple[Any, Any]] = {
     "cards": (query.Filter, query.CardReport),
     "health": (query.Filter, query.HealthReport),
 }
+
+
+@cache
+def protocol_version() -> str:
+    """It changes with any record's fields, so that a service that was started before an upgrade is never misread."""
+    layout = repr([_layout(kind) for kinds in METHODS.values() for kind in kinds])
+    return f"{__version__}+{binascii.crc32(layout.encode()):08x}"
+
+
+@cache
+def _layout(kind: Any) -> object:
+    if hasattr(kind, "_fields"):
+        return kind._fields, *map(_layout, kind.__annotations__.values())
+    return tuple(map(_layout, get_args(kind)))
 
 
 def pack_result(result: Any) -> bytes:

@@ -12,13 +12,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from slurm_gpustats import __version__
 from slurm_gpustats.core.codec import decode
 from slurm_gpustats.core.errors import InputError, SgpuError, UnreachableError
 from slurm_gpustats.core.query import Viewer
 from slurm_gpustats.core.settings import Settings
 from slurm_gpustats.node.syslog import Syslog
-from slurm_gpustats.service.protocol import LARGEST_REQUEST_BYTES, METHODS, pack_result
+from slurm_gpustats.service.protocol import LARGEST_REQUEST_BYTES, METHODS, pack_result, protocol_version
 from slurm_gpustats.slurm.rights import viewer_for
 from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.reader import Reader
@@ -125,7 +124,7 @@ def _read_request(connection: socket.socket) -> bytes:
 def _parse(request: bytes) -> tuple[str, list[Any]]:
     try:
         message = json.loads(request)
-        if message["version"] != __version__:
+        if message["version"] != protocol_version():
             raise _OtherReleaseError("the query service is of another release; an admin must restart it")
         query_type = METHODS[message["method"]][0]
         return message["method"], [] if query_type is None else [decode(query_type, message["query"])]

@@ -54,6 +54,9 @@ class HostMeter:
         self._last_cpu_seconds = self._next_search = 0.0
         self.host = Host(cores=cores, unavailable=_NO_CGROUP)
 
+    def resume(self, saved: Host) -> None:
+        self.host, self._last_cpu_seconds = saved, saved.cpu_seconds or 0.0
+
     def read(self, now: float) -> None:
         if len(self._folders) < 3 and now >= self._next_search:
             self._folders, self._next_search = self._find_folders(), now + min(60.0, now / 10)

@@ -92,6 +92,10 @@ class Database:
             )
         return found
 
+    def is_outdated(self) -> bool:
+        with self.connect(check_schema=False) as connection:
+            return self.revision(connection) != REVISION
+
     def close(self) -> None:
         if self._engine:
             self._engine.dispose()

@@ -52,12 +52,13 @@ def _faults(connection: sa.Connection, base: sa.Select[Any]) -> list[GpuFault]:
     keys = (*_COUNTS, *_SLOWDOWNS)
     troubled: list[Condition] = [gpus.c[key] > 0 for key in ("xid_count", *_COUNTS)]
     troubled += [gpus.c[key] >= _NOTABLE_SLOWDOWN_PERCENT for key in _SLOWDOWNS]
+    troubled.append(gpus.c.suspect == sa.true())
     select = base.add_columns(gpus.c.details, *(gpus.c[key] for key in keys), *rows.RUN_HEAD).where(sa.or_(*troubled))
     faults = []
     for uuid, node, model, details, *rest in connection.execute(select.order_by(runs.c.window_end, gpus.c.uuid)):
         numbers = {key: value for key, value in zip(keys, rest, strict=False) if value is not None}
         job = rows.run_head(rest[len(keys) :]).id
-        faults.append(GpuFault(uuid, node, model, job, rows.xids_of(json.loads(details)) or {}, numbers))
+        faults.append(GpuFault(uuid, node, model, job, rows.troubles_of(json.loads(details))._replace(numbers=numbers)))
     return faults
 
 

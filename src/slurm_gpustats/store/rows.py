@@ -4,14 +4,16 @@ import json
 from collections.abc import Callable, Sequence
 from datetime import date
 from functools import lru_cache
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import sqlalchemy as sa
 
 from slurm_gpustats.analysis.assemble import DayUsage
+from slurm_gpustats.analysis.health import was_lost
 from slurm_gpustats.core.metrics import UTIL
 from slurm_gpustats.core.records import (
     DaySums,
+    Doubt,
     Figures,
     Gauge,
     Gpu,
@@ -46,6 +48,28 @@ _HOST = ("cores", *HOST_COLUMNS)
 _GAUGES_END = 3 * len(GAUGE_KEYS)
 _NO_GAUGE = (None, None, None)
 _dumps = json.JSONEncoder(separators=(",", ":")).encode
+
+T = TypeVar("T")
+
+
+class _StoredList(Generic[T]):
+    """A record that `details` holds as a JSON list. The order is fixed here, and new fields go last."""
+
+    def __init__(self, record_type: Callable[..., T], *names: str) -> None:
+        self._record_type, self._names = record_type, names
+
+    def dump(self, record: T) -> list[Any]:
+        return [getattr(record, name) for name in self._names]
+
+    def load(self, values: Sequence[Any]) -> T:
+        """An earlier release's list is shorter, and the rest take their defaults."""
+        return self._record_type(**dict(zip(self._names, values, strict=False)))
+
+
+_DAY = _StoredList(DaySums, "measured_seconds", "busy_seconds", "idle_seconds", "energy_joules")
+_PROCESS = _StoredList(Process, "pid", "name", "peak_memory_bytes", "first", "last")
+_XID = _StoredList(XidCount, "times", "first", "last", "own")
+_DOUBT = _StoredList(Doubt, "code", "message", "keys", "seconds")
 
 
 def _select(table: sa.Table, *names: str) -> list[sa.Column[Any]]:
@@ -92,7 +116,7 @@ def whole_runs(gauges: list[str] | None) -> tuple[list[sa.Column[Any]], Callable
 
     def build(row: Sequence[Any]) -> Job:
         text, coverage, *rest = row[len(RUN_HEAD) :]
-        details = json.loads(text) if gauges is None else json.loads(text) | {"unavailable": ()}
+        details = json.loads(text)
         return run_head(row)._replace(
             summary=_figures(rest[usage_end:], details, coverage, keys),
             host=_host(rest[: len(_HOST)], details["host"]),
@@ -111,23 +135,41 @@ def stay_row(stay: Stay, run_id: str, sequence: int) -> Values:
         "started_at": stay.start,
         "seen_at": stay.seen,
         "ending": stay.ending,
-        "details": _dumps({"host": stay.host.unavailable, "strays": stay.stray_gpus}),
+        "details": _dumps(
+            {"host": stay.host.unavailable, "strays": stay.stray_gpus, "restarts": stay.sampler_restarts}
+        ),
     }
 
 
 def stay_of(row: Sequence[Any]) -> Stay:
     _, record_id, node, start, seen, ending, text, *host = row
     details = json.loads(text)
-    return Stay(node, start, seen, ending, _host(host, details["host"]), details["strays"], record_id)
+    return Stay(
+        node,
+        start,
+        seen,
+        ending,
+        _host(host, details["host"]),
+        details["strays"],
+        record_id,
+        details.get("restarts", 0),
+    )
 
 
 def gpu_row(gpu: Gpu, stay: Stay, position: int) -> Values:
     values, details = _figure_values(gpu.figures)
-    details |= {"histogram": gpu.histogram, "days": gpu.days, "processes": gpu.processes, "empty": gpu.empty_seconds}
+    details |= {
+        "histogram": gpu.histogram,
+        "days": {day: _DAY.dump(sums) for day, sums in gpu.days.items()},
+        "processes": [_PROCESS.dump(process) for process in gpu.processes],
+        "empty": gpu.empty_seconds,
+        "shares_instance": gpu.shares_instance,
+    }
     values |= {name: clipped(getattr(gpu, name)) for name in _GPU_FIELDS}
     return values | {
         "record_id": stay.record_id,
         "position": position,
+        "suspect": bool(gpu.figures.doubts) or was_lost(gpu.figures),
         "seen_at": stay.seen,
         "details": _dumps(details),
     }
@@ -140,15 +182,22 @@ def gpu_of(row: Sequence[Any], node: str, timeline: bytes | None) -> Gpu:
         **dict(zip(_GPU_FIELDS, row[1:], strict=False)),
         figures=_figures(row[1 + len(_GPU_FIELDS) :], details, 0.0),
         histogram=details["histogram"],
-        days={day: DaySums(*sums) for day, sums in details["days"].items()},
-        processes=[Process(*process) for process in details["processes"]],
+        days={day: _DAY.load(sums) for day, sums in details["days"].items()},
+        processes=[_PROCESS.load(process) for process in details["processes"]],
         empty_seconds=details["empty"],
         timeline=timeline,
+        shares_instance=details.get("shares_instance", False),
     )
 
 
-def xids_of(details: Values) -> dict[str, XidCount] | None:
-    return None if details["xids"] is None else {code: XidCount(*count) for code, count in details["xids"].items()}
+def troubles_of(details: Values) -> Figures:
+    """The part of a row's figures that is kept in `details` alone."""
+    return Figures(
+        xids=details["xids"] and {code: _XID.load(count) for code, count in details["xids"].items()},
+        unavailable=_unavailable(tuple(map(tuple, details["unavailable"]))),
+        interruption=Reason(*details["interruption"]) if details["interruption"] else None,
+        doubts=[_DOUBT.load(doubt) for doubt in details.get("doubts", ())],
+    )
 
 
 def day_rows(job: Job, days: list[DayUsage]) -> list[Values]:
@@ -183,10 +232,11 @@ def _figure_values(figures: Figures) -> tuple[Values, Values]:
     keys_by_reason: dict[Reason, list[str]] = {}
     for key, reason in figures.unavailable.items():
         keys_by_reason.setdefault(reason, []).append(key)
-    details = {
+    details: Values = {
         "gauges": {key: (gauge.seconds, gauge.source, gauge.last) for key, gauge in figures.gauges.items()},
         "unavailable": [(*reason, " ".join(keys)) for reason, keys in keys_by_reason.items()],
-        "xids": figures.xids,
+        "xids": None if figures.xids is None else {code: _XID.dump(count) for code, count in figures.xids.items()},
+        "doubts": [_DOUBT.dump(doubt) for doubt in figures.doubts],
         "interruption": figures.interruption,
     }
     return dict(zip(FIGURE_COLUMNS, values, strict=True)), details
@@ -201,14 +251,11 @@ def _figures(values: Sequence[Any], details: Values, coverage: float, keys: list
             percentiles = (p50, p95) if key == UTIL else (None, None)
             gauges[key] = Gauge._make((*values[offset : offset + 3], seconds, source, *percentiles, last))
     numbers = zip(NUMBER_KEYS, values[gauges_end:], strict=False)
-    return Figures(
-        gauges,
-        {key: number for key, number in numbers if number is not None},
-        None if idle[0] is None else Idle(*idle),
-        xids_of(details),
-        _unavailable(tuple(map(tuple, details["unavailable"]))),
-        coverage,
-        Reason(*details["interruption"]) if details["interruption"] else None,
+    return troubles_of(details)._replace(
+        gauges=gauges,
+        numbers={key: number for key, number in numbers if number is not None},
+        idle=None if idle[0] is None else Idle(*idle),
+        coverage=coverage,
     )
 
 

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from slurm_gpustats.core.metrics import CATALOGUE, UTIL
 from slurm_gpustats.core.records import CardSums, Idle, Usage
 
-REVISION = "0001"
+REVISION = "0002"
 LOCK_SLOTS = 1024
 STILL_RUNNING = 32503680000.0  # the year 3000, as the window's end of a run that has not ended
 NAME_LENGTH = 190
@@ -115,6 +115,7 @@ gpus = sa.Table(
     sa.Column("mode", sa.String(16)),
     sa.Column("shards", sa.Integer),
     sa.Column("shared", sa.Boolean),
+    sa.Column("suspect", sa.Boolean),  # it misreported, or was lost
     sa.Column("seen_at", Moment),
     *_columns(sa.Double, "fraction", *FIGURE_COLUMNS),
     sa.Column("details", sa.Text),

@@ -38,8 +38,8 @@ def losses(connection: sa.Connection, query: LossQuery, viewer: Viewer | None) -
             conditions.append(column.is_(None) | column.not_in(exempt))
     # On a day of low utilisation, the loss is the working time beyond what a healthy job would have needed.
     working = _days.measured_gpu_seconds - _days.idle_gpu_seconds
-    is_low = _days.busy_gpu_seconds < working * query.low_utilization
-    underused = sa.case((is_low, working - _days.busy_gpu_seconds / query.healthy_utilization), else_=0.0)
+    work = _days.busy_gpu_seconds + _days.video_gpu_seconds
+    underused = sa.case((work < working * query.low_utilization, working - work / query.healthy_utilization), else_=0.0)
     lost = sa.func.sum(_days.idle_gpu_seconds + underused)
     story = (_days.cluster, _days.story, _days.user, _days.account)
     select = sa.select(*story, _count(_counted(query.window) & _days.first_model), sa.func.sum(underused))

@@ -153,10 +153,12 @@ class Writer:
         job = assemble(recorded)
         self._insert(runs, [rows.run_row(job)])
         self._insert(run_days, rows.day_rows(job, usage_by_day(job, self._calendar)))
-        if any(settled.shared != gpu.shared for settled, gpu in zip(job.gpus, recorded.gpus, strict=False)):
-            self._write_new_rows()
-            of_run = gpus.c.record_id.in_([stay.record_id for stay in job.stays])
-            self._connection.execute(gpus.update().where(of_run).values(shared=job.gpus[0].shared))
+        of_run = gpus.c.record_id.in_([stay.record_id for stay in job.stays])
+        for settled, gpu in zip(job.gpus, recorded.gpus, strict=False):
+            if settled.shared != gpu.shared:
+                self._write_new_rows()
+                same_gpu = of_run & (gpus.c.uuid == gpu.uuid)
+                self._connection.execute(gpus.update().where(same_gpu).values(shared=settled.shared))
 
     def _move(self, stay: Stay, old_run_id: str, new_run_id: str | None) -> None:
         if new_run_id is None:

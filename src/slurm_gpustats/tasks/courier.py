@@ -17,7 +17,7 @@ from slurm_gpustats.core.records import NodeRecord
 from slurm_gpustats.core.settings import Settings, load_settings
 from slurm_gpustats.node.claim import list_claims
 from slurm_gpustats.node.dispatch import FROM_STDIN
-from slurm_gpustats.node.envelope import NewerRecordError, unpack
+from slurm_gpustats.node.envelope import NODE_RECORD, NewerRecordError, unpack
 from slurm_gpustats.node.orphans import OrphanKeeper
 from slurm_gpustats.node.spool import Spool, courier_command, open_bell, ring, try_lock
 from slurm_gpustats.node.syslog import Syslog
@@ -157,7 +157,7 @@ def main(settings_path: str, spool_path: str, *options: str) -> None:
         return  # the sampler has logged it, and the records wait for the next job or a flush
     spool = Spool(spool_path, settings.spool_limit_mib)
     if FROM_STDIN in options:
-        carry_in_memory(settings, spool, unpack(sys.stdin.buffer.read(), NodeRecord))
+        carry_in_memory(settings, spool, unpack(sys.stdin.buffer.read(), NODE_RECORD))
     else:
         spool.create()
         Courier(settings_path, settings, spool).run()

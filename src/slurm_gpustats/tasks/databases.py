@@ -55,12 +55,13 @@ def open_personal(writable: bool) -> "Database":
 
     path = personal_path()
     database = Database.at_path(path, writable)
-    if writable:
+    # A user's own file has no admin, so it is brought up to this release's schema on first use.
+    if writable or database.is_outdated():
         from slurm_gpustats.store.migrate import migrate
 
         try:
             os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-            migrate(database, 0o600)
+            migrate(Database.at_path(path, writable=True), 0o600)
         except OSError as error:
             raise InputError(f"cannot make {path}: {error.strerror}; point XDG_DATA_HOME elsewhere") from None
     return database

@@ -11,7 +11,7 @@ from slurm_gpustats.core.codec import DecodeError
 from slurm_gpustats.core.errors import SgpuError, UnreachableError
 from slurm_gpustats.core.records import CardRecord, NodeRecord
 from slurm_gpustats.core.settings import Settings
-from slurm_gpustats.node.envelope import NewerRecordError, read_file, remove_file
+from slurm_gpustats.node.envelope import CARD_RECORD, NODE_RECORD, NewerRecordError, read_file, remove_file
 from slurm_gpustats.node.ledger import read_ledger
 from slurm_gpustats.node.spool import Spool
 from slurm_gpustats.node.syslog import Syslog
@@ -98,7 +98,7 @@ class Delivery:
     def _read(self, path: str) -> Record | None:
         record: Any = None
         try:
-            record = read_file(path, NodeRecord, CardRecord)
+            record = read_file(path, NODE_RECORD, CARD_RECORD)
         except FileNotFoundError:  # the other deliverer was first
             pass
         except NewerRecordError as error:

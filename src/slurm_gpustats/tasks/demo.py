@@ -9,8 +9,8 @@ from pathlib import Path
 from slurm_gpustats.core.codec import encode
 from slurm_gpustats.core.errors import InputError
 from slurm_gpustats.core.settings import Settings
+from slurm_gpustats.gpu.drivers import DEMO_VARIABLE
 from slurm_gpustats.gpu.simulated import Phase, Script
-from slurm_gpustats.node.job_context import DEMO_VARIABLE
 from slurm_gpustats.tasks import install
 from slurm_gpustats.tasks.databases import own_info
 from slurm_gpustats.tasks.demo_week import CLUSTER, add_week, card_uuid

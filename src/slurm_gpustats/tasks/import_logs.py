@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from slurm_gpustats.analysis.reconcile import run_id_for
 from slurm_gpustats.core.accumulator import Accumulator
-from slurm_gpustats.core.metrics import MEMORY, MEMORY_TOTAL, METRICS, POWER, UTIL
+from slurm_gpustats.core.metrics import MEMORY, MEMORY_TOTAL, METRICS, POWER, UTIL, VIDEO_KEYS
 from slurm_gpustats.core.readings import Fact, Missing, Reading, Span, Total
 from slurm_gpustats.core.records import Gpu, Host, NodeRecord, Reason, Stay
 from slurm_gpustats.core.settings import Settings
@@ -24,7 +24,8 @@ _NODE = "gpu"
 _NOT_IN_LOG = Reason("not_recorded", "the log has no such column")
 _BLANK = Reason("no_data", "the log has no value for it")
 _GRAPHICS = "graphics_activity_percent"
-_LAST = (POWER, MEMORY)  # the accumulator relates these to the utilisation of the same moment
+# The accumulator relates utilisation to the video engines, and power and memory to utilisation, so order matters.
+_ORDER = dict.fromkeys(VIDEO_KEYS, -1) | {POWER: 1, MEMORY: 1}
 
 
 class LogOptions(NamedTuple):
@@ -100,7 +101,7 @@ class _LoggedGpu:
             values[MEMORY_TOTAL] = used + free + (reserved or 0)
         if values.get(UTIL) is None and _GRAPHICS in values:
             values[UTIL] = values[_GRAPHICS]
-        for key in sorted(values, key=_LAST.__contains__):
+        for key in sorted(values, key=lambda key: _ORDER.get(key, 0)):
             value, kind = values[key], METRICS[key].kind
             if value is None:
                 yield Missing(key, _BLANK)

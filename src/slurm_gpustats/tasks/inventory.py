@@ -6,10 +6,10 @@ import time
 from slurm_gpustats.core.errors import InputError, UnreachableError
 from slurm_gpustats.core.records import Card, CardSums
 from slurm_gpustats.core.settings import Settings
-from slurm_gpustats.gpu.nvml import NvmlDriver
 from slurm_gpustats.node.claim import held_devices
 from slurm_gpustats.node.clock import RunClock
 from slurm_gpustats.node.envelope import NewerRecordError
+from slurm_gpustats.node.freed_cards import FreedCards
 from slurm_gpustats.node.ledger import Contribution, add_to_ledger, ledger_path, read_ledger
 from slurm_gpustats.node.session import Session, Subject
 from slurm_gpustats.node.survey import Found, Survey
@@ -28,14 +28,18 @@ def take_inventory(settings: Settings, node: str) -> list[Card]:
 
     def unheld(survey: Survey) -> list[tuple[Slot, Found]]:
         devices = [device for device in survey.devices() if device.identity.uuid not in held]
+        devices = [device for device in devices if device.identity.card_index not in survey.skipped]
         return [(Slot(device.identity.uuid, device.identity.uuid), device) for device in devices]
 
     quiet = settings._replace(sampler=settings.sampler._replace(dcgm=False, pcie_polling=False))
-    session = Session(NvmlDriver(), Subject(node, unheld), quiet, RunClock(), lambda slot, reason: None)
+    session = Session(
+        Subject(node, unheld, freed=FreedCards(spool, node)), quiet, RunClock(), lambda slot, reason: None
+    )
     session.survey.done.wait(_DRIVER_SECONDS)
     if failure := session.survey.failure:
+        session.survey.stop_listing()
         raise UnreachableError(f"cannot list this node's GPUs: {failure.message}; check with nvidia-smi")
-    session.tend()
+    session.wait_until_open(_DRIVER_SECONDS)
     time.sleep(_READING_SECONDS)
     session.finish()
 

@@ -10,6 +10,7 @@ from slurm_gpustats.analysis.story import tell_story
 from slurm_gpustats.analysis.usage_report import usage_figures, usage_rows
 from slurm_gpustats.core.calendar import Calendar
 from slurm_gpustats.core.errors import InputError
+from slurm_gpustats.core.metrics import UTIL
 from slurm_gpustats.core.query import Filter, JobQuery, JobRef, LossQuery, LossRow, Source, UsageQuery
 from slurm_gpustats.core.records import Gpu, Job
 from slurm_gpustats.tasks.answer import judged
@@ -141,6 +142,8 @@ def _plus(day: str, days: float) -> str:
 def _quiet_seconds(gpu: Gpu) -> float:
     """Zero where it is not known. A slice or shard that never had a process has been quiet all along."""
     figures = gpu.figures
-    if figures.interruption and figures.interruption.code in ("sampler_died", "gpu_lost", "hung"):
+    if figures.interruption and figures.interruption.code in ("sampler_died", "gpu_lost", "hung", "crashed"):
+        return 0.0
+    if figures.is_doubted(UTIL):  # it may have worked since it was last seen at rest
         return 0.0
     return figures.numbers.get("quiet_seconds", figures.idle.unused if figures.idle else 0.0)

@@ -16,7 +16,7 @@ from slurm_gpustats.analysis.reconcile import run_id_for
 from slurm_gpustats.core.codec import DecodeError, encode
 from slurm_gpustats.core.records import JobInfo, NodeRecord
 from slurm_gpustats.core.settings import Settings
-from slurm_gpustats.node.envelope import read_file
+from slurm_gpustats.node.envelope import NODE_RECORD, read_file
 from slurm_gpustats.node.orphans import interrupted
 from slurm_gpustats.slurm.hook_environment import storable
 from slurm_gpustats.tasks.databases import own_info
@@ -73,7 +73,7 @@ def run_measured(command: list[str], settings: Settings, name: str | None) -> Ou
             end = time.time()
             _stop(sampler)
         try:
-            record = read_file(path, NodeRecord)
+            record = read_file(path, NODE_RECORD)
         except (OSError, DecodeError):
             return Outcome(status, None)
     record = record if record.stay.ending else interrupted(record, end, "exit")
@@ -94,26 +94,41 @@ def exit_as(status: int) -> NoReturn:
     os._exit(128 - status if status < 0 else status)
 
 
-def _start_sampler(settings: Settings, origin: float, token: str, path: str) -> "subprocess.Popen[bytes] | None":
+class _Sampler(NamedTuple):
+    process: "subprocess.Popen[bytes]"
+    stop_pipe: int
+    """Closing it stops the sampler."""
+
+
+def _start_sampler(settings: Settings, origin: float, token: str, path: str) -> _Sampler | None:
     # DCGM would lock a user's own profiler out.
     sampler = settings.sampler._replace(dcgm=False)
     own = Settings(timezone=settings.timezone, sampler=sampler, idle=settings.idle, findings=settings.findings)
     # -P, not -I: the user may have installed sgpu with pip's --user.
     command = [sys.executable, "-P", "-m", "slurm_gpustats.node.companion", "run", json.dumps(encode(own))]
+    reader, writer = os.pipe()
+    command += [repr(origin), token, path, str(reader)]
     try:
-        return subprocess.Popen(
-            [*command, repr(origin), token, path], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, process_group=0
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, pass_fds=[reader], process_group=0
         )
     except OSError:
+        os.close(writer)
         return None
+    finally:
+        os.close(reader)
+    return _Sampler(process, writer)
 
 
-def _stop(sampler: "subprocess.Popen[bytes] | None") -> None:
+def _stop(sampler: _Sampler | None) -> None:
+    """It waits for the end of the output, which a sampler that was started again after a crash holds open too."""
     if sampler:
+        os.close(sampler.stop_pipe)
         try:
-            sampler.communicate(timeout=_SAMPLER_SECONDS)
+            sampler.process.communicate(timeout=_SAMPLER_SECONDS)
         except subprocess.TimeoutExpired:
-            sampler.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(sampler.process.pid, signal.SIGKILL)
 
 
 def _start(command: list[str], token: str, mask: "set[int | signal.Signals]") -> int:

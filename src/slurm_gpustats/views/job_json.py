@@ -64,7 +64,7 @@ def gpu_json(gpu: Gpu) -> Json:
     known = gpu.figures.gauges.keys() | gpu.figures.numbers.keys()
     return {
         **identity,
-        "card_fraction": None if gpu.shared and not gpu.shards else gpu.share,
+        "card_fraction": gpu.share if gpu.has_known_share else None,
         "whole_card_metrics": [
             metric.key for metric in CATALOGUE if metric.scope in gpu.whole_card_scopes and metric.key in known
         ],
@@ -89,7 +89,7 @@ def figures_json(figures: Figures) -> Json:
     idle, xids, health = figures.idle, figures.xids, health_of(figures)
     document[IDLE] = idle and {phase: _rounded(getattr(idle, phase)) for phase in ("total", *idle._fields)}
     document[XIDS] = xids and {
-        code: {"count": count.times, "first": iso_time(count.first), "last": iso_time(count.last)}
+        code: {"count": count.times, "first": iso_time(count.first), "last": iso_time(count.last), "own": count.own}
         for code, count in xids.items()
     }
     return document | {
@@ -97,6 +97,10 @@ def figures_json(figures: Figures) -> Json:
         "health_causes": health.causes,
         "interruption": _reason_json(figures.interruption),
         "unavailable": {key: _reason_json(reason) for key, reason in figures.unavailable.items()},
+        "doubts": [
+            {"code": doubt.code, "message": doubt.message, "metrics": doubt.keys, "seconds": _rounded(doubt.seconds)}
+            for doubt in figures.doubts
+        ],
     }
 
 
@@ -110,7 +114,8 @@ def _gauge_json(gauge: Gauge, shown: Any) -> Json:
 def _stay_json(stay: Stay, dated: bool) -> Json:
     start, seen = (iso_time(stay.start), iso_time(stay.seen)) if dated else (None, None)
     times = {"start": start, "end": seen if stay.ending else None, "measured_at": seen, "ended_by": stay.ending}
-    return {"node": stay.node, **times, **_host_json(stay.host), "processes_on_other_gpus": stay.stray_gpus}
+    troubles = {"processes_on_other_gpus": stay.stray_gpus, "sampler_restarts": stay.sampler_restarts}
+    return {"node": stay.node, **times, **_host_json(stay.host), **troubles}
 
 
 def _host_json(host: Host) -> Json:

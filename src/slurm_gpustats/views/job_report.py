@@ -5,7 +5,7 @@ import time
 from slurm_gpustats.analysis.findings import is_exempt
 from slurm_gpustats.core import units
 from slurm_gpustats.core.finding import Finding
-from slurm_gpustats.core.metrics import ENERGY, IDLE, MEMORY, MEMORY_TOTAL, POWER, SM_ACTIVITY, UTIL
+from slurm_gpustats.core.metrics import DECODER, ENCODER, ENERGY, IDLE, MEMORY, MEMORY_TOTAL, POWER, SM_ACTIVITY, UTIL
 from slurm_gpustats.core.records import Figures, Host, Job, Usage
 from slurm_gpustats.core.settings import FindingSettings
 from slurm_gpustats.views.fields import dates, shown_state
@@ -28,7 +28,7 @@ def job_lines(job: Job, terminal: Terminal, verbose: bool = False) -> list[str]:
     if answer := plain_answer(job):
         return [*lines, "", *terminal.wrap(answer)]
     lines += ["", *overall_lines(job.summary, job.usage, terminal, job.gpu_count)]
-    lines += _sharing_lines(job, terminal) + _host_lines(job.host, terminal)
+    lines += _sharing_lines(job, terminal) + _host_lines(job.host, terminal) + _trouble_lines(job, terminal)
     return [*lines, "", *gpu_lines(job, terminal, verbose)]
 
 
@@ -74,6 +74,9 @@ def overall_lines(summary: Figures, usage: Usage, terminal: Terminal, gpu_count:
     lines = _percent_line("GPU utilisation", UTIL, "of the time a kernel ran", summary, terminal)
     if SM_ACTIVITY in summary.gauges:
         lines += _percent_line("SM activity", SM_ACTIVITY, "of the chip was at work", summary, terminal)
+    for key, label in ((ENCODER, "Video encoder"), (DECODER, "Video decoder")):
+        if (summary.mean(key) or 0.0) >= 1:
+            lines += _percent_line(label, key, "of the time at work", summary, terminal)
     util_reason = summary.unavailable.get(UTIL)
     rows = [("Memory peak", MEMORY, _memory(summary)), ("Power", POWER, _power(summary, gpu_count))]
     for label, key, text in (*rows, ("Idle", IDLE, _idle(summary, usage, gpu_count))):
@@ -110,7 +113,7 @@ def all_well(job: Job, settings: FindingSettings) -> str | None:
         return None
     if is_exempt(job, settings):
         return "Jobs of this partition or QOS are not judged."
-    if util < settings.low_utilization_percent:
+    if max(util, job.summary.video_percent) < settings.low_utilization_percent:
         return "Too short to judge so far." if job.end is None else "No one cause was long enough to point to."
     return (
         "Nothing to change so far." if job.end is None else "Good: this job kept its GPUs at work. Nothing to change."
@@ -190,7 +193,27 @@ def _idle(summary: Figures, usage: Usage, gpu_count: int) -> str | None:
     return ", ".join(filter(None, (hours, share))) + (f" ({', '.join(parts)})" if parts else "")
 
 
+def trouble_notes(job: Job) -> list[tuple[str, str]]:
+    """What the reader should know about the measuring itself, each with its label."""
+    notes = []
+    for doubt in job.summary.doubts:
+        labels = [gpu.label for gpu in job.gpus if any(own.code == doubt.code for own in gpu.figures.doubts)]
+        where = ", ".join(labels) if len(labels) <= 3 else units.plural(len(labels), "GPU")
+        notes.append(("Doubted", f"on {where}, {doubt.message}"))
+    if restarts := sum(stay.sampler_restarts for stay in job.stays):
+        notes.append(("Sampler", f"started again {units.plural(restarts, 'time')}, after it died or hung"))
+    if codes := [code for code, count in (job.summary.xids or {}).items() if not count.own]:
+        notes.append(("Xids", f"{', '.join(codes)} on this card; the driver did not say on which slice"))
+    return notes
+
+
+def _trouble_lines(job: Job, terminal: Terminal) -> list[str]:
+    return [line for label, text in trouble_notes(job) for line in labelled(label, text, terminal)]
+
+
 def _sharing_lines(job: Job, terminal: Terminal) -> list[str]:
+    if any(gpu.shares_instance for gpu in job.gpus):
+        return labelled("Shared slice", "* marks figures of the whole GPU instance or card, not this job's", terminal)
     if any(gpu.shared for gpu in job.gpus):
         return labelled("Shared card", "* marks the whole card's figures, which are not this job's alone", terminal)
     if any(gpu.mode == "mig" for gpu in job.gpus):

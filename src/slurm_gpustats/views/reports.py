@@ -116,7 +116,7 @@ def cards_report(nodes: Report) -> Report:
 def health_report(rows: list[Row], window: str) -> Report:
     columns = [Column("node", "Node"), Column("uuid", "GPU", widest=13), Column("health", "Health")]
     columns += [Column("jobs", "Jobs hit", widest=20), Column("problems", "Problems", wraps=True)]
-    return Report(f"GPUs with errors or slowdowns, {window}", columns, rows)
+    return Report(f"GPUs with errors, slowdowns or misreports, {window}", columns, rows)
 
 
 def comparison(

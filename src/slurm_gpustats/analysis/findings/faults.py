@@ -34,8 +34,9 @@ def _hardware(job: Job) -> Finding | None:
 
 
 def _application(job: Job) -> Finding | None:
-    # On a shared card the error may be a neighbour's.
-    hits = [(int(code), gpu.label) for gpu in job.gpus if not gpu.shared for code in gpu.figures.xids or {}]
+    # The error may be a neighbour's on a card shared by shards, and where the driver names no MIG slice.
+    gpus = [gpu for gpu in job.gpus if not gpu.shared or (gpu.shares_instance and not gpu.shards)]
+    hits = [(int(code), gpu.label) for gpu in gpus for code, count in (gpu.figures.xids or {}).items() if count.own]
     hits = [(code, label) for code, label in hits if describe_xid(code).fault == "application"]
     if not hits:
         return None
@@ -44,7 +45,10 @@ def _application(job: Job) -> Finding | None:
 
 
 def _throttled(job: Job, settings: FindingSettings) -> Finding | None:
-    percent, cause, label = max((*slowdown, gpu.label) for gpu in job.gpus for slowdown in _slowdowns(gpu))
+    # A GPU that did no work lost none. Records of earlier releases count its slowdowns all the same.
+    used = [gpu for gpu in job.gpus if not (gpu.figures.idle and gpu.figures.idle.unused)]
+    slowdowns = [(*slowdown, gpu.label) for gpu in used for slowdown in _slowdowns(gpu)]
+    percent, cause, label = max(slowdowns, default=(0.0, "", ""))
     if not percent or percent < settings.throttled_percent:
         return None
     return Finding("throttled", "warning", 0.0, {"gpu": label, "percent": percent, "cause": cause})

@@ -2,6 +2,7 @@
 
 from slurm_gpustats.analysis.findings.worker import Worker
 from slurm_gpustats.core.finding import Finding
+from slurm_gpustats.core.metrics import PROCESS_MEMORY
 from slurm_gpustats.core.records import Job
 from slurm_gpustats.core.settings import FindingSettings
 
@@ -13,13 +14,15 @@ def idle_findings(job: Job, workers: list[Worker], settings: FindingSettings) ->
 
 
 def _unused(job: Job, unused: list[Worker], used: list[Worker], settings: FindingSettings) -> list[Finding]:
-    seconds = max((worker.idle.total for worker in unused), default=0.0)
+    seconds = max((worker.idle.total + worker.paused for worker in unused), default=0.0)
     is_brief = seconds < settings.min_idle_seconds
     if not unused or (is_brief and job.end is None):  # a running job may still be starting
         return []
-    hours, severity = sum(worker.hours(worker.idle.total) for worker in unused), "note" if is_brief else "warning"
+    hours = sum(worker.hours(worker.idle.total + worker.paused) for worker in unused)
+    severity = "note" if is_brief else "warning"
     if not used:
-        return [Finding("never_used", severity, hours, {"gpus": len(unused), "seconds": seconds})]
+        held = max(worker.gpu.figures.peak(PROCESS_MEMORY) or 0.0 for worker in unused)
+        return [Finding("never_used", severity, hours, {"gpus": len(unused), "seconds": seconds, "held_bytes": held})]
     evidence = {
         "used": len(used),
         "gpus": len(used) + len(unused),

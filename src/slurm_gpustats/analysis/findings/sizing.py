@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from slurm_gpustats.analysis.findings.worker import Worker
 from slurm_gpustats.core.finding import Finding
-from slurm_gpustats.core.metrics import MEMORY, MEMORY_TOTAL, POWER, SM_ACTIVITY
+from slurm_gpustats.core.metrics import MEMORY, MEMORY_TOTAL, POWER
 from slurm_gpustats.core.records import Card, Job
 from slurm_gpustats.core.settings import FindingSettings
 
@@ -48,6 +48,10 @@ def _oversized(sized: list[Worker], settings: FindingSettings, cards: list[Card]
 def _works_hard(worker: Worker) -> bool:
     """A job that fills the chip would only be slower on a smaller one, however little memory it needs."""
     figures, limit = worker.gpu.figures, worker.number("power_limit_watts")
-    if (activity := figures.mean(SM_ACTIVITY)) is not None:
-        return activity * worker.measured >= _HEAVY_SM_PERCENT * worker.working
+    if worker.works_on_video:  # a smaller GPU has fewer video engines, or none
+        return True
+    if worker.sm_activity is not None:
+        return worker.sm_activity * worker.measured >= _HEAVY_SM_PERCENT * worker.working
+    if worker.gpu.mode != "full":  # the whole card's power cannot tell, so it gets the benefit of the doubt
+        return True
     return bool(limit) and (figures.mean(POWER) or 0) >= _HEAVY_POWER_SHARE * limit

@@ -1,13 +1,20 @@
 """Findings about the time between a GPU's first and last use. No hour goes to two of them."""
 
+from collections.abc import Sequence
+
+from slurm_gpustats.analysis.curves import mean_curve
 from slurm_gpustats.analysis.findings.phases import low_phases
 from slurm_gpustats.analysis.findings.worker import Worker
 from slurm_gpustats.core.finding import Finding
-from slurm_gpustats.core.metrics import SM_ACTIVITY
+from slurm_gpustats.core.metrics import UTIL
 from slurm_gpustats.core.records import Job
 from slurm_gpustats.core.settings import FindingSettings
+from slurm_gpustats.core.timeline import MAX_BUCKETS
 
-_TURNS_SUM = (80.0, 120.0)
+_TURNS_SUM = (85.0, 115.0)
+_TURNS_SPREAD = 1.5
+_QUICK_TURNS_SUM = 150.0
+_LEAST_VARIANCE = 1.0  # below this, a timeline shows only its own rounding
 _FEWEST_STALLS = 5
 _WAITING, _LONGEST_WAIT = "low_power_busy_seconds", "longest_low_power_busy_seconds"
 
@@ -15,7 +22,7 @@ _WAITING, _LONGEST_WAIT = "low_power_busy_seconds", "longest_low_power_busy_seco
 def underuse_findings(job: Job, used: list[Worker], settings: FindingSettings) -> list[Finding]:
     if max(worker.working + worker.paused for worker in used) < settings.min_working_seconds:
         return []
-    if turns := _taking_turns(used, settings):
+    if turns := _taking_turns(job, used, settings):
         return [turns]
     found = _stalls(job, used, settings)
     if suspicions := _waiting(job, used, settings):
@@ -24,12 +31,35 @@ def underuse_findings(job: Job, used: list[Worker], settings: FindingSettings) -
     return [*found, main] if main else found
 
 
-def _taking_turns(used: list[Worker], settings: FindingSettings) -> Finding | None:
+def _taking_turns(job: Job, used: list[Worker], settings: FindingSettings) -> Finding | None:
     utils = [100 * worker.busy / (worker.working + worker.paused or 1) for worker in used]
-    if len(used) < 2 or not _TURNS_SUM[0] <= sum(utils) <= _TURNS_SUM[1] or max(utils) > 2 * min(utils):
+    if len(used) < 2 or not _TURNS_SUM[0] <= sum(utils) <= _TURNS_SUM[1] or max(utils) > _TURNS_SPREAD * min(utils):
+        return None
+    if any(worker.works_on_video for worker in used) or not _one_at_a_time(job, used):
         return None
     hours = sum(_beyond_healthy(worker, worker.working + worker.paused, settings) for worker in used)
     return Finding("taking_turns", "warning", hours, {"gpus": len(used), "sum_percent": sum(utils)})
+
+
+def _one_at_a_time(job: Job, used: list[Worker]) -> bool:
+    """Means that add up to 100% prove nothing: GPUs that all work together for a part of the time give the same."""
+    # Turns that are shorter than the driver's samples show as readings that never rise far above each GPU's share.
+    if sum(worker.gpu.figures.gauges[UTIL].p95 or 100.0 for worker in used) <= _QUICK_TURNS_SUM:
+        return True
+    # Longer turns show in the timelines: each GPU's load varies, but their sum stays level.
+    curves = [mean_curve([worker.gpu], UTIL, job.start or 0.0, job.seen, MAX_BUCKETS) for worker in used]
+    moments = [[value or 0.0 for value in values] for values in zip(*curves, strict=True) if None not in values]
+    working = [values for values in moments if sum(values) >= _TURNS_SUM[0] / 2]
+    if len(working) < 2 or sum(map(sum, working)) / len(working) > _QUICK_TURNS_SUM:
+        return False
+    of_each = sum(_variance(curve) for curve in zip(*working, strict=True))
+    return of_each > _LEAST_VARIANCE and _variance(list(map(sum, working))) < of_each / 4
+
+
+def _variance(values: Sequence[float]) -> float:
+    """Importing the statistics module would add a tenth to the time of `sgpu JOBID`."""
+    mean = sum(values) / len(values)
+    return sum((value - mean) ** 2 for value in values) / len(values)
 
 
 def _stalls(job: Job, used: list[Worker], settings: FindingSettings) -> list[Finding]:
@@ -89,7 +119,8 @@ def _low(job: Job, used: list[Worker], settings: FindingSettings) -> Finding | N
         if busiest := _saturated_host(job, settings):
             return Finding("cpu_bound", "warning", hours, {"util_percent": util, **busiest})
         return Finding("low_utilization", "warning", hours, {"util_percent": util, "phases": []})
-    phases = low_phases(job, used, settings)
+    # The timelines do not show the video engines, so a low phase may be one of encoding.
+    phases = [] if any(worker.gpu.figures.video_percent >= 1 for worker in used) else low_phases(job, used, settings)
     if not phases:
         return None
     hours = sum(phase.gpu_hours for phase in phases)
@@ -97,8 +128,8 @@ def _low(job: Job, used: list[Worker], settings: FindingSettings) -> Finding | N
 
 
 def _shallow(used: list[Worker], settings: FindingSettings) -> Finding | None:
-    means = [worker.gpu.figures.mean(SM_ACTIVITY) for worker in used]
-    if None in means:
+    means = [worker.sm_activity for worker in used]
+    if None in means or any(worker.works_on_video for worker in used):
         return None
     active = [(mean or 0.0) / 100 * worker.measured for worker, mean in zip(used, means, strict=True)]
     util, activity = _mean_while_working(used, [worker.busy for worker in used]), _mean_while_working(used, active)

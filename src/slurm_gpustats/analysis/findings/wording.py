@@ -12,6 +12,7 @@ from slurm_gpustats.core.xids import describe_xid
 Evidence = dict[str, Any]
 _FEED = "Feed it faster: more data-loader workers, larger batches, data on local disk."
 _MOST_NAMED = 4
+_LOADED_BYTES = 2**30
 
 
 class _Words(NamedTuple):
@@ -36,6 +37,12 @@ def _some(names: list[str]) -> str:
 
 
 def _never_used(seen: Evidence) -> _Words:
+    if seen["held_bytes"] >= _LOADED_BYTES:
+        which = "its GPU" if seen["gpus"] == 1 else f"all {seen['gpus']} GPUs"
+        return _Words(
+            f"The job loaded up to {size(seen['held_bytes'])}, but left {which} idle for {duration(seen['seconds'])}.",
+            "If it waits for requests or input, start it when there is work, and end it afterwards.",
+        )
     which = "its GPU" if seen["gpus"] == 1 else f"any of its {seen['gpus']} GPUs"
     return _Words(
         f"The job never used {which} in {duration(seen['seconds'])}.",

@@ -4,9 +4,12 @@ from typing import NamedTuple
 
 from slurm_gpustats.analysis.assemble import gpu_usage
 from slurm_gpustats.core.idle import BLIP_SECONDS
-from slurm_gpustats.core.metrics import UTIL
+from slurm_gpustats.core.metrics import SM_ACTIVITY, UTIL
 from slurm_gpustats.core.records import Gpu, Idle, Job
 from slurm_gpustats.core.settings import FindingSettings
+
+_BLIPS_PERCENT = 0.5
+_BLIP_HEIGHT_PERCENT = 25.0
 
 
 class Worker(NamedTuple):
@@ -15,7 +18,7 @@ class Worker(NamedTuple):
     idle: Idle
     paused: float
     busy: float
-    """Seconds × utilisation."""
+    """Seconds × utilisation, or × the use of the video engines where that is higher."""
 
     @property
     def working(self) -> float:
@@ -25,6 +28,15 @@ class Worker(NamedTuple):
     def util(self) -> float:
         """Mean utilisation while working."""
         return min(100.0, 100 * self.busy / self.working) if self.working else 0.0
+
+    @property
+    def works_on_video(self) -> bool:
+        return self.gpu.figures.video_percent > (self.gpu.figures.mean(UTIL) or 0.0) / 2
+
+    @property
+    def sm_activity(self) -> float | None:
+        """None too where the counters were doubted for part of the time."""
+        return None if self.gpu.figures.is_doubted(SM_ACTIVITY) else self.gpu.figures.mean(SM_ACTIVITY)
 
     def number(self, key: str) -> float:
         return self.gpu.figures.numbers.get(key, 0.0)
@@ -37,7 +49,13 @@ class Worker(NamedTuple):
         only_blips = self.working < BLIP_SECONDS and self.idle.total >= max(
             settings.min_idle_seconds, 50 * self.working
         )
-        return self.idle.unused > 0 or only_blips
+        return self.idle.unused > 0 or only_blips or self._has_only_scattered_blips(settings)
+
+    def _has_only_scattered_blips(self, settings: FindingSettings) -> bool:
+        """As from a server that has loaded its model and gets no requests. Over hours they add up to minutes."""
+        between = self.idle.middle + self.paused
+        is_scattered = between >= max(settings.min_idle_seconds, 10 * self.working)
+        return is_scattered and 100 * self.busy < _BLIPS_PERCENT * self.measured and self.util < _BLIP_HEIGHT_PERCENT
 
 
 def judged_workers(job: Job, settings: FindingSettings) -> list[Worker]:
@@ -45,10 +63,10 @@ def judged_workers(job: Job, settings: FindingSettings) -> list[Worker]:
     enough = settings.min_coverage_percent / 100
     elapsed = job.elapsed or 1.0
     usages = [(gpu, gpu_usage(gpu, elapsed)) for gpu in job.gpus]
-    seen = [gpu for gpu, usage in usages if usage.measured and usage.measured >= enough * usage.allocated]
-    if sum(gpu.share for gpu in seen) < enough * sum(gpu.share for gpu in job.gpus):
-        return []
-    return [_worker(gpu) for gpu in seen]
+    seen = [_worker(gpu) for gpu, usage in usages if usage.measured and usage.measured >= enough * usage.allocated]
+    # A GPU that rested whenever it could be believed may have worked when it could not.
+    seen = [each for each in seen if not (each.gpu.figures.is_doubted(UTIL) and each.is_unused(settings))]
+    return seen if sum(each.gpu.share for each in seen) >= enough * sum(gpu.share for gpu in job.gpus) else []
 
 
 def _worker(gpu: Gpu) -> Worker:
@@ -56,5 +74,5 @@ def _worker(gpu: Gpu) -> Worker:
     if gpu.shared or UTIL not in figures.gauges:
         return Worker(gpu, idle.total, idle, 0.0, 0.0)
     measured = figures.seconds(UTIL)
-    busy = measured * (figures.mean(UTIL) or 0.0) / 100
+    busy = measured * max(figures.mean(UTIL) or 0.0, figures.video_percent) / 100
     return Worker(gpu, measured, idle, figures.numbers.get("short_gap_seconds", 0.0), busy)

@@ -14,11 +14,11 @@ from slurm_gpustats.core.diagnosis import Check, NumberedGpu, failed, passed, sk
 from slurm_gpustats.core.errors import InputError
 from slurm_gpustats.core.records import Reason
 from slurm_gpustats.core.settings import Settings
-from slurm_gpustats.gpu.nvml import NvmlDriver
+from slurm_gpustats.node.card_listing import NO_ANSWER
 from slurm_gpustats.node.hook_scripts import HOOKS, hook_script, hook_value
 from slurm_gpustats.node.resolve import resolve
 from slurm_gpustats.node.spool import Spool
-from slurm_gpustats.node.survey import NO_ANSWER, Found, Survey
+from slurm_gpustats.node.survey import Found, Survey
 from slurm_gpustats.slurm.config import read_node_config
 from slurm_gpustats.tasks.doctor.slurm_checks import Site
 from slurm_gpustats.tasks.install import exposed_secret
@@ -73,8 +73,9 @@ def _trust(python: str, files: list[str], settings: Settings) -> Check:
 
 
 def check_gpus(settings: Settings, site: Site, node: str) -> tuple[Check, list[NumberedGpu]]:
-    survey = Survey(NvmlDriver())
+    survey = Survey()
     survey.done.wait(_DRIVER_SECONDS)
+    survey.stop_listing()
     if survey.failure:
         if site.lines and node not in site.addresses() and survey.failure.code == "no_driver":
             return skipped("driver", f"{node} is not a GPU node; run the doctor on one too"), []

@@ -30,6 +30,7 @@ def job_parts(job: Job, findings: list[Finding], settings: Settings) -> list[str
         return [page.heading(title, [*about, answer])]
     if any(gpu.shared or gpu.mode == "mig" for gpu in job.gpus):
         about.append("Power is the whole card's, and so is utilisation on a shared card.")
+    about += [f"{label}: {text}." for label, text in job_report.trouble_notes(job)]
     parts = [page.heading(title, about), _tiles(job.summary, job.usage)]
     parts.append(page.findings(findings, job_report.all_well(job, settings.findings)))
     if job.start is not None and any(gpu.timeline for gpu in job.gpus):

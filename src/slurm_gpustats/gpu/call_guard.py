@@ -1,0 +1,95 @@
+"""Keeps a process away from the driver calls that have crashed or hung it, and from calls that must not overlap.
+
+Like the driver's own state, the guard's is the whole process's, so there is one: `GUARD`.
+"""
+
+import re
+import threading
+import time
+from collections.abc import Callable
+from functools import cache
+from types import FunctionType
+from typing import Any, NamedTuple, TypeVar, cast
+
+from slurm_gpustats.gpu.device import GpuError
+
+T = TypeVar("T")
+_TURN_SECONDS = 0.25
+_FIRST_PAUSE_SECONDS = 60.0
+# After crashes in one call on this many cards, or in this many calls on one card, the rest are taken to be alike.
+_CARDS_FOR_ALL, _CALLS_FOR_ALL = 2, 3
+
+
+class BadCall(NamedTuple):
+    function: str
+    card_index: int | None
+    hung_at: float | None = None
+    """By the monotonic clock. None for a call that crashed."""
+
+
+class CallGuard:
+    def __init__(self) -> None:
+        self.bad_calls: list[BadCall] = []
+        self._thread = threading.local()
+        self._turn = threading.Lock()
+        self._holder: BadCall | None = None
+
+    def on_card(self, card_index: int, work: Callable[..., T], *arguments: Any) -> T:
+        """Does the work, and puts the driver calls in it down to this card."""
+        self._thread.card_index = card_index
+        return cast(T, _frame_named_for(card_index)(work, arguments))
+
+    def check(self, function: str) -> None:
+        """Raises GpuError if the call must not be made now."""
+        card_index = getattr(self._thread, "card_index", None)
+        if crashes := self.crashes_that_bar(card_index, function):
+            raise GpuError("crashed", f"the driver crashed in {crashes[-1].function}", permanent=True)
+        hangs = [at for name, card, at in self.bad_calls if at is not None and (name, card) == (function, card_index)]
+        # A hang may have been a passing stall, so the call is tried again, after a longer pause each time.
+        if hangs and time.monotonic() < hangs[-1] + _FIRST_PAUSE_SECONDS * 4 ** (len(hangs) - 1):
+            raise GpuError("hung", f"the driver's {function} did not return")
+
+    def crashes_that_bar(self, card_index: int | None, function: str) -> list[BadCall]:
+        crashes = [call for call in self.bad_calls if call.hung_at is None]
+        of_card = [call for call in crashes if call.card_index == card_index]
+        of_function = [call for call in crashes if call.function == function]
+        if len(of_card) >= _CALLS_FOR_ALL:
+            return of_card
+        return of_function if len(of_function) >= _CARDS_FOR_ALL else [call for call in of_card if call in of_function]
+
+    def alone(self, name: str, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        """Makes the call while no other thread is in one that is made this way. It never waits for one that hangs."""
+        while not self._turn.acquire(timeout=_TURN_SECONDS / 5):
+            if self.blocking_call(_TURN_SECONDS):
+                raise GpuError("hung", "a call to the driver did not return")
+        try:
+            self._holder = BadCall(name, getattr(self._thread, "card_index", None), time.monotonic())
+            return function(*arguments)
+        finally:
+            self._holder = None
+            self._turn.release()
+
+    def blocking_call(self, seconds: float) -> BadCall | None:
+        """The call that has kept the others waiting for this long, if any."""
+        holder = self._holder
+        return holder if holder and time.monotonic() - (holder.hung_at or 0.0) > seconds else None
+
+
+def crashed_call(traceback: str) -> BadCall | None:
+    """From what faulthandler wrote of the crashing thread, innermost frame first. None if it was not in the driver."""
+    functions = re.findall(r" in (nvml\w+)$", traceback, re.MULTILINE)
+    card = re.search(r" in on_card_(\d+)$", traceback, re.MULTILINE)
+    return BadCall(functions[-1], int(card[1]) if card else None) if functions else None
+
+
+@cache
+def _frame_named_for(card_index: int) -> Callable[..., Any]:
+    """A crash leaves only the names of the functions on the stack, so one of those names holds the card's index."""
+
+    def run(work: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        return work(*arguments)
+
+    return FunctionType(run.__code__.replace(co_name=f"on_card_{card_index}"), {})
+
+
+GUARD = CallGuard()
