@@ -1,0 +1,36 @@
+"""Installs a commit of this repository into an environment of its own."""
+
+import subprocess
+import sys
+
+from support.machine import CHECKOUT
+
+
+def run(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, umask=0o022, **options)
+    assert done.returncode == 0, done.stderr.decode()
+    return done.stdout
+
+
+def git(*arguments):
+    return run("git", "-C", CHECKOUT, *arguments)
+
+
+def has_commit(commit):
+    return subprocess.run(["git", "-C", CHECKOUT, "cat-file", "-e", commit], capture_output=True).returncode == 0
+
+
+def pip_install(venv, *arguments):
+    # Compiling all of plotly would take longer than the rest of the test.
+    run(sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", "--no-compile", *arguments)
+
+
+def install_commit(commit, folder):
+    """Returns the environment, and the commit's files."""
+    source, venv = folder / "source", folder / "venv"
+    source.mkdir()
+    run("tar", "-x", "-C", source, input=git("archive", commit))
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, source)
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    pip_install(venv, "--constraint", source / "constraints.txt", *folder.glob("*.whl"))
+    return venv, source

@@ -1,0 +1,175 @@
+"""What is asked of a release when it is frozen, and of today's code in the tests.
+
+Each `sgpu` here is a function from arguments to standard output.
+"""
+
+import json
+from datetime import datetime
+from decimal import Decimal
+
+import pytest
+
+from release.frozen import connect
+from support import gpus
+
+REPORTS = ("idle", "users", "accounts", "nodes", "cluster", "health")
+VIEWS = ("sgpu_jobs", "sgpu_gpus", "sgpu_daily_usage", "sgpu_card_hours")
+# Words may change, and the rest depends on when it is asked.
+_UNSTABLE = {"message", "fix", "sbatch", "data_age_seconds", "current", "memory_allocated_percent", "held_gpus"}
+_SHARES_OF_THE_WINDOW = {"held_percent", "coverage"}
+# Enough of a GPU to tell it from the others. The summary has every metric.
+_OF_A_GPU = (
+    *("node", "slot", "uuid", "card_uuid", "mode", "shared", "card_fraction", "coverage", "gpu_util_percent"),
+    *("memory_used_bytes", "energy_joules", "xids", "processes", "interruption"),
+)
+_KEYED_BY_DATA = ("unavailable", "xids")
+
+
+def output_of(site):
+    return lambda *arguments: site.sgpu(*arguments).stdout
+
+
+def job_figures(sgpu, job_id):
+    [job] = json.loads(sgpu(job_id, "--json"))["jobs"]
+    job["gpus"] = [{key: gpu[key] for key in _OF_A_GPU} for gpu in job["gpus"]]
+    job["findings"] = {finding["code"]: finding["gpu_hours"] for finding in job["findings"]}
+    job["summary"]["unavailable"] = {"gpu_util_percent": job["summary"]["unavailable"].get("gpu_util_percent")}
+    # Nulls are left out, yet these must never turn into a figure.
+    job["unknown"] = {key: job["summary"][key] is None for key in ("gpu_util_percent", "energy_joules", "xids")}
+    return _stable(job, _UNSTABLE)
+
+
+def report_figures(sgpu, kind, window):
+    rows = json.loads(sgpu("report", kind, *window, "--json"))["rows"]
+    return _stable(rows, _UNSTABLE | (_SHARES_OF_THE_WINDOW if kind in ("nodes", "cluster") else set()))
+
+
+def chart(sgpu, job_id):
+    """The first GPU's utilisation, which shows that its timeline was decoded."""
+    return [line.partition("│")[2].rstrip() for line in sgpu(job_id, "--plot").splitlines() if "│" in line][:6]
+
+
+def spool_figures(site, job_ids, window):
+    sgpu = output_of(site)
+    return {
+        "jobs": {str(job_id): job_figures(sgpu, job_id) for job_id in job_ids},
+        "charts": [chart(sgpu, job_id) for job_id in job_ids],
+        "nodes": report_figures(sgpu, "nodes", window),
+        "card_hours": view_rows(f"sqlite:///{site.folder}/sgpu.db", "sgpu_card_hours"),
+    }
+
+
+def view_columns(url):
+    with connect(url) as connection:
+        return {view: list(connection.exec_driver_sql(f"SELECT * FROM {view}").keys()) for view in VIEWS}
+
+
+def view_rows(url, view):
+    order = {"sgpu_gpus": "run_id, slot", "sgpu_card_hours": "hour, uuid", "sgpu_daily_usage": "run_id, day"}
+    with connect(url) as connection:
+        rows = connection.exec_driver_sql(f"SELECT * FROM {view} ORDER BY {order.get(view, 'run_id')}").mappings()
+        return _stable([{name: _portable(name, value) for name, value in row.items()} for row in rows], set())
+
+
+def queries(window):
+    """By name, every query that has data in the frozen database."""
+    named = {"list": ["-a", *window], "job": [1], "array": [20], "compare": ["compare", 1, 2]}
+    named |= {f"report {kind}": ["report", kind, *window] for kind in REPORTS}
+    return named | {"report nodes -v": ["report", "nodes", "-v", *window], "explain": ["explain"]}
+
+
+def json_keys(sgpu, window):
+    documents = {name: json.loads(sgpu(*query, "--json")) for name, query in queries(window).items()}
+    documents["job"] = json.loads(sgpu("-a", *window, "--verbose", "--json"))
+    documents["compare"] = json.loads(sgpu("compare", 1, 2, "--fail-if", "elapsed_seconds>+900%", "--json"))
+    # Their jobs are the list's.
+    del documents["array"]["jobs"][:], documents["compare"]["jobs"][:], documents["report nodes -v"]
+    return {name: keys_of(document) for name, document in documents.items()}
+
+
+def headers(sgpu, window):
+    found = {}
+    for name, query in queries(window).items():
+        found[f"{name} --csv"] = sgpu(*query, "--csv").splitlines()[0]
+        if name == "list" or name.startswith("report"):
+            found[f"{name} -P"] = sgpu(*query, "-P").splitlines()[0]
+    return found
+
+
+def fields(sgpu):
+    """Each title, with its key in CSV."""
+    return dict(line.split() for line in sgpu("--helpformat").splitlines()[1:])
+
+
+def fields_named(sgpu, names):
+    return sgpu("-a", "-P", "--format", ",".join(names)).splitlines()[0].split("|")
+
+
+def keys_while_running(site):
+    """These outputs are empty unless a job has reported in the last minutes."""
+    site.play([gpus.a100(f"GPU-{letter}", memory=gpus.GIB) for letter in "abcd"])
+    site.hook("prolog", 7, "GPU-a")
+    site.wait_for_checkpoint(3)
+    site.sgpu("admin", "inventory", "--node", "n1")
+    idle = json.loads(site.sgpu("report", "idle", "--running", "--idle-for", "1s", "--json").stdout)
+    doctor = json.loads(site.sgpu("admin", "doctor", "--node", "n1", "--json", status=None).stdout)
+    metrics = {}
+    for line in site.sgpu("admin", "export").stdout.splitlines():
+        if not line.startswith("#"):
+            name, _, labels = line.partition("{")
+            metrics[name] = {label.partition("=")[0]: "" for label in labels.split('",')}
+    site.hook("epilog", 7, "GPU-a")
+    return {"report idle --running": keys_of(idle), "doctor": keys_of(doctor), "prometheus": keys_of(metrics)}
+
+
+def keys_of(document):
+    """For each place in a document, the keys that it has anywhere."""
+    places = {}
+
+    def walk(value, place):
+        if isinstance(value, list):
+            for item in value:
+                walk(item, f"{place}[]")
+        elif isinstance(value, dict):
+            by_data = place.endswith(_KEYED_BY_DATA)
+            places.setdefault(place, set()).update(() if by_data else value)
+            for key, item in value.items():
+                walk(item, f"{place}.{'*' if by_data else key}")
+
+    walk(document, "")
+    return {place: " ".join(sorted(keys)) for place, keys in places.items() if keys}
+
+
+def lost_keys(released, today):
+    return [
+        f"{name}: {place}.{key}"
+        for name, places in released.items()
+        for place, keys in places.items()
+        for key in keys.split()
+        if key not in today[name].get(place, "").split()
+    ]
+
+
+def differences(released, today, place=""):
+    """Today's answer may have more keys, but nothing else may differ."""
+    if isinstance(released, dict) and isinstance(today, dict):
+        parts = [(value, today.get(key), f"{place}.{key}") for key, value in released.items()]
+    elif isinstance(released, list) and isinstance(today, list) and len(released) == len(today):
+        parts = [(value, today[index], f"{place}[{index}]") for index, value in enumerate(released)]
+    else:
+        wanted = pytest.approx(released, rel=1e-9) if isinstance(released, float) else released
+        return [] if today == wanted else [f"{place} was {released!r}, and is {today!r}"]
+    return [difference for part in parts for difference in differences(*part)]
+
+
+def _stable(value, unstable):
+    if isinstance(value, dict):
+        return {key: _stable(item, unstable) for key, item in value.items() if key not in unstable and item is not None}
+    return [_stable(item, unstable) for item in value] if isinstance(value, list) else value
+
+
+def _portable(name, value):
+    """SQLite gives times as text, and MariaDB some numbers as decimals."""
+    if value is not None and name in ("started_at", "ended_at", "hour", "day"):
+        return datetime.fromisoformat(str(value)).isoformat()
+    return float(value) if isinstance(value, Decimal) else value

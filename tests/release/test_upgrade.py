@@ -1,0 +1,65 @@
+"""An upgrade in mid-job: a release's hooks, sampler and courier run on beside today's package."""
+
+import contextlib
+
+import pytest
+
+from release.installing import has_commit, install_commit, pip_install
+from support import gpus, machine
+from support.site import Site
+
+LOADS = {"GPU-a": (80, 300), "GPU-b": (40, 200)}
+
+
+@pytest.fixture
+def released_site(release, library):
+    machine.need("git", "flock", "setsid", "logger")
+    commit = release.json("about")["commit"]
+    if not has_commit(commit):
+        pytest.skip(f"needs commit {commit[:7]} in the git history")
+    with machine.temporary_folder() as folder:
+        venv, _ = install_commit(commit, folder)
+        with contextlib.closing(Site(venv, library)) as site:
+            yield site
+
+
+def upgrade(site, wheel):
+    """As docs/admin.md says. The version number may be the same, so pip is told to replace it regardless."""
+    pip_install(site.venv, "--force-reinstall", "--no-deps", wheel)
+    pip_install(site.venv, "--constraint", machine.CHECKOUT / "constraints.txt", wheel)
+    site.sgpu("admin", "migrate")
+    site.sgpu("admin", "install", "--dir", site.etc, "--no-database")
+
+
+def test_nothing_is_lost(released_site, venv):
+    site = released_site
+    cards = [gpus.a100(uuid, util=util, memory=gpus.GIB, watts=watts) for uuid, (util, watts) in LOADS.items()]
+    site.play(cards, start_now=True)
+    released_epilog = (site.etc / "epilog.sh").read_text()
+    site.hook("prolog", 1, "GPU-a")
+    machine.wait_for(lambda: site.jobs("-j", 1), what="the released courier's first delivery")
+    [released_sampler] = site.samplers()
+    assert site.couriers()
+
+    upgrade(site, *venv.parent.glob("*.whl"))
+    site.hook("prolog", 2, "GPU-b")
+    site.wait_for_checkpoint(4, count=2)
+    # The two samplers share the ledger: the released one writes it first, then today's, then the released one again.
+    machine.wait_for((site.spool / "cards/n1.json").exists, what="the ledger")
+    (site.etc / "epilog.sh").write_text(released_epilog)
+    site.hook("epilog", 2, "GPU-b")
+    machine.wait_for(lambda: site.samplers() == [released_sampler], what="today's sampler to leave")
+    site.hook("epilog", 1, "GPU-a")
+    site.wait_until_quiet()  # no flush: the couriers must do it by themselves
+
+    assert [path for name in ("rejected", "outbox", "live") for path in (site.spool / name).iterdir()] == []
+    assert [line for line in site.syslog if "sgpu admin migrate" not in line] == []
+    [node] = site.rows("nodes")
+    held = {card["uuid"]: card["held_gpu_hours"] * 3600 for card in node["cards"]}
+    for job, (uuid, (util, watts)) in zip(site.jobs(1, 2), LOADS.items(), strict=True):
+        [gpu], [host], seconds = job["gpus"], job["hosts"], job["elapsed_seconds"]
+        assert (gpu["uuid"], gpu["interruption"], host["ended_by"]) == (uuid, None, "epilog")
+        assert gpu["gpu_util_percent"]["mean"] == pytest.approx(util, abs=0.5)
+        assert gpu["power_watts"]["mean"] == pytest.approx(watts, rel=0.02)
+        assert gpu["coverage"] > 0.9
+        assert held[uuid] == pytest.approx(seconds, abs=1.5)
