@@ -133,5 +133,5 @@ def test_every_metric_and_xid_is_explained(cli):
             assert cli("explain", name, "--json").json["rows"][0]["means"] == metric.means
     for code in KNOWN_XIDS:
         assert "The admin" in cli("explain", code).out
-    assert "unclassified" in cli("explain", "xid", "154").out
+    assert "unclassified" in cli("explain", "xid", "999").out
     assert "did you mean sm_activity_percent" in cli("explain", "sm_activty_percent", status=2).err

@@ -1,6 +1,7 @@
 """What a metric or an Xid means: for `sgpu explain`, and as the docs' reference page."""
 
 import re
+import textwrap
 from typing import Any
 
 from slurm_gpustats.core.errors import InputError, suggestion
@@ -50,7 +51,7 @@ def index_lines() -> list[str]:
     return [
         *metrics,
         "",
-        f"Xids: {' '.join(map(str, KNOWN_XIDS))}",
+        *textwrap.wrap(" ".join(map(str, KNOWN_XIDS)), 80, initial_indent="Xids: ", subsequent_indent=" " * 6),
         "Try `sgpu explain sm_activity` or `sgpu explain 79`.",
     ]
 
