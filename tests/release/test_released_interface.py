@@ -86,9 +86,11 @@ def test_the_released_hooks_measure_with_todays_package(release, site):
 def test_the_released_epilog_calls_todays_courier(release, site):
     """It does so for a claim that no sampler holds, as the frozen spool has."""
     release.write_hooks(site)
+    release.write_settings(site.config, site.folder)
     release.write_spool(site)
     [claim] = site.spool.glob("live/*.claim")
     job_id = claim.name.split(".")[2]
     site.hook("epilog", job_id)
     site.wait_until_quiet()
-    assert [job["hosts"][0]["ended_by"] for job in site.jobs(job_id)] == ["epilog"]
+    today = questions.job_figures(questions.output_of(site), job_id)
+    assert questions.differences(release.json("spool_figures")["jobs"][job_id], today) == []

@@ -53,7 +53,8 @@ def test_nothing_is_lost(released_site, venv):
     site.wait_until_quiet()  # no flush: the couriers must do it by themselves
 
     assert [path for name in ("rejected", "outbox", "live") for path in (site.spool / name).iterdir()] == []
-    assert [line for line in site.syslog if "sgpu admin migrate" not in line] == []
+    # A courier may complain while the package and the schema change under it. A sampler must not.
+    assert [line for line in site.syslog if "courier: " not in line] == []
     [node] = site.rows("nodes")
     held = {card["uuid"]: card["held_gpu_hours"] * 3600 for card in node["cards"]}
     for job, (uuid, (util, watts)) in zip(site.jobs(1, 2), LOADS.items(), strict=True):
