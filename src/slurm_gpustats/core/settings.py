@@ -11,7 +11,7 @@ GPU_ORDERS = ("auto", "nvml", "minor", "slurm", "visible")
 
 class SamplerSettings(NamedTuple):
     interval_seconds: float = 5.0
-    """The driver's ring holds about 12 s, so a longer interval leaves gaps."""
+    """The driver's ring holds about 12 s, so a card that has one is polled about every 8 s at the least."""
     gpu_order: str = "auto"
     """What Slurm's GPU numbers index, where its own files do not settle it."""
     pcie_polling: bool = True

@@ -54,7 +54,7 @@ class RingCheck:
                 poll.drop(key, *((Point, Missing) if poll.spans(key) else (Point,)))
 
     def _contradicts(self, point: float, poll: Poll) -> bool | None:
-        """Whether the point reading lies outside all that the ring has shown lately. None if it has shown too little."""
+        """Whether the point reading lies outside all that the ring has just shown. None if it has shown too little."""
         self._recent = [each for each in self._recent if poll.end - each[0] < _RECENT_SECONDS]
         self._recent.append((poll.end, poll.ring_samples(UTIL)))
         samples = [sample for _, its_samples in self._recent for sample in its_samples]
