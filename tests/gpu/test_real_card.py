@@ -4,14 +4,15 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from slurm_gpustats.gpu.recording import parse_recording
+from slurm_gpustats.tasks.doctor.card.figures import check_figures
 from support import machine
+from support.playback import play_back
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("real card")]
-LOAD = str(Path(__file__).parents[1] / "support/cuda_load.py")
 
 
 @pytest.fixture
@@ -25,25 +26,23 @@ def uuid():
 
 def measure(uuid, tmp_path, *command):
     sgpu = [sys.executable, "-m", "slurm_gpustats", "run", "--no-save", "--json", "--output", tmp_path / "run.json"]
-    done = subprocess.run([*sgpu, *command], env=os.environ | {"CUDA_VISIBLE_DEVICES": uuid}, stdout=-1, check=True)
+    subprocess.run([*sgpu, *command], env=os.environ | {"CUDA_VISIBLE_DEVICES": uuid}, check=True)
     [gpu] = json.loads((tmp_path / "run.json").read_text())["jobs"][0]["gpus"]
-    return gpu, done.stdout
+    return gpu
 
 
 def test_a_card_at_rest(uuid, tmp_path):
-    gpu, _ = measure(uuid, tmp_path, "sleep", "10")
+    gpu = measure(uuid, tmp_path, "sleep", "10")
     assert (gpu["uuid"], gpu["process_count"]) == (uuid, 0)
     assert gpu["idle_seconds"]["unused"] == pytest.approx(10, abs=1)
     assert gpu["memory_used_bytes"]["max"] < 64 * 2**20
 
 
-@pytest.mark.parametrize("period", [1, 5])
-def test_a_known_load(uuid, tmp_path, period):
-    gpu, printed = measure(uuid, tmp_path, sys.executable, LOAD, "30", str(period), "0.3")
-    util, power = gpu["gpu_util_percent"], gpu["power_watts"]
-    assert (util["source"], gpu["process_count"]) == ("ring", 1)
-    assert util["mean"] == pytest.approx(100 * float(printed) / util["measured_seconds"], abs=1)
-    assert 2**30 <= gpu["memory_used_bytes"]["max"] <= 2**31
-    assert power["min"] <= gpu["energy_joules"] / power["measured_seconds"] <= power["max"]
-    if gpu["sm_activity_percent"]:  # one thread keeps one SM at work
-        assert gpu["sm_activity_percent"]["mean"] < 5
+def test_a_known_load(uuid, tmp_path):
+    command = [sys.executable, "-m", "slurm_gpustats", "admin", "doctor", "--json", "--record", tmp_path / "card.jsonl"]
+    done = subprocess.run(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": uuid}, stdout=subprocess.PIPE)
+    checks = {check["name"]: check for check in json.loads(done.stdout)["checks"]}
+    assert [check for check in checks.values() if check["status"] == "failed"] == []
+    assert [checks[name]["status"] for name in ("utilization", "memory", "process")] == ["ok"] * 3
+    recording = parse_recording((tmp_path / "card.jsonl").read_text())
+    assert [check for check in check_figures(play_back(recording), recording.load) if check.status == "failed"] == []

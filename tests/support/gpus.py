@@ -61,6 +61,7 @@ class Device:
     processes: list = field(default_factory=list)
     compute_instance: int = 0
     instance_slices: int = 0
+    follows: dict = field(default_factory=dict)  # for each series, a quantity of the CUDA load and its factor
 
     def lines(self, minor, slot=-1):
         place = f"{minor} {slot} {self.instance} {self.compute_instance}"
@@ -69,6 +70,8 @@ class Device:
             if steps is not None:
                 steps = steps if isinstance(steps, list) else [(FOREVER, steps)]
                 yield f"series {name} {len(steps)} " + " ".join(f"{seconds!r} {value!r}" for seconds, value in steps)
+                if name in self.follows:
+                    yield "follows {} {}".format(*self.follows[name])
         for xid in self.xids:
             yield "xid " + " ".join(map(str, (*xid, WHOLE_CARD, WHOLE_CARD)[:5]))
         for pid, size, start, until, kind in (Process(*each) for each in self.processes):
@@ -113,7 +116,7 @@ def write_scenario(path, devices, faults=(), start_now=False):
     device_files = Path(f"{path}.dev")
     device_files.mkdir(exist_ok=True)
     device_files.chmod(0o755)
-    shared = [Path(f"{path}.processes"), device_files / "attachments"]
+    shared = [Path(f"{path}.processes"), Path(f"{path}.load"), device_files / "attachments"]
     for index, card in enumerate(devices):
         minor = index if card.minor is None else card.minor
         lines += card.lines(minor)

@@ -1,15 +1,18 @@
 """`sgpu admin`."""
 
+import os
 import sys
 import time
+from collections.abc import Sequence
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
+from slurm_gpustats.core.diagnosis import Diagnosis
 from slurm_gpustats.core.errors import CheckFailedError, InputError, UnreachableError
 from slurm_gpustats.core.units import plural
 
@@ -68,6 +71,15 @@ def doctor(
     sbatch: Annotated[
         list[str] | None, typer.Option(metavar="OPTION", help="For that job: --sbatch=--account=x.")
     ] = None,
+    gpu: Annotated[
+        bool, typer.Option("--gpu", help="Instead, put a known load on a free GPU and check our figures.")
+    ] = False,
+    record: Annotated[
+        str | None, typer.Option(metavar="FILE", help="As --gpu, and save the driver's answers as a test case.")
+    ] = None,
+    seconds: Annotated[
+        int | None, typer.Option("--seconds", min=12, max=600, metavar="N", help="How long that load runs; else 50.")
+    ] = None,
     node: Node = None,
     as_json: o.Json = False,
     config: o.Config = None,
@@ -77,15 +89,41 @@ def doctor(
     from slurm_gpustats.views.diagnosis import diagnosis_lines
     from slurm_gpustats.views.terminal import detect_terminal
 
-    diagnosis = diagnose(Context(config).config, node, (sbatch or []) if job or sbatch else None)
+    recording = None
+    if gpu or record is not None:
+        if job or sbatch or node:
+            raise InputError("--gpu checks a card alone; leave out --job, --sbatch and --node")
+        diagnosis, recording = _check_card(seconds, record)
+    elif seconds:
+        raise InputError("--seconds is the length of a card's check; add --gpu")
+    else:
+        diagnosis = diagnose(Context(config).config, node, (sbatch or []) if job or sbatch else None)
     failures = [check.name for check in diagnosis.checks if check.status == "failed"]
     if as_json:
-        checks, gpus = ([each._asdict() for each in part] for part in (diagnosis.checks, diagnosis.gpus))
-        output.emit(output.json_text({"ok": not failures, "node": diagnosis.node, "checks": checks, "gpus": gpus}))
+        parts: dict[str, Sequence[Any]] = {"checks": diagnosis.checks, "gpus": diagnosis.gpus, "costs": diagnosis.costs}
+        lists = {key: [each._asdict() for each in part] for key, part in parts.items()}
+        output.emit(output.json_text({"ok": not failures, "node": diagnosis.node, **lists}))
     else:
         output.show(diagnosis_lines(diagnosis, detect_terminal(sys.stdout)))
+    if record and recording:
+        output.write_file(record, recording)
+    elif record:
+        output.warn(f"{record} was not written, since the load did not run to its end")
     if failures:
         raise CheckFailedError(f"{plural(len(failures), 'check')} failed: {', '.join(failures)}")
+
+
+def _check_card(seconds: int | None, record: str | None) -> tuple[Diagnosis, str | None]:
+    from slurm_gpustats.tasks.doctor.card import USUAL_SECONDS, check_card
+
+    if record is not None:  # better to hear of a bad path now than after the load
+        place = record if os.path.exists(record) else os.path.dirname(os.path.abspath(record))
+        if record in ("", "-") or os.path.isdir(record) or not os.access(place, os.W_OK):
+            raise InputError(f"cannot write a recording to '{record}'; name a file in a folder of yours")
+    seconds = seconds or USUAL_SECONDS
+    if sys.stderr.isatty():
+        output.show([f"Checking the card. The load takes {seconds} s."], sys.stderr)
+    return check_card(seconds)
 
 
 @app.command()
@@ -130,8 +168,6 @@ def sync(
 @app.command()
 def inventory(node: Node = None, config: o.Config = None) -> None:
     """Record this node's cards, and read those that no job holds. Run it every five minutes."""
-    import os
-
     from slurm_gpustats.node.job_context import node_name
     from slurm_gpustats.tasks.flush import flush as flush_spool
     from slurm_gpustats.tasks.inventory import take_inventory
@@ -197,7 +233,6 @@ def serve(
     config: o.Config = None,
 ) -> None:
     """Answer queries on a Unix socket. That is quicker, and private if the settings say so."""
-    import os
     import signal
 
     from slurm_gpustats.core.settings import socket_path

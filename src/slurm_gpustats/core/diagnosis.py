@@ -19,10 +19,23 @@ class NumberedGpu(NamedTuple):
     problem: str | None = None
 
 
+class CallCost(NamedTuple):
+    function: str
+    calls: int
+    median_seconds: float
+    max_seconds: float
+
+    @property
+    def is_repeated(self) -> bool:
+        """Whether it is made at each poll, rather than only at the start."""
+        return self.calls >= 12
+
+
 class Diagnosis(NamedTuple):
     checks: list[Check]
     node: str | None
     gpus: list[NumberedGpu]
+    costs: list[CallCost] = []
 
 
 def passed(name: str, message: str) -> Check:

@@ -21,4 +21,11 @@ def diagnosis_lines(diagnosis: Diagnosis, terminal: Terminal) -> list[str]:
             f"Slurm's GPU numbers on {diagnosis.node}:",
             *from_rows(("Number", "Device", "UUID"), rows, (1, 2)),
         ]
+    if diagnosis.costs:
+        costs = [
+            (cost.function, str(cost.calls), f"{cost.median_seconds * 1000:.3f}", f"{cost.max_seconds * 1000:.3f}")
+            for cost in diagnosis.costs
+            if cost.is_repeated
+        ]
+        lines += ["", *from_rows(("Call", "Times", "Median ms", "Longest ms"), costs, (0,))]
     return lines

@@ -46,7 +46,7 @@ static nvmlReturn_t list_processes(const char *function, const char *kind, Devic
         if (device != asked && device->parent != asked) continue;
         for (const Process *each = device->processes; each < device->processes + device->process_count; each++)
             if (!strcmp(each->kind, kind) && each->from <= now && now < each->until) add(&list, device, each->pid, each->bytes);
-        if (!strcmp(kind, "compute")) add_living(&list, device);
+        if (!strcmp(kind, value_or(device, "mps_daemon", 0) ? "mps" : "compute")) add_living(&list, device);
     }
     if ((*count = list.found) > list.room) return NVML_ERROR_INSUFFICIENT_SIZE;
     take_time(function, asked, NULL); /* once for each list, though a list may take two calls */

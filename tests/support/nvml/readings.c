@@ -109,7 +109,7 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
         if (!field->nvmlReturn && one_link) field->value.ullVal /= 12;
         if (field->nvmlReturn && !(field->nvmlReturn = read_numbered(device, "field", field->fieldId, &value))) {
             field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
-            field->value.uiVal = value;
+            field->value.uiVal = (long long)value; /* it wraps */
         }
     }
     return NVML_SUCCESS;

@@ -12,9 +12,10 @@ Delay delays[MAX_FAULTS];
 int device_count, fault_count, delay_count;
 Switches switches;
 char scenario_path[4096];
+double epoch;
 static int is_virtual;
 static long long loaded_id;
-static double epoch, virtual_time;
+static double virtual_time;
 
 static double monotonic(void) {
     struct timespec now;
@@ -67,6 +68,10 @@ static void read_lines(FILE *file) {
             else device->parent = card;
         } else if (!strcmp(word, "series")) {
             read_series(file, NEXT(device->series, device->series_count));
+        } else if (!strcmp(word, "follows")) {
+            Series *series = &device->series[device->series_count - 1];
+            SCAN(2, "%15s %lf", series->quantity, &series->factor);
+            series->device = device;
         } else if (!strcmp(word, "xid")) {
             Xid *xid = NEXT(device->xids, device->xid_count);
             SCAN(5, "%lf %u %ld %u %u", &xid->at, &xid->code, &xid->count, &xid->gpu_instance, &xid->compute_instance);

@@ -9,6 +9,10 @@ typedef struct {
     char name[32];
     int count;
     double *ends, *values, *areas;
+    /* It also rises by the factor times this quantity of the load on the device. */
+    double factor;
+    char quantity[16];
+    const struct nvmlDevice_st *device;
 } Series;
 
 typedef struct {
@@ -64,6 +68,7 @@ extern Delay delays[MAX_FAULTS];
 extern int device_count, fault_count, delay_count;
 extern Switches switches;
 extern char scenario_path[4096];
+extern double epoch;
 
 /* Loading the same scenario again changes nothing: its clock, handles and spent faults stay. */
 nvmlReturn_t load_scenario(void (*forget_earlier)(void));
@@ -76,4 +81,6 @@ double value_at(const Series *series, double time);
 double value_or(const Device *device, const char *name, double otherwise);
 double peak_until(const Series *series, double time);
 double integral(const Series *series, double from, double to);
+/* What the load adds to a series' integral or, where the times are equal, to its value. */
+double load_between(const Series *series, double from, double to);
 double weighted_integral(const Series *series, const Series *weight, double until);

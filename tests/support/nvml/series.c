@@ -21,7 +21,8 @@ static int step_at(const Series *series, double within) {
 }
 
 double value_at(const Series *series, double time) {
-    return series->values[step_at(series, fmod(fmax(time, 0), series->ends[series->count - 1]))];
+    int step = step_at(series, fmod(fmax(time, 0), series->ends[series->count - 1]));
+    return series->values[step] + load_between(series, time, time);
 }
 
 double value_or(const Device *device, const char *name, double otherwise) {
@@ -30,7 +31,7 @@ double value_or(const Device *device, const char *name, double otherwise) {
 }
 
 double peak_until(const Series *series, double time) {
-    double peak = series->values[0];
+    double peak = fmax(series->values[0], value_at(series, time));
     for (int i = 1; i < series->count && series->ends[i - 1] <= time; i++) peak = fmax(peak, series->values[i]);
     return peak;
 }
@@ -43,7 +44,8 @@ static double area_until(const Series *series, double time) {
 }
 
 double integral(const Series *series, double from, double to) {
-    return area_until(series, fmax(to, 0)) - area_until(series, fmax(from, 0));
+    double load = from < to ? load_between(series, from, to) : 0;
+    return area_until(series, fmax(to, 0)) - area_until(series, fmax(from, 0)) + load;
 }
 
 double weighted_integral(const Series *series, const Series *weight, double until) {
