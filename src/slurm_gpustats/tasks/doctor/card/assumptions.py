@@ -71,7 +71,8 @@ def check_ring_clock(evidence: Evidence, clocks: dict[str, float]) -> Check:
 
 
 def check_call_costs(costs: list[CallCost]) -> Check:
-    slowest = max((cost for cost in costs if cost.is_repeated), key=lambda cost: cost.median_seconds)
+    # A driver can be so slow that no call is made often.
+    slowest = max([cost for cost in costs if cost.is_repeated] or costs, key=lambda cost: cost.median_seconds)
     message = f"the slowest call that we repeat is {slowest.function}, at {slowest.median_seconds * 1000:.1f} ms"
     cure = "Slow calls can hold up the job's own: raise sampler.interval_seconds. " + REPORT_IT
     return verdict("call_cost", slowest.median_seconds <= _SLOW_CALL_SECONDS, message, cure)
