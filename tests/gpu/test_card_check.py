@@ -231,7 +231,7 @@ def test_a_recording_names_nobody(loaded):
 
 def played(text):
     recording = parse_recording(text)
-    return {check.name: check for check in check_figures(play_back(recording), recording.load)}
+    return {check.name: check for check in check_figures(play_back(recording), recording.load, recording.answers)}
 
 
 @pytest.mark.parametrize("name", LOADED)

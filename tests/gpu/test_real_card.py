@@ -45,4 +45,5 @@ def test_a_known_load(uuid, tmp_path):
     assert [check for check in checks.values() if check["status"] == "failed"] == []
     assert [checks[name]["status"] for name in ("utilization", "memory", "process")] == ["ok"] * 3
     recording = parse_recording((tmp_path / "card.jsonl").read_text())
-    assert [check for check in check_figures(play_back(recording), recording.load) if check.status == "failed"] == []
+    played = check_figures(play_back(recording), recording.load, recording.answers)
+    assert [check for check in played if check.status == "failed"] == []

@@ -7,7 +7,7 @@ from statistics import median
 import pynvml
 
 from slurm_gpustats.core.diagnosis import CallCost, Check, passed, skipped
-from slurm_gpustats.tasks.doctor.card.evidence import Evidence
+from slurm_gpustats.tasks.doctor.card.evidence import Evidence, polled_watts
 from slurm_gpustats.tasks.doctor.card.figures import ENERGY_TOLERANCE, REPORT_IT, verdict
 from slurm_gpustats.tasks.doctor.card.witness import VIOLATION_FIELDS
 
@@ -30,14 +30,11 @@ def call_costs(durations: dict[str, list[float]]) -> list[CallCost]:
 
 
 def check_energy_counter(evidence: Evidence, seconds: float) -> Check:
-    counts, draws = (
-        [(at, value) for at, value in evidence.of_card(function) if 0 <= at <= seconds]
-        for function in ("DeviceGetTotalEnergyConsumption", "DeviceGetPowerUsage")
-    )
-    if len(counts) < 2 or len(draws) < 2:
+    counts = [each for each in evidence.of_card("DeviceGetTotalEnergyConsumption") if 0 <= each[0] <= seconds]
+    polled = polled_watts(evidence.answers, seconds)
+    if len(counts) < 2 or polled is None:
         return skipped("energy_count", "this card does not give both an energy counter and its power")
-    area = sum((end - start) * (first + second) / 2 for (start, first), (end, second) in pairwise(draws))
-    counted, polled = _rate(counts) / 1000, area / (draws[-1][0] - draws[0][0]) / 1000
+    counted = _rate(counts) / 1000
     message = f"the energy counter rose at {counted:.0f} W, and polled power was {polled:.0f} W"
     return verdict("energy_count", abs(counted - polled) <= ENERGY_TOLERANCE * polled, message)
 

@@ -1,10 +1,24 @@
 """Looks things up in the driver's raw answers."""
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import pynvml
 
 from slurm_gpustats.gpu.recorder import Answer
+
+
+def polled_watts(answers: list[Answer], seconds: float) -> float | None:
+    """The mean over the run, in which only the card under test is asked."""
+    draws = [
+        (each.at, each.value / 1000)
+        for each in answers
+        if each.function == "DeviceGetPowerUsage" and not each.code and 0 <= each.at <= seconds
+    ]
+    if len(draws) < 2:
+        return None
+    joules: float = sum((end - start) * (first + second) / 2 for (start, first), (end, second) in pairwise(draws))
+    return joules / (draws[-1][0] - draws[0][0])
 
 
 class Evidence(NamedTuple):

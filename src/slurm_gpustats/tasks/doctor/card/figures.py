@@ -1,10 +1,12 @@
 """Holds the sampler's figures against the known load."""
 
 from slurm_gpustats.core.diagnosis import Check, failed, passed, skipped
-from slurm_gpustats.core.metrics import ENERGY, MEMORY, POWER, SM_ACTIVITY, UTIL
+from slurm_gpustats.core.metrics import ENERGY, MEMORY, SM_ACTIVITY, UTIL
 from slurm_gpustats.core.records import Figures, Gpu
 from slurm_gpustats.core.units import size
 from slurm_gpustats.gpu.cuda_load import Load
+from slurm_gpustats.gpu.recorder import Answer
+from slurm_gpustats.tasks.doctor.card.evidence import polled_watts
 
 REPORT_IT = "Run it again with --record FILE, and send the file and this output to the maintainers."
 ENERGY_TOLERANCE = 0.1
@@ -13,13 +15,13 @@ _ABSENT = ("not_supported", "needs_dcgm", "shared_card")
 _POLLING_TOLERANCE = 10
 
 
-def check_figures(gpu: Gpu, load: Load) -> list[Check]:
+def check_figures(gpu: Gpu, load: Load, answers: list[Answer]) -> list[Check]:
     figures = gpu.figures
     return [
         _utilization(figures, load),
         _memory(figures, load),
         _process(gpu, load),
-        _energy(figures),
+        _energy(figures, load, polled_watts(answers, load.seconds)),
         _sm_activity(figures, load),
         _doubts(figures),
     ]
@@ -75,12 +77,14 @@ def _fits(count: float, load: Load) -> bool:
     return load.held_bytes <= count <= load.held_bytes + _CONTEXT_BYTES
 
 
-def _energy(figures: Figures) -> Check:
-    joules, watts = figures.numbers.get(ENERGY), figures.mean(POWER)
-    if joules is None or watts is None:
-        return _unknown("energy", figures, ENERGY if joules is None else POWER)
-    expected = watts * figures.seconds(POWER)
-    message = f"we read {joules:.0f} J; {watts:.0f} W for {figures.seconds(POWER):.0f} s is {expected:.0f} J"
+def _energy(figures: Figures, load: Load, watts: float | None) -> Check:
+    """Against the raw polls, since our own mean power may come from the energy counter."""
+    if (joules := figures.numbers.get(ENERGY)) is None:
+        return _unknown("energy", figures, ENERGY)
+    if watts is None:
+        return skipped("energy", "this card gives no power to hold its energy against")
+    expected = watts * load.seconds
+    message = f"we read {joules:.0f} J; a polled {watts:.0f} W for {load.seconds:.0f} s is {expected:.0f} J"
     return verdict("energy", abs(joules - expected) <= ENERGY_TOLERANCE * expected, message)
 
 

@@ -72,7 +72,7 @@ def _under_load(subject: Subject, process: LoadProcess, recorder: Recorder, seco
     costs = assumptions.call_costs(recorder.durations)
     _tell("costs", costs)
     evidence = Evidence(answers, recorder.label(subject.card_handle), recorder.label(subject.handle))
-    results = figures.check_figures(gpu, load)
+    results = figures.check_figures(gpu, load, answers)
     yield from results
     yield assumptions.check_energy_counter(evidence, seconds)
     yield assumptions.check_ring_span(evidence)
