@@ -96,7 +96,7 @@ def _sm_activity(figures: Figures, load: Load) -> Check:
 
 
 def _doubts(figures: Figures) -> Check:
-    if doubts := getattr(figures, "doubts", []):
+    if doubts := figures.doubts:
         cure = "Either the card misreports or the doubt is false. " + REPORT_IT
         return failed("doubts", "; ".join(f"{doubt.code}: {doubt.message}" for doubt in doubts), cure)
     return passed("doubts", "the sampler doubted none of its sources")
