@@ -48,9 +48,10 @@ def test_totals_equal_a_plain_calculation(store, report):
         rows = report("users", "--month", month)
         assert len(rows) == 3
         for row in rows:
-            assert [row[key] for key in KEYS] == pytest.approx(
-                [expected[month, row["user"], key] for key in KEYS], rel=1e-3
-            )
+            for key in KEYS:
+                # These polls are an hour apart, and the energy between two of them is spread evenly over midnight.
+                tolerance = 1e-2 if key == "energy_kwh" else 1e-3
+                assert row[key] == pytest.approx(expected[month, row["user"], key], rel=tolerance), key
             assert row["jobs"] == sum(each[:2] == (month, row["user"]) for each in jobs)
             costs = (2 * row["gpu_hours"], row["energy_kwh"] / 2, row["energy_kwh"] / 10)
             assert (row["cost"], row["energy_cost"], row["co2_kg"]) == pytest.approx(costs)

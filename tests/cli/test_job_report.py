@@ -62,7 +62,7 @@ def test_the_json_keeps_its_promise(cli):
     }.items() <= gpu.items()
     assert {"mean": 60, "min": 0, "max": 90, "p50": 90, "p95": 90}.items() <= gpu["gpu_util_percent"].items()
     assert gpu["idle_seconds"] == {"total": 200, "unused": 0, "startup": 200, "middle": 0, "tail": 0}
-    assert gpu["xids"]["79"].keys() == {"count", "first", "last"}
+    assert gpu["xids"]["79"].keys() == {"count", "first", "last", "own"}
     assert all((gpu[each.key] is None) == (each.key in gpu["unavailable"]) for each in CATALOGUE)
     assert {"code", "severity", "message"} <= job["findings"][0].keys()
     assert cli(job["run_id"], "--json").json == document

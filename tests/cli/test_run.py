@@ -48,7 +48,7 @@ def test_signals_pass_through(site, script, sent, status):
 
 @pytest.mark.parametrize(
     ("trouble", "words"),
-    [(9, "no NVIDIA driver"), ("crash", "the sampler failed"), ("hang", "did not answer")],
+    [(9, "no NVIDIA driver"), ("crash", "the driver crashed"), ("hang", "did not answer")],
 )
 def test_the_command_runs_whatever_the_driver_does(site, trouble, words):
     site.play([a100("GPU-a")], [fault("Init", trouble)])

@@ -145,7 +145,7 @@ class TestTheRing:
     def test_one_that_takes_no_samples_while_idle(self, bench):
         gpu = bench.gpu(gb10("GPU-a", util=[(7, 100), (4, 0)], processes=[(PID, GIB)]), 3300)
         assert (gpu[UTIL]["mean"], gpu[UTIL]["source"]) == (pytest.approx(63.6, abs=1), "poll")
-        assert (gpu["coverage"] > 0.995, doubts(gpu)) == (True, ["ring_silent"])
+        assert (gpu["coverage"] > 0.995, doubts(gpu)) == (True, ["ring_disagrees"])
 
     def test_one_that_first_falls_silent_late_in_the_job(self, bench):
         load = [(600, 100), *[(7, 100), (4, 0)] * 200]

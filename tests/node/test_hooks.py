@@ -20,7 +20,7 @@ def test_the_hooks_pass_shellcheck(site):
 
 def test_a_30_s_job_has_true_figures_and_is_seen_while_it_runs(site):
     load, watts = [(1.5, 100), (3.5, 0)], [(1.5, 400), (3.5, 100)]
-    ringless = a100("GPU-b", util=[(0.3, 100), (0.7, 0)], ring_spacing=None)
+    ringless = a100("GPU-b", util=[(0.3, 100), (0.7, 0)], ring_spacing=None, memory=GIB)
     site.play([a100("GPU-a", util=load, watts=watts, memory=5 * GIB), ringless], start_now=True)
     site.hook("prolog", gpus="0,1")
     [running] = machine.wait_for(lambda: site.jobs(7, status=None))

@@ -196,8 +196,9 @@ def test_carrying_on_from_a_checkpoint_changes_no_figure(bench, killed_at):
     gpu = gpu_json(job.gpus[0])
     for key in ("idle_seconds", "short_gap_seconds", "short_gap_count", "quiet_seconds"):
         assert gpu[key] == pytest.approx(whole[key], abs=2.1), key
-    for key in ("energy_joules", "pcie_replay_count", "process_count", "coverage", "throttle_thermal_percent"):
+    for key in ("energy_joules", "pcie_replay_count", "process_count", "coverage"):
         assert gpu[key] == pytest.approx(whole[key], rel=0.03), key
+    assert gpu["throttle_thermal_percent"] == pytest.approx(whole["throttle_thermal_percent"], abs=0.5)
     assert gpu[UTIL]["mean"] == pytest.approx(whole[UTIL]["mean"], abs=0.1)
     assert (gpu["memory_used_bytes"]["max"], gpu[UTIL]["p95"], list(gpu["xids"])) == (9 * GIB, 90, ["31"])
     assert sum(day.idle_seconds for day in resumed.days.values()) == pytest.approx(

@@ -153,6 +153,7 @@ def lost_keys(released, today):
 def differences(released, today, place=""):
     """Today's answer may have more keys, but nothing else may differ."""
     if isinstance(released, dict) and isinstance(today, dict):
+        released = _corrected(released)
         parts = [(value, today.get(key), f"{place}.{key}") for key, value in released.items()]
     elif isinstance(released, list) and isinstance(today, list) and len(released) == len(today):
         parts = [(value, today[index], f"{place}[{index}]") for index, value in enumerate(released)]
@@ -160,6 +161,18 @@ def differences(released, today, place=""):
         wanted = pytest.approx(released, rel=1e-9) if isinstance(released, float) else released
         return [] if today == wanted else [f"{place} was {released!r}, and is {today!r}"]
     return [difference for part in parts for difference in differences(*part)]
+
+
+def _corrected(released):
+    """What a release got wrong, as it should have been."""
+    if "summary" in released and {gpu.get("mode") for gpu in released["gpus"]} == {"mig"}:
+        # The whole card's power says nothing of whether a slice is waiting.
+        unknown = dict.fromkeys(("low_power_busy_seconds", "longest_low_power_busy_seconds"))
+        return released | {
+            "summary": released["summary"] | unknown,
+            "gpus": [gpu | {key: None for key in unknown if key in gpu} for gpu in released["gpus"]],
+        }
+    return released
 
 
 def _stable(value, unstable):

@@ -8,6 +8,7 @@ static const double POINT_WINDOW = 1.0 / 6;
 
 static unsigned mean_before(Device *device, const Series *series, double time, double window) {
     const Series *earlier = find_series(device, "before");
+    if (!earlier && series->count == 1) earlier = series; /* a steady load was there before the scenario began */
     double before = earlier && time - window < 0 ? value_at(earlier, 0) * fmin(window, window - time) : 0;
     return (unsigned)round((integral(series, time - window, time) + before) / window);
 }

@@ -50,8 +50,8 @@ class CrossChecks:
     def _release(self, count: int) -> list[Poll]:
         polls, self._waiting = self._waiting[:count], self._waiting[count:]
         for poll in polls:
-            self._ring.choose_source(poll)
             self._count_slowdowns_at_work_only(poll)
+            self._ring.choose_source(poll)
             if self._identity.memory_is_managed:
                 poll.readings[MEMORY] = self._memory_of_processes(poll)
             self._void_garbled_processes(poll)

@@ -6,7 +6,7 @@ from statistics import median
 
 import pynvml
 
-from slurm_gpustats.core.diagnosis import CallCost, Check, passed, skipped
+from slurm_gpustats.core.diagnosis import CallCost, Check, passed, skipped, warned
 from slurm_gpustats.tasks.doctor.card.evidence import Evidence, polled_watts
 from slurm_gpustats.tasks.doctor.card.figures import ENERGY_TOLERANCE, REPORT_IT, verdict
 from slurm_gpustats.tasks.doctor.card.witness import VIOLATION_FIELDS
@@ -112,16 +112,15 @@ def check_violation_unit(evidence: Evidence) -> Check:
 
 
 def check_pcie_width(received: list[int]) -> Check:
-    """We do not use these counters, so either width passes."""
+    """Either width passes, provided that the counter counts."""
     if len(received) < 2:
         return skipped("pcie_width", "this card or driver has no PCIe byte counters")
     if max(received) >= 2**32:
         return passed("pcie_width", "the PCIe byte counter is wider than 32 bits")
     if any(later < earlier for earlier, later in pairwise(received)):
         return passed("pcie_width", "the PCIe byte counter wraps at 32 bits")
-    return skipped(
-        "pcie_width", f"the PCIe byte counter rose by only {received[-1] - received[0]:,} over 4 GiB of copies"
-    )
+    message = f"the PCIe byte counter rose by only {received[-1] - received[0]:,} over 4 GiB of copies"
+    return warned("pcie_width", message, f"None is needed, since we do not use this counter. {REPORT_IT}")
 
 
 def check_slice_errors(codes: dict[str, int]) -> Check:
