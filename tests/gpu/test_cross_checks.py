@@ -205,6 +205,12 @@ class TestMemoryAndProcesses:
         gpu = bench.gpu(gh200("GPU-a", util=80, memory=4 * GIB, processes=[(PID, 4 * GIB)]), 60)
         assert (gpu["memory_used_bytes"]["max"], gpu["memory_used_bytes"]["source"]) == (4 * GIB, "processes")
 
+    @pytest.mark.parametrize(("numa_node", "source"), [(0, "poll"), (999, "processes")], ids=["with CPUs", "without"])
+    def test_only_a_numa_node_without_cpus_is_the_cards_memory(self, bench, numa_node, source):
+        """NVIDIA's mock library gives an ordinary card the NUMA node of the CPUs beside it."""
+        gpu = bench.gpu(h100("GPU-a", memory=GIB, processes=[(PID, GIB)], numa_node=numa_node), 60)
+        assert gpu["memory_used_bytes"]["source"] == source
+
     def test_a_card_without_memory_of_its_own(self, bench):
         gpu = bench.gpu(gb10("GPU-a", util=80, processes=[(PID, 4 * GIB), (PID + 1, GIB)]), 60)
         assert (gpu["memory_used_bytes"]["max"], gpu["memory_activity_percent"]) == (5 * GIB, None)

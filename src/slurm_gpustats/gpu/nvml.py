@@ -1,5 +1,6 @@
 """Cards and MIG slices as NVML shows them."""
 
+import glob
 import os
 import re
 from typing import Any
@@ -100,7 +101,6 @@ def _open_card(index: int) -> NvmlDevice:
     uuid, model = insist("DeviceGetUUID", handle), optional("DeviceGetName", handle)
     in_mig_mode = _is_in_mig_mode(handle)
     is_virtual = optional("DeviceGetVirtualizationMode", handle) == nvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU
-    numa_node = optional("DeviceGetNumaNodeId", handle)
     size, has_own_memory = _memory_size(handle)
     identity = Identity(
         uuid=uuid,
@@ -110,14 +110,18 @@ def _open_card(index: int) -> NvmlDevice:
         minor=optional("DeviceGetMinorNumber", handle),
         memory_bytes=size,
         card_index=index,
-        memory_is_managed=not has_own_memory
-        or (numa_node is not None and numa_node >= 0)
-        or bool(_GRACE_MODELS.search(model or "")),
+        memory_is_managed=not has_own_memory or _is_numa_node(handle) or bool(_GRACE_MODELS.search(model or "")),
     )
     card = NvmlDevice(handle, handle, identity)
     if in_mig_mode:
         card.slices = _slices(handle, identity)
     return card
+
+
+def _is_numa_node(handle: Any) -> bool:
+    """Whether the card's memory is a NUMA node of its own. A node that has CPUs is merely the one nearest to it."""
+    node = optional("DeviceGetNumaNodeId", handle)
+    return node is not None and node >= 0 and not glob.glob(f"/sys/devices/system/node/node{node}/cpu[0-9]*")
 
 
 def _is_in_mig_mode(handle: Any) -> bool:
