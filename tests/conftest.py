@@ -20,6 +20,8 @@ from support.measuring import Bench
 from support.site import Site
 from support.store import Store
 
+SLOW_FIXTURES = {"venv", "postgresql", "mariadb", "browser"}
+
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
 )
@@ -28,6 +30,20 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that lacks root or a program")
+    parser.addoption("--quick", action="store_true", help="leave out the tests that need a server or an installation")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
+        items[:] = filter(is_quick, items)
+
+
+def is_quick(item):
+    # A fixture such as `store` asks for its server by the name in its parameter.
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    needs = {*item.fixturenames, *(value for value in parameters if isinstance(value, str))}
+    return not (needs & SLOW_FIXTURES or item.get_closest_marker("slurm") or item.get_closest_marker("gpu"))
 
 
 def pytest_configure(config):
@@ -43,7 +59,8 @@ def pytest_configure(config):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and item.config.getoption("--no-skips") and not item.get_closest_marker("gpu"):
+    is_beyond_ci = item.get_closest_marker("gpu") or item.get_closest_marker("pyslurm")
+    if report.skipped and item.config.getoption("--no-skips") and not is_beyond_ci:
         report.outcome, report.longrepr = "failed", f"skipped, with --no-skips: {report.longrepr[2]}"
     return report
 

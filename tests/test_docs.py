@@ -6,8 +6,8 @@ from functools import reduce
 
 import pytest
 
-from slurm_gpustats.core.finding import FINDING_CODES
-from slurm_gpustats.core.settings import Settings, parse_settings, setting_keys
+from slurm_gpustats.model.finding import FINDING_CODES
+from slurm_gpustats.model.settings import Settings, parse_settings, setting_keys
 from slurm_gpustats.store.schema import VIEWS
 from slurm_gpustats.views.explain import reference_page
 from support.machine import CHECKOUT

@@ -1,15 +1,16 @@
 """The sampler's error, and that of one reading every 30 s, on loads whose truth is known."""
 
 import bisect
+import io
 import re
 import statistics
 from itertools import accumulate
 
 from bench.timing import Row
-from slurm_gpustats.core.metrics import UTIL
 from slurm_gpustats.formats.logs.layout import RowReader
 from slurm_gpustats.formats.logs.text import Lines
 from slurm_gpustats.formats.logs.timing import Timing
+from slurm_gpustats.model.metrics import UTIL
 from support import machine
 from support.gpus import GIB, a100
 from support.measuring import Bench
@@ -74,6 +75,6 @@ def steps_of(path):
             "utilization.gpu" if n == util else "timestamp" if ":" in cell else "_" for n, cell in enumerate(cells)
         )
     interval = None if "timestamp" in (columns or first) else 1.0
-    rows = list(Timing(RowReader(Lines([content]), columns, None), interval, None))
+    rows = list(Timing(RowReader(Lines(io.BytesIO(content)), columns, None), interval, None))
     known = [each for each in rows if each.gpu == rows[0].gpu and each.row.values.get(UTIL) is not None]
     return [(each.end - each.start, each.row.values[UTIL]) for each in known]

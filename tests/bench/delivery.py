@@ -8,7 +8,7 @@ import psutil
 
 from bench.overhead import busy_cards
 from bench.timing import Row
-from slurm_gpustats.node.spool import Spool
+from slurm_gpustats.node.spool.folders import Spool
 from support.databases import PostgreSql
 from support.measuring import Bench, node_record
 from support.store import Store
@@ -31,7 +31,7 @@ def measure(lab):
             spool.post(
                 str(job_id), template._replace(record_id=str(job_id), info=template.info._replace(job_id=job_id))
             )
-        command = [lab.venv / "bin/python", "-I", "-m", "slurm_gpustats.tasks.courier", site.config]
+        command = [lab.venv / "bin/python", "-I", "-m", "slurm_gpustats.node", "courier", site.config]
         store, launched = Store(url), time.perf_counter()
         with store.database.connect() as gate, gate.begin():  # so that they all start at once
             gate.exec_driver_sql("LOCK TABLE write_locks")

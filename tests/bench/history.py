@@ -39,7 +39,7 @@ def write_templates(store, bench):
             ]
             store.deliver(node_record(job_id, f"n{node}", seconds=seconds, loads=())._replace(gpus=gpus))
         total += size
-    for table in ("runs", "run_nodes", "gpus", "timelines", "run_days"):
+    for table in ("runs", "run_nodes", "gpus", "gpu_credits", "timelines", "run_days"):
         store.sql(f"CREATE TABLE template_{table} AS SELECT * FROM {table}; TRUNCATE {table}")
     return total
 
@@ -62,7 +62,7 @@ def multiply(server, name, copies, of):
         "user_name": f"'user' || {owner}",
         "account": f"'account' || {owner} % {ACCOUNTS}",
     }
-    for table in ("runs", "run_nodes", "gpus", "timelines", "run_days"):
+    for table in ("runs", "run_nodes", "gpus", "gpu_credits", "timelines", "run_days"):
         columns = [column.name for column in metadata.tables[table].c]
         recent = f"WHERE copy < {of * TIMELINE_DAYS // 361 + 1}" if table == "timelines" else ""
         series = f"generate_series({copies.start}, {copies.stop - 1}, {copies.step}) AS copy"

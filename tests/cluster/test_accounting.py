@@ -10,13 +10,15 @@ import time
 
 import pytest
 
-from slurm_gpustats.tasks.sync import choose_accounting
+from slurm_gpustats.admin.sync import choose_accounting
 from support import machine
 from support.gpus import GIB
 
 pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm")]
-# pyslurm builds only against its own Slurm, so it joins the contract wherever it has been installed.
-READERS = ["sacct", *["pyslurm"] * bool(importlib.util.find_spec("pyslurm"))]
+NEEDS_PYSLURM = pytest.mark.skipif(
+    not importlib.util.find_spec("pyslurm"), reason="needs pyslurm, built for this Slurm"
+)
+READERS = ["sacct", pytest.param("pyslurm", marks=[pytest.mark.pyslurm, NEEDS_PYSLURM])]
 NAME = "a|b c\x1b[0m"
 
 

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from slurm_gpustats.analysis.assemble import job_of
-from slurm_gpustats.core.errors import InputError
-from slurm_gpustats.core.metrics import MEMORY, UTIL
+from slurm_gpustats.accounting.credit import credit_record
+from slurm_gpustats.errors import InputError
 from slurm_gpustats.formats.jobstats import node_records
+from slurm_gpustats.model.metrics import MEMORY, UTIL
 from support.measuring import accounted, node_record
 
 NODE = {"gpu_utilization": {"0": 0, "2": 80}, "gpu_used_memory": {"0": 5, "2": 6, "10": 7}}
@@ -22,7 +22,7 @@ def history(nodes):
 
 
 def test_what_a_record_lacks_is_unknown():
-    job = job_of(*history({"n1": NODE, "n2": {"cpus": 4}}))
+    job = credit_record(*history({"n1": NODE, "n2": {"cpus": 4}}))
     figures = [(gpu.slot, gpu.figures.mean(UTIL), gpu.figures.peak(MEMORY), gpu.figures.idle) for gpu in job.gpus]
     assert figures == [("0", 0, 5, (600, 0, 0, 0)), ("2", 80, 6, None), ("10", None, 7, None)]
     assert (job.summary.mean(UTIL), job.summary.mean(MEMORY), job.usage.measured) == (40, None, 1200)

@@ -1,6 +1,8 @@
 """Logs as people really have them give the same result as clean ones."""
 
 import gzip
+import io
+import lzma
 import re
 import tracemalloc
 from contextlib import suppress
@@ -10,8 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurm_gpustats.core.errors import InputError
-from slurm_gpustats.tasks.import_logs import LogOptions, import_log
+from slurm_gpustats.errors import InputError
+from slurm_gpustats.standalone.import_logs import LogOptions, import_log
 from support.gpus import MIB
 from support.measuring import SETTINGS
 
@@ -63,7 +65,13 @@ VARIANTS = {
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "BOM": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.encode("utf-16"),
+    "UTF-16, big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "UTF-16 without its mark": CLEAN.encode("utf-16-le"),
+    "Latin-1": ("Messung f\xfcr Lauf 5\n" + CLEAN).encode("latin-1"),
+    "NULs from a crash": b"\0" * 4096 + CLEAN.encode(),
     "gzip": gzip.compress(CLEAN.encode()),
+    "UTF-16 in gzip": gzip.compress(CLEAN.encode("utf-16")),
+    "joined gzip files": b"\0\0".join(gzip.compress(part.encode()) for part in (CLEAN[:999], CLEAN[999:])),
     "semicolons and decimal commas": EUROPEAN,
     "grouped digits": EUROPEAN.replace(";1500;", ";1.500;").replace(";3000;", ";3.000;"),
     "American dates": re.sub(r"2026/03/25 13(\S+),", r"3/25/2026 1\1 PM,", CLEAN),
@@ -97,7 +105,8 @@ def test_variants(cli, name):
     job, warnings = imported(cli, VARIANTS[name])
     assert_is_the_clean_log(job)
     assert (job["start"], job["source"]) == ("2026-03-25T13:00:00+00:00", "import")
-    skipped = {"title and job output": "10 lines", "last line cut short": "1 line", "last cell cut short": "1 line"}
+    skipped = {"title and job output": "10 lines", "Latin-1": "1 line"}
+    skipped |= {"last line cut short": "1 line", "last cell cut short": "1 line"}
     assert f"skipped {skipped[name]}" in warnings if name in skipped else warnings == ""
 
 
@@ -173,8 +182,10 @@ def test_nothing_is_stored_unless_asked_and_then_once(cli):
         (b"PK\3\4", "spreadsheet"),
         (b"x" * (2**20 + 1), "longer than 1 MiB"),
         (gzip.compress(b"x" * 2**26), "longer than 1 MiB"),
+        (gzip.compress(b"x")[:10] + b"\xff" * 50, "damaged"),
+        (lzma.compress(CLEAN.encode()), "unpack"),
     ],
-    ids=["empty", "header alone", "xlsx", "long line", "long line in gzip"],
+    ids=["empty", "header alone", "xlsx", "long line", "long line in gzip", "damaged gzip", "xz"],
 )
 def test_refusals(cli, content, words):
     assert words in imported(cli, content, status=2)
@@ -182,12 +193,12 @@ def test_refusals(cli, content, words):
 
 def test_a_long_log_streams_in_flat_memory():
     def peak(seconds):
-        chunks = ("\n".join([HEADER, *rows(range(at, at + 100)), ""]).encode() for at in range(0, seconds, 100))
+        log = io.BytesIO("\n".join([HEADER, *rows(range(seconds)), ""]).encode())
         tracemalloc.start()
-        record, _ = import_log("log", chunks, LogOptions(), SETTINGS)
+        record, _ = import_log("log", log, LogOptions(), SETTINGS)
         used = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert record.stay.seen - record.stay.start == pytest.approx(seconds, abs=0.1)
+        assert record.node_run.seen - record.node_run.start == pytest.approx(seconds, abs=0.1)
         return used
 
     assert peak(12_000) < 1.2 * peak(2000)
@@ -200,14 +211,20 @@ def test_a_progress_bar_on_a_terminal(site):
     assert "Reading" in screen.text and "━" in screen.text
 
 
-@given(st.sampled_from(sorted(VARIANTS)), st.integers(1, 500))
-def test_the_size_of_the_reads_does_not_matter(name, size):
-    content = VARIANTS[name] if isinstance(VARIANTS[name], bytes) else VARIANTS[name].encode()
-    results = [
-        import_log("log", (content[at : at + step] for at in range(0, len(content), step)), LogOptions(), SETTINGS)
-        for step in (size, len(content))
-    ]
-    assert results[0] == results[1]
+@pytest.mark.parametrize(("name", "variant"), [("log.csv.gz", "BOM"), ("log.csv", "gzip")])
+def test_the_content_counts_and_not_the_name(cli, name, variant):
+    (cli.folder / name).write_bytes(VARIANTS[variant])
+    assert_is_the_clean_log(cli("import", cli.folder / name, "--json").json["jobs"][0])
+
+
+def test_gzip_that_lacks_only_its_checksum(cli):
+    assert_is_the_clean_log(imported(cli, VARIANTS["gzip"][:-6])[0])
+
+
+def test_gzip_that_was_cut_short_gives_what_came_before(cli):
+    whole = gzip.compress("\n".join([HEADER, *rows(range(3000)), ""]).encode())
+    result = cli("import", "-", "--json", stdin=whole[: len(whole) // 2])
+    assert ("cut short" in result.err, 1300 < result.json["jobs"][0]["elapsed_seconds"] < 1700) == (True, True)
 
 
 @given(st.lists(st.tuples(st.integers(0, 800), st.text('0123456789,.;:/- \n"e%²x', max_size=12)), max_size=6))
@@ -216,5 +233,5 @@ def test_a_damaged_log_is_read_or_refused(edits):
     for position, noise in edits:
         text = text[:position] + noise + text[position + 2 :]
     with suppress(InputError):
-        record, _ = import_log("log", [text.encode()], LogOptions(), SETTINGS)
+        record, _ = import_log("log", io.BytesIO(text.encode()), LogOptions(), SETTINGS)
         assert all(0 <= (gpu.figures.mean("gpu_util_percent") or 0) <= 100 for gpu in record.gpus)

@@ -36,6 +36,15 @@ def test_the_database_migrates_with_its_figures(release, new_database, migrated,
         "chart": questions.chart(sgpu, 1),
         "views": {view: questions.view_rows(url, view) for view in released["views"]},
     }
+    # That release's sgpu_gpus missed the rules for a wrong GPU and for suspension, which its own `sgpu JOBID` had.
+    for row in released["views"]["sgpu_gpus"]:
+        [gpu] = [
+            gpu
+            for gpu in released["jobs"][row["run_id"]]["gpus"]
+            if (gpu["node"], gpu["slot"]) == (row["node"], row["slot"])
+        ]
+        mean = None if gpu.get("shared") else gpu.get("gpu_util_percent", {}).get("mean")
+        row["gpu_util_percent_mean"] = mean if mean is None else pytest.approx(mean, abs=0.001)
     assert differences(released, today) == []
     columns = questions.view_columns(url)
     for view, names in release.json("interface")["view_columns"].items():

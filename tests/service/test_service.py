@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from slurm_gpustats.core.errors import UnreachableError
-from slurm_gpustats.core.query import Filter, JobQuery, JobRef
+from slurm_gpustats.errors import UnreachableError
 from slurm_gpustats.gpu.simulated import Phase
+from slurm_gpustats.model.filters import Filter, JobRef
+from slurm_gpustats.model.queries import RowQuery, RunQuery
 from slurm_gpustats.service.client import ServiceClient
 from slurm_gpustats.service.protocol import protocol_version
 from slurm_gpustats.service.server import CONNECTIONS_PER_USER
@@ -40,7 +41,7 @@ def test_the_same_output_either_way_and_50_callers_at_once(new_site, store):
         assert list(map(repr, outputs())) == list(map(repr, direct))
         client = ServiceClient(str(site.etc / "sgpu.sock"), None)
         with ThreadPoolExecutor(50) as pool:
-            answers = pool.map(lambda n: client.jobs(JobQuery(Filter(refs=[JobRef(n)]), gpus=True)), range(1, 51))
+            answers = pool.map(lambda n: client.runs(RunQuery(Filter(refs=[JobRef(n)]))), range(1, 51))
             assert [job.gpus[0].figures.mean("gpu_util_percent") for [job] in answers] == list(range(1, 51))
 
 
@@ -92,7 +93,7 @@ def test_a_service_of_another_release_gives_way_to_the_database(site, monkeypatc
     store.deliver(node_record())
     monkeypatch.setattr("slurm_gpustats.service.client.protocol_version", lambda: "0.1.0")
     with site.service():
-        assert len(ServiceClient(str(site.etc / "sgpu.sock"), lambda: store.reader).jobs(JobQuery())) == 1
+        assert len(ServiceClient(str(site.etc / "sgpu.sock"), lambda: store.reader).rows(RowQuery())) == 1
         with pytest.raises(UnreachableError, match="restart"):
             ServiceClient(str(site.etc / "sgpu.sock"), None).about()
 

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurm_gpustats.core.errors import InputError
-from slurm_gpustats.core.query import JobRef
+from slurm_gpustats.errors import InputError
+from slurm_gpustats.gpu.nvidia.rules import job_slots
+from slurm_gpustats.model.filters import JobRef
 from slurm_gpustats.slurm import hostlist
-from slurm_gpustats.slurm.hook_environment import cores_on_node, gpu_slots
+from slurm_gpustats.slurm.hook_environment import cores_on_node
 from slurm_gpustats.slurm.ids import parse_job_refs, parse_states
 from slurm_gpustats.slurm.times import parse_duration, parse_time
 from slurm_gpustats.slurm.tres import parse_allocation
@@ -105,7 +106,7 @@ def test_a_parser_answers_or_refuses(text):
         (parse_duration, float),
         (lambda text: parse_time(text, NOW), float),
         (lambda text: parse_job_refs([text]), list),
-        (lambda text: gpu_slots({"CUDA_VISIBLE_DEVICES": text}), list),
+        (lambda text: job_slots({"CUDA_VISIBLE_DEVICES": text}), list),
     ):
         with suppress(InputError):
             assert isinstance(parse(text), kind)

@@ -4,7 +4,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from slurm_gpustats.core.records import Card, CardHour, CardRecord, CardSums
+from slurm_gpustats.model.cards import Card, CardHour, CardRecord, CardSums
 from slurm_gpustats.store.card_writer import deliver_cards
 from slurm_gpustats.store.schema import metadata
 from support.measuring import START, accounted, node_record

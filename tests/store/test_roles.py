@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from slurm_gpustats.core.errors import UnreachableError
+from slurm_gpustats.errors import UnreachableError
 from support import machine
 from support.store import Store
 

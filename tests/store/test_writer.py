@@ -6,16 +6,16 @@ from itertools import permutations
 
 import pytest
 
-from slurm_gpustats.analysis.assemble import job_of
-from slurm_gpustats.core.calendar import Calendar
-from slurm_gpustats.core.metrics import UTIL
-from slurm_gpustats.core.query import JobRef
-from slurm_gpustats.core.records import Stay, Usage
+from slurm_gpustats.accounting.credit import credit_record
 from slurm_gpustats.gpu.simulated import Phase
-from slurm_gpustats.node.orphans import NO_PROLOG
-from slurm_gpustats.node.session import unmeasured
+from slurm_gpustats.model.calendar import Calendar
+from slurm_gpustats.model.filters import JobRef
+from slurm_gpustats.model.metrics import UTIL
+from slurm_gpustats.model.node_record import NodeRun
+from slurm_gpustats.model.runs import Usage
+from slurm_gpustats.node.sampler.unmeasured import NO_PROLOG, unmeasured
 from slurm_gpustats.store.writer import Writer
-from slurm_gpustats.views.job_json import job_json
+from slurm_gpustats.views.job_json import detailed_job_json, job_json
 from support.gpus import GIB, h100
 from support.measuring import START, accounted, node_record
 
@@ -23,11 +23,11 @@ from support.measuring import START, accounted, node_record
 def lone_epilog(job_id=7, node="n2", at=START + 600, **info):
     record = node_record(job_id, node, at, 1, **info)
     gpus = [unmeasured(gpu._replace(timeline=None, days={}), NO_PROLOG) for gpu in record.gpus]
-    return record._replace(stay=Stay(node, None, at, "epilog"), gpus=gpus)
+    return record._replace(node_run=NodeRun(node, None, at, "epilog"), gpus=gpus)
 
 
 def shapes(store, **where):
-    return [([stay.node for stay in run.stays], run.summary.mean(UTIL)) for run in store.runs(**where)]
+    return [([node_run.node for node_run in run.node_runs], run.summary.mean(UTIL)) for run in store.runs(**where)]
 
 
 def test_every_figure_comes_back(store, bench):
@@ -35,8 +35,8 @@ def test_every_figure_comes_back(store, bench):
     record = node_record(comment="Ünï 🙂 '; DROP TABLE runs; -- \\ %s", slurm_start=START)._replace(gpus=gpus)
     store.deliver(record)
     [run], [listed] = store.runs(), store.listed()
-    expected = job_of(record._replace(run_id=run.run_id))
-    assert (job_json(run, []), job_json(listed)) == (job_json(expected, []), job_json(expected))
+    expected = credit_record(record._replace(run_id=run.run_id))
+    assert (detailed_job_json(run, []), job_json(listed)) == (detailed_job_json(expected, []), job_json(expected))
     assert run.gpus[0].timeline == gpus[0].timeline
 
 

@@ -3,14 +3,16 @@
 import ctypes
 import os
 
-from slurm_gpustats.analysis.assemble import assemble
-from slurm_gpustats.analysis.findings import findings_for
-from slurm_gpustats.core.records import Host, Job, JobInfo, NodeRecord, Stay
-from slurm_gpustats.core.settings import Settings
-from slurm_gpustats.gpu.nvml import NvmlDriver
+from slurm_gpustats.accounting.credit import credit
+from slurm_gpustats.findings import findings_for
+from slurm_gpustats.gpu.nvidia.nvml import NvmlDriver
 from slurm_gpustats.gpu.simulated import Phase, Script, SimulatedCard
-from slurm_gpustats.node.clock import VirtualClock
-from slurm_gpustats.node.replay import replay
+from slurm_gpustats.model.job_info import JobInfo
+from slurm_gpustats.model.node_record import Host, NodeRecord, NodeRun
+from slurm_gpustats.model.runs import RecordedRun
+from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.node.sampler.clock import VirtualClock
+from slurm_gpustats.node.sampler.replay import replay
 from slurm_gpustats.views.job_json import gpu_json
 from support import gpus
 
@@ -71,9 +73,15 @@ class Bench:
 
 def job_from(recorded, seconds, host=Host(), ending="epilog", **info):  # noqa: B008
     nodes = dict.fromkeys(gpu.node for gpu in recorded)
-    stays = [Stay(node, START, START + seconds, ending, host) for node in nodes]
-    return assemble(
-        Job("r" + "0" * 15, "hook", JobInfo(**{"cluster": "test", "job_id": 7} | info), stays=stays, gpus=recorded)
+    node_runs = [NodeRun(node, START, START + seconds, ending, host) for node in nodes]
+    return credit(
+        RecordedRun(
+            "r" + "0" * 15,
+            "hook",
+            JobInfo(**{"cluster": "test", "job_id": 7} | info),
+            node_runs=node_runs,
+            gpus=recorded,
+        )
     )
 
 
@@ -98,9 +106,9 @@ def node_record(job_id=7, node="n1", start=START, seconds=600, loads=(50,), endi
     labels = {"cluster": "test", "job_id": job_id, "restart_count": 0, "uid": 1000, "user": "u", "account": "a"}
     labels |= {"partition": "p", "node_count": 1} | info
     sequence = sequence or (2**60 if ending else round(seconds * 1000))
-    stay = Stay(node, start, start + seconds, ending)
+    node_run = NodeRun(node, start, start + seconds, ending)
     return NodeRecord(
-        f"{labels['cluster']}.{node}.{job_id}.{start}", sequence, "hook", JobInfo(**labels), stay, recorded
+        f"{labels['cluster']}.{node}.{job_id}.{start}", sequence, "hook", JobInfo(**labels), node_run, recorded
     )
 
 

@@ -10,10 +10,11 @@ import pynvml
 import pytest
 
 from slurm_gpustats.gpu.device import GpuError
-from slurm_gpustats.gpu.nvml import NvmlDriver
-from slurm_gpustats.gpu.recorder import DRIVER_CALL, VALUE_MEMBERS
-from slurm_gpustats.node.clock import VirtualClock
-from slurm_gpustats.node.replay import replay
+from slurm_gpustats.gpu.nvidia.nvml import NvmlDriver
+from slurm_gpustats.gpu.nvidia.nvml_calls import VALUE_MEMBERS
+from slurm_gpustats.gpu.nvidia.recorder import DRIVER_CALL
+from slurm_gpustats.node.sampler.clock import VirtualClock
+from slurm_gpustats.node.sampler.replay import replay
 from support.measuring import SETTINGS, START
 
 _ALWAYS_SUCCEED = ("Init", "InitWithFlags", "Shutdown", "GpmSampleFree", "EventSetFree")

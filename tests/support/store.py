@@ -1,8 +1,9 @@
 """A migrated database, with short ways to write to it and to read it back."""
 
-from slurm_gpustats.analysis.assemble import assemble
-from slurm_gpustats.core.calendar import Calendar
-from slurm_gpustats.core.query import Filter, JobQuery
+from slurm_gpustats.accounting.credit import credit
+from slurm_gpustats.model.calendar import Calendar
+from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.model.queries import RowQuery, RunQuery
 from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.migrate import migrate
 from slurm_gpustats.store.reader import Reader
@@ -25,12 +26,12 @@ class Store:
             return Writer(connection, Calendar("UTC")).apply_accounting(list(infos))
 
     def runs(self, **where):
-        """Assembled, oldest first."""
-        found = self.reader.jobs(JobQuery(Filter(**where), gpus=True, timelines=True))
-        return sorted(map(assemble, found), key=lambda run: (run.seen, run.info.job_id))
+        """Credited, oldest first."""
+        found = self.reader.runs(RunQuery(Filter(**where), timelines=True))
+        return sorted(map(credit, found), key=lambda run: (run.seen, run.info.job_id))
 
     def listed(self):
-        return sorted(self.reader.jobs(JobQuery()), key=lambda run: (run.seen, run.info.job_id))
+        return sorted(self.reader.rows(RowQuery()), key=lambda run: (run.seen, run.info.job_id))
 
     def sql(self, text):
         with self.database.connect(check_schema=False) as connection, connection.begin():

@@ -12,9 +12,9 @@ import typer
 from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
-from slurm_gpustats.core.diagnosis import Diagnosis
-from slurm_gpustats.core.errors import CheckFailedError, InputError, UnreachableError
-from slurm_gpustats.core.units import plural
+from slurm_gpustats.errors import CheckFailedError, InputError, UnreachableError
+from slurm_gpustats.model.diagnosis import Diagnosis
+from slurm_gpustats.model.units import plural
 
 app = o.new_app(help="Install, check and maintain slurm-gpustats.")
 Node = Annotated[str | None, typer.Option(metavar="NAME", help="Slurm's name for this node, if not its host name.")]
@@ -41,7 +41,7 @@ def install(
     no_database: Annotated[bool, typer.Option("--no-database", help="Write the files alone, as for an image.")] = False,
 ) -> None:
     """Write the settings and hooks, and create the database. It prints the lines for slurm.conf."""
-    from slurm_gpustats.tasks import install as task
+    from slurm_gpustats.admin import install as task
 
     plan = task.plan_install(folder, database, writer_url_file, spool)
     task.check_trust(plan)
@@ -85,7 +85,7 @@ def doctor(
     config: o.Config = None,
 ) -> None:
     """Find out why there is no data. Exits 4 if a check fails."""
-    from slurm_gpustats.tasks.doctor import diagnose
+    from slurm_gpustats.admin.doctor import diagnose
     from slurm_gpustats.views.diagnosis import diagnosis_lines
     from slurm_gpustats.views.terminal import detect_terminal
 
@@ -114,7 +114,7 @@ def doctor(
 
 
 def _check_card(seconds: int | None, record: str | None) -> tuple[Diagnosis, str | None]:
-    from slurm_gpustats.tasks.doctor.card import USUAL_SECONDS, check_card
+    from slurm_gpustats.admin.card_check import USUAL_SECONDS, check_card
 
     if record is not None:  # better to hear of a bad path now than after the load
         place = record if os.path.exists(record) else os.path.dirname(os.path.abspath(record))
@@ -132,7 +132,7 @@ def flush(
     config: o.Config = None,
 ) -> None:
     """Return once this node's finished records are in the database."""
-    from slurm_gpustats.tasks.flush import flush as flush_spool
+    from slurm_gpustats.node.courier.flush import flush as flush_spool
 
     flushed = flush_spool(Context(config).settings, timeout)
     if flushed.set_aside:
@@ -154,8 +154,8 @@ def sync(
     config: o.Config = None,
 ) -> None:
     """Fill in names, states and array ids from Slurm. Run it every few minutes, on one machine."""
+    from slurm_gpustats.admin import sync as task
     from slurm_gpustats.slurm.times import parse_time
-    from slurm_gpustats.tasks import sync as task
 
     start = None if since is None else parse_time(since, time.time())
     synced = task.sync(Context(config).settings, task.choose_accounting(reader), start, jobstats)
@@ -168,9 +168,9 @@ def sync(
 @app.command()
 def inventory(node: Node = None, config: o.Config = None) -> None:
     """Record this node's cards, and read those that no job holds. Run it every five minutes."""
-    from slurm_gpustats.node.job_context import node_name
-    from slurm_gpustats.tasks.flush import flush as flush_spool
-    from slurm_gpustats.tasks.inventory import take_inventory
+    from slurm_gpustats.admin.inventory import take_inventory
+    from slurm_gpustats.node.courier.flush import flush as flush_spool
+    from slurm_gpustats.node.sampler.job_context import node_name
 
     settings = Context(config).settings
     cards = take_inventory(settings, node or node_name(os.environ))
@@ -181,8 +181,8 @@ def inventory(node: Node = None, config: o.Config = None) -> None:
 @app.command()
 def migrate(config: o.Config = None) -> None:
     """Bring the database to this release's schema."""
+    from slurm_gpustats.admin.install import create_database
     from slurm_gpustats.store.schema import REVISION
-    from slurm_gpustats.tasks.install import create_database
 
     before = create_database(Context(config).settings)
     done = "It is up to date" if before == REVISION else f"Migrated from schema {before}" if before else "Created it"
@@ -200,7 +200,7 @@ def prune(
 ) -> None:
     """Remove old timelines and, later, old runs. The daily sums that reports read are kept."""
     from slurm_gpustats.store import upkeep
-    from slurm_gpustats.tasks.databases import open_for_writing
+    from slurm_gpustats.store.locations import open_for_writing
 
     settings, now = Context(config).settings, time.time()
     ages = [_age(text, days) for text, days in zip((timelines, runs), settings.retention, strict=True)]
@@ -216,8 +216,8 @@ def export(
     config: o.Config = None,
 ) -> None:
     """Write Prometheus text for node_exporter's textfile collector."""
-    from slurm_gpustats.tasks.databases import NOT_SET_UP
-    from slurm_gpustats.tasks.export import export_text
+    from slurm_gpustats.admin.export import export_text
+    from slurm_gpustats.store.locations import NOT_SET_UP
 
     context = Context(config)
     if context.finder.sources.site is None:
@@ -235,9 +235,9 @@ def serve(
     """Answer queries on a Unix socket. That is quicker, and private if the settings say so."""
     import signal
 
-    from slurm_gpustats.core.settings import socket_path
+    from slurm_gpustats.model.settings import socket_path
     from slurm_gpustats.service.server import Service
-    from slurm_gpustats.tasks.databases import read_url_file, writer_url
+    from slurm_gpustats.store.locations import read_url_file, writer_url
 
     context = Context(config)
     settings, path = context.settings, socket_path(context.settings, context.config)

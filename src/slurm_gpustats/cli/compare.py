@@ -7,9 +7,9 @@ import typer
 from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.cli.report import show_report
-from slurm_gpustats.cli.show import Shape, not_found
-from slurm_gpustats.core.errors import CheckFailedError, InputError
-from slurm_gpustats.core.records import Job
+from slurm_gpustats.cli.show import OutputOptions
+from slurm_gpustats.errors import CheckFailedError
+from slurm_gpustats.query.job_results import only_run
 from slurm_gpustats.views.table import Layout
 
 
@@ -33,30 +33,17 @@ def compare(
     gpu_util_percent.mean<60     B itself is below 60
     elapsed_seconds>+5%          B took more than 5% longer
     """
-    from slurm_gpustats.analysis.compare import check, differences
+    from slurm_gpustats.reports.comparison import check, differences
     from slurm_gpustats.views.job_json import job_json
     from slurm_gpustats.views.reports import comparison
 
-    context, shape = Context(config), Shape(as_json, as_csv).checked()
-    first, second = (_one_run(context, text, context.clusters(o.words(clusters))) for text in (a, b))
+    context, wanted = Context(config), OutputOptions(as_json, as_csv).checked()
+    first, second = (only_run(context.finder, text, context.clusters(o.words(clusters))) for text in (a, b))
     rows = differences(first, second)
     checks = [check(condition, rows) for condition in fail_if or ()]
     data, for_screen = comparison(first, second, rows, checks, verbose)
     show_report(
-        data._replace(about={"jobs": [job_json(first), job_json(second)], **data.about}), shape, Layout(), for_screen
+        data._replace(about={"jobs": [job_json(first), job_json(second)], **data.about}), wanted, Layout(), for_screen
     )
     if failures := [f"{each.condition} ({each.detail})" for each in checks if each.failed]:
         raise CheckFailedError(f"failed: {'; '.join(failures)}")
-
-
-def _one_run(context: Context, text: str, clusters: list[str]) -> Job:
-    from slurm_gpustats.analysis.story import newest_runs
-    from slurm_gpustats.slurm.ids import parse_job_refs
-
-    refs = parse_job_refs([text])
-    runs = newest_runs([run for its in context.finder.named(refs, clusters, timelines=False).values() for run in its])
-    if not runs:
-        raise not_found(refs)
-    if len(runs) > 1:
-        raise InputError(f"{text} names {len(runs)} runs; choose one, such as {runs[0].id}")
-    return runs[0]

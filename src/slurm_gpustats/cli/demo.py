@@ -8,7 +8,7 @@ from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.cli.report import Kind, report
-from slurm_gpustats.cli.show import Shape, show_named
+from slurm_gpustats.cli.show import OutputOptions, show_named
 
 
 def demo(
@@ -23,13 +23,13 @@ def demo(
     import tempfile
     from pathlib import Path
 
-    from slurm_gpustats.tasks.demo import JOBS, run_demo
-    from slurm_gpustats.tasks.demo_week import ARRAY_JOB, SHOWCASE_JOB
+    from slurm_gpustats.demo.jobs import JOBS, run_demo
+    from slurm_gpustats.demo.week import ARRAY_JOB, SHOWCASE_JOB
 
     output.complain("running three short jobs on SIMULATED GPUs, and simulating a week of a small cluster")
     config = str(run_demo(Path(folder or tempfile.mkdtemp(prefix="sgpu-demo-")).absolute()))
     context = Context(config)
-    show_named(context, [str(job_id) for job_id in JOBS], context.clusters(None), Shape(json=as_json))
+    show_named(context, [str(job_id) for job_id in JOBS], context.clusters(None), OutputOptions(json=as_json))
     if as_json:
         return
     for kind in (Kind.idle, Kind.users):

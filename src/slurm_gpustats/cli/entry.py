@@ -4,9 +4,9 @@ import gc
 import os
 import sys
 
-from slurm_gpustats.core.errors import SgpuError
+from slurm_gpustats.cli import COMMANDS
+from slurm_gpustats.errors import SgpuError
 
-COMMANDS = ("report", "watch", "compare", "explain", "run", "import", "demo", "admin")
 _PLAIN_FLAGS = {"--json": "json", "--verbose": "verbose", "-v": "verbose"}
 
 
@@ -73,11 +73,11 @@ def _show_plain_ids(config: str | None, arguments: list[str]) -> bool:
     if not ids or not all(map(looks_like_jobs, ids)):
         return False
     from slurm_gpustats.cli.context import Context
-    from slurm_gpustats.cli.show import Shape, show_named
+    from slurm_gpustats.cli.show import OutputOptions, show_named
 
     chosen = {_PLAIN_FLAGS[word] for word in arguments if word in _PLAIN_FLAGS}
     context = Context(config)
-    show_named(context, ids, context.clusters(None), Shape(json="json" in chosen, verbose="verbose" in chosen))
+    show_named(context, ids, context.clusters(None), OutputOptions(json="json" in chosen, verbose="verbose" in chosen))
     return True
 
 

@@ -1,23 +1,24 @@
 """`sgpu JOBID`, and `sgpu` as a list."""
 
 import os
-import time
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 from slurm_gpustats import __version__
+from slurm_gpustats.cli import COMMANDS, output
 from slurm_gpustats.cli import options as o
-from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
-from slurm_gpustats.cli.entry import COMMANDS
-from slurm_gpustats.cli.show import Shape, not_found, show_answer, show_named
-from slurm_gpustats.core.errors import InputError, suggestion
-from slurm_gpustats.core.query import Filter, JobQuery
-from slurm_gpustats.core.records import RUNNING_STATES, Job
+from slurm_gpustats.cli.show import OutputOptions, show_named, show_results
+from slurm_gpustats.errors import InputError, suggestion
+from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.model.queries import RowQuery, RunQuery
+from slurm_gpustats.model.runs import ListedRun
+from slurm_gpustats.query.defaults import with_defaults
+from slurm_gpustats.query.job_results import not_found, results_of_runs
+from slurm_gpustats.query.matching_runs import runs_by_ref
 from slurm_gpustats.slurm.ids import looks_like_jobs
-from slurm_gpustats.slurm.times import parse_time
-from slurm_gpustats.tasks.answer import Answer, Chapter, judged
 from slurm_gpustats.views.fields import DEFAULT_FORMAT, gauges_behind, parse_format, sort_jobs
 from slurm_gpustats.views.job_list import format_help, list_csv, list_lines
 from slurm_gpustats.views.table import Layout
@@ -97,51 +98,40 @@ def jobs(
         users, accounts, partitions, qos, states, names, (ids or []) + (job_ids or []), nodes, start, end
     )
     layout = Layout(fields or None, parsable or trailing, trailing, delimiter or "|", not no_header, sort)
-    shape, context = Shape(as_json, as_csv, verbose, plot, html).checked(), Context(config)
-    chosen_clusters = context.clusters(o.words(clusters), all_clusters)
+    wanted, context = OutputOptions(as_json, as_csv, verbose, plot, html).checked(), Context(config)
+    chosen_clusters = [] if all_clusters else context.clusters(o.words(clusters))
     if ids and layout == Layout() and where == Filter(refs=where.refs):
-        show_named(context, ids + (job_ids or []), chosen_clusters, shape, duplicates)
+        show_named(context, ids + (job_ids or []), chosen_clusters, wanted, duplicates)
         return
     where = with_defaults(where._replace(clusters=chosen_clusters), all_users)
-    found = _show_list(context, where, duplicates, layout, shape)
-    if ids and (missing := [ref for ref in where.refs if not any(map(ref.names, found))]):
+    found = _show_list(context, where, duplicates, layout, wanted)
+    if ids and (missing := [ref for ref, runs in runs_by_ref(where.refs, found).items() if not runs]):
         raise not_found(missing)
 
 
-def with_defaults(where: Filter, all_users: bool) -> Filter:
-    """sacct's: your own jobs, unless you are root or name them; since midnight; and with a live state, those of now."""
-    if all_users:
-        where = where._replace(users=[])
-    elif not (where.users or where.refs or os.geteuid() == 0):
-        where = where._replace(users=[str(os.geteuid())])
-    if where.states and set(where.states) <= RUNNING_STATES and where.end is None:
-        return where._replace(running=True) if where.start is None else where._replace(end=where.start)
-    if where.start is None and not where.refs:
-        return where._replace(start=parse_time("midnight", time.time() if where.end is None else where.end - 1))
-    return where
-
-
-def _show_list(context: Context, where: Filter, duplicates: bool, layout: Layout, shape: Shape) -> list[Job]:
+def _show_list(
+    context: Context, where: Filter, duplicates: bool, layout: Layout, wanted: OutputOptions
+) -> Sequence[ListedRun]:
     fields = parse_format(layout.format or os.environ.get("SGPU_FORMAT") or DEFAULT_FORMAT)
-    in_full = shape.verbose or shape.plot
     order = f"{layout.sort},JobID" if layout.sort else "JobID"
-    gauges = None if shape.json or shape.html else gauges_behind(fields, order)
-    found = sort_jobs(context.finder.listed(JobQuery(where, in_full, in_full, gauges), duplicates), order)
-    if in_full:
-        show_answer(Answer([Chapter([judged(context.finder, job)]) for job in found]), context.settings, shape)
-        return found
-    if shape.html:
+    gauges = None if wanted.json or wanted.html else gauges_behind(fields, order)
+    if wanted.verbose or wanted.plot:
+        runs = sort_jobs(context.finder.runs(RunQuery(where, timelines=True), duplicates), order)
+        show_results(results_of_runs(context.finder, runs), context.settings, wanted)
+        return runs
+    found = sort_jobs(context.finder.rows(RowQuery(where, gauges), duplicates), order)
+    if wanted.html:
         from slurm_gpustats.views.html.job_page import list_page
 
-        output.write_file(shape.html, list_page(found))
-    if shape.json:
+        output.write_file(wanted.html, list_page(found))
+    if wanted.json:
         from slurm_gpustats.views.job_json import job_json
 
         output.emit(output.json_text({"jobs": list(map(job_json, found))}))
-    elif shape.csv:
+    elif wanted.csv:
         output.emit(list_csv(found, fields, layout.header))
     elif layout.parsable:
         output.emit("".join(f"{line}\n" for line in list_lines(found, fields, layout)))
-    elif shape.html != "-":
+    elif wanted.html != "-":
         output.show(list_lines(found, fields, layout))
     return found

@@ -5,10 +5,10 @@ import subprocess
 import sys
 
 from slurm_gpustats.cli.context import Context
-from slurm_gpustats.cli.show import Shape, answer_lines
-from slurm_gpustats.core.settings import MailSettings
-from slurm_gpustats.node.syslog import Syslog
-from slurm_gpustats.tasks.mail import ended_job, final_answer
+from slurm_gpustats.model.settings import MailSettings
+from slurm_gpustats.query.ended_job import ended_job, final_results
+from slurm_gpustats.syslog import Syslog
+from slurm_gpustats.views.job_results import results_lines
 from slurm_gpustats.views.terminal import Terminal
 
 
@@ -31,8 +31,8 @@ def main() -> None:
 def _report(context: Context, subject: str) -> str:
     ref = ended_job(os.environ, subject)
     cluster = os.environ.get("SLURM_CLUSTER_NAME")
-    answer = ref and final_answer(context.finder, ref, context.clusters([cluster] if cluster else None))
+    results = ref and final_results(context.finder, ref, context.clusters([cluster] if cluster else None))
     terminal = Terminal(unicode=False)  # mail programs disagree about other text
     # Some take a line that starts with ~ as a command, and a job's name could be wrapped to one.
-    lines = answer_lines(answer, context.settings, Shape(), terminal) if answer else []
+    lines = results_lines(results, context.settings, terminal) if results else []
     return terminal.finished([f" {line}" if line.startswith("~") else line for line in lines]) if lines else ""

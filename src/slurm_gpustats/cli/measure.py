@@ -3,20 +3,21 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 import typer
 
 from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
-from slurm_gpustats.cli.show import Shape, answer_lines, data_text, show_answer
-from slurm_gpustats.core.errors import InputError, SgpuError
-from slurm_gpustats.core.records import NodeRecord
-from slurm_gpustats.core.settings import Settings
-from slurm_gpustats.tasks.answer import Answer, answer_of
+from slurm_gpustats.cli.show import OutputOptions, data_text, show_results
+from slurm_gpustats.errors import InputError, SgpuError
+from slurm_gpustats.model.node_record import NodeRecord
+from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.query.job_results import JobResults, results_of
+from slurm_gpustats.views.job_results import results_lines
 from slurm_gpustats.views.terminal import Terminal
 
 Output = Annotated[str | None, o.option("--output", metavar="FILE", help="Write the report, JSON or CSV here.")]
@@ -40,9 +41,9 @@ def run(
     config: o.Config = None,
 ) -> None:
     """Measure a command on the GPUs that it can see. The report goes to stderr; the exit status is the command's."""
-    from slurm_gpustats.tasks import run as task
+    from slurm_gpustats.standalone import run as task
 
-    shape = Shape(as_json, as_csv, verbose, plot, html).checked()
+    wanted = OutputOptions(as_json, as_csv, verbose, plot, html).checked()
     try:
         settings = Context(config).settings
     except InputError as error:
@@ -56,32 +57,34 @@ def run(
         output.complain(str(error))
         raise typer.Exit(error.exit_status) from None
     try:
-        _report_run(record, settings, shape, file, save)
+        _report_run(record, settings, wanted, file, save)
     except Exception as error:  # nothing here may change the command's exit status
         with suppress(OSError):
             output.warn(str(error))
     task.exit_as(status)
 
 
-def _report_run(record: NodeRecord | None, settings: Settings, shape: Shape, file: str | None, save: bool) -> None:
-    if record is None or not (record.gpus or shape.json):
+def _report_run(
+    record: NodeRecord | None, settings: Settings, wanted: OutputOptions, file: str | None, save: bool
+) -> None:
+    if record is None or not (record.gpus or wanted.json):
         raise InputError(
             "the sampler failed, so there is no report" if record is None else "the command could see no GPU"
         )
     if save and any(gpu.uuid for gpu in record.gpus):
-        from slurm_gpustats.tasks import personal
+        from slurm_gpustats.standalone import personal
 
         try:
             record = personal.with_free_run_id(record)
             personal.save(record, settings)
         except SgpuError as error:
             output.warn(f"the run was not saved: {error}")
-    answer = answer_of([record], settings)
+    results = results_of([record], settings)
     if file:
-        node = record.stay.node
+        node = record.node_run.node
         is_first_node = os.environ.get("SLURM_NODEID", "0") == "0" or "%N" in file
-        _write(file.replace("%N", node) if is_first_node else f"{file}.{node}", answer, settings, shape)
-    show_answer(answer, settings, shape._replace(json=False, csv=False) if file else shape, sys.stderr)
+        _write(file.replace("%N", node) if is_first_node else f"{file}.{node}", results, settings, wanted)
+    show_results(results, settings, wanted._replace(json=False, csv=False) if file else wanted, sys.stderr)
 
 
 def import_logs(
@@ -107,45 +110,43 @@ def import_logs(
 ) -> None:
     """Report on logs of `nvidia-smi --query-gpu=... --format=csv -l`, `nvidia-smi dmon` and `dcgmi dmon`."""
     from slurm_gpustats.slurm.times import parse_duration
-    from slurm_gpustats.tasks.import_logs import LogOptions, import_log
+    from slurm_gpustats.standalone.import_logs import LogOptions, import_log
 
-    settings, shape = Context(config).settings, Shape(as_json, as_csv, verbose, plot, html).checked()
+    settings, wanted = Context(config).settings, OutputOptions(as_json, as_csv, verbose, plot, html).checked()
     seconds = None if interval is None else parse_duration(interval)
     if seconds is not None and not 0 < seconds <= 86400:
         raise InputError("--interval must be above 0, and at most a day")
     records = []
     for path in files:
         try:
-            record, warnings = import_log(
-                "stdin" if path == "-" else path,
-                _chunks(path),
-                LogOptions(columns, seconds, gpus, date_order),
-                settings,
-            )
+            with _opened(path) as log:
+                options = LogOptions(columns, seconds, gpus, date_order)
+                record, warnings = import_log("stdin" if path == "-" else path, log, options, settings)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
         for warning in warnings:
             output.warn(f"{path}: {warning}")
         records.append(record)
     if save:
-        from slurm_gpustats.tasks import personal
+        from slurm_gpustats.standalone import personal
 
         for record in records:
             output.complain(f"{'saved' if personal.save(record, settings) else 'already saved'} as {record.run_id}")
     if file:
-        _write(file, answer_of(records, settings), settings, shape)
-    show_answer(answer_of(records, settings), settings, shape._replace(json=False, csv=False) if file else shape)
+        _write(file, results_of(records, settings), settings, wanted)
+    show_results(results_of(records, settings), settings, wanted._replace(json=False, csv=False) if file else wanted)
 
 
-def _write(path: str, answer: Answer, settings: Settings, shape: Shape) -> None:
-    plain = Terminal()
-    as_data = shape.json or shape.csv
-    output.write_file(
-        path, data_text(answer, shape) if as_data else plain.finished(answer_lines(answer, settings, shape, plain))
-    )
+def _write(path: str, results: JobResults, settings: Settings, wanted: OutputOptions) -> None:
+    if wanted.json or wanted.csv:
+        output.write_file(path, data_text(results, wanted))
+    else:
+        plain = Terminal()
+        output.write_file(path, plain.finished(results_lines(results, settings, plain, wanted.verbose, wanted.plot)))
 
 
-def _chunks(path: str) -> Iterator[bytes]:
+@contextmanager
+def _opened(path: str) -> Iterator[BinaryIO]:
     with ExitStack() as stack:
         try:
             file = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
@@ -154,7 +155,6 @@ def _chunks(path: str) -> Iterator[bytes]:
                 from rich.progress import wrap_file
 
                 file = stack.enter_context(wrap_file(file, size, console=Console(stderr=True), transient=True))
-            while chunk := file.read(65536):
-                yield chunk
+            yield file
         except OSError as error:
             raise InputError(f"cannot be read: {error.strerror}; check its name") from None

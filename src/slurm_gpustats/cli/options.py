@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from slurm_gpustats.core.errors import InputError
-from slurm_gpustats.core.query import Filter
+from slurm_gpustats.errors import InputError
+from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.slurm import hostlist
 from slurm_gpustats.slurm.ids import parse_job_refs, parse_states
 from slurm_gpustats.slurm.times import parse_time

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any, TextIO
 
-from slurm_gpustats.core.errors import InputError
+from slurm_gpustats.atomic_file import write_atomically
+from slurm_gpustats.errors import InputError
 from slurm_gpustats.views.terminal import detect_terminal, printable
 
 SCHEMA = 1
@@ -46,11 +47,12 @@ def write_file(path: str, text: str) -> None:
         return
     target = os.path.realpath(path)
     in_place = os.path.exists(path) and not (os.path.isfile(target) and os.access(os.path.dirname(target), os.W_OK))
-    unfinished = path if in_place else f"{target}.{os.getpid()}.tmp"
+    content = text.encode(errors="backslashreplace")
     try:
-        with open(unfinished, "w" if in_place else "x", encoding="utf-8", errors="backslashreplace") as file:
-            file.write(text)
-        if not in_place:
-            os.replace(unfinished, target)
+        if in_place:  # a pipe or a device, or a file in a folder that is not ours
+            with open(path, "wb") as file:
+                file.write(content)
+        else:
+            write_atomically(target, content, mode=None, durable=False)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}; choose another place") from None

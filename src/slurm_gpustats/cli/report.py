@@ -1,6 +1,5 @@
 """`sgpu report`."""
 
-import re
 import sys
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
@@ -10,9 +9,10 @@ import typer
 from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
-from slurm_gpustats.cli.show import Shape
-from slurm_gpustats.core.errors import InputError, suggestion
-from slurm_gpustats.core.query import GROUPINGS, Filter
+from slurm_gpustats.cli.show import OutputOptions
+from slurm_gpustats.errors import InputError, suggestion
+from slurm_gpustats.model.queries import GROUPINGS
+from slurm_gpustats.query.defaults import in_month
 from slurm_gpustats.views.table import Layout
 
 if TYPE_CHECKING:
@@ -68,53 +68,57 @@ def report(
     cluster     the same, for the whole cluster
     health      GPUs with errors, that misreport, or that are slow or hot
     """
+    from slurm_gpustats.query.reporter import Reporter
     from slurm_gpustats.slurm.times import parse_duration
-    from slurm_gpustats.tasks.reports import Reporter
     from slurm_gpustats.views import reports
 
     if ((running or idle_for) and kind != Kind.idle) or (by and kind not in (Kind.users, Kind.accounts)):
         raise InputError("--running and --idle-for belong to `report idle`, and --by to `report users` and `accounts`")
-    shape, context = Shape(as_json, as_csv, verbose, html=html).checked(), Context(config)
+    wanted, context = OutputOptions(as_json, as_csv, verbose, html=html).checked(), Context(config)
     where = o.parse_filter(
         None if all_users else users, accounts, partitions, qos, states, names, job_ids, nodes, start, end
     )
-    where = _in_month(where, month, context)._replace(clusters=context.clusters(o.words(clusters)))
+    if month is not None:
+        where = in_month(where, month, context.settings)
+    where = where._replace(clusters=context.clusters(o.words(clusters)))
     reporter = Reporter(context.finder, where, default_days=1 if kind in (Kind.nodes, Kind.cluster) else 7)
     for_screen = None
     if running or idle_for:
-        result = reporter.idle_now(parse_duration(idle_for or "10min"), limit)
+        seconds = parse_duration(idle_for or "10min")
+        result = reports.idle_now_report(reporter.idle_now(seconds, limit), seconds)
     elif kind == Kind.idle:
-        result = reporter.idle(limit)
+        result = reports.idle_report(reporter.idle(limit))
     elif kind == Kind.health:
-        result = reporter.health()
+        result = reports.health_report(reporter.health())
     elif kind == Kind.cluster:
-        result = reporter.cluster()
+        result = reports.cluster_report(reporter.cluster())
         for_screen = reports.cluster_blocks(result)
     elif kind == Kind.nodes:
-        result = reporter.nodes()
+        result = reports.nodes_report(reporter.nodes())
         result = reports.cards_report(result) if verbose and not as_json else result
     else:
-        result = reporter.usage(_groupings(by or kind.removesuffix("s")))
+        groupings = _groupings(by or kind.removesuffix("s"))
+        result = reports.usage_report(groupings, reporter.usage(groupings))
     show_report(
-        result, shape, Layout(None, parsable or trailing, trailing, delimiter or "|", not no_header, sort), for_screen
+        result, wanted, Layout(None, parsable or trailing, trailing, delimiter or "|", not no_header, sort), for_screen
     )
 
 
-def show_report(result: "Report", shape: Shape, layout: Layout, for_screen: "Report | None" = None) -> None:
+def show_report(result: "Report", wanted: OutputOptions, layout: Layout, for_screen: "Report | None" = None) -> None:
     from slurm_gpustats.views.report_table import report_csv, report_lines, sorted_report
     from slurm_gpustats.views.terminal import detect_terminal
 
     result = sorted_report(result, layout.sort) if layout.sort else result
-    if shape.html:
+    if wanted.html:
         from slurm_gpustats.views.html.page import page
         from slurm_gpustats.views.html.report_page import report_parts
 
-        output.write_file(shape.html, page(result.title, report_parts(result)))
-    if shape.json:
+        output.write_file(wanted.html, page(result.title, report_parts(result)))
+    if wanted.json:
         output.emit(output.json_text({**result.about, "rows": result.rows}))
-    elif shape.csv:
+    elif wanted.csv:
         output.emit(report_csv(result, layout.header))
-    elif shape.html != "-":
+    elif wanted.html != "-":
         output.show(
             report_lines(result if layout.parsable else for_screen or result, detect_terminal(sys.stdout), layout)
         )
@@ -126,16 +130,3 @@ def _groupings(text: str) -> list[str]:
         if name not in GROUPINGS:
             raise InputError(f"--by cannot group by {name!r}{suggestion(name, list(GROUPINGS)) or '; see --help'}")
     return groupings
-
-
-def _in_month(where: Filter, month: str | None, context: Context) -> Filter:
-    from slurm_gpustats.core.calendar import Calendar
-
-    if month is None:
-        return where
-    found = re.fullmatch(r"(19[7-9]\d|2\d\d\d)-(0?[1-9]|1[0-2])", month)
-    if not found or where.start is not None or where.end is not None:
-        raise InputError("write --month like 2026-11, and without -S or -E")
-    year, number, calendar = int(found[1]), int(found[2]), Calendar(context.settings.timezone)
-    first, after = f"{year}-{number:02}-01", f"{year + number // 12}-{number % 12 + 1:02}-01"
-    return where._replace(start=calendar.midnight(first), end=calendar.midnight(after))

@@ -12,11 +12,12 @@ import typer
 from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
-from slurm_gpustats.cli.show import Shape, answer_lines, not_found, show_answer
-from slurm_gpustats.core.errors import InputError, UnreachableError
-from slurm_gpustats.core.query import Filter, JobQuery, JobRef
+from slurm_gpustats.cli.show import OutputOptions, show_results
+from slurm_gpustats.errors import InputError, UnreachableError
+from slurm_gpustats.model.filters import JobRef
+from slurm_gpustats.query.job_results import JobResults, not_found, results_for, running_results
 from slurm_gpustats.slurm.ids import parse_job_refs
-from slurm_gpustats.tasks.answer import Answer, Chapter, answer_for, judged
+from slurm_gpustats.views.job_results import results_lines
 from slurm_gpustats.views.terminal import detect_terminal
 
 Draw = Callable[[list[str]], None]
@@ -32,63 +33,59 @@ def watch(
     config: o.Config = None,
 ) -> None:
     """Follow running jobs until they end. Nodes report once a minute; --live is quicker."""
-    context, shape = Context(config), Shape(as_json, as_csv).checked()
+    context, wanted = Context(config), OutputOptions(as_json, as_csv).checked()
     refs = parse_job_refs([job_id]) if job_id else []
-    answer = _look(context, refs)
-    running = [run.job for run in answer.runs if run.job.end is None and run.job.start is not None and run.job.gpus]
+    results = _look(context, refs)
+    running = [run for run, _ in results.runs if run.end is None and run.start is not None and run.gpus]
     with suppress(KeyboardInterrupt):
         if live and running:
             if len(running) > 1 or as_csv:
                 raise InputError("--live follows one job, as text or JSON; name one, like 7 or 7_3")
-            _follow_live(answer, as_json, once)
+            _follow_live(results, as_json, once)
         elif as_json or as_csv:
-            show_answer(answer, context.settings, shape)
+            show_results(results, context.settings, wanted)
         else:
-            _follow(context, refs, answer, None if once else interval)
+            _follow(context, refs, results, None if once else interval)
 
 
-def _look(context: Context, refs: list[JobRef]) -> Answer:
+def _look(context: Context, refs: list[JobRef]) -> JobResults:
     clusters = context.clusters(None)
     if refs:
-        answer = answer_for(context.finder, refs, clusters)
-        if answer.missing:
-            raise not_found(answer.missing)
-        return answer
-    mine = Filter(users=[str(os.geteuid())], clusters=clusters, running=True)
-    jobs = sorted(
-        context.finder.listed(JobQuery(mine, gpus=True, timelines=True)), key=lambda job: job.info.job_id or 0
-    )
-    return Answer([Chapter([judged(context.finder, job)]) for job in jobs])
+        results = results_for(context.finder, refs, clusters)
+        if results.missing:
+            raise not_found(results.missing)
+        return results
+    return running_results(context.finder, os.geteuid(), clusters)
 
 
-def _follow(context: Context, refs: list[JobRef], answer: Answer, interval: float | None) -> None:
+def _follow(context: Context, refs: list[JobRef], results: JobResults, interval: float | None) -> None:
     from slurm_gpustats.views.running import running_lines
 
     trouble: list[str] = []
     with _screen() as draw:
         while True:
             terminal = detect_terminal(sys.stdout)
-            jobs = [run.job for run in answer.runs]
+            jobs = [run for run, _ in results.runs]
             draw(
-                (answer_lines(answer, context.settings, Shape(), terminal) if refs else running_lines(jobs, terminal))
+                (results_lines(results, context.settings, terminal) if refs else running_lines(jobs, terminal))
                 + trouble
             )
             if interval is None or not any(job.end is None and (job.gpus or job.start is None) for job in jobs):
                 return
             time.sleep(interval)
             try:
-                answer, trouble = _look(context, refs), []
+                results, trouble = _look(context, refs), []
             except UnreachableError as error:
                 trouble = ["", *terminal.wrap(f"Trying again: {error}")]
 
 
-def _follow_live(answer: Answer, as_json: bool, once: bool) -> None:
+def _follow_live(results: JobResults, as_json: bool, once: bool) -> None:
     import json
 
-    from slurm_gpustats.tasks.live import live_readings
+    from slurm_gpustats.standalone.live import live_readings
     from slurm_gpustats.views.live import LiveScreen
 
-    job = next(run.job for run in answer.runs if run.job.end is None and run.job.gpus)
+    job = next(run for run, _ in results.runs if run.end is None and run.gpus)
     screen = LiveScreen(f"Job {job.id}, live. Ctrl-C stops the watching, not the job.")
     with _screen() as draw:
         for count, reading in enumerate(live_readings(job), 1):

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from slurm_gpustats.core.metrics import DRAM_ACTIVITY, SM_ACTIVITY
+from slurm_gpustats.model.metrics import DRAM_ACTIVITY, SM_ACTIVITY
 
 # The field id, dmon's name for the column, and our metric. DCGM gives these as ratios.
 PROFILING_FIELDS = (

@@ -6,14 +6,17 @@ import re
 import zlib
 from typing import Any
 
-from slurm_gpustats.core.derived import IMPOSSIBLE, memory_share
-from slurm_gpustats.core.errors import InputError
-from slurm_gpustats.core.metrics import ALL_KEYS, IDLE, MEMORY, MEMORY_TOTAL, METRICS, UTIL
-from slurm_gpustats.core.records import Figures, Gauge, Gpu, Host, Idle, JobInfo, NodeRecord, Reason, Stay
+from slurm_gpustats.errors import InputError
+from slurm_gpustats.model.enums import Ending, ReadingSource, ReasonCode, RunSource
+from slurm_gpustats.model.figures import Figures, Gauge, Idle, Reason
+from slurm_gpustats.model.job_info import JobInfo
+from slurm_gpustats.model.metrics import ALL_KEYS, IDLE, MEMORY, MEMORY_TOTAL, METRICS, UTIL
+from slurm_gpustats.model.node_record import Gpu, Host, NodeRecord, NodeRun
+from slurm_gpustats.stats.derived import IMPOSSIBLE, memory_share
 
 LARGEST_BYTES = 16 * 2**20
 _MAPS = {UTIL: "gpu_utilization", MEMORY: "gpu_used_memory", MEMORY_TOTAL: "gpu_total_memory"}
-_NOT_KEPT = Reason("not_recorded", "Jobstats did not record it")
+_NOT_KEPT = Reason(ReasonCode.NOT_RECORDED, "Jobstats did not record it")
 
 
 def node_records(admin_comment: str | None, info: JobInfo) -> list[NodeRecord]:
@@ -26,9 +29,9 @@ def node_records(admin_comment: str | None, info: JobInfo) -> list[NodeRecord]:
     for name, node in document["nodes"].items():
         minors = sorted({minor for key in _MAPS.values() for minor in node.get(key) or {}}, key=lambda m: (len(m), m))
         if gpus := [_gpu(name, minor, node, seconds) for minor in minors]:
-            stay = Stay(name, info.slurm_start, info.slurm_end, "jobstats", _host(node, seconds))
+            node_run = NodeRun(name, info.slurm_start, info.slurm_end, Ending.JOBSTATS, _host(node, seconds))
             record_id = f"jobstats.{info.cluster}.{info.job_id}.{info.slurm_start}.{name}"[-180:]
-            records.append(NodeRecord(record_id, 0, "jobstats", info, stay, gpus))
+            records.append(NodeRecord(record_id, 0, RunSource.JOBSTATS, info, node_run, gpus))
     return records
 
 
@@ -62,9 +65,9 @@ def _gpu(node_name: str, minor: str, node: dict[str, Any], seconds: float) -> Gp
     values = {key: value for key in given if (value := _number(given[key], METRICS[key].highest)) is not None}
     gauges = {}
     if UTIL in values:
-        gauges[UTIL] = Gauge(values[UTIL], None, None, seconds, "jobstats")
+        gauges[UTIL] = Gauge(values[UTIL], None, None, seconds, ReadingSource.JOBSTATS)
     if MEMORY in values:
-        gauges[MEMORY] = Gauge(None, None, values[MEMORY], seconds, "jobstats")
+        gauges[MEMORY] = Gauge(None, None, values[MEMORY], seconds, ReadingSource.JOBSTATS)
     numbers = {MEMORY_TOTAL: values[MEMORY_TOTAL]} if values.get(MEMORY_TOTAL) else {}
     numbers |= memory_share(gauges, numbers)
     # A mean cannot tell idle time from low use, unless it is zero.

@@ -1,1 +1,1 @@
-"""GPUs behind a small protocol: NVML, DCGM and a simulation."""
+"""What the sampler needs of a GPU, the choice of a driver, and a folder for each vendor."""

@@ -12,6 +12,7 @@ from types import FunctionType
 from typing import Any, NamedTuple, TypeVar, cast
 
 from slurm_gpustats.gpu.device import GpuError
+from slurm_gpustats.model.enums import ReasonCode
 
 T = TypeVar("T")
 _TURN_SECONDS = 0.25
@@ -43,11 +44,11 @@ class CallGuard:
         """Raises GpuError if the call must not be made now."""
         card_index = getattr(self._thread, "card_index", None)
         if crashes := self.crashes_that_bar(card_index, function):
-            raise GpuError("crashed", f"the driver crashed in {crashes[-1].function}", permanent=True)
+            raise GpuError(ReasonCode.CRASHED, f"the driver crashed in {crashes[-1].function}", permanent=True)
         hangs = [at for name, card, at in self.bad_calls if at is not None and (name, card) == (function, card_index)]
         # A hang may have been a passing stall, so the call is tried again, after a longer pause each time.
         if hangs and time.monotonic() < hangs[-1] + _FIRST_PAUSE_SECONDS * 4 ** (len(hangs) - 1):
-            raise GpuError("hung", f"the driver's {function} did not return")
+            raise GpuError(ReasonCode.HUNG, f"the driver's {function} did not return")
 
     def crashes_that_bar(self, card_index: int | None, function: str) -> list[BadCall]:
         crashes = [call for call in self.bad_calls if call.hung_at is None]
@@ -61,7 +62,7 @@ class CallGuard:
         """Makes the call while no other thread is in one that is made this way. It never waits for one that hangs."""
         while not self._turn.acquire(timeout=_TURN_SECONDS / 5):
             if self.blocking_call(_TURN_SECONDS):
-                raise GpuError("hung", "a call to the driver did not return")
+                raise GpuError(ReasonCode.HUNG, "a call to the driver did not return")
         try:
             self._holder = BadCall(name, getattr(self._thread, "card_index", None), time.monotonic())
             return function(*arguments)
@@ -75,9 +76,9 @@ class CallGuard:
         return holder if holder and time.monotonic() - (holder.hung_at or 0.0) > seconds else None
 
 
-def crashed_call(traceback: str) -> BadCall | None:
+def crashed_call(traceback: str, driver_function: str) -> BadCall | None:
     """From what faulthandler wrote of the crashing thread, innermost frame first. None if it was not in the driver."""
-    functions = re.findall(r" in (nvml\w+)$", traceback, re.MULTILINE)
+    functions = re.findall(rf" in ({driver_function})$", traceback, re.MULTILINE)
     card = re.search(r" in on_card_(\d+)$", traceback, re.MULTILINE)
     return BadCall(functions[-1], int(card[1]) if card else None) if functions else None
 

@@ -1,23 +1,23 @@
 """What the sampler needs of a GPU, whatever stands behind it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
-from slurm_gpustats.core.readings import Reading, RunningProcess
-from slurm_gpustats.core.records import Reason
-from slurm_gpustats.core.settings import SamplerSettings
+from slurm_gpustats.model.enums import GpuMode, ReasonCode
+from slurm_gpustats.model.figures import Reason
+from slurm_gpustats.model.readings import Reading, RunningProcess
+from slurm_gpustats.model.settings import SamplerSettings
+from slurm_gpustats.slurm.config import NodeConfig
 
-NOT_SUPPORTED = "not_supported"
-SCRAMBLED_PROCESSES = "scrambled_processes"
 # After these, asking again is pointless.
-_PERMANENT = frozenset({NOT_SUPPORTED, "no_permission", "needs_dcgm"})
+_PERMANENT = frozenset({ReasonCode.NOT_SUPPORTED, ReasonCode.NO_PERMISSION, ReasonCode.NEEDS_DCGM})
 
 
 class GpuError(Exception):
     """Every vendor error becomes this one at the edge."""
 
-    def __init__(self, code: str, message: str, permanent: bool | None = None) -> None:
+    def __init__(self, code: ReasonCode, message: str, permanent: bool | None = None) -> None:
         super().__init__(message)
         self.reason = Reason(code, message)
         self.permanent = code in _PERMANENT if permanent is None else permanent
@@ -36,11 +36,23 @@ class Probe(NamedTuple):
     """It loses readings if it runs less often than this."""
 
 
+class Slot(NamedTuple):
+    """One of the job's GPUs on this node, before we know which device it is."""
+
+    label: str
+    """Slurm's number for it."""
+    name: str
+    """What the job is told to use: a number, or the vendor's id of the device."""
+    uuid: str | None = None
+    mode: GpuMode = GpuMode.FULL
+    """These two are what the name alone reveals, for a GPU that cannot be opened."""
+
+
 class Identity(NamedTuple):
     uuid: str
     card_uuid: str
     model: str | None = None
-    mode: str = "full"
+    mode: GpuMode = GpuMode.FULL
     minor: int | None = None
     memory_bytes: float | None = None
     fraction: float = 1.0
@@ -74,6 +86,46 @@ class Driver(Protocol):
         """Attaches to the card until this process ends, which blocks its reset."""
 
 
+class ListedDevice(NamedTuple):
+    """A card or a MIG slice that this process knows of, but has not opened."""
+
+    identity: Identity
+    slices: Sequence["ListedDevice"] = ()
+
+
+KnownDevice = Device | ListedDevice
+Found = KnownDevice | Reason
+"""A device, or the reason why it is not known."""
+
+
+class VendorRules(Protocol):
+    """What can be said of a vendor's GPUs without loading its driver. A module with these names fits."""
+
+    SERVER_PROCESS: str
+    """The name of a daemon that sits on a GPU for all its jobs, and so is no job's own."""
+    DRIVER_FUNCTION: str
+    """A pattern for the names of the driver's functions, to find the one that crashed in a traceback."""
+
+    def job_slots(self, environment: Mapping[str, str]) -> list[Slot]:
+        """The GPUs that a Prolog's or an Epilog's environment names."""
+
+    def resolve(self, names: list[str], cards: list[Found], config: NodeConfig | None, order: str) -> list[Found]:
+        """The device that each of those names means. It never guesses."""
+
+    def shard_count(self, device: Identity, config: NodeConfig, gpus_on_node: int) -> int | None:
+        """How many shards, or MPS units, Slurm divides the device into."""
+
+    def device_file(self, device: Identity) -> str | None: ...
+
+    def visible_gpus(
+        self, cards: list[Found], failure: Reason | None, environment: Mapping[str, str]
+    ) -> list[tuple[Slot, Found]]:
+        """The GPUs that a program with this environment would use. `failure` is why no card could be listed."""
+
+    def order_warning(self, cards: list[Found], environment: Mapping[str, str]) -> str | None:
+        """What to tell the user if that program may number the cards otherwise than we do."""
+
+
 def first_supported(*ways: Read) -> Read:
     """Reads in the first way that works. One that the card can never support is not tried again."""
     remaining = list(ways)
@@ -85,7 +137,7 @@ def first_supported(*ways: Read) -> Read:
             except GpuError as error:
                 if error.permanent:
                     remaining.remove(way)
-                elif error.reason.code != NOT_SUPPORTED:
+                elif error.reason.code != ReasonCode.NOT_SUPPORTED:
                     raise
         try:
             return remaining[-1](now)

@@ -1,10 +1,11 @@
-"""The one place that picks the GPU driver."""
+"""The one place that picks the GPU vendor: its driver, and its rules."""
 
 import json
 import os
 
-from slurm_gpustats.core.codec import decode
-from slurm_gpustats.gpu.device import Driver
+from slurm_gpustats.gpu.device import Driver, VendorRules
+from slurm_gpustats.gpu.nvidia import rules as nvidia_rules
+from slurm_gpustats.model.codec import decode
 
 DEMO_VARIABLE = "SGPU_DEMO_GPUS"
 
@@ -15,6 +16,11 @@ def choose_driver() -> Driver:
         from slurm_gpustats.gpu.simulated import Script, SimulatedDriver
 
         return SimulatedDriver(decode(list[Script], json.loads(os.environ[DEMO_VARIABLE])))
-    from slurm_gpustats.gpu.nvml import NvmlDriver
+    from slurm_gpustats.gpu.nvidia.nvml import NvmlDriver
 
     return NvmlDriver()
+
+
+def vendor_rules() -> VendorRules:
+    """The demo's simulated cards pose as NVIDIA's."""
+    return nvidia_rules

@@ -4,10 +4,11 @@ import bisect
 import itertools
 from typing import NamedTuple
 
-from slurm_gpustats.core.metrics import ENERGY, MEMORY, MEMORY_TOTAL, POWER, SM_ACTIVITY, TEMPERATURE, UTIL, XIDS
-from slurm_gpustats.core.readings import Fact, Point, Reading, RunningProcess, Span, Total, XidEvents
-from slurm_gpustats.core.settings import SamplerSettings
 from slurm_gpustats.gpu.device import Identity, Probe
+from slurm_gpustats.model.enums import GpuMode, ReadingSource
+from slurm_gpustats.model.metrics import ENERGY, MEMORY, MEMORY_TOTAL, POWER, SM_ACTIVITY, TEMPERATURE, UTIL, XIDS
+from slurm_gpustats.model.readings import Fact, Point, Reading, RunningProcess, Span, Total, XidEvents
+from slurm_gpustats.model.settings import SamplerSettings
 
 GIB = 2.0**30
 
@@ -52,7 +53,7 @@ class SimulatedCard:
         self._until = self._joules = 0.0
         self._occurrence = -1
         self.identity = Identity(
-            script.uuid, script.uuid, script.model, "full", minor, script.memory_gib * GIB, card_index=minor
+            script.uuid, script.uuid, script.model, GpuMode.FULL, minor, script.memory_gib * GIB, card_index=minor
         )
 
     def probes(self, settings: SamplerSettings, since: float = 0.0) -> list[Probe]:
@@ -76,7 +77,7 @@ class SimulatedCard:
             self._joules += self._watts(phase) * (self._until - start)
             sm_activity = phase.util * 0.85 if phase.sm_activity is None else phase.sm_activity
             values = {UTIL: phase.util, SM_ACTIVITY: sm_activity, "throttle_thermal_percent": phase.heat_slowdown}
-            readings += [Span(key, start, self._until, value, "simulated") for key, value in values.items()]
+            readings += [Span(key, start, self._until, value, ReadingSource.SIMULATED) for key, value in values.items()]
             if phase.xid and occurrence != self._occurrence:
                 readings.append(XidEvents({phase.xid: 1}))
             self._occurrence = occurrence

@@ -1,1 +1,1 @@
-"""What runs on a compute node: GPU resolution, the sampler and the spool."""
+"""Everything that runs on a GPU node: the hooks, the sampler, the spool and the courier."""

@@ -1,23 +1,22 @@
 """A Source that asks the service."""
 
 import json
-
-# The socket module's enums would cost a tenth of the whole command.
-from _socket import AF_UNIX, SOCK_STREAM, socket
+import socket
 from collections.abc import Callable
 from typing import Any
 
-from slurm_gpustats.core import query as queries
-from slurm_gpustats.core.codec import encode
-from slurm_gpustats.core.errors import InputError, UnreachableError
-from slurm_gpustats.core.records import Job
+from slurm_gpustats.errors import InputError, UnreachableError
+from slurm_gpustats.model import queries
+from slurm_gpustats.model.codec import encode
+from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.model.runs import RecordedRun, RunRow
 from slurm_gpustats.service.protocol import LARGEST_REQUEST_BYTES, protocol_version, unpack_result
 
 _ANSWER_SECONDS = 120.0
 
 
 class ServiceClient:
-    def __init__(self, path: str, fallback: Callable[[], queries.Source] | None) -> None:
+    def __init__(self, path: str, fallback: Callable[[], queries.DataSource] | None) -> None:
         """`fallback` answers where the socket is left over from a service that is gone, or of another release."""
         self._path, self._fallback = path, fallback
 
@@ -25,8 +24,11 @@ class ServiceClient:
         about: queries.About = self._ask("about", None)
         return about
 
-    def jobs(self, query: queries.JobQuery) -> list[Job]:
-        return list(self._ask("jobs", query))
+    def runs(self, query: queries.RunQuery) -> list[RecordedRun]:
+        return list(self._ask("runs", query))
+
+    def rows(self, query: queries.RowQuery) -> list[RunRow]:
+        return list(self._ask("rows", query))
 
     def usage(self, query: queries.UsageQuery) -> list[queries.UsageRow]:
         return list(self._ask("usage", query))
@@ -34,10 +36,10 @@ class ServiceClient:
     def losses(self, query: queries.LossQuery) -> list[queries.LossRow]:
         return list(self._ask("losses", query))
 
-    def cards(self, query: queries.Filter) -> queries.CardReport:
+    def cards(self, query: Filter) -> queries.CardReport:
         return queries.CardReport(*self._ask("cards", query))
 
-    def health(self, query: queries.Filter) -> queries.HealthReport:
+    def health(self, query: Filter) -> queries.HealthReport:
         return queries.HealthReport(*self._ask("health", query))
 
     def _ask(self, method: str, query: Any) -> Any:
@@ -56,11 +58,12 @@ class ServiceClient:
             raise (InputError if answer["status"] == 2 else UnreachableError)(answer["error"])
         if self._fallback is None:
             raise UnreachableError(answer["gone"])
-        return getattr(self._fallback(), method)(*[query] * (query is not None))
+        ask_database = getattr(self._fallback(), method)
+        return ask_database() if query is None else ask_database(query)
 
     def _exchange(self, request: bytes) -> bytes:
-        connection, chunks = socket(AF_UNIX, SOCK_STREAM), []
-        try:
+        chunks = []
+        with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(self._path)
             connection.settimeout(_ANSWER_SECONDS)
             try:
@@ -69,6 +72,4 @@ class ServiceClient:
                     chunks.append(chunk)
             except (BrokenPipeError, ConnectionResetError):  # a refusal comes without the request being read
                 chunks.append(b"" if chunks else connection.recv(2**16))
-        finally:
-            connection.close()
         return b"".join(chunks)

@@ -6,24 +6,25 @@ lists. That is why both sides must have the same records, which `protocol_versio
 
 import binascii
 import json
-from collections.abc import Callable
 from functools import cache
-from types import UnionType
-from typing import Any, get_args, get_origin
+from typing import Any, get_args
 
 from slurm_gpustats import __version__
-from slurm_gpustats.core import query
-from slurm_gpustats.core.records import Job
+from slurm_gpustats.model import queries
+from slurm_gpustats.model.codec import decode_trusted, encode
+from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.model.runs import RecordedRun, RunRow
 
 LARGEST_REQUEST_BYTES = 2**20
 # For each method of a Source, the types of its query and of its answer.
 METHODS: dict[str, tuple[Any, Any]] = {
-    "about": (None, query.About),
-    "jobs": (query.JobQuery, list[Job]),
-    "usage": (query.UsageQuery, list[query.UsageRow]),
-    "losses": (query.LossQuery, list[query.LossRow]),
-    "cards": (query.Filter, query.CardReport),
-    "health": (query.Filter, query.HealthReport),
+    "about": (None, queries.About),
+    "runs": (queries.RunQuery, list[RecordedRun]),
+    "rows": (queries.RowQuery, list[RunRow]),
+    "usage": (queries.UsageQuery, list[queries.UsageRow]),
+    "losses": (queries.LossQuery, list[queries.LossRow]),
+    "cards": (Filter, queries.CardReport),
+    "health": (Filter, queries.HealthReport),
 }
 
 
@@ -42,44 +43,8 @@ def _layout(kind: Any) -> object:
 
 
 def pack_result(result: Any) -> bytes:
-    return json.dumps({"result": result}, separators=(",", ":"), check_circular=False, default=_base64).encode()
+    return json.dumps({"result": result}, separators=(",", ":"), check_circular=False, default=encode).encode()
 
 
 def unpack_result(method: str, result: Any) -> Any:
-    return (_builder(METHODS[method][1]) or list)(result)
-
-
-def _base64(content: bytes) -> str:
-    return binascii.b2a_base64(content, newline=False).decode()
-
-
-@cache
-def _builder(kind: Any) -> Callable[[Any], Any] | None:
-    """None for what JSON already gives as it is."""
-    origin, parts = get_origin(kind), get_args(kind)
-    if hasattr(kind, "_fields"):
-        return _record_builder(kind)
-    if origin is tuple:
-        return tuple
-    if origin is None:
-        return binascii.a2b_base64 if kind is bytes else None
-    inner = _builder(parts[1] if origin is dict else parts[0])
-    if inner is None:
-        return None
-    if origin is UnionType:
-        return lambda value: None if value is None else inner(value)
-    if origin is dict:
-        return lambda value: dict(zip(value, map(inner, value.values()), strict=True))
-    return lambda value: list(map(inner, value))
-
-
-def _record_builder(kind: Any) -> Callable[[Any], Any]:
-    builders = enumerate(map(_builder, kind.__annotations__.values()))
-    nested = [(position, builder) for position, builder in builders if builder]
-
-    def build(values: list[Any]) -> Any:
-        for position, builder in nested:
-            values[position] = builder(values[position])
-        return tuple.__new__(kind, values)
-
-    return build
+    return decode_trusted(METHODS[method][1], result)

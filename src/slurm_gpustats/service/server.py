@@ -12,15 +12,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from slurm_gpustats.core.codec import decode
-from slurm_gpustats.core.errors import InputError, SgpuError, UnreachableError
-from slurm_gpustats.core.query import Viewer
-from slurm_gpustats.core.settings import Settings
-from slurm_gpustats.node.syslog import Syslog
+from slurm_gpustats.errors import InputError, SgpuError, UnreachableError
+from slurm_gpustats.model.codec import decode
+from slurm_gpustats.model.filters import Viewer
+from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.service.protocol import LARGEST_REQUEST_BYTES, METHODS, pack_result, protocol_version
 from slurm_gpustats.slurm.rights import viewer_for
 from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.reader import Reader
+from slurm_gpustats.syslog import Syslog
 
 REQUEST_SECONDS = 5.0
 QUERY_SECONDS = 30.0

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from slurm_gpustats.core.records import JobInfo
+from slurm_gpustats.model.job_info import JobInfo
 
 
-class Account(NamedTuple):
+class SacctRecord(NamedTuple):
     """One run as Slurm accounts for it."""
 
     info: JobInfo
@@ -16,10 +16,10 @@ class Account(NamedTuple):
 class Accounting(Protocol):
     name: str
 
-    def by_ids(self, job_ids: Sequence[int]) -> list[Account]:
+    def by_ids(self, job_ids: Sequence[int]) -> list[SacctRecord]:
         """Every run of these raw job ids, oldest first. Other tasks of their arrays may come too."""
 
-    def in_window(self, start: float, end: float) -> list[Account]:
+    def in_window(self, start: float, end: float) -> list[SacctRecord]:
         """Every user's runs that touch the window."""
 
 
@@ -28,20 +28,20 @@ def without_stand_ins(info: JobInfo) -> JobInfo:
     return info if info.partition else info._replace(name=None, qos=None)
 
 
-def join_resized(accounts: list[Account]) -> list[Account]:
+def join_resized(records: list[SacctRecord]) -> list[SacctRecord]:
     """Slurm starts a new record when a job shrinks, but the hooks see one run. It keeps its first size."""
-    joined: list[Account] = []
+    joined: list[SacctRecord] = []
     open_at: dict[tuple[str | None, int | None], int] = {}
-    for account in sorted(accounts, key=lambda each: (each.info.job_id, each.info.slurm_start or 2**62)):
-        info = account.info
+    for record in sorted(records, key=lambda each: (each.info.job_id, each.info.slurm_start or 2**62)):
+        info = record.info
         position = open_at.pop((info.cluster, info.job_id), None)
         if position is None:
             position = len(joined)
-            joined.append(account)
+            joined.append(record)
         else:
             first = joined[position].info
             kept = JobInfo(slurm_start=first.slurm_start, alloc_tres=first.alloc_tres, node_list=first.node_list)
-            joined[position] = account._replace(info=info.updated_by(kept))
+            joined[position] = record._replace(info=info.updated_by(kept))
         if info.state == "RESIZING":
             open_at[info.cluster, info.job_id] = position
     return joined

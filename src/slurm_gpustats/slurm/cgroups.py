@@ -6,15 +6,17 @@ import re
 from enum import Enum
 from typing import NamedTuple
 
-from slurm_gpustats.core.records import Host, Reason
+from slurm_gpustats.model.enums import ReasonCode
+from slurm_gpustats.model.figures import Reason
+from slurm_gpustats.model.node_record import Host
 
 # From Slurm 26.05, cgroup v2 names a job's folder by its SLUID.
 _JOB_FOLDER = re.compile(r"/job_(\d+)(?:/|$)|slurmstepd\.scope/(s[0-9A-Z]{13})(?:/|$)", re.MULTILINE)
 _UNLIMITED = 2**60
-_NO_CGROUP = Reason("no_cgroup", "no cgroup with CPU or memory accounting was found for the job")
+_NO_CGROUP = Reason(ReasonCode.NO_CGROUP, "no cgroup with CPU or memory accounting was found for the job")
 
-_NO_CPU = Reason("no_cgroup", "the job's cgroup counts no CPU time; under v1 that takes jobacct_gather/cgroup")
-_NO_MEMORY = Reason("no_cgroup", "the job's cgroup counts no memory; that takes ConstrainRAMSpace=yes")
+_NO_CPU = Reason(ReasonCode.NO_CGROUP, "the job's cgroup counts no CPU time; under v1 that takes jobacct_gather/cgroup")
+_NO_MEMORY = Reason(ReasonCode.NO_CGROUP, "the job's cgroup counts no memory; that takes ConstrainRAMSpace=yes")
 
 
 class Owner(Enum):

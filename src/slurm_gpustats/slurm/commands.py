@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from slurm_gpustats.core.errors import UnreachableError
+from slurm_gpustats.errors import UnreachableError
 
 # A user's own output formats would change what we parse.
 _OWN_FORMATS = ("SACCT_", "SQUEUE_", "SINFO_", "SLURM_TIME_FORMAT")

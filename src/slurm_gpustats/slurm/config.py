@@ -6,38 +6,28 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from slurm_gpustats.core.errors import InputError
+from slurm_gpustats.errors import InputError
 from slurm_gpustats.slurm import hostlist
 
 _PAIR = re.compile(r'([A-Za-z]\w*)\s*=\s*(?:"([^"]*)"|(\S*))')
 _MAX_INCLUDE_DEPTH = 8
 
 Line = dict[str, str]
-
-
-class GresDevice(NamedTuple):
-    minor: int | None
-    capabilities: tuple[int, ...] = ()
-    """For a MIG slice, the N of its nvidia-capN files."""
+DeviceFiles = tuple[str, ...]
+"""The files of one GPU in gres.conf. A MIG slice has several."""
 
 
 class NodeConfig(NamedTuple):
     confined: bool
     prolog_flags: frozenset[str]
     autodetect: str | None
-    devices: list[GresDevice]
+    devices: list[DeviceFiles]
     """In gres.conf's order."""
     gpu_count: int | None
-    shares_by_minor: dict[int | None, int]
-    """Shards or MPS units of each card. Under None, the node's, which Slurm spreads evenly over its GPUs."""
+    shards: list[tuple[DeviceFiles, int]]
+    """The shards or MPS units of each GPU. A count without files is the whole node's."""
     slurmd_spool: str
     cgroup_root: str
-
-    def shares(self, minor: int | None, gpus_on_node: int) -> int | None:
-        if minor is not None and minor in self.shares_by_minor:
-            return self.shares_by_minor[minor]
-        total = self.shares_by_minor.get(None)
-        return max(1, total // (len(self.devices) or self.gpu_count or gpus_on_node)) if total else None
 
 
 def read_lines(path: str, cluster: str = "", depth: int = 0) -> Iterator[Line]:
@@ -94,7 +84,7 @@ def _read_node_config(slurm_conf: str, node: str) -> NodeConfig:
         autodetect=detection[-1]["autodetect"].lower() if detection else None,
         devices=[device for line in gres if line.get("name", "").lower() == "gpu" for device in _devices(line)],
         gpu_count=declared.get("gpu"),
-        shares_by_minor=_shares(gres, declared),
+        shards=_shards(gres, declared),
         slurmd_spool=spool.replace("%h", os.uname().nodename.partition(".")[0]),
         cgroup_root=cgroup.get("cgroupmountpoint", "/sys/fs/cgroup"),
     )
@@ -126,25 +116,17 @@ def _count(text: str) -> int:
     return int(found[1]) * (1024 if found[2] else 1) if found else 1
 
 
-def _devices(line: Line) -> list[GresDevice]:
+def _devices(line: Line) -> list[DeviceFiles]:
     if "multiplefiles" in line:
-        files = hostlist.expand(line["multiplefiles"])
-        minor = next((minor for minor in map(_minor, files) if minor is not None), None)
-        return [GresDevice(minor, tuple(map(int, re.findall(r"nvidia-cap(\d+)", " ".join(files)))))]
-    return [GresDevice(_minor(path)) for path in hostlist.expand(line.get("file") or line.get("files", ""))]
+        return [tuple(hostlist.expand(line["multiplefiles"]))]
+    return [(path,) for path in hostlist.expand(line.get("file") or line.get("files", ""))]
 
 
-def _minor(path: str) -> int | None:
-    found = re.search(r"nvidia(\d+)$", path)
-    return int(found[1]) if found else None
-
-
-def _shares(gres: list[Line], declared: dict[str, int]) -> dict[int | None, int]:
-    shares: dict[int | None, int] = {}
+def _shards(gres: list[Line], declared: dict[str, int]) -> list[tuple[DeviceFiles, int]]:
+    shards = []
     for line in gres:
         if line.get("name", "").lower() in ("shard", "mps"):
-            minors = [device.minor for device in _devices(line)] or [None]
-            for minor in minors:
-                shares[minor] = shares.get(minor, 0) + max(1, _count(line.get("count", "1")) // len(minors))
-    total = declared.get("shard") or declared.get("mps")
-    return shares or ({None: total} if total else {})
+            devices = _devices(line) or [()]
+            shards += [(files, max(1, _count(line.get("count", "1")) // len(devices))) for files in devices]
+    of_node = declared.get("shard") or declared.get("mps")
+    return shards or ([((), of_node)] if of_node else [])

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
 
-from slurm_gpustats.core.errors import InputError
-from slurm_gpustats.core.records import JobInfo
+from slurm_gpustats.errors import InputError
+from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.slurm import hostlist
 
 # The hooks save these, so that a run can be recorded even if no Python ever started for it.
@@ -15,14 +14,6 @@ SAVED_VARIABLES = (
     *(f"SLURM_JOB_{name}" for name in ("RESTART_COUNT", "START_TIME", "CPUS_PER_NODE", "COMMENT", "WORK_DIR")),
 )
 _LONGEST_TEXT = 1024
-
-
-class Slot(NamedTuple):
-    """One of the job's GPUs on this node, before we know which device it is."""
-
-    label: str
-    name: str
-    """A number, or a GPU-… or MIG-… id."""
 
 
 def job_info(environment: Mapping[str, str]) -> JobInfo:
@@ -55,14 +46,6 @@ def storable(text: str | None) -> str | None:
     return text[:_LONGEST_TEXT].replace("\0", "").encode(errors="replace").decode() if text else None
 
 
-def gpu_slots(environment: Mapping[str, str]) -> list[Slot]:
-    """Empty never means all."""
-    numbers = _items(environment.get("SLURM_JOB_GPUS", ""))
-    names = _items(environment.get("CUDA_VISIBLE_DEVICES", "")) or numbers
-    labels = numbers if len(numbers) == len(names) else names
-    return [Slot(label[:64], name) for label, name in zip(labels, names, strict=True)]
-
-
 def cores_on_node(environment: Mapping[str, str]) -> int | None:
     """From a list like 4(x2),2 in the order of the job's nodes."""
     counts = [
@@ -77,13 +60,3 @@ def cores_on_node(environment: Mapping[str, str]) -> int | None:
         return dict(zip(nodes, counts, strict=True)).get(environment.get("SLURMD_NODENAME", ""))
     except (InputError, ValueError):
         return None
-
-
-def _items(text: str) -> list[str]:
-    items: list[str] = []
-    for item in (item.strip() for item in text.split(",")):
-        if span := re.fullmatch(r"([0-9]{1,3})-([0-9]{1,3})", item):
-            items += map(str, range(int(span[1]), int(span[2]) + 1))
-        elif item and item != "NoDevFiles":
-            items.append(storable(item) or "")
-    return list(dict.fromkeys(items))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
-from slurm_gpustats.core.errors import InputError
+from slurm_gpustats.errors import InputError
 
 _MOST_NAMES = 200_000
 

@@ -2,8 +2,8 @@
 
 import re
 
-from slurm_gpustats.core.errors import InputError, suggestion
-from slurm_gpustats.core.query import JobRef
+from slurm_gpustats.errors import InputError, suggestion
+from slurm_gpustats.model.filters import JobRef
 
 _JOB = re.compile(r"([0-9]{1,10})(?:_([0-9]{1,10})|\+([0-9]{1,4}))?(?:\.(?:[0-9]+|batch|extern|interactive))?")
 _RUN = re.compile(r"r[0-9a-f]{15}")

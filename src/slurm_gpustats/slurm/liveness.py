@@ -1,10 +1,10 @@
 """Whether a job is still there, for when no Epilog comes."""
 
 import os
+import subprocess
 from collections.abc import Mapping
 
-from slurm_gpustats.core.records import RUNNING_STATES, JobInfo
-from slurm_gpustats.core.spawn import capture
+from slurm_gpustats.model.job_info import RUNNING_STATES, JobInfo
 
 _EXTERN_STEP = "4294967292"
 _IN_BETWEEN = frozenset({"COMPLETING", "CONFIGURING", "SIGNALING", "STAGE_OUT", "STOPPED"})
@@ -34,12 +34,14 @@ def slurm_says_alive(info: JobInfo, environment: Mapping[str, str]) -> bool | No
     fields = "--Format=JobID:24,State:24,RestartCnt:12,UserId:12"
     try:
         command = ["squeue", "--all", "--noheader", "--states=all", f"--jobs={info.job_id}", fields]
-        status, output = capture(command, 30, variables)
-    except OSError:
+        done = subprocess.run(
+            command, env=variables, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=30
+        )
+    except (OSError, subprocess.TimeoutExpired):
         return None
-    if status:
-        return False if "Invalid job id" in output else None
-    for row in map(str.split, output.splitlines()):
+    if done.returncode:
+        return False if "Invalid job id" in done.stderr + done.stdout else None
+    for row in map(str.split, done.stdout.splitlines()):
         if len(row) == 4 and row[0] == str(info.job_id):
             if row[1] in _IN_BETWEEN:
                 return None

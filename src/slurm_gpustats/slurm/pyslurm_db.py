@@ -5,26 +5,24 @@ from typing import Any
 
 import pyslurm
 
-from slurm_gpustats.core.errors import UnreachableError
-from slurm_gpustats.core.records import JobInfo
-from slurm_gpustats.slurm.accounting import Account, without_stand_ins
+from slurm_gpustats.batches import batches
+from slurm_gpustats.errors import UnreachableError
+from slurm_gpustats.model.job_info import JobInfo
+from slurm_gpustats.slurm.accounting import SacctRecord, without_stand_ins
 from slurm_gpustats.slurm.hook_environment import storable
 from slurm_gpustats.slurm.sacct import Sacct
-
-_BATCH = 500
 
 
 class PyslurmDb:
     name = "pyslurm"
 
-    def by_ids(self, job_ids: Sequence[int]) -> list[Account]:
-        batches = (list(job_ids[start : start + _BATCH]) for start in range(0, len(job_ids), _BATCH))
-        return [account for batch in batches for account in self._load(ids=batch)]
+    def by_ids(self, job_ids: Sequence[int]) -> list[SacctRecord]:
+        return [record for batch in batches(job_ids) for record in self._load(ids=list(batch))]
 
-    def in_window(self, start: float, end: float) -> list[Account]:
+    def in_window(self, start: float, end: float) -> list[SacctRecord]:
         return self._load(start_time=max(86400, int(start)), end_time=int(end))
 
-    def _load(self, **conditions: Any) -> list[Account]:
+    def _load(self, **conditions: Any) -> list[SacctRecord]:
         try:
             jobs = list(pyslurm.db.Jobs.load(pyslurm.db.JobFilter(**conditions)).values())
         except pyslurm.RPCError as error:
@@ -32,11 +30,11 @@ class PyslurmDb:
         # pyslurm keeps one run for each id, so those that were requeued are left to sacct.
         requeued = {job.id for job in jobs if job.requeue_count or job.state in ("REQUEUED", "RESIZING")}
         earlier = [each for each in Sacct().by_ids(sorted(requeued)) if each.info.job_id in requeued]
-        accounts = [_account(job) for job in jobs if job.id not in requeued]
-        return sorted(accounts + earlier, key=lambda each: each.info.job_id or 0)
+        records = [_record(job) for job in jobs if job.id not in requeued]
+        return sorted(records + earlier, key=lambda each: each.info.job_id or 0)
 
 
-def _account(job: Any) -> Account:
+def _record(job: Any) -> SacctRecord:
     has_nodes = job.nodelist not in (None, "", "None assigned")
     info = JobInfo(
         cluster=storable(job.cluster),
@@ -64,7 +62,7 @@ def _account(job: Any) -> Account:
         slurm_start=job.start_time if has_nodes and job.state != "PENDING" else None,
         slurm_end=job.end_time,
     )
-    return Account(without_stand_ins(info), job.admin_comment)
+    return SacctRecord(without_stand_ins(info), job.admin_comment)
 
 
 def _tres(allocated: Any) -> str | None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from slurm_gpustats.core.errors import UnreachableError
-from slurm_gpustats.core.records import RUNNING_STATES, JobInfo
+from slurm_gpustats.errors import UnreachableError
+from slurm_gpustats.model.job_info import RUNNING_STATES, JobInfo
 from slurm_gpustats.slurm.commands import new_delimiter, run_slurm, split_rows
 from slurm_gpustats.slurm.hook_environment import storable
 from slurm_gpustats.slurm.sacct import whole_number

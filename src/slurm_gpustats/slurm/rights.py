@@ -2,8 +2,8 @@
 
 import pwd
 
-from slurm_gpustats.core.errors import UnreachableError
-from slurm_gpustats.core.query import Viewer
+from slurm_gpustats.errors import UnreachableError
+from slurm_gpustats.model.filters import Viewer
 from slurm_gpustats.slurm.commands import run_slurm
 
 

@@ -4,8 +4,9 @@ import re
 import time
 from collections.abc import Sequence
 
-from slurm_gpustats.core.records import JobInfo
-from slurm_gpustats.slurm.accounting import Account, join_resized, without_stand_ins
+from slurm_gpustats.batches import batches
+from slurm_gpustats.model.job_info import JobInfo
+from slurm_gpustats.slurm.accounting import SacctRecord, join_resized, without_stand_ins
 from slurm_gpustats.slurm.commands import new_delimiter, run_slurm, split_rows
 from slurm_gpustats.slurm.hook_environment import storable
 from slurm_gpustats.slurm.times import parse_duration
@@ -15,7 +16,6 @@ _FIELDS = (
     *("NNodes", "NodeList", "State", "ExitCode", "TimelimitRaw", "Suspended", "AllocTRES", "Start", "End"),
     "AdminComment",
 )
-_BATCH = 500
 
 
 class Sacct:
@@ -25,26 +25,26 @@ class Sacct:
         self._timeout = timeout
         self._options = [f"--clusters={','.join(clusters)}"] if clusters else []
 
-    def by_ids(self, job_ids: Sequence[int | str]) -> list[Account]:
+    def by_ids(self, job_ids: Sequence[int | str]) -> list[SacctRecord]:
         """It takes ids like 7_3 and 7+1 too."""
-        accounts = {}
-        for start in range(0, len(job_ids), _BATCH):
-            for account in self._ask("--jobs=" + ",".join(map(str, job_ids[start : start + _BATCH]))):
-                accounts[account.info.cluster, account.info.job_id, account.info.slurm_start] = account
-        return join_resized(list(accounts.values()))
+        records = {}
+        for batch in batches(job_ids):
+            for record in self._ask("--jobs=" + ",".join(map(str, batch))):
+                records[record.info.cluster, record.info.job_id, record.info.slurm_start] = record
+        return join_resized(list(records.values()))
 
-    def in_window(self, start: float, end: float) -> list[Account]:
+    def in_window(self, start: float, end: float) -> list[SacctRecord]:
         first, last = (
             time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(max(86400, moment))) for moment in (start, end)
         )
         return join_resized(self._ask(f"--starttime={first}", f"--endtime={last}"))
 
-    def _ask(self, *options: str) -> list[Account]:
+    def _ask(self, *options: str) -> list[SacctRecord]:
         delimiter = new_delimiter()
         command = ["sacct", "--allusers", "--allocations", "--duplicates", "--noconvert", "--noheader", "--parsable"]
         command += [f"--delimiter={delimiter}", f"--format={','.join(_FIELDS)}", *self._options, *options]
         rows = split_rows(run_slurm(command, self._timeout), delimiter, len(_FIELDS))
-        return [_account(dict(zip(_FIELDS, row, strict=True))) for row in rows]
+        return [_record(dict(zip(_FIELDS, row, strict=True))) for row in rows]
 
 
 def whole_number(text: str) -> int | None:
@@ -59,7 +59,7 @@ def id_parts(job_id: str) -> JobInfo:
     return JobInfo(het_job_id=int(het[1]), het_offset=int(het[2])) if het else JobInfo()
 
 
-def _account(row: dict[str, str]) -> Account:
+def _record(row: dict[str, str]) -> SacctRecord:
     state, limit = row["State"].partition(" ")[0], whole_number(row["TimelimitRaw"])
     has_nodes = row["NodeList"] not in ("", "None assigned")
     start = whole_number(row["Start"]) if has_nodes and state != "PENDING" else None
@@ -84,4 +84,4 @@ def _account(row: dict[str, str]) -> Account:
         slurm_start=start,
         slurm_end=whole_number(row["End"]),
     )
-    return Account(without_stand_ins(info), row["AdminComment"] or None)
+    return SacctRecord(without_stand_ins(info), row["AdminComment"] or None)

@@ -3,7 +3,7 @@
 import re
 from datetime import datetime, timedelta
 
-from slurm_gpustats.core.errors import InputError
+from slurm_gpustats.errors import InputError
 
 _UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400, "weeks": 604800}
 _NAMED_HOURS = {"today": 0, "midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}

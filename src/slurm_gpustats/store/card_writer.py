@@ -4,7 +4,7 @@ import json
 
 import sqlalchemy as sa
 
-from slurm_gpustats.core.records import CardRecord
+from slurm_gpustats.model.cards import CardRecord
 from slurm_gpustats.store.rows import clipped
 from slurm_gpustats.store.schema import card_hours, cards
 from slurm_gpustats.store.writer import lock

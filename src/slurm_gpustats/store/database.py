@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import sqlalchemy as sa
 
-from slurm_gpustats.core.errors import InputError, UnreachableError
+from slurm_gpustats.errors import InputError, UnreachableError
 from slurm_gpustats.store.schema import REVISION
 
 _DRIVERS = {"postgresql": "psycopg", "mysql": "pymysql", "sqlite": "pysqlite"}

@@ -1,80 +1,68 @@
-"""A Filter, and the limits of a viewer, as SQL conditions."""
+"""Turns a Filter's criteria into SQL conditions."""
 
 from datetime import date
 
 import sqlalchemy as sa
 
-from slurm_gpustats.core.query import Filter, JobRef, UsageQuery, Viewer
-from slurm_gpustats.core.records import RUNNING_STATES
-from slurm_gpustats.store.schema import STILL_RUNNING, run_days, run_nodes, runs
+from slurm_gpustats.model.criteria import (
+    AllOf,
+    AnyOf,
+    AtLeast,
+    AtMost,
+    Criterion,
+    NoneOf,
+    OneOf,
+    OnNodes,
+    criteria_of,
+    fields_of,
+    loosened,
+)
+from slurm_gpustats.model.filters import Filter, Viewer
+from slurm_gpustats.model.queries import UsageQuery
+from slurm_gpustats.store.schema import run_days, run_nodes, runs
 
 Condition = sa.ColumnElement[bool]
 
 
-def run_conditions(where: Filter, viewer: Viewer | None, lenient: bool = False) -> list[Condition]:
-    """Lenient conditions also pass what only Slurm can rule out; the caller asks it, and filters again."""
-    conditions = _label_conditions(runs, where._replace(qos=[]), viewer)
-    if where.start is not None:
-        conditions.append(runs.c.window_end >= where.start)
-    if where.end is not None:
-        conditions.append(runs.c.window_start <= where.end)
-    if where.running:
-        conditions.append(runs.c.window_end >= STILL_RUNNING)
-    unsynced = [runs.c.awaits_sync] if lenient else []
-    if where.qos:
-        conditions.append(sa.or_(runs.c.qos.in_(where.qos), *unsynced))
-    return conditions + _conditions_on_runs_alone(where, lenient)
+def run_conditions(where: Filter, viewer: Viewer | None) -> list[Condition]:
+    return [as_sql(criterion, runs) for criterion in criteria_of(where, viewer)]
+
+
+def loose_run_conditions(where: Filter, viewer: Viewer | None) -> list[Condition]:
+    """These also pass the runs that only Slurm can rule out."""
+    return [as_sql(loosened(criterion), runs) for criterion in criteria_of(where, viewer)]
 
 
 def day_conditions(query: UsageQuery, viewer: Viewer | None) -> list[Condition]:
-    conditions = _label_conditions(run_days, query.where, viewer)
-    conditions.append(run_days.c.day.between(date.fromisoformat(query.first_day), date.fromisoformat(query.last_day)))
-    if on_runs := _conditions_on_runs_alone(query.where, lenient=False):
+    """The daily rows outlive their runs, so their own labels are used wherever they have them."""
+    first, last = date.fromisoformat(query.first_day), date.fromisoformat(query.last_day)
+    conditions: list[Condition] = [run_days.c.day.between(first, last)]
+    on_runs = []
+    for criterion in criteria_of(query.where._replace(start=None, end=None), viewer):
+        if all(field in run_days.c for field in fields_of(criterion)):
+            conditions.append(as_sql(criterion, run_days))
+        else:
+            on_runs.append(as_sql(criterion, runs))
+    if on_runs:
         conditions.append(run_days.c.run_id.in_(sa.select(runs.c.run_id).where(*on_runs)))
     return conditions
 
 
-def _label_conditions(table: sa.Table, where: Filter, viewer: Viewer | None) -> list[Condition]:
-    wanted = {"account": where.accounts, "partition": where.partitions, "qos": where.qos}
-    conditions: list[Condition] = [table.c[name].in_(values) for name, values in wanted.items() if values]
-    if where.clusters:  # a log, or a run on a workstation, belongs to no cluster
-        conditions.append(table.c.cluster.in_(where.clusters) | table.c.cluster.is_(None))
-    if where.users:
-        uids = [int(user) for user in where.users if user.isascii() and user.isdigit() and len(user) <= 10]
-        conditions.append(sa.or_(table.c.user.in_(where.users), *([table.c.uid.in_(uids)] if uids else [])))
-    if viewer:
-        conditions.append((table.c.uid == viewer.uid) | table.c.account.in_(viewer.accounts))
-    return conditions
-
-
-def _conditions_on_runs_alone(where: Filter, lenient: bool) -> list[Condition]:
-    unsynced = [runs.c.awaits_sync] if lenient else []
-    conditions = [_ref_condition(where.refs)] if where.refs else []
-    if where.names:
-        conditions.append(sa.or_(runs.c.name.in_(where.names), *unsynced))
-    # To sacct, a job was RUNNING in any window that it overlaps.
-    if where.states and not (lenient and RUNNING_STATES & set(where.states)):
-        running = [runs.c.ended_at.is_(None)] if "RUNNING" in where.states else []
-        conditions.append(sa.or_(runs.c.state.in_(where.states), *running, *unsynced))
-    if where.nodes:
-        on_nodes = sa.exists().where(run_nodes.c.run_id == runs.c.run_id, run_nodes.c.node.in_(where.nodes))
-        conditions.append(on_nodes | (runs.c.source == "slurm") if lenient else on_nodes)
-    return conditions
-
-
-def _ref_condition(refs: list[JobRef]) -> Condition:
-    ways: list[Condition] = []
-    if run_ids := [ref.run_id for ref in refs if ref.run_id]:
-        ways.append(runs.c.run_id.in_(run_ids))
-    if whole := [ref.job_id for ref in refs if not ref.run_id and ref.task is None and ref.offset is None]:
-        ways += [column.in_(whole) for column in (runs.c.job_id, runs.c.array_job_id, runs.c.het_job_id)]
-    for parent, child, parts in (
-        (runs.c.array_job_id, runs.c.array_task_id, [(ref.job_id, ref.task) for ref in refs]),
-        (runs.c.het_job_id, runs.c.het_offset, [(ref.job_id, ref.offset) for ref in refs]),
-    ):
-        children: dict[int | None, list[int]] = {}
-        for job_id, number in parts:
-            if number is not None:
-                children.setdefault(job_id, []).append(number)
-        ways += [(parent == job_id) & child.in_(numbers) for job_id, numbers in children.items()]
-    return sa.or_(*ways)
+def as_sql(criterion: Criterion, table: sa.Table) -> Condition:
+    match criterion:
+        case OneOf(field, values):
+            known = [value for value in values if value is not None]
+            is_listed = table.c[field].in_(known) if known else sa.false()
+            return is_listed | table.c[field].is_(None) if None in values else is_listed
+        case NoneOf(field, values):
+            return table.c[field].is_(None) | table.c[field].not_in(values)
+        case AtLeast(field, value):
+            return table.c[field] >= value
+        case AtMost(field, value):
+            return table.c[field] <= value
+        case OnNodes(nodes):
+            return sa.exists().where(run_nodes.c.run_id == table.c.run_id, run_nodes.c.node.in_(nodes))
+        case AnyOf(parts):
+            return sa.or_(*(as_sql(part, table) for part in parts))
+        case AllOf(parts):
+            return sa.and_(*(as_sql(part, table) for part in parts))

@@ -5,9 +5,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from slurm_gpustats.core.query import CardReport, Filter, GpuFault, GpuLoad, HealthReport, Viewer
-from slurm_gpustats.core.records import Card, CardHour, CardSums
+from slurm_gpustats.model.cards import Card, CardHour, CardSums
+from slurm_gpustats.model.enums import GpuMode
+from slurm_gpustats.model.filters import Filter, Viewer
+from slurm_gpustats.model.queries import CardReport, GpuFault, GpuLoad, HealthReport
 from slurm_gpustats.store import rows
+from slurm_gpustats.store.figure_columns import troubles_of
 from slurm_gpustats.store.filters import Condition, run_conditions
 from slurm_gpustats.store.schema import card_hours, cards, gpus, run_nodes, runs
 
@@ -23,7 +26,10 @@ def card_report(connection: sa.Connection, where: Filter) -> CardReport:
     ]
     select = sa.select(*(cards.c[name] for name in Card._fields)).where(*chosen).order_by(cards.c.uuid)
     found = [Card(*row) for row in connection.execute(select)]
-    found = [card._replace(slices=[tuple(each) for each in json.loads(str(card.slices))]) for card in found]
+    found = [
+        card._replace(mode=GpuMode(card.mode), slices=[tuple(each) for each in json.loads(str(card.slices))])
+        for card in found
+    ]
     if where.start is None:
         return CardReport(found, [])
     hours = card_hours.c
@@ -58,7 +64,7 @@ def _faults(connection: sa.Connection, base: sa.Select[Any]) -> list[GpuFault]:
     for uuid, node, model, details, *rest in connection.execute(select.order_by(runs.c.window_end, gpus.c.uuid)):
         numbers = {key: value for key, value in zip(keys, rest, strict=False) if value is not None}
         job = rows.run_head(rest[len(keys) :]).id
-        faults.append(GpuFault(uuid, node, model, job, rows.troubles_of(json.loads(details))._replace(numbers=numbers)))
+        faults.append(GpuFault(uuid, node, model, job, troubles_of(json.loads(details))._replace(numbers=numbers)))
     return faults
 
 
@@ -72,7 +78,7 @@ def _loads(connection: sa.Connection, base: sa.Select[Any]) -> list[GpuLoad]:
         sa.func.sum(seconds), mean(gpus.c.sm_clock_mhz_mean), mean(gpus.c.temperature_celsius_mean)
     )
     select = select.add_columns(sa.func.min(runs.c.job_id), sa.func.max(runs.c.job_id))
-    heavy = select.where(gpus.c.gpu_util_percent_mean >= _HEAVY_LOAD_PERCENT, gpus.c.mode == "full")
+    heavy = select.where(gpus.c.gpu_util_percent_mean >= _HEAVY_LOAD_PERCENT, gpus.c.mode == GpuMode.FULL)
     return [
         GpuLoad._make((*figures, [str(job_id) for job_id in dict.fromkeys((first, last)) if job_id is not None]))
         for *figures, first, last in connection.execute(heavy)

@@ -2,38 +2,37 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import sqlalchemy as sa
 
-from slurm_gpustats.core.records import Gpu, Job, Stay
+from slurm_gpustats.batches import batches
+from slurm_gpustats.model.node_record import Gpu, NodeRun
+from slurm_gpustats.model.runs import RecordedRun
 from slurm_gpustats.store import rows
 from slurm_gpustats.store.schema import gpus, run_nodes, timelines
 
-T = TypeVar("T")
-_BATCH = 500
 _OF_RUNS = run_nodes.c.run_id.in_(sa.bindparam("run_ids", expanding=True))
-_STAYS = sa.select(*rows.STAY).where(_OF_RUNS)
+_NODE_RUNS = sa.select(*rows.NODE_RUN).where(_OF_RUNS)
 
 
-def batches(items: Sequence[T], size: int = _BATCH) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
+def with_node_runs(connection: sa.Connection, runs: list[RecordedRun]) -> list[RecordedRun]:
+    node_runs: dict[str, list[NodeRun]] = {}
+    for row in _of_runs(connection, _NODE_RUNS, runs):
+        node_runs.setdefault(row[0], []).append(rows.node_run_of(row))
+    return [
+        run._replace(node_runs=sorted(node_runs.get(run.run_id, []), key=lambda node_run: _natural(node_run.node)))
+        for run in runs
+    ]
 
 
-def with_stays(connection: sa.Connection, jobs: list[Job]) -> list[Job]:
-    stays: dict[str, list[Stay]] = {}
-    for row in _of_runs(connection, _STAYS, jobs):
-        stays.setdefault(row[0], []).append(rows.stay_of(row))
-    return [job._replace(stays=sorted(stays.get(job.run_id, []), key=lambda stay: _natural(stay.node))) for job in jobs]
-
-
-def with_gpus(connection: sa.Connection, jobs: list[Job], with_timelines: bool = False) -> list[Job]:
+def with_gpus(connection: sa.Connection, runs: list[RecordedRun], with_timelines: bool = False) -> list[RecordedRun]:
     found: dict[str, list[tuple[int, Gpu]]] = {}
-    for run_id, node, position, timeline, *row in _of_runs(connection, _select_gpus(with_timelines), jobs):
+    for run_id, node, position, timeline, *row in _of_runs(connection, _select_gpus(with_timelines), runs):
         found.setdefault(run_id, []).append((position, rows.gpu_of(row, node, timeline)))
     for entries in found.values():
         entries.sort(key=lambda entry: (_natural(entry[1].node or ""), entry[0]))
-    return [job._replace(gpus=[gpu for _, gpu in found.get(job.run_id, [])]) for job in jobs]
+    return [run._replace(gpus=[gpu for _, gpu in found.get(run.run_id, [])]) for run in runs]
 
 
 @cache
@@ -47,9 +46,9 @@ def _select_gpus(with_timelines: bool) -> sa.Select[Any]:
     return sa.select(*columns).select_from(source).where(_OF_RUNS)
 
 
-def _of_runs(connection: sa.Connection, select: sa.Select[Any], jobs: list[Job]) -> Iterator[Sequence[Any]]:
-    for batch in batches(jobs):
-        yield from connection.execute(select, {"run_ids": [job.run_id for job in batch]})
+def _of_runs(connection: sa.Connection, select: sa.Select[Any], runs: list[RecordedRun]) -> Iterator[Sequence[Any]]:
+    for batch in batches(runs):
+        yield from connection.execute(select, {"run_ids": [run.run_id for run in batch]})
 
 
 def _natural(name: str) -> tuple[str, int, str]:

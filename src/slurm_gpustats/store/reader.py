@@ -1,19 +1,24 @@
 """Answers queries from the database, within what a viewer may see."""
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import sqlalchemy as sa
 
-from slurm_gpustats.core import query as queries
-from slurm_gpustats.core.errors import InputError
-from slurm_gpustats.core.records import Job
+from slurm_gpustats.batches import batches
+from slurm_gpustats.errors import InputError
+from slurm_gpustats.model import queries
+from slurm_gpustats.model.filters import Filter, Viewer
+from slurm_gpustats.model.runs import RecordedRun, RunRow, SomeRun
 from slurm_gpustats.store import rows, sums
 from slurm_gpustats.store.database import Database
-from slurm_gpustats.store.filters import run_conditions
-from slurm_gpustats.store.loading import batches, with_gpus, with_stays
+from slurm_gpustats.store.filters import loose_run_conditions
+from slurm_gpustats.store.loading import with_gpus, with_node_runs
 from slurm_gpustats.store.schema import marks
 
 
 class Reader:
-    def __init__(self, database: Database, viewer: queries.Viewer | None = None, most_jobs: int | None = None) -> None:
+    def __init__(self, database: Database, viewer: Viewer | None = None, most_jobs: int | None = None) -> None:
         self._database, self._viewer, self._most_jobs = database, viewer, most_jobs
 
     def about(self) -> queries.About:
@@ -21,19 +26,14 @@ class Reader:
             installed_at = connection.scalar(sa.select(marks.c.moment).where(marks.c.name == "installed"))
         return queries.About(installed_at, self._viewer)
 
-    def jobs(self, query: queries.JobQuery) -> list[Job]:
-        # With their GPUs, runs are summed up afresh, so the stored sums need not be read.
-        columns, build = (rows.RUN_HEAD, rows.run_head) if query.gpus else rows.whole_runs(query.gauges)
-        found: dict[str, Job] = {}
+    def runs(self, query: queries.RunQuery) -> list[RecordedRun]:
         with self._database.connect() as connection:
-            for refs in list(batches(query.where.refs)) or [[]]:
-                conditions = run_conditions(query.where._replace(refs=list(refs)), self._viewer, lenient=True)
-                select = sa.select(*columns).where(*conditions).limit(self._most_jobs and self._most_jobs + 1)
-                found |= {row[0]: build(row) for row in connection.execute(select).all()}
-                if self._most_jobs and len(found) > self._most_jobs:
-                    raise InputError(f"more than {self._most_jobs:,} jobs match; narrow the query with -S, -E or -u")
-            jobs = sorted(found.values(), key=lambda job: job.run_id)
-            return with_gpus(connection, with_stays(connection, jobs), query.timelines) if query.gpus else jobs
+            heads = self._select(connection, query.where, rows.RUN_HEAD, rows.run_head)
+            return with_gpus(connection, with_node_runs(connection, heads), query.timelines)
+
+    def rows(self, query: queries.RowQuery) -> list[RunRow]:
+        with self._database.connect() as connection:
+            return self._select(connection, query.where, *rows.run_row_reader(query.gauges))
 
     def usage(self, query: queries.UsageQuery) -> list[queries.UsageRow]:
         with self._database.connect() as connection:
@@ -43,14 +43,31 @@ class Reader:
         with self._database.connect() as connection:
             return sums.losses(connection, query, self._viewer)
 
-    def cards(self, query: queries.Filter) -> queries.CardReport:
+    def cards(self, query: Filter) -> queries.CardReport:
         from slurm_gpustats.store.hardware import card_report
 
         with self._database.connect() as connection:
             return card_report(connection, query)
 
-    def health(self, query: queries.Filter) -> queries.HealthReport:
+    def health(self, query: Filter) -> queries.HealthReport:
         from slurm_gpustats.store.hardware import health_report
 
         with self._database.connect() as connection:
             return health_report(connection, query, self._viewer)
+
+    def _select(
+        self,
+        connection: sa.Connection,
+        where: Filter,
+        columns: list[sa.Column[Any]],
+        build: Callable[[Sequence[Any]], SomeRun],
+    ) -> list[SomeRun]:
+        found: dict[str, SomeRun] = {}
+        limit = self._most_jobs + 1 if self._most_jobs else None
+        for refs in list(batches(where.refs)) or [[]]:
+            conditions = loose_run_conditions(where._replace(refs=list(refs)), self._viewer)
+            select = sa.select(*columns).where(*conditions).limit(limit)
+            found |= {row[0]: build(row) for row in connection.execute(select).all()}
+            if self._most_jobs and len(found) > self._most_jobs:
+                raise InputError(f"more than {self._most_jobs:,} jobs match; narrow the query with -S, -E or -u")
+        return [found[run_id] for run_id in sorted(found)]

@@ -5,12 +5,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from slurm_gpustats.core.metrics import CATALOGUE, UTIL
-from slurm_gpustats.core.records import CardSums, Idle, Usage
+from slurm_gpustats.model.cards import CardSums
+from slurm_gpustats.model.figures import Idle
+from slurm_gpustats.model.metrics import CATALOGUE, UTIL
+from slurm_gpustats.model.runs import Usage
 
 REVISION = "0002"
 LOCK_SLOTS = 1024
-STILL_RUNNING = 32503680000.0  # the year 3000, as the window's end of a run that has not ended
 NAME_LENGTH = 190
 
 
@@ -122,6 +123,16 @@ gpus = sa.Table(
     sa.Index("gpus_by_time", "seen_at"),  # health, nodes and cluster, which would else scan every year's
 )
 
+# What is credited to the job of each row of `gpus`. The view sgpu_gpus reads it, so no rule is repeated in SQL.
+gpu_credits = sa.Table(
+    "gpu_credits",
+    metadata,
+    sa.Column("run_id", sa.String(16), primary_key=True),
+    *_record_key(),
+    sa.Column("shared", sa.Boolean),
+    *_columns(sa.Double, "gpu_util_percent_mean", "memory_used_bytes_max", "energy_joules"),
+)
+
 timelines = sa.Table("timelines", metadata, *_record_key(), sa.Column("buckets", sa.LargeBinary, nullable=False))
 
 # These rows outlive their runs, so they carry their own labels. They are narrow, since a year of them is summed.
@@ -131,7 +142,7 @@ run_days = sa.Table(
     sa.Column("run_id", sa.String(16), primary_key=True),
     sa.Column("position", sa.Integer, primary_key=True),
     sa.Column("day", sa.Date, nullable=False),
-    sa.Column("story", sa.BigInteger),  # the array's id, else the job's
+    sa.Column("story", sa.BigInteger, key="group_id"),  # the array's id, else the job's
     *_columns(sa.Double, *USAGE_COLUMNS, "energy_joules"),
     # With these two, runs are counted by a sum rather than by a slow COUNT(DISTINCT).
     sa.Column("first_day", sa.Boolean, nullable=False),

@@ -6,10 +6,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from slurm_gpustats.core.errors import InputError
-from slurm_gpustats.core.query import GROUPINGS, LossQuery, LossRow, UsageQuery, UsageRow, Viewer
-from slurm_gpustats.core.records import Usage
-from slurm_gpustats.store.filters import Condition, day_conditions
+from slurm_gpustats.accounting.underuse import is_underused, underused_seconds
+from slurm_gpustats.errors import InputError
+from slurm_gpustats.model.criteria import NoneOf
+from slurm_gpustats.model.filters import Viewer
+from slurm_gpustats.model.queries import GROUPINGS, LossQuery, LossRow, UsageQuery, UsageRow
+from slurm_gpustats.model.runs import Usage
+from slurm_gpustats.store.filters import Condition, as_sql, day_conditions
 from slurm_gpustats.store.schema import USAGE_COLUMNS, run_days
 
 _WORST_RUNS = 20
@@ -33,23 +36,24 @@ def usage(connection: sa.Connection, query: UsageQuery, viewer: Viewer | None) -
 
 def losses(connection: sa.Connection, query: LossQuery, viewer: Viewer | None) -> list[LossRow]:
     conditions = day_conditions(query.window, viewer)
-    for column, exempt in ((_days.partition, query.exempt_partitions), (_days.qos, query.exempt_qos)):
+    for field, exempt in (("partition", query.exempt_partitions), ("qos", query.exempt_qos)):
         if exempt:
-            conditions.append(column.is_(None) | column.not_in(exempt))
-    # On a day of low utilisation, the loss is the working time beyond what a healthy job would have needed.
+            conditions.append(as_sql(NoneOf(field, exempt), run_days))
+    # Each day of a run is judged on its own.
     working = _days.measured_gpu_seconds - _days.idle_gpu_seconds
     work = _days.busy_gpu_seconds + _days.video_gpu_seconds
-    underused = sa.case((work < working * query.low_utilization, working - work / query.healthy_utilization), else_=0.0)
+    is_low = is_underused(work, working, query.low_utilization_percent)
+    underused = sa.case((is_low, underused_seconds(work, working, query.healthy_utilization_percent)), else_=0.0)
     lost = sa.func.sum(_days.idle_gpu_seconds + underused)
-    story = (_days.cluster, _days.story, _days.user, _days.account)
-    select = sa.select(*story, _count(_counted(query.window) & _days.first_model), sa.func.sum(underused))
-    select = select.add_columns(*_usage_sums()).where(*conditions).group_by(*story).having(lost > 0)
-    found: Sequence[Any] = connection.execute(select.order_by(lost.desc(), *story).limit(query.limit)).all()
+    job = (_days.cluster, _days.group_id, _days.user, _days.account)
+    select = sa.select(*job, _count(_counted(query.window) & _days.first_model), sa.func.sum(underused))
+    select = select.add_columns(*_usage_sums()).where(*conditions).group_by(*job).having(lost > 0)
+    found: Sequence[Any] = connection.execute(select.order_by(lost.desc(), *job).limit(query.limit)).all()
 
     worst: dict[tuple[Any, ...], list[str]] = {}
     ids = [row[1] for row in found if row[1] is not None]
-    among = _days.story.in_(ids) | _days.story.is_(None)
-    of_runs = sa.select(_days.run_id, *story).where(*conditions, among).group_by(_days.run_id, *story)
+    among = _days.group_id.in_(ids) | _days.group_id.is_(None)
+    of_runs = sa.select(_days.run_id, *job).where(*conditions, among).group_by(_days.run_id, *job)
     for run_id, *key in connection.execute(of_runs.order_by(lost.desc(), _days.run_id)) if found else ():
         worst.setdefault(tuple(key), []).append(run_id)
     return [

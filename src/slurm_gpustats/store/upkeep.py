@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from slurm_gpustats.core.records import Job
+from slurm_gpustats.batches import batches
+from slurm_gpustats.model.enums import RunSource
+from slurm_gpustats.model.runs import RecordedRun
 from slurm_gpustats.store import rows
-from slurm_gpustats.store.loading import batches
 from slurm_gpustats.store.schema import (
     card_hours,
+    gpu_credits,
     gpus,
     marks,
     metadata,
@@ -53,8 +55,8 @@ def awaiting_sync(connection: Connection, cluster: str, ended_after: float) -> l
         return sorted(connection.scalars(waiting.where(runs.c.window_end > ended_after, runs.c.job_id.is_not(None))))
 
 
-def run_heads(connection: Connection, cluster: str, job_ids: list[int]) -> list[Job]:
-    select = sa.select(*rows.RUN_HEAD).where(runs.c.cluster == cluster, runs.c.source != "run")
+def run_heads(connection: Connection, cluster: str, job_ids: list[int]) -> list[RecordedRun]:
+    select = sa.select(*rows.RUN_HEAD).where(runs.c.cluster == cluster, runs.c.source != RunSource.RUN)
     with connection.begin():
         return [
             rows.run_head(row)
@@ -71,11 +73,11 @@ def silent_nodes(connection: Connection, since: float) -> list[str]:
         return sorted(connection.scalars(silent.where(run_nodes.c.ending.is_(None), run_nodes.c.seen_at < since)))
 
 
-def unreported_jobs(connection: Connection, start: float, end: float) -> list[Job]:
+def unreported_jobs(connection: Connection, start: float, end: float) -> list[RecordedRun]:
     """GPU jobs that Slurm started in this window and that no node reported."""
     select = sa.select(*rows.RUN_HEAD).where(runs.c.window_end > start, runs.c.window_start.between(start, end))
     with connection.begin():
-        return list(map(rows.run_head, connection.execute(select.where(runs.c.source == "slurm"))))
+        return list(map(rows.run_head, connection.execute(select.where(runs.c.source == RunSource.SLURM))))
 
 
 def changeable_tables(connection: Connection) -> list[str]:
@@ -108,14 +110,16 @@ def table_names() -> list[str]:
 def prune(connection: Connection, timelines_before: float, runs_before: float, apply: bool) -> Pruned:
     """The daily sums are never pruned. Each batch is a transaction, so deliveries are not held up."""
     ended = sa.select(run_nodes.c.record_id).join(runs, runs.c.run_id == run_nodes.c.run_id)
-    pictured = timelines.c.record_id.in_(ended.where(runs.c.window_end < max(timelines_before, runs_before)))
+    old_timelines = timelines.c.record_id.in_(ended.where(runs.c.window_end < max(timelines_before, runs_before)))
     old_runs, old_hours = runs.c.window_end < runs_before, card_hours.c.hour < runs_before - 3600
     with connection.begin():
         counts = [
             connection.scalar(sa.select(sa.func.count()).select_from(table).where(condition)) or 0
-            for table, condition in ((timelines, pictured), (runs, old_runs), (card_hours, old_hours))
+            for table, condition in ((timelines, old_timelines), (runs, old_runs), (card_hours, old_hours))
         ]
-        records = connection.scalars(sa.select(timelines.c.record_id).distinct().where(pictured)).all() if apply else []
+        records = (
+            connection.scalars(sa.select(timelines.c.record_id).distinct().where(old_timelines)).all() if apply else []
+        )
         run_ids = connection.scalars(sa.select(runs.c.run_id).where(old_runs)).all() if apply else []
         hours = connection.scalars(sa.select(card_hours.c.hour).distinct().where(old_hours)).all() if apply else []
     for table, column, keys, size in ((timelines, "record_id", records, 500), (card_hours, "hour", hours, 10)):
@@ -127,6 +131,6 @@ def prune(connection: Connection, timelines_before: float, runs_before: float, a
             of_runs = connection.scalars(sa.select(run_nodes.c.record_id).where(run_nodes.c.run_id.in_(batch))).all()
             for record_ids in batches(of_runs):
                 connection.execute(gpus.delete().where(gpus.c.record_id.in_(record_ids)))
-            for table in (run_nodes, runs):
+            for table in (gpu_credits, run_nodes, runs):
                 connection.execute(table.delete().where(table.c.run_id.in_(batch)))
     return Pruned(*counts)

@@ -1,1 +1,1 @@
-"""One module for each thing that ties the layers together."""
+"""Holds only a module path that installed hooks and running samplers of release 0.1.0 start."""

@@ -1,6 +1,6 @@
 """The doctor's results, for people."""
 
-from slurm_gpustats.core.diagnosis import Diagnosis
+from slurm_gpustats.model.diagnosis import Diagnosis
 from slurm_gpustats.views.table import from_rows
 from slurm_gpustats.views.terminal import Terminal, printable
 

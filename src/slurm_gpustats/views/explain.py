@@ -4,10 +4,10 @@ import re
 import textwrap
 from typing import Any
 
-from slurm_gpustats.core.errors import InputError, suggestion
-from slurm_gpustats.core.glossary import TERMS, Term
-from slurm_gpustats.core.metrics import CATALOGUE, Metric
-from slurm_gpustats.core.xids import KNOWN_XIDS, describe_xid
+from slurm_gpustats.errors import InputError, suggestion
+from slurm_gpustats.gpu.nvidia.xid_catalogue import KNOWN_XIDS, describe_xid
+from slurm_gpustats.model.glossary import TERMS, Term
+from slurm_gpustats.model.metrics import CATALOGUE, Metric
 from slurm_gpustats.views.fields import all_fields
 from slurm_gpustats.views.table import from_rows
 from slurm_gpustats.views.terminal import Terminal
@@ -27,7 +27,9 @@ def find_entry(name: str) -> Entry:
     if xid := re.fullmatch(r"(?:xid[\s_:-]*)?([0-9]{1,4})", name.strip().lower()):
         return _xid_entry(int(xid[1]))
     entries, wanted = all_entries(), _plain(name)
-    keys = {_plain(spelling): field.key.partition(".")[0] for field in all_fields() for spelling in field[:2]}
+    keys = {
+        _plain(spelling): field.key.partition(".")[0] for field in all_fields() for spelling in (field.title, field.key)
+    }
     for entry in entries:
         if wanted in (_plain(entry["name"]), _plain(entry["label"])) or keys.get(wanted) == entry["name"]:
             return entry

@@ -1,24 +1,26 @@
 """The fields of a list, for --format and --sort. Those of the metrics follow from the catalogue."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from slurm_gpustats.analysis.health import health_of
-from slurm_gpustats.analysis.usage_report import usage_figures
-from slurm_gpustats.core.errors import InputError, suggestion
-from slurm_gpustats.core.metrics import CATALOGUE, UTIL
-from slurm_gpustats.core.records import Gauge, Idle, Job
-from slurm_gpustats.core.units import UNKNOWN, quantity, writer_of
+from slurm_gpustats.accounting.health import health_of
+from slurm_gpustats.errors import InputError, suggestion
+from slurm_gpustats.model.figures import Gauge, Idle
+from slurm_gpustats.model.metrics import CATALOGUE, UTIL
+from slurm_gpustats.model.runs import ListedRun
+from slurm_gpustats.model.units import UNKNOWN, quantity, writer_of
+from slurm_gpustats.reports.usage import usage_figures
 from slurm_gpustats.views.terminal import iso_time, local_time, printable
 
 DEFAULT_FORMAT = "JobID,JobName,User,State,Elapsed,GPUs,GPUUtil,MemMax,Idle"
 _ALIASES = {"name": "JobName", "nodes": "NodeList", "util": "GPUUtil", "id": "JobID", "ncpus": "AllocCPUS"}
 _ALIASES |= {"j": "JobID", "jo": "JobID", "job": "JobID", "s": "Start", "st": "Start", "sta": "Start"}
 
-Values = Callable[[list[Job]], list[Any]]
+Listed = TypeVar("Listed", bound=ListedRun)
+Values = Callable[[Sequence[ListedRun]], list[Any]]
 
 
 class Field(NamedTuple):
@@ -30,19 +32,19 @@ class Field(NamedTuple):
     width: int | None = None
     left: bool = False
 
-    def texts(self, jobs: list[Job]) -> list[str]:
+    def texts(self, runs: Sequence[ListedRun]) -> list[str]:
         show = _TEXTS.get(self.unit) or writer_of(self.unit)
-        return [UNKNOWN if value is None else show(value) for value in self.values(jobs)]
+        return [UNKNOWN if value is None else show(value) for value in self.values(runs)]
 
-    def raw(self, jobs: list[Job]) -> list[Any]:
-        return list(map(iso_time, self.values(jobs))) if self.unit == "time" else self.values(jobs)
+    def raw(self, runs: Sequence[ListedRun]) -> list[Any]:
+        return list(map(iso_time, self.values(runs))) if self.unit == "time" else self.values(runs)
 
 
 def clock(seconds: float) -> str:
     minutes, second = divmod(round(seconds), 60)
     hours, minute = divmod(minutes, 60)
     days, hour = divmod(hours, 24)
-    return f"{days}-" * bool(days) + f"{hour:02}:{minute:02}:{second:02}"
+    return (f"{days}-" if days else "") + f"{hour:02}:{minute:02}:{second:02}"
 
 
 _TEXTS: dict[str, Callable[[Any], str]] = {
@@ -53,16 +55,16 @@ _TEXTS: dict[str, Callable[[Any], str]] = {
 }
 
 
-def shown_state(job: Job) -> str | None:
-    return job.info.state or ("RUNNING" if job.end is None else None)
+def shown_state(run: ListedRun) -> str | None:
+    return run.info.state or ("RUNNING" if run.end is None else None)
 
 
-def dates(job: Job) -> tuple[float | None, float | None]:
-    return (None, None) if job.info.undated else (job.start, job.end)
+def dates(run: ListedRun) -> tuple[float | None, float | None]:
+    return (None, None) if run.info.undated else (run.start, run.end)
 
 
-def _each(value: Callable[[Job], Any]) -> Values:
-    return lambda jobs: list(map(value, jobs))
+def _each(value: Callable[[ListedRun], Any]) -> Values:
+    return lambda runs: list(map(value, runs))
 
 
 def _info(title: str, name: str, unit: str = "text", width: int | None = None) -> Field:
@@ -70,24 +72,24 @@ def _info(title: str, name: str, unit: str = "text", width: int | None = None) -
 
 
 def _hours(title: str, key: str) -> Field:
-    return Field(title, key, "h", _each(lambda job: None if job.start is None else usage_figures(job.usage)[key]))
+    return Field(title, key, "h", _each(lambda run: None if run.start is None else usage_figures(run.usage)[key]))
 
 
 def _gauge(key: str, part: str) -> Values:
     position = Gauge._fields.index(part)
-    return lambda jobs: [gauge[position] if (gauge := job.summary.gauges.get(key)) else None for job in jobs]
+    return lambda runs: [gauge[position] if (gauge := run.summary.gauges.get(key)) else None for run in runs]
 
 
 def _number(key: str) -> Values:
-    return lambda jobs: [job.summary.numbers.get(key) for job in jobs]
+    return lambda runs: [run.summary.numbers.get(key) for run in runs]
 
 
 def _idle(phase: str) -> Values:
-    return _each(lambda job: job.summary.idle and getattr(job.summary.idle, phase))
+    return _each(lambda run: run.summary.idle and getattr(run.summary.idle, phase))
 
 
-def _xids(job: Job) -> str | None:
-    return None if job.summary.xids is None else ",".join(job.summary.xids) or "none"
+def _xids(run: ListedRun) -> str | None:
+    return None if run.summary.xids is None else ",".join(run.summary.xids) or "none"
 
 
 @cache
@@ -103,8 +105,8 @@ def all_fields() -> list[Field]:
         _info("Partition", "partition", width=10),
         _info("QOS", "qos", width=10),
         _info("Cluster", "cluster", width=10),
-        Field("Start", "start", "time", _each(lambda job: dates(job)[0])),
-        Field("End", "end", "time", _each(lambda job: dates(job)[1])),
+        Field("Start", "start", "time", _each(lambda run: dates(run)[0])),
+        Field("End", "end", "time", _each(lambda run: dates(run)[1])),
         Field("Elapsed", "elapsed_seconds", "clock", _each(attrgetter("elapsed"))),
         Field("State", "state", "text", _each(shown_state), width=9),
         _info("ExitCode", "exit_code"),
@@ -130,7 +132,7 @@ def all_fields() -> list[Field]:
         *(Field(f"Idle{p.title()}", f"idle_seconds.{p}", "clock", _idle(p)) for p in ("total", *Idle._fields)),
         _hours("GPUHours", "gpu_hours"),
         *(_hours(f"{kind}Hours", f"{kind.lower()}_gpu_hours") for kind in ("Measured", "Idle", "Unused")),
-        Field("Health", "health", "text", _each(lambda job: health_of(job.summary).verdict)),
+        Field("Health", "health", "text", _each(lambda run: health_of(run.summary).verdict)),
         Field("Xids", "xids", "text", _each(_xids)),
         Field("AllocCPUS", "cores", "", _each(attrgetter("host.cores"))),
         Field("TotalCPU", "cpu_seconds", "clock", _each(attrgetter("host.cpu_seconds"))),
@@ -177,20 +179,20 @@ def gauges_behind(fields: list[Field], order: str) -> list[str]:
     return [metric.key for metric in CATALOGUE if metric.key in keys]
 
 
-def sort_jobs(jobs: list[Job], order: str) -> list[Job]:
+def sort_jobs(runs: list[Listed], order: str) -> list[Listed]:
     """By Field,-Field. What is unknown comes last, either way."""
     for field, descending in reversed(_sort_keys(order)):
-        values = list(map(id_order, jobs)) if field.key == "id" else field.values(jobs)
-        known = [(value, job) for value, job in zip(values, jobs, strict=True) if value is not None]
+        values = list(map(id_order, runs)) if field.key == "id" else field.values(runs)
+        known = [(value, run) for value, run in zip(values, runs, strict=True) if value is not None]
         known.sort(key=lambda pair: pair[0], reverse=descending)
-        jobs = [job for _, job in known] + [job for value, job in zip(values, jobs, strict=True) if value is None]
-    return jobs
+        runs = [run for _, run in known] + [run for value, run in zip(values, runs, strict=True) if value is None]
+    return runs
 
 
 def _sort_keys(order: str) -> list[tuple[Field, bool]]:
     return [(find_field(name.lstrip("+-")), name.startswith("-")) for name in map(str.strip, order.split(","))]
 
 
-def id_order(job: Job) -> tuple[int, int, float]:
-    info = job.info
-    return info.array_job_id or info.job_id or 2**62, info.array_task_id or 0, job.start or job.seen
+def id_order(run: ListedRun) -> tuple[int, int, float]:
+    info = run.info
+    return info.array_job_id or info.job_id or 2**62, info.array_task_id or 0, run.start or run.seen

@@ -1,10 +1,12 @@
 """The part of a job's report that has a row and a sparkline for each GPU, or for each node of a large job."""
 
-from slurm_gpustats.analysis.curves import mean_curve
-from slurm_gpustats.analysis.summary import summarise
-from slurm_gpustats.core import units
-from slurm_gpustats.core.metrics import MEMORY, POWER, UTIL
-from slurm_gpustats.core.records import Gpu, Job
+from slurm_gpustats.accounting.summary import summarise
+from slurm_gpustats.model import units
+from slurm_gpustats.model.enums import GpuMode
+from slurm_gpustats.model.metrics import MEMORY, POWER, UTIL
+from slurm_gpustats.model.node_record import Gpu
+from slurm_gpustats.model.runs import Run
+from slurm_gpustats.stats.curves import mean_curve
 from slurm_gpustats.views.table import from_rows
 from slurm_gpustats.views.terminal import Terminal, cut, printable
 
@@ -17,17 +19,17 @@ _MOST_CURVES = 64
 Group = tuple[str, list[Gpu]]
 
 
-def gpu_lines(job: Job, terminal: Terminal, verbose: bool) -> list[str]:
-    by_gpu = verbose or len(job.gpus) <= _MOST_ROWS
-    groups = [(gpu.label, [gpu]) for gpu in job.gpus] if by_gpu else _node_groups(job.gpus)
-    running = job.end is None
-    titles = ["GPU" if by_gpu else "Node", "Util", *["Now"] * running, "Memory peak", "Power", "Idle"]
+def gpu_lines(run: Run, terminal: Terminal, verbose: bool) -> list[str]:
+    by_gpu = verbose or len(run.gpus) <= _MOST_ROWS
+    groups = [(gpu.label, [gpu]) for gpu in run.gpus] if by_gpu else _node_groups(run.gpus)
+    running = run.end is None
+    titles = ["GPU" if by_gpu else "Node", "Util", *(["Now"] if running else []), "Memory peak", "Power", "Idle"]
     lines = from_rows(titles, [[cut(printable(label), 22), *_cells(gpus, running)] for label, gpus in groups])
     points = terminal.width - len(lines[0]) - 2
     lines[0] = terminal.paint(f"{lines[0]}  {'Utilisation over time'[:points]}", "dim")
     for row, (_, gpus) in enumerate(groups, 1):
-        lines[row] += "  " + sparkline(job, gpus, points, terminal)
-    return lines + _why_unmeasured(job, terminal) + ([] if by_gpu else _outlier_lines(job.gpus, terminal))
+        lines[row] += "  " + sparkline(run, gpus, points, terminal)
+    return lines + _why_unmeasured(run, terminal) + ([] if by_gpu else _outlier_lines(run.gpus, terminal))
 
 
 def _node_groups(gpus: list[Gpu]) -> list[Group]:
@@ -50,35 +52,35 @@ def _cells(gpus: list[Gpu], running: bool) -> list[str]:
     one = gpus[0] if len(gpus) == 1 else None
     figures = one.figures if one else summarise(gpus)
     util = figures.gauges.get(UTIL)
-    card_util = "*" * bool(one and one.shared and util)
-    card_power = "*" * bool(one and (one.shared or one.mode == "mig") and POWER in figures.gauges)
+    card_util = "*" if one and one.shared and util else ""
+    card_power = "*" if one and (one.shared or one.mode == GpuMode.MIG) and POWER in figures.gauges else ""
     with_idle = sum(gpu.figures.idle is not None for gpu in gpus)
     return [
         units.percent(figures.mean(UTIL)) + card_util,
-        *[units.percent(util.last if util else None) + card_util] * running,
+        *([units.percent(util.last if util else None) + card_util] if running else []),
         units.size(figures.peak(MEMORY)),
         units.quantity(figures.mean(POWER), "W") + card_power,
         units.duration(figures.idle.total / with_idle if figures.idle else None),
     ]
 
 
-def sparkline(job: Job, gpus: list[Gpu], points: int, terminal: Terminal) -> str:
-    pictured = [gpu for gpu in gpus if gpu.timeline and UTIL in gpu.figures.gauges]
-    if not pictured or job.start is None:
+def sparkline(run: Run, gpus: list[Gpu], points: int, terminal: Terminal) -> str:
+    with_timelines = [gpu for gpu in gpus if gpu.timeline and UTIL in gpu.figures.gauges]
+    if not with_timelines or run.start is None:
         return "(no timeline kept)" if any(UTIL in gpu.figures.gauges for gpu in gpus) else "(not measured)"
     # The nodes' own times: Slurm's are cut to whole seconds, which would show as unknown at the ends.
-    start = min((stay.start for stay in job.stays if stay.start is not None), default=job.start)
-    end = max(stay.seen for stay in job.stays)
-    start, end = job.start if start - job.start > 2 else start, job.seen if job.seen - end > 2 else end
-    sample = pictured[:: 1 + len(pictured) // _MOST_CURVES]
+    start = min((node_run.start for node_run in run.node_runs if node_run.start is not None), default=run.start)
+    end = max(node_run.seen for node_run in run.node_runs)
+    start, end = run.start if start - run.start > 2 else start, run.seen if run.seen - end > 2 else end
+    sample = with_timelines[:: 1 + len(with_timelines) // _MOST_CURVES]
     return terminal.sparkline(mean_curve(sample, UTIL, start, max(end, start + 0.001), points))
 
 
-def _why_unmeasured(job: Job, terminal: Terminal) -> list[str]:
+def _why_unmeasured(run: Run, terminal: Terminal) -> list[str]:
     """The overall lines already give the reason where no GPU was measured."""
     labels_by_reason: dict[str, list[str]] = {}
-    for gpu in job.gpus:
-        if (reason := gpu.figures.unavailable.get(UTIL)) and reason != job.summary.unavailable.get(UTIL):
+    for gpu in run.gpus:
+        if (reason := gpu.figures.unavailable.get(UTIL)) and reason != run.summary.unavailable.get(UTIL):
             labels_by_reason.setdefault(reason.message, []).append(gpu.label)
     return [
         line

@@ -1,48 +1,51 @@
 """Everything that is known of a job, for --verbose."""
 
-from slurm_gpustats.analysis.health import health_of
-from slurm_gpustats.core import units
-from slurm_gpustats.core.metrics import CATALOGUE, METRICS, XIDS
-from slurm_gpustats.core.records import Figures, Gpu, Job, Stay
-from slurm_gpustats.core.xids import describe_xid
+from slurm_gpustats.accounting.health import health_of
+from slurm_gpustats.gpu.nvidia.xid_catalogue import describe_xid
+from slurm_gpustats.model import units
+from slurm_gpustats.model.enums import GpuMode
+from slurm_gpustats.model.figures import Figures
+from slurm_gpustats.model.metrics import CATALOGUE, METRICS, XIDS
+from slurm_gpustats.model.node_record import Gpu, NodeRun
+from slurm_gpustats.model.runs import Run
 from slurm_gpustats.views.table import from_rows
 from slurm_gpustats.views.terminal import Terminal, cut, local_time, printable
 
 
-def detail_lines(job: Job, terminal: Terminal) -> list[str]:
-    if not job.stays:
+def detail_lines(run: Run, terminal: Terminal) -> list[str]:
+    if not run.node_runs:
         return []
-    info = job.info
-    facts = {"run id": job.run_id, "QOS": info.qos, "exit code": info.exit_code, "TRES": info.alloc_tres}
+    info = run.info
+    facts = {"run id": run.run_id, "QOS": info.qos, "exit code": info.exit_code, "TRES": info.alloc_tres}
     facts |= {"folder": info.work_dir, "comment": info.comment}
     lines = ["", *(line for k, v in facts.items() if v for line in terminal.wrap(printable(v), " " * 11, f"{k:11}"))]
-    lines += ["", *_host_lines(job.stays, terminal)]
-    if len(job.gpus) > 1:
-        lines += ["", terminal.paint("All GPUs", "bold"), *_figure_lines(job.summary, (), terminal)]
-    for gpu in job.gpus:
+    lines += ["", *_host_lines(run.node_runs, terminal)]
+    if len(run.gpus) > 1:
+        lines += ["", terminal.paint("All GPUs", "bold"), *_figure_lines(run.summary, (), terminal)]
+    for gpu in run.gpus:
         lines += ["", *_gpu_lines(gpu, terminal)]
     return lines
 
 
-def _host_lines(stays: list[Stay], terminal: Terminal) -> list[str]:
+def _host_lines(node_runs: list[NodeRun], terminal: Terminal) -> list[str]:
     rows = [
         (
-            cut(printable(stay.node), 24),
-            units.quantity(stay.host.cores, ""),
-            units.duration(stay.host.cpu_seconds),
-            units.size(stay.host.memory_peak_bytes),
-            units.size(stay.host.memory_limit_bytes),
+            cut(printable(node_run.node), 24),
+            units.quantity(node_run.host.cores, ""),
+            units.duration(node_run.host.cpu_seconds),
+            units.size(node_run.host.memory_peak_bytes),
+            units.size(node_run.host.memory_limit_bytes),
         )
-        for stay in stays
+        for node_run in node_runs
     ]
-    reasons = dict.fromkeys(stay.host.unavailable.message for stay in stays if stay.host.unavailable)
+    reasons = dict.fromkeys(node_run.host.unavailable.message for node_run in node_runs if node_run.host.unavailable)
     lines = from_rows(("Host", "Cores", "CPU time", "Memory peak", "Allowed"), rows)
     return lines + [line for reason in reasons for line in terminal.wrap(printable(f"n/a: {reason}"), "  ")]
 
 
 def _gpu_lines(gpu: Gpu, terminal: Terminal) -> list[str]:
     sharing = {True: "shared", None: "perhaps shared", False: None}[gpu.shared]
-    about = [gpu.model, None if gpu.mode == "full" else gpu.mode, sharing]
+    about = [gpu.model, None if gpu.mode == GpuMode.FULL else gpu.mode, sharing]
     about.append(f"measured {units.percent(100 * gpu.figures.coverage)}")
     lines = [terminal.paint(printable(gpu.label), "bold") + "  " + printable(gpu.uuid or "")]
     lines += terminal.wrap(printable(", ".join(filter(None, about))))
@@ -62,9 +65,15 @@ def _gpu_lines(gpu: Gpu, terminal: Terminal) -> list[str]:
 def _figure_lines(figures: Figures, card_scopes: tuple[str, ...], terminal: Terminal) -> list[str]:
     rows = []
     for metric in CATALOGUE:
-        label = metric.label + "*" * (metric.scope in card_scopes)
+        label = f"{metric.label}*" if metric.scope in card_scopes else metric.label
         if gauge := figures.gauges.get(metric.key):
-            rows.append((label, *(units.quantity(value, metric.unit) for value in gauge[:3]), gauge.source))
+            rows.append(
+                (
+                    label,
+                    *(units.quantity(value, metric.unit) for value in (gauge.mean, gauge.min, gauge.max)),
+                    gauge.source,
+                )
+            )
         elif metric.key in figures.numbers:
             rows.append((label, units.quantity(figures.numbers[metric.key], metric.unit), "", "", ""))
     lines = from_rows(("", "Mean", "Min", "Max", "Source"), rows, left=(0, 4)) if rows else []

@@ -3,12 +3,14 @@
 import time
 from typing import Any
 
-from slurm_gpustats.analysis.health import health_of
-from slurm_gpustats.analysis.story import Story
-from slurm_gpustats.analysis.usage_report import usage_figures
-from slurm_gpustats.core.finding import Finding
-from slurm_gpustats.core.metrics import CATALOGUE, IDLE, UTIL, XIDS
-from slurm_gpustats.core.records import Figures, Gauge, Gpu, Host, Job, Reason, Stay
+from slurm_gpustats.accounting.health import health_of
+from slurm_gpustats.findings.run_group import RunGroup
+from slurm_gpustats.model.figures import Figures, Gauge, Reason
+from slurm_gpustats.model.finding import Finding
+from slurm_gpustats.model.metrics import CATALOGUE, IDLE, UTIL, XIDS
+from slurm_gpustats.model.node_record import Gpu, Host, NodeRun
+from slurm_gpustats.model.runs import ListedRun, Run
+from slurm_gpustats.reports.usage import usage_figures
 from slurm_gpustats.views.fields import dates
 from slurm_gpustats.views.terminal import iso_time
 
@@ -20,42 +22,43 @@ _INFO_KEYS = (
 )
 
 
-def job_json(job: Job, findings: list[Finding] | None = None) -> Json:
-    """With findings, even none, it has its GPUs and hosts too."""
-    start, end = dates(job)
-    document = {"run_id": job.run_id, "id": job.id, "source": job.source}
-    head = {key: getattr(job.info, key) for key in _INFO_KEYS} | {
-        "node_list": job.nodes,
+def job_json(run: ListedRun) -> Json:
+    """A job as a list gives it: its totals, without its GPUs, hosts and findings."""
+    start, end = dates(run)
+    document = {"run_id": run.run_id, "id": run.id, "source": run.source}
+    head = {key: getattr(run.info, key) for key in _INFO_KEYS} | {
+        "node_list": run.nodes,
         "start": iso_time(start),
         "end": iso_time(end),
-        "elapsed_seconds": _rounded(job.elapsed),
-        "data_age_seconds": max(0.0, round(time.time() - job.seen, 1)) if job.end is None and job.nodes else None,
-        "gpu_count": job.gpu_count,
-        "model": job.model,
+        "elapsed_seconds": _rounded(run.elapsed),
+        "data_age_seconds": max(0.0, round(time.time() - run.seen, 1)) if run.end is None and run.nodes else None,
+        "gpu_count": run.gpu_count,
+        "model": run.model,
     }
     hours = {
-        key: None if job.start is None else value for key, value in usage_figures(job.usage).items() if key != UTIL
+        key: None if run.start is None else value for key, value in usage_figures(run.usage).items() if key != UTIL
     }
-    whole = document | head | hours | {"summary": figures_json(job.summary), "host": _host_json(job.host)}
-    if findings is None:
-        return whole
-    return whole | {
-        "gpus": [gpu_json(gpu) for gpu in job.gpus],
-        "hosts": [_stay_json(stay, dated=not job.info.undated) for stay in job.stays],
+    return document | head | hours | {"summary": figures_json(run.summary), "host": _host_json(run.host)}
+
+
+def detailed_job_json(run: Run, findings: list[Finding]) -> Json:
+    return job_json(run) | {
+        "gpus": [gpu_json(gpu) for gpu in run.gpus],
+        "hosts": [_node_run_json(node_run, dated=not run.info.undated) for node_run in run.node_runs],
         "findings": [finding._asdict() for finding in findings],
     }
 
 
-def story_json(story: Story) -> Json:
+def group_json(group: RunGroup) -> Json:
     return {
-        "id": story.id,
-        "kind": story.kind,
-        "run_ids": [run.run_id for run in story.runs],
-        **{key: value for key, value in usage_figures(story.usage).items() if key != UTIL},
-        "restart_gpu_hours": story.restart_gpu_hours,
-        "summary": figures_json(story.summary),
-        "outliers": [run.id for run in story.outliers],
-        "findings": [finding._asdict() for finding in story.findings],
+        "id": group.id,
+        "kind": group.kind,
+        "run_ids": [run.run_id for run in group.runs],
+        **{key: value for key, value in usage_figures(group.usage).items() if key != UTIL},
+        "restart_gpu_hours": group.restart_gpu_hours,
+        "summary": figures_json(group.summary),
+        "outliers": [run.id for run in group.outliers],
+        "findings": [finding._asdict() for finding in group.findings],
     }
 
 
@@ -65,9 +68,7 @@ def gpu_json(gpu: Gpu) -> Json:
     return {
         **identity,
         "card_fraction": gpu.share if gpu.has_known_share else None,
-        "whole_card_metrics": [
-            metric.key for metric in CATALOGUE if metric.scope in gpu.whole_card_scopes and metric.key in known
-        ],
+        "whole_card_metrics": [metric.key for metric in CATALOGUE if metric.key in known and not gpu.owns(metric.key)],
         **figures_json(gpu.figures),
         "processes": None
         if "process_count" not in known
@@ -111,11 +112,11 @@ def _gauge_json(gauge: Gauge, shown: Any) -> Json:
     return document | {"last": shown(gauge.last), "source": gauge.source, "measured_seconds": _rounded(gauge.seconds)}
 
 
-def _stay_json(stay: Stay, dated: bool) -> Json:
-    start, seen = (iso_time(stay.start), iso_time(stay.seen)) if dated else (None, None)
-    times = {"start": start, "end": seen if stay.ending else None, "measured_at": seen, "ended_by": stay.ending}
-    troubles = {"processes_on_other_gpus": stay.stray_gpus, "sampler_restarts": stay.sampler_restarts}
-    return {"node": stay.node, **times, **_host_json(stay.host), **troubles}
+def _node_run_json(node_run: NodeRun, dated: bool) -> Json:
+    start, seen = (iso_time(node_run.start), iso_time(node_run.seen)) if dated else (None, None)
+    times = {"start": start, "end": seen if node_run.ending else None, "measured_at": seen, "ended_by": node_run.ending}
+    troubles = {"processes_on_other_gpus": node_run.stray_gpus, "sampler_restarts": node_run.sampler_restarts}
+    return {"node": node_run.node, **times, **_host_json(node_run.host), **troubles}
 
 
 def _host_json(host: Host) -> Json:

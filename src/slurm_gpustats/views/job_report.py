@@ -2,12 +2,15 @@
 
 import time
 
-from slurm_gpustats.analysis.findings import is_exempt
-from slurm_gpustats.core import units
-from slurm_gpustats.core.finding import Finding
-from slurm_gpustats.core.metrics import DECODER, ENCODER, ENERGY, IDLE, MEMORY, MEMORY_TOTAL, POWER, SM_ACTIVITY, UTIL
-from slurm_gpustats.core.records import Figures, Host, Job, Usage
-from slurm_gpustats.core.settings import FindingSettings
+from slurm_gpustats.findings import is_exempt
+from slurm_gpustats.model import units
+from slurm_gpustats.model.enums import Ending, GpuMode, ReadingSource, ReasonCode, RunSource
+from slurm_gpustats.model.figures import Figures
+from slurm_gpustats.model.finding import Finding
+from slurm_gpustats.model.metrics import DECODER, ENCODER, ENERGY, IDLE, MEMORY, MEMORY_TOTAL, POWER, SM_ACTIVITY, UTIL
+from slurm_gpustats.model.node_record import Host
+from slurm_gpustats.model.runs import Run, Usage
+from slurm_gpustats.model.settings import FindingSettings
 from slurm_gpustats.views.fields import dates, shown_state
 from slurm_gpustats.views.gpu_rows import gpu_lines
 from slurm_gpustats.views.terminal import Terminal, cut, local_time, printable
@@ -18,55 +21,60 @@ _BAR_WIDTH = 20
 _STALE_SECONDS = 180
 _MINUTE = "%Y-%m-%d %H:%M:%S"
 _PHASES = {"unused": "never used", "startup": "start-up", "middle": "in between", "tail": "at the end"}
-_SOURCES = {"demo": "SIMULATED GPUs", "jobstats": "from Jobstats", "import": "from a log", "run": "by sgpu run"}
+_SOURCES = {
+    RunSource.DEMO: "SIMULATED GPUs",
+    RunSource.JOBSTATS: "from Jobstats",
+    RunSource.IMPORT: "from a log",
+    RunSource.RUN: "by sgpu run",
+}
 _SEVERITY_STYLES = {"error": "red", "warning": "yellow", "note": "cyan"}
 
 
-def job_lines(job: Job, terminal: Terminal, verbose: bool = False) -> list[str]:
+def job_lines(run: Run, terminal: Terminal, verbose: bool = False) -> list[str]:
     """All but the findings."""
-    lines = heading(job, terminal)
-    if answer := plain_answer(job):
+    lines = heading(run, terminal)
+    if answer := plain_answer(run):
         return [*lines, "", *terminal.wrap(answer)]
-    lines += ["", *overall_lines(job.summary, job.usage, terminal, job.gpu_count)]
-    lines += _sharing_lines(job, terminal) + _host_lines(job.host, terminal) + _trouble_lines(job, terminal)
-    return [*lines, "", *gpu_lines(job, terminal, verbose)]
+    lines += ["", *overall_lines(run.summary, run.usage, terminal, run.gpu_count)]
+    lines += _sharing_lines(run, terminal) + _host_lines(run.host, terminal) + _trouble_lines(run, terminal)
+    return [*lines, "", *gpu_lines(run, terminal, verbose)]
 
 
-def plain_answer(job: Job) -> str | None:
+def plain_answer(run: Run) -> str | None:
     """For a job of which there is nothing to show."""
-    if job.start is None and not job.stays:
-        if job.info.state == "PENDING":
+    if run.start is None and not run.node_runs:
+        if run.info.state == "PENDING":
             return "This job is still waiting to start (pending), so there is nothing to measure yet."
         return "This job never started, so there was nothing to measure."
-    if not job.gpus:
+    if not run.gpus:
         return "This job had no GPU, according to Slurm, so there is nothing to show."
-    if job.stays:
+    if run.node_runs:
         return None
-    reason = job.summary.unavailable[UTIL]
-    if reason.code == "before_install":
+    reason = run.summary.unavailable[UTIL]
+    if reason.code == ReasonCode.BEFORE_INSTALL:
         return "This job started before sgpu was installed, so its GPUs were not measured."
-    if job.end is None:
+    if run.end is None:
         return "This job is running, but no figures have arrived yet. The first take a few seconds."
     return f"Its GPUs were not measured: {reason.message}. An admin can find out why with `sgpu admin doctor`."
 
 
-def heading(job: Job, terminal: Terminal) -> list[str]:
-    info = job.info
-    title = f"{'Run' if job.id == job.run_id else 'Job'} {job.id}"
+def heading(run: Run, terminal: Terminal) -> list[str]:
+    info = run.info
+    title = f"{'Run' if run.id == run.run_id else 'Job'} {run.id}"
     marks = [
-        shown_state(job),
+        shown_state(run),
         f"restart {info.restart_count}" if info.restart_count else None,
-        _SOURCES.get(job.source),
+        _SOURCES.get(run.source),
     ]
     status = printable(", ".join(filter(None, marks)))
     name = cut(printable(info.name or ""), max(8, terminal.width - len(title) - len(status) - 4))
     lines = ["  ".join(filter(None, (terminal.paint(title, "bold"), name, status)))]
     owners = {"user": info.user, "account": info.account, "partition": info.partition}
-    about = [", ".join(f"{label} {printable(value)}" for label, value in owners.items() if value), _when(job)]
-    if job.gpus:
-        where = f" on {cut(printable(job.nodes), 30)}" if job.nodes and job.source != "import" else ""
-        mixed = " and others" if len({gpu.model for gpu in job.gpus if gpu.model}) > 1 else ""
-        about.append(f"{job.gpu_count} × {printable(job.model or 'GPU')}{mixed}{where}")
+    about = [", ".join(f"{label} {printable(value)}" for label, value in owners.items() if value), _when(run)]
+    if run.gpus:
+        where = f" on {cut(printable(run.nodes), 30)}" if run.nodes and run.source != RunSource.IMPORT else ""
+        mixed = " and others" if len({gpu.model for gpu in run.gpus if gpu.model}) > 1 else ""
+        about.append(f"{run.gpu_count} × {printable(run.model or 'GPU')}{mixed}{where}")
     return lines + [line for text in about if text for line in terminal.wrap(text)]
 
 
@@ -106,17 +114,17 @@ def finding_lines(findings: list[Finding], all_well: str | None, terminal: Termi
     return ["", *lines] if lines else []
 
 
-def all_well(job: Job, settings: FindingSettings) -> str | None:
+def all_well(run: Run, settings: FindingSettings) -> str | None:
     """The one line for a job without findings. It claims no more than was seen."""
-    util = job.summary.mean(UTIL)
+    util = run.summary.mean(UTIL)
     if util is None:
         return None
-    if is_exempt(job, settings):
+    if is_exempt(run, settings):
         return "Jobs of this partition or QOS are not judged."
-    if max(util, job.summary.video_percent) < settings.low_utilization_percent:
-        return "Too short to judge so far." if job.end is None else "No one cause was long enough to point to."
+    if max(util, run.summary.video_percent) < settings.low_utilization_percent:
+        return "Too short to judge so far." if run.end is None else "No one cause was long enough to point to."
     return (
-        "Nothing to change so far." if job.end is None else "Good: this job kept its GPUs at work. Nothing to change."
+        "Nothing to change so far." if run.end is None else "Good: this job kept its GPUs at work. Nothing to change."
     )
 
 
@@ -124,21 +132,26 @@ def labelled(label: str, text: str, terminal: Terminal) -> list[str]:
     return terminal.wrap(printable(text), " " * _LABEL_WIDTH, label.ljust(_LABEL_WIDTH))
 
 
-def _when(job: Job) -> str:
-    start, end = dates(job)
-    length = units.duration(job.elapsed)
-    if job.info.undated:
+def _when(run: Run) -> str:
+    start, end = dates(run)
+    length = units.duration(run.elapsed)
+    if run.info.undated:
         return f"{length}, on an unknown date"
     if start is None:
-        return f"ended {local_time(end, _MINUTE)}; its start is not known" if end and job.stays else ""
+        return f"ended {local_time(end, _MINUTE)}; its start is not known" if end and run.node_runs else ""
     if end is None:
-        age = max(0.0, time.time() - min((stay.seen for stay in job.stays if not stay.ending), default=job.seen))
+        age = max(
+            0.0,
+            time.time() - min((node_run.seen for node_run in run.node_runs if not node_run.ending), default=run.seen),
+        )
         silent = "; a node has gone silent" if age > _STALE_SECONDS else ""
         since = f"since {local_time(start, _MINUTE)}"
-        return f"{since} ({length}); figures are {units.duration(age)} old{silent}" if job.stays else since
+        return f"{since} ({length}); figures are {units.duration(age)} old{silent}" if run.node_runs else since
     same_day = local_time(start, "%F") == local_time(end, "%F")
-    suspended = f", and {units.duration(job.info.suspended_seconds)} suspended" if job.info.suspended_seconds else ""
-    trimmed = job.info.slurm_end is None and any(stay.ending == "last_sign_of_life" for stay in job.stays)
+    suspended = f", and {units.duration(run.info.suspended_seconds)} suspended" if run.info.suspended_seconds else ""
+    trimmed = run.info.slurm_end is None and any(
+        node_run.ending == Ending.LAST_SIGN_OF_LIFE for node_run in run.node_runs
+    )
     note = "; no Epilog came, so this is its last sign of life" if trimmed else ""
     return (
         f"{local_time(start, _MINUTE)} to {local_time(end, '%T' if same_day else _MINUTE)} ({length}{suspended}){note}"
@@ -151,7 +164,7 @@ def _percent_line(label: str, key: str, meaning: str, summary: Figures, terminal
         return labelled(label, _unknown(summary, key), terminal)
     filled = round(mean / 100 * _BAR_WIDTH)
     bar = terminal.paint("█" * filled, "green" if mean >= 50 else "yellow") + "░" * (_BAR_WIDTH - filled)
-    sampled = " (spot checks)" if summary.gauges[key].source == "poll" else ""
+    sampled = " (spot checks)" if summary.gauges[key].source == ReadingSource.POLL else ""
     return [f"{label.ljust(_LABEL_WIDTH)}{bar} {units.percent(mean)} {meaning}{sampled}"]
 
 
@@ -193,30 +206,30 @@ def _idle(summary: Figures, usage: Usage, gpu_count: int) -> str | None:
     return ", ".join(filter(None, (hours, share))) + (f" ({', '.join(parts)})" if parts else "")
 
 
-def trouble_notes(job: Job) -> list[tuple[str, str]]:
+def trouble_notes(run: Run) -> list[tuple[str, str]]:
     """What the reader should know about the measuring itself, each with its label."""
     notes = []
-    for doubt in job.summary.doubts:
-        labels = [gpu.label for gpu in job.gpus if any(own.code == doubt.code for own in gpu.figures.doubts)]
+    for doubt in run.summary.doubts:
+        labels = [gpu.label for gpu in run.gpus if any(own.code == doubt.code for own in gpu.figures.doubts)]
         where = ", ".join(labels) if len(labels) <= 3 else units.plural(len(labels), "GPU")
         notes.append(("Doubted", f"on {where}, {doubt.message}"))
-    if restarts := sum(stay.sampler_restarts for stay in job.stays):
+    if restarts := sum(node_run.sampler_restarts for node_run in run.node_runs):
         notes.append(("Sampler", f"started again {units.plural(restarts, 'time')}, after it died or hung"))
-    if codes := [code for code, count in (job.summary.xids or {}).items() if not count.own]:
+    if codes := [code for code, count in (run.summary.xids or {}).items() if not count.own]:
         notes.append(("Xids", f"{', '.join(codes)} on this card; the driver did not say on which slice"))
     return notes
 
 
-def _trouble_lines(job: Job, terminal: Terminal) -> list[str]:
-    return [line for label, text in trouble_notes(job) for line in labelled(label, text, terminal)]
+def _trouble_lines(run: Run, terminal: Terminal) -> list[str]:
+    return [line for label, text in trouble_notes(run) for line in labelled(label, text, terminal)]
 
 
-def _sharing_lines(job: Job, terminal: Terminal) -> list[str]:
-    if any(gpu.shares_instance for gpu in job.gpus):
+def _sharing_lines(run: Run, terminal: Terminal) -> list[str]:
+    if any(gpu.shares_instance for gpu in run.gpus):
         return labelled("Shared slice", "* marks figures of the whole GPU instance or card, not this job's", terminal)
-    if any(gpu.shared for gpu in job.gpus):
+    if any(gpu.shared for gpu in run.gpus):
         return labelled("Shared card", "* marks the whole card's figures, which are not this job's alone", terminal)
-    if any(gpu.mode == "mig" for gpu in job.gpus):
+    if any(gpu.mode == GpuMode.MIG for gpu in run.gpus):
         return labelled("MIG", "* marks the whole card's figures; the rest are the slice's own", terminal)
     return []
 

@@ -3,8 +3,8 @@
 from collections import deque
 from typing import Any
 
-from slurm_gpustats.core import units
-from slurm_gpustats.core.metrics import MEMORY, MEMORY_TOTAL, POWER, TEMPERATURE, UTIL
+from slurm_gpustats.model import units
+from slurm_gpustats.model.metrics import MEMORY, MEMORY_TOTAL, POWER, TEMPERATURE, UTIL
 from slurm_gpustats.views.table import from_rows
 from slurm_gpustats.views.terminal import Terminal, cut, printable
 
@@ -31,7 +31,7 @@ class LiveScreen:
 
     def _row(self, label: str) -> list[str]:
         reading = self._latest[label]
-        mark = "*" * reading["shared"]
+        mark = "*" if reading["shared"] else ""
         memory = [units.size(reading[key]) for key in (MEMORY, MEMORY_TOTAL)]
         card = [units.quantity(reading[POWER], "W") + mark, units.quantity(reading[TEMPERATURE], "C")]
         return [cut(printable(label), 22), units.percent(reading[UTIL]) + mark, *memory, *card]

@@ -1,10 +1,11 @@
 """A job's timelines as charts in the terminal."""
 
-from slurm_gpustats.analysis.curves import mean_curve
-from slurm_gpustats.core import units
-from slurm_gpustats.core.metrics import MEMORY, METRICS, POWER, SM_ACTIVITY, UTIL
-from slurm_gpustats.core.records import Gpu, Job
-from slurm_gpustats.core.timeline import Row
+from slurm_gpustats.model import units
+from slurm_gpustats.model.metrics import MEMORY, METRICS, POWER, SM_ACTIVITY, UTIL
+from slurm_gpustats.model.node_record import Gpu
+from slurm_gpustats.model.runs import Run
+from slurm_gpustats.stats.curves import mean_curve
+from slurm_gpustats.stats.timeline import Row
 from slurm_gpustats.views.terminal import Terminal, printable
 
 _HEIGHT = 6
@@ -12,20 +13,20 @@ _AXIS_WIDTH = 10
 _MOST_SEPARATE_GPUS = 4
 
 
-def plot_lines(job: Job, terminal: Terminal) -> list[str]:
-    gpus = [gpu for gpu in job.gpus if gpu.timeline]
-    if not gpus or job.start is None:
-        return ["", "No timeline is kept for this job."] if job.stays else []
+def plot_lines(run: Run, terminal: Terminal) -> list[str]:
+    gpus = [gpu for gpu in run.gpus if gpu.timeline]
+    if not gpus or run.start is None:
+        return ["", "No timeline is kept for this job."] if run.node_runs else []
     together = f", mean of {len(gpus)} GPUs" if len(gpus) > 1 else ""
     apart = [(UTIL, f", {printable(gpu.label)}", [gpu]) for gpu in gpus]
     charts = apart if len(gpus) <= _MOST_SEPARATE_GPUS else [(UTIL, together, gpus)]
     charts += [(key, together, gpus) for key in (SM_ACTIVITY, MEMORY, POWER)]
-    return [line for key, which, its in charts for line in _chart(job, job.start, key, which, its, terminal)]
+    return [line for key, which, its in charts for line in _chart(run, run.start, key, which, its, terminal)]
 
 
-def _chart(job: Job, start: float, key: str, which: str, gpus: list[Gpu], terminal: Terminal) -> list[str]:
+def _chart(run: Run, start: float, key: str, which: str, gpus: list[Gpu], terminal: Terminal) -> list[str]:
     metric, width = METRICS[key], terminal.width - _AXIS_WIDTH - 2
-    curve = mean_curve([gpu for gpu in gpus if key in gpu.figures.gauges], key, start, max(job.seen, start + 1), width)
+    curve = mean_curve([gpu for gpu in gpus if key in gpu.figures.gauges], key, start, max(run.seen, start + 1), width)
     known = [value for value in curve if value is not None]
     if not known:
         return []
@@ -35,7 +36,7 @@ def _chart(job: Job, start: float, key: str, which: str, gpus: list[Gpu], termin
     for level in reversed(range(_HEIGHT)):
         label = units.quantity(top, metric.unit) if level == _HEIGHT - 1 else "" if level else "0"
         lines.append(f"{label:>{_AXIS_WIDTH}} │{terminal.paint(_layer(curve, top, level, terminal), 'cyan')}")
-    length = job.seen - start
+    length = run.seen - start
     ticks = "start".ljust(width // 2 - 3) + units.duration(length / 2)
     return [
         *lines,

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from slurm_gpustats.core import units
-from slurm_gpustats.core.errors import InputError, suggestion
+from slurm_gpustats.errors import InputError, suggestion
+from slurm_gpustats.model import units
 from slurm_gpustats.views.table import Layout, TextColumn, aligned, as_csv, parsable
 from slurm_gpustats.views.terminal import Terminal, printable
 

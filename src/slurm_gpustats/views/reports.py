@@ -1,11 +1,12 @@
 """The columns, titles and notes of each report."""
 
-from slurm_gpustats.analysis.compare import Check, Difference
-from slurm_gpustats.core import units
-from slurm_gpustats.core.metrics import MEMORY, POWER, TEMPERATURE, UTIL
-from slurm_gpustats.core.records import Job
+from slurm_gpustats.model import units
+from slurm_gpustats.model.metrics import MEMORY, POWER, TEMPERATURE, UTIL
+from slurm_gpustats.model.runs import Run
+from slurm_gpustats.query.reporter import DayReport, WindowReport
+from slurm_gpustats.reports.comparison import Check, Difference
 from slurm_gpustats.views.report_table import Column, Report, Row, cell_text
-from slurm_gpustats.views.terminal import iso_time
+from slurm_gpustats.views.terminal import iso_time, local_time
 
 _HEADLINE = (
     *("elapsed_seconds", "gpu_count", "gpu_hours", "coverage", "idle_seconds.total", "idle_seconds.startup"),
@@ -15,12 +16,13 @@ _HEADLINE = (
 _UNMEASURED = "Unmeas. is time that was not seen, or on a shared card; it is in no other figure."
 
 
-def usage_report(by: list[str], rows: list[Row], days: str) -> Report:
+def usage_report(by: list[str], result: DayReport) -> Report:
     columns = [Column(name, name.title() if name != "qos" else "QOS", widest=22) for name in by]
     columns += [Column("jobs", "Jobs", ""), Column("gpu_hours", "GPU-h", "h"), Column("idle_gpu_hours", "Idle", "h")]
     columns += [Column("unused_gpu_hours", "Unused", "h"), Column("unmeasured_gpu_hours", "Unmeas.", "h")]
     columns += [Column(UTIL, "Util", "%"), Column("energy_kwh", "kWh", "decimal")]
     columns += [Column("gpu_hours_change_percent", "Trend", "change")]
+    rows = result.rows
     currency = rows[0].get("currency", "") if rows else ""
     priced = {"cost": f"Cost {currency}", "idle_cost": "IdleCost", "energy_cost": "PowerCost", "co2_kg": "CO2 kg"}
     columns += [Column(key, title.strip(), "decimal") for key, title in priced.items() if rows and key in rows[0]]
@@ -28,15 +30,15 @@ def usage_report(by: list[str], rows: list[Row], days: str) -> Report:
         "Idle is time with no work at all. Unused is all time without a kernel, idle included; about 30% is normal. "
         f"{_UNMEASURED} Trend is GPU-hours against as many days before."
     ]
-    return Report(f"GPU-hours by {' and '.join(by)}, {days}", columns, rows, notes)
+    return _over_days(f"GPU-hours by {' and '.join(by)}", columns, result, notes)
 
 
-def idle_report(rows: list[Row], days: str) -> Report:
+def idle_report(result: DayReport) -> Report:
     columns = [Column("id", "JobID"), Column("user", "User", widest=10), Column("jobs", "Runs", "")]
     columns += [Column("gpu_hours", "GPU-h", "h"), Column("idle_gpu_hours", "Idle", "h")]
     columns += [Column("underused_gpu_hours", "Underused", "h"), Column(UTIL, "Util", "%"), Column("cause", "Cause")]
     notes = ["Ranked by idle plus underused GPU-hours in these days. `sgpu JOBID` says what to change."]
-    return Report(f"Idle and underused allocations, {days}", columns, rows, notes)
+    return _over_days("Idle and underused allocations", columns, result, notes)
 
 
 def idle_now_report(rows: list[Row], idle_for: float) -> Report:
@@ -58,14 +60,14 @@ def _card_notes() -> list[str]:
     ]
 
 
-def cluster_report(rows: list[Row], window: str) -> Report:
+def cluster_report(result: WindowReport) -> Report:
     columns = [Column("cluster", "Cluster"), Column("nodes", "Nodes", ""), Column("gpus", "GPUs", "")]
     columns += [Column("held_percent", "Held", "%"), Column("coverage", "Measured", "ratio")]
     columns += [*_gauge_columns(UTIL, "Util", "%"), *_gauge_columns(MEMORY, "Mem", "B")]
     columns += [Column(f"{POWER}.mean", "Power", "W"), Column(f"{TEMPERATURE}.mean", "Temp", "C")]
     columns += [Column("bandwidth_util_percent", "Bandwidth", "%"), Column("energy_kwh", "kWh", "decimal")]
-    dated = [row | {"hours": [hour | {"hour": iso_time(hour["hour"])} for hour in row["hours"]]} for row in rows]
-    return Report(f"Clusters, {window}", columns, dated, _card_notes())
+    dated = [row | {"hours": [hour | {"hour": iso_time(hour["hour"])} for hour in row["hours"]]} for row in result.rows]
+    return _over_window("Clusters", columns, result._replace(rows=dated), _card_notes())
 
 
 def cluster_blocks(report: Report) -> Report:
@@ -93,7 +95,7 @@ def cluster_blocks(report: Report) -> Report:
     return Report(report.title, [Column(*name) for name in names.items()], rows, notes + report.notes)
 
 
-def nodes_report(rows: list[Row], window: str) -> Report:
+def nodes_report(result: WindowReport) -> Report:
     columns = [
         Column("node", "Node"),
         Column("mode", "Mode"),
@@ -103,7 +105,7 @@ def nodes_report(rows: list[Row], window: str) -> Report:
     columns += [Column("held_percent", "Held", "%"), Column("memory_allocated_percent", "MemAlloc", "%")]
     columns += [Column(f"{UTIL}.mean", "Util", "%"), Column(f"{UTIL}.current", "Now", "%")]
     columns += [Column(f"{MEMORY}.mean", "Memory", "B"), Column("driver", "Driver"), Column("xids", "Xids", widest=14)]
-    return Report(f"Nodes, {window}", columns, rows, [*_card_notes(), "--verbose shows each GPU."])
+    return _over_window("Nodes", columns, result, [*_card_notes(), "--verbose shows each GPU."])
 
 
 def cards_report(nodes: Report) -> Report:
@@ -113,14 +115,14 @@ def cards_report(nodes: Report) -> Report:
     return Report(nodes.title, columns, rows, _card_notes())
 
 
-def health_report(rows: list[Row], window: str) -> Report:
+def health_report(result: WindowReport) -> Report:
     columns = [Column("node", "Node"), Column("uuid", "GPU", widest=13), Column("health", "Health")]
     columns += [Column("jobs", "Jobs hit", widest=20), Column("problems", "Problems", wraps=True)]
-    return Report(f"GPUs with errors, slowdowns or misreports, {window}", columns, rows)
+    return _over_window("GPUs with errors, slowdowns or misreports", columns, result, [])
 
 
 def comparison(
-    a: Job, b: Job, differences: list[Difference], checks: list[Check], verbose: bool
+    a: Run, b: Run, differences: list[Difference], checks: list[Check], verbose: bool
 ) -> tuple[Report, Report]:
     """For programs, and for people."""
     rows = [
@@ -145,3 +147,15 @@ def comparison(
     return Report(title, columns, rows, about={"checks": [check._asdict() for check in checks]}), Report(
         title, titles, shown, notes
     )
+
+
+def _over_days(title: str, columns: list[Column], result: DayReport, notes: list[str]) -> Report:
+    rows, first, last = result
+    days = first if first == last else f"{first} to {last}"
+    return Report(f"{title}, {days}", columns, rows, notes, {"first_day": first, "last_day": last})
+
+
+def _over_window(title: str, columns: list[Column], result: WindowReport, notes: list[str]) -> Report:
+    rows, start, end = result
+    window = " to ".join(local_time(moment, "%Y-%m-%d %H:%M") for moment in (start, end))
+    return Report(f"{title}, {window}", columns, rows, notes, {"start": iso_time(start), "end": iso_time(end)})

@@ -31,10 +31,12 @@ def aligned(columns: Sequence[TextColumn], header: bool = True, rule: bool = Tru
     patterns, texts = [], []
     for title, cells, left, fixed in columns:
         width = fixed or max(len(title), max(map(len, cells), default=0))
-        column = [title, *["-" * width] * rule, *cells] if header else cells
+        heading = [title, "-" * width] if rule else [title]
+        column = heading + cells if header else cells
         texts.append([cut(text, width) for text in column] if fixed else column)
         patterns.append(f"%{-width if left else width}s")
-    return list(map(gap.join(patterns).__mod__, zip(*texts, strict=True)))
+    pattern = gap.join(patterns)
+    return [pattern % row for row in zip(*texts, strict=True)]
 
 
 def from_rows(titles: Sequence[str], rows: Sequence[Sequence[str]], left: Iterable[int] = (0,)) -> list[str]:
@@ -53,8 +55,10 @@ def parsable(titles: Sequence[str], columns: Sequence[Sequence[Any]], layout: La
     for values in columns:
         texts = raw_cells(values)
         cells.append([text.replace(delimiter, spelled_out) for text in texts] if delimiter in "".join(texts) else texts)
-    rows = [titles] * layout.header + list(zip(*cells, strict=True))
-    return [delimiter.join(row) + delimiter * layout.trailing for row in rows]
+    rows: list[Sequence[str]] = [titles] if layout.header else []
+    rows += zip(*cells, strict=True)
+    line_end = delimiter if layout.trailing else ""
+    return [delimiter.join(row) + line_end for row in rows]
 
 
 def as_csv(keys: Sequence[str], columns: Sequence[Sequence[Any]], header: bool = True) -> str:
@@ -68,7 +72,8 @@ def as_csv(keys: Sequence[str], columns: Sequence[Sequence[Any]], header: bool =
     )
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
-    writer.writerows([keys] * header)
+    if header:
+        writer.writerow(keys)
     writer.writerows(zip(*map(raw_cells, defused), strict=True))
     return output.getvalue()
 

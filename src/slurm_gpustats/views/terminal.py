@@ -2,11 +2,12 @@
 
 import os
 import sys
+import textwrap
 import time
 from collections.abc import Sequence
 from typing import NamedTuple, TextIO
 
-from slurm_gpustats.core.units import UNKNOWN
+from slurm_gpustats.model.units import UNKNOWN
 
 _STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 _TO_ASCII = str.maketrans({"×": "x", "−": "-", "…": "...", "█": "#", "░": ".", "│": "|", "─": "-", "└": "+"})
@@ -26,18 +27,17 @@ class Terminal(NamedTuple):
         return "".join("?" if p is None else marks[0 if p < 2 else 1 + min(6, int(p * 0.07))] for p in percents)
 
     def wrap(self, text: str, indent: str = "", first: str | None = None) -> list[str]:
-        lines, start = [], indent if first is None else first
-        line = ""
-        for word in text.split():
-            if line and len(start) + len(line) + 1 + len(word) > self.width:
-                lines.append(start + line)
-                start, line = indent, ""
-            line = f"{line} {word}" if line else word
-            while len(start) + len(line) > self.width and "://" not in line:
-                room = self.width - len(start)
-                lines.append(start + line[:room])
-                start, line = indent, line[room:]
-        return [*lines, start + line]
+        """`first` starts the first line in place of the indent. A URL is never cut, so that it can be copied."""
+        first = indent if first is None else first
+        lines = textwrap.wrap(
+            " ".join(text.split()),
+            self.width,
+            initial_indent=first,
+            subsequent_indent=indent,
+            break_long_words="://" not in text,
+            break_on_hyphens=False,
+        )
+        return lines or [first]
 
     def finished(self, lines: Sequence[str]) -> str:
         text = "\n".join(line.rstrip() for line in lines) + "\n"

@@ -3,7 +3,8 @@
 import re
 from typing import NamedTuple
 
-from slurm_gpustats.core.metrics import (
+from slurm_gpustats.formats.dcgmi import PROFILING_FIELDS
+from slurm_gpustats.model.metrics import (
     DRAM_ACTIVITY,
     ENERGY,
     MEMORY,
@@ -13,7 +14,6 @@ from slurm_gpustats.core.metrics import (
     TEMPERATURE,
     UTIL,
 )
-from slurm_gpustats.formats.dcgmi import PROFILING_FIELDS
 
 TIME, DATE, INDEX, UUID, BUS, MODEL = "time", "date", "index", "uuid", "bus", "model"
 LABELS = (TIME, DATE, INDEX, UUID, BUS, MODEL)

@@ -5,13 +5,14 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from slurm_gpustats.core.errors import InputError, suggestion
+from slurm_gpustats.errors import InputError, suggestion
 from slurm_gpustats.formats import dcgmi
 from slurm_gpustats.formats.logs import columns as names
 from slurm_gpustats.formats.logs.cells import JunkError, cell_reader, may_be_cut
 from slurm_gpustats.formats.logs.columns import Column
 from slurm_gpustats.formats.logs.stamps import StampReader
 from slurm_gpustats.formats.logs.text import Lines
+from slurm_gpustats.model.enums import ReadingSource
 
 _DELIMITERS = (";", "\t", "|", ",")
 _UNITS_LINE = re.compile(r"\s*(#\s*(Idx|YYYY|HH:MM).*|I[Dd](\s+\D*)?)")
@@ -29,7 +30,7 @@ class Row(NamedTuple):
 
 
 class Layout:
-    def __init__(self, columns: list[Column | None], split: Callable[[str], list[str]], source: str) -> None:
+    def __init__(self, columns: list[Column | None], split: Callable[[str], list[str]], source: ReadingSource) -> None:
         self.split, self.source, self.width = split, source, len(columns)
         known = [(position, column) for position, column in enumerate(columns) if column]
         self.labels = {column.key: position for position, column in known if column.key in names.LABELS}
@@ -67,6 +68,8 @@ class RowReader:
 
     def why_empty(self) -> str:
         example = f" (line {self.first_skipped[0]} is {self.first_skipped[1]!r})" if self.first_skipped else ""
+        if self.first_skipped and not self.layout and not self.first_skipped[1].expandtabs().isprintable():
+            return f"it is not text{example}; save a spreadsheet as CSV, and unpack any archive but gzip"
         if self._given:
             return f"no line fits the {len(self._given)} of --columns{example}; name each column, with _ to ignore one"
         if self.layout:
@@ -112,7 +115,7 @@ class RowReader:
     def _try_given(self, line: str) -> Row | None:
         columns = [names.query_column(name) for name in self._given or ()]
         for delimiter in _DELIMITERS:
-            self.layout = Layout(columns, _splitter(delimiter, len(columns)), "log")
+            self.layout = Layout(columns, _splitter(delimiter, len(columns)), ReadingSource.LOG)
             self.stamps = StampReader(self._date_order, looks_european=delimiter == ";")
             if row := self._row(line, False):
                 return row
@@ -180,7 +183,7 @@ def _query_layout(line: str) -> Layout | None:
         # The command that made the log is often pasted above it.
         if (known := sum(map(bool, columns))) > best[0] and "--" not in line:
             best = (known, delimiter, columns)
-    return Layout(best[2], _splitter(best[1], len(best[2])), "log") if best[0] else None
+    return Layout(best[2], _splitter(best[1], len(best[2])), ReadingSource.LOG) if best[0] else None
 
 
 def _words(line: str) -> list[str]:
@@ -192,7 +195,7 @@ def _dmon_layout(line: str) -> Layout | None:
     if not line.lstrip().startswith("#") or "gpu" not in titles[:3] or "pid" in titles:
         return None
     columns = [names.DMON_COLUMNS.get(title) for title in titles]
-    return Layout(columns, _words, "log") if 2 * sum(map(bool, columns)) > len(columns) else None
+    return Layout(columns, _words, ReadingSource.LOG) if 2 * sum(map(bool, columns)) > len(columns) else None
 
 
 def _dcgm_layout(line: str) -> Layout | None:
@@ -204,4 +207,4 @@ def _dcgm_layout(line: str) -> Layout | None:
         words = row.split()
         return [" ".join(words[:2]), *words[2:]] if words and words[0].startswith("GPU") else []
 
-    return Layout([names.DCGM_COLUMNS.get(title.lower()) for title in ("entity", *titles)], split, "dcgm")
+    return Layout([names.DCGM_COLUMNS.get(title.lower()) for title in ("entity", *titles)], split, ReadingSource.DCGM)

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from dateutil import parser
 
-from slurm_gpustats.core.errors import InputError
+from slurm_gpustats.errors import InputError
 from slurm_gpustats.formats.logs.cells import JunkError
 
 _STAMP = re.compile(

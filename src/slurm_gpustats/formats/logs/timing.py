@@ -6,9 +6,9 @@ from itertools import chain, islice, pairwise
 from statistics import median
 from typing import NamedTuple
 
-from slurm_gpustats.core.accumulator import GAP_PERIODS, GAP_SECONDS
-from slurm_gpustats.core.errors import InputError
+from slurm_gpustats.errors import InputError
 from slurm_gpustats.formats.logs.layout import Row, RowReader
+from slurm_gpustats.stats.accumulator import GAP_PERIODS, GAP_SECONDS
 
 _SAMPLE_ROWS = 2000
 _MOST_GPUS = 64

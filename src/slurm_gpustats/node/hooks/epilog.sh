@@ -28,4 +28,4 @@ for file; do
     [ ! -e "$file" ] || unfinished=yes
 done
 # A sampler that died or hangs leaves its claim; the courier saves what it had measured.
-[ -z "${unfinished-}" ] || detach "$python" -I -m slurm_gpustats.tasks.courier "$settings" "$spool"
+[ -z "${unfinished-}" ] || detach "$python" -I -m slurm_gpustats.node courier "$settings" "$spool"

@@ -4,11 +4,12 @@ import math
 from itertools import groupby
 from typing import Any
 
-from slurm_gpustats.analysis.curves import mean_curve
-from slurm_gpustats.core.metrics import BANDWIDTH, MEMORY, POWER, SM_ACTIVITY, UTIL
-from slurm_gpustats.core.records import Gpu, Job
-from slurm_gpustats.core.settings import IdleSettings
-from slurm_gpustats.core.timeline import MAX_BUCKETS, Row
+from slurm_gpustats.model.metrics import BANDWIDTH, MEMORY, POWER, SM_ACTIVITY, UTIL
+from slurm_gpustats.model.node_record import Gpu
+from slurm_gpustats.model.runs import Run
+from slurm_gpustats.model.settings import IdleSettings
+from slurm_gpustats.stats.curves import mean_curve
+from slurm_gpustats.stats.timeline import MAX_BUCKETS, Row
 from slurm_gpustats.views.html.page import Figure, text
 
 MOST_LINES = 8
@@ -19,10 +20,10 @@ _PANEL_PIXELS = 140
 
 
 class JobCharts:
-    def __init__(self, job: Job, start: float) -> None:
-        self._job, self._start = job, start
-        self._gpus = [gpu for gpu in job.gpus if gpu.timeline]
-        self._length = max(1.0, job.seen - start)
+    def __init__(self, run: Run, start: float) -> None:
+        self._job, self._start = run, start
+        self._gpus = [gpu for gpu in run.gpus if gpu.timeline]
+        self._length = max(1.0, run.seen - start)
         self._points = min(MAX_BUCKETS, math.ceil(self._length))
         units = (("hours", 3600), ("minutes", 60), ("seconds", 1))
         self._unit, self._unit_seconds = next(unit for unit in units if self._length >= 3 * unit[1] or unit[1] == 1)
@@ -35,7 +36,7 @@ class JobCharts:
         lines = lines if len(lines) <= MOST_LINES else [(f"mean of {len(lines)} GPUs", self._gpus)]
         data, layout = [], dict[str, Any](height=_PANEL_PIXELS * len(keys) + 90, hovermode="x unified")
         for panel, key in enumerate(keys):
-            axis, top = str(panel + 1) * bool(panel), 1 - panel / len(keys)
+            axis, top = str(panel + 1) if panel else "", 1 - panel / len(keys)
             scale = {"range": [0, 103]} if key.endswith("_percent") else {"rangemode": "tozero"}
             domain = [top - 0.88 / len(keys), top]
             layout[f"yaxis{axis}"] = {"title": {"text": _PANELS[key][0]}, "domain": domain, "fixedrange": True, **scale}

@@ -1,11 +1,15 @@
 """The parts of a page about jobs."""
 
-from slurm_gpustats.analysis.story import Story
-from slurm_gpustats.core import units
-from slurm_gpustats.core.finding import Finding
-from slurm_gpustats.core.metrics import ENERGY, MEMORY, POWER, SM_ACTIVITY, UTIL
-from slurm_gpustats.core.records import Figures, Job, Usage
-from slurm_gpustats.core.settings import Settings
+from collections.abc import Sequence
+
+from slurm_gpustats.findings.run_group import RunGroup
+from slurm_gpustats.model import units
+from slurm_gpustats.model.enums import GpuMode
+from slurm_gpustats.model.figures import Figures
+from slurm_gpustats.model.finding import Finding
+from slurm_gpustats.model.metrics import ENERGY, MEMORY, POWER, SM_ACTIVITY, UTIL
+from slurm_gpustats.model.runs import ListedRun, Run, Usage
+from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.views import job_report
 from slurm_gpustats.views.html import page
 from slurm_gpustats.views.html.job_charts import MOST_LINES, JobCharts
@@ -24,42 +28,42 @@ _FIGURES = [
 ]
 
 
-def job_parts(job: Job, findings: list[Finding], settings: Settings) -> list[str]:
-    title, *about = job_report.heading(job, Terminal(width=400))
-    if answer := job_report.plain_answer(job):
+def job_parts(run: Run, findings: list[Finding], settings: Settings) -> list[str]:
+    title, *about = job_report.heading(run, Terminal(width=400))
+    if answer := job_report.plain_answer(run):
         return [page.heading(title, [*about, answer])]
-    if any(gpu.shared or gpu.mode == "mig" for gpu in job.gpus):
+    if any(gpu.shared or gpu.mode == GpuMode.MIG for gpu in run.gpus):
         about.append("Power is the whole card's, and so is utilisation on a shared card.")
-    about += [f"{label}: {text}." for label, text in job_report.trouble_notes(job)]
-    parts = [page.heading(title, about), _tiles(job.summary, job.usage)]
-    parts.append(page.findings(findings, job_report.all_well(job, settings.findings)))
-    if job.start is not None and any(gpu.timeline for gpu in job.gpus):
-        charts = JobCharts(job, job.start)
+    about += [f"{label}: {text}." for label, text in job_report.trouble_notes(run)]
+    parts = [page.heading(title, about), _tiles(run.summary, run.usage)]
+    parts.append(page.findings(findings, job_report.all_well(run, settings.findings)))
+    if run.start is not None and any(gpu.timeline for gpu in run.gpus):
+        charts = JobCharts(run, run.start)
         parts.append(page.chart(charts.timelines(settings.idle)))
-        parts += [page.chart(charts.heat_map())] if len(job.gpus) > MOST_LINES else []
-    rows = [gpu_json(gpu) | {"label": gpu.label} for gpu in job.gpus]
+        parts += [page.chart(charts.heat_map())] if len(run.gpus) > MOST_LINES else []
+    rows = [gpu_json(gpu) | {"label": gpu.label} for gpu in run.gpus]
     return [*parts, page.table(Report("", [Column("label", "GPU"), Column("model", "Model"), *_FIGURES], rows))]
 
 
-def story_parts(story: Story) -> list[str]:
-    title = f"Array {story.id}" if story.kind == "array" else f"All runs of job {story.id}"
-    bars = {"type": "bar", "x": [run.id for run in story.runs], "y": [run.summary.mean(UTIL) for run in story.runs]}
+def group_parts(group: RunGroup) -> list[str]:
+    title = f"Array {group.id}" if group.kind == "array" else f"All runs of job {group.id}"
+    bars = {"type": "bar", "x": [run.id for run in group.runs], "y": [run.summary.mean(UTIL) for run in group.runs]}
     axes = {"xaxis": {"type": "category"}, "yaxis": {"title": {"text": "Utilisation, %"}, "range": [0, 100]}}
     return [
-        page.heading(title, [units.plural(len(story.runs), "run")]),
-        _tiles(story.summary, story.usage),
-        page.findings(story.findings, None),
-        *([page.chart({"data": [bars], "layout": {"height": 300, **axes}})] if story.kind == "array" else []),
-        _job_table(story.runs),
+        page.heading(title, [units.plural(len(group.runs), "run")]),
+        _tiles(group.summary, group.usage),
+        page.findings(group.findings, None),
+        *([page.chart({"data": [bars], "layout": {"height": 300, **axes}})] if group.kind == "array" else []),
+        _job_table(group.runs),
     ]
 
 
-def list_page(jobs: list[Job]) -> str:
-    return page.page("sgpu", [page.heading(units.plural(len(jobs), "job"), []), _job_table(jobs)])
+def list_page(runs: Sequence[ListedRun]) -> str:
+    return page.page("sgpu", [page.heading(units.plural(len(runs), "job"), []), _job_table(runs)])
 
 
-def _job_table(jobs: list[Job]) -> str:
-    rows = [document | document["summary"] for document in map(job_json, jobs)]
+def _job_table(runs: Sequence[ListedRun]) -> str:
+    rows = [document | document["summary"] for document in map(job_json, runs)]
     columns = [Column("id", "JobID"), Column("name", "Name"), Column("user", "User"), Column("state", "State")]
     return page.table(Report("", [*columns, Column("elapsed_seconds", "Elapsed", "s"), *_FIGURES], rows))
 

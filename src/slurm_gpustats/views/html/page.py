@@ -7,8 +7,8 @@ from typing import Any
 
 from plotly.offline import get_plotlyjs
 
-from slurm_gpustats.core import units
-from slurm_gpustats.core.finding import Finding
+from slurm_gpustats.model import units
+from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.views.report_table import Column, Report, cell_text, value_at
 from slurm_gpustats.views.terminal import printable
 

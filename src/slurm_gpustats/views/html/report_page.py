@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from slurm_gpustats.core.metrics import UTIL
+from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.views.html import page
 from slurm_gpustats.views.report_table import Report, Row, value_at
 

@@ -1,0 +1,112 @@
+"""Turns what a node recorded of a GPU into what may be credited to the job, given all that is known of the run."""
+
+from slurm_gpustats.model.enums import GpuMode, ReasonCode
+from slurm_gpustats.model.figures import Figures, Idle, Reason
+from slurm_gpustats.model.metrics import ALL_KEYS, CATALOGUE, ENERGY, IDLE, MEMORY, PROCESS_MEMORY, UTIL
+from slurm_gpustats.model.node_record import Gpu
+from slurm_gpustats.slurm.tres import Allocation
+from slurm_gpustats.stats.derived import WAITING_KEYS, memory_share
+
+SHARED_CARD = Reason(ReasonCode.SHARED_CARD, "the card is shared, so this cannot be credited to one job")
+WRONG_GPU = Reason(ReasonCode.WRONG_GPU, "the job's processes ran on a GPU outside its allocation")
+NO_RECORD = Reason(ReasonCode.NO_DATA, "no record of this GPU reached the database")
+SILENT_NODE = Reason(ReasonCode.NODE_SILENT, "the node stopped reporting before the job ended")
+LATE_PROLOG = Reason(ReasonCode.LATE_PROLOG, "the Prolog ran late on this node; PrologFlags=Alloc makes it run at once")
+_PART_OF_CARD = Reason(ReasonCode.SHARED_CARD, "the whole card's power says nothing about a part of it")
+_UNEXPLAINED = Reason(ReasonCode.NO_DATA, "there are gaps between the readings")
+# Slurm's times are whole seconds, and the hooks run a moment after them.
+_ROUNDING_SECONDS = 2.5
+_LAST_SAMPLE_SECONDS = 0.5
+_USE = [metric.key for metric in CATALOGUE if metric.scope == "activity" and metric.kind == "fact"]
+
+
+def placeholder(slot: int, model: str | None, reason: Reason) -> Gpu:
+    return Gpu(None, str(slot), model=model, figures=Figures(unavailable=dict.fromkeys(ALL_KEYS, reason)))
+
+
+def without(figures: Figures, keys: list[str], reason: Reason) -> Figures:
+    return figures._replace(
+        gauges={key: gauge for key, gauge in figures.gauges.items() if key not in keys},
+        numbers={key: number for key, number in figures.numbers.items() if key not in keys},
+        idle=None if IDLE in keys else figures.idle,
+        unavailable=dict.fromkeys(keys, reason) | figures.unavailable,
+    )
+
+
+def apply_sharing(gpu: Gpu, allocation: Allocation, gpu_count: int) -> Gpu:
+    if allocation.shards:
+        gpu = gpu._replace(shared=True, shards_held=allocation.shards / gpu_count)
+    elif allocation.gpus:
+        gpu = gpu._replace(shared=gpu.shares_instance)
+    figures = gpu.figures
+    if gpu.shared or gpu.mode == GpuMode.MIG:
+        figures = without(figures, [ENERGY], SHARED_CARD)
+    if gpu.mode != GpuMode.FULL:
+        figures = without(figures, list(WAITING_KEYS), _PART_OF_CARD)
+    if gpu.shared:
+        figures = _with_own_memory(without(figures, [IDLE, *_USE], SHARED_CARD))
+    return gpu._replace(figures=figures)
+
+
+def apply_wrong_gpu(gpu: Gpu) -> Gpu:
+    """Where the job worked on another GPU than we resolved, an empty one proves nothing about the job."""
+    if gpu.figures.numbers.get("process_count"):
+        return gpu
+    figures = without(gpu.figures, [IDLE, UTIL, *_USE], WRONG_GPU)
+    return gpu._replace(figures=figures, histogram={}, days={}, empty_seconds=0.0)
+
+
+def apply_suspension(gpu: Gpu, suspended: float) -> Gpu:
+    """A suspended job leaves its GPUs at rest, but that is not its doing. Slurm tells how long, not when."""
+    figures, idle = gpu.figures, gpu.figures.idle
+    empty_seconds = max(0.0, gpu.empty_seconds - suspended)
+    if idle is None or UTIL not in figures.gauges:
+        return gpu._replace(empty_seconds=empty_seconds)
+    parts = {**idle._asdict(), "short": figures.numbers.get("short_gap_seconds", 0.0)}
+    left = suspended
+    # A suspension that is too short to be idle time shows as a short gap.
+    for name in ("middle", "short", "tail", "startup", "unused"):
+        taken = min(left, parts[name])
+        parts[name], left = parts[name] - taken, left - taken
+    short, util = parts.pop("short"), figures.gauges[UTIL]
+    less_idle, removed = Idle(**parts), suspended - left
+    seconds = max(util.seconds - removed, 1e-9)
+    util = util._replace(seconds=seconds, mean=min(util.max or 0.0, (util.mean or 0.0) * util.seconds / seconds))
+    quiet = {day: max(0.0, sums.measured_seconds - sums.busy_seconds) for day, sums in gpu.days.items()}
+    days = {}
+    for day, sums in gpu.days.items():
+        idle_cut = (idle.total - less_idle.total) * sums.idle_seconds / idle.total if idle.total else 0.0
+        short_cut = (removed - idle.total + less_idle.total) * quiet[day] / (sum(quiet.values()) or 1.0)
+        measured = max(0.0, sums.measured_seconds - idle_cut - short_cut)
+        days[day] = sums._replace(measured_seconds=measured, idle_seconds=max(0.0, sums.idle_seconds - idle_cut))
+    numbers = figures.numbers | {"short_gap_seconds": short}
+    figures = figures._replace(gauges=figures.gauges | {UTIL: util}, numbers=numbers, idle=less_idle)
+    return gpu._replace(figures=figures, days=days, empty_seconds=empty_seconds)
+
+
+def apply_coverage(gpu: Gpu, allocated: float | None, watched: float | None, why: Reason | None) -> Gpu:
+    """`allocated` is the run's length and `watched` this node's, which differs by rounding alone in a sound run."""
+    figures = gpu.figures
+    if figures.idle is None and gpu.empty_seconds and (gpu.shared or gpu.mode == GpuMode.MIG):
+        unavailable = {key: reason for key, reason in figures.unavailable.items() if key != IDLE}
+        figures = figures._replace(idle=Idle(unused=gpu.empty_seconds), unavailable=unavailable)
+    measured = figures.seconds(UTIL)
+    if not measured:
+        return gpu._replace(figures=figures._replace(coverage=0.0, interruption=None))
+    if allocated is None or (watched is not None and abs(allocated - watched) <= _ROUNDING_SECONDS):
+        allocated, why = watched or measured, None
+    if allocated - measured <= _LAST_SAMPLE_SECONDS:
+        return gpu._replace(figures=figures._replace(coverage=1.0, interruption=None))
+    reason = figures.interruption or why or _UNEXPLAINED
+    return gpu._replace(figures=figures._replace(coverage=measured / allocated, interruption=reason))
+
+
+def _with_own_memory(figures: Figures) -> Figures:
+    own = figures.gauges.get(PROCESS_MEMORY)
+    figures = without(figures, [MEMORY, "memory_peak_percent"], figures.unavailable.get(PROCESS_MEMORY, SHARED_CARD))
+    if own is None:
+        return figures
+    gauges = figures.gauges | {MEMORY: own}
+    numbers = figures.numbers | memory_share(gauges, figures.numbers)
+    unavailable = {key: why for key, why in figures.unavailable.items() if key not in gauges and key not in numbers}
+    return figures._replace(gauges=gauges, numbers=numbers, unavailable=unavailable)

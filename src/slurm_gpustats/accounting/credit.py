@@ -1,0 +1,76 @@
+"""Turns a RecordedRun into a Run: decides what is credited to the job, and sums it up."""
+
+from collections import Counter
+
+from slurm_gpustats.accounting import attribution
+from slurm_gpustats.accounting.summary import summarise, summarise_hosts
+from slurm_gpustats.accounting.usage import add_usage, gpu_usage
+from slurm_gpustats.model.enums import RunSource
+from slurm_gpustats.model.figures import Reason
+from slurm_gpustats.model.node_record import Gpu, NodeRecord, NodeRun
+from slurm_gpustats.model.runs import RecordedRun, Run, elapsed_seconds
+from slurm_gpustats.slurm import hostlist
+from slurm_gpustats.slurm.tres import parse_allocation
+
+
+def credit_record(record: NodeRecord) -> Run:
+    """For a run that has one record and is in no database, as from `sgpu run` or a log."""
+    run_id = record.run_id or record.record_id
+    return credit(RecordedRun(run_id, record.source, record.info, node_runs=[record.node_run], gpus=record.gpus))
+
+
+def with_times(run: RecordedRun) -> RecordedRun:
+    """Fills in the start and the end: Slurm's where it has given them, else the hooks'."""
+    info, start, end, seen = run.info, run.start, run.end, run.seen
+    if run.node_runs:
+        start = min((node_run.start for node_run in run.node_runs if node_run.start is not None), default=None)
+        seen = max(node_run.seen for node_run in run.node_runs)
+        end = seen if all(node_run.ending for node_run in run.node_runs) else None
+    start, end = info.slurm_start or start, info.slurm_end or end
+    return run._replace(start=start, end=end, seen=max(seen, end or 0.0, start or 0.0))
+
+
+def credit(recorded: RecordedRun, why_unreported: Reason = attribution.NO_RECORD) -> Run:
+    """`why_unreported` is the reason given for a GPU that Slurm allocated and no node reported."""
+    run = with_times(recorded)
+    allocation = parse_allocation(run.info.alloc_tres)
+    node_runs = {node_run.node: node_run for node_run in run.node_runs}
+    gpus = [attribution.apply_sharing(gpu, allocation, len(run.gpus)) for gpu in run.gpus]
+    gpus = [_apply_times(gpu, run, node_runs.get(gpu.node or "")) for gpu in gpus]
+    # Slurm counts a MIG slice as a GPU, so the two counts compare.
+    unreported = range(len(gpus), allocation.gpus)
+    gpus += [attribution.placeholder(slot, allocation.gpu_type, why_unreported) for slot in unreported]
+    if allocation.shards and not gpus:
+        gpus = [attribution.placeholder(0, allocation.gpu_type, why_unreported)._replace(shared=True)]
+    models = Counter(gpu.model for gpu in gpus if gpu.model)
+    elapsed = elapsed_seconds(run) or 0.0
+    return Run(
+        run_id=run.run_id,
+        source=run.source,
+        info=run.info,
+        start=run.start,
+        end=run.end,
+        seen=run.seen,
+        gpu_count=len(gpus),
+        model=models.most_common(1)[0][0] if models else None,
+        nodes=run.info.node_list or hostlist.compress(node_runs) or None,
+        summary=summarise(gpus),
+        usage=add_usage([gpu_usage(gpu, elapsed) for gpu in gpus]),
+        host=summarise_hosts([node_run.host for node_run in run.node_runs]),
+        node_runs=run.node_runs,
+        gpus=gpus,
+    )
+
+
+def _apply_times(gpu: Gpu, run: RecordedRun, node_run: NodeRun | None) -> Gpu:
+    suspended = run.info.suspended_seconds or 0.0
+    if node_run and node_run.stray_gpus:
+        gpu = attribution.apply_wrong_gpu(gpu)
+    if suspended and run.source != RunSource.JOBSTATS:
+        gpu = attribution.apply_suspension(gpu, suspended)
+    if node_run is None or node_run.start is None or run.start is None:
+        return attribution.apply_coverage(gpu, elapsed_seconds(run), None, None)
+    # Each node of a running job is held against its own latest report.
+    end = node_run.seen if run.end is None and not node_run.ending else run.end or run.seen
+    why = attribution.LATE_PROLOG if node_run.start - run.start > end - node_run.seen else attribution.SILENT_NODE
+    return attribution.apply_coverage(gpu, end - run.start - suspended, node_run.seen - node_run.start - suspended, why)

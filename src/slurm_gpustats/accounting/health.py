@@ -1,0 +1,47 @@
+"""A verdict on the hardware during a job."""
+
+from typing import NamedTuple
+
+from slurm_gpustats.gpu.nvidia.xid_catalogue import HANDLED_XIDS, describe_xid
+from slurm_gpustats.model.enums import ReasonCode
+from slurm_gpustats.model.figures import Figures
+
+_SLOWED_PERCENT = 10.0
+_REPLAYS = 100
+
+
+class Health(NamedTuple):
+    verdict: str | None
+    """ok, warning or failure; None where none of the evidence could be read."""
+    causes: list[str]
+
+
+def was_lost(figures: Figures) -> bool:
+    return any(
+        reason and reason.code == ReasonCode.GPU_LOST
+        for reason in (figures.interruption, *figures.unavailable.values())
+    )
+
+
+def health_of(figures: Figures) -> Health:
+    failures, warnings, numbers = [], [], figures.numbers
+    for code in figures.xids or {}:
+        fault = describe_xid(int(code)).fault
+        if fault in ("hardware", "driver") and int(code) not in HANDLED_XIDS:
+            failures.append(f"Xid {code}")
+        elif fault not in ("application", "consequence"):
+            warnings.append(f"Xid {code}")
+    if numbers.get("ecc_double_bit_count"):
+        failures.append("double-bit ECC errors")
+    if was_lost(figures):
+        failures.append("a GPU was lost")
+    limits = (
+        ("ecc_single_bit_count", 1, "single-bit ECC errors"),
+        ("pcie_replay_count", _REPLAYS, "PCIe replays"),
+        ("throttle_thermal_percent", _SLOWED_PERCENT, "slowed by heat"),
+        ("throttle_hardware_percent", _SLOWED_PERCENT, "slowed by a hardware brake"),
+    )
+    warnings += [cause for key, limit, cause in limits if numbers.get(key, 0) >= limit]
+    warnings += [f"misreports ({doubt.code})" for doubt in figures.doubts]
+    watched = figures.xids is not None or any(key in numbers for key, _, _ in limits)
+    return Health("failure" if failures else "warning" if warnings else "ok" if watched else None, failures + warnings)

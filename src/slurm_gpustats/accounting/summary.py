@@ -1,0 +1,132 @@
+"""Figures over several GPUs, or several hosts."""
+
+from collections.abc import Iterable
+
+from slurm_gpustats.accounting.attribution import NO_RECORD, SHARED_CARD
+from slurm_gpustats.model.enums import GpuMode, ReadingSource, ReasonCode
+from slurm_gpustats.model.figures import Doubt, Figures, Gauge, Idle, Reason, XidCount
+from slurm_gpustats.model.metrics import CATALOGUE, IDLE, UTIL, XIDS, Metric
+from slurm_gpustats.model.node_record import Gpu, Host
+from slurm_gpustats.stats.running import percentile
+
+
+def summarise(gpus: list[Gpu]) -> Figures:
+    unshared = [gpu for gpu in gpus if not gpu.shared]
+    one_per_card = list({gpu.card_uuid or index: gpu for index, gpu in enumerate(gpus)}.values())
+    whole = [gpu for gpu in unshared if gpu.mode != GpuMode.MIG]
+    creditable = {"own": gpus, "activity": unshared, "draw": whole, "card": one_per_card}
+    gauges, numbers, unavailable = {}, {}, {}
+    for metric in CATALOGUE:
+        key, counted = metric.key, creditable[metric.scope]
+        if found := [(gpu.figures.gauges[key], gpu.fraction) for gpu in counted if key in gpu.figures.gauges]:
+            gauges[key] = _combine_gauges(found, weighted=metric.scope == "activity")
+        elif values := [gpu.figures.numbers[key] for gpu in counted if key in gpu.figures.numbers]:
+            numbers[key] = _combine_numbers(metric, values)
+        else:
+            unavailable[key] = (
+                _why(key, counted or gpus) if counted or not any(gpu.node for gpu in gpus) else SHARED_CARD
+            )
+    if UTIL in gauges:
+        histogram = _sum_histograms(unshared)
+        gauges[UTIL] = gauges[UTIL]._replace(p50=percentile(histogram, 0.5), p95=percentile(histogram, 0.95))
+    idles = [gpu.figures.idle for gpu in gpus if gpu.figures.idle is not None]
+    xids = merge_xids(_card_xids(gpus))
+    unavailable |= {key: _why(key, gpus) for key, known in ((IDLE, idles), (XIDS, xids is not None)) if not known}
+    coverage = sum(gpu.figures.coverage * gpu.share for gpu in unshared) / (sum(gpu.share for gpu in gpus) or 1)
+    gaps = [gpu.figures.interruption or gpu.figures.unavailable.get(UTIL) for gpu in gpus]
+    return Figures(
+        gauges,
+        numbers,
+        Idle(*map(sum, zip(*idles, strict=True))) if idles else None,
+        xids,
+        unavailable,
+        min(1.0, coverage),
+        gravest(gaps) if UTIL in gauges else None,
+        merge_doubts(gpu.figures for gpu in gpus),
+    )
+
+
+def gravest(reasons: Iterable[Reason | None]) -> Reason | None:
+    """The first of the reasons, unless one is that a GPU was lost: a summary must not hide that."""
+    return min(filter(None, reasons), key=lambda reason: reason.code != ReasonCode.GPU_LOST, default=None)
+
+
+def merge_doubts(all_figures: Iterable[Figures]) -> list[Doubt]:
+    """One for each code, with the seconds of all."""
+    merged: dict[str, Doubt] = {}
+    for doubt in (doubt for figures in all_figures for doubt in figures.doubts):
+        first = merged.get(doubt.code)
+        merged[doubt.code] = first._replace(seconds=first.seconds + doubt.seconds) if first else doubt
+    return list(merged.values())
+
+
+def merge_xids(all_xids: Iterable[dict[str, XidCount] | None]) -> dict[str, XidCount] | None:
+    merged: dict[str, XidCount] | None = None
+    for xids in all_xids:
+        if xids is not None:
+            merged = merged or {}
+            for code, count in xids.items():
+                merged[code] = merged[code].plus(count) if code in merged else count
+    return merged
+
+
+def _card_xids(gpus: list[Gpu]) -> Iterable[dict[str, XidCount] | None]:
+    """Each card's Xids. Slices of one card all see those of the whole card, which must count once."""
+    by_card: dict[object, dict[str, XidCount]] = {}
+    for index, gpu in enumerate(gpus):
+        if gpu.figures.xids is not None:
+            xids = by_card.setdefault(gpu.card_uuid or index, {})
+            xids |= {code: count for code, count in gpu.figures.xids.items() if count > xids.get(code, ())}
+    return by_card.values()
+
+
+def summarise_hosts(hosts: list[Host]) -> Host:
+    """Cores and CPU time add up. Memory is that of the fullest node."""
+    if len(hosts) == 1:
+        return hosts[0]
+    cores = [host.cores for host in hosts if host.cores]
+    cpu = [host.cpu_seconds for host in hosts if host.cpu_seconds is not None]
+    fullest = max(hosts, key=lambda host: host.memory_peak_bytes or -1, default=Host(unavailable=NO_RECORD))
+    return fullest._replace(
+        cores=sum(cores) if len(cores) == len(hosts) > 0 else None,
+        cpu_seconds=sum(cpu) if len(cpu) == len(hosts) > 0 else None,
+        cpu_measured_seconds=max((host.cpu_measured_seconds or 0 for host in hosts), default=0) or None,
+    )
+
+
+def _combine_gauges(found: list[tuple[Gauge, float]], weighted: bool) -> Gauge:
+    if len(found) == 1:
+        return found[0][0]
+    total = weight = seconds = 0.0
+    for gauge, fraction in found:
+        own_weight = gauge.seconds * fraction if weighted else gauge.seconds
+        total, weight, seconds = total + (gauge.mean or 0) * own_weight, weight + own_weight, seconds + gauge.seconds
+    gauges = [gauge for gauge, _ in found]
+    lasts = [gauge.last for gauge in gauges if gauge.last is not None]
+    sources = {gauge.source for gauge in gauges}
+    return Gauge(
+        total / weight if weight and all(gauge.mean is not None for gauge in gauges) else None,
+        min((gauge.min for gauge in gauges if gauge.min is not None), default=None),
+        max((gauge.max for gauge in gauges if gauge.max is not None), default=None),
+        seconds,
+        sources.pop() if len(sources) == 1 else ReadingSource.MIXED,
+        last=sum(lasts) / len(lasts) if lasts else None,
+    )
+
+
+def _combine_numbers(metric: Metric, values: list[float]) -> float:
+    if metric.over_gpus == "max":
+        return max(values)
+    return sum(values) / (len(values) if metric.over_gpus == "mean" else 1)
+
+
+def _sum_histograms(gpus: list[Gpu]) -> dict[str, float]:
+    total: dict[str, float] = {}
+    for gpu in gpus:
+        for percent, seconds in gpu.histogram.items():
+            total[percent] = total.get(percent, 0.0) + seconds * gpu.fraction
+    return total
+
+
+def _why(key: str, gpus: list[Gpu]) -> Reason:
+    return gravest(gpu.figures.unavailable.get(key) for gpu in gpus) or NO_RECORD

@@ -1,0 +1,70 @@
+"""A run's GPU time as sums that add up: for each GPU, and for each day."""
+
+from typing import NamedTuple
+
+from slurm_gpustats.model.calendar import Calendar
+from slurm_gpustats.model.metrics import ENERGY, UTIL
+from slurm_gpustats.model.node_record import Gpu
+from slurm_gpustats.model.runs import Run, Usage, window_start
+
+
+class DayUsage(NamedTuple):
+    day: str
+    model: str | None
+    usage: Usage
+    energy_joules: float | None
+
+
+def add_usage(parts: list[Usage]) -> Usage:
+    return Usage(*map(sum, zip(*parts, strict=True))) if parts else Usage()
+
+
+def gpu_usage(gpu: Gpu, elapsed: float) -> Usage:
+    """Scaled so that the parts never exceed the allocation, whose times Slurm rounds."""
+    figures = gpu.figures
+    if not gpu.has_known_share:  # a share of unknown size counts as none, rather than as a whole card
+        return Usage()
+    allocated = elapsed * gpu.share
+    if gpu.shared or not figures.seconds(UTIL):
+        unused = min(elapsed, figures.idle.unused) * gpu.share if figures.idle else 0.0
+        return Usage(allocated, unused, 0.0, unused, unused)
+    measured = allocated * figures.coverage
+    idle_share = min(1.0, figures.idle.total / figures.seconds(UTIL)) if figures.idle else 0.0
+    busy = measured * (figures.mean(UTIL) or 0.0) / 100
+    video = max(0.0, measured * figures.video_percent / 100 - busy)
+    return Usage(allocated, measured, busy, measured * idle_share, measured if figures.idle else 0.0, video)
+
+
+def usage_by_day(run: Run, calendar: Calendar) -> list[DayUsage]:
+    """The run's usage, shared out among the days on which it happened. The days add up to `run.usage`."""
+    start = window_start(run)
+    held = dict(calendar.split(start, run.seen if run.end is None else run.end)) or {calendar.day(start): 1.0}
+    usages: dict[tuple[str, str | None], list[Usage]] = {}
+    energies: dict[tuple[str, str | None], float] = {}
+    for gpu in run.gpus:
+        total = gpu_usage(gpu, run.elapsed or 0.0)
+        days = {} if gpu.shared else gpu.days  # a shared card's daily sums are not the job's
+        measured = {day: sums.measured_seconds for day, sums in days.items()}
+        by_day = [
+            _share_out(total.allocated, held, held),
+            _share_out(total.measured, measured, held),
+            _share_out(total.busy, {day: sums.busy_seconds for day, sums in days.items()}, held),
+            _share_out(total.idle, {day: sums.idle_seconds for day, sums in days.items()}, held),
+            _share_out(total.idle_known, measured, held),
+            _share_out(total.video, measured, held),
+        ]
+        for day in held:
+            usages.setdefault((day, gpu.model), []).append(Usage(*(amounts[day] for amounts in by_day)))
+        if ENERGY in gpu.figures.numbers:
+            energy_weights = {day: sums.energy_joules or 0.0 for day, sums in days.items()}
+            for day, joules in _share_out(gpu.figures.numbers[ENERGY], energy_weights, held).items():
+                energies[day, gpu.model] = energies.get((day, gpu.model), 0.0) + joules
+    return [DayUsage(*key, add_usage(parts), energies.get(key)) for key, parts in usages.items()]
+
+
+def _share_out(amount: float, weights: dict[str, float], held: dict[str, float]) -> dict[str, float]:
+    """Among the days in `held`, by their weights. If those are all 0, by the seconds for which the GPU was held."""
+    total = sum(weights.get(day, 0.0) for day in held)
+    if not total:
+        return _share_out(amount, held, held)
+    return {day: amount * weights.get(day, 0.0) / total for day in held}

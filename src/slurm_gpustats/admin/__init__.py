@@ -1,0 +1,1 @@
+"""What `sgpu admin` does: installing, checking, syncing and exporting."""

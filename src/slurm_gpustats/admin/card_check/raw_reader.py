@@ -1,0 +1,99 @@
+"""Asks the driver directly, between the sampler's polls. The recorder keeps the answers.
+
+So the checks have readings that our own code has not touched, and a recording also serves a sampler that asks at other
+times or for other things.
+"""
+
+import time
+from collections.abc import Callable
+
+import pynvml
+
+from slurm_gpustats.admin.card_check.tested_gpu import TestedGpu, process_list
+from slurm_gpustats.gpu.nvidia.cuda_load import HELD_BYTES, LoadProcess
+from slurm_gpustats.gpu.nvidia.nvml_calls import VALUE_MEMBERS, optional
+from slurm_gpustats.node.sampler.clock import VirtualClock
+
+VIOLATION_FIELDS = range(pynvml.NVML_FI_DEV_PERF_POLICY_POWER, pynvml.NVML_FI_DEV_PERF_POLICY_RELIABILITY + 1)
+_PERIOD = 0.37  # out of step with the load's bursts
+_RINGS = (pynvml.NVML_GPU_UTILIZATION_SAMPLES, pynvml.NVML_MEMORY_UTILIZATION_SAMPLES)
+_FACTS = ("Index", "PciInfo", "Architecture", "NumaNodeId", "AddressingMode", "ComputeMode", "CudaComputeCapability")
+_WHOLE_CARD_CALLS = {
+    "UtilizationRates": (),
+    "Samples": (pynvml.NVML_GPU_UTILIZATION_SAMPLES, 0),
+    "PowerUsage": (),
+    "TotalEnergyConsumption": (),
+    "Temperature": (pynvml.NVML_TEMPERATURE_GPU,),
+    "ClockInfo": (pynvml.NVML_CLOCK_SM,),
+    "EncoderUtilization": (),
+}
+
+
+class WaitingClock(VirtualClock):
+    """Makes `replay` run in real time. What it does while it waits is in the same thread, so no calls overlap."""
+
+    def __init__(self, meanwhile: Callable[[], None]) -> None:
+        super().__init__(time.time())
+        self.zero, self._meanwhile, self._due = time.monotonic(), meanwhile, 0.0
+
+    def now(self) -> float:
+        while (now := time.monotonic() - self.zero) < self.elapsed:
+            if now >= self._due:
+                self._due = now + _PERIOD
+                self._meanwhile()
+            else:
+                time.sleep(min(self._due, self.elapsed) - now)
+        self.elapsed = now
+        return now
+
+
+class RawReader:
+    def __init__(self, tested: TestedGpu) -> None:
+        self._handle, self._card = tested.handle, tested.card_handle
+        self._is_slice = tested.device.identity.instance is not None
+        self._cursors = dict.fromkeys(_RINGS, 0)
+
+    def read_facts(self) -> None:
+        for name in _FACTS:
+            optional(f"DeviceGet{name}", self._card)
+
+    def read(self) -> None:
+        for name in ("PowerUsage", "TotalEnergyConsumption", "UtilizationRates", "CurrentClocksThrottleReasons"):
+            optional(f"DeviceGet{name}", self._card)
+        optional("DeviceGetMemoryInfo", self._handle, pynvml.nvmlMemory_v2)
+        optional("DeviceGetFieldValues", self._card, list(VIOLATION_FIELDS))
+        for kind in ("Compute", "MPSCompute"):
+            process_list(kind, self._handle)
+        for ring, cursor in self._cursors.items():
+            if answer := optional("DeviceGetSamples", self._card, ring, cursor):
+                self._cursors[ring] = max([cursor, *(sample.timeStamp for sample in answer[1])])
+
+    def read_whole_rings(self) -> None:
+        for ring in _RINGS:
+            optional("DeviceGetSamples", self._card, ring, 0)
+
+    def try_card_calls_on_slice(self) -> dict[str, int]:
+        """NVML's own return codes, which `call` would merge."""
+        codes = {}
+        for name, arguments in _WHOLE_CARD_CALLS.items() if self._is_slice else ():
+            try:
+                getattr(pynvml, f"nvmlDeviceGet{name}")(self._handle, *arguments)
+                codes[name] = pynvml.NVML_SUCCESS
+            except pynvml.NVMLError as error:
+                codes[name] = error.value
+        return codes
+
+    def watch_copies(self, load: LoadProcess) -> list[int]:
+        """The PCIe counter of received bytes, while more is sent than 32 bits can count. Empty if there is none."""
+        counts = [self._received_bytes()]
+        while counts[-1] is not None and (len(counts) - 1) * HELD_BYTES <= 2**32:
+            load.copy_to_card()
+            counts.append(self._received_bytes())
+        return [count for count in counts if count is not None]
+
+    def _received_bytes(self) -> int | None:
+        field = getattr(pynvml, "NVML_FI_DEV_PCIE_COUNT_RX_BYTES", None)  # older bindings lack it
+        entries = field and optional("DeviceGetFieldValues", self._card, [field])
+        if not entries or entries[0].nvmlReturn or entries[0].valueType not in VALUE_MEMBERS:
+            return None
+        return int(getattr(entries[0].value, VALUE_MEMBERS[entries[0].valueType]))

@@ -1,0 +1,30 @@
+"""Finds out why there is no data, and says what cures it."""
+
+from slurm_gpustats.admin.doctor import data_checks, node_checks, slurm_checks
+from slurm_gpustats.admin.doctor.trial import trial_job
+from slurm_gpustats.errors import InputError
+from slurm_gpustats.model.diagnosis import Check, Diagnosis, failed, passed
+from slurm_gpustats.model.settings import load_settings, settings_path
+
+
+def diagnose(config: str | None, node: str | None, job_options: list[str] | None) -> Diagnosis:
+    """With `job_options`, even none, it also submits a job with them."""
+    path = settings_path(config)
+    try:
+        settings = load_settings(path)
+    except InputError as error:
+        return Diagnosis([failed("settings", str(error), "Mend the file, or run `sgpu admin install`.")], None, [])
+    site = slurm_checks.read_site()
+    node = node or site.this_node()
+    gpu_check, gpus = node_checks.check_gpus(settings, site, node)
+    checks: list[Check] = [
+        passed("settings", f"{path} is sound"),
+        *node_checks.check_hook_files(path, settings),
+        *slurm_checks.check_slurm(site, path, settings),
+        gpu_check,
+        *node_checks.check_spool(settings),
+        *data_checks.check_database(settings, site),
+    ]
+    if job_options is not None:
+        checks.append(trial_job(settings, job_options))
+    return Diagnosis(checks, node, gpus)

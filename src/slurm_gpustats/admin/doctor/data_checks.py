@@ -1,0 +1,104 @@
+"""Checks of the database, and of what has and has not reached it."""
+
+import os
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from slurm_gpustats.admin.doctor.node_checks import file_system_of, is_networked
+from slurm_gpustats.admin.doctor.slurm_checks import Site
+from slurm_gpustats.errors import SgpuError
+from slurm_gpustats.model import units
+from slurm_gpustats.model.diagnosis import Check, failed, passed, skipped, warned
+from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.slurm import hostlist
+from slurm_gpustats.store import upkeep
+from slurm_gpustats.store.database import Database
+from slurm_gpustats.store.locations import open_for_writing
+
+_SILENT_SECONDS = 600.0
+_SYNC_SECONDS = 3600.0
+_ROLES = "`sgpu admin install` prints the SQL for the two roles."
+_SERVER = "Use PostgreSQL or MariaDB; docs/admin.md has the steps."
+
+
+def check_database(settings: Settings, site: Site) -> Iterator[Check]:
+    as_reader = settings.database and os.geteuid() != 0 and not os.access(settings.writer_url_file or "/", os.W_OK)
+    try:
+        database = Database(settings.database or "") if as_reader else open_for_writing(settings, timeout=20)
+        if database.sqlite_path:
+            yield _sqlite(database.sqlite_path, settings, site)
+        with database.connect() as connection:
+            yield passed("database", f"{database.name} answers, with this release's schema")
+            yield skipped("writer", "only root can try it") if as_reader else _writer(connection)
+            yield from _arrivals(connection)
+    except SgpuError as error:
+        cause, _, cure = str(error).rpartition("; ")
+        yield failed("database", cause or cure, f"{cure[:1].upper()}{cure[1:]}.")
+        return
+    if not database.sqlite_path:
+        yield _reader(settings)
+
+
+def _sqlite(path: str, settings: Settings, site: Site) -> Check:
+    nodes, kind = site.addresses(), file_system_of(path)
+    if is_networked(kind):
+        return failed("sqlite", f"{path} is on {kind}, where SQLite's locks cannot be trusted", _SERVER)
+    if len(nodes) > 1:
+        report = failed if len(set(nodes.values())) > 1 else warned
+        return report("sqlite", f"SQLite serves one machine, and this cluster has {len(nodes)} GPU nodes", _SERVER)
+    mode = os.stat(path).st_mode if os.path.exists(path) else 0o644
+    if mode & 0o002:
+        return failed("sqlite", f"any user can change {path}", f"Run `chmod o-w {path}`.")
+    if bool(mode & 0o004) == settings.private:
+        cause = "private = true, but any user can read" if settings.private else "users cannot read"
+        return failed("sqlite", f"{cause} {path}", f"Run `chmod {600 if settings.private else 644} {path}`.")
+    return passed("sqlite", "SQLite suits this one machine")
+
+
+def _writer(connection: Any) -> Check:
+    if locked := sorted(set(upkeep.table_names()) - set(upkeep.changeable_tables(connection))):
+        return failed("writer", f"the writer cannot change {', '.join(locked)}", _ROLES)
+    return passed("writer", "the writer can change rows")
+
+
+def _reader(settings: Settings) -> Check:
+    try:
+        with Database(settings.database or "", timeout=20).connect() as connection:
+            changeable = upkeep.changeable_tables(connection)
+    except SgpuError as error:
+        if settings.private or not settings.database:
+            return passed("reader", "users cannot reach the database themselves")
+        return failed("reader", str(error), _ROLES)
+    if settings.private:
+        cure = "Remove `database` from the settings, change that role's password, and let the service read."
+        return failed("reader", "private = true, but the settings hold a URL by which any user can read all jobs", cure)
+    if changeable:
+        return failed("reader", f"any user can change {', '.join(changeable)} by the URL in the settings", _ROLES)
+    return passed("reader", "users can read, and cannot change a row")
+
+
+def _arrivals(connection: Any) -> Iterator[Check]:
+    now = time.time()
+    unreported = upkeep.unreported_jobs(
+        connection, max(now - 86400, upkeep.read_mark(connection, "installed") or 0), now - 120
+    )
+    silent = {*upkeep.silent_nodes(connection, now - _SILENT_SECONDS)}
+    silent |= {node for job in unreported for node in hostlist.expand(job.info.node_list or "")}
+    if silent:
+        message = f"no word from {hostlist.compress(silent)}, which ran GPU jobs"
+        yield failed(
+            "silent_nodes", message, "Run the doctor there. For a node that died, `sgpu admin sync` closes its runs."
+        )
+    else:
+        yield passed("silent_nodes", "no node has gone silent")
+    synced = upkeep.latest_sync(connection)
+    if synced is None or now - synced > _SYNC_SECONDS:
+        when = f"last ran {units.duration(now - synced)} ago" if synced else "has never run"
+        yield warned(
+            "sync",
+            f"sync {when}, so reports lack arrays and shard sizes",
+            "Enable sgpu-sync.timer, or the cron line, from etc/.",
+        )
+    else:
+        yield passed("sync", f"sync ran {units.duration(now - synced)} ago")

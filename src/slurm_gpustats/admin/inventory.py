@@ -1,0 +1,58 @@
+"""Records a node's cards, and takes a reading of those that no job holds."""
+
+import os
+import time
+
+from slurm_gpustats.errors import InputError, UnreachableError
+from slurm_gpustats.gpu.device import Found, Slot
+from slurm_gpustats.model.cards import Card, CardSums
+from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.node.courier.flush import open_spool
+from slurm_gpustats.node.sampler.clock import RunClock
+from slurm_gpustats.node.sampler.discovery import Discovery
+from slurm_gpustats.node.sampler.freed_cards import FreedCards
+from slurm_gpustats.node.sampler.session import Session, Target
+from slurm_gpustats.node.spool.card_hours import Contribution, add_card_hours, card_hours_path, read_card_hours
+from slurm_gpustats.node.spool.record_file import NewerRecordError
+from slurm_gpustats.node.spool.run_files import held_devices
+from slurm_gpustats.slurm.cluster import local_cluster
+
+_READING_SECONDS = 1.0
+_DRIVER_SECONDS = 20.0
+_LONGEST_REACH_SECONDS = 900.0  # a reading stands for the time since the last, but no longer than this
+
+
+def take_inventory(settings: Settings, node: str) -> list[Card]:
+    spool = open_spool(settings)
+    held = held_devices(spool)
+
+    def unheld(discovery: Discovery) -> list[tuple[Slot, Found]]:
+        devices = [device for device in discovery.devices() if device.identity.uuid not in held]
+        devices = [device for device in devices if device.identity.card_index not in discovery.skipped]
+        return [(Slot(device.identity.uuid, device.identity.uuid), device) for device in devices]
+
+    quiet = settings._replace(sampler=settings.sampler._replace(dcgm=False, pcie_polling=False))
+    session = Session(Target(node, unheld, freed=FreedCards(spool, node)), quiet, RunClock(), lambda slot, reason: None)
+    session.discovery.done.wait(_DRIVER_SECONDS)
+    if failure := session.discovery.failure:
+        session.discovery.stop_listing()
+        raise UnreachableError(f"cannot list this node's GPUs: {failure.message}; check with nvidia-smi")
+    session.wait_until_open(_DRIVER_SECONDS)
+    time.sleep(_READING_SECONDS)
+    session.finish()
+
+    now, cluster = time.time(), settings.cluster or os.environ.get("SLURM_CLUSTER_NAME") or local_cluster()
+    cards = session.discovery.inventory(cluster, node, now)
+    try:
+        covered = read_card_hours(spool, card_hours_path(spool, node)).covered
+        contributions = []
+        for meter in session.meters.values():
+            identity, sums = meter.device.identity, meter.sums()
+            last = max((end for _, end in covered.get(identity.uuid, [])), default=now - _READING_SECONDS)
+            start = max(last, now - _LONGEST_REACH_SECONDS)
+            stretched = CardSums().plus(sums, (now - start) / sums.held_seconds)._replace(held_seconds=0.0)
+            contributions.append(Contribution(identity, start, now, stretched))
+        add_card_hours(spool, node, cards, contributions)
+    except (OSError, NewerRecordError) as error:
+        raise InputError(f"cannot write to the spool {spool.path}: {error}") from None
+    return cards

@@ -1,1 +1,0 @@
-"""Findings and comparison: records in, results out."""

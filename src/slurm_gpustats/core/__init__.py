@@ -1,1 +1,0 @@
-"""The metric catalogue, records, running statistics and settings. Standard library only."""

@@ -1,0 +1,1 @@
+"""`sgpu demo`: a few real short jobs and a simulated week, all on simulated GPUs."""

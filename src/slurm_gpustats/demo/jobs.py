@@ -1,0 +1,87 @@
+"""The real hooks, sampler and SQLite around a few short jobs on simulated GPUs."""
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+from slurm_gpustats.admin import install
+from slurm_gpustats.demo.week import CLUSTER, add_week, card_uuid
+from slurm_gpustats.errors import InputError
+from slurm_gpustats.gpu.drivers import DEMO_VARIABLE
+from slurm_gpustats.gpu.simulated import Phase, Script
+from slurm_gpustats.model.codec import encode
+from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.node.courier.flush import flush
+from slurm_gpustats.standalone.owner import own_info
+
+_JOB_SECONDS = 12.0
+_BUSY, _REST = Phase(60, 93, 61), Phase(60)
+# The job's id, and what each of its GPUs does.
+JOBS = {1: [[_BUSY], [_BUSY]], 2: [[_BUSY], [_REST], [_REST], [_REST]], 3: [[Phase(7, 0, 1), _BUSY]]}
+_SETTINGS = """\
+# The demo's GPUs are all simulated.
+database = {database}
+spool = {spool}
+cluster = "{cluster}"
+
+[findings]
+min_idle_seconds = 5  # so that jobs of a few seconds are judged
+
+[rates]
+currency = "EUR"
+gpu_hour = 1.5
+"""
+
+
+def run_demo(folder: Path) -> Path:
+    """Returns the settings file, by which its database can be queried."""
+    if folder.exists() and any(folder.iterdir()):
+        raise InputError(f"{folder} is not empty; give the demo a new folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = {"database": f"sqlite:///{folder / 'sgpu.db'}", "spool": str(folder / "spool")}
+    (folder / "sgpu.toml").write_text(_SETTINGS.format(cluster=CLUSTER, **{k: json.dumps(v) for k, v in paths.items()}))
+    plan = install.plan_install(str(folder), None, None, None)
+    install.write_files(plan)
+    install.create_database(plan.settings)
+
+    started, environments, first_gpu = time.monotonic(), [], 0
+    for job_id, loads in JOBS.items():
+        environments.append(_environment(folder, job_id, first_gpu, loads))
+        first_gpu += len(loads)
+    try:
+        _run_hook(plan.hook("prolog"), environments)
+        _fill_in_time(plan.settings, started + _JOB_SECONDS)
+    finally:
+        _run_hook(plan.hook("epilog"), environments)
+    flush(plan.settings, 30)
+    return plan.settings_file
+
+
+def _fill_in_time(settings: Settings, until: float) -> None:
+    add_week(settings, time.time() // 1)
+    time.sleep(max(0.0, until - time.monotonic()))
+
+
+def _run_hook(hook: Path, environments: list[dict[str, str]]) -> None:
+    for environment in environments:
+        subprocess.run(["/bin/sh", hook], env=environment, check=True)
+
+
+def _environment(folder: Path, job_id: int, first_gpu: int, loads: list[list[Phase]]) -> dict[str, str]:
+    scripts = [Script(card_uuid("here", first_gpu + number), phases) for number, phases in enumerate(loads)]
+    return {
+        DEMO_VARIABLE: json.dumps(encode(scripts)),
+        "CUDA_VISIBLE_DEVICES": ",".join(script.uuid for script in scripts),
+        "SLURM_JOB_GPUS": ",".join(str(first_gpu + number) for number in range(len(loads))),
+        "SLURMD_NODENAME": "here",
+        "SLURM_CLUSTER_NAME": CLUSTER,
+        "SLURM_CONF": str(folder / "no-slurm.conf"),
+        "SLURM_JOB_ID": str(job_id),
+        "SLURM_JOB_UID": str(os.getuid()),
+        "SLURM_JOB_USER": own_info().user or "you",
+        "SLURM_JOB_ACCOUNT": "physics",
+        "SLURM_JOB_PARTITION": "gpu",
+        "SLURM_JOB_NUM_NODES": "1",
+    } | {name: os.environ[name] for name in ("TZ", "LD_LIBRARY_PATH") if name in os.environ}

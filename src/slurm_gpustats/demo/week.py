@@ -1,0 +1,166 @@
+"""A simulated week of a small cluster, measured by the real meter, so that every report can be tried."""
+
+import random
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from slurm_gpustats.gpu.device import Identity
+from slurm_gpustats.gpu.simulated import GIB, Phase, Script, SimulatedCard
+from slurm_gpustats.model.calendar import Calendar
+from slurm_gpustats.model.cards import Card, CardSums
+from slurm_gpustats.model.enums import Ending, GpuMode, RunSource
+from slurm_gpustats.model.job_info import JobInfo
+from slurm_gpustats.model.metrics import MEMORY, POWER, TEMPERATURE, UTIL
+from slurm_gpustats.model.node_record import Gpu, Host, NodeRecord, NodeRun
+from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.node.sampler.clock import VirtualClock
+from slurm_gpustats.node.sampler.replay import replay
+from slurm_gpustats.node.spool.card_hours import HOUR, CardHours, Contribution
+from slurm_gpustats.stats.curves import mean_curve
+from slurm_gpustats.store.card_writer import deliver_cards
+from slurm_gpustats.store.locations import open_for_writing
+from slurm_gpustats.store.writer import Writer
+
+CLUSTER = "demo"
+SHOWCASE_JOB, ARRAY_JOB = 100, 200
+_SPAN = 14 * 24 * HOUR  # the week, and the one before it for the trend
+_LARGE, _SMALL = ("Simulated A100", 80.0, 400.0), ("Simulated L4", 24.0, 72.0)
+_NODES = {"g1": _LARGE, "g2": _LARGE, "g3": _LARGE, "g4": _LARGE, "s1": _SMALL}
+_GPUS_PER_NODE = 4
+_HOT_CARD = ("g3", 2)
+_OWNERS = {"training": "user1", "notebook": "user2", "inference": "user3", "sweep": "user3", "one-of-four": "user4"}
+_OWNERS |= {"split-model": "user5", "forgotten": "user2", "fine-tune": "user1"}
+_ACCOUNTS = {"user1": "physics", "user2": "biology", "user3": "biology", "user4": "chemistry", "user5": "physics"}
+
+
+class _Planned(NamedTuple):
+    job_id: int
+    kind: str
+    nodes: list[str]
+    start: float
+    seconds: float
+    first_gpu: int = 0
+    task: int | None = None
+    running: bool = False
+
+
+def card_uuid(node: str, number: int) -> str:
+    return f"GPU-sim-{node}-{number}"
+
+
+def add_week(settings: Settings, end: float) -> None:
+    chance, hours_by_node = random.Random(7), dict.fromkeys(_NODES, CardHours())
+    coarse = settings._replace(sampler=settings.sampler._replace(interval_seconds=600))
+    with open_for_writing(settings).connect() as connection:
+        writer = Writer(connection, Calendar(settings.timezone))
+        for job in _schedule(chance, end):
+            for record in _records(job, chance, coarse):
+                writer.deliver(record)
+                held = [part for gpu in record.gpus for part in _hourly(gpu, job.start, job.start + job.seconds)]
+                hours_by_node[record.node_run.node] = hours_by_node[record.node_run.node].plus([], held)
+        for node, card_hours in hours_by_node.items():
+            deliver_cards(connection, _with_unheld_time(node, card_hours, end).record())
+
+
+def _schedule(chance: random.Random, end: float) -> Iterator[_Planned]:
+    start = end - _SPAN
+    yield _Planned(SHOWCASE_JOB, "fine-tune", ["g1"], end - 9 * HOUR, 6 * HOUR)
+    yield _Planned(SHOWCASE_JOB + 1, "training", ["g2", "g3", "g4"], end - 9 * HOUR, 5 * HOUR)
+    yield _Planned(SHOWCASE_JOB + 2, "forgotten", ["g2"], end - 3.5 * HOUR, 3.5 * HOUR, running=True)
+    yield _Planned(SHOWCASE_JOB + 3, "training", ["g4"], end - 3 * HOUR, 3 * HOUR, running=True)
+    for task in range(12):
+        rounds, gpu = divmod(task, _GPUS_PER_NODE)
+        yield _Planned(ARRAY_JOB + task, "sweep", ["s1"], end - (9 - rounds) * HOUR, 0.6 * HOUR, gpu, task)
+    job_id = 1000
+    for node in _NODES:
+        kinds = ["inference", "notebook"] if node == "s1" else ["training"] * 5 + list(_OWNERS)[1:3] + list(_OWNERS)[4:]
+        at = start
+        while (at := at + chance.uniform(0.1, 3) * HOUR) < end - 11 * HOUR:
+            seconds = min(chance.uniform(3, 18) * HOUR, end - 9.5 * HOUR - at) // 1
+            yield _Planned(job_id := job_id + 1, chance.choice(kinds), [node], at // 1, seconds)
+            at += seconds
+
+
+def _load(kind: str, seconds: float, chance: random.Random) -> list[list[Phase]]:
+    """For each GPU of a node."""
+
+    def work(util: float, gib: float, length: float) -> list[Phase]:
+        return [Phase(length / 40, min(100, util + chance.uniform(-5, 5)), gib) for _ in range(40)]
+
+    def training(length: float) -> list[Phase]:
+        return [Phase(4, 0, 2), *work(92, 68, length)]
+
+    crash = [Phase(seconds * 0.3, 0, 3, xid=31)]
+    loads: dict[str, Callable[[], list[list[Phase]]]] = {
+        "training": lambda: [training(seconds) for _ in range(4)],
+        "fine-tune": lambda: [
+            [Phase(seconds * 0.12, 0, 2), *work(u, 61, seconds * 0.58), *crash] for u in (91, 88, 86, 84)
+        ],
+        "notebook": lambda: [[Phase(chance.uniform(900, 4000), 0, 9), Phase(chance.uniform(60, 300), 55, 9)]],
+        "inference": lambda: [work(21, 7, seconds)],
+        "sweep": lambda: [[Phase(600, 0, 1), *work(chance.choice((80, 80, 80, 25)), 15, seconds)]],
+        "one-of-four": lambda: [training(seconds), *[[Phase(seconds)]] * 3],
+        "split-model": lambda: [work(24, 70, seconds) for _ in range(4)],
+        "forgotten": lambda: [[*work(85, 40, seconds * 0.2), Phase(seconds, 0, 1)] for _ in range(2)],
+    }
+    return loads[kind]()
+
+
+def _records(job: _Planned, chance: random.Random, settings: Settings) -> Iterator[NodeRecord]:
+    user, end = _OWNERS[job.kind], job.start + job.seconds
+    info = JobInfo(
+        CLUSTER, job.job_id, int(job.start), 0, 60000 + int(user[-1]), user, _ACCOUNTS[user], "gpu", "normal"
+    )
+    state = "RUNNING" if job.running else {"fine-tune": "FAILED", "forgotten": "TIMEOUT"}.get(job.kind, "COMPLETED")
+    info = info._replace(
+        name=job.kind, node_count=len(job.nodes), state=state, slurm_end=None if job.running else int(end)
+    )
+    info = info if job.task is None else info._replace(array_job_id=ARRAY_JOB, array_task_id=job.task)
+    for node in job.nodes:
+        gpus = []
+        for number, phases in enumerate(_load(job.kind, job.seconds, chance), job.first_gpu):
+            heat = 45.0 if (node, number) == _HOT_CARD else 0.0
+            phases = [p._replace(heat_slowdown=heat * (p.util > 70), xid=None if number else p.xid) for p in phases]
+            card = SimulatedCard(Script(card_uuid(node, number), phases, *_NODES[node]))
+            gpus.append(replay(card, node, str(number), VirtualClock(job.start), job.seconds, settings))
+        cores = 2 if job.kind == "inference" else 8 * len(gpus)
+        busy = 0.98 if job.kind == "inference" else 0.4
+        host = Host(cores, cores * busy * job.seconds, job.seconds, 40 * GIB, 128 * GIB)
+        yield NodeRecord(
+            f"demo.{job.job_id}.{node}",
+            0,
+            RunSource.DEMO,
+            info,
+            NodeRun(node, job.start, end, None if job.running else Ending.EPILOG, host),
+            gpus,
+        )
+
+
+def _hourly(gpu: Gpu, start: float, end: float) -> Iterator[Contribution]:
+    pieces = int((end - start) // HOUR) + 1
+    seconds = (end - start) / pieces
+    curves = [mean_curve([gpu], key, start, end, pieces) for key in (UTIL, MEMORY, POWER, TEMPERATURE)]
+    for piece, values in enumerate(zip(*curves, strict=True)):
+        sums = _sums(seconds, *(value or 0.0 for value in values))._replace(held_seconds=seconds)
+        yield Contribution(
+            Identity(gpu.uuid or "", gpu.uuid or ""), start + piece * seconds, start + (piece + 1) * seconds, sums
+        )
+
+
+def _sums(seconds: float, *means: float) -> CardSums:
+    util, memory, watts, degrees = (mean * seconds for mean in means)
+    return CardSums(0.0, seconds, util, seconds, memory, seconds, 0.5 * util, seconds, watts, seconds, degrees)
+
+
+def _with_unheld_time(node: str, card_hours: CardHours, end: float) -> CardHours:
+    """As the inventory timer would have read it."""
+    model, gib, limit = _NODES[node]
+    uuids = [card_uuid(node, number) for number in range(_GPUS_PER_NODE)]
+    cards = [
+        Card(uuid, node, CLUSTER, minor, model, GpuMode.FULL, gib * GIB, [], "simulated", end)
+        for minor, uuid in enumerate(uuids)
+    ]
+    at_rest = [
+        Contribution(Identity(uuid, uuid), end - _SPAN, end, _sums(_SPAN, 0, 0, 0.14 * limit, 34)) for uuid in uuids
+    ]
+    return card_hours.plus(cards, at_rest)

@@ -1,0 +1,80 @@
+"""A GPU as the findings see it: its time, told into idle, paused and working."""
+
+from typing import NamedTuple
+
+from slurm_gpustats.accounting.usage import gpu_usage
+from slurm_gpustats.model.figures import Idle
+from slurm_gpustats.model.metrics import SM_ACTIVITY, UTIL
+from slurm_gpustats.model.node_record import Gpu
+from slurm_gpustats.model.runs import Run
+from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.stats.idle import BLIP_SECONDS
+
+_BLIPS_PERCENT = 0.5
+_BLIP_HEIGHT_PERCENT = 25.0
+
+
+class GpuTime(NamedTuple):
+    gpu: Gpu
+    measured: float
+    idle: Idle
+    paused: float
+    busy: float
+    """Seconds × utilisation, or × the use of the video engines where that is higher."""
+
+    @property
+    def working(self) -> float:
+        return max(0.0, self.measured - self.idle.total - self.paused)
+
+    @property
+    def util(self) -> float:
+        """Mean utilisation while working."""
+        return min(100.0, 100 * self.busy / self.working) if self.working else 0.0
+
+    @property
+    def works_on_video(self) -> bool:
+        return self.gpu.figures.video_percent > (self.gpu.figures.mean(UTIL) or 0.0) / 2
+
+    @property
+    def sm_activity(self) -> float | None:
+        """None too where the counters were doubted for part of the time."""
+        return None if self.gpu.figures.is_doubted(SM_ACTIVITY) else self.gpu.figures.mean(SM_ACTIVITY)
+
+    def number(self, key: str) -> float:
+        return self.gpu.figures.numbers.get(key, 0.0)
+
+    def hours(self, seconds: float) -> float:
+        return seconds * self.gpu.share / 3600
+
+    def is_unused(self, settings: FindingSettings) -> bool:
+        """Opening a GPU and then leaving it, as frameworks do, is no use of it."""
+        only_blips = self.working < BLIP_SECONDS and self.idle.total >= max(
+            settings.min_idle_seconds, 50 * self.working
+        )
+        return self.idle.unused > 0 or only_blips or self._has_only_scattered_blips(settings)
+
+    def _has_only_scattered_blips(self, settings: FindingSettings) -> bool:
+        """As from a server that has loaded its model and gets no requests. Over hours they add up to minutes."""
+        between = self.idle.middle + self.paused
+        is_scattered = between >= max(settings.min_idle_seconds, 10 * self.working)
+        return is_scattered and 100 * self.busy < _BLIPS_PERCENT * self.measured and self.util < _BLIP_HEIGHT_PERCENT
+
+
+def judged_gpu_times(run: Run, settings: FindingSettings) -> list[GpuTime]:
+    """None of them, unless enough of the whole job was seen: nobody is blamed for time that we did not see."""
+    enough = settings.min_coverage_percent / 100
+    elapsed = run.elapsed or 1.0
+    usages = [(gpu, gpu_usage(gpu, elapsed)) for gpu in run.gpus]
+    seen = [_gpu_time(gpu) for gpu, usage in usages if usage.measured and usage.measured >= enough * usage.allocated]
+    # A GPU that rested whenever it could be believed may have worked when it could not.
+    seen = [each for each in seen if not (each.gpu.figures.is_doubted(UTIL) and each.is_unused(settings))]
+    return seen if sum(each.gpu.share for each in seen) >= enough * sum(gpu.share for gpu in run.gpus) else []
+
+
+def _gpu_time(gpu: Gpu) -> GpuTime:
+    figures, idle = gpu.figures, gpu.figures.idle or Idle()
+    if gpu.shared or UTIL not in figures.gauges:
+        return GpuTime(gpu, idle.total, idle, 0.0, 0.0)
+    measured = figures.seconds(UTIL)
+    busy = measured * max(figures.mean(UTIL) or 0.0, figures.video_percent) / 100
+    return GpuTime(gpu, measured, idle, figures.numbers.get("short_gap_seconds", 0.0), busy)

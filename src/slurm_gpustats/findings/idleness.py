@@ -1,0 +1,56 @@
+"""Findings about time in which a GPU did nothing."""
+
+from slurm_gpustats.findings.gpu_time import GpuTime
+from slurm_gpustats.model.finding import Finding
+from slurm_gpustats.model.metrics import PROCESS_MEMORY
+from slurm_gpustats.model.runs import Run
+from slurm_gpustats.model.settings import FindingSettings
+
+
+def idle_findings(run: Run, gpu_times: list[GpuTime], settings: FindingSettings) -> list[Finding]:
+    unused = [gpu_time for gpu_time in gpu_times if gpu_time.is_unused(settings)]
+    used = [gpu_time for gpu_time in gpu_times if not gpu_time.is_unused(settings)]
+    return _unused(run, unused, used, settings) + (_phases(run, used, settings) if used else [])
+
+
+def _unused(run: Run, unused: list[GpuTime], used: list[GpuTime], settings: FindingSettings) -> list[Finding]:
+    seconds = max((gpu_time.idle.total + gpu_time.paused for gpu_time in unused), default=0.0)
+    is_brief = seconds < settings.min_idle_seconds
+    if not unused or (is_brief and run.end is None):  # a running job may still be starting
+        return []
+    hours = sum(gpu_time.hours(gpu_time.idle.total + gpu_time.paused) for gpu_time in unused)
+    severity = "note" if is_brief else "warning"
+    if not used:
+        held = max(gpu_time.gpu.figures.peak(PROCESS_MEMORY) or 0.0 for gpu_time in unused)
+        return [Finding("never_used", severity, hours, {"gpus": len(unused), "seconds": seconds, "held_bytes": held})]
+    evidence = {
+        "used": len(used),
+        "gpus": len(used) + len(unused),
+        "unused_gpus": [gpu_time.gpu.label for gpu_time in unused],
+        "nodes": len({gpu_time.gpu.node for gpu_time in used + unused}),
+    }
+    return [Finding("unused_gpus", severity, hours, evidence)]
+
+
+def _phases(run: Run, used: list[GpuTime], settings: FindingSettings) -> list[Finding]:
+    measured = sum(gpu_time.hours(gpu_time.measured) for gpu_time in used)
+    hours, seconds = {}, {}
+    for phase in ("startup", "middle", "tail"):
+        hours[phase] = sum(gpu_time.hours(getattr(gpu_time.idle, phase)) for gpu_time in used)
+        seconds[phase] = sum(getattr(gpu_time.idle, phase) for gpu_time in used) / len(used)
+
+    def matters(phase: str, percent: float) -> bool:
+        return seconds[phase] >= settings.min_idle_seconds and 100 * hours[phase] >= percent * measured > 0
+
+    found = []
+    if matters("middle", settings.mostly_idle_percent):
+        # Where the gaps between are the most of it, the start and the end are but two more gaps.
+        own = list(hours) if hours["middle"] == max(hours.values()) else ["middle"]
+        lost = sum(hours[phase] for phase in own)
+        found.append(Finding("mostly_idle", "warning", lost, {"idle_percent": 100 * lost / measured}))
+        hours |= dict.fromkeys(own, 0.0)
+    for phase, code in (("startup", "slow_start"), ("tail", "idle_tail")):
+        if matters(phase, settings.min_share_percent):
+            evidence = {"seconds": seconds[phase], "percent": 100 * hours[phase] / measured, "running": run.end is None}
+            found.append(Finding(code, "warning", hours[phase], evidence))
+    return found

@@ -1,0 +1,85 @@
+"""An array, or a job with its restarts, judged as one on its summed hours."""
+
+from typing import NamedTuple
+
+from slurm_gpustats.accounting.requeues import earlier_attempts, newest_runs
+from slurm_gpustats.accounting.summary import summarise
+from slurm_gpustats.accounting.usage import add_usage
+from slurm_gpustats.findings import decide, is_exempt, ranked
+from slurm_gpustats.findings.sizing import Inventory
+from slurm_gpustats.findings.wording import worded
+from slurm_gpustats.model.figures import Figures
+from slurm_gpustats.model.finding import Finding
+from slurm_gpustats.model.metrics import UTIL
+from slurm_gpustats.model.runs import Run, Usage
+from slurm_gpustats.model.settings import FindingSettings
+
+_OUTLIER_POINTS = 25.0
+_MOST_OUTLIERS = 5
+_FAULTS = ("hardware_fault", "application_fault", "throttled", "wrong_gpu")
+
+
+class RunGroup(NamedTuple):
+    id: str
+    kind: str
+    """array or requeued."""
+    runs: list[Run]
+    summary: Figures
+    usage: Usage
+    findings: list[Finding]
+    outliers: list[Run]
+    restart_gpu_hours: float
+
+
+def judge_group(group_id: str, kind: str, all_runs: list[Run], settings: FindingSettings, cards: Inventory) -> RunGroup:
+    latest = newest_runs(all_runs)
+    by_job: dict[int | None, list[Run]] = {}
+    for run in all_runs:
+        by_job.setdefault(run.info.job_id, []).append(run)
+    cut_short = [attempt for run in latest for attempt in earlier_attempts(run, by_job[run.info.job_id])]
+    runs = [run for run in cut_short + latest if run.gpus]
+    usage = add_usage([run.usage for run in runs])
+    # What is too brief to matter in one task can be most of an array's hours.
+    share = max(1, len(runs))
+    pooled = settings._replace(
+        min_idle_seconds=settings.min_idle_seconds / share, min_working_seconds=settings.min_working_seconds / share
+    )
+    found = {run.run_id: decide(run, pooled, cards) for run in runs}
+    findings = _summed(runs, found, usage, settings)
+    restart_hours = sum(run.usage.allocated for run in cut_short) / 3600
+    if cut_short and not is_exempt(latest[0], settings):
+        codes = {finding.code for finding in findings}
+        named = sum(each.gpu_hours for run in cut_short for each in found.get(run.run_id, []) if each.code in codes)
+        restarts = Finding("restarts", "note", max(0.0, restart_hours - named), {"restarts": len(cut_short)})
+        findings.append(worded(restarts, settings))
+    summary = summarise([gpu for run in runs for gpu in run.gpus])
+    summary = summary._replace(coverage=usage.measured / usage.allocated if usage.allocated else summary.coverage)
+    return RunGroup(group_id, kind, runs, summary, usage, ranked(findings), _outliers(latest), restart_hours)
+
+
+def _summed(runs: list[Run], found: dict[str, list[Finding]], usage: Usage, settings: FindingSettings) -> list[Finding]:
+    by_code: dict[str, list[tuple[Run, Finding]]] = {}
+    for run in runs:
+        for finding in found[run.run_id]:
+            by_code.setdefault(finding.code, []).append((run, finding))
+    summed = []
+    for code, hits in by_code.items():
+        hours = sum(finding.gpu_hours for _, finding in hits)
+        costly = hours and 100 * hours * 3600 >= settings.min_share_percent * usage.allocated
+        if costly or code in _FAULTS or (not hours and 2 * len(hits) > len(runs)):
+            run, worst = max(hits, key=lambda hit: hit[1].gpu_hours)
+            worst = worded(worst, settings)
+            message = f"In {len(hits)} of {len(runs)} runs, such as {run.id}: {worst.message}"
+            summed.append(
+                worst._replace(gpu_hours=hours, message=message, evidence=worst.evidence | {"runs": len(hits)})
+            )
+    return summed
+
+
+def _outliers(runs: list[Run]) -> list[Run]:
+    utils = sorted((util, index) for index, run in enumerate(runs) if (util := run.summary.mean(UTIL)) is not None)
+    if len(utils) < 3:
+        return []
+    middle = utils[len(utils) // 2][0]
+    far = sorted((-abs(util - middle), index) for util, index in utils if abs(util - middle) >= _OUTLIER_POINTS)
+    return [runs[index] for _, index in far[:_MOST_OUTLIERS]]

@@ -1,0 +1,168 @@
+"""Findings about the time between a GPU's first and last use. No hour goes to two of them."""
+
+from collections.abc import Sequence
+
+from slurm_gpustats.accounting.underuse import is_underused, underused_seconds
+from slurm_gpustats.findings.gpu_time import GpuTime
+from slurm_gpustats.findings.phases import low_phases
+from slurm_gpustats.model.finding import Finding
+from slurm_gpustats.model.metrics import UTIL
+from slurm_gpustats.model.runs import Run
+from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.stats.curves import mean_curve
+from slurm_gpustats.stats.timeline import MAX_BUCKETS
+
+_TURNS_SUM = (85.0, 115.0)
+_TURNS_SPREAD = 1.5
+_QUICK_TURNS_SUM = 150.0
+_LEAST_VARIANCE = 1.0  # below this, a timeline shows only its own rounding
+_FEWEST_STALLS = 5
+_WAITING, _LONGEST_WAIT = "low_power_busy_seconds", "longest_low_power_busy_seconds"
+
+
+def underuse_findings(run: Run, used: list[GpuTime], settings: FindingSettings) -> list[Finding]:
+    if max(gpu_time.working + gpu_time.paused for gpu_time in used) < settings.min_working_seconds:
+        return []
+    if turns := _taking_turns(run, used, settings):
+        return [turns]
+    found = _stalls(run, used, settings)
+    if suspicions := _waiting(run, used, settings):
+        return found + suspicions
+    main = _imbalance(used, settings) or _low(run, used, settings) or _shallow(used, settings)
+    return [*found, main] if main else found
+
+
+def _taking_turns(run: Run, used: list[GpuTime], settings: FindingSettings) -> Finding | None:
+    utils = [100 * gpu_time.busy / (gpu_time.working + gpu_time.paused or 1) for gpu_time in used]
+    if len(used) < 2 or not _TURNS_SUM[0] <= sum(utils) <= _TURNS_SUM[1] or max(utils) > _TURNS_SPREAD * min(utils):
+        return None
+    if any(gpu_time.works_on_video for gpu_time in used) or not _one_at_a_time(run, used):
+        return None
+    hours = sum(_beyond_healthy(gpu_time, gpu_time.working + gpu_time.paused, settings) for gpu_time in used)
+    return Finding("taking_turns", "warning", hours, {"gpus": len(used), "sum_percent": sum(utils)})
+
+
+def _one_at_a_time(run: Run, used: list[GpuTime]) -> bool:
+    """Means that add up to 100% prove nothing: GPUs that all work together for a part of the time give the same."""
+    # Turns that are shorter than the driver's samples show as readings that never rise far above each GPU's share.
+    if sum(gpu_time.gpu.figures.gauges[UTIL].p95 or 100.0 for gpu_time in used) <= _QUICK_TURNS_SUM:
+        return True
+    # Longer turns show in the timelines: each GPU's load varies, but their sum stays level.
+    curves = [mean_curve([gpu_time.gpu], UTIL, run.start or 0.0, run.seen, MAX_BUCKETS) for gpu_time in used]
+    moments = [[value or 0.0 for value in values] for values in zip(*curves, strict=True) if None not in values]
+    working = [values for values in moments if sum(values) >= _TURNS_SUM[0] / 2]
+    if len(working) < 2 or sum(map(sum, working)) / len(working) > _QUICK_TURNS_SUM:
+        return False
+    of_each = sum(_variance(curve) for curve in zip(*working, strict=True))
+    return of_each > _LEAST_VARIANCE and _variance(list(map(sum, working))) < of_each / 4
+
+
+def _variance(values: Sequence[float]) -> float:
+    """Importing the statistics module would add a tenth to the time of `sgpu JOBID`."""
+    mean = sum(values) / len(values)
+    return sum((value - mean) ** 2 for value in values) / len(values)
+
+
+def _stalls(run: Run, used: list[GpuTime], settings: FindingSettings) -> list[Finding]:
+    stalled = sum(gpu_time.hours(gpu_time.paused + gpu_time.idle.middle) for gpu_time in used)
+    span = stalled + sum(gpu_time.hours(gpu_time.working) for gpu_time in used)
+    count = sum(gpu_time.number("short_gap_count") for gpu_time in used) / len(used)
+    long_gaps = sum(gpu_time.idle.middle for gpu_time in used) / len(used)
+    recurring = count >= _FEWEST_STALLS or long_gaps >= settings.min_idle_seconds
+    if not recurring or 100 * stalled < settings.stall_percent * span:
+        return []
+    mean_pause = sum(gpu_time.paused for gpu_time in used) / len(used) / count if count else None
+    evidence = {"percent": 100 * stalled / span, "pauses": round(count), "mean_pause_seconds": mean_pause}
+    return [Finding("stalls", "warning", stalled, evidence | {"long_gap_seconds": long_gaps})]
+
+
+def _waiting(run: Run, used: list[GpuTime], settings: FindingSettings) -> list[Finding]:
+    longest = max(used, key=lambda gpu_time: gpu_time.number(_LONGEST_WAIT))
+    # A job that ran like this from end to end and then finished well had light kernels, not a hang.
+    finished_so = run.info.state == "COMPLETED" and longest.number(_LONGEST_WAIT) >= 0.9 * longest.working
+    hung = (
+        []
+        if finished_so
+        else [gpu_time for gpu_time in used if gpu_time.number(_LONGEST_WAIT) >= settings.hang_seconds]
+    )
+    waits = [gpu_time.number(_WAITING) for gpu_time in used]
+    calmest = used[waits.index(min(waits))]
+    odd_one = calmest.gpu.label if min(waits) < sorted(waits)[len(waits) // 2] / 2 else None
+    # Where one GPU works on while the rest wait, it is holding them up, and the job is not hung.
+    if odd_one and calmest.working >= 0.9 * longest.working and calmest.util >= settings.low_utilization_percent:
+        hung = []
+    found = []
+    hung_hours = sum(gpu_time.hours(gpu_time.number(_LONGEST_WAIT)) for gpu_time in hung)
+    if hung:
+        evidence = {"seconds": longest.number(_LONGEST_WAIT), "gpus": len(hung), "odd_one_out": odd_one}
+        found.append(Finding("possible_hang", "note", hung_hours, evidence))
+    # The hours of waiting that have not already been put down to a hang.
+    rest = sum(gpu_time.hours(gpu_time.number(_WAITING)) for gpu_time in used) - hung_hours
+    working = sum(gpu_time.hours(gpu_time.working) for gpu_time in used)
+    if len(used) > 1 and 100 * rest >= settings.waiting_percent * working > 0:
+        found.append(
+            Finding("waiting_on_peers", "note", rest, {"percent": 100 * rest / working, "odd_one_out": odd_one})
+        )
+    return found
+
+
+def _imbalance(used: list[GpuTime], settings: FindingSettings) -> Finding | None:
+    least, most = min(used, key=lambda gpu_time: gpu_time.util), max(used, key=lambda gpu_time: gpu_time.util)
+    if len(used) < 2 or most.util - least.util < settings.imbalance_points:
+        return None
+    hours = sum(gpu_time.hours(gpu_time.working) * (1 - gpu_time.util / most.util) for gpu_time in used)
+    evidence = {"busiest": most.gpu.label, "highest_percent": most.util}
+    return Finding(
+        "imbalance", "warning", hours, evidence | {"least_busy": least.gpu.label, "lowest_percent": least.util}
+    )
+
+
+def _low(run: Run, used: list[GpuTime], settings: FindingSettings) -> Finding | None:
+    busy = [gpu_time.busy for gpu_time in used]
+    util = _mean_while_working(used, busy)
+    if is_underused(sum(busy), sum(gpu_time.working for gpu_time in used) or 1.0, settings.low_utilization_percent):
+        hours = sum(_beyond_healthy(gpu_time, gpu_time.working, settings) for gpu_time in used)
+        if busiest := _saturated_host(run, settings):
+            return Finding("cpu_bound", "warning", hours, {"util_percent": util, **busiest})
+        return Finding("low_utilization", "warning", hours, {"util_percent": util, "phases": []})
+    # The timelines do not show the video engines, so a low phase may be one of encoding.
+    phases = (
+        [] if any(gpu_time.gpu.figures.video_percent >= 1 for gpu_time in used) else low_phases(run, used, settings)
+    )
+    if not phases:
+        return None
+    hours = sum(phase.gpu_hours for phase in phases)
+    return Finding("low_utilization", "warning", hours, {"util_percent": util, "phases": [p._asdict() for p in phases]})
+
+
+def _shallow(used: list[GpuTime], settings: FindingSettings) -> Finding | None:
+    means = [gpu_time.sm_activity for gpu_time in used]
+    if None in means or any(gpu_time.works_on_video for gpu_time in used):
+        return None
+    active = [(mean or 0.0) / 100 * gpu_time.measured for gpu_time, mean in zip(used, means, strict=True)]
+    util, activity = _mean_while_working(used, [gpu_time.busy for gpu_time in used]), _mean_while_working(used, active)
+    if util < settings.healthy_utilization_percent or activity >= settings.shallow_sm_percent:
+        return None
+    working_hours = sum(gpu_time.hours(gpu_time.working) for gpu_time in used)
+    hours = underused_seconds(working_hours * activity / 100, working_hours, settings.healthy_utilization_percent)
+    return Finding("busy_but_shallow", "warning", hours, {"util_percent": util, "sm_activity_percent": activity})
+
+
+def _saturated_host(run: Run, settings: FindingSettings) -> dict[str, float] | None:
+    for node_run in run.node_runs:
+        host = node_run.host
+        if host.cores and host.cpu_seconds and host.cpu_measured_seconds:
+            percent = 100 * host.cpu_seconds / host.cpu_measured_seconds / host.cores
+            if percent >= settings.cpu_bound_percent:
+                gpus = sum(gpu.node == node_run.node for gpu in run.gpus)
+                return {"cpu_percent": percent, "cores": host.cores, "gpus_on_node": gpus}
+    return None
+
+
+def _mean_while_working(used: list[GpuTime], busy_seconds: list[float]) -> float:
+    return min(100.0, 100 * sum(busy_seconds) / (sum(gpu_time.working for gpu_time in used) or 1))
+
+
+def _beyond_healthy(gpu_time: GpuTime, seconds: float, settings: FindingSettings) -> float:
+    """The hours that the same work would not have needed at a healthy utilisation."""
+    return gpu_time.hours(max(0.0, underused_seconds(gpu_time.busy, seconds, settings.healthy_utilization_percent)))

@@ -1,0 +1,182 @@
+"""Cards and MIG slices as NVML shows them."""
+
+import glob
+import os
+import re
+from typing import Any
+
+import pynvml as nvml
+
+from slurm_gpustats.gpu.call_guard import GUARD
+from slurm_gpustats.gpu.device import GpuError, Identity, Probe
+from slurm_gpustats.gpu.nvidia import nvml_probes
+from slurm_gpustats.gpu.nvidia.dcgm import DcgmMonitor
+from slurm_gpustats.gpu.nvidia.nvml_calls import FieldReader, call, insist, memory, optional
+from slurm_gpustats.gpu.nvidia.nvml_profiling import profiling_probes
+from slurm_gpustats.gpu.nvidia.nvml_xids import xid_probe
+from slurm_gpustats.model.enums import GpuMode, ReasonCode
+from slurm_gpustats.model.readings import RunningProcess
+from slurm_gpustats.model.settings import SamplerSettings
+
+_MOST_BYTES = 2**42
+_PID_LIMIT = 2**22  # Linux's
+# For drivers that are too old to say that a card is a NUMA node.
+_GRACE_MODELS = re.compile(r"\bG[HB][23]00\b")
+
+
+class NvmlDriver:
+    def start(self) -> tuple[int, str | None]:
+        os.environ.pop("NVML_MPS_DEVICE_ENUMERATION", None)  # it disables most calls
+        count = 0
+        try:
+            call("InitWithFlags", nvml.NVML_INIT_FLAG_NO_ATTACH)
+            if not (count := optional("DeviceGetCount")):
+                call("Shutdown")
+        except GpuError as error:
+            if error.reason.code != ReasonCode.NOT_SUPPORTED:
+                raise
+        if not count:  # this driver shows no card that it has not attached, so all have to be
+            insist("InitWithFlags", 0)
+            count = insist("DeviceGetCount")
+        return count, optional("SystemGetDriverVersion")
+
+    def card(self, index: int) -> "NvmlDevice":
+        return GUARD.on_card(index, _open_card, index)
+
+
+class NvmlDevice:
+    def __init__(self, handle: Any, card_handle: Any, identity: Identity, memory_share: float | None = 1.0) -> None:
+        self._handle, self._card_handle, self._memory_share = handle, card_handle, memory_share
+        self._process_calls = [
+            [f"DeviceGet{kind}RunningProcesses_v3", f"DeviceGet{kind}RunningProcesses_v2"]
+            for kind in ("Compute", "Graphics", "MPSCompute")
+        ]
+        self._dcgm: DcgmMonitor | None = None
+        self.identity = identity
+        self.slices: list[NvmlDevice] = []
+
+    def probes(self, settings: SamplerSettings, since: float = 0.0) -> list[Probe]:
+        identity, card = self.identity, self._card_handle
+        self._dcgm = DcgmMonitor(settings, identity) if settings.dcgm else None
+        fields = FieldReader(card)
+        return [
+            *nvml_probes.facts(self._handle, card, self._memory_share),
+            *(nvml_probes.not_on_slices() if identity.instance else nvml_probes.activity(card, identity, since)),
+            *nvml_probes.memory_used(self._handle, identity),
+            *nvml_probes.card_state(card, fields),
+            *profiling_probes(card, fields, identity, settings, self._dcgm),
+            *nvml_probes.errors_and_slowdowns(card, fields),
+            xid_probe(card, identity, settings.kernel_log),
+        ]
+
+    def processes(self) -> list[RunningProcess]:
+        by_pid: dict[int, RunningProcess] = {}  # one process can be in two lists
+        for names in self._process_calls:
+            for entry in self._list_processes(names, required=names is self._process_calls[0]):
+                # Early 535 drivers write longer entries than they declare, which garbles all but the first.
+                if not 0 < entry.pid <= _PID_LIMIT:
+                    raise GpuError(
+                        ReasonCode.SCRAMBLED_PROCESSES, "the driver garbles its list of processes; update it"
+                    )
+                size = entry.usedGpuMemory
+                size = size if size is None or size < _MOST_BYTES else None
+                by_pid.setdefault(entry.pid, RunningProcess(entry.pid, size))
+        return list(by_pid.values())
+
+    def close(self) -> None:
+        if self._dcgm:
+            self._dcgm.close()
+
+    def _list_processes(self, names: list[str], required: bool) -> list[Any]:
+        while names:
+            try:
+                return list(insist(names[0], self._handle))
+            except GpuError as error:
+                if not (error.permanent or error.reason.code == ReasonCode.NOT_SUPPORTED) or (
+                    required and len(names) == 1
+                ):
+                    raise
+                del names[0]
+        return []
+
+
+def _open_card(index: int) -> NvmlDevice:
+    # By index, since a lookup by UUID wakes the other cards and fails if any one is lost.
+    handle = insist("DeviceGetHandleByIndex", index)
+    uuid, model = insist("DeviceGetUUID", handle), optional("DeviceGetName", handle)
+    in_mig_mode = _is_in_mig_mode(handle)
+    is_virtual = optional("DeviceGetVirtualizationMode", handle) == nvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU
+    size, has_own_memory = _memory_size(handle)
+    identity = Identity(
+        uuid=uuid,
+        card_uuid=uuid,
+        model=model,
+        mode=GpuMode.MIG if in_mig_mode else GpuMode.VGPU if is_virtual else GpuMode.FULL,
+        minor=optional("DeviceGetMinorNumber", handle),
+        memory_bytes=size,
+        card_index=index,
+        memory_is_managed=not has_own_memory or _is_numa_node(handle) or bool(_GRACE_MODELS.search(model or "")),
+    )
+    card = NvmlDevice(handle, handle, identity)
+    if in_mig_mode:
+        card.slices = _slices(handle, identity)
+    return card
+
+
+def _is_numa_node(handle: Any) -> bool:
+    """Whether the card's memory is a NUMA node of its own. A node that has CPUs is merely the one nearest to it."""
+    node = optional("DeviceGetNumaNodeId", handle)
+    return node is not None and node >= 0 and not glob.glob(f"/sys/devices/system/node/node{node}/cpu[0-9]*")
+
+
+def _is_in_mig_mode(handle: Any) -> bool:
+    """Raises GpuError where that is not known, since a MIG card taken for a whole one shifts Slurm's numbers."""
+    try:
+        return bool(insist("DeviceGetMigMode", handle)[0] == nvml.NVML_DEVICE_MIG_ENABLE)
+    except GpuError as error:
+        if error.reason.code != ReasonCode.NOT_SUPPORTED:
+            raise
+        return False
+
+
+def _memory_size(handle: Any) -> tuple[float | None, bool]:
+    """The size if it is known, and whether the card has memory of its own. A GB10 uses the host's."""
+    try:
+        size = float(memory(handle).total)
+    except GpuError as error:
+        return None, error.reason.code != ReasonCode.NOT_SUPPORTED or not error.permanent
+    return size if size < _MOST_BYTES else None, True
+
+
+def _slices(card_handle: Any, card: Identity) -> list[NvmlDevice]:
+    slots, slices = insist("DeviceGetMaxMigDeviceCount", card_handle), []
+    for slot in range(slots):
+        try:
+            handle = insist("DeviceGetMigDeviceHandleByIndex", card_handle, slot)
+        except GpuError as error:
+            if error.reason.code in (ReasonCode.NO_DATA, ReasonCode.NO_PERMISSION):  # an empty slot, or another job's
+                continue
+            raise
+        name, size = optional("DeviceGetName", handle) or card.model, _memory_size(handle)[0]
+        own_slices, instance_slices = _slice_counts(handle, name or "")
+        identity = card._replace(
+            uuid=insist("DeviceGetUUID", handle),
+            model=name,
+            memory_bytes=size,
+            fraction=min(1.0, own_slices / slots),
+            instance=(insist("DeviceGetGpuInstanceId", handle), optional("DeviceGetComputeInstanceId", handle) or 0),
+            instance_share=own_slices / instance_slices,
+        )
+        # Memory, and so bandwidth, is dealt out in eighths.
+        memory_share = round(8 * size / card.memory_bytes) / 8 if size and card.memory_bytes else None
+        slices.append(NvmlDevice(handle, card_handle, identity, memory_share))
+    return slices
+
+
+def _slice_counts(handle: Any, name: str) -> tuple[int, int]:
+    """The compute slices of a compute instance, and of its GPU instance: 1 and 3 for a 1c.3g.71gb."""
+    if attributes := optional("DeviceGetAttributes", handle):
+        whole = int(attributes.gpuInstanceSliceCount or 1)
+        return int(attributes.computeInstanceSliceCount or whole), whole
+    profile = re.search(r"MIG (?:(\d+)c\.)?([1-9])g\.", name)
+    return (int(profile[1] or profile[2]), int(profile[2])) if profile else (1, 1)

@@ -1,0 +1,82 @@
+"""NVIDIA's side of `VendorRules`: how CUDA and Slurm name its GPUs. It does not load the driver."""
+
+import re
+from collections.abc import Mapping
+from itertools import takewhile
+
+from slurm_gpustats.gpu.device import Found, Identity, Slot
+from slurm_gpustats.gpu.nvidia.slurm_numbers import gres_device
+from slurm_gpustats.gpu.nvidia.slurm_numbers import resolve as resolve
+from slurm_gpustats.model.enums import GpuMode, ReasonCode
+from slurm_gpustats.model.figures import Reason
+from slurm_gpustats.slurm.config import NodeConfig
+from slurm_gpustats.slurm.hook_environment import storable
+
+SERVER_PROCESS = "nvidia-cuda-mps"  # the MPS server; the kernel cuts a name to 15 characters
+DRIVER_FUNCTION = r"nvml\w+"
+_UUID_PREFIXES = ("GPU-", "MIG-")
+
+
+def job_slots(environment: Mapping[str, str]) -> list[Slot]:
+    """An empty list of GPUs means none, and never all."""
+    numbers = _items(environment.get("SLURM_JOB_GPUS", ""))
+    names = _items(environment.get("CUDA_VISIBLE_DEVICES", "")) or numbers
+    labels = numbers if len(numbers) == len(names) else names
+    return [_slot(label[:64], name) for label, name in zip(labels, names, strict=True)]
+
+
+def shard_count(device: Identity, config: NodeConfig, gpus_on_node: int) -> int | None:
+    by_minor: dict[int | None, int] = {}
+    for files, count in config.shards:
+        minor = gres_device(files).minor
+        by_minor[minor] = by_minor.get(minor, 0) + count
+    if device.minor is not None and device.minor in by_minor:
+        return by_minor[device.minor]
+    of_node = by_minor.get(None)  # Slurm spreads these evenly over the node's GPUs
+    return max(1, of_node // (len(config.devices) or config.gpu_count or gpus_on_node)) if of_node else None
+
+
+def device_file(device: Identity) -> str | None:
+    return None if device.minor is None else f"/dev/nvidia{device.minor}"
+
+
+def visible_gpus(
+    cards: list[Found], failure: Reason | None, environment: Mapping[str, str]
+) -> list[tuple[Slot, Found]]:
+    """Inside a job that Slurm confines, the cards that can be opened are numbered from 0."""
+    listed = environment.get("CUDA_VISIBLE_DEVICES")
+    entries = map(str.strip, (listed or "").split(","))
+    # CUDA stops at the first entry that is not a device.
+    names = list(dict.fromkeys(takewhile(lambda name: name.isdigit() or name.startswith(_UUID_PREFIXES), entries)))
+    if failure:
+        return [(_slot(name, name), failure) for name in (["?"] if listed is None else names)]
+    cards = [card for card in cards if not (isinstance(card, Reason) and card.code == ReasonCode.NO_PERMISSION)]
+    if listed is None:
+        count = sum(1 if isinstance(card, Reason) else len(card.slices) or 1 for card in cards)
+        names = [str(number) for number in range(count)]
+    slots = [_slot(name if name.isdigit() else str(position), name) for position, name in enumerate(names)]
+    return list(zip(slots, resolve(names, cards, None, "nvml"), strict=True))
+
+
+def order_warning(cards: list[Found], environment: Mapping[str, str]) -> str | None:
+    """CUDA puts the fastest card first and NVML does not, which matters among cards of different models."""
+    by_number = environment.get("CUDA_VISIBLE_DEVICES", "")[:1].isdigit()
+    mixed = len({card.identity.model for card in cards if not isinstance(card, Reason)}) > 1
+    if by_number and mixed and environment.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+        return "the cards differ, so set CUDA_DEVICE_ORDER=PCI_BUS_ID to be sure which is measured"
+    return None
+
+
+def _slot(label: str, name: str) -> Slot:
+    uuid = name[:100] if name.startswith(_UUID_PREFIXES) else None
+    return Slot(label, name, uuid, GpuMode.MIG if name.startswith("MIG-") else GpuMode.FULL)
+
+
+def _items(text: str) -> list[str]:
+    items: list[str] = []
+    for item in (item.strip() for item in text.split(",")):
+        if span := re.fullmatch(r"([0-9]{1,3})-([0-9]{1,3})", item):
+            items += map(str, range(int(span[1]), int(span[2]) + 1))
+        elif item and item != "NoDevFiles":
+            items.append(storable(item) or "")
+    return list(dict.fromkeys(items))

@@ -1,0 +1,42 @@
+"""Site-local days, by which sums are kept."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta, tzinfo
+
+from slurm_gpustats.errors import InputError
+
+
+class Calendar:
+    def __init__(self, timezone: str | None = None) -> None:
+        self._zone = _load_zone(timezone) if timezone else None
+        self._latest = ("", 0.0, 0.0)
+
+    def day(self, moment: float) -> str:
+        return self._day_around(moment)[0]
+
+    def midnight(self, day: str) -> float:
+        return datetime.fromisoformat(day).replace(tzinfo=self._zone).timestamp()
+
+    def split(self, start: float, end: float) -> Iterator[tuple[str, float]]:
+        """Each day that the interval touches, with the seconds that fall in it."""
+        while start < end:
+            day, _, day_end = self._day_around(start)
+            yield day, min(end, day_end) - start
+            start = day_end
+
+    def _day_around(self, moment: float) -> tuple[str, float, float]:
+        latest = self._latest
+        if not latest[1] <= moment < latest[2]:
+            date = datetime.fromtimestamp(moment // 1, self._zone).date()
+            day, next_day = date.isoformat(), (date + timedelta(days=1)).isoformat()
+            latest = self._latest = (day, self.midnight(day), max(self.midnight(next_day), moment + 1e-3))
+        return latest
+
+
+def _load_zone(name: str) -> tzinfo:
+    from zoneinfo import ZoneInfo
+
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise InputError(f"timezone {name!r} is unknown; use a name such as Europe/Oslo") from None

@@ -1,0 +1,60 @@
+"""The cards themselves, whether or not a job holds them."""
+
+from typing import NamedTuple
+
+from slurm_gpustats.model.enums import GpuMode
+
+
+class Card(NamedTuple):
+    """A physical GPU in a node's inventory, with its latest readings."""
+
+    uuid: str
+    node: str
+    cluster: str | None = None
+    minor: int | None = None
+    model: str | None = None
+    mode: GpuMode = GpuMode.FULL
+    memory_bytes: float | None = None
+    slices: list[tuple[str, float]] = []
+    """The profile and the memory of each MIG instance."""
+    driver: str | None = None
+    seen: float = 0.0
+    read_at: float | None = None
+    held: float = 0.0
+    """The share of the card that jobs held at that time."""
+    util_percent: float | None = None
+    memory_used_bytes: float | None = None
+    power_watts: float | None = None
+    temperature_celsius: float | None = None
+
+
+class CardSums(NamedTuple):
+    """Additive sums for a card. Each quantity comes with the seconds for which it is known."""
+
+    held_seconds: float = 0.0
+    util_seconds: float = 0.0
+    util_sum: float = 0.0
+    memory_seconds: float = 0.0
+    memory_sum: float = 0.0
+    dram_seconds: float = 0.0
+    dram_sum: float = 0.0
+    power_seconds: float = 0.0
+    energy_joules: float = 0.0
+    temperature_seconds: float = 0.0
+    temperature_sum: float = 0.0
+
+    def plus(self, other: "CardSums", times: float = 1.0) -> "CardSums":
+        return CardSums._make(mine + theirs * times for mine, theirs in zip(self, other, strict=True))
+
+
+class CardHour(NamedTuple):
+    uuid: str
+    hour: float
+    sums: CardSums
+
+
+class CardRecord(NamedTuple):
+    """A node's inventory and its cards' hourly sums. The sums only grow, so it can be delivered again."""
+
+    cards: list[Card]
+    hours: list[CardHour]

@@ -1,0 +1,125 @@
+"""What a Filter means, stated once as a small tree of criteria on a run's fields.
+
+The store turns the tree into SQL. `query.matching_runs` applies the same tree to runs in memory, which it needs for
+runs that have just been brought up to date from Slurm.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from slurm_gpustats.model.enums import RunSource
+from slurm_gpustats.model.filters import Filter, JobRef, Viewer
+from slurm_gpustats.model.job_info import RUNNING_STATES
+from slurm_gpustats.model.runs import STILL_RUNNING
+
+# The hooks are not told these, or are told too early. They are right only after a sync.
+_FIELDS_FROM_SYNC = frozenset({"qos", "name", "state"})
+
+
+class OneOf(NamedTuple):
+    field: str
+    values: Collection[object]
+    """None among them lets an unknown value pass."""
+
+
+class NoneOf(NamedTuple):
+    """An unknown value passes."""
+
+    field: str
+    values: Collection[object]
+
+
+class AtLeast(NamedTuple):
+    field: str
+    value: float
+
+
+class AtMost(NamedTuple):
+    field: str
+    value: float
+
+
+class OnNodes(NamedTuple):
+    """The run had at least one of these nodes."""
+
+    nodes: Collection[str]
+
+
+class AnyOf(NamedTuple):
+    parts: Sequence["Criterion"]
+
+
+class AllOf(NamedTuple):
+    parts: Sequence["Criterion"]
+
+
+Criterion = OneOf | NoneOf | AtLeast | AtMost | OnNodes | AnyOf | AllOf
+
+
+def criteria_of(where: Filter, viewer: Viewer | None = None) -> list[Criterion]:
+    """A run must meet them all."""
+    listed = {"account": where.accounts, "partition": where.partitions, "qos": where.qos, "name": where.names}
+    criteria: list[Criterion] = [OneOf(field, values) for field, values in listed.items() if values]
+    if where.clusters:  # a log, or a run on a workstation, belongs to no cluster
+        criteria.append(OneOf("cluster", [*where.clusters, None]))
+    if where.users:
+        uids = [int(user) for user in where.users if user.isascii() and user.isdigit() and len(user) <= 10]
+        criteria.append(AnyOf([OneOf("user", where.users), OneOf("uid", uids)]))
+    if viewer:
+        criteria.append(AnyOf([OneOf("uid", [viewer.uid]), OneOf("account", viewer.accounts)]))
+    if where.refs:
+        criteria.append(_has_id(where.refs))
+    if where.nodes:
+        criteria.append(OnNodes(where.nodes))
+    if where.start is not None:  # Slurm cuts its times down to whole seconds
+        criteria.append(AtLeast("window_end", where.start // 1))
+    if where.end is not None:
+        criteria.append(AtMost("window_start", where.end))
+    if where.running:
+        criteria.append(AtLeast("window_end", STILL_RUNNING))
+    if where.states:
+        criteria.append(_was_in_state(where))
+    return criteria
+
+
+def loosened(criterion: Criterion) -> Criterion:
+    """Also passes the runs that only Slurm can rule out. The caller asks Slurm, and then applies the exact one."""
+    if isinstance(criterion, OnNodes):  # the database knows only the nodes that have reported
+        return AnyOf([criterion, OneOf("source", [RunSource.SLURM])])
+    if fields_of(criterion) & _FIELDS_FROM_SYNC:
+        return AnyOf([criterion, OneOf("awaits_sync", [True])])
+    return criterion
+
+
+def fields_of(criterion: Criterion) -> set[str]:
+    if isinstance(criterion, AnyOf | AllOf):
+        return {field for part in criterion.parts for field in fields_of(part)}
+    return {"nodes" if isinstance(criterion, OnNodes) else criterion.field}
+
+
+def _was_in_state(where: Filter) -> Criterion:
+    """As in sacct: a job was RUNNING in any window that it overlaps, and in its final state only at its end."""
+    final = OneOf("state", [state for state in where.states if state not in RUNNING_STATES])
+    ways: list[Criterion] = [
+        OneOf("state", [state for state in where.states if state in RUNNING_STATES]),
+        final if where.end is None else AllOf([final, AtMost("window_end", where.end)]),
+    ]
+    if "RUNNING" in where.states:
+        overlaps = AtLeast("window_end", STILL_RUNNING if where.start is None else where.start)
+        ways.append(AllOf([overlaps, NoneOf("state", ["SUSPENDED"])]))
+    return AnyOf(ways)
+
+
+def _has_id(refs: list[JobRef]) -> Criterion:
+    """Ids that differ only in their last field share one list, so 7_1,7_2 is: array 7, and task 1 or 2."""
+    lists: dict[tuple[tuple[tuple[str, object], ...], str], set[object]] = {}
+    for ref in refs:
+        for values in ref.id_fields():
+            *shared, (field, value) = values.items()
+            lists.setdefault((tuple(shared), field), set()).add(value)
+    return AnyOf(
+        [
+            AllOf([*(OneOf(name, [value]) for name, value in shared), OneOf(field, values)])
+            for (shared, field), values in lists.items()
+        ]
+    )

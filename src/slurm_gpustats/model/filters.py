@@ -1,0 +1,50 @@
+"""Which runs a query means, and which a user may see."""
+
+from typing import NamedTuple
+
+
+class JobRef(NamedTuple):
+    """7, 7_3, 7+1, or a run id."""
+
+    job_id: int | None = None
+    task: int | None = None
+    offset: int | None = None
+    run_id: str | None = None
+
+    def __str__(self) -> str:
+        part = f"_{self.task}" if self.task is not None else f"+{self.offset}" if self.offset is not None else ""
+        return self.run_id or f"{self.job_id}{part}"
+
+    def id_fields(self) -> list[dict[str, object]]:
+        """The values by which a run answers to this id. Any one of these sets of values is enough."""
+        if self.run_id is not None:
+            return [{"run_id": self.run_id}]
+        if self.task is not None:
+            return [{"array_job_id": self.job_id, "array_task_id": self.task}]
+        if self.offset is not None:
+            return [{"het_job_id": self.job_id, "het_offset": self.offset}]
+        return [{"job_id": self.job_id}, {"array_job_id": self.job_id}, {"het_job_id": self.job_id}]
+
+
+class Filter(NamedTuple):
+    """Which runs are meant. An empty list allows everything."""
+
+    refs: list[JobRef] = []
+    users: list[str] = []
+    accounts: list[str] = []
+    partitions: list[str] = []
+    qos: list[str] = []
+    states: list[str] = []
+    names: list[str] = []
+    nodes: list[str] = []
+    clusters: list[str] = []
+    start: float | None = None
+    end: float | None = None
+    running: bool = False
+
+
+class Viewer(NamedTuple):
+    """A caller who may see only their own jobs and those of the accounts that they coordinate."""
+
+    uid: int
+    accounts: list[str] = []

@@ -1,0 +1,44 @@
+"""What Slurm says about a job: its ids, its owner, its state and its times."""
+
+from typing import NamedTuple
+
+RUNNING_STATES = frozenset({"RUNNING", "SUSPENDED", "PENDING", "RESIZING"})
+
+
+class JobInfo(NamedTuple):
+    """What is known of a run besides its figures. Hooks fill in part, and Slurm's accounting the rest."""
+
+    cluster: str | None = None
+    job_id: int | None = None
+    slurm_start: int | None = None
+    restart_count: int | None = None
+    uid: int | None = None
+    user: str | None = None
+    account: str | None = None
+    partition: str | None = None
+    qos: str | None = None
+    name: str | None = None
+    comment: str | None = None
+    work_dir: str | None = None
+    node_count: int | None = None
+    node_list: str | None = None
+    array_job_id: int | None = None
+    array_task_id: int | None = None
+    het_job_id: int | None = None
+    het_offset: int | None = None
+    state: str | None = None
+    exit_code: str | None = None
+    time_limit_seconds: float | None = None
+    suspended_seconds: float | None = None
+    alloc_tres: str | None = None
+    slurm_end: int | None = None
+    undated: bool | None = None
+    """From a log without dates: its times count from the import, and are not shown."""
+
+    def updated_by(self, newer: "JobInfo") -> "JobInfo":
+        return JobInfo._make(old if new is None else new for old, new in zip(self, newer, strict=True))
+
+    @property
+    def is_final(self) -> bool:
+        """Whether Slurm's accounting has said its last word on this run."""
+        return self.state is not None and self.state not in RUNNING_STATES

@@ -1,0 +1,125 @@
+"""The record that a node's sampler writes of a run, and its parts. Times are seconds since the epoch."""
+
+from typing import NamedTuple
+
+from slurm_gpustats.model.enums import Ending, GpuMode, RunSource
+from slurm_gpustats.model.figures import Figures, Reason
+from slurm_gpustats.model.job_info import JobInfo
+from slurm_gpustats.model.metrics import METRICS
+
+
+class Process(NamedTuple):
+    pid: int
+    name: str | None
+    peak_memory_bytes: float | None
+    first: float
+    last: float
+
+
+class DaySums(NamedTuple):
+    measured_seconds: float = 0.0
+    busy_seconds: float = 0.0
+    """Measured seconds × utilisation."""
+    idle_seconds: float = 0.0
+    energy_joules: float | None = None
+
+
+class Gpu(NamedTuple):
+    """One GPU, MIG slice or share of a card, as one job held it."""
+
+    node: str | None
+    slot: str
+    """Slurm's number for it on its node."""
+    uuid: str | None = None
+    model: str | None = None
+    mode: GpuMode = GpuMode.FULL
+    card_uuid: str | None = None
+    fraction: float = 1.0
+    """The share of the card that this device is: under 1 for a MIG slice."""
+    shards: int | None = None
+    """How many shards, or MPS units, Slurm divides it into."""
+    shards_held: float | None = None
+    shared: bool | None = False
+    figures: Figures = Figures()
+    histogram: dict[str, float] = {}
+    """Seconds at each whole percent of utilisation."""
+    days: dict[str, DaySums] = {}
+    processes: list[Process] = []
+    empty_seconds: float = 0.0
+    """How long it was watched, if no process that could be the job's was ever seen on it."""
+    timeline: bytes | None = None
+    shares_instance: bool = False
+    """A MIG compute instance that shares its GPU instance's memory and counters with others."""
+    counted_until: float = 0.0
+    """The seconds into the run that the figures reach, where a restarted sampler takes over. It is not stored."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.node}:{self.slot}" if self.node else f"GPU {self.slot}"
+
+    @property
+    def whole_card_scopes(self) -> tuple[str, ...]:
+        """The scopes of the metrics that describe the whole card rather than this job's part of it."""
+        if self.shared:
+            return ("activity", "draw", "card")
+        return ("draw", "card") if self.mode == GpuMode.MIG else ()
+
+    def owns(self, key: str) -> bool:
+        """Whether this metric describes the job's own part of the card."""
+        return METRICS[key].scope not in self.whole_card_scopes
+
+    @property
+    def has_known_share(self) -> bool:
+        return not self.shared or bool(self.shards) or self.shares_instance
+
+    @property
+    def share(self) -> float:
+        """The share of a card held. Until Slurm says how many shards a shared job had, it is one."""
+        if self.shared and self.shards:
+            return self.fraction * min(1.0, (self.shards_held or 1.0) / self.shards)
+        return self.fraction
+
+
+class Host(NamedTuple):
+    cores: int | None = None
+    cpu_seconds: float | None = None
+    cpu_measured_seconds: float | None = None
+    memory_peak_bytes: float | None = None
+    memory_limit_bytes: float | None = None
+    unavailable: Reason | None = None
+
+
+class NodeRun(NamedTuple):
+    """A run's time on one node."""
+
+    node: str
+    start: float | None
+    """None where only the Epilog ran."""
+    seen: float
+    """When it ended or, while it runs, when it was last measured."""
+    ending: Ending | None = None
+    """None while it runs."""
+    host: Host = Host()
+    stray_gpus: list[str] = []
+    """GPUs outside the allocation on which the job's processes were seen."""
+    record_id: str = ""
+    """Filled in by the store."""
+    sampler_restarts: int = 0
+
+    @property
+    def is_history(self) -> bool:
+        """Another tool's record, which gives way to ours."""
+        return self.ending == Ending.JOBSTATS
+
+
+class NodeRecord(NamedTuple):
+    """All that one node knows of one run. A later sequence number replaces an earlier one whole."""
+
+    record_id: str
+    sequence: int
+    source: RunSource
+    info: JobInfo
+    node_run: NodeRun
+    gpus: list[Gpu]
+    run_id: str | None = None
+    """Set where the source knows the run itself, as `sgpu run` and imports do."""

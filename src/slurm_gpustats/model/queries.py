@@ -1,0 +1,121 @@
+"""Queries and their results, as plain data, so that the database and the service answer them alike."""
+
+from typing import NamedTuple, Protocol
+
+from slurm_gpustats.model.cards import Card, CardHour
+from slurm_gpustats.model.figures import Figures
+from slurm_gpustats.model.filters import Filter, Viewer
+from slurm_gpustats.model.runs import RecordedRun, RunRow, Usage
+
+GROUPINGS = ("user", "account", "partition", "qos", "model", "cluster")
+
+
+class RunQuery(NamedTuple):
+    where: Filter = Filter()
+    timelines: bool = False
+
+
+class RowQuery(NamedTuple):
+    where: Filter = Filter()
+    gauges: list[str] | None = None
+    """The only gauges that the rows need, which makes a long list quicker. None means all."""
+
+
+class UsageQuery(NamedTuple):
+    """Sums over whole site-local days, the first and the last included."""
+
+    where: Filter
+    first_day: str
+    last_day: str
+    by: list[str] = []
+
+
+class UsageRow(NamedTuple):
+    group: list[str | None]
+    jobs: int
+    """Runs, each counted under one of its GPU models, so that rows add up."""
+    jobs_on_model: int
+    usage: Usage
+    energy_joules: float | None
+
+
+class LossQuery(NamedTuple):
+    window: UsageQuery
+    low_utilization_percent: float
+    healthy_utilization_percent: float
+    limit: int
+    exempt_partitions: list[str] = []
+    exempt_qos: list[str] = []
+
+
+class LossRow(NamedTuple):
+    """A job with its restarts, or a whole array."""
+
+    cluster: str | None
+    job_id: int | None
+    user: str | None
+    account: str | None
+    runs: int
+    usage: Usage
+    underused_seconds: float
+    worst_run_ids: list[str]
+
+
+class CardReport(NamedTuple):
+    cards: list[Card]
+    hours: list[CardHour]
+
+
+class GpuFault(NamedTuple):
+    """A GPU's errors, slowdowns and misreports in one run."""
+
+    card_uuid: str
+    node: str
+    model: str | None
+    job: str
+    figures: Figures
+    """Only what tells of trouble: Xids, error counts, slowdowns, doubts and reasons."""
+
+
+class GpuLoad(NamedTuple):
+    """A card's means over the runs that loaded it heavily."""
+
+    card_uuid: str
+    node: str
+    model: str | None
+    seconds: float
+    sm_clock_mhz: float | None
+    temperature_celsius: float | None
+    jobs: list[str] = []
+    """The first and the last of those jobs, by id."""
+
+
+class HealthReport(NamedTuple):
+    faults: list[GpuFault]
+    loads: list[GpuLoad]
+
+
+class About(NamedTuple):
+    installed_at: float | None
+    viewer: Viewer | None
+    """None for a caller who sees everything."""
+
+
+class DataSource(Protocol):
+    """The database, or the service in front of it.
+
+    `runs` and `rows` may also give runs that fail the filter, where only Slurm can tell. `query.finder` weeds them out.
+    """
+
+    def about(self) -> About: ...
+
+    def runs(self, query: RunQuery) -> list[RecordedRun]: ...
+
+    def rows(self, query: RowQuery) -> list[RunRow]: ...
+
+    def usage(self, query: UsageQuery) -> list[UsageRow]: ...
+    def losses(self, query: LossQuery) -> list[LossRow]: ...
+    def cards(self, query: Filter) -> CardReport:
+        """With their hours only if the filter has a start."""
+
+    def health(self, query: Filter) -> HealthReport: ...

@@ -1,0 +1,111 @@
+"""What a probe, or a line of a log, hands to the accumulator. Times are seconds since the run's start."""
+
+from typing import NamedTuple
+
+from slurm_gpustats.model.enums import ReadingSource
+from slurm_gpustats.model.figures import Doubt, Reason
+
+
+class Point(NamedTuple):
+    """A reading of the moment, which stands for the time since the one before."""
+
+    key: str
+    value: float
+    source: ReadingSource = ReadingSource.POLL
+    at: float | None = None
+    """When it was read, if that is not when it is handed over."""
+
+
+class Span(NamedTuple):
+    """A mean over a known interval."""
+
+    key: str
+    start: float
+    end: float
+    value: float
+    source: ReadingSource
+    is_sample: bool = True
+    """False for a mean of several samples, whose own values come as Levels."""
+
+
+class Levels(NamedTuple):
+    """How long samples stood at each value."""
+
+    key: str
+    seconds: dict[int, float]
+
+
+class Total(NamedTuple):
+    """The present value of a running counter."""
+
+    key: str
+    value: float
+    at: float | None = None
+
+
+class Fact(NamedTuple):
+    key: str
+    value: float
+
+
+class Missing(NamedTuple):
+    key: str
+    reason: Reason
+    until: float | None = None
+    """The end of the time without a value, if that is not now."""
+
+
+class RingGap(NamedTuple):
+    """The driver's ring has no samples for some of the time since it was last read."""
+
+    key: str
+
+
+class Correction(NamedTuple):
+    """Raises the mean of an interval that has already been counted, once a better source is known."""
+
+    key: str
+    start: float
+    end: float
+    difference: float
+    source: ReadingSource
+
+
+class Void(NamedTuple):
+    """Makes a metric unknown for the whole run, including what has been read of it so far."""
+
+    key: str
+    reason: Reason | None
+    """None takes an earlier Void back."""
+
+
+class RunningProcess(NamedTuple):
+    pid: int
+    memory_bytes: float | None
+    name: str | None = None
+
+
+class Processes(NamedTuple):
+    """The job's processes that are on the GPU now."""
+
+    running: list[RunningProcess]
+    doubtful: bool = False
+    """Whether another is there too that could be the job's."""
+    others: int = 0
+    """How many processes on the GPU are not in `running`."""
+
+
+class XidEvents(NamedTuple):
+    """Counts by code since the last reading. Even with none, it shows that Xids are being watched."""
+
+    counts: dict[int, int]
+    unattributed: frozenset[int] = frozenset()
+    """The codes among them that the driver did not tie to this MIG slice."""
+    elsewhere: bool = False
+    """Whether another slice of the card had one."""
+
+
+Reading = Point | Span | Levels | Total | Fact | Missing | RingGap | Correction | Void | Processes | XidEvents | Doubt
+
+# Not a metric: the bytes that the memory moves per second for each MHz of its clock.
+BYTES_PER_MEMORY_MHZ = "bytes_per_memory_mhz"

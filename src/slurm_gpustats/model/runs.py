@@ -1,0 +1,134 @@
+"""A run is one start of a job: a job that is requeued has several. It has three forms, which mypy keeps apart.
+
+RecordedRun   what the nodes measured, and what Slurm says. Nothing has been credited or summed.
+Run           a RecordedRun after `accounting.credit`: the job's own figures, for each GPU and over all of them.
+RunRow        a Run without its nodes and GPUs, as the database keeps it for lists.
+"""
+
+from typing import NamedTuple, TypeVar
+
+from slurm_gpustats.model.enums import RunSource
+from slurm_gpustats.model.figures import Figures
+from slurm_gpustats.model.job_info import JobInfo
+from slurm_gpustats.model.node_record import Gpu, Host, NodeRun
+
+# The year 3000. In queries by time it stands for the end of a run that has not ended.
+STILL_RUNNING = 32503680000.0
+
+
+class Usage(NamedTuple):
+    """Additive sums, in seconds of a whole card."""
+
+    allocated: float = 0.0
+    measured: float = 0.0
+    busy: float = 0.0
+    idle: float = 0.0
+    idle_known: float = 0.0
+    """The measured time that could be told into idle and not. A Jobstats record has a mean alone."""
+    video: float = 0.0
+    """The work of the video engines, beyond `busy`. It keeps an encoding job from counting as underused."""
+
+
+class RecordedRun(NamedTuple):
+    run_id: str
+    source: RunSource
+    info: JobInfo
+    start: float | None = None
+    end: float | None = None
+    seen: float = 0.0
+    """When it ended or, while it runs, when it was last measured."""
+    node_runs: list[NodeRun] = []
+    gpus: list[Gpu] = []
+    """As the nodes read them. On a shared card, for instance, utilisation is still the whole card's."""
+
+    @property
+    def id(self) -> str:
+        return shown_id(self)
+
+
+class Run(NamedTuple):
+    run_id: str
+    source: RunSource
+    info: JobInfo
+    start: float | None = None
+    end: float | None = None
+    seen: float = 0.0
+    gpu_count: int = 0
+    model: str | None = None
+    nodes: str | None = None
+    summary: Figures = Figures()
+    usage: Usage = Usage()
+    host: Host = Host()
+    node_runs: list[NodeRun] = []
+    gpus: list[Gpu] = []
+    """With what is credited to the job. A GPU that no node reported is here too, with unknown figures."""
+
+    @property
+    def id(self) -> str:
+        return shown_id(self)
+
+    @property
+    def elapsed(self) -> float | None:
+        return elapsed_seconds(self)
+
+
+class RunRow(NamedTuple):
+    run_id: str
+    source: RunSource
+    info: JobInfo
+    start: float | None = None
+    end: float | None = None
+    seen: float = 0.0
+    gpu_count: int = 0
+    model: str | None = None
+    nodes: str | None = None
+    summary: Figures = Figures()
+    usage: Usage = Usage()
+    host: Host = Host()
+
+    @property
+    def id(self) -> str:
+        return shown_id(self)
+
+    @property
+    def elapsed(self) -> float | None:
+        return elapsed_seconds(self)
+
+
+ListedRun = Run | RunRow
+"""Either form that has the job's totals, and so can be a line of a list."""
+AnyRun = RecordedRun | Run | RunRow
+SomeRun = TypeVar("SomeRun", bound=AnyRun)
+
+
+def shown_id(run: AnyRun) -> str:
+    """The id as sacct prints it; for a run that is no Slurm job, the run id."""
+    info = run.info
+    if info.job_id is None or run.source == RunSource.RUN:
+        return run.run_id
+    if info.array_job_id is not None and info.array_task_id is not None:
+        return f"{info.array_job_id}_{info.array_task_id}"
+    if info.het_job_id is not None and info.het_offset is not None:
+        return f"{info.het_job_id}+{info.het_offset}"
+    return str(info.job_id)
+
+
+def elapsed_seconds(run: AnyRun) -> float | None:
+    """Run time less suspended time, as in sacct; for a running job, up to its latest figures."""
+    if run.start is None:
+        return None
+    return max(0.0, (run.seen if run.end is None else run.end) - run.start - (run.info.suspended_seconds or 0))
+
+
+def awaits_sync(run: AnyRun) -> bool:
+    """Whether Slurm's accounting may still have something to add."""
+    return run.source in (RunSource.HOOK, RunSource.SLURM) and not run.info.is_final
+
+
+def window_start(run: AnyRun) -> float:
+    """The start, for queries by time. A run whose start is unknown counts from when it was seen."""
+    return run.seen if run.start is None else run.start
+
+
+def window_end(run: AnyRun) -> float:
+    return STILL_RUNNING if run.end is None else run.end

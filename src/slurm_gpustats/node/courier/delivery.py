@@ -1,0 +1,164 @@
+"""Takes records from the spool to the database. The courier and `sgpu admin flush` may both do so at once."""
+
+import signal
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, cast
+
+from slurm_gpustats.atomic_file import remove_file
+from slurm_gpustats.batches import batches
+from slurm_gpustats.errors import SgpuError, UnreachableError
+from slurm_gpustats.model.calendar import Calendar
+from slurm_gpustats.model.cards import CardRecord
+from slurm_gpustats.model.codec import DecodeError
+from slurm_gpustats.model.node_record import NodeRecord
+from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.node.spool.card_hours import read_card_hours
+from slurm_gpustats.node.spool.folders import Spool
+from slurm_gpustats.node.spool.record_file import CARD_RECORD, NODE_RECORD, NewerRecordError, read_file
+from slurm_gpustats.store.locations import open_for_writing, writer_url
+from slurm_gpustats.syslog import Syslog
+
+if TYPE_CHECKING:
+    from slurm_gpustats.store.database import Database
+
+PATIENCE_SECONDS = 60.0
+_BATCH = 16
+Record = NodeRecord | CardRecord
+
+
+class _TimeUp(BaseException):
+    """Not an Exception, so that SQLAlchemy drops the connection instead of waiting on it for a rollback."""
+
+
+class Delivery:
+    def __init__(self, spool: Spool, log: Syslog, patience: float = PATIENCE_SECONDS) -> None:
+        self._spool, self._log, self._patience = spool, log, patience
+        self._database: tuple[str, Database] | None = None
+        self._card_hours_sent: dict[str, float] = {}
+        self.too_new: dict[str, str] = {}
+        """Files of a later release, which stay where they are."""
+        self.delivered = self.set_aside = 0
+
+    def waiting(self) -> list[str]:
+        return [path for path in self._spool.undelivered() if path not in self.too_new]
+
+    def changed_card_hours(self) -> dict[str, float]:
+        return {
+            path: changed
+            for path, changed in self._spool.card_hours_files().items()
+            if self._card_hours_sent.get(path) != changed
+        }
+
+    def send(
+        self, settings: Settings, records: list[NodeRecord], with_card_hours: bool, deadline: float | None = None
+    ) -> None:
+        """Sends the outbox and these records over one connection. A file goes only once its record is stored."""
+        self._send(settings, self.waiting(), records, self.changed_card_hours() if with_card_hours else {}, deadline)
+
+    def send_alone(self, settings: Settings, record: NodeRecord) -> None:
+        """Without a look at the spool, which may be broken, or another user's."""
+        self._send(settings, [], [record], {}, None)
+
+    def _send(
+        self,
+        settings: Settings,
+        paths: list[str],
+        records: list[NodeRecord],
+        card_hours_files: dict[str, float],
+        deadline: float | None,
+    ) -> None:
+        if not (paths or records or card_hours_files):
+            return
+        database, calendar = self._open(settings), Calendar(settings.timezone)
+        with _time_limit(database.name, deadline) as renew, database.connect() as connection:
+            for some_paths in batches(paths, _BATCH):
+                renew()
+                self._send_files(connection, calendar, some_paths)
+            for some_records in batches(records, _BATCH):
+                renew()
+                self._store(connection, calendar, {each.record_id: each for each in some_records})
+            for path, changed in card_hours_files.items():
+                renew()
+                with suppress(NewerRecordError):
+                    self._store(connection, calendar, {path: read_card_hours(self._spool, path).record()})
+                self._card_hours_sent[path] = changed
+
+    def _open(self, settings: Settings) -> "Database":
+        url = writer_url(settings)
+        if self._database is None or self._database[0] != url:
+            self._database = (url, open_for_writing(settings, self._patience))
+        return self._database[1]
+
+    def _send_files(self, connection: Any, calendar: Calendar, paths: Sequence[str]) -> None:
+        records = {path: record for path in paths if (record := self._read(path))}
+        refused = self._store(connection, calendar, records)
+        for path, record in records.items():
+            if path in refused:
+                self._set_aside(path)
+            else:
+                remove_file(path)
+                self.delivered += isinstance(record, NodeRecord)
+
+    def _read(self, path: str) -> Record | None:
+        record: Any = None
+        try:
+            record = read_file(path, NODE_RECORD, CARD_RECORD)
+        except FileNotFoundError:  # the other deliverer was first
+            pass
+        except NewerRecordError as error:
+            self.too_new[path] = str(error)
+            self._log.once(f"left {path} as it is: {error}", cause="newer record")
+        except DecodeError as error:
+            self._log.once(f"set aside {path}: {error}")
+            self._set_aside(path)
+        return cast(Record | None, record)
+
+    def _set_aside(self, path: str) -> None:
+        self._spool.set_aside(path)
+        self.set_aside += 1
+
+    def _store(self, connection: Any, calendar: Calendar, records: Mapping[str, Record]) -> list[str]:
+        """Returns the names of those that can never be stored. Trouble with the database itself is raised."""
+        from slurm_gpustats.store.card_writer import deliver_cards
+        from slurm_gpustats.store.database import is_database_trouble
+        from slurm_gpustats.store.writer import Writer
+
+        try:
+            if of_runs := [record for record in records.values() if isinstance(record, NodeRecord)]:
+                Writer(connection, calendar).deliver(*of_runs)
+            for record in records.values():
+                if isinstance(record, CardRecord):
+                    deliver_cards(connection, record)
+        except Exception as error:
+            if is_database_trouble(error) or isinstance(error, SgpuError | MemoryError):
+                raise
+            if len(records) > 1:  # one at a time, to find the bad one
+                return [name for name, record in records.items() if self._store(connection, calendar, {name: record})]
+            cause = str(error).partition("\n")[0][:200]
+            self._log.once(f"cannot store {next(iter(records))}: {type(error).__name__}: {cause}")
+            return list(records)
+        return []
+
+
+@contextmanager
+def _time_limit(database: str, deadline: float | None) -> Iterator[Any]:
+    """A server can accept a connection and never answer, and not every driver has a timeout for that."""
+
+    def renew() -> None:
+        left = PATIENCE_SECONDS if deadline is None else min(PATIENCE_SECONDS, deadline - time.monotonic())
+        signal.setitimer(signal.ITIMER_REAL, max(0.01, left), 1.0)
+
+    def interrupt(number: int, frame: object) -> None:
+        raise _TimeUp
+
+    previous = signal.signal(signal.SIGALRM, interrupt)
+    try:
+        renew()
+        yield renew
+    except _TimeUp:
+        raise UnreachableError(f"the database {database} did not answer in time; check the server") from None
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)

@@ -1,0 +1,173 @@
+"""The node's one process that talks to the database.
+
+It is started on demand, stays while the node has jobs or undelivered records, and then exits.
+"""
+
+import gc
+import os
+import random
+import select
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+import slurm_gpustats
+from slurm_gpustats.errors import InputError, SgpuError
+from slurm_gpustats.model.node_record import NodeRecord
+from slurm_gpustats.model.settings import Settings, load_settings
+from slurm_gpustats.node.courier.delivery import Delivery
+from slurm_gpustats.node.courier.orphans import OrphanCollector
+from slurm_gpustats.node.sampler.record_sender import RECORD_ON_STDIN
+from slurm_gpustats.node.spool.folders import Spool
+from slurm_gpustats.node.spool.locks import try_lock
+from slurm_gpustats.node.spool.record_file import NODE_RECORD, NewerRecordError, unpack
+from slurm_gpustats.node.spool.run_files import list_run_files
+from slurm_gpustats.node.spool.wake_fifo import open_wake_fifo, wake
+from slurm_gpustats.syslog import Syslog
+
+_REPORT_SECONDS = 55.0
+_LOOK_SECONDS = 10.0
+_LONGEST_BACKOFF_SECONDS = 300.0
+_IN_MEMORY_SECONDS = 86400.0
+
+
+def backoff(failures: int) -> float:
+    """With jitter, so that a cluster's nodes do not all return at once."""
+    return min(_LONGEST_BACKOFF_SECONDS, 2.0 ** min(failures, 10)) * random.uniform(0.5, 1.0)
+
+
+class Courier:
+    def __init__(self, settings_path: str, settings: Settings, spool: Spool) -> None:
+        self._settings_path, self._settings, self._spool = settings_path, settings, spool
+        self._log = Syslog("courier: ")
+        self._delivery = Delivery(spool, self._log)
+        self._orphans = OrphanCollector(spool, settings.sampler.slurm_check_seconds, self._log)
+        self._release = _release_stamp()
+        self._reported: set[str] = set()
+        self._too_new: set[str] = set()
+        self._next_report = self._retry_at = 0.0
+        self._failures = 0
+
+    def run(self) -> None:
+        # Producers write and then try the lock; we unlock and then look. So no record is left behind.
+        while (lock := try_lock(self._spool.courier_lock)) is not None:
+            self._spool.sweep()
+            still_ours = self._serve(lock)
+            os.close(lock)
+            if not (still_ours and self._has_work()):
+                return
+        wake(self._spool.courier_fifo)
+
+    def _serve(self, lock: int) -> bool:
+        wake_fifo = open_wake_fifo(self._spool.courier_fifo)
+        while os.fstat(lock).st_nlink:  # else the spool has been removed
+            self._restart_if_upgraded()
+            self._deliver()
+            if not self._has_work():
+                break
+            due = self._retry_at if self._failures else self._next_report
+            if select.select([wake_fifo], [], [], max(0.05, min(_LOOK_SECONDS, due - time.monotonic())))[0]:
+                os.read(wake_fifo, 65536)
+        os.close(wake_fifo)
+        return bool(os.fstat(lock).st_nlink)
+
+    def _has_work(self) -> bool:
+        has_jobs = any(files.name not in self._too_new for files in list_run_files(self._spool.live))
+        return has_jobs or bool(self._delivery.waiting() or self._delivery.changed_card_hours())
+
+    def _deliver(self) -> None:
+        now = time.monotonic()
+        if now < self._retry_at:
+            return
+        reporting = now >= self._next_report
+        running = self._running_records(everyone=reporting)
+        try:
+            if reporting or self._failures:
+                self._settings = load_settings(self._settings_path)  # an admin may be mending them
+            is_last_round = not list_run_files(self._spool.live)
+            self._delivery.send(self._settings, list(running.values()), with_card_hours=reporting or is_last_round)
+        except (SgpuError, OSError, ImportError) as error:
+            self._log.once(f"{error}. Records wait in the spool", cause="delivery")
+            self._failures += 1
+            self._retry_at = time.monotonic() + backoff(self._failures)
+            return
+        self._log.forget("delivery")
+        self._failures = 0
+        self._reported = running.keys() | (set() if reporting else self._reported)
+        if reporting:
+            self._next_report = now + _REPORT_SECONDS * random.uniform(0.9, 1.1)
+
+    def _running_records(self, everyone: bool) -> dict[str, NodeRecord]:
+        """Between reports, only new and stopped claims are looked at."""
+        records = {}
+        for files in list_run_files(self._spool.live):
+            if everyone or files.name not in self._reported or files.stopped_at() is not None:
+                try:
+                    if record := self._orphans.current_record(files):
+                        records[files.name] = record
+                except NewerRecordError:
+                    self._too_new.add(files.name)
+                except OSError as error:
+                    self._log.once(f"cannot save the run in {files.path}: {error.strerror}")
+        return records
+
+    def _restart_if_upgraded(self) -> None:
+        """After an upgrade this process would be the old release, with records and a schema of the new."""
+        if _release_stamp() not in (self._release, None):
+            time.sleep(_LOOK_SECONDS)  # let the installer finish
+            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+
+def carry_in_memory(settings: Settings, spool: Spool, record: NodeRecord) -> None:
+    """For a record that the spool had no room for."""
+    log, deadline, failures = Syslog("courier: "), time.monotonic() + _IN_MEMORY_SECONDS, 0
+    delivery = Delivery(spool, log)
+    while time.monotonic() < deadline:
+        with suppress(SgpuError, OSError):
+            return delivery.send_alone(settings, record)
+        with suppress(OSError):
+            spool.create()
+            return spool.post(record.record_id, record)
+        # One such process at a time may wait, or a long outage would fill the node's memory with them.
+        if not failures and not _may_wait(spool):
+            break
+        failures += 1
+        time.sleep(backoff(failures))
+    return log.once(f"the record of job {record.info.job_id} is lost: neither the spool nor the database took it")
+
+
+def _may_wait(spool: Spool) -> bool:
+    try:
+        return try_lock(f"{spool.courier_lock}.memory") is not None
+    except OSError:
+        return False
+
+
+def _release_stamp() -> tuple[int, int] | None:
+    try:
+        status = os.stat(slurm_gpustats.__file__)
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns
+
+
+def _serve_or_carry(settings_path: str, spool_path: str, options: Sequence[str]) -> None:
+    try:
+        settings = load_settings(settings_path)
+    except InputError:
+        return  # the sampler has logged it, and the records wait for the next job or a flush
+    spool = Spool(spool_path, settings.spool_limit_mib)
+    if RECORD_ON_STDIN in options:
+        carry_in_memory(settings, spool, unpack(sys.stdin.buffer.read(), NODE_RECORD))
+    else:
+        spool.create()
+        Courier(settings_path, settings, spool).run()
+
+
+def run_courier(settings_path: str, spool_path: str, *options: str) -> None:
+    gc.set_threshold(20_000)  # records hold no cycles, and each collection goes through all of SQLAlchemy
+    try:
+        _serve_or_carry(settings_path, spool_path, options)
+    except Exception as failure:
+        Syslog("courier: ").once(f"stopped by {failure!r}; records wait in the spool")

@@ -1,0 +1,77 @@
+"""What one poll read of a GPU, and a suspicion that several polls in a row raise against it."""
+
+from collections.abc import Iterable
+
+from slurm_gpustats.model.figures import Doubt, Reason
+from slurm_gpustats.model.metrics import PROCESS_MEMORY, XIDS
+from slurm_gpustats.model.readings import Levels, Missing, Point, Processes, Reading, Span, XidEvents
+
+_POLLS_TO_CONFIRM = 3
+_SECONDS_TO_CONFIRM = 2.0
+# A suspicion that has been neither confirmed nor cleared by then is dropped, so that its polls are not held for good.
+_LONGEST_SUSPICION_SECONDS = 30.0
+
+
+class Poll:
+    def __init__(self, start: float, end: float, period: float, readings: Iterable[Reading], has_ring: bool) -> None:
+        self.start, self.end, self.period, self.has_ring = start, end, period, has_ring
+        self.readings: dict[str, list[Reading]] = {}
+        """By metric, in the order in which they were read."""
+        self.doubts: list[Doubt] = []
+        for reading in readings:
+            key = getattr(reading, "key", None) or (XIDS if type(reading) is XidEvents else PROCESS_MEMORY)
+            self.readings.setdefault(key, []).append(reading)
+
+    def all_readings(self) -> list[Reading]:
+        return [*(reading for readings in self.readings.values() for reading in readings), *self.doubts]
+
+    def spans(self, key: str) -> list[Span]:
+        return [reading for reading in self.readings.get(key, ()) if type(reading) is Span]
+
+    def points(self, key: str) -> list[float]:
+        return [reading.value for reading in self.readings.get(key, ()) if type(reading) is Point]
+
+    def ring_samples(self, key: str) -> list[int]:
+        """Each value that the ring held."""
+        return [value for each in self.readings.get(key, ()) if type(each) is Levels for value in each.seconds]
+
+    def values(self, key: str) -> list[float]:
+        return [reading.value for reading in self.readings.get(key, ()) if isinstance(reading, (Span, Point))]
+
+    def processes(self) -> Processes | None:
+        return next((each for each in self.readings.get(PROCESS_MEMORY, ()) if type(each) is Processes), None)
+
+    def drop(self, key: str, *kinds: type) -> None:
+        if key in self.readings:
+            self.readings[key] = [reading for reading in self.readings[key] if type(reading) not in kinds]
+
+    def doubt(self, reason: Reason, unknown: Iterable[str] = ()) -> None:
+        """Notes that a source was not believed in this poll, and makes these metrics unknown for its time."""
+        keys = list(unknown)
+        for key in keys:
+            if self.values(key):
+                self.readings[key] = [Missing(key, reason)]
+        self.doubts.append(Doubt(reason.code, reason.message, keys, self.end - self.start))
+
+
+class Suspicion:
+    """One odd poll proves nothing. Polls are held back until several agree, so that the first can be corrected too."""
+
+    def __init__(self) -> None:
+        self.is_confirmed = False
+        self.held: list[Poll] = []
+        self._suspect_count = 0
+
+    def judge(self, poll: Poll, is_suspect: bool | None) -> list[Poll]:
+        """Returns the polls that are now known to be wrong. None means that this one has no evidence either way."""
+        if self.is_confirmed and is_suspect is not False:
+            return [poll]
+        if is_suspect is False or (self.held and poll.start - self.held[0].start > _LONGEST_SUSPICION_SECONDS):
+            self.is_confirmed, self.held, self._suspect_count = False, [], 0
+        if is_suspect or self.held:
+            self.held.append(poll)
+            self._suspect_count += bool(is_suspect)
+            if self._suspect_count >= _POLLS_TO_CONFIRM and poll.end - self.held[0].start >= _SECONDS_TO_CONFIRM:
+                wrong, self.held, self.is_confirmed = self.held, [], True
+                return wrong
+        return []

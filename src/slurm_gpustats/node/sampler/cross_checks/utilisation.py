@@ -1,0 +1,113 @@
+"""Checks of utilisation: the driver's ring against point readings, and both against processes and memory."""
+
+from slurm_gpustats.gpu.device import Identity
+from slurm_gpustats.model.enums import ReasonCode
+from slurm_gpustats.model.figures import Reason
+from slurm_gpustats.model.metrics import GRAPHICS_ACTIVITY, HIGHEST_FULL_LOAD, MEMORY, MEMORY_ACTIVITY, UTIL
+from slurm_gpustats.model.readings import Levels, Missing, Point, RingGap, Span
+from slurm_gpustats.node.sampler.cross_checks.poll import Poll, Suspicion
+
+RING_SILENT = Reason(ReasonCode.RING_SILENT, "the driver's samples of utilisation have gaps, so it was polled instead")
+RING_WRONG = Reason(
+    ReasonCode.RING_DISAGREES, "the driver's samples of utilisation contradict its polls, which were used"
+)
+STUCK = Reason(ReasonCode.STUCK_UTILIZATION, "the card reads 100% busy with no process and no memory in use")
+
+_RING_KEYS = (UTIL, MEMORY_ACTIVITY)
+_GAPS_TO_CONFIRM = 3.0
+_GAP_FORGIVEN_PER_POLL = 0.05
+_TOLERANCE_POINTS = 20.0
+_RECENT_SECONDS = 2.0
+_STUCK_PERCENT = 98.0
+_EMPTY_BYTES = 128 * 2**20  # an idle MIG slice shows up to 34 MiB, and a CUDA context takes 300 MiB or more
+
+
+class RingCheck:
+    """A GB10's ring takes no samples while the card is idle, so the samples that it has overstate the load."""
+
+    def __init__(self) -> None:
+        self.suspicion = Suspicion()
+        self.distrust: Reason | None = None
+        self._gaps = 0.0
+        self._last_point: float | None = None
+        self._recent: list[tuple[float, list[int]]] = []
+
+    def check(self, poll: Poll) -> None:
+        points = poll.points(UTIL)
+        if self.distrust:
+            self._use_points(poll, self.distrust)
+        elif points and points[-1] <= 100:  # without a point reading, the whole card is failing and not its ring
+            self._gaps = self._gaps + 1 if _has_gap(poll, UTIL) else max(0.0, self._gaps - _GAP_FORGIVEN_PER_POLL)
+            for wrong in self.suspicion.judge(poll, self._contradicts(points[-1], poll)):
+                self.distrust = RING_WRONG
+                self._use_points(wrong, RING_WRONG)
+            if self._gaps >= _GAPS_TO_CONFIRM:
+                self.distrust, self.suspicion = self.distrust or RING_SILENT, Suspicion()
+            self._last_point = points[-1]
+        else:
+            self.suspicion.judge(poll, False)
+
+    @staticmethod
+    def choose_source(poll: Poll) -> None:
+        """While the ring covers the time, the point readings have served only to check it."""
+        for key in _RING_KEYS:
+            if _has_gap(poll, key):
+                poll.drop(key, RingGap)
+            elif poll.has_ring:
+                poll.drop(key, *((Point, Missing) if poll.spans(key) else (Point,)))
+
+    def _contradicts(self, point: float, poll: Poll) -> bool | None:
+        """Whether the point reading lies outside all that the ring has just shown. None if it has shown too little."""
+        self._recent = [each for each in self._recent if poll.end - each[0] < _RECENT_SECONDS]
+        self._recent.append((poll.end, poll.ring_samples(UTIL)))
+        samples = [sample for _, its_samples in self._recent for sample in its_samples]
+        if not samples or poll.end < _RECENT_SECONDS:
+            return None
+        low, high = min(samples), max(samples)
+        # If the point readings stand still while the ring moves, it is they that are stuck.
+        is_frozen = point == self._last_point and low != high
+        return not is_frozen and not low - _TOLERANCE_POINTS <= point <= high + _TOLERANCE_POINTS
+
+    @staticmethod
+    def _use_points(poll: Poll, reason: Reason) -> None:
+        poll.has_ring = False
+        for key in _RING_KEYS:
+            poll.drop(key, Span, Levels)
+        poll.doubt(reason)
+
+
+class StuckCheck:
+    """After a kill in mid-kernel, a card can read 100% for days.
+
+    An empty process list alone proves nothing: inside a container it is often empty on a busy card.
+    """
+
+    def __init__(self, identity: Identity) -> None:
+        self.suspicion = Suspicion()
+        self._memory_is_managed = identity.memory_is_managed
+
+    def check(self, poll: Poll) -> bool:
+        """Returns whether the card looks stuck in this poll."""
+        was_stuck, is_suspect = self.suspicion.is_confirmed, self._looks_stuck(poll)
+        wrong = self.suspicion.judge(poll, is_suspect)
+        if was_stuck and is_suspect is False:  # it came unstuck at some moment during this poll
+            wrong = [poll]
+        for each in wrong:
+            each.doubt(STUCK, (UTIL, MEMORY_ACTIVITY, GRAPHICS_ACTIVITY))
+        return bool(is_suspect)
+
+    def _looks_stuck(self, poll: Poll) -> bool | None:
+        utils, processes = poll.values(UTIL), poll.processes()
+        if not utils:
+            return None
+        if not _STUCK_PERCENT <= min(utils) <= HIGHEST_FULL_LOAD:
+            return False
+        if processes and (processes.running or processes.others):
+            return False
+        if memory := poll.values(MEMORY):
+            return max(memory) < _EMPTY_BYTES
+        return True if processes and self._memory_is_managed else None
+
+
+def _has_gap(poll: Poll, key: str) -> bool:
+    return RingGap(key) in poll.readings.get(key, ())

@@ -1,0 +1,91 @@
+"""Finds out which cards a node has, and opens only those that it is asked to."""
+
+import threading
+from collections.abc import Callable
+
+from slurm_gpustats.gpu.device import Found, GpuError, KnownDevice, ListedDevice
+from slurm_gpustats.gpu.drivers import choose_driver
+from slurm_gpustats.model.cards import Card
+from slurm_gpustats.model.figures import Reason
+from slurm_gpustats.node.sampler.card_listing import NO_ANSWER, CardLister, CardListing, DriverListing, Request
+from slurm_gpustats.node.sampler.freed_cards import FreedCards, while_listing
+
+
+class Discovery:
+    def __init__(self, freed: FreedCards | None = None, on_progress: Callable[[], None] = lambda: None) -> None:
+        self._on_progress = on_progress
+        self._driver, self._driver_lock, self._driver_has_started = choose_driver(), threading.Lock(), False
+        self._lister = CardLister(self._on_driver, self._on_card)
+        self._opened: set[int] = set()
+        self._freed_cards: list[CardListing] = []
+        self.failure: Reason | None = NO_ANSWER
+        self.cards: list[Found] = []
+        """In the driver's order."""
+        self.skipped: set[int] = set()
+        """The indexes of cards that have just been freed. What is known of them comes from their last job."""
+        self.driver_version: str | None = None
+        self.done = threading.Event()
+        """Set when the listing is over."""
+        threading.Thread(target=self._list, args=(freed,), daemon=True).start()
+
+    def devices(self) -> list[KnownDevice]:
+        """What a job can be given: whole cards and slices."""
+        return [device for card in self.cards if not isinstance(card, Reason) for device in card.slices or [card]]
+
+    def open(self, index: int) -> None:
+        """Returns at once. When the card has answered, it replaces its entry in `cards`."""
+        if index not in self._opened:
+            self._opened.add(index)
+            threading.Thread(target=self._open, args=(index,), daemon=True).start()
+
+    def list_skipped_cards(self) -> None:
+        """For when a job's GPU cannot be found, since a freed card may have been split into other slices."""
+        self.skipped = set()
+        self.done.clear()
+        threading.Thread(target=self._list, args=(None,), daemon=True).start()
+
+    def stop_listing(self) -> None:
+        self._lister.stop()
+
+    def inventory(self, cluster: str | None, node: str, moment: float) -> list[Card]:
+        return [self._card(card, cluster, node, moment) for card in self.cards if not isinstance(card, Reason)]
+
+    def _card(self, card: KnownDevice, cluster: str | None, node: str, moment: float) -> Card:
+        it = card.identity
+        slices = [
+            ((each.identity.model or "").rpartition(" ")[2], each.identity.memory_bytes or 0) for each in card.slices
+        ]
+        return Card(
+            it.uuid, node, cluster, it.minor, it.model, it.mode, it.memory_bytes, slices, self.driver_version, moment
+        )
+
+    def _list(self, freed: FreedCards | None) -> None:
+        with while_listing(freed) as self._freed_cards:
+            self.skipped = {card.card_index for card in self._freed_cards}
+            self._lister.run(Request(skip=sorted(self.skipped)))
+        self.done.set()
+        self._on_progress()
+
+    def _on_driver(self, driver: DriverListing) -> None:
+        if not self.cards:
+            self.cards, self.driver_version = [NO_ANSWER] * driver.card_count, driver.version
+            for card in self._freed_cards:
+                self._on_card(card)
+            self.failure = driver.failure
+
+    def _on_card(self, card: CardListing) -> None:
+        if card.card_index < len(self.cards) and card.card_index not in self._opened:
+            self.cards[card.card_index] = card.failure or ListedDevice(
+                card.devices[0], [ListedDevice(identity) for identity in card.devices[1:]]
+            )
+
+    def _open(self, index: int) -> None:
+        try:
+            with self._driver_lock:
+                if not self._driver_has_started:
+                    self._driver.start()
+                    self._driver_has_started = True
+            self.cards[index] = self._driver.card(index)
+        except GpuError as error:
+            self.cards[index] = error.reason
+        self._on_progress()

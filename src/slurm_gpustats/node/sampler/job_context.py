@@ -1,0 +1,64 @@
+"""A job on this node, as the hook's environment and Slurm's files describe it."""
+
+import os
+from collections.abc import Mapping
+
+from slurm_gpustats.gpu.device import Device, Found, Slot
+from slurm_gpustats.gpu.drivers import DEMO_VARIABLE, vendor_rules
+from slurm_gpustats.model.enums import Ending, RunSource
+from slurm_gpustats.model.figures import Reason
+from slurm_gpustats.model.node_record import Gpu, Host, NodeRecord, NodeRun
+from slurm_gpustats.node.sampler.discovery import Discovery
+from slurm_gpustats.node.sampler.session import Target
+from slurm_gpustats.slurm import hook_environment
+from slurm_gpustats.slurm.cgroups import HostMeter, JobKey, process_owner
+from slurm_gpustats.slurm.cluster import find_slurm_conf
+from slurm_gpustats.slurm.config import NodeConfig, read_node_config
+from slurm_gpustats.slurm.liveness import StepWatch
+
+
+def node_name(environment: Mapping[str, str]) -> str:
+    return environment.get("SLURMD_NODENAME") or os.uname().nodename.partition(".")[0]
+
+
+class JobContext:
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self.environment = environment
+        self.node = node_name(environment)
+        self.info = hook_environment.job_info(environment)
+        self.slots = vendor_rules().job_slots(environment)
+        self.key = JobKey(str(self.info.job_id), environment.get("SLURM_JOB_SLUID"))
+        self.cores = hook_environment.cores_on_node(environment)
+        self.source = RunSource.DEMO if DEMO_VARIABLE in environment else RunSource.HOOK
+        self.config: NodeConfig | None
+        try:
+            self.config = read_node_config(find_slurm_conf(environment), self.node)
+        except OSError:
+            self.config = None
+
+    def target(self, gpu_order: str) -> Target:
+        def choose(discovery: Discovery) -> list[tuple[Slot, Found]]:
+            if discovery.failure:
+                return [(slot, discovery.failure) for slot in self.slots]
+            names = [slot.name for slot in self.slots]
+            found = vendor_rules().resolve(names, list(discovery.cards), self.config, gpu_order)
+            return list(zip(self.slots, found, strict=True))
+
+        return Target(self.node, choose, lambda pid: process_owner(pid, self.key), self._shard_count)
+
+    def host_meter(self) -> HostMeter:
+        return HostMeter(self.config.cgroup_root if self.config else "/sys/fs/cgroup", self.node, self.key, self.cores)
+
+    def step_watch(self) -> StepWatch:
+        return StepWatch(self.config.slurmd_spool if self.config else "/var/spool/slurmd", self.node, self.info.job_id)
+
+    def record(self, record_id: str, sequence: int, node_run: NodeRun, gpus: list[Gpu]) -> NodeRecord:
+        return NodeRecord(record_id, sequence, self.source, self.info, node_run, gpus)
+
+    def unmeasured_node_run(self, start: float | None, seen: float, ending: Ending | None, reason: Reason) -> NodeRun:
+        return NodeRun(self.node, start, seen, ending, Host(cores=self.cores, unavailable=reason))
+
+    def _shard_count(self, device: Device, discovery: Discovery) -> int | None:
+        if self.config is None:
+            return None
+        return vendor_rules().shard_count(device.identity, self.config, len(discovery.devices()))

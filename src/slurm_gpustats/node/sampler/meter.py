@@ -1,0 +1,147 @@
+"""Measures one GPU: runs its probes, cross-checks what they read, and feeds the accumulator."""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+
+from slurm_gpustats.gpu.call_guard import GUARD
+from slurm_gpustats.gpu.device import Device, GpuError, Probe
+from slurm_gpustats.gpu.drivers import vendor_rules
+from slurm_gpustats.model.cards import CardSums
+from slurm_gpustats.model.enums import ReasonCode
+from slurm_gpustats.model.figures import Doubt, Reason
+from slurm_gpustats.model.metrics import DRAM_ACTIVITY, MEMORY, POWER, PROCESS_MEMORY, TEMPERATURE, UTIL
+from slurm_gpustats.model.node_record import Gpu
+from slurm_gpustats.model.readings import Missing, Processes, Reading, RunningProcess
+from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.node.sampler.clock import Clock
+from slurm_gpustats.node.sampler.cross_checks import CrossChecks
+from slurm_gpustats.node.sampler.cross_checks.poll import Poll
+from slurm_gpustats.slurm.cgroups import Owner, process_name
+from slurm_gpustats.stats.accumulator import Accumulator
+
+Trouble = Callable[[str, Reason], None]
+OwnerOf = Callable[[int], Owner]
+_HUNG = Reason(ReasonCode.HUNG, "a call to the driver did not return")
+_MOST_UNCHECKED_READINGS = 2000
+
+
+class Meter:
+    def __init__(
+        self, device: Device, gpu: Gpu, settings: Settings, clock: Clock, owner_of: OwnerOf, on_trouble: Trouble
+    ) -> None:
+        self.device = device
+        self.gpu = gpu
+        self.has_had_process = False
+        self.longest_period = math.inf
+        """Its probes lose readings if they run less often than this."""
+        self._settings, self._clock, self._owner_of, self._on_trouble = settings, clock, owner_of, on_trouble
+        self._card_index = device.identity.card_index
+        self._accumulator = Accumulator(clock.origin, settings)
+        self._checks = CrossChecks(device.identity, settings.idle.threshold_percent)
+        self._lock = threading.Lock()
+        self._known_processes: dict[int, tuple[Owner, str | None]] = {}
+        self._unchecked: list[Reading] = []
+        self._checked_until = 0.0
+        self._backups: list[Probe] = []
+
+    def resume(self, saved: Gpu) -> None:
+        """Carries on from a checkpoint. It must come before `probes`."""
+        self._accumulator.resume(saved)
+        self._checked_until = saved.counted_until
+        self.has_had_process = bool(saved.figures.numbers.get("process_count"))
+
+    def probes(self) -> list[Probe]:
+        probes = GUARD.on_card(self._card_index, self.device.probes, self._settings.sampler, self._checked_until)
+        self._backups = [probe for probe in probes if probe.pace == "backup"]
+        self.longest_period = min(probe.longest_period for probe in probes)
+        return [*probes, Probe((PROCESS_MEMORY,), self._read_processes)]
+
+    def poll(self, probe: Probe, period: float) -> bool:
+        """Returns whether the probe is worth running again."""
+        now, again = self._clock.now(), probe.pace != "once"
+        readings: Sequence[Reading]
+        try:
+            readings = GUARD.on_card(self._card_index, probe.read, now)
+        except GpuError as error:
+            if error.reason.code == _HUNG.code:  # a counter's next reading still covers this time
+                self.note(probe.keys, error.reason)
+                return True
+            readings, again = [Missing(key, error.reason) for key in probe.keys], not error.permanent
+            if error.reason.code not in (ReasonCode.NOT_SUPPORTED, ReasonCode.NEEDS_DCGM, ReasonCode.NO_DATA):
+                self._on_trouble(self.gpu.slot, error.reason)
+        with self._lock:
+            if probe.pace == "slow":  # no check reads these
+                self._accumulator.add(readings, now, period)
+            else:
+                self._unchecked += readings
+        if len(self._unchecked) > _MOST_UNCHECKED_READINGS:  # the thread that ends each poll has hung
+            self.end_poll(period)
+        return again
+
+    def end_poll(self, period: float) -> list[Probe]:
+        """Checks and counts what the probes have read. Returns any that must run at the fast pace from now on."""
+        with self._lock:
+            start, self._checked_until = self._checked_until, self._clock.now()
+            poll = Poll(start, self._checked_until, period, self._unchecked, has_ring=bool(self._backups))
+            self._unchecked = []
+            polls = self._checks.add(poll)
+            self._count(polls)
+            promoted = []
+            if not self._checks.trusts_ring:
+                promoted, self._backups = self._backups, []
+        for doubt in (doubt for each in polls for doubt in each.doubts):
+            self._on_trouble(self.gpu.slot, Reason(doubt.code, doubt.message))
+        return promoted
+
+    def finish(self, period: float) -> None:
+        """Counts the readings that are still waiting to be checked."""
+        if self._unchecked:
+            self.end_poll(period)
+        with self._lock:
+            self._count(self._checks.finish())
+
+    def note_hang(self, keys: Sequence[str]) -> None:
+        self.note(keys, _HUNG)
+
+    def note(self, keys: Sequence[str], reason: Reason) -> None:
+        self._on_trouble(self.gpu.slot, reason)
+        with self._lock:
+            self._accumulator.note(keys, reason)
+
+    def note_doubt(self, doubt: Doubt) -> None:
+        with self._lock:
+            self._accumulator.add([doubt], 0.0, 0.0)
+
+    def result(self) -> Gpu:
+        with self._lock:
+            return self._accumulator.result(self.gpu)
+
+    def sums(self) -> CardSums:
+        with self._lock:
+            integrals = map(self._accumulator.integral, (UTIL, MEMORY, DRAM_ACTIVITY, POWER, TEMPERATURE))
+            return CardSums(self._clock.now(), *(number for integral in integrals for number in integral))
+
+    def _count(self, polls: list[Poll]) -> None:
+        for poll in polls:
+            self._accumulator.add(poll.all_readings(), poll.end, poll.period)
+
+    def _read_processes(self, now: float) -> list[Reading]:
+        running, known = self.device.processes(), self._known_processes
+        known = self._known_processes = {
+            each.pid: known.get(each.pid) or (self._owner_of(each.pid), each.name or process_name(each.pid))
+            for each in running
+        }
+        # On a GPU that is the job's alone, a process of no job counts as its own: it may be from ssh or a container.
+        own_kinds = {Owner.THIS_JOB} if self.gpu.shards else {Owner.THIS_JOB, Owner.NO_JOB, Owner.GONE}
+        own, doubtful = [], False
+        for pid, memory, _ in running:
+            owner, name = known[pid]
+            if name == vendor_rules().SERVER_PROCESS:
+                continue
+            if owner in own_kinds:
+                own.append(RunningProcess(pid, memory, name))
+            elif owner is not Owner.OTHER_JOB:
+                doubtful = True
+        self.has_had_process |= bool(own)
+        return [Processes(own, doubtful, others=len(running) - len(own))]

@@ -1,0 +1,88 @@
+"""Runs tasks in turn on a daemon thread. A driver call can hang for good, so a stuck thread is left behind."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from slurm_gpustats.node.sampler.poll_schedule import PollSchedule
+
+_MOST_STUCK_THREADS = 4
+
+
+class Task(NamedTuple):
+    run: Callable[[float], bool]
+    """Takes the present period, and returns whether to run again."""
+    on_hang: Callable[[], None] = lambda: None
+
+
+class PollThread:
+    def __init__(self, tasks: list[Task], schedule: PollSchedule, on_bug: Callable[[Exception], None]) -> None:
+        self._tasks, self._schedule, self._on_bug = tasks, schedule, on_bug
+        self._lock = threading.Lock()
+        self._wake = threading.Event()
+        self._round = list(tasks)
+        self._round_is_last = False
+        self._stuck: list[Task] = []
+        self._current: tuple[Task, float] | None = None
+        self._thread_token: object = None
+        self.finished = threading.Event()
+        self._start_thread()
+
+    def supervise(self, patience: float) -> None:
+        """If a task has run for longer than this, the others go on without it until it returns."""
+        with self._lock:
+            if self._current is None or time.monotonic() - self._current[1] < patience:
+                return
+            hung = [self._current[0]]
+            self._stuck += hung
+            self._current = self._thread_token = None
+            if len(self._stuck) < _MOST_STUCK_THREADS:
+                self._start_thread()
+            else:
+                hung = list(self._tasks)
+                self.finished.set()
+        for task in hung:
+            task.on_hang()
+
+    def finish(self) -> None:
+        """Asks for one last round; `finished` is set after it."""
+        self._wake.set()
+
+    def _start_thread(self) -> None:
+        self._thread_token = token = object()
+        threading.Thread(target=self._work, args=(token,), daemon=True).start()
+
+    def _work(self, token: object) -> None:
+        while True:
+            period = self._schedule.period()
+            with self._schedule.turn():
+                while self._round:
+                    if not self._run(self._round.pop(0), period, token):
+                        return
+            if self._round_is_last or not self._tasks:
+                self.finished.set()
+                return
+            self._round_is_last = self._wake.wait(self._schedule.seconds_to_next())
+            with self._lock:
+                self._round = [task for task in self._tasks if task not in self._stuck]
+
+    def _run(self, task: Task, period: float, token: object) -> bool:
+        """Returns whether this thread is still the lane's worker."""
+        self._current = (task, time.monotonic())
+        try:
+            again = task.run(period)
+        except Exception as error:
+            self._on_bug(error)
+            again = False
+        with self._lock:
+            if not again:
+                self._tasks.remove(task)
+            if self._thread_token is token:
+                self._current = None
+                return True
+            self._stuck.remove(task)
+            if self._thread_token is None:  # the lane had given up
+                self.finished.clear()
+                self._start_thread()
+            return False

@@ -1,0 +1,230 @@
+"""Measures a set of GPUs from the moment that they can be opened until told to stop."""
+
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from slurm_gpustats.gpu.call_guard import GUARD
+from slurm_gpustats.gpu.device import Device, Found, ListedDevice, Probe, Slot
+from slurm_gpustats.model.enums import ReasonCode
+from slurm_gpustats.model.figures import Doubt, Reason
+from slurm_gpustats.model.metrics import ALL_KEYS
+from slurm_gpustats.model.node_record import Gpu, NodeRecord
+from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.node.sampler.card_listing import NO_ANSWER, CardListing, listing_of
+from slurm_gpustats.node.sampler.clock import Clock
+from slurm_gpustats.node.sampler.discovery import Discovery
+from slurm_gpustats.node.sampler.freed_cards import FreedCards
+from slurm_gpustats.node.sampler.meter import Meter, OwnerOf, Trouble
+from slurm_gpustats.node.sampler.poll_schedule import PollSchedule
+from slurm_gpustats.node.sampler.poll_thread import PollThread, Task
+from slurm_gpustats.node.sampler.stray_watch import StrayWatch
+from slurm_gpustats.node.sampler.unmeasured import describe, unmeasured
+from slurm_gpustats.slurm.cgroups import Owner
+
+HANG_SECONDS = 3.0
+FAST_PERIOD, FAST_JITTER = 1.0, 0.5
+SLOW_FACTOR = 6
+_SHORTEST_PERIOD = 0.25
+_DISCOVERY_PATIENCE = 1.0
+_LAST_OPENING_SECONDS = 1.0
+_LAST_READING_SECONDS = 1.2
+_LAST_CALL_SECONDS = 0.4
+
+
+class Target(NamedTuple):
+    """What is to be measured."""
+
+    node: str
+    choose: Callable[[Discovery], list[tuple[Slot, Found]]]
+    owner_of: OwnerOf = lambda pid: Owner.NO_JOB
+    shard_count: Callable[[Device, Discovery], int | None] = lambda device, discovery: None
+    freed: FreedCards | None = None
+    saved: NodeRecord | None = None
+    """The checkpoint of a sampler that died, to carry on from."""
+
+
+def tick_period(elapsed: float, interval: float) -> float:
+    """Short at first, so that a job of a few seconds is seen as well as a long one."""
+    return min(interval, max(_SHORTEST_PERIOD, elapsed / 20))
+
+
+class Session:
+    def __init__(
+        self,
+        target: Target,
+        settings: Settings,
+        clock: Clock,
+        on_trouble: Trouble,
+        on_ready: Callable[[], None] = lambda: None,
+        on_readings: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._target, self._settings, self._clock, self._on_trouble = target, settings, clock, on_trouble
+        self._interval = settings.sampler.interval_seconds
+        self._tick = PollSchedule(self.tick_period, on_poll_end=on_readings)
+        self._fast = PollSchedule(lambda: min(FAST_PERIOD, self.tick_period()), jitter=FAST_JITTER)
+        self._slow = PollSchedule(lambda: SLOW_FACTOR * self.tick_period())
+        self._threads: list[PollThread] = []
+        self._slow_threads: list[PollThread] = []
+        self._openings: list[tuple[Meter, threading.Thread]] = []
+        self._chosen: list[tuple[Slot, Found]] | None = None
+        self._began = clock.now()
+        self._saved = {gpu.slot: gpu for gpu in target.saved.gpus} if target.saved else {}
+        self.meters: dict[Slot, Meter] = {}
+        self.strays = StrayWatch(target.freed, lambda pid: target.owner_of(pid) is Owner.THIS_JOB)
+        self.strays.uuids = frozenset(target.saved.node_run.stray_gpus if target.saved else ())
+        self.discovery = Discovery(target.freed, on_ready)
+
+    def supervise(self) -> None:
+        """Starts on GPUs that have opened, and leaves hung calls behind."""
+        if self._chosen is None and (
+            self.discovery.done.is_set() or self._clock.now() - self._began > _DISCOVERY_PATIENCE
+        ):
+            self._attach()
+        for thread in (*self._threads, *self._slow_threads):
+            thread.supervise(HANG_SECONDS)
+
+    def wait_until_open(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while self._chosen is None and time.monotonic() < deadline:
+            time.sleep(0.005)
+            self.supervise()
+
+    def seconds_to_supervise(self) -> float:
+        """How long `tend` can wait. If all goes well, `on_readings` comes sooner."""
+        return 1.0 if self._chosen is None or self._tick.threads_at_work else 1.0 + self._tick.seconds_to_next()
+
+    def tick_period(self) -> float:
+        return tick_period(self._clock.now(), self._interval)
+
+    def every_tick(self, read: Callable[[float], None]) -> None:
+        def run(period: float) -> bool:
+            read(self._clock.now())
+            return True
+
+        self._threads.append(PollThread([Task(run)], self._tick, self._on_bug))
+
+    def gpus(self) -> list[Gpu]:
+        chosen = self._target.choose(self.discovery) if self._chosen is None else self._chosen
+        return [
+            self.meters[slot].result() if slot in self.meters else self._unread(slot, found) for slot, found in chosen
+        ]
+
+    def own_cards(self) -> list[CardListing]:
+        """The cards that this process has attached to."""
+        cards = self.discovery.cards
+        return [listing_of(card) for card in cards if not isinstance(card, (Reason, ListedDevice))]
+
+    def finish(self) -> None:
+        """Takes a last reading, in bounded time."""
+        self.wait_until_open(_LAST_OPENING_SECONDS)
+        if self._chosen is None:
+            self._fix_choice(self._target.choose(self.discovery))
+        self.strays.stop()
+        deadline = time.monotonic() + _LAST_READING_SECONDS
+        for meter, opening in self._openings:
+            opening.join(max(0.0, deadline - time.monotonic()))
+            if opening.is_alive():
+                meter.note_hang(ALL_KEYS)
+        for thread in (*self._threads, *self._slow_threads):
+            thread.finish()
+        while (
+            busy := [thread for thread in self._threads if not thread.finished.is_set()]
+        ) and time.monotonic() < deadline:
+            busy[0].finish()  # it may have been started by the last poll
+            if not busy[0].finished.wait(0.05):
+                for thread in busy:
+                    thread.supervise(_LAST_CALL_SECONDS)
+        for meter in self.meters.values():
+            meter.finish(self.tick_period())
+            meter.device.close()
+
+    def _attach(self) -> None:
+        is_listed = self.discovery.done.is_set()
+        chosen = self._target.choose(self.discovery)
+        for slot, found in chosen:
+            if isinstance(found, ListedDevice):
+                self.discovery.open(found.identity.card_index)
+            elif not isinstance(found, Reason) and slot not in self.meters:
+                self._start_meter(slot, found)
+        missing = {found.code for _, found in chosen if isinstance(found, Reason)}
+        if is_listed and self.discovery.skipped and missing & {ReasonCode.NOT_FOUND, ReasonCode.UNRESOLVED}:
+            self.discovery.list_skipped_cards()
+        elif (is_listed or (chosen and not missing)) and not any(isinstance(each, ListedDevice) for _, each in chosen):
+            self._fix_choice(chosen)
+            self._watch_other_gpus()
+
+    def _fix_choice(self, chosen: list[tuple[Slot, Found]]) -> None:
+        self._chosen = chosen
+        self.discovery.stop_listing()
+        for slot, found in chosen:
+            if slot not in self.meters:
+                self._on_trouble(slot.label, found if isinstance(found, Reason) else NO_ANSWER)
+
+    def _unread(self, slot: Slot, found: Found) -> Gpu:
+        """A GPU that this sampler has not opened. An earlier one may have measured it."""
+        reason = found if isinstance(found, Reason) else NO_ANSWER
+        if (saved := self._saved.get(slot.label)) and saved.figures.gauges:
+            return saved._replace(figures=saved.figures._replace(interruption=reason))
+        return unmeasured(describe(self._target.node, slot, found), reason)
+
+    def _start_meter(self, slot: Slot, device: Device) -> None:
+        shard_count = self._target.shard_count(device, self.discovery)
+        gpu = describe(self._target.node, slot, device)
+        gpu = gpu._replace(shards=shard_count, shared=gpu.shares_instance or (None if shard_count else False))
+        meter = Meter(device, gpu, self._settings, self._clock, self._target.owner_of, self._on_trouble)
+        if (saved := self._saved.get(slot.label)) and saved.uuid == gpu.uuid:
+            meter.resume(saved)
+        for doubt in _avoided_calls(device.identity.card_index):
+            meter.note_doubt(doubt)
+        self.meters[slot] = meter
+        opening = threading.Thread(target=self._start_polling, args=(meter,), daemon=True)
+        self._openings.append((meter, opening))
+        opening.start()
+
+    def _start_polling(self, meter: Meter) -> None:
+        def tasks(probes: list[Probe]) -> list[Task]:
+            return [Task(partial(meter.poll, probe), partial(meter.note_hang, probe.keys)) for probe in probes]
+
+        def start_fast(probes: list[Probe]) -> None:
+            if probes:
+                self._threads.append(PollThread(tasks(probes), self._fast, self._on_bug))
+
+        def end_poll(period: float) -> bool:
+            start_fast(meter.end_poll(period))
+            return True
+
+        probes = meter.probes()
+        self._interval = min(self._interval, meter.longest_period)
+        start_fast([probe for probe in probes if probe.pace == "fast"])
+        at_ticks = [probe for probe in probes if probe.pace not in ("fast", "slow")]
+        self._threads.append(PollThread([*tasks(at_ticks), Task(end_poll)], self._tick, self._on_bug))
+        if slow := [probe for probe in probes if probe.pace == "slow"]:
+            self._slow_threads.append(PollThread(tasks(slow), self._slow, self._on_bug))
+
+    def _watch_other_gpus(self) -> None:
+        meters = list(self.meters.values())
+        ours = {meter.device.identity.uuid for meter in meters}
+        others = {device.identity.card_index for device in self.discovery.devices() if device.identity.uuid not in ours}
+        if meters and others and len(meters) == len(self._chosen or ()):
+            skip = [index for index in range(len(self.discovery.cards)) if index not in others]
+            self.strays.start(ours, skip, lambda: not all(meter.has_had_process for meter in meters))
+
+    def _on_bug(self, error: Exception) -> None:
+        self._on_trouble("", Reason(ReasonCode.INTERNAL_ERROR, f"a probe failed and was dropped: {error!r}"))
+
+
+def _avoided_calls(card_index: int) -> list[Doubt]:
+    """What the report must say of the calls that made an earlier sampler start again."""
+    crashed = {call.function for call in GUARD.bad_calls if GUARD.crashes_that_bar(card_index, call.function)}
+    hung = {call.function for call in GUARD.bad_calls if call.hung_at is not None and call.card_index == card_index}
+    return [
+        Doubt(code, f"the driver {what} in {', '.join(sorted(calls))}, so the sampler went on without that")
+        for code, what, calls in (
+            (ReasonCode.DRIVER_CRASHED, "crashed", crashed),
+            (ReasonCode.DRIVER_HUNG, "hung", hung),
+        )
+        if calls
+    ]

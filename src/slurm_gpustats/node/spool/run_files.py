@@ -1,0 +1,128 @@
+"""The files in the spool by which the hooks, a sampler and the courier speak of one run. No pid is ever used.
+
+NAME.claim       made by the Prolog, with the job's variables; locked for as long as the sampler lives
+NAME.json        the latest checkpoint
+NAME.stop        made by the Epilog, which then rings NAME.fifo
+NAME.stale       made by the sampler of a later run of the same job
+NAME.card-UUID   the run holds this divisible card; another run that holds it too writes into the file
+"""
+
+import os
+from contextlib import suppress
+
+from slurm_gpustats.atomic_file import remove_file
+from slurm_gpustats.model.codec import DecodeError
+from slurm_gpustats.model.node_record import NodeRecord
+from slurm_gpustats.node.spool.folders import Spool
+from slurm_gpustats.node.spool.record_file import NODE_RECORD, NewerRecordError, pack, read_file, write_file
+from slurm_gpustats.node.spool.wake_fifo import wake
+
+# Running records are numbered by their milliseconds. These two outrank them all.
+CLOSED_BY_COURIER = 2**60
+FINISHED_BY_SAMPLER = CLOSED_BY_COURIER + 1
+
+
+class RunFiles:
+    def __init__(self, stem: str) -> None:
+        self._stem = stem
+        self._folder, self.name = os.path.split(stem)
+        self.path, self.wake_fifo, self.checkpoint = f"{stem}.claim", f"{stem}.fifo", f"{stem}.json"
+
+    @property
+    def from_epilog_alone(self) -> bool:
+        return self.name.rpartition(".")[2].startswith("epilog")
+
+    def record_id(self, made_at: float) -> str:
+        return f"{self.name[-170:]}.{round(made_at * 1000)}"
+
+    def made_at(self) -> float | None:
+        return _modified(self.path)
+
+    def stopped_at(self) -> float | None:
+        return _modified(f"{self._stem}.stop")
+
+    def is_stale(self) -> bool:
+        return os.path.exists(f"{self._stem}.stale")
+
+    def environment(self) -> dict[str, str]:
+        """On a full disk the hook could save nothing, but the name still says which job it is."""
+        with open(self.path, "rb") as file:
+            pairs = [os.fsdecode(entry).partition("=") for entry in file.read(2**20).split(b"\0")]
+        cluster, _, node_and_job = self.name.rpartition(".")[0].partition(".")
+        node, _, job_id = node_and_job.rpartition(".")
+        named = {"SLURM_CLUSTER_NAME": cluster, "SLURMD_NODENAME": node, "SLURM_JOB_ID": job_id}
+        return named | {name: value for name, _, value in pairs if value}
+
+    def read_checkpoint(self) -> NodeRecord | None:
+        try:
+            return read_file(self.checkpoint, NODE_RECORD)
+        except FileNotFoundError:
+            return None
+
+    def write_checkpoint(self, record: NodeRecord) -> None:
+        write_file(self.checkpoint, pack(NODE_RECORD, record))
+
+    def outdate_earlier_runs(self) -> None:
+        job = self.name.rpartition(".")[0]
+        for other in list_run_files(self._folder):
+            if other.name != self.name and other.name.rpartition(".")[0] == job and other.stopped_at() is None:
+                _append(f"{other._stem}.stale")
+                wake(other.wake_fifo)
+
+    def announce_card(self, uuid: str) -> None:
+        """Each run announces itself before it looks, so of two that overlap at least one sees the other."""
+        suffix = _card_suffix(uuid)
+        _append(self._stem + suffix)
+        for name in os.listdir(self._folder):
+            if name.endswith(suffix) and name != self.name + suffix:
+                other = RunFiles(os.path.join(self._folder, name.removesuffix(suffix)))
+                if other.made_at() is not None and other.stopped_at() is None and not other.is_stale():
+                    _append(other._stem + suffix, b"x")
+                    _append(self._stem + suffix, b"x")
+
+    def shares_card(self, uuid: str) -> bool:
+        with suppress(OSError):
+            return os.path.getsize(self._stem + _card_suffix(uuid)) > 0
+        return False
+
+    def remove(self) -> None:
+        """The claim goes last, so that a crash leaves no file without it."""
+        for name in os.listdir(self._folder):
+            if name.startswith(f"{self.name}.") and name != f"{self.name}.claim":
+                remove_file(os.path.join(self._folder, name))
+        remove_file(self.path)
+
+
+def list_run_files(folder: str) -> list[RunFiles]:
+    with suppress(FileNotFoundError):
+        names = sorted(os.listdir(folder))
+        return [
+            RunFiles(os.path.join(folder, name.removesuffix(".claim"))) for name in names if name.endswith(".claim")
+        ]
+    return []
+
+
+def held_devices(spool: Spool) -> set[str | None]:
+    """The UUIDs of the GPUs that running jobs hold, as far as their checkpoints can be read."""
+    held: set[str | None] = set()
+    for files in list_run_files(spool.live):
+        with suppress(OSError, DecodeError, NewerRecordError):
+            record = files.read_checkpoint()
+            held |= {gpu.uuid for gpu in (record.gpus if record else ())}
+    return held
+
+
+def _card_suffix(uuid: str) -> str:
+    return ".card-" + uuid.replace("/", "_")
+
+
+def _modified(path: str) -> float | None:
+    try:
+        return os.stat(path).st_mtime
+    except OSError:
+        return None
+
+
+def _append(path: str, content: bytes = b"") -> None:
+    with suppress(OSError), open(path, "ab", buffering=0) as file:
+        file.write(content)

@@ -1,0 +1,45 @@
+"""What a query means when it leaves something out, or names it in short."""
+
+import os
+import re
+import time
+
+from slurm_gpustats.errors import InputError
+from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.model.job_info import RUNNING_STATES
+from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.slurm.cluster import local_cluster
+
+
+def clusters_meant(settings: Settings, given: list[str] | None = None) -> list[str]:
+    """As in sacct, the local cluster unless others are named. An empty result means all."""
+    if given and {"all", "-1"} & set(given):
+        return []
+    return given or list(filter(None, [settings.cluster or local_cluster()]))
+
+
+def with_defaults(where: Filter, all_users: bool) -> Filter:
+    """sacct's: your own jobs, unless you are root or name them; since midnight; and with a live state, those of now."""
+    if all_users:
+        where = where._replace(users=[])
+    elif not (where.users or where.refs or os.geteuid() == 0):
+        where = where._replace(users=[str(os.geteuid())])
+    if where.states and set(where.states) <= RUNNING_STATES and where.end is None:
+        return where._replace(running=True) if where.start is None else where._replace(end=where.start)
+    if where.start is None and not where.refs:
+        from slurm_gpustats.slurm.times import parse_time
+
+        return where._replace(start=parse_time("midnight", time.time() if where.end is None else where.end - 1))
+    return where
+
+
+def in_month(where: Filter, month: str, settings: Settings) -> Filter:
+    """The filter, limited to a month such as 2026-11 in the site's time zone."""
+    from slurm_gpustats.model.calendar import Calendar
+
+    found = re.fullmatch(r"(19[7-9]\d|2\d\d\d)-(0?[1-9]|1[0-2])", month)
+    if not found or where.start is not None or where.end is not None:
+        raise InputError("write --month like 2026-11, and without -S or -E")
+    year, number, calendar = int(found[1]), int(found[2]), Calendar(settings.timezone)
+    first, after = f"{year}-{number:02}-01", f"{year + number // 12}-{number % 12 + 1:02}-01"
+    return where._replace(start=calendar.midnight(first), end=calendar.midnight(after))

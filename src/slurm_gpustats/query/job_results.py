@@ -1,0 +1,101 @@
+"""The result of asking for jobs: their runs with findings, and the arrays or requeued jobs that they are part of."""
+
+from typing import NamedTuple
+
+from slurm_gpustats.accounting.credit import credit_record
+from slurm_gpustats.accounting.requeues import earlier_attempts, newest_runs
+from slurm_gpustats.errors import InputError, JobNotFoundError
+from slurm_gpustats.findings import findings_for
+from slurm_gpustats.findings.run_group import RunGroup, judge_group
+from slurm_gpustats.findings.sizing import no_cards
+from slurm_gpustats.model.filters import Filter, JobRef
+from slurm_gpustats.model.finding import Finding
+from slurm_gpustats.model.node_record import NodeRecord
+from slurm_gpustats.model.queries import RunQuery
+from slurm_gpustats.model.runs import Run
+from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.query.finder import JobFinder
+from slurm_gpustats.slurm.ids import parse_job_refs
+
+
+class JudgedRun(NamedTuple):
+    run: Run
+    findings: list[Finding]
+
+
+class JobResult(NamedTuple):
+    """What one id names. `group` sums up an array, or all the runs of a requeued job."""
+
+    runs: list[JudgedRun]
+    group: RunGroup | None = None
+
+
+class JobResults(NamedTuple):
+    jobs: list[JobResult]
+    missing: list[JobRef] = []
+
+    @property
+    def runs(self) -> list[JudgedRun]:
+        """Each run once, even if several ids name it."""
+        return list({(each.run.run_id, each.run.id): each for job in self.jobs for each in job.runs}.values())
+
+
+def results_for(finder: JobFinder, refs: list[JobRef], clusters: list[str], duplicates: bool = False) -> JobResults:
+    found = finder.named(refs, clusters)
+    jobs = [_job_result(finder, ref, runs, duplicates) for ref, runs in found.items() if runs]
+    return JobResults(jobs, [ref for ref, runs in found.items() if not runs])
+
+
+def results_of(records: list[NodeRecord], settings: Settings) -> JobResults:
+    """For runs that have just been measured or read, and are in no database."""
+    runs = map(credit_record, records)
+    return JobResults([JobResult([JudgedRun(run, findings_for(run, settings.findings, no_cards))]) for run in runs])
+
+
+def results_of_runs(finder: JobFinder, runs: list[Run]) -> JobResults:
+    """Each run on its own, as a filter finds them."""
+    return JobResults([JobResult([judged(finder, run)]) for run in runs])
+
+
+def running_results(finder: JobFinder, uid: int, clusters: list[str]) -> JobResults:
+    runs = finder.runs(RunQuery(Filter(users=[str(uid)], clusters=clusters, running=True), timelines=True))
+    return results_of_runs(finder, sorted(runs, key=lambda run: run.info.job_id or 0))
+
+
+def only_run(finder: JobFinder, ref_text: str, clusters: list[str]) -> Run:
+    """The one run that an id names. Raises an error if it names none, or several."""
+    refs = parse_job_refs([ref_text])
+    runs = newest_runs([run for named in finder.named(refs, clusters, timelines=False).values() for run in named])
+    if not runs:
+        raise not_found(refs)
+    if len(runs) > 1:
+        raise InputError(f"{ref_text} names {len(runs)} runs; choose one, such as {runs[0].id}")
+    return runs[0]
+
+
+def not_found(refs: list[JobRef]) -> JobNotFoundError:
+    return JobNotFoundError(
+        f"job {', '.join(map(str, refs))} was not found; `sgpu -S now-7days` lists your recent jobs"
+    )
+
+
+def judged(finder: JobFinder, run: Run) -> JudgedRun:
+    return JudgedRun(run, findings_for(run, finder.settings.findings, lambda: finder.cards))
+
+
+def _job_result(finder: JobFinder, ref: JobRef, runs: list[Run], duplicates: bool) -> JobResult:
+    newest = newest_runs(runs)
+    latest = max(newest, key=lambda run: run.seen)
+    is_array = ref.task is None and ref.run_id is None and latest.info.array_job_id == ref.job_id
+    if is_array:  # leave out an older job that had the same id
+        runs = [run for run in runs if (run.info.array_job_id, run.info.uid) == (ref.job_id, latest.info.uid)]
+        newest = newest_runs(runs)
+    shown = sorted(
+        runs if duplicates else newest, key=lambda run: (run.info.array_task_id or 0, run.info.job_id or 0, run.seen)
+    )
+    is_requeued = len(newest) == 1 and any(run.gpus for run in earlier_attempts(newest[0], runs))
+    group = None
+    if is_requeued or (is_array and len(runs) > 1 and any(run.gpus for run in newest)):
+        kind = "requeued" if is_requeued else "array"
+        group = judge_group(str(ref), kind, runs, finder.settings.findings, lambda: finder.cards)
+    return JobResult([judged(finder, run) for run in shown], group)

@@ -1,0 +1,81 @@
+"""Two runs side by side, and conditions on how they differ."""
+
+import operator
+import re
+from typing import NamedTuple
+
+from slurm_gpustats.errors import InputError, suggestion
+from slurm_gpustats.model.figures import Idle
+from slurm_gpustats.model.metrics import CATALOGUE, UTIL
+from slurm_gpustats.model.runs import Run
+
+_CONDITION = re.compile(r"\s*([\w.]+)\s*(<=|>=|<|>)\s*([+-]?)(\d+(?:\.\d+)?(?:e\d+)?)\s*(%?)\s*")
+_OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+class Difference(NamedTuple):
+    key: str
+    label: str
+    unit: str
+    a: float | None
+    b: float | None
+
+    @property
+    def change(self) -> float | None:
+        return None if self.a is None or self.b is None else self.b - self.a
+
+    @property
+    def change_percent(self) -> float | None:
+        return 100 * self.change / self.a if self.change is not None and self.a else None
+
+
+class Check(NamedTuple):
+    condition: str
+    failed: bool
+    detail: str
+
+
+def differences(a: Run, b: Run) -> list[Difference]:
+    pairs = zip(_values(a), _values(b), strict=True)
+    return [Difference(key, label, unit, of_a, of_b) for (key, label, unit, of_a), (*_, of_b) in pairs]
+
+
+def check(condition: str, rows: list[Difference]) -> Check:
+    """KEY<-10% holds if B is more than a tenth under A; KEY<-10, if 10 units under; KEY<10, if B itself is under 10."""
+    parts = _CONDITION.fullmatch(condition)
+    if not parts:
+        raise InputError(f"--fail-if {condition!r} is not a condition; write it like 'gpu_util_percent.mean<-10%'")
+    key, comparison, sign, digits, relative = parts.groups()
+    by_key = {row.key: row for row in rows}
+    row = by_key.get(key) or by_key.get(f"{key}.mean") or by_key.get(f"{key}.total")
+    if row is None:
+        raise InputError(f"--fail-if names the unknown figure {key}{suggestion(key, list(by_key))}")
+    value = row.change if sign or relative else row.b
+    if value is None:  # a test that cannot be made must not pass
+        return Check(condition, True, f"{row.key} is not known for both runs")
+    if relative and value:
+        value = value * float("inf") if row.change_percent is None else row.change_percent
+    detail = f"it changed by {value:+.4g}{relative}" if sign or relative else f"it is {value:.4g}"
+    return Check(condition, _OPERATORS[comparison](value, float(sign + digits)), detail)
+
+
+def _values(run: Run) -> list[tuple[str, str, str, float | None]]:
+    summary, idle = run.summary, run.summary.idle
+    values: list[tuple[str, str, str, float | None]] = [
+        ("elapsed_seconds", "Elapsed", "s", run.elapsed),
+        ("gpu_count", "GPUs", "", run.gpu_count),
+        ("gpu_hours", "GPU-hours", "h", None if run.elapsed is None else run.usage.allocated / 3600),
+        ("coverage", "Coverage", "ratio", summary.coverage),
+    ]
+    for phase in ("total", *Idle._fields):
+        values.append((f"idle_seconds.{phase}", f"Idle time, {phase}", "s", idle and getattr(idle, phase)))
+    for metric in CATALOGUE:
+        if metric.kind != "gauge":
+            values.append((metric.key, metric.label, metric.unit, summary.numbers.get(metric.key)))
+            continue
+        gauge = summary.gauges.get(metric.key)
+        for part in ("mean", "min", "max", *(("p50", "p95") if metric.key == UTIL else ())):
+            values.append(
+                (f"{metric.key}.{part}", f"{metric.label}, {part}", metric.unit, gauge and getattr(gauge, part))
+            )
+    return values

@@ -1,0 +1,86 @@
+"""Rows of the health report: cards with errors, slowdowns or misreports, or that fall behind their neighbours."""
+
+from statistics import median
+from typing import Any
+
+from slurm_gpustats.accounting.health import health_of
+from slurm_gpustats.accounting.summary import gravest, merge_doubts, merge_xids
+from slurm_gpustats.model.figures import Figures
+from slurm_gpustats.model.queries import GpuFault, GpuLoad, HealthReport
+
+Row = dict[str, Any]
+_SLOWER_PERCENT = 10.0
+_HOTTER_DEGREES = 10.0
+_LOADED_SECONDS = 600.0
+_ORDER = {"failure": 0, "warning": 1, "ok": 2}
+_NUMBERS = ("ecc_single_bit_count", "ecc_double_bit_count", "pcie_replay_count")
+_SHARES = ("throttle_thermal_percent", "throttle_hardware_percent")
+
+
+def health_rows(report: HealthReport) -> list[Row]:
+    faults: dict[str, list[GpuFault]] = {}
+    for fault in report.faults:
+        faults.setdefault(fault.card_uuid, []).append(fault)
+    laggards = _laggards(report.loads)
+    cards: dict[str, GpuFault | GpuLoad] = {load.card_uuid: load for load in report.loads if load.card_uuid in laggards}
+    cards |= {uuid: each[-1] for uuid, each in faults.items()}
+    rows = [_row(card, faults.get(uuid, []), laggards.get(uuid, {})) for uuid, card in cards.items()]
+    return sorted(
+        (row for row in rows if row["problems"]), key=lambda row: (_ORDER[row["health"]], row["node"], row["uuid"])
+    )
+
+
+def _row(card: GpuFault | GpuLoad, faults: list[GpuFault], lag: dict[str, float]) -> Row:
+    numbers, runs = {}, [fault.figures for fault in faults]
+    for key in (*_NUMBERS, *_SHARES):
+        if values := [each.numbers[key] for each in runs if key in each.numbers]:
+            numbers[key] = max(values) if key in _SHARES else sum(values)
+    xids = merge_xids(each.xids for each in runs) or {}
+    doubts = merge_doubts(runs)
+    reason = gravest(reason for each in runs for reason in (each.interruption, *each.unavailable.values()))
+    verdict, problems = health_of(Figures(numbers=numbers, xids=xids, interruption=reason, doubts=doubts))
+    explained = {f"misreports ({doubt.code})": doubt.message for doubt in doubts}
+    problems = [explained.get(problem, problem) for problem in problems]
+    problems += [f"Xid {code}" for code in xids if f"Xid {code}" not in problems]
+    if "slower_percent" in lag:
+        problems.append(f"{lag['slower_percent']:.0f}% slower than its neighbours")
+    if "hotter_celsius" in lag:
+        problems.append(f"{lag['hotter_celsius']:.0f} C hotter than its neighbours")
+    return {
+        "node": card.node,
+        "uuid": card.card_uuid,
+        "model": card.model,
+        "health": "warning" if lag and verdict != "failure" else verdict,
+        "problems": problems,
+        "xids": {code: count.times for code, count in xids.items()},
+        **{key: numbers.get(key) for key in (*_NUMBERS, *_SHARES)},
+        **{key: lag.get(key) for key in ("slower_percent", "hotter_celsius")},
+        "jobs": list(dict.fromkeys([fault.job for fault in faults] + getattr(card, "jobs", []))),
+        "misreports": [doubt.code for doubt in doubts],
+    }
+
+
+def _laggards(loads: list[GpuLoad]) -> dict[str, dict[str, float]]:
+    """Each card under heavy load, against the median of the others of its model on its node."""
+    by_node: dict[tuple[str, str | None], list[GpuLoad]] = {}
+    for load in loads:
+        if load.seconds >= _LOADED_SECONDS:
+            by_node.setdefault((load.node, load.model), []).append(load)
+    laggards: dict[str, dict[str, float]] = {}
+    for group in by_node.values():
+        for load in group:
+            clocks = [other.sm_clock_mhz for other in group if other is not load and other.sm_clock_mhz]
+            heats = [other.temperature_celsius for other in group if other is not load and other.temperature_celsius]
+            if (
+                load.sm_clock_mhz
+                and clocks
+                and (slower := 100 - 100 * load.sm_clock_mhz / median(clocks)) >= _SLOWER_PERCENT
+            ):
+                laggards.setdefault(load.card_uuid, {})["slower_percent"] = slower
+            if (
+                load.temperature_celsius
+                and heats
+                and (hotter := load.temperature_celsius - median(heats)) >= _HOTTER_DEGREES
+            ):
+                laggards.setdefault(load.card_uuid, {})["hotter_celsius"] = hotter
+    return laggards

@@ -1,0 +1,1 @@
+"""Measuring without the hooks: `sgpu run`, `sgpu import` and `sgpu watch --live`."""

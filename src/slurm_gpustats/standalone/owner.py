@@ -1,0 +1,14 @@
+"""The user whose own runs these are."""
+
+import os
+
+from slurm_gpustats.model.job_info import JobInfo
+
+
+def own_info() -> JobInfo:
+    import pwd
+
+    try:
+        return JobInfo(uid=os.geteuid(), user=pwd.getpwuid(os.geteuid()).pw_name)
+    except KeyError:  # as in many containers
+        return JobInfo(uid=os.geteuid())

@@ -1,0 +1,177 @@
+"""Runs a user's command beside a sampler. Whatever goes wrong with the measuring, the command runs as it would."""
+
+import errno
+import json
+import os
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from typing import NamedTuple, NoReturn
+
+from slurm_gpustats.accounting.reconcile import run_id_for
+from slurm_gpustats.model.codec import DecodeError, encode
+from slurm_gpustats.model.enums import Ending, RunSource
+from slurm_gpustats.model.job_info import JobInfo
+from slurm_gpustats.model.node_record import NodeRecord
+from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.node.sampler.unmeasured import interrupted
+from slurm_gpustats.node.sampler.user_sampler import RUN_VARIABLE, user_sampler_command
+from slurm_gpustats.node.spool.record_file import NODE_RECORD, read_file
+from slurm_gpustats.slurm.hook_environment import storable
+from slurm_gpustats.standalone.owner import own_info
+
+_PASSED_ON = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
+_PASSED_ON |= {signal.SIGALRM, signal.SIGCONT, signal.SIGWINCH, signal.SIGURG, signal.SIGXCPU}
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+_FROM_KERNEL = 0x80
+_SAMPLER_SECONDS = 5.0
+
+
+class Outcome(NamedTuple):
+    status: int
+    """The exit status, or minus the signal."""
+    record: NodeRecord | None
+
+
+class CannotStartError(Exception):
+    def __init__(self, program: str, error: OSError) -> None:
+        super().__init__(f"cannot run {program}: {error.strerror}; check its name and rights")
+        self.exit_status = 127 if error.errno == errno.ENOENT else 126
+
+
+def is_measuring_task() -> bool:
+    """Under srun, one task a node measures."""
+    return os.environ.get("SLURM_LOCALID", "0") == "0" or "SLURM_STEP_ID" not in os.environ
+
+
+def become(command: list[str]) -> NoReturn:
+    for number in _IGNORED_BY_PYTHON:
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        raise CannotStartError(command[0], error) from None
+
+
+def run_measured(command: list[str], settings: Settings, name: str | None) -> Outcome:
+    """The signals that are passed on stay blocked afterwards, so that a second one cannot cost the report."""
+    token, origin = os.urandom(8).hex(), time.time()
+    try:
+        folder = tempfile.TemporaryDirectory(prefix="sgpu-run-", ignore_cleanup_errors=True)
+    except OSError:
+        print("sgpu: warning: there is no temporary folder, so the command is not measured", file=sys.stderr)
+        become(command)
+    with folder:
+        path = os.path.join(folder.name, "record.json")
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
+        # The sampler inherits the blocked signals, so it outlives Slurm's SIGTERM and takes its last reading.
+        sampler = _start_sampler(settings, origin, token, path)
+        try:
+            status = _wait_passing_signals(_start(command, token, mask))
+        finally:
+            end = time.time()
+            _stop(sampler)
+        try:
+            record = read_file(path, NODE_RECORD)
+        except (OSError, DecodeError):
+            return Outcome(status, None)
+    record = record if record.node_run.ending else interrupted(record, end, Ending.EXIT)
+    return Outcome(
+        status, _labelled(record, token, name or " ".join([os.path.basename(command[0]), *command[1:]]), status)
+    )
+
+
+def exit_as(status: int) -> NoReturn:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    if status < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the command's core file is the one that matters
+        with suppress(OSError):
+            signal.signal(-status, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
+        os.kill(os.getpid(), -status)
+    os._exit(128 - status if status < 0 else status)
+
+
+class _Sampler(NamedTuple):
+    process: "subprocess.Popen[bytes]"
+    stop_pipe: int
+    """Closing it stops the sampler."""
+
+
+def _start_sampler(settings: Settings, origin: float, token: str, path: str) -> _Sampler | None:
+    # DCGM would lock a user's own profiler out.
+    sampler = settings.sampler._replace(dcgm=False)
+    own = Settings(timezone=settings.timezone, sampler=sampler, idle=settings.idle, findings=settings.findings)
+    command = [*user_sampler_command("run"), json.dumps(encode(own))]
+    reader, writer = os.pipe()
+    command += [repr(origin), token, path, str(reader)]
+    try:
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, pass_fds=[reader], process_group=0
+        )
+    except OSError:
+        os.close(writer)
+        return None
+    finally:
+        os.close(reader)
+    return _Sampler(process, writer)
+
+
+def _stop(sampler: _Sampler | None) -> None:
+    """It waits for the end of the output, which a sampler that was started again after a crash holds open too."""
+    if sampler:
+        os.close(sampler.stop_pipe)
+        try:
+            sampler.process.communicate(timeout=_SAMPLER_SECONDS)
+        except subprocess.TimeoutExpired:
+            with suppress(ProcessLookupError):
+                os.killpg(sampler.process.pid, signal.SIGKILL)
+
+
+def _start(command: list[str], token: str, mask: "set[int | signal.Signals]") -> int:
+    def spawn(words: list[str]) -> int:
+        environment = {**os.environ, RUN_VARIABLE: token}
+        return os.posix_spawnp(words[0], words, environment, setsigmask=mask, setsigdef=_IGNORED_BY_PYTHON)
+
+    try:
+        return spawn(command)
+    except (OSError, ValueError) as error:
+        cause = error if isinstance(error, OSError) else FileNotFoundError(errno.ENOENT, "it has no name")
+        if cause.errno == errno.ENOEXEC:  # a script without #!, which shells run all the same
+            return spawn(["/bin/sh", "-c", 'exec "$0" "$@"', *command])
+        raise CannotStartError(command[0], cause) from None
+
+
+def _wait_passing_signals(pid: int) -> int:
+    while True:
+        finished, status = os.waitpid(pid, os.WNOHANG)
+        if finished:
+            return os.waitstatus_to_exitcode(status)
+        received = signal.sigwaitinfo({*_PASSED_ON, signal.SIGCHLD})
+        # The terminal has already sent its own signals to the command too.
+        if received.si_signo != signal.SIGCHLD and received.si_code != _FROM_KERNEL:
+            os.kill(pid, received.si_signo)
+
+
+def _labelled(record: NodeRecord, token: str, name: str, status: int) -> NodeRecord:
+    job = record.info
+    info = JobInfo(job.cluster, job.job_id, account=job.account, partition=job.partition, qos=job.qos).updated_by(
+        own_info()
+    )
+    info = info._replace(
+        name=storable(name),
+        state="CANCELLED" if status < 0 else "FAILED" if status else "COMPLETED",
+        exit_code=f"{max(0, status)}:{max(0, -status)}",
+    )
+    spans_nodes = os.environ.get("SLURM_STEP_NUM_NODES", "1") != "1"
+    identity = (
+        (job.cluster, job.job_id, job.restart_count, os.environ.get("SLURM_STEP_ID")) if spans_nodes else (token,)
+    )
+    return record._replace(
+        record_id=f"run.{token}", source=RunSource.RUN, info=info, run_id=run_id_for("run", *identity)
+    )

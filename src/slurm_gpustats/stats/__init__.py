@@ -1,0 +1,1 @@
+"""Running statistics that turn a stream of readings into figures, in constant memory."""

@@ -1,0 +1,31 @@
+"""Timelines of several GPUs, redrawn on one grid."""
+
+from slurm_gpustats.model.node_record import Gpu
+from slurm_gpustats.stats.timeline import Row, decode_timeline
+
+
+def mean_curve(gpus: list[Gpu], key: str, start: float, end: float, points: int, row: str = "mean") -> Row:
+    """None where nothing is known. With row="min", each GPU gives its lowest value in place of its mean."""
+    curves = [_curve(gpu.timeline, key, start, end, points, row) for gpu in gpus if gpu.timeline]
+    if len(curves) == 1:
+        return curves[0]
+    known = [[curve[point] or 0.0 for curve in curves if curve[point] is not None] for point in range(points)]
+    return [sum(values) / len(values) if values else None for values in known]
+
+
+def _curve(stored: bytes, key: str, start: float, end: float, points: int, row: str) -> Row:
+    timeline = decode_timeline(stored)
+    values = timeline.row(key, row)
+    curve: Row = []
+    step, offset = (end - start) / points / timeline.width, (start - timeline.start) / timeline.width
+    for point in range(points):
+        left, right = offset + point * step, offset + (point + 1) * step
+        total = weight = 0.0
+        lowest = None
+        for index in range(max(0, int(left)), min(len(values), int(right) + 1)):
+            value, overlap = values[index], min(right, index + 1) - max(left, index)
+            if value is not None and overlap > 1e-9:
+                total, weight = total + value * overlap, weight + overlap
+                lowest = value if lowest is None else min(lowest, value)
+        curve.append(lowest if row == "min" or not weight else total / weight)
+    return curve

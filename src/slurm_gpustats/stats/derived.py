@@ -1,0 +1,48 @@
+"""Figures that are worked out from other figures, and the reason for each figure that is missing."""
+
+from collections.abc import Container, Mapping
+
+from slurm_gpustats.model.enums import ReasonCode
+from slurm_gpustats.model.figures import Gauge, Reason
+from slurm_gpustats.model.metrics import (
+    BANDWIDTH,
+    DRAM_ACTIVITY,
+    ENERGY,
+    IDLE,
+    MEMORY,
+    MEMORY_TOTAL,
+    POWER,
+    POWER_LIMIT,
+    PROCESS_MEMORY,
+    UTIL,
+)
+
+NO_READING = Reason(ReasonCode.NO_DATA, "no reading was taken")
+IMPOSSIBLE = Reason(ReasonCode.INVALID_VALUE, "the readings were impossible, and were dropped")
+WAITING_KEYS = ("low_power_busy_seconds", "longest_low_power_busy_seconds")
+_INPUTS = {
+    **dict.fromkeys((IDLE, "short_gap_count", "short_gap_seconds", "quiet_seconds"), (UTIL,)),
+    **dict.fromkeys(WAITING_KEYS, (UTIL, POWER, POWER_LIMIT)),
+    ENERGY: (POWER,),
+    "memory_peak_percent": (MEMORY, MEMORY_TOTAL),
+    "memory_working_peak_bytes": (UTIL, MEMORY),
+    "process_count": (PROCESS_MEMORY,),
+    BANDWIDTH: (DRAM_ACTIVITY, "memory_clock_mhz", "memory_bandwidth_peak_bytes_per_second"),
+}
+
+
+def memory_share(gauges: dict[str, Gauge], numbers: dict[str, float]) -> dict[str, float]:
+    peak, total = gauges[MEMORY].max if MEMORY in gauges else None, numbers.get(MEMORY_TOTAL)
+    return {"memory_peak_percent": 100 * peak / total} if peak is not None and total and peak <= total else {}
+
+
+def why_missing(key: str, known: Container[str], reasons: Mapping[str, Reason], default: Reason) -> Reason:
+    """A derived figure takes the reason of the first of its inputs that is missing."""
+    if key in reasons:
+        return reasons[key]
+    for source in _INPUTS.get(key, ()):
+        if source not in known:
+            return reasons.get(source, default)
+    if key == "memory_working_peak_bytes":
+        return Reason(ReasonCode.NEVER_WORKED, "the GPU was not seen at work")
+    return default

@@ -1,0 +1,117 @@
+"""Idle time by phase, in constant memory. `sgpu explain idle_seconds` gives the definition."""
+
+from functools import reduce
+from typing import NamedTuple
+
+from slurm_gpustats.model.figures import Idle
+
+BURST_GAP_SECONDS = 10.0
+BLIP_SECONDS = 10.0
+_ROUNDING = 1e-6
+
+ByDay = dict[str, float]
+
+
+class IdleResult(NamedTuple):
+    idle: Idle
+    by_day: ByDay
+    short_gap_count: int
+    short_gap_seconds: float
+    quiet_seconds: float
+
+
+class _Burst(NamedTuple):
+    """Uses of the GPU that belong together, with the quiet time before them and between them."""
+
+    end: float
+    busy: float
+    lead: ByDay
+    middle: float = 0.0
+    short_count: int = 0
+    short: ByDay = {}
+
+    @property
+    def quiet(self) -> float:
+        return sum(self.lead.values()) + self.middle + sum(self.short.values())
+
+
+class IdleTracker:
+    def __init__(self, min_seconds: float) -> None:
+        self._min_seconds = min_seconds
+        self._bursts: list[_Burst] = []
+        self._gap: ByDay = {}
+        self._quiet: ByDay = {}
+
+    def copy(self) -> "IdleTracker":
+        twin = IdleTracker(self._min_seconds)
+        twin._bursts, twin._gap, twin._quiet = self._bursts.copy(), self._gap.copy(), self._quiet.copy()
+        return twin
+
+    def resume(self, saved: IdleResult, last_use: float, busy_seconds: float, day: str) -> None:
+        """Carries on from a result. All its work becomes one burst, and its last pauses are put on `day`."""
+        idle = saved.idle
+        if idle.unused:
+            self._quiet, self._gap = saved.by_day.copy(), saved.by_day.copy()
+        elif busy_seconds > 0:
+            short = {day: saved.short_gap_seconds}
+            self._bursts = [
+                _Burst(last_use, busy_seconds, {day: idle.startup}, idle.middle, saved.short_gap_count, short)
+            ]
+            self._quiet, self._gap = _plus(saved.by_day, short), {day: idle.tail} if idle.tail else {}
+
+    def add_quiet(self, day: str, seconds: float) -> None:
+        self._gap[day] = self._gap.get(day, 0.0) + seconds
+        self._quiet[day] = self._quiet.get(day, 0.0) + seconds
+
+    def add_use(self, start: float, end: float, seconds: float) -> None:
+        use, self._gap = _Burst(end, seconds, self._gap), {}
+        if self._bursts and start - self._bursts[-1].end < BURST_GAP_SECONDS:
+            self._bursts[-1] = self._join(self._bursts[-1], use)
+            return
+        # Bursts that can no longer turn out to be blips at either end need not be kept apart.
+        if work := self._work():
+            self._bursts[work] = [reduce(self._join, self._bursts[work])]
+        self._bursts.append(use)
+
+    def result(self) -> IdleResult:
+        since_last_use = sum(self._gap.values())
+        if not self._bursts:
+            return IdleResult(Idle(unused=since_last_use), self._quiet.copy(), 0, 0.0, since_last_use)
+        span = self._work() or slice(0, len(self._bursts))
+        work = reduce(self._join, self._bursts[span])
+        idle = Idle(
+            startup=sum(burst.quiet for burst in self._bursts[: span.start]) + sum(work.lead.values()),
+            middle=work.middle,
+            tail=sum(burst.quiet for burst in self._bursts[span.stop :]) + since_last_use,
+        )
+        by_day = {day: max(0.0, quiet - work.short.get(day, 0.0)) for day, quiet in self._quiet.items()}
+        return IdleResult(idle, by_day, work.short_count, sum(work.short.values()), since_last_use)
+
+    def _work(self) -> slice | None:
+        """The bursts that are left without the blips at either end."""
+        first = _count_blips(self._bursts)
+        stop = len(self._bursts) - _count_blips(self._bursts[::-1])
+        return slice(first, stop) if first < stop else None
+
+    def _join(self, earlier: _Burst, later: _Burst) -> _Burst:
+        middle, count = earlier.middle + later.middle, earlier.short_count + later.short_count
+        short = _plus(earlier.short, later.short)
+        gap = sum(later.lead.values())
+        if gap >= self._min_seconds - _ROUNDING:
+            middle += gap
+        elif gap:
+            count, short = count + 1, _plus(short, later.lead)
+        return _Burst(later.end, earlier.busy + later.busy, earlier.lead, middle, count, short)
+
+
+def _count_blips(bursts: list[_Burst]) -> int:
+    busy = 0.0
+    for count, burst in enumerate(bursts):
+        busy += burst.busy
+        if busy >= BLIP_SECONDS - _ROUNDING:
+            return count
+    return len(bursts)
+
+
+def _plus(first: ByDay, second: ByDay) -> ByDay:
+    return first | {day: first.get(day, 0.0) + seconds for day, seconds in second.items()} if second else first

@@ -1,0 +1,97 @@
+"""Figures to and from the columns that `runs` and `gpus` share. What only sgpu reads is JSON in `details`."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+
+from slurm_gpustats.model.enums import ReadingSource, ReasonCode
+from slurm_gpustats.model.figures import Doubt, Figures, Gauge, Idle, Reason, XidCount
+from slurm_gpustats.model.metrics import UTIL
+from slurm_gpustats.store.schema import FIGURE_COLUMNS, GAUGE_KEYS, NUMBER_KEYS
+
+Values = dict[str, Any]
+GAUGES_END = 3 * len(GAUGE_KEYS)
+_READING_SOURCES = {source.value: source for source in ReadingSource}  # quicker than calling the enumeration
+_NO_GAUGE = (None, None, None)
+T = TypeVar("T")
+
+
+class StoredList(Generic[T]):
+    """A record that `details` holds as a JSON list. The order is fixed here, and new fields go last."""
+
+    def __init__(self, record_type: Callable[..., T], *names: str) -> None:
+        self._record_type, self._names = record_type, names
+
+    def dump(self, record: T) -> list[Any]:
+        return [getattr(record, name) for name in self._names]
+
+    def load(self, values: Sequence[Any]) -> T:
+        """An earlier release's list is shorter, and the rest take their defaults."""
+        return self._record_type(**dict(zip(self._names, values, strict=False)))
+
+
+_XID = StoredList(XidCount, "times", "first", "last", "own")
+_DOUBT = StoredList(Doubt, "code", "message", "keys", "seconds")
+
+
+def troubles_of(details: Values) -> Figures:
+    """The part of a row's figures that is kept in `details` alone."""
+    return Figures(
+        xids=details["xids"] and {code: _XID.load(count) for code, count in details["xids"].items()},
+        unavailable=_unavailable(tuple(map(tuple, details["unavailable"]))),
+        interruption=reason_of(details["interruption"]),
+        doubts=[_DOUBT.load([ReasonCode(code), *rest]) for code, *rest in details.get("doubts", ())],
+    )
+
+
+def reason_of(stored: Sequence[str] | None) -> Reason | None:
+    return Reason(ReasonCode(stored[0]), stored[1]) if stored else None
+
+
+def _gauge_values(gauge: Gauge | None) -> tuple[float | None, ...]:
+    return (gauge.mean, gauge.min, gauge.max) if gauge else _NO_GAUGE
+
+
+def figure_values(figures: Figures) -> tuple[Values, Values]:
+    util = figures.gauges.get(UTIL)
+    values = [
+        *(value for key in GAUGE_KEYS for value in _gauge_values(figures.gauges.get(key))),
+        *map(figures.numbers.get, NUMBER_KEYS),
+        *((util.p50, util.p95, util.seconds) if util else _NO_GAUGE),
+        None if figures.xids is None else sum(count.times for count in figures.xids.values()),
+        *(figures.idle or [None] * len(Idle._fields)),
+    ]
+    keys_by_reason: dict[Reason, list[str]] = {}
+    for key, reason in figures.unavailable.items():
+        keys_by_reason.setdefault(reason, []).append(key)
+    details: Values = {
+        "gauges": {key: (gauge.seconds, gauge.source, gauge.last) for key, gauge in figures.gauges.items()},
+        "unavailable": [(*reason, " ".join(keys)) for reason, keys in keys_by_reason.items()],
+        "xids": None if figures.xids is None else {code: _XID.dump(count) for code, count in figures.xids.items()},
+        "doubts": [_DOUBT.dump(doubt) for doubt in figures.doubts],
+        "interruption": figures.interruption,
+    }
+    return dict(zip(FIGURE_COLUMNS, values, strict=True)), details
+
+
+def figures_of(values: Sequence[Any], details: Values, coverage: float, keys: list[str] = GAUGE_KEYS) -> Figures:
+    gauges, extras, gauges_end = {}, details["gauges"], 3 * len(keys)
+    p50, p95, _, _, *idle = values[gauges_end + len(NUMBER_KEYS) :]
+    for offset, key in zip(range(0, gauges_end, 3), keys, strict=True):
+        if key in extras:
+            seconds, source, last = extras[key]
+            median, p95_value = (p50, p95) if key == UTIL else (None, None)
+            mean, low, high = values[offset : offset + 3]
+            gauges[key] = Gauge(mean, low, high, seconds, _READING_SOURCES[source], median, p95_value, last)
+    numbers = zip(NUMBER_KEYS, values[gauges_end:], strict=False)
+    return troubles_of(details)._replace(
+        gauges=gauges,
+        numbers={key: number for key, number in numbers if number is not None},
+        idle=None if idle[0] is None else Idle(*idle),
+        coverage=coverage,
+    )
+
+
+@lru_cache(maxsize=256)  # most rows of a cluster lack the same metrics for the same reasons
+def _unavailable(groups: tuple[tuple[str, ...], ...]) -> dict[str, Reason]:
+    return {key: Reason(ReasonCode(code), message) for code, message, keys in groups for key in keys.split()}

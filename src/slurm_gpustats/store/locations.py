@@ -1,0 +1,57 @@
+"""Which database a command means. The store is imported only once one is opened."""
+
+import os
+from typing import TYPE_CHECKING
+
+from slurm_gpustats.errors import InputError
+from slurm_gpustats.model.settings import Settings
+
+if TYPE_CHECKING:
+    from slurm_gpustats.store.database import Database
+
+NOT_SET_UP = "no database is set; an admin runs `sgpu admin install`, or name the settings with --config or SGPU_CONFIG"
+
+
+def writer_url(settings: Settings) -> str:
+    if settings.writer_url_file:
+        return read_url_file(settings.writer_url_file)
+    if not settings.database:
+        raise InputError(NOT_SET_UP)
+    return settings.database
+
+
+def read_url_file(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            return file.read().strip()
+    except OSError as error:
+        raise InputError(f"cannot read the database URL in {path}: {error.strerror}; only root may") from None
+
+
+def open_for_writing(settings: Settings, timeout: float = 60.0) -> "Database":
+    from slurm_gpustats.store.database import Database
+
+    return Database(writer_url(settings), writable=True, timeout=timeout)
+
+
+def personal_path() -> str:
+    """Where `sgpu run` and `sgpu import --save` keep a user's own runs."""
+    data = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
+    return os.path.abspath(os.path.join(data, "sgpu", "runs.db"))
+
+
+def open_personal(writable: bool) -> "Database":
+    from slurm_gpustats.store.database import Database
+
+    path = personal_path()
+    database = Database.at_path(path, writable)
+    # A user's own file has no admin, so it is brought up to this release's schema on first use.
+    if writable or database.is_outdated():
+        from slurm_gpustats.store.migrate import migrate
+
+        try:
+            os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+            migrate(Database.at_path(path, writable=True), 0o600)
+        except OSError as error:
+            raise InputError(f"cannot make {path}: {error.strerror}; point XDG_DATA_HOME elsewhere") from None
+    return database

@@ -1,0 +1,85 @@
+"""Job results as text, JSON, CSV or a page. Each form imports its code only when used, to keep `sgpu JOBID` quick."""
+
+from typing import Any
+
+from slurm_gpustats.findings.run_group import RunGroup
+from slurm_gpustats.model.runs import Run
+from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.query.job_results import JobResult, JobResults, JudgedRun
+from slurm_gpustats.views.job_report import all_well, finding_lines, job_lines
+from slurm_gpustats.views.terminal import Terminal
+
+
+def results_lines(
+    results: JobResults, settings: Settings, terminal: Terminal, verbose: bool = False, plot: bool = False
+) -> list[str]:
+    blocks = []
+    for job in results.jobs:
+        for run, findings in _runs_to_show(job):
+            lines = _run_lines(run, terminal, verbose, plot)
+            if run.node_runs and not job.group:  # a group's findings cover its runs
+                lines += finding_lines(findings, all_well(run, settings.findings), terminal, verbose)
+            blocks.append(lines)
+        if job.group:
+            blocks.append(_group_lines(job.group, terminal, verbose))
+    with_gaps = [line for block in blocks for line in (*block, "")]
+    return with_gaps[:-1]
+
+
+def results_json(results: JobResults) -> dict[str, Any]:
+    from slurm_gpustats.views.job_json import detailed_job_json, group_json
+
+    return {
+        "jobs": [detailed_job_json(run, findings) for run, findings in results.runs],
+        "groups": [group_json(job.group) for job in results.jobs if job.group],
+    }
+
+
+def results_csv(results: JobResults, row_per_gpu: bool) -> str:
+    from slurm_gpustats.views.fields import all_fields
+    from slurm_gpustats.views.job_json import gpu_json
+    from slurm_gpustats.views.job_list import list_csv
+    from slurm_gpustats.views.report_table import Report, report_csv
+
+    runs = [judged.run for judged in results.runs]
+    if row_per_gpu:
+        return report_csv(Report("", [], [{"id": run.id, **gpu_json(gpu)} for run in runs for gpu in run.gpus]))
+    return list_csv(runs, all_fields())
+
+
+def results_page(results: JobResults, settings: Settings) -> str:
+    from slurm_gpustats.views.html.job_page import group_parts, job_parts
+    from slurm_gpustats.views.html.page import page
+
+    parts = []
+    for job in results.jobs:
+        for run, findings in _runs_to_show(job):
+            parts += job_parts(run, findings, settings)
+        if job.group:
+            parts += group_parts(job.group)
+    return page("sgpu " + " ".join(judged.run.id for judged in results.runs[:3]), parts)
+
+
+def _runs_to_show(job: JobResult) -> list[JudgedRun]:
+    """An array is shown by its summary alone. A requeued job shows its newest run, and then the summary of all."""
+    return [] if job.group and job.group.kind == "array" else job.runs
+
+
+def _run_lines(run: Run, terminal: Terminal, verbose: bool, plot: bool) -> list[str]:
+    lines = job_lines(run, terminal, verbose)
+    if verbose:
+        from slurm_gpustats.views.job_details import detail_lines
+
+        lines += detail_lines(run, terminal)
+    if plot:
+        from slurm_gpustats.views.plot import plot_lines
+
+        lines += plot_lines(run, terminal)
+    return lines
+
+
+def _group_lines(group: RunGroup, terminal: Terminal, verbose: bool) -> list[str]:
+    from slurm_gpustats.views.group_report import group_lines
+
+    praise = "Nothing to change in this array." if group.usage.busy else None
+    return group_lines(group, terminal, verbose) + finding_lines(group.findings, praise, terminal, verbose)

@@ -1,0 +1,81 @@
+import json
+import os
+import time
+
+import pytest
+
+from slurm_gpustats.admin.doctor import data_checks, node_checks
+from slurm_gpustats.node.spool.folders import Spool
+from support import machine
+from support.gpus import a100, fault
+from support.measuring import node_record
+from support.store import Store
+
+
+@pytest.fixture
+def site(site):
+    machine.need(root=True)
+    site.slurm_conf.write_text(
+        f"ClusterName=test\nProlog={site.etc}/prolog.sh\nEpilog={site.etc}/epilog.sh\nPrologFlags=Contain\n"
+        "AccountingStorageTRES=gres/gpu\nNodeName=n1 Gres=gpu:4\n"
+    )
+    return site
+
+
+def edit(path, old, new):
+    path.write_text(path.read_text().replace(old, new))
+
+
+def store_of(site):
+    return Store(f"sqlite:///{site.folder}/sgpu.db")
+
+
+def after_another_epilog(site):
+    machine.write_script(site.etc / "epilog.z", "")
+    edit(site.slurm_conf, "epilog.sh", "epilog.*")
+
+
+def stuck_record(site):
+    Spool(str(site.spool), 1).post("old", node_record())
+    os.utime(site.spool / "outbox/old.json", (0, 0))
+
+
+FAULTS = {
+    "nothing": (None, lambda site: None),
+    "settings": ("failed", lambda site: site.configure("privat = true")),
+    "prolog": ("failed", lambda site: edit(site.slurm_conf, "Prolog=", "#")),
+    "epilog": ("warning", after_another_epilog),
+    "prolog_flags": ("failed", lambda site: edit(site.slurm_conf, "Contain", "Serial")),
+    "hook_files": ("failed", lambda site: (site.etc / "prolog.sh").chmod(0o644)),
+    "ownership": ("failed", lambda site: site.config.chmod(0o666)),
+    "driver": ("failed", lambda site: site.play([a100("GPU-a")], [fault("Init", 18)])),
+    "spool": ("failed", lambda site: site.spool.chmod(0o755)),
+    "undelivered": ("failed", stuck_record),
+    "sqlite": ("failed", lambda site: edit(site.slurm_conf, "=n1", "=n[1-2]")),
+    "database": ("failed", lambda site: store_of(site).sql("DELETE FROM alembic_version")),
+    "silent_nodes": ("failed", lambda site: store_of(site).deliver(node_record(start=time.time() - 9000, ending=None))),
+    "privacy": ("warning", lambda site: edit(site.slurm_conf, "NodeName", "PrivateData=jobs\nNodeName")),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_each_fault_is_found_alone_and_has_a_cure(site, name):
+    status, cause = FAULTS[name]
+    cause(site)
+    done = site.sgpu("admin", "doctor", "--json", "--node", "n1", status=4 if status == "failed" else 0)
+    checks = [check for check in json.loads(done.stdout)["checks"] if check["status"] != "ok"]
+    checks = [check for check in checks if check["name"] != "sync" and "tmpfs" not in check["message"]]
+    assert [(check["name"], check["status"], bool(check["cure"])) for check in checks] == [(name, status, True)] * bool(
+        status
+    )
+
+
+@pytest.mark.parametrize(("kind", "check", "words"), [("tmpfs", "spool", "reboot"), ("nfs4", "sqlite", "locks")])
+def test_the_wrong_file_system(cli, bench, monkeypatch, kind, check, words):
+    bench.open([a100("GPU-a")])
+    (cli.folder / "spool").mkdir(0o700)
+    assert node_checks.file_system_of("/proc/self") == "proc"
+    for module in (node_checks, data_checks):
+        monkeypatch.setattr(module, "file_system_of", lambda path: kind)
+    checks = cli("admin", "doctor", "--json", status=4).json["checks"]
+    assert [words in each["message"] for each in checks if each["name"] == check] == [True]

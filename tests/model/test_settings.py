@@ -1,0 +1,55 @@
+import pytest
+
+from slurm_gpustats.errors import InputError
+from slurm_gpustats.model.settings import load_settings, parse_settings
+
+TEXT = '# Größe\nspool = "/s"\n[idle]\nmin_seconds = 30\n'
+
+
+@pytest.mark.parametrize(
+    "content",
+    [TEXT.encode(), TEXT.encode("utf-8-sig"), TEXT.encode("utf-16"), TEXT.replace("\n", "\r\n").encode()],
+    ids=["plain", "BOM", "UTF-16", "CRLF"],
+)
+def test_ordinary_variants_read_alike(content):
+    settings = parse_settings(content)
+    assert (settings.spool, settings.idle.min_seconds, settings.idle.threshold_percent) == ("/s", 30, 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('spol = "/s"', "unknown key spol; did you mean spool?"),
+        ("[idle]\nthreshold = 1", "did you mean idle.threshold_percent?"),
+        ("[idle]\nprivate = true", "unknown key idle.private; did you mean private?"),
+        ('[idle]\nmin_seconds = "60"', "idle.min_seconds must be a number"),
+        ("[idle]\nthreshold_percent = 101", "from 0 to 100"),
+        ("[idle]\nmin_seconds = nan", "must be a number"),
+        ('private = "yes"', "true or false"),
+        ("idle = 3", r"idle must be a \[section\]"),
+        ("spool = /s", "not valid TOML.*line 1"),
+        ('spool = "s"', "absolute path"),
+        ('timezone = "Mars/Olympus"', "Mars/Olympus"),
+        ("[sampler]\ninterval_seconds = 0", "from 0.1 to 60"),
+        ('[sampler]\ngpu_order = "pci"', "one of auto"),
+        ('[findings.text]\nnever_use = "x"', "did you mean never_used?"),
+    ],
+)
+def test_a_mistake_is_named(text, message):
+    with pytest.raises(InputError, match=message):
+        parse_settings(text.encode())
+
+
+def test_another_encoding_is_refused_by_name():
+    with pytest.raises(InputError, match="save it as UTF-8"):
+        parse_settings(TEXT.encode("latin-1"))
+
+
+def test_the_option_comes_before_the_variable(tmp_path, monkeypatch):
+    for name in ("option", "variable"):
+        (tmp_path / name).write_text(f'cluster = "{name}"')
+    monkeypatch.setenv("SGPU_CONFIG", str(tmp_path / "variable"))
+    assert load_settings(None).cluster == "variable"
+    assert load_settings(str(tmp_path / "option")).cluster == "option"
+    with pytest.raises(InputError, match="No such file"):
+        load_settings(str(tmp_path / "absent"))
