@@ -201,6 +201,15 @@ def test_trouble_is_a_failed_check(environment, switches, visible, name, words):
     assert (outcome.status, outcome.named("failed"), words in outcome[name]) == (4, {name}, True)
 
 
+def test_a_card_that_is_stuck_at_100_percent_needs_a_reset(environment):
+    outcome = doctor(environment([a100(CARD, util=100)]))
+    assert (outcome.status, outcome.named("failed"), "nvidia-smi --gpu-reset" in outcome["stuck"]) == (
+        4,
+        {"stuck"},
+        True,
+    )
+
+
 def test_a_hung_driver_is_left_and_the_load_ended(environment, monkeypatch):
     variables = environment([a100(CARD)], [fault("GetPowerUsage", "hang", start=3)])
     for name, value in variables.items():

@@ -198,6 +198,31 @@ def test_a_gpu_that_was_lost_before_its_first_reading(store, report, bench, cli)
     ]
 
 
+def test_a_lost_gpu_that_never_gave_its_uuid(store, report, cli):
+    lost = describe("n1", Slot("3", "3"), Reason("gpu_lost", "the GPU was lost"))
+    for job_id in (1, 2):
+        store.deliver(node_record(job_id)._replace(gpus=[lost]))
+    [row] = report("health", "--month", "2026-09")
+    assert (row["node"], row["slot"], row["uuid"], row["health"], row["jobs"]) == (
+        "n1",
+        "3",
+        None,
+        "failure",
+        ["1", "2"],
+    )
+    assert "n1:3 failure 1, 2 a GPU was lost. Reset" in " ".join(
+        cli("report", "health", "--month", "2026-09").out.split()
+    )
+
+
+def test_health_gives_the_whole_uuid_and_the_cure(store, report, bench, cli):
+    uuid = "GPU-5ec2e7aa-0000-1111-2222-333333333333"
+    store.deliver(node_record()._replace(gpus=bench.record([b200(uuid, util=100)], 600)))
+    screen = cli("report", "health", "--month", "2026-09").out
+    assert (uuid in screen, "Reset the card" in " ".join(screen.split())) == (True, True)
+    assert cli("report", "health", "--month", "2026-09", "-P").out.startswith("Node|GPU|Health|Jobs hit|Problems")
+
+
 def test_an_encoding_job_is_not_underused(store, report, bench):
     for job_id, encoder in ((1, 100), (2, 0)):
         store.deliver(node_record(job_id)._replace(gpus=bench.record([l40s("GPU-a", util=8, encoder=encoder)], 600)))

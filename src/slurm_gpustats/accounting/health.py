@@ -42,6 +42,6 @@ def health_of(figures: Figures) -> Health:
         ("throttle_hardware_percent", _SLOWED_PERCENT, "slowed by a hardware brake"),
     )
     warnings += [cause for key, limit, cause in limits if numbers.get(key, 0) >= limit]
-    warnings += [f"misreports ({doubt.code})" for doubt in figures.doubts]
+    warnings += [doubt.message for doubt in figures.doubts]
     watched = figures.xids is not None or any(key in numbers for key, _, _ in limits)
     return Health("failure" if failures else "warning" if warnings else "ok" if watched else None, failures + warnings)

@@ -78,7 +78,8 @@ def doctor(
         str | None, typer.Option(metavar="FILE", help="As --gpu, and save the driver's answers as a test case.")
     ] = None,
     seconds: Annotated[
-        int | None, typer.Option("--seconds", min=12, max=600, metavar="N", help="How long that load runs; else 50.")
+        int | None,
+        typer.Option("--seconds", min=12, max=600, metavar="N", help="How long that load runs: 12 to 600, else 50."),
     ] = None,
     node: Node = None,
     as_json: o.Json = False,
@@ -107,6 +108,7 @@ def doctor(
         output.show(diagnosis_lines(diagnosis, detect_terminal(sys.stdout)))
     if record and recording:
         output.write_file(record, recording)
+        output.complain(f"wrote the recording to {record}")
     elif record:
         output.warn(f"{record} was not written, since the load did not run to its end")
     if failures:

@@ -43,7 +43,10 @@ def compare(
     checks = [check(condition, rows) for condition in fail_if or ()]
     data, for_screen = comparison(first, second, rows, checks, verbose)
     show_report(
-        data._replace(about={"jobs": [job_json(first), job_json(second)], **data.about}), wanted, Layout(), for_screen
+        data._replace(about={"jobs": [job_json(first), job_json(second)], **data.about}),
+        wanted,
+        Layout(),
+        lambda _: for_screen,
     )
     if failures := [f"{each.condition} ({each.detail})" for each in checks if each.failed]:
         raise CheckFailedError(f"failed: {'; '.join(failures)}")

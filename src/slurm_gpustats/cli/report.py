@@ -1,6 +1,7 @@
 """`sgpu report`."""
 
 import sys
+from collections.abc import Callable
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -90,9 +91,10 @@ def report(
         result = reports.idle_report(reporter.idle(limit))
     elif kind == Kind.health:
         result = reports.health_report(reporter.health())
+        for_screen = reports.health_for_screen
     elif kind == Kind.cluster:
         result = reports.cluster_report(reporter.cluster())
-        for_screen = reports.cluster_blocks(result)
+        for_screen = reports.cluster_blocks
     elif kind == Kind.nodes:
         result = reports.nodes_report(reporter.nodes())
         result = reports.cards_report(result) if verbose and not as_json else result
@@ -104,7 +106,10 @@ def report(
     )
 
 
-def show_report(result: "Report", wanted: OutputOptions, layout: Layout, for_screen: "Report | None" = None) -> None:
+def show_report(
+    result: "Report", wanted: OutputOptions, layout: Layout, for_screen: "Callable[[Report], Report] | None" = None
+) -> None:
+    """`for_screen` lays the report out anew for people, where that differs from what programs get."""
     from slurm_gpustats.views.report_table import report_csv, report_lines, sorted_report
     from slurm_gpustats.views.terminal import detect_terminal
 
@@ -119,9 +124,8 @@ def show_report(result: "Report", wanted: OutputOptions, layout: Layout, for_scr
     elif wanted.csv:
         output.emit(report_csv(result, layout.header))
     elif wanted.html != "-":
-        output.show(
-            report_lines(result if layout.parsable else for_screen or result, detect_terminal(sys.stdout), layout)
-        )
+        shown = for_screen(result) if for_screen and not layout.parsable else result
+        output.show(report_lines(shown, detect_terminal(sys.stdout), layout))
 
 
 def _groupings(text: str) -> list[str]:

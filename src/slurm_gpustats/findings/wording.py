@@ -193,8 +193,17 @@ def _application_fault(seen: Evidence) -> _Words:
     return _Words(f"The program raised Xid {code} on {_some(seen['gpus'])}: {xid.event}.", xid.user_action)
 
 
+def _rounded_down(share_percent: float) -> float:
+    """As the report's line "Measured" does, so that the two agree."""
+    return math.floor(share_percent) if share_percent >= 1 else share_percent
+
+
 def _incomplete_data(seen: Evidence) -> _Words:
-    extent = f"known for only {percent(100 * seen['coverage'])} of the job" if seen["coverage"] else "not known"
+    extent = (
+        f"known for only {percent(_rounded_down(100 * seen['coverage']))} of the job"
+        if seen["coverage"]
+        else "not known"
+    )
     why = f": {seen['reason']}" if seen["reason"] else ""
     return _Words(f"Utilisation is {extent}, so the job is not judged{why}.", "")
 

@@ -43,14 +43,15 @@ class CallGuard:
     def check(self, function: str) -> None:
         """Raises GpuError if the call must not be made now."""
         card_index = getattr(self._thread, "card_index", None)
-        if crashes := self.crashes_that_bar(card_index, function):
-            raise GpuError(ReasonCode.CRASHED, f"the driver crashed in {crashes[-1].function}", permanent=True)
+        if crashes := self._crashes_that_bar(card_index, function):
+            where = "" if any(crash.card_index == card_index for crash in crashes) else " on other cards"
+            raise GpuError(ReasonCode.CRASHED, f"the driver crashed in {crashes[-1].function}{where}", permanent=True)
         hangs = [at for name, card, at in self.bad_calls if at is not None and (name, card) == (function, card_index)]
         # A hang may have been a passing stall, so the call is tried again, after a longer pause each time.
         if hangs and time.monotonic() < hangs[-1] + _FIRST_PAUSE_SECONDS * 4 ** (len(hangs) - 1):
             raise GpuError(ReasonCode.HUNG, f"the driver's {function} did not return")
 
-    def crashes_that_bar(self, card_index: int | None, function: str) -> list[BadCall]:
+    def _crashes_that_bar(self, card_index: int | None, function: str) -> list[BadCall]:
         crashes = [call for call in self.bad_calls if call.hung_at is None]
         of_card = [call for call in crashes if call.card_index == card_index]
         of_function = [call for call in crashes if call.function == function]

@@ -69,9 +69,11 @@ class CardReport(NamedTuple):
 class GpuFault(NamedTuple):
     """A GPU's errors, slowdowns and misreports in one run."""
 
-    card_uuid: str
+    card_uuid: str | None
+    """None for a card that was lost before it could say."""
     node: str
     model: str | None
+    slot: str
     job: str
     figures: Figures
     """Only what tells of trouble: Xids, error counts, slowdowns, doubts and reasons."""

@@ -21,7 +21,7 @@ class CardFigures:
         self._hours: dict[str, dict[float, CardSums]] = {}
         for uuid, hour, sums in report.hours:
             self._hours.setdefault(uuid, {})[hour] = sums
-        self._xids: dict[str, Counter[str]] = {}
+        self._xids: dict[str | None, Counter[str]] = {}
         for fault in faults:
             counts = {code: count.times for code, count in (fault.figures.xids or {}).items()}
             self._xids.setdefault(fault.card_uuid, Counter()).update(counts)

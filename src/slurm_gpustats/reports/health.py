@@ -5,6 +5,8 @@ from typing import Any
 
 from slurm_gpustats.accounting.health import health_of
 from slurm_gpustats.accounting.summary import gravest, merge_doubts, merge_xids
+from slurm_gpustats.gpu.nvidia.xid_catalogue import describe_xid
+from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.queries import GpuFault, GpuLoad, HealthReport
 
@@ -13,6 +15,16 @@ _SLOWER_PERCENT = 10.0
 _HOTTER_DEGREES = 10.0
 _LOADED_SECONDS = 600.0
 _ORDER = {"failure": 0, "warning": 1, "ok": 2}
+_RESET = "Reset the card when it is free."
+_UPDATE = "Update the driver if it goes on."
+_CURES = {
+    ReasonCode.GPU_LOST: "Reset the card, or reboot the node.",
+    ReasonCode.STUCK_UTILIZATION: _RESET,
+    ReasonCode.PROFILING_ZERO: _RESET,
+    ReasonCode.DRIVER_CRASHED: f"{_RESET} {_UPDATE}",
+    ReasonCode.DRIVER_HUNG: f"{_RESET} {_UPDATE}",
+    ReasonCode.SCRAMBLED_PROCESSES: _UPDATE,
+}
 _NUMBERS = ("ecc_single_bit_count", "ecc_double_bit_count", "pcie_replay_count")
 _SHARES = ("throttle_thermal_percent", "throttle_hardware_percent")
 
@@ -20,13 +32,14 @@ _SHARES = ("throttle_thermal_percent", "throttle_hardware_percent")
 def health_rows(report: HealthReport) -> list[Row]:
     faults: dict[str, list[GpuFault]] = {}
     for fault in report.faults:
-        faults.setdefault(fault.card_uuid, []).append(fault)
+        faults.setdefault(fault.card_uuid or f"{fault.node}:{fault.slot}", []).append(fault)
     laggards = _laggards(report.loads)
     cards: dict[str, GpuFault | GpuLoad] = {load.card_uuid: load for load in report.loads if load.card_uuid in laggards}
     cards |= {uuid: each[-1] for uuid, each in faults.items()}
     rows = [_row(card, faults.get(uuid, []), laggards.get(uuid, {})) for uuid, card in cards.items()]
     return sorted(
-        (row for row in rows if row["problems"]), key=lambda row: (_ORDER[row["health"]], row["node"], row["uuid"])
+        (row for row in rows if row["problems"]),
+        key=lambda row: (_ORDER[row["health"]], row["node"], row["uuid"] or ""),
     )
 
 
@@ -39,8 +52,6 @@ def _row(card: GpuFault | GpuLoad, faults: list[GpuFault], lag: dict[str, float]
     doubts = merge_doubts(runs)
     reason = gravest(reason for each in runs for reason in (each.interruption, *each.unavailable.values()))
     verdict, problems = health_of(Figures(numbers=numbers, xids=xids, interruption=reason, doubts=doubts))
-    explained = {f"misreports ({doubt.code})": doubt.message for doubt in doubts}
-    problems = [explained.get(problem, problem) for problem in problems]
     problems += [f"Xid {code}" for code in xids if f"Xid {code}" not in problems]
     if "slower_percent" in lag:
         problems.append(f"{lag['slower_percent']:.0f}% slower than its neighbours")
@@ -57,7 +68,16 @@ def _row(card: GpuFault | GpuLoad, faults: list[GpuFault], lag: dict[str, float]
         **{key: lag.get(key) for key in ("slower_percent", "hotter_celsius")},
         "jobs": list(dict.fromkeys([fault.job for fault in faults] + getattr(card, "jobs", []))),
         "misreports": [doubt.code for doubt in doubts],
+        "slot": faults[-1].slot if faults else None,
+        "cure": _cure([doubt.code for doubt in doubts] + ([reason.code] if reason else []), list(xids)),
     }
+
+
+def _cure(codes: list[ReasonCode], xids: list[str]) -> str | None:
+    cures = [_CURES[code] for code in codes if code in _CURES]
+    described = [describe_xid(int(xid)) for xid in xids]
+    cures += [xid.admin_action for xid in described if xid.fault in ("hardware", "driver")]
+    return " ".join(dict.fromkeys(cures)) or None
 
 
 def _laggards(loads: list[GpuLoad]) -> dict[str, dict[str, float]]:

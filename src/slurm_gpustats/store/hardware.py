@@ -44,7 +44,7 @@ def card_report(connection: sa.Connection, where: Filter) -> CardReport:
 def health_report(connection: sa.Connection, where: Filter, viewer: Viewer | None) -> HealthReport:
     joined = runs.join(run_nodes, run_nodes.c.run_id == runs.c.run_id)
     joined = joined.join(gpus, gpus.c.record_id == run_nodes.c.record_id)
-    conditions = [*run_conditions(where._replace(nodes=[]), viewer), gpus.c.card_uuid.is_not(None)]
+    conditions = run_conditions(where._replace(nodes=[]), viewer)
     if where.start is not None:
         conditions.append(gpus.c.seen_at >= where.start)
     if where.nodes:
@@ -58,13 +58,15 @@ def _faults(connection: sa.Connection, base: sa.Select[Any]) -> list[GpuFault]:
     keys = (*_COUNTS, *_SLOWDOWNS)
     troubled: list[Condition] = [gpus.c[key] > 0 for key in ("xid_count", *_COUNTS)]
     troubled += [gpus.c[key] >= _NOTABLE_SLOWDOWN_PERCENT for key in _SLOWDOWNS]
-    troubled.append(gpus.c.suspect == sa.true())
-    select = base.add_columns(gpus.c.details, *(gpus.c[key] for key in keys), *rows.RUN_HEAD).where(sa.or_(*troubled))
+    select = base.add_columns(gpus.c.slot, gpus.c.details, *(gpus.c[key] for key in keys), *rows.RUN_HEAD)
+    select = select.where((sa.or_(*troubled) & gpus.c.card_uuid.is_not(None)) | (gpus.c.suspect == sa.true()))
     faults = []
-    for uuid, node, model, details, *rest in connection.execute(select.order_by(runs.c.window_end, gpus.c.uuid)):
+    for uuid, node, model, slot, details, *rest in connection.execute(select.order_by(runs.c.window_end, gpus.c.uuid)):
         numbers = {key: value for key, value in zip(keys, rest, strict=False) if value is not None}
         job = rows.run_head(rest[len(keys) :]).id
-        faults.append(GpuFault(uuid, node, model, job, troubles_of(json.loads(details))._replace(numbers=numbers)))
+        faults.append(
+            GpuFault(uuid, node, model, slot, job, troubles_of(json.loads(details))._replace(numbers=numbers))
+        )
     return faults
 
 
@@ -78,6 +80,7 @@ def _loads(connection: sa.Connection, base: sa.Select[Any]) -> list[GpuLoad]:
         sa.func.sum(seconds), mean(gpus.c.sm_clock_mhz_mean), mean(gpus.c.temperature_celsius_mean)
     )
     select = select.add_columns(sa.func.min(runs.c.job_id), sa.func.max(runs.c.job_id))
+    select = select.where(gpus.c.card_uuid.is_not(None))
     heavy = select.where(gpus.c.gpu_util_percent_mean >= _HEAVY_LOAD_PERCENT, gpus.c.mode == GpuMode.FULL)
     return [
         GpuLoad._make((*figures, [str(job_id) for job_id in dict.fromkeys((first, last)) if job_id is not None]))

@@ -82,7 +82,7 @@ def _figure_lines(figures: Figures, card_scopes: tuple[str, ...], terminal: Term
         lines.append(f"Idle: {units.duration(idle.total)} ({phases})")
     if (health := health_of(figures)).verdict:
         lines += terminal.wrap(
-            f"Health: {health.verdict}" + (f" ({', '.join(health.causes)})" if health.causes else "")
+            f"Health: {health.verdict}" + (f" ({'; '.join(health.causes)})" if health.causes else "")
         )
     lines += ["Xids: none"] if figures.xids == {} else []
     for code, count in (figures.xids or {}).items():

@@ -213,6 +213,8 @@ def trouble_notes(run: Run) -> list[tuple[str, str]]:
         labels = [gpu.label for gpu in run.gpus if any(own.code == doubt.code for own in gpu.figures.doubts)]
         where = ", ".join(labels) if len(labels) <= 3 else units.plural(len(labels), "GPU")
         notes.append(("Doubted", f"on {where}, {doubt.message}"))
+    if any(doubt.keys for doubt in run.summary.doubts):
+        notes.append(("What to do", "tell the admins; a card that misreports is not your doing"))
     if restarts := sum(node_run.sampler_restarts for node_run in run.node_runs):
         notes.append(("Sampler", f"started again {units.plural(restarts, 'time')}, after it died or hung"))
     if codes := [code for code, count in (run.summary.xids or {}).items() if not count.own]:

@@ -102,7 +102,8 @@ def sorted_report(report: Report, order: str) -> Report:
 def _wrapped(line: str, indent: int, terminal: Terminal) -> list[str]:
     if not line.strip("- "):
         return [line[: terminal.width]]
-    return terminal._replace(width=max(terminal.width, indent + 20)).wrap(line[indent:], " " * indent, line[:indent])
+    # There is always room for a UUID on one line.
+    return terminal._replace(width=max(terminal.width, indent + 40)).wrap(line[indent:], " " * indent, line[:indent])
 
 
 def _joined(value: Any) -> str:

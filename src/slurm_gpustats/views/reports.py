@@ -121,6 +121,17 @@ def health_report(result: WindowReport) -> Report:
     return _over_window("GPUs with errors, slowdowns or misreports", columns, result, [])
 
 
+def health_for_screen(report: Report) -> Report:
+    """Names each GPU as job reports do, and gives its whole UUID, which nvidia-smi takes."""
+    rows = []
+    for row in report.rows:
+        details = filter(None, ("; ".join(row["problems"]) + ".", row["cure"], row["uuid"]))
+        label = f"{row['node']}:{row['slot']}" if row["slot"] else row["node"]
+        rows.append(row | {"gpu": label, "details": " ".join(details)})
+    columns = [Column("gpu", "GPU"), Column("health", "Health"), Column("jobs", "Job ids", widest=15)]
+    return report._replace(columns=[*columns, Column("details", "Problems", wraps=True)], rows=rows)
+
+
 def comparison(
     a: Run, b: Run, differences: list[Difference], checks: list[Check], verbose: bool
 ) -> tuple[Report, Report]:

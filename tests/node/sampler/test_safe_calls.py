@@ -123,7 +123,10 @@ def test_a_call_that_crashes_on_every_card_costs_two_restarts(site):
     site.hook("epilog", gpus=EIGHT)
     job = site.job(7)
     assert job["hosts"][0]["sampler_restarts"] == 2
-    assert [(gpu[UTIL]["max"], doubts(gpu)) for gpu in job["gpus"]] == [(80, ["driver_crashed"])] * 8
+    assert [gpu[UTIL]["max"] for gpu in job["gpus"]] == [80] * 8
+    # Only the cards on which it did crash are blamed.
+    assert sorted(map(doubts, job["gpus"])) == [[]] * 6 + [["driver_crashed"]] * 2
+    assert site.logged("the driver crashed in nvmlDeviceGetPowerUsage")
 
 
 def test_a_lost_card_that_crashes_in_every_call_is_given_up(site):
@@ -133,6 +136,7 @@ def test_a_lost_card_that_crashes_in_every_call_is_given_up(site):
     site.hook("epilog", gpus="0,1")
     lost, other = site.job(7)["gpus"]
     assert (lost[UTIL]["max"], lost["interruption"]["code"], other["coverage"] > 0.9) == (80, "crashed", True)
+    assert [(row["uuid"], row["misreports"]) for row in site.rows("health")] == [("GPU-0", ["driver_crashed"])]
 
 
 @pytest.mark.parametrize(

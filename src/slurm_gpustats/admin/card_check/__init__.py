@@ -14,7 +14,7 @@ from slurm_gpustats.model.diagnosis import CallCost, Check, Diagnosis, failed
 
 USUAL_SECONDS = 50
 _PATIENCE_SECONDS = 60.0  # without persistence mode, a start on eight cards can take half of this
-_CURE = "See whether nvidia-smi works, and look for Xids in the kernel log. The card may need a reset."
+DRIVER_CURE = "See whether nvidia-smi works, and look for Xids in the kernel log. The card may need a reset."
 
 
 def check_card(seconds: float, patience: float = _PATIENCE_SECONDS) -> tuple[Diagnosis, str | None]:
@@ -55,7 +55,7 @@ def check_card(seconds: float, patience: float = _PATIENCE_SECONDS) -> tuple[Dia
         trouble = f"the check crashed {place}: {signal.strsignal(-status)}"
     else:
         trouble = f"the check ended {place}: {last_words or f'status {status}'}"
-    return Diagnosis([*checks, failed("driver", trouble, _CURE)], None, [], costs), state["recording"]
+    return Diagnosis([*checks, failed("driver", trouble, DRIVER_CURE)], None, [], costs), state["recording"]
 
 
 def _lines(worker: "subprocess.Popen[bytes]", patience: float, deadline: float) -> Iterator[str]:

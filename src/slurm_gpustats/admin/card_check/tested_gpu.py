@@ -14,6 +14,7 @@ from slurm_gpustats.model.units import plural, size
 from slurm_gpustats.slurm.cgroups import process_name
 
 _QUIET_PERCENT = 5
+_STUCK_PERCENT = 98
 _SMALLEST_CONTEXT_BYTES = 2**26
 
 
@@ -58,6 +59,16 @@ def other_work(tested: TestedGpu) -> str | None:
                 return f"the GPU is {rates.gpu}% busy" + (f" and holds {size(memory.used)}" if memory else "")
             time.sleep(0.2)
     return None
+
+
+def is_stuck(tested: TestedGpu) -> bool:
+    """For a GPU without other work: whether it reads as fully busy all the same, for a whole second."""
+    for _ in range(5):
+        rates = optional("DeviceGetUtilizationRates", tested.handle)
+        if not rates or rates.gpu < _STUCK_PERCENT:
+            return False
+        time.sleep(0.2)
+    return True
 
 
 def process_list(kind: str, handle: Any) -> list[Any]:

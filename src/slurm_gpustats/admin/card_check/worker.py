@@ -6,10 +6,10 @@ import sys
 import time
 from collections.abc import Iterator
 
-from slurm_gpustats.admin.card_check import assumptions, figures, start_up
+from slurm_gpustats.admin.card_check import DRIVER_CURE, assumptions, figures, start_up
 from slurm_gpustats.admin.card_check.raw_answers import RawAnswers
 from slurm_gpustats.admin.card_check.raw_reader import RawReader, WaitingClock
-from slurm_gpustats.admin.card_check.tested_gpu import TestedGpu, find_tested_gpu, other_work
+from slurm_gpustats.admin.card_check.tested_gpu import TestedGpu, find_tested_gpu, is_stuck, other_work
 from slurm_gpustats.gpu.device import GpuError
 from slurm_gpustats.gpu.nvidia.cuda_load import LoadProcess
 from slurm_gpustats.gpu.nvidia.nvml import NvmlDriver
@@ -47,6 +47,10 @@ def _checks(seconds: float) -> Iterator[Check]:
     yield start_up.check_persistence(tested.card_handle)
     if work := other_work(tested):
         yield failed("free_card", f"{work}, so no load was put on it", "Name a free GPU in CUDA_VISIBLE_DEVICES.")
+        return
+    if is_stuck(tested):
+        cure = f"As root, run `nvidia-smi --gpu-reset -i {identity.card_uuid}`, or reboot."
+        yield failed("stuck", "the card reads 100% busy with no process and no memory in use", cure)
         return
     _tell("step", "measuring the load")
     yield from _under_load(tested, process, recorder, seconds)
@@ -94,8 +98,10 @@ def main(seconds: float) -> None:
     except GpuError as error:
         if error.reason.code == ReasonCode.NO_LOAD:
             _tell("check", failed("load", str(error), _LOAD_CURE))
-        else:
+        elif error.reason.code == ReasonCode.NO_DRIVER:
             _tell("check", failed("driver", str(error), "Run it on a machine where nvidia-smi works."))
+        else:
+            _tell("check", failed("driver", str(error), DRIVER_CURE))
     _tell("done", None)
 
 

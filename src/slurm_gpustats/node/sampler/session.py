@@ -166,9 +166,16 @@ class Session:
     def _unread(self, slot: Slot, found: Found) -> Gpu:
         """A GPU that this sampler has not opened. An earlier one may have measured it."""
         reason = found if isinstance(found, Reason) else NO_ANSWER
-        if (saved := self._saved.get(slot.label)) and saved.figures.gauges:
-            return saved._replace(figures=saved.figures._replace(interruption=reason))
-        return unmeasured(describe(self._target.node, slot, found), reason)
+        if (gpu := self._saved.get(slot.label)) and gpu.figures.gauges:
+            figures = gpu.figures._replace(interruption=reason)
+        else:
+            gpu = unmeasured(describe(self._target.node, slot, found), reason)
+            figures = gpu.figures
+        if reason.code == ReasonCode.CRASHED:
+            others = [doubt for doubt in figures.doubts if doubt.code != ReasonCode.DRIVER_CRASHED]
+            given_up = Doubt(ReasonCode.DRIVER_CRASHED, f"{reason.message}, so the sampler gave up this GPU")
+            figures = figures._replace(doubts=[*others, given_up])
+        return gpu._replace(figures=figures)
 
     def _start_meter(self, slot: Slot, device: Device) -> None:
         shard_count = self._target.shard_count(device, self.discovery)
@@ -179,6 +186,7 @@ class Session:
             meter.resume(saved)
         for doubt in _avoided_calls(device.identity.card_index):
             meter.note_doubt(doubt)
+            self._on_trouble(slot.label, Reason(doubt.code, doubt.message))
         self.meters[slot] = meter
         opening = threading.Thread(target=self._start_polling, args=(meter,), daemon=True)
         self._openings.append((meter, opening))
@@ -218,10 +226,12 @@ class Session:
 
 def _avoided_calls(card_index: int) -> list[Doubt]:
     """What the report must say of the calls that made an earlier sampler start again."""
-    crashed = {call.function for call in GUARD.bad_calls if GUARD.crashes_that_bar(card_index, call.function)}
+    crashed = {
+        call.function for call in GUARD.bad_calls if call.hung_at is None and call.card_index in (card_index, None)
+    }
     hung = {call.function for call in GUARD.bad_calls if call.hung_at is not None and call.card_index == card_index}
     return [
-        Doubt(code, f"the driver {what} in {', '.join(sorted(calls))}, so the sampler went on without that")
+        Doubt(code, f"the driver {what} in {', '.join(sorted(calls))}, so the sampler went on without that call")
         for code, what, calls in (
             (ReasonCode.DRIVER_CRASHED, "crashed", crashed),
             (ReasonCode.DRIVER_HUNG, "hung", hung),
