@@ -43,7 +43,7 @@ def is_quick(item):
     # A fixture such as `store` asks for its server by the name in its parameter.
     parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
     needs = {*item.fixturenames, *(value for value in parameters if isinstance(value, str))}
-    return not (needs & SLOW_FIXTURES or item.get_closest_marker("slurm") or item.get_closest_marker("gpu"))
+    return not (needs & SLOW_FIXTURES or any(map(item.get_closest_marker, ("slurm", "gpu", "slow"))))
 
 
 def pytest_configure(config):

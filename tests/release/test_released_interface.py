@@ -1,5 +1,7 @@
 """What users' scripts and sites' files rely on may grow, but never shrink or move."""
 
+import json
+import subprocess
 import tomllib
 
 import pytest
@@ -94,3 +96,18 @@ def test_the_released_epilog_calls_todays_courier(release, site):
     site.wait_until_quiet()
     today = questions.job_figures(questions.output_of(site), job_id)
     assert questions.differences(release.json("spool_figures")["jobs"][job_id], today) == []
+
+
+def test_a_released_login_node_can_still_watch_live(site):
+    command = [site.venv / "bin/python", "-P", "-m", "slurm_gpustats.node.companion", "live"]
+    with subprocess.Popen(command, env=site.environment(CUDA_VISIBLE_DEVICES=1), stdout=subprocess.PIPE) as process:
+        try:
+            assert json.loads(process.stdout.readline())["uuid"] == "GPU-b"
+        finally:
+            process.kill()
+
+
+def test_the_doctor_accepts_the_released_hooks(release, site):
+    release.write_hooks(site)
+    checks = json.loads(site.sgpu("admin", "doctor", "--json", status=None).stdout)["checks"]
+    assert [check["status"] for check in checks if check["name"] == "hook_files"] == ["ok"]

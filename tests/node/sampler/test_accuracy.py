@@ -35,6 +35,7 @@ def test_a_3_s_job_does_not_inherit_the_job_before(bench):
     assert (gpu["memory_used_bytes"]["max"], gpu["energy_joules"]) == (GIB, pytest.approx(600, rel=0.02))
 
 
+@pytest.mark.slow
 def test_a_30_day_job_is_true_and_small(bench):
     days, coarse = 86400, SETTINGS._replace(sampler=SETTINGS.sampler._replace(interval_seconds=300))
     card = a100("GPU-a", util=[(20 * days, 90), (FOREVER, 0)], watts=300, ring_spacing=60)
