@@ -5,7 +5,7 @@ from contextlib import suppress
 
 
 def write_atomically(path: str, content: bytes, mode: int | None, durable: bool = True) -> None:
-    """With `mode` None, the umask decides. A durable file is whole even after a power cut."""
+    """Creates or replaces a file. With `mode` None, the umask decides. A durable file is whole after a power cut."""
     folder, name = os.path.split(path)
     unfinished = os.path.join(folder, f".{name}.{os.getpid()}.tmp")
     remove_file(unfinished)  # a killed process with the same pid may have left one
@@ -25,5 +25,6 @@ def write_atomically(path: str, content: bytes, mode: int | None, durable: bool 
 
 
 def remove_file(path: str) -> None:
+    """Removes the file if it exists."""
     with suppress(FileNotFoundError):
         os.unlink(path)

@@ -26,7 +26,7 @@ class CheckFailedError(SgpuError):
 
 
 def suggestion(word: str, known: list[str]) -> str:
-    """The nearest known word, as the end of an error message."""
+    """Text like "; did you mean X?" to end an error message with, or "" if no known word is close."""
     import difflib
 
     by_lower_case = {name.lower(): name for name in known}

@@ -13,6 +13,7 @@ class Syslog:
         self._logged: set[str] = set()
 
     def once(self, message: str, cause: str | None = None) -> None:
+        """Logs a warning, unless one with this cause has been logged. The cause defaults to the message."""
         cause = cause or message
         if cause in self._logged or len(self._logged) >= _MOST_CAUSES:
             return
@@ -25,5 +26,5 @@ class Syslog:
             log.sendto(line, os.environ.get("SGPU_SYSLOG_SOCKET") or "/dev/log")
 
     def forget(self, cause: str) -> None:
-        """The trouble is over, so it is news if it comes back."""
+        """Lets this cause be logged again, once the trouble is over."""
         self._logged.discard(cause)

@@ -36,7 +36,7 @@ gpu_hour = 1.5
 
 
 def run_demo(folder: Path) -> Path:
-    """Returns the settings file, by which its database can be queried."""
+    """Installs sgpu in the folder, runs the jobs and adds the simulated week. Returns the settings file's path."""
     if folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder} is not empty; give the demo a new folder")
     folder.mkdir(parents=True, exist_ok=True)
@@ -60,6 +60,7 @@ def run_demo(folder: Path) -> Path:
 
 
 def _fill_in_time(settings: Settings, until: float) -> None:
+    """Adds the simulated week while the real jobs run, and then waits until they are due to end."""
     add_week(settings, time.time() // 1)
     time.sleep(max(0.0, until - time.monotonic()))
 
@@ -70,6 +71,7 @@ def _run_hook(hook: Path, environments: list[dict[str, str]]) -> None:
 
 
 def _environment(folder: Path, job_id: int, first_gpu: int, loads: list[list[Phase]]) -> dict[str, str]:
+    """The variables that slurmd would give a hook for this job, plus the scripts of its simulated GPUs."""
     scripts = [Script(card_uuid("here", first_gpu + number), phases) for number, phases in enumerate(loads)]
     return {
         DEMO_VARIABLE: json.dumps(encode(scripts)),

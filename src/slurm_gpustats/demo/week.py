@@ -49,6 +49,7 @@ def card_uuid(node: str, number: int) -> str:
 
 
 def add_week(settings: Settings, end: float) -> None:
+    """Stores simulated jobs and card hours for the two weeks before `end`: the week shown, and one to compare."""
     chance, hours_by_node = random.Random(7), dict.fromkeys(_NODES, CardHours())
     coarse = settings._replace(sampler=settings.sampler._replace(interval_seconds=600))
     with open_for_writing(settings).connect() as connection:
@@ -82,7 +83,7 @@ def _schedule(chance: random.Random, end: float) -> Iterator[_Planned]:
 
 
 def _load(kind: str, seconds: float, chance: random.Random) -> list[list[Phase]]:
-    """For each GPU of a node."""
+    """The phases that each of a node's GPUs goes through in a job of this kind."""
 
     def work(util: float, gib: float, length: float) -> list[Phase]:
         return [Phase(length / 40, min(100, util + chance.uniform(-5, 5)), gib) for _ in range(40)]
@@ -137,6 +138,7 @@ def _records(job: _Planned, chance: random.Random, settings: Settings) -> Iterat
 
 
 def _hourly(gpu: Gpu, start: float, end: float) -> Iterator[Contribution]:
+    """Cuts a GPU's run into pieces of at most an hour, each with the sums that its timeline shows."""
     pieces = int((end - start) // HOUR) + 1
     seconds = (end - start) / pieces
     curves = [mean_curve([gpu], key, start, end, pieces) for key in (UTIL, MEMORY, POWER, TEMPERATURE)]
@@ -153,7 +155,7 @@ def _sums(seconds: float, *means: float) -> CardSums:
 
 
 def _with_unheld_time(node: str, card_hours: CardHours, end: float) -> CardHours:
-    """As the inventory timer would have read it."""
+    """Adds the node's cards, and idle readings for the time between jobs, as the inventory timer would."""
     model, gib, limit = _NODES[node]
     uuids = [card_uuid(node, number) for number in range(_GPUS_PER_NODE)]
     cards = [

@@ -18,7 +18,7 @@ PROFILING_FIELDS = (
 )
 _HEADER = re.compile(r"\s*#\s*Entity\s+(.*)")
 _ROW = re.compile(r"\s*(GPU(?:-I|-CI)?)\s+(\d+)\s+(.*)")
-_LOWEST_BLANK = 140737488355328.0
+_LOWEST_BLANK = 140737488355328.0  # DCGM writes this or a higher number in place of a missing value
 
 
 class DmonRow(NamedTuple):
@@ -27,12 +27,16 @@ class DmonRow(NamedTuple):
 
 
 def parse_header(line: str) -> list[str] | None:
+    """The column names after "Entity", or None if the line is not dmon's header."""
     header = _HEADER.match(line)
     return header[1].split() if header else None
 
 
 def parse_row(line: str, columns: int) -> DmonRow | None:
-    """An absent value prints as spaces, so a row with too few cannot be matched to its columns."""
+    """Returns None unless the line is a row with this many values.
+
+    An absent value prints as spaces, so a row with too few cannot be matched to its columns.
+    """
     row = _ROW.match(line)
     if not row or len(cells := row[3].split()) != columns:
         return None

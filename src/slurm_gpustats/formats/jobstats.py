@@ -20,7 +20,7 @@ _NOT_KEPT = Reason(ReasonCode.NOT_RECORDED, "Jobstats did not record it")
 
 
 def node_records(admin_comment: str | None, info: JobInfo) -> list[NodeRecord]:
-    """One for each node with GPUs; none for a comment without a record, or a record without GPUs."""
+    """Turns a job's Jobstats record into one record for each node with GPUs. Empty if the comment has none."""
     document = decode_comment(admin_comment)
     if document is None or info.slurm_start is None or info.slurm_end is None:
         return []
@@ -36,6 +36,7 @@ def node_records(admin_comment: str | None, info: JobInfo) -> list[NodeRecord]:
 
 
 def decode_comment(admin_comment: str | None) -> dict[str, Any] | None:
+    """The Jobstats document in a comment, or None if there is none. Raises InputError if it is unreadable."""
     found = re.search(r"JS1:(\S*)", admin_comment or "", re.IGNORECASE)
     if not found or found[1].lower() in ("short", "none"):
         return None

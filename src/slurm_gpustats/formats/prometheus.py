@@ -7,13 +7,15 @@ _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
 
 
 class Family(NamedTuple):
+    """A metric, with its samples as pairs of labels and a value."""
+
     name: str
     help: str
     samples: Sequence[tuple[Mapping[str, str | None], float | None]]
 
 
 def exposition(families: list[Family]) -> str:
-    """All are gauges. An unknown value has no sample, rather than a zero."""
+    """The text for these metrics, all as gauges. An unknown value has no sample, rather than a zero."""
     lines = []
     for name, meaning, samples in families:
         lines += [f"# HELP {name} {meaning}", f"# TYPE {name} gauge"]

@@ -1,6 +1,6 @@
 """Keeps a process away from the driver calls that have crashed or hung it, and from calls that must not overlap.
 
-Like the driver's own state, the guard's is the whole process's, so there is one: `GUARD`.
+The driver's state belongs to the whole process, so the process has one guard: `GUARD`.
 """
 
 import re
@@ -17,15 +17,17 @@ from slurm_gpustats.model.enums import ReasonCode
 T = TypeVar("T")
 _TURN_SECONDS = 0.25
 _FIRST_PAUSE_SECONDS = 60.0
-# After crashes in one call on this many cards, or in this many calls on one card, the rest are taken to be alike.
+# A call that has crashed on this many cards is barred on all. After this many crashes on one card, all its calls are.
 _CARDS_FOR_ALL, _CALLS_FOR_ALL = 2, 3
 
 
 class BadCall(NamedTuple):
+    """A driver call that crashed or hung."""
+
     function: str
     card_index: int | None
     hung_at: float | None = None
-    """By the monotonic clock. None for a call that crashed."""
+    """When the call began, by the monotonic clock. None for a call that crashed."""
 
 
 class CallGuard:
@@ -36,7 +38,7 @@ class CallGuard:
         self._holder: BadCall | None = None
 
     def on_card(self, card_index: int, work: Callable[..., T], *arguments: Any) -> T:
-        """Does the work, and puts the driver calls in it down to this card."""
+        """Calls `work`, so that a crash or a hang in any of its driver calls is blamed on this card."""
         self._thread.card_index = card_index
         return cast(T, _frame_named_for(card_index)(work, arguments))
 
@@ -52,6 +54,7 @@ class CallGuard:
             raise GpuError(ReasonCode.HUNG, f"the driver's {function} did not return")
 
     def _crashes_that_bar(self, card_index: int | None, function: str) -> list[BadCall]:
+        """The earlier crashes that forbid this call on this card. Empty if it is allowed."""
         crashes = [call for call in self.bad_calls if call.hung_at is None]
         of_card = [call for call in crashes if call.card_index == card_index]
         of_function = [call for call in crashes if call.function == function]
@@ -60,7 +63,7 @@ class CallGuard:
         return of_function if len(of_function) >= _CARDS_FOR_ALL else [call for call in of_card if call in of_function]
 
     def alone(self, name: str, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
-        """Makes the call while no other thread is in one that is made this way. It never waits for one that hangs."""
+        """Makes the call under a lock that all such calls share. Raises GpuError if the lock's holder hangs."""
         while not self._turn.acquire(timeout=_TURN_SECONDS / 5):
             if self.blocking_call(_TURN_SECONDS):
                 raise GpuError(ReasonCode.HUNG, "a call to the driver did not return")
@@ -78,7 +81,10 @@ class CallGuard:
 
 
 def crashed_call(traceback: str, driver_function: str) -> BadCall | None:
-    """From what faulthandler wrote of the crashing thread, innermost frame first. None if it was not in the driver."""
+    """The driver call that a crash happened in, or None if it was not in the driver.
+
+    The traceback is faulthandler's, of the crashing thread, with the innermost frame first.
+    """
     functions = re.findall(rf" in ({driver_function})$", traceback, re.MULTILINE)
     card = re.search(r" in on_card_(\d+)$", traceback, re.MULTILINE)
     return BadCall(functions[-1], int(card[1]) if card else None) if functions else None
@@ -86,7 +92,7 @@ def crashed_call(traceback: str, driver_function: str) -> BadCall | None:
 
 @cache
 def _frame_named_for(card_index: int) -> Callable[..., Any]:
-    """A crash leaves only the names of the functions on the stack, so one of those names holds the card's index."""
+    """A wrapper function named on_card_N, since a crash's traceback shows names but no arguments."""
 
     def run(work: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         return work(*arguments)

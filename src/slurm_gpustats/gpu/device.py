@@ -15,7 +15,7 @@ _PERMANENT = frozenset({ReasonCode.NOT_SUPPORTED, ReasonCode.NO_PERMISSION, Reas
 
 
 class GpuError(Exception):
-    """Every vendor error becomes this one at the edge."""
+    """Any error of a vendor's driver is raised as this. `permanent` means that trying again is pointless."""
 
     def __init__(self, code: ReasonCode, message: str, permanent: bool | None = None) -> None:
         super().__init__(message)
@@ -27,11 +27,16 @@ Read = Callable[[float], Sequence[Reading]]
 
 
 class Probe(NamedTuple):
+    """One way of reading the metrics in `keys`, and how often to run it."""
+
     keys: tuple[str, ...]
     read: Read
     """Takes the time since the run's start. It may raise GpuError, or never return."""
     pace: Literal["once", "tick", "fast", "slow", "backup"] = "tick"
-    """A backup runs at each tick to check the ring, and fast once the ring cannot be trusted."""
+    """How often it runs: "tick" is each ordinary poll, "fast" about each second, and "slow" every few polls.
+
+    A "backup" runs at each tick to check the driver's ring of samples, and fast once the ring cannot be trusted.
+    """
     longest_period: float = math.inf
     """It loses readings if it runs less often than this."""
 
@@ -45,10 +50,12 @@ class Slot(NamedTuple):
     """What the job is told to use: a number, or the vendor's id of the device."""
     uuid: str | None = None
     mode: GpuMode = GpuMode.FULL
-    """These two are what the name alone reveals, for a GPU that cannot be opened."""
+    """Like `uuid`, this is what the name alone reveals. Both are used for a GPU that cannot be opened."""
 
 
 class Identity(NamedTuple):
+    """The fixed facts about a card or a MIG slice. For a whole card, `uuid` and `card_uuid` are the same."""
+
     uuid: str
     card_uuid: str
     model: str | None = None
@@ -56,6 +63,7 @@ class Identity(NamedTuple):
     minor: int | None = None
     memory_bytes: float | None = None
     fraction: float = 1.0
+    """A MIG slice's share of the card's compute slices."""
     instance: tuple[int, int] | None = None
     """A MIG slice's GPU instance and compute instance."""
     instance_share: float = 1.0
@@ -67,12 +75,14 @@ class Identity(NamedTuple):
 
 
 class Device(Protocol):
+    """A card or a MIG slice that this process has opened."""
+
     @property
     def identity(self) -> Identity: ...
     @property
     def slices(self) -> Sequence["Device"]: ...
     def probes(self, settings: SamplerSettings, since: float = 0.0) -> list[Probe]:
-        """The time before `since` has been measured already."""
+        """The probes for all its metrics. The time before `since` has been measured already."""
 
     def processes(self) -> list[RunningProcess]: ...
     def close(self) -> None: ...
@@ -80,10 +90,10 @@ class Device(Protocol):
 
 class Driver(Protocol):
     def start(self) -> tuple[int, str | None]:
-        """The number of cards, and the driver's version. It attaches to no card."""
+        """Loads the driver, without attaching to any card. Returns the number of cards and the driver's version."""
 
     def card(self, index: int) -> Device:
-        """Attaches to the card until this process ends, which blocks its reset."""
+        """Opens the card. This process then stays attached to it until it ends, which blocks the card's reset."""
 
 
 class ListedDevice(NamedTuple):
@@ -99,7 +109,7 @@ Found = KnownDevice | Reason
 
 
 class VendorRules(Protocol):
-    """What can be said of a vendor's GPUs without loading its driver. A module with these names fits."""
+    """What is known of a vendor's GPUs without loading its driver. A module with these names implements it."""
 
     SERVER_PROCESS: str
     """The name of a daemon that sits on a GPU for all its jobs, and so is no job's own."""
@@ -110,7 +120,7 @@ class VendorRules(Protocol):
         """The GPUs that a Prolog's or an Epilog's environment names."""
 
     def resolve(self, names: list[str], cards: list[Found], config: NodeConfig | None, order: str) -> list[Found]:
-        """The device that each of those names means. It never guesses."""
+        """The device that each slot's name means, or the reason why that cannot be told. It never guesses."""
 
     def shard_count(self, device: Identity, config: NodeConfig, gpus_on_node: int) -> int | None:
         """How many shards, or MPS units, Slurm divides the device into."""
@@ -127,7 +137,7 @@ class VendorRules(Protocol):
 
 
 def first_supported(*ways: Read) -> Read:
-    """Reads in the first way that works. One that the card can never support is not tried again."""
+    """Combines ways of reading into one that uses the first that works, and drops any that can never work."""
     remaining = list(ways)
 
     def read(now: float) -> Sequence[Reading]:

@@ -11,7 +11,7 @@ DEMO_VARIABLE = "SGPU_DEMO_GPUS"
 
 
 def choose_driver() -> Driver:
-    """Each is imported only when it is chosen, to keep the sampler small."""
+    """The demo's simulated driver or NVML. Each is imported only when chosen, to keep the sampler small."""
     if DEMO_VARIABLE in os.environ:
         from slurm_gpustats.gpu.simulated import Script, SimulatedDriver
 
@@ -22,5 +22,5 @@ def choose_driver() -> Driver:
 
 
 def vendor_rules() -> VendorRules:
-    """The demo's simulated cards pose as NVIDIA's."""
+    """Always NVIDIA's rules, since the demo's simulated cards pose as NVIDIA's."""
     return nvidia_rules

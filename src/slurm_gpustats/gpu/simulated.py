@@ -14,6 +14,8 @@ GIB = 2.0**30
 
 
 class Phase(NamedTuple):
+    """A stretch of steady load. `watts` and `sm_activity` follow from `util` unless they are given."""
+
     seconds: float
     util: float = 0.0
     memory_gib: float = 0.0
@@ -24,7 +26,7 @@ class Phase(NamedTuple):
 
 
 class Script(NamedTuple):
-    """The phases repeat for as long as the job lasts."""
+    """A simulated card and its load. The phases repeat for as long as the job lasts."""
 
     uuid: str
     phases: list[Phase]
@@ -92,6 +94,7 @@ class SimulatedCard:
         ]
 
     def _phase_at(self, moment: float) -> tuple[Phase, int, float]:
+        """The phase at this moment, how many phases have gone before it, and when it ends."""
         rounds, within = divmod(moment + 1e-6, self._ends[-1])
         index = bisect.bisect_right(self._ends, within)
         occurrence = int(rounds) * len(self._ends) + index

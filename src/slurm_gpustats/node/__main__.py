@@ -6,7 +6,7 @@ unmeasured   records a run for which no Prolog ran
 unspooled    the same, when the spool cannot be written to
 courier      takes the spool's records to the database
 
-Installed hooks hold these words, so they must keep working in every release.
+Installed hooks name these modes, so they must keep working in every release.
 """
 
 import os
@@ -17,7 +17,7 @@ from slurm_gpustats.syslog import Syslog
 
 
 def main(mode: str, settings_path: str, spool_path: str, *rest: str) -> None:
-    """Each mode imports only its own code, since there is a sampler for every job and it must stay small."""
+    """Runs one mode. Each imports only its own code, since there is a sampler for every job and it must stay small."""
     signal.pthread_sigmask(
         signal.SIG_SETMASK, ()
     )  # slurmd blocks SIGPIPE, and the programs we start would inherit that

@@ -24,12 +24,18 @@ class Accounting(Protocol):
 
 
 def without_stand_ins(info: JobInfo) -> JobInfo:
-    """A very short job's end can reach slurmdbd before its start. Until that comes, its name and QOS are made up."""
+    """Drops the name and QOS of a record without a partition, since slurmdbd has made them up.
+
+    That happens when a very short job's end reaches slurmdbd before its start.
+    """
     return info if info.partition else info._replace(name=None, qos=None)
 
 
 def join_resized(records: list[SacctRecord]) -> list[SacctRecord]:
-    """Slurm starts a new record when a job shrinks, but the hooks see one run. It keeps its first size."""
+    """Joins the records that Slurm splits a job into when it shrinks, since the hooks see one run.
+
+    The joined record keeps the first one's start and size.
+    """
     joined: list[SacctRecord] = []
     open_at: dict[tuple[str | None, int | None], int] = {}
     for record in sorted(records, key=lambda each: (each.info.job_id, each.info.slurm_start or 2**62)):

@@ -20,6 +20,8 @@ _NO_MEMORY = Reason(ReasonCode.NO_CGROUP, "the job's cgroup counts no memory; th
 
 
 class Owner(Enum):
+    """Whose a process is, as seen from one job."""
+
     THIS_JOB = 1
     OTHER_JOB = 2
     NO_JOB = 3
@@ -27,6 +29,8 @@ class Owner(Enum):
 
 
 class JobKey(NamedTuple):
+    """The names that a job's cgroup can have: its id or, from Slurm 26.05, its SLUID."""
+
     job_id: str
     sluid: str | None = None
 
@@ -48,7 +52,10 @@ def process_name(pid: int, proc: str = "/proc") -> str | None:
 
 
 class HostMeter:
-    """Slurm makes the job's cgroup after the Prolog and removes it before the Epilog, so it is read as the job runs."""
+    """Follows a job's CPU time and memory in its cgroup, and keeps the totals in `host`.
+
+    Slurm makes the cgroup after the Prolog and removes it before the Epilog, so it must be read as the job runs.
+    """
 
     def __init__(self, root: str, node: str, job: JobKey, cores: int | None) -> None:
         self._root, self._node, self._job = root, node, job

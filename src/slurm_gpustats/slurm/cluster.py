@@ -11,7 +11,10 @@ def find_slurm_conf(environment: Mapping[str, str]) -> str:
 
 
 def local_cluster() -> str | None:
-    """A quick look, since every query takes it. Slurm keeps cluster names in lower case."""
+    """The ClusterName in slurm.conf, in lower case as Slurm keeps it, or None.
+
+    Every query calls this, so it only scans the file and follows no Include.
+    """
     try:
         with open(find_slurm_conf(os.environ), errors="replace") as file:
             for line in file:

@@ -14,6 +14,7 @@ class SlurmAbsentError(UnreachableError):
 
 
 def run_slurm(command: list[str], timeout: float) -> str:
+    """Runs a command and returns its output, with times as Unix seconds. Raises UnreachableError if it fails."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith(_OWN_FORMATS)}
     try:
         done = subprocess.run(
@@ -39,12 +40,12 @@ def run_slurm(command: list[str], timeout: float) -> str:
 
 
 def split_rows(output: str, delimiter: str, columns: int) -> list[list[str]]:
-    """For output in which every cell ends in the delimiter. Lines mean nothing: a name can hold line breaks."""
+    """Splits output in which every cell ends in the delimiter. It counts cells, since a name can hold line breaks."""
     cells = output.split(delimiter)
     rows = [cells[start : start + columns] for start in range(0, len(cells) - columns, columns)]
     return [[row[0].lstrip("\n"), *row[1:]] for row in rows]
 
 
 def new_delimiter() -> str:
-    """One that no job's name can be made to hold."""
+    """A random delimiter, so that no user can put it in a job's name."""
     return f"|{os.urandom(6).hex()}|"

@@ -19,10 +19,11 @@ DeviceFiles = tuple[str, ...]
 
 class NodeConfig(NamedTuple):
     confined: bool
+    """Whether cgroups keep a job from the GPUs that it was not given."""
     prolog_flags: frozenset[str]
     autodetect: str | None
     devices: list[DeviceFiles]
-    """In gres.conf's order."""
+    """The node's GPUs, in gres.conf's order."""
     gpu_count: int | None
     shards: list[tuple[DeviceFiles, int]]
     """The shards or MPS units of each GPU. A count without files is the whole node's."""
@@ -47,16 +48,18 @@ def read_lines(path: str, cluster: str = "", depth: int = 0) -> Iterator[Line]:
 
 
 def global_values(lines: list[Line]) -> Line:
+    """The settings on lines that are not about particular nodes or partitions."""
     scoped = {"nodename", "partitionname", "nodeset", "downnodes"}
     return {key: value for line in lines if not scoped & line.keys() for key, value in line.items()}
 
 
 def flags(value: str | None) -> frozenset[str]:
+    """The words of a comma-separated setting, in lower case."""
     return frozenset(word.strip().lower() for word in (value or "").split(",") if word.strip())
 
 
 def read_node_config(slurm_conf: str, node: str) -> NodeConfig:
-    """Raises OSError if Slurm's files cannot be read or understood."""
+    """Reads slurm.conf and the files beside it. Raises OSError if they cannot be read or understood."""
     try:
         return _read_node_config(slurm_conf, node)
     except InputError as error:
@@ -91,6 +94,7 @@ def _read_node_config(slurm_conf: str, node: str) -> NodeConfig:
 
 
 def _names(line: Line, node: str) -> bool:
+    """Whether the line's NodeName includes this node."""
     names = line["nodename"]
     # Expanding every other node's line would cost a large cluster's samplers more than all else.
     could_match = any(node.startswith(item.partition("[")[0]) for item in re.sub(r"\[.*?\]", "[", names).split(","))
@@ -98,6 +102,7 @@ def _names(line: Line, node: str) -> bool:
 
 
 def _declared_gres(lines: list[Line], node: str) -> dict[str, int]:
+    """The node's count of each resource in slurm.conf's Gres=."""
     text = ""
     for line in lines:
         if line.get("nodename", "").upper() == "DEFAULT":

@@ -42,12 +42,12 @@ def job_info(environment: Mapping[str, str]) -> JobInfo:
 
 
 def storable(text: str | None) -> str | None:
-    """Text that every database takes: bounded, valid Unicode, and without NUL."""
+    """The text in a form that every database takes: bounded, valid Unicode, and without NUL. None if it is empty."""
     return text[:_LONGEST_TEXT].replace("\0", "").encode(errors="replace").decode() if text else None
 
 
 def cores_on_node(environment: Mapping[str, str]) -> int | None:
-    """From a list like 4(x2),2 in the order of the job's nodes."""
+    """The job's cores on this node, from a list like 4(x2),2 in the order of the job's nodes."""
     counts = [
         int(cores)
         for cores, times in re.findall(r"(\d+)(?:\(x(\d{1,6})\))?", environment.get("SLURM_JOB_CPUS_PER_NODE", ""))

@@ -46,6 +46,7 @@ def _numbers(span: str) -> list[str]:
 
 
 def _split(name: str) -> tuple[str, tuple[int, int], str]:
+    """A name's prefix, a sort key for its trailing number, and that number's digits."""
     digits = name[len(name.rstrip("0123456789")) :][-9:]
     return name[: len(name) - len(digits)], (len(digits), int(digits or 0)), digits
 

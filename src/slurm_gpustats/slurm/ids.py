@@ -27,11 +27,12 @@ _STATES = {
 
 
 def looks_like_jobs(text: str) -> bool:
+    """Whether the text is a comma-separated list of job ids or run ids."""
     return all(_JOB.fullmatch(item) or _RUN.fullmatch(item) for item in text.split(","))
 
 
 def parse_job_refs(texts: list[str]) -> list[JobRef]:
-    """A step names its job, since figures are kept per job."""
+    """Parses lists of job ids and run ids. A step's id stands for its job, since figures are kept per job."""
     refs = []
     for item in (item.strip() for text in texts for item in text.split(",")):
         if job := _JOB.fullmatch(item):
@@ -46,6 +47,7 @@ def parse_job_refs(texts: list[str]) -> list[JobRef]:
 
 
 def parse_states(words: list[str]) -> list[str]:
+    """The full names of states that are given in full or by Slurm's short codes, in any case."""
     states = [_STATES.get(word.upper(), word.upper()) for word in words]
     for state in states:
         if state not in _STATES.values():

@@ -11,13 +11,14 @@ _IN_BETWEEN = frozenset({"COMPLETING", "CONFIGURING", "SIGNALING", "STAGE_OUT", 
 
 
 class StepWatch:
-    """Looks at slurmd's step sockets. A step is a sign of life; a lack of steps proves nothing."""
+    """Looks for a job's step sockets in slurmd's spool, which needs no call to the controller."""
 
     def __init__(self, slurmd_spool: str, node: str, job_id: int | None) -> None:
         self._folder, self._prefix = slurmd_spool, f"{node}_{job_id}."
         self._had_extern_step = False
 
     def alive(self) -> bool | None:
+        """True if the job has a step, False once its extern step has gone, and None if that cannot be told."""
         try:
             steps = [name for name in os.listdir(self._folder) if name.startswith(self._prefix)]
         except OSError:
@@ -29,7 +30,7 @@ class StepWatch:
 
 
 def slurm_says_alive(info: JobInfo, environment: Mapping[str, str]) -> bool | None:
-    """None where Slurm cannot be asked, or the Epilog may still come."""
+    """Whether squeue shows this run as still going. None if it cannot be asked, or the Epilog may still come."""
     variables = {name: value for name, value in environment.items() if not name.startswith("SQUEUE_")}
     fields = "--Format=JobID:24,State:24,RestartCnt:12,UserId:12"
     try:

@@ -1,4 +1,4 @@
-"""Jobs that the controller knows, for those that the accounting does not yet."""
+"""Jobs as squeue shows them, for those that have not reached the accounting yet."""
 
 from collections.abc import Sequence
 

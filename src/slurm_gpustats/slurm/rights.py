@@ -8,7 +8,10 @@ from slurm_gpustats.slurm.commands import run_slurm
 
 
 def viewer_for(uid: int, admins: list[str]) -> Viewer | None:
-    """None for one who sees everything. Where Slurm cannot be asked, a user sees their own jobs alone."""
+    """The limits on what this user may see, or None if they may see everything.
+
+    Where Slurm cannot be asked, a user sees their own jobs alone.
+    """
     if uid == 0:
         return None
     try:

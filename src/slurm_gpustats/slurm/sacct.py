@@ -26,7 +26,7 @@ class Sacct:
         self._options = [f"--clusters={','.join(clusters)}"] if clusters else []
 
     def by_ids(self, job_ids: Sequence[int | str]) -> list[SacctRecord]:
-        """It takes ids like 7_3 and 7+1 too."""
+        """Every run of these jobs. Beside raw ids, it takes ids like 7_3 and 7+1."""
         records = {}
         for batch in batches(job_ids):
             for record in self._ask("--jobs=" + ",".join(map(str, batch))):
@@ -52,7 +52,7 @@ def whole_number(text: str) -> int | None:
 
 
 def id_parts(job_id: str) -> JobInfo:
-    """From 7_3, 7_[4-9] or 7+1."""
+    """The array or heterogeneous job fields that an id like 7_3, 7_[4-9] or 7+1 holds."""
     if array := re.match(r"(\d+)_(\d+$)?", job_id):
         return JobInfo(array_job_id=int(array[1]), array_task_id=int(array[2]) if array[2] else None)
     het = re.fullmatch(r"(\d+)\+(\d+)", job_id)

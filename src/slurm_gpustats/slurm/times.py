@@ -14,6 +14,7 @@ _LATEST = 32503680000  # the year 3000
 
 
 def parse_time(text: str, now: float) -> float:
+    """The Unix time for text like 2026-11-05T14:30, 11/05, noon or now-2hours, in the local time zone."""
     try:
         moment = _parse(text.strip().lower(), now)
     except (ValueError, OverflowError, OSError, InputError):
@@ -24,7 +25,7 @@ def parse_time(text: str, now: float) -> float:
 
 
 def parse_duration(text: str) -> float:
-    """90, 30min, 2h, 1days or [D-]HH:MM:SS, in seconds."""
+    """The seconds in text like 90, 30min, 2h, 1days or [D-]HH:MM:SS."""
     spelled = text.strip().lower()
     if clock := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", spelled):
         return float(

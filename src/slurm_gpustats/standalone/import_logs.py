@@ -57,7 +57,7 @@ def import_log(name: str, file: BinaryIO, options: LogOptions, settings: Setting
     length = max(gpu.until for gpu in logged.values())
     node_run = NodeRun(_NODE, origin, origin + length, Ending.LOG, Host(unavailable=_NOT_IN_LOG))
     info = own_info()._replace(name=storable(os.path.basename(name)), undated=timing.origin is None or None)
-    # By what was read, not by the file's bytes: the same log, compressed or saved anew, is the same run.
+    # The id comes from the values and not the file's bytes, so the same log, compressed or saved anew, is the same run.
     run_id = run_id_for(timing.origin, round(length, 3), [gpu.fingerprint() for _, gpu in in_order])
     return Imported(
         NodeRecord(run_id, 0, RunSource.IMPORT, info, node_run, gpus, run_id),
@@ -75,7 +75,7 @@ class _LoggedGpu:
         self._since = self.until = 0.0
 
     def add(self, timed: Timed, source: ReadingSource) -> None:
-        """Logs often poll faster than the sensors change, so equal rows are joined, up to a second's worth."""
+        """Adds a row. Logs often poll faster than the sensors change, so up to a second of equal rows is joined."""
         if timed.row.values != self._held or timed.start != self.until or timed.end - self._since > 1:
             self._flush()
             self._held, self._since, self._source = timed.row.values, timed.start, source

@@ -16,7 +16,7 @@ Reading = dict[str, Any]
 
 
 def live_readings(run: Run) -> Iterator[Reading]:
-    """One GPU's at a time, until the job ends."""
+    """Starts a sampler on each of the job's nodes, and yields one GPU's readings at a time until the job ends."""
     nodes = run.info.node_count or len(hostlist.expand(run.nodes or "")) or 1
     command = ["srun", "--overlap", f"--jobid={run.info.job_id}", f"--nodes={nodes}", f"--ntasks={nodes}"]
     command += ["--ntasks-per-node=1", "--job-name=sgpu-watch", "--input=none", "--mpi=none", "--chdir=/"]

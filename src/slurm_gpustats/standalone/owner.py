@@ -1,4 +1,4 @@
-"""The user whose own runs these are."""
+"""The current user, as the owner of the runs that they measure or import."""
 
 import os
 

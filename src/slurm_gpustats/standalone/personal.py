@@ -12,13 +12,16 @@ from slurm_gpustats.store.writer import Writer
 
 
 def save(record: NodeRecord, settings: Settings) -> bool:
-    """Returns whether it was new."""
+    """Stores the record, and returns whether it was new."""
     with open_personal(writable=True).connect() as connection:
         return Writer(connection, Calendar(settings.timezone)).deliver(record) > 0
 
 
 def with_free_run_id(record: NodeRecord) -> NodeRecord:
-    """The nodes of a step share a run id. A step that measures a second command moves on to the next."""
+    """The record, with a run id under which its node has stored nothing yet.
+
+    The nodes of a step share a run id. If the step measures a second command, each derives the same next id.
+    """
     reader = Reader(open_personal(writable=True))
     while True:
         runs = reader.runs(RunQuery(Filter(refs=[JobRef(run_id=record.run_id)])))

@@ -44,11 +44,12 @@ class CannotStartError(Exception):
 
 
 def is_measuring_task() -> bool:
-    """Under srun, one task a node measures."""
+    """Whether this process should measure. Under srun, only the first task on each node does."""
     return os.environ.get("SLURM_LOCALID", "0") == "0" or "SLURM_STEP_ID" not in os.environ
 
 
 def become(command: list[str]) -> NoReturn:
+    """Replaces this process with the command, unmeasured."""
     for number in _IGNORED_BY_PYTHON:
         signal.signal(number, signal.SIG_DFL)
     try:
@@ -58,7 +59,10 @@ def become(command: list[str]) -> NoReturn:
 
 
 def run_measured(command: list[str], settings: Settings, name: str | None) -> Outcome:
-    """The signals that are passed on stay blocked afterwards, so that a second one cannot cost the report."""
+    """Runs the command beside a sampler, passing signals on to it.
+
+    Those signals stay blocked afterwards, so that a second one cannot kill us before the report is printed.
+    """
     token, origin = os.urandom(8).hex(), time.time()
     try:
         folder = tempfile.TemporaryDirectory(prefix="sgpu-run-", ignore_cleanup_errors=True)
@@ -86,6 +90,7 @@ def run_measured(command: list[str], settings: Settings, name: str | None) -> Ou
 
 
 def exit_as(status: int) -> NoReturn:
+    """Ends this process as the command ended: with its exit status or, if that is negative, by its signal."""
     sys.stdout.flush()
     sys.stderr.flush()
     if status < 0:
@@ -123,7 +128,10 @@ def _start_sampler(settings: Settings, origin: float, token: str, path: str) -> 
 
 
 def _stop(sampler: _Sampler | None) -> None:
-    """It waits for the end of the output, which a sampler that was started again after a crash holds open too."""
+    """Stops the sampler, and kills it if it takes too long.
+
+    It waits for the end of the output and not just for the process, since a restarted sampler holds that open too.
+    """
     if sampler:
         os.close(sampler.stop_pipe)
         try:
@@ -159,6 +167,7 @@ def _wait_passing_signals(pid: int) -> int:
 
 
 def _labelled(record: NodeRecord, token: str, name: str, status: int) -> NodeRecord:
+    """The record with the command's name, owner and outcome, and a run id that all nodes of a step share."""
     job = record.info
     info = JobInfo(job.cluster, job.job_id, account=job.account, partition=job.partition, qos=job.qos).updated_by(
         own_info()

@@ -30,7 +30,7 @@ from slurm_gpustats.stats.processes import ProcessLog
 from slurm_gpustats.stats.running import RunningGauge, percentile
 from slurm_gpustats.stats.timeline import TIMELINE_KEYS, TimelineBuilder
 
-# A reading stands for the time since the one before, unless that is both this long and this many periods.
+# A reading covers the time since the one before. After a gap longer than both of these, it covers only one period.
 GAP_SECONDS = 10.0
 GAP_PERIODS = 5
 _MAX_XID_CODES = 64
@@ -76,7 +76,7 @@ class Accumulator:
             self._timeline.resume(saved.timeline, at)
 
     def add(self, batch: Iterable[readings.Reading], at: float, period: float) -> None:
-        """Takes what was read at this time, by something that reads about once a period."""
+        """Counts readings taken `at` seconds into the run, by a source that is read about once every `period`."""
         self._counted_until = max(at, self._counted_until)
         for reading in batch:
             match reading:
@@ -105,7 +105,7 @@ class Accumulator:
                     self._doubts[reading.code] = reading._replace(seconds=earlier + reading.seconds)
 
     def note(self, keys: Iterable[str], reason: Reason) -> None:
-        """Says why readings are late, without giving up the time that they may still cover."""
+        """Records why these metrics are late. Unlike with `Missing`, a later reading can still cover the time."""
         self._reasons |= dict.fromkeys(keys, reason)
 
     def integral(self, key: str) -> tuple[float, float]:
@@ -210,7 +210,7 @@ class Accumulator:
         if before is None or at <= before[0]:
             return
         rise, seconds = value - before[1], at - before[0]
-        # A fall is a restart. A still energy counter is a dead one, or one between two of its steps.
+        # A counter that fell has restarted. One that stood still is dead or between steps, so its old time is kept.
         if not 0 < rise <= METRICS[key].highest * seconds:
             if rise == 0:
                 self._totals[key] = before

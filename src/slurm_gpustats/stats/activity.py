@@ -1,4 +1,7 @@
-"""What follows from utilisation over time: its distribution, idle phases, daily sums and waiting."""
+"""What follows from utilisation over time: its distribution, idle phases, daily sums and waiting.
+
+A GPU counts as waiting while its utilisation is high but its power is low.
+"""
 
 from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.metrics import UTIL
@@ -44,6 +47,7 @@ class Activity:
             self._tracker.resume(result, at - quiet, busy, self._calendar.day(self._origin + at))
 
     def add_levels(self, seconds_by_percent: dict[int, float]) -> None:
+        """Adds to the histogram of utilisation."""
         histogram = self._histogram
         for percent, seconds in seconds_by_percent.items():
             histogram[percent] = histogram.get(percent, 0.0) + seconds
@@ -61,6 +65,7 @@ class Activity:
             self._energy[day] = self._energy.get(day, 0.0) + watts * seconds
 
     def add_power(self, start: float, end: float, watts: float, limit: float | None) -> None:
+        """Counts the energy, and counts the span as waiting if the GPU was busy at low power."""
         self.add_energy(start, end, watts)
         if self._recent_seconds:
             self.recent_percent = self._recent_sum / self._recent_seconds
@@ -80,6 +85,7 @@ class Activity:
         return {str(percent): round(seconds, 3) for percent, seconds in self._histogram.items()}
 
     def result(self) -> tuple[IdleResult, dict[str, DaySums]]:
+        """The idle time and each day's sums so far. It works on copies, so more readings can follow."""
         tracker, days = self._tracker.copy(), {day: sums.copy() for day, sums in self._days.items()}
         if stretch := self._second_means.unfinished():
             self._classify(stretch, tracker, days)

@@ -5,7 +5,10 @@ from slurm_gpustats.stats.timeline import Row, decode_timeline
 
 
 def mean_curve(gpus: list[Gpu], key: str, start: float, end: float, points: int, row: str = "mean") -> Row:
-    """None where nothing is known. With row="min", each GPU gives its lowest value in place of its mean."""
+    """A metric's mean over the GPUs at each of `points` even steps of time, with None where nothing is known.
+
+    With row="min", each GPU gives its lowest value in place of its mean.
+    """
     curves = [_curve(gpu.timeline, key, start, end, points, row) for gpu in gpus if gpu.timeline]
     if len(curves) == 1:
         return curves[0]

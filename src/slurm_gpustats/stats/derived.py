@@ -32,12 +32,13 @@ _INPUTS = {
 
 
 def memory_share(gauges: dict[str, Gauge], numbers: dict[str, float]) -> dict[str, float]:
+    """The peak memory as a percentage of the total, under its key. Empty if that cannot be worked out."""
     peak, total = gauges[MEMORY].max if MEMORY in gauges else None, numbers.get(MEMORY_TOTAL)
     return {"memory_peak_percent": 100 * peak / total} if peak is not None and total and peak <= total else {}
 
 
 def why_missing(key: str, known: Container[str], reasons: Mapping[str, Reason], default: Reason) -> Reason:
-    """A derived figure takes the reason of the first of its inputs that is missing."""
+    """The reason why a figure is missing. A derived figure takes that of its first missing input."""
     if key in reasons:
         return reasons[key]
     for source in _INPUTS.get(key, ()):

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from slurm_gpustats.model.figures import Idle
 
-BURST_GAP_SECONDS = 10.0
-BLIP_SECONDS = 10.0
+BURST_GAP_SECONDS = 10.0  # uses of the GPU that are closer together than this are one burst
+BLIP_SECONDS = 10.0  # bursts at either end of a run that add up to less than this are blips, and not its work
 _ROUNDING = 1e-6
 
 ByDay = dict[str, float]
@@ -18,6 +18,7 @@ class IdleResult(NamedTuple):
     short_gap_count: int
     short_gap_seconds: float
     quiet_seconds: float
+    """The time since the GPU was last used."""
 
 
 class _Burst(NamedTuple):
@@ -26,7 +27,9 @@ class _Burst(NamedTuple):
     end: float
     busy: float
     lead: ByDay
+    """The quiet time before it."""
     middle: float = 0.0
+    """The time in pauses that are long enough to count as idle. `short` has the other pauses."""
     short_count: int = 0
     short: ByDay = {}
 
@@ -36,6 +39,8 @@ class _Burst(NamedTuple):
 
 
 class IdleTracker:
+    """Divides a GPU's quiet time into start-up, middle and tail. Pauses under `min_seconds` are counted apart."""
+
     def __init__(self, min_seconds: float) -> None:
         self._min_seconds = min_seconds
         self._bursts: list[_Burst] = []
@@ -88,7 +93,7 @@ class IdleTracker:
         return IdleResult(idle, by_day, work.short_count, sum(work.short.values()), since_last_use)
 
     def _work(self) -> slice | None:
-        """The bursts that are left without the blips at either end."""
+        """The range of bursts that is left without the blips at either end, or None if none is left."""
         first = _count_blips(self._bursts)
         stop = len(self._bursts) - _count_blips(self._bursts[::-1])
         return slice(first, stop) if first < stop else None

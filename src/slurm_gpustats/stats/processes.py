@@ -7,6 +7,8 @@ MAX_PROCESSES = 32
 
 
 class ProcessLog:
+    """Counts the processes that have been seen, and keeps those with the most memory."""
+
     def __init__(self) -> None:
         self._kept: dict[int, Process] = {}
         self._running: set[int] = set()
@@ -37,4 +39,5 @@ class ProcessLog:
 
     @property
     def empty_seconds(self) -> float:
+        """How long the GPU has been watched, if it never had a process. Otherwise 0."""
         return 0.0 if self._ever_occupied else self._watched_seconds

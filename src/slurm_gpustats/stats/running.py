@@ -8,6 +8,8 @@ from slurm_gpustats.model.figures import Gauge
 
 
 class RunningGauge:
+    """One metric's time-weighted mean and last value. Its extremes come only from `note_extreme`."""
+
     __slots__ = ("_seconds_by_source", "high", "last", "low", "seconds", "sum")
 
     def __init__(self) -> None:

@@ -27,13 +27,15 @@ Row = list[float | None]
 
 
 class Timeline(NamedTuple):
+    """A stored timeline after decoding. `width` is the seconds in each bucket."""
+
     start: float
     width: float
     series: dict[str, tuple[float, list[bytes]]]
     """Each series' scale and rows, as stored."""
 
     def row(self, key: str, statistic: str = "mean") -> Row:
-        """Empty for a series, or a statistic, that was not kept."""
+        """Each bucket's mean, min or max, with None where it is unknown. Empty if that row was not kept."""
         scale, rows = self.series.get(key, (1.0, []))
         position = ("mean", "min", "max").index(statistic)
         steps = rows[position] if position < len(rows) else b""
@@ -59,7 +61,7 @@ class _Buckets:
         self.key = key
         self.seconds, self.sums = array(_SINGLE), array(_SINGLE)
         self.extremes = (array(_SINGLE), array(_SINGLE)) if key in WITH_EXTREMES else None
-        # At 125, whole and half percents are exact.
+        # With a scale of 125, each step is half a percent, so whole and half percents are stored exactly.
         self.scale = 125.0 if METRICS[key].unit == "%" else 1.0
         self.rows = [bytearray() for _ in range(3 if self.extremes else 1)]
         self.clean = 0
@@ -90,6 +92,7 @@ class _Buckets:
             self.add(index, self.sums[index] / self.seconds[index], 0.0)  # widens the extremes and the scale
 
     def widen(self) -> None:
+        """Merges each pair of buckets into one."""
         pairs = [slice(index, index + 2) for index in range(0, len(self.seconds), 2)]
         self.seconds = array(_SINGLE, (sum(self.seconds[pair]) for pair in pairs))
         self.sums = array(_SINGLE, (sum(self.sums[pair]) for pair in pairs))
@@ -135,6 +138,7 @@ class TimelineBuilder:
             start = stop
 
     def correct(self, key: str, start: float, end: float, difference: float) -> None:
+        """Adds `difference` to the values that have been counted from `start` to `end`."""
         for index in range(int(start // self._width), int(end // self._width) + 1):
             seconds = min(end, (index + 1) * self._width) - max(start, index * self._width)
             self._series[key].correct(index, difference, seconds)

@@ -1,1 +1,1 @@
-"""Holds only a module path that installed hooks and running samplers of release 0.1.0 start."""
+"""Keeps the module path `tasks.courier`, which the installed hooks and running samplers of release 0.1.0 start."""

@@ -1,4 +1,4 @@
-"""A cell's text to its value."""
+"""Turns the text of a log's cell into a number."""
 
 import re
 from collections.abc import Callable
@@ -17,6 +17,8 @@ class JunkError(ValueError):
 
 
 def cell_reader(column: Column) -> Callable[[str], float | None]:
+    """A function that reads the column's cells in the metric's unit. It gives None for a blank, or raises JunkError."""
+
     @lru_cache(maxsize=4096)  # a log repeats few values many times
     def read(cell: str) -> float | None:
         text = cell.strip().strip("'").lower()
@@ -34,7 +36,7 @@ def cell_reader(column: Column) -> Callable[[str], float | None]:
 
 
 def may_be_cut(cell: str, earlier: str) -> bool:
-    """For a file's very last cell: whether it lacks something that the same cell had a line before."""
+    """Whether a file's very last cell looks cut short, judging by the same column's cell a line earlier."""
     shape, earlier_shape = (re.sub(r"^\d+", "0", text.strip()) for text in (cell, earlier))
     if re.sub(r"\d", "0", shape) != re.sub(r"\d", "0", earlier_shape):
         return len(shape) < len(earlier_shape) and earlier.strip()[:1].isdigit()
@@ -45,7 +47,7 @@ def _number(text: str, whole: bool) -> float:
     digits = re.sub(r"['’\s\ufffd]", "", text)
     if whole and _GROUPED.fullmatch(digits):
         digits = re.sub(r"[.,]", "", digits)
-    elif "," in digits:  # the last mark is the decimal one
+    elif "," in digits:  # whichever of "," and "." comes last is the decimal mark
         digits = (
             digits.replace(",", "")
             if digits.rfind(".") > digits.rfind(",")

@@ -23,11 +23,11 @@ MIB = 2.0**20
 
 class Column(NamedTuple):
     key: str
-    """A metric, or one of the names above."""
+    """A metric's key, or one of LABELS, FREE and RESERVED."""
     factor: float = 1.0
-    """From the tool's usual unit to the metric's."""
+    """The multiplier from the tool's usual unit to the metric's."""
     rank: int = 0
-    """Of several columns for one metric, the lowest that has values is used."""
+    """Of several columns for one metric, the one with the lowest rank that has a value is used."""
     whole: bool = False
     """The tool prints whole numbers, so 1.410 is a spreadsheet's 1410."""
 
@@ -137,7 +137,7 @@ _UNIT = re.compile(r"\s*[\[(]([^\])]*)[\])]\s*$")
 
 
 def query_column(title: str) -> Column | None:
-    """From a title like `memory.used [MiB]`, in any case and with any punctuation."""
+    """The column for a title like `memory.used [MiB]`, in any case and with any punctuation. None if unknown."""
     unit = _UNIT.search(title)
     column = _BY_PLAIN_NAME.get(re.sub(r"[^a-z0-9]", "", _UNIT.sub("", title).lower()))
     if column and unit and (factor := UNIT_FACTORS.get(unit[1].strip().lower())):

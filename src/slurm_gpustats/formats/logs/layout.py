@@ -30,6 +30,8 @@ class Row(NamedTuple):
 
 
 class Layout:
+    """How to split a log's lines into cells, and which cell holds which label or metric."""
+
     def __init__(self, columns: list[Column | None], split: Callable[[str], list[str]], source: ReadingSource) -> None:
         self.split, self.source, self.width = split, source, len(columns)
         known = [(position, column) for position, column in enumerate(columns) if column]
@@ -39,6 +41,8 @@ class Layout:
 
 
 class RowReader:
+    """Iterates over a log's rows. `columns` is the option --columns, for a log without a header."""
+
     def __init__(self, lines: Lines, columns: str | None, date_order: str | None) -> None:
         self._lines, self._date_order = lines, date_order
         self._given = columns.split(",") if columns else None
@@ -67,6 +71,7 @@ class RowReader:
                 self._skip(line)
 
     def why_empty(self) -> str:
+        """The error message for a log in which no row was found."""
         example = f" (line {self.first_skipped[0]} is {self.first_skipped[1]!r})" if self.first_skipped else ""
         if self.first_skipped and not self.layout and not self.first_skipped[1].expandtabs().isprintable():
             return f"it is not text{example}; save a spreadsheet as CSV, and unpack any archive but gzip"
@@ -113,6 +118,7 @@ class RowReader:
         return True
 
     def _try_given(self, line: str) -> Row | None:
+        """Reads the line by the names in --columns, and keeps the first delimiter that fits."""
         columns = [names.query_column(name) for name in self._given or ()]
         for delimiter in _DELIMITERS:
             self.layout = Layout(columns, _splitter(delimiter, len(columns)), ReadingSource.LOG)
@@ -131,7 +137,7 @@ class RowReader:
 
 def _check_given(given: list[str]) -> None:
     for name in given:
-        # Fields that we do not use are fine, but a near miss of one that we do is a slip.
+        # Fields that we do not use are fine, but any other unknown name is probably a typo.
         if not names.query_column(name) and name.strip() not in ("", "_") and not _is_other_field(name.strip()):
             hint = suggestion(name, list(names.QUERY_COLUMNS)) or ";"
             raise InputError(f"--columns names the unknown field {name!r}{hint} write _ for a column to ignore")
@@ -140,6 +146,7 @@ def _check_given(given: list[str]) -> None:
 
 
 def _is_other_field(name: str) -> bool:
+    """Whether the name looks like a real nvidia-smi field that we do not use."""
     others = (
         "pstate",
         "fan.",
@@ -174,6 +181,7 @@ def _splitter(delimiter: str, width: int) -> Callable[[str], list[str]]:
 
 
 def _query_layout(line: str) -> Layout | None:
+    """The layout for a header of `nvidia-smi --query-gpu`, by the delimiter that gives most known titles."""
     best: tuple[int, str, list[Column | None]] = (0, "", [])
     for delimiter in _DELIMITERS:
         titles = _splitter(delimiter, len(line))(line)

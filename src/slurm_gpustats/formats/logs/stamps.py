@@ -19,6 +19,8 @@ _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 
 
 class StampReader:
+    """Reads one log's timestamps in order, and learns from them whether the day or the month comes first."""
+
     def __init__(self, date_order: str | None, looks_european: bool) -> None:
         self._day_first = None if date_order is None else date_order == "dmy"
         self._guess = looks_european
@@ -31,6 +33,7 @@ class StampReader:
         """A date whose order of day and month could not be told."""
 
     def read(self, cell: str) -> float:
+        """Returns Unix time or, for a time without a date, seconds from an arbitrary origin. Raises JunkError."""
         text = cell.strip().strip("'")
         found = _STAMP.fullmatch(text)
         if not found:
@@ -49,6 +52,7 @@ class StampReader:
         return self._hour_start(date, hours, zone, bool(half)) + within_hour
 
     def _undated(self, seconds: float, turn: float) -> float:
+        """Makes a time that wraps around, each hour or each day, count on."""
         self.dated = False
         if seconds < self._last - turn / 2:
             self._turns += turn
@@ -56,6 +60,7 @@ class StampReader:
         return self._turns + seconds
 
     def _from_number(self, text: str) -> float:
+        """Reads a spreadsheet's count of days, or Unix time in seconds or milliseconds."""
         if not re.fullmatch(r"\d{5}[.,]\d+|\d{10}(?:[.,]\d+)?|\d{13}", text):
             raise JunkError(text)
         number = float(text.replace(",", "."))

@@ -16,6 +16,8 @@ _MARK_BYTES = 3  # the longest byte order mark
 
 
 class Lines:
+    """Iterates over a file's lines, whether it is plain or gzipped, in UTF-8 or UTF-16."""
+
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self.number = 0
@@ -41,7 +43,7 @@ class Lines:
 
 
 def _open_text(file: BinaryIO) -> io.TextIOWrapper:
-    """It goes by the content and not the name, since a browser may unpack x.gz and keep its name."""
+    """Detects gzip by the content and not the name, since a browser may unpack x.gz and keep its name."""
     stream: Any = file
     stream = io.BufferedReader(stream)  # so that the first bytes can be looked at, even in a pipe
     if filetype.guess_extension(stream.peek()) == "gz":

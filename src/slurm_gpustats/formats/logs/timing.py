@@ -1,4 +1,8 @@
-"""Gives each row its GPU and its span of time. Where the file cannot settle either, it asks for an option."""
+"""Gives each row its GPU and its span of time.
+
+A round is one reading of all the GPUs, with a row for each. Where the file does not show the GPU or the time, the error
+names the option that does.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -18,14 +22,18 @@ _BURST_SHARE = 0.25  # rows this much closer together than the rounds are one ro
 
 
 class Timed(NamedTuple):
+    """A row, with its GPU and the span of time that it stands for."""
+
     gpu: str
     start: float
     end: float
-    """Seconds since the first row."""
+    """Like `start`, in seconds since the first row."""
     row: Row
 
 
 class Timing:
+    """Iterates over a log's rows as `Timed`. The first rows decide the number of GPUs and the usual period."""
+
     def __init__(self, reader: RowReader, interval: float | None, gpus: int | None) -> None:
         self._reader, self._interval = reader, interval
         rows = iter(reader)
@@ -49,6 +57,7 @@ class Timing:
         return self._by_interval(named, self._interval) if self._interval else self._by_stamps(named)
 
     def _named(self, rows: Iterator[Row]) -> Iterator[tuple[str, Row]]:
+        """Pairs each row with its GPU. Without a column for that, the row's position in its round is used."""
         position, last_time, seen = 0, None, set[str]()
         for row in rows:
             gpu = row.gpu
@@ -66,7 +75,7 @@ class Timing:
             yield gpu, row
 
     def _by_interval(self, rows: Iterator[tuple[str, Row]], interval: float) -> Iterator[Timed]:
-        """A round ends when a GPU comes again, so a GPU whose row is lost stays in step with the others."""
+        """Gives each round one interval. A round ends when a GPU repeats, so a lost row shifts no GPU's times."""
         rounds, in_round = 0, set[str]()
         for gpu, row in rows:
             if gpu in in_round:
@@ -75,7 +84,7 @@ class Timing:
             yield Timed(gpu, rounds * interval, (rounds + 1) * interval, row)
 
     def _by_stamps(self, rows: Iterator[tuple[str, Row]]) -> Iterator[Timed]:
-        """A row stands until its GPU's next, unless there is a gap."""
+        """Each row lasts until its GPU's next row, or for one period if a gap in the log follows it."""
         longest, waiting = max(GAP_SECONDS, GAP_PERIODS * self._period), dict[str, tuple[float, list[Row]]]()
         for gpu, row in rows:
             if row.time is None:
@@ -114,7 +123,7 @@ class Timing:
         return median(gaps)
 
     def _count_gpus(self, sample: list[Row], given: int | None) -> None:
-        """Without an index column, rounds show by their repeated headers, or by their rows coming in bursts."""
+        """Works out how many GPUs a log without an index column has, from repeated headers or bursts of rows."""
         gaps = [(later.time or 0) - (earlier.time or 0) for earlier, later in pairwise(sample)]
         widest = sorted(gaps)[len(gaps) - 1 - len(gaps) // _MOST_GPUS] if gaps else 0.0
         between_headers = _usual_run([row.after_header for row in sample[1:]])
@@ -126,8 +135,8 @@ class Timing:
         if given:
             return
         if in_bursts and in_bursts > 1 and limit / _BURST_SHARE <= self._reader.stamps.resolution * 1.001:
-            in_bursts, self._round_gap = None, 0.0  # as likely one GPU, read faster than its clock shows
-        # A log that was started again now and then has headers too, but rounds between them.
+            in_bursts, self._round_gap = None, 0.0  # it may as well be one GPU, read faster than the stamps tick
+        # Bursts are the better sign: a restarted log also repeats its header, but with many rounds in between.
         count = in_bursts if self._first_time is not None and in_bursts else between_headers
         if count is None and self._first_time is not None and gaps and 10 * gaps.count(0.0) > len(gaps):
             raise InputError("rows share a timestamp and none names its GPU; say how many there are, like --gpus 1")
@@ -139,7 +148,7 @@ class Timing:
 
 
 def _usual_run(breaks: list[bool]) -> int | None:
-    """The number of rows from break to break, if nearly always the same."""
+    """The number of rows from one break to the next, or None unless it is nearly always the same."""
     positions = [-1, *(position for position, is_break in enumerate(breaks) if is_break)]
     lengths = Counter(later - earlier for earlier, later in pairwise(positions))
     if not lengths:
@@ -149,6 +158,7 @@ def _usual_run(breaks: list[bool]) -> int | None:
 
 
 def _spread(gpu: str, start: float, end: float, rows: list[Row]) -> Iterator[Timed]:
+    """Divides a span evenly among rows that share a timestamp."""
     step = (end - start) / len(rows)
     for position, row in enumerate(rows, 1):
         yield Timed(gpu, start + (position - 1) * step, end if position == len(rows) else start + position * step, row)

@@ -18,7 +18,7 @@ _CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16
 _BLOCKS_PER_SM = 4  # few enough to run at once, and enough to leave no SM out
 _KERNEL_SECONDS = 0.3  # a card that drives a display kills long kernels
 _REST_SHARE = 0.1
-# When each phase ends as a share of the run, the seconds from one kernel to the next, and whether they fill the chip.
+# For each phase: its end as a share of the run, the seconds between kernel starts, and whether kernels use every SM.
 _PHASES = ((0.35, 0.0, False), (0.6, 1.0, False), (0.85, 0.0, True))
 _SPIN = b"""
 .version 6.0
@@ -40,6 +40,8 @@ again:
 
 
 class Kernel(NamedTuple):
+    """One kernel that ran: when, for how long, and on what share of the SMs."""
+
     start: float
     seconds: float
     sm_share: float
@@ -63,13 +65,13 @@ class Load(NamedTuple):
 
 
 class LoadProcess:
-    """It leaves the card alone until `start`, and ends when this process does."""
+    """The child process that makes the load. It leaves the card alone until `start`, and ends with this one."""
 
     def __init__(self) -> None:
         command = [sys.executable, "-P", "-m", __name__]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self.bare_uuid: str = self._answer()
-        """Without GPU- or MIG-. Asking CUDA spares us a guess at how it orders the cards."""
+        """The device's UUID without GPU- or MIG-. Asking CUDA spares us a guess at how it orders the cards."""
 
     def start(self, origin: float, seconds: float) -> None:
         self._seconds = seconds
@@ -148,6 +150,8 @@ class _Cuda:
 
 
 def _serve() -> None:
+    """The child process: answers each request on stdin with a line of JSON."""
+
     def reply(**message: object) -> None:
         print(json.dumps(message), flush=True)
 
@@ -158,7 +162,7 @@ def _serve() -> None:
             if verb == "copy":
                 cuda.copy()
             reply(answer=list(cuda.run(*arguments)) if verb == "run" else None)
-    except (OSError, AttributeError) as error:  # the second is a symbol that this libcuda lacks
+    except (OSError, AttributeError) as error:  # AttributeError: this libcuda lacks a function
         reply(error=str(error))
 
 

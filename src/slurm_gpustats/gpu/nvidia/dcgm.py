@@ -29,6 +29,8 @@ _OPTIONS: dict[str, Any] = {
 
 
 class DcgmMonitor:
+    """Starts `dcgmi dmon` for one device at the first `read`, and queues its rows between reads."""
+
     def __init__(self, settings: SamplerSettings, identity: Identity) -> None:
         self._program, self._identity = settings.dcgmi, identity
         # With this variable set, dcgmi prints a warning and may print nothing else.
@@ -82,7 +84,7 @@ class DcgmMonitor:
             self._failure = f"cannot use {self._program}: {error}"
 
     def _collect(self, lines: Iterable[str]) -> str:
-        """Queues rows until dcgmi ends, and returns its last other words."""
+        """Queues rows until dcgmi ends. Returns the last message that it printed, as the likely reason."""
         last_words, since = "it gave no reason", 0.0
         for line in lines:
             if row := dcgmi.parse_row(line, len(_KEYS)):
@@ -95,6 +97,7 @@ class DcgmMonitor:
         return last_words
 
     def _entity(self) -> str:
+        """DCGM's own id for the device, in the form that dmon's -i takes."""
         card, instance = self._identity.card_uuid, self._identity.instance
         command = [self._program, "discovery", "-c" if instance else "-l"]
         text = subprocess.run(command, env=self._environment, timeout=20, **_OPTIONS).stdout

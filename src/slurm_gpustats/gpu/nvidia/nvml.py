@@ -35,7 +35,7 @@ class NvmlDriver:
         except GpuError as error:
             if error.reason.code != ReasonCode.NOT_SUPPORTED:
                 raise
-        if not count:  # this driver shows no card that it has not attached, so all have to be
+        if not count:  # this driver counts only attached cards, so it has to attach them all
             insist("InitWithFlags", 0)
             count = insist("DeviceGetCount")
         return count, optional("SystemGetDriverVersion")
@@ -88,6 +88,7 @@ class NvmlDevice:
             self._dcgm.close()
 
     def _list_processes(self, names: list[str], required: bool) -> list[Any]:
+        """Uses the first of these calls that the driver supports, and deletes the others before it."""
         while names:
             try:
                 return list(insist(names[0], self._handle))
@@ -130,7 +131,7 @@ def _is_numa_node(handle: Any) -> bool:
 
 
 def _is_in_mig_mode(handle: Any) -> bool:
-    """Raises GpuError where that is not known, since a MIG card taken for a whole one shifts Slurm's numbers."""
+    """Raises GpuError if the driver cannot say, since a MIG card taken for a whole one shifts Slurm's numbers."""
     try:
         return bool(insist("DeviceGetMigMode", handle)[0] == nvml.NVML_DEVICE_MIG_ENABLE)
     except GpuError as error:

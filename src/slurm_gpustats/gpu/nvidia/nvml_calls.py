@@ -55,11 +55,12 @@ _TRIES = 3
 
 def error_for(code: int) -> GpuError:
     reason = _REASONS.get(code, (ReasonCode.DRIVER_ERROR, f"the driver failed with NVML error {code}"))
-    # INVALID_ARGUMENT can mean that a handle does not take the call, but drivers also give it once in passing.
+    # INVALID_ARGUMENT can mean that a handle does not take the call, but drivers also return it as a one-off.
     return GpuError(*reason, permanent=False if code == nvml.NVML_ERROR_INVALID_ARGUMENT else None)
 
 
 def call(name: str, *arguments: Any) -> Any:
+    """Calls the function nvml<name>, unless the guard bars it. Any failure is raised as a GpuError."""
     full_name = f"nvml{name}"
     function = getattr(nvml, full_name, None)
     if function is None:  # an older binding
@@ -77,7 +78,7 @@ def call(name: str, *arguments: Any) -> Any:
 
 
 def insist(name: str, *arguments: Any) -> Any:
-    """For a call that is made only once in a job, where one passing failure would last to its end."""
+    """As `call`, with retries. It is for calls whose one-off failure would otherwise cost the rest of the job."""
     for _ in range(_TRIES - 1):
         try:
             return call(name, *arguments)
@@ -96,7 +97,10 @@ def optional(name: str, *arguments: Any) -> Any:
 
 
 def memory(handle: Any) -> Any:
-    """Version 2 leaves out the driver's reserve. Drivers before 510 have only version 1, where there is none."""
+    """A device's memory figures, by version 2 of the call, which does not count the driver's reserve as used.
+
+    Drivers before 510 have only version 1, and no reserve.
+    """
     try:
         info = insist("DeviceGetMemoryInfo", handle, nvml.nvmlMemory_v2)
     except GpuError as error:
@@ -121,7 +125,7 @@ class FieldReader:
         if field not in self._unread:
             if field not in self._wanted:
                 self._wanted.append(field)
-            # They are always read in this order, so those before this one have had their turn in this poll.
+            # They are always read in this order, so the earlier fields have been read in this poll.
             fields = self._wanted[self._wanted.index(field) :]
             self._unread = dict(zip(fields, call("DeviceGetFieldValues", self._card, fields), strict=True))
         entry = self._unread.pop(field)

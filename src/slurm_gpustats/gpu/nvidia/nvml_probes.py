@@ -28,7 +28,8 @@ from slurm_gpustats.model.readings import BYTES_PER_MEMORY_MHZ, Fact, Point, Rea
 
 _SAMPLE = struct.Struct("QI")  # nvmlSample_t; the binding's attribute access costs five times as much
 _RINGS = {UTIL: nvml.NVML_GPU_UTILIZATION_SAMPLES, MEMORY_ACTIVITY: nvml.NVML_MEMORY_UTILIZATION_SAMPLES}
-# The field, the violation policy and the reason bits. Fields 251 to 273 were renumbered between drivers: avoid them.
+# Three ways to read each slowdown, best first: a field id, a violation policy, and bits of the clock event reasons.
+# Avoid fields 251 to 273, which were renumbered between drivers.
 _SLOWDOWNS = {
     "throttle_power_percent": (
         nvml.NVML_FI_DEV_PERF_POLICY_POWER,
@@ -71,7 +72,7 @@ def _fact(key: str, getter: Getter) -> Probe:
 
 
 def refusal(keys: tuple[str, ...], message: str, code: ReasonCode = ReasonCode.NOT_SUPPORTED) -> Probe:
-    """For metrics that are known to be out of reach. It gives them their reason."""
+    """A probe for metrics that are known to be unavailable. It runs once, only to record the reason."""
 
     def refuse(now: float) -> list[Reading]:
         raise GpuError(code, message)
@@ -80,6 +81,8 @@ def refusal(keys: tuple[str, ...], message: str, code: ReasonCode = ReasonCode.N
 
 
 def facts(handle: Any, card: Any, memory_share: float | None) -> list[Probe]:
+    """Probes for what is read only once, such as the memory's size and the power limit."""
+
     def bandwidth(now: float) -> list[Reading]:
         if memory_share is None:
             raise GpuError(ReasonCode.NO_PERMISSION, "the slice's share of the card's memory is not known")
@@ -98,6 +101,7 @@ def facts(handle: Any, card: Any, memory_share: float | None) -> list[Probe]:
 
 
 def activity(card: Any, identity: Identity, since: float) -> list[Probe]:
+    """Probes for a whole card's utilisation and video engines. They use the driver's ring if there is one."""
     # The video engines come first, since a second in which they work is not idle.
     probes = [
         _probe(Point, ENCODER, lambda: call("DeviceGetEncoderUtilization", card)[0]),
@@ -119,14 +123,17 @@ def activity(card: Any, identity: Identity, since: float) -> list[Probe]:
 
 
 def not_on_slices() -> list[Probe]:
+    """What a MIG slice gets in place of `activity`."""
     return [refusal((MEMORY_ACTIVITY, ENCODER, DECODER), "NVML does not report it for a MIG slice")]
 
 
 def memory_used(handle: Any, identity: Identity) -> list[Probe]:
+    """The probe for memory in use. There is none for managed memory, which is summed from the processes."""
     return [] if identity.memory_is_managed else [_probe(Point, MEMORY, lambda: memory(handle).used)]
 
 
 def card_state(card: Any, fields: FieldReader) -> list[Probe]:
+    """Probes for energy, power, temperatures and clocks."""
     return [
         # Energy comes before power, which then only fills in what the counter has not covered.
         _probe(Total, ENERGY, lambda: call("DeviceGetTotalEnergyConsumption", card) / 1000),
@@ -160,7 +167,11 @@ def errors_and_slowdowns(card: Any, fields: FieldReader) -> list[Probe]:
 
 
 def counter_rate(key: str, getter: Getter, factor: float, highest: float | None = None) -> Read:
-    """The rise of a counter per second, times the factor. A counter that fell gives a value that is dropped."""
+    """Reads a counter as its rise per second, times the factor.
+
+    A counter that fell, or that holds the driver's marker for no value, gives a negative rate, which the accumulator
+    drops.
+    """
     before: tuple[float, float] | None = None
 
     def read(now: float) -> list[Reading]:
@@ -193,6 +204,8 @@ def _slowdown_probe(card: Any, fields: FieldReader, key: str, field_id: int, pol
 
 
 def _reason_getters(card: Any, bits: int) -> list[Getter]:
+    """Getters, by the call's new name and its old one, that give 100 while any of these bits is set, else 0."""
+
     def percent(name: str) -> float:
         reasons = call(name, card)
         return -1.0 if reasons >= 2**32 - 1 else 100.0 if reasons & bits else 0.0
@@ -207,7 +220,7 @@ def _memory_temperature(fields: FieldReader) -> float:
 
 
 def _ring_probe(card: Any, key: str, since: float) -> Probe | None:
-    """None where the card has no ring."""
+    """A probe that drains the driver's ring of samples for this metric, or None if the card has no such ring."""
 
     def fetch(cursor: int) -> Samples:
         try:

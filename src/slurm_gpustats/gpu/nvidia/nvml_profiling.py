@@ -34,7 +34,7 @@ _LINKS = {
     _NVLINK_RX: nvml.NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC,
 }
 _DECODERS = range(nvml.NVML_GPM_METRIC_NVDEC_0_UTIL, nvml.NVML_GPM_METRIC_NVDEC_7_UTIL + 1)
-# A running total in KiB, and from NVLink 5 one in bytes.
+# Two fields with a running total for each direction: one in KiB, and one in bytes for NVLink 5 and later.
 _NVLINK_FIELDS = {
     _NVLINK_TX: (nvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, nvml.NVML_FI_DEV_NVLINK_COUNT_XMIT_BYTES),
     _NVLINK_RX: (nvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, nvml.NVML_FI_DEV_NVLINK_COUNT_RCV_BYTES),
@@ -59,7 +59,7 @@ def profiling_probes(
 
 
 def _has_gpm(card: Any) -> bool:
-    """If the driver fails to say, GPM is tried: its own errors then tell more than a guess would."""
+    """Whether to use GPM. If the driver fails to say, GPM is tried, since its errors tell more than a guess."""
     try:
         return bool(insist("GpmQueryDeviceSupport", card).isSupportedDevice)
     except GpuError as error:
@@ -67,6 +67,8 @@ def _has_gpm(card: Any) -> bool:
 
 
 class _Gpm:
+    """Reads GPM, which works out each metric from two samples: the last poll's and this one's."""
+
     def __init__(self, card: Any, identity: Identity, metrics: dict[str, int]) -> None:
         self._card, self._instance, self._metrics = card, identity.instance, metrics
         self._samples: list[Any] = []

@@ -47,7 +47,7 @@ class _XidWatch:
             for xid, times in xids.items():
                 if self._is_ours(xid) is not False:
                     counts[xid[0]] += times
-        # Most Xids come both ways, so the higher count is the true one.
+        # Most Xids show in both sources, so each code takes the higher of its two counts and not their sum.
         total = self._from_events | self._from_log
         new, self._reported = total - self._reported, total
         verdicts = [(xid[0], self._is_ours(xid)) for xid in events | logged]
@@ -55,7 +55,7 @@ class _XidWatch:
         return [XidEvents(dict(new), unattributed, elsewhere=any(is_ours is False for _, is_ours in verdicts))]
 
     def _is_ours(self, xid: _Xid) -> bool | None:
-        """None where the driver does not say which part of a MIG card raised it."""
+        """Whether the Xid came from our device. None if the driver does not say which MIG slice raised it."""
         ours, (_, gpu_instance, compute_instance) = self._identity.instance, xid
         if ours is None:
             return True
@@ -95,6 +95,7 @@ class _XidWatch:
 
 
 def _register(card: Any) -> Any:
+    """An NVML event set that receives the card's Xids, or None if the driver refuses."""
     events = optional("EventSetCreate")
     try:
         if events is not None:

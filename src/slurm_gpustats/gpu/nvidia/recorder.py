@@ -18,7 +18,7 @@ _FIRST_PID, _PID_LIMIT = 4_190_001, 2**22
 
 
 class Answer(NamedTuple):
-    """A field call gives one for each field, so that it does not matter how they were batched."""
+    """One driver call and its result. A field call gives one for each field, so that batching does not matter."""
 
     at: float
     function: str
@@ -31,7 +31,7 @@ class Recorder:
     """Wraps nvidia-ml-py's functions for the rest of this process. Times are those of the monotonic clock."""
 
     def __init__(self, on_call: Callable[[str | None], None]) -> None:
-        """`on_call` hears each function's name before it runs, and None after."""
+        """`on_call` is called with each function's name before it runs, and with None after."""
         self.answers: list[Answer] = []
         self.durations: dict[str, list[float]] = {}
         self._on_call, self._inside = on_call, threading.local()
@@ -44,15 +44,18 @@ class Recorder:
                 setattr(pynvml, name, self._wrapped(match[1], function))
 
     def uuid(self, real: str) -> str:
+        """A made-up UUID that always stands for this real one."""
         kind = "MIG" if real.startswith("MIG-") else "GPU"
         return self._uuids.setdefault(real, f"{kind}-00000000-0000-0000-0000-{len(self._uuids):012}")
 
     def pid(self, real: int) -> int:
+        """A made-up pid that always stands for this real one."""
         if not 0 < real <= _PID_LIMIT:  # a driver's mistake, which playback should meet too
             return real
         return self._pids.setdefault(real, _FIRST_PID + len(self._pids))
 
     def label(self, handle: Any) -> str:
+        """The name by which the recording refers to an NVML handle."""
         return self._handles.setdefault(_address(handle), f"handle{len(self._handles)}")
 
     def _wrapped(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -112,6 +115,7 @@ class Recorder:
         return self._plain(result, keep_text=name in _KEPT_TEXT)
 
     def _plain(self, value: Any, keep_text: bool = False) -> Any:
+        """The value as data for JSON. Strings are left out unless `keep_text`, since they may identify the machine."""
         if isinstance(value, int | float):
             return value
         if isinstance(value, str):
@@ -132,7 +136,7 @@ def _address(pointer: Any) -> int:
 
 
 def _field(entry: Any) -> list[Any]:
-    """Its own return code, its type and its value."""
+    """A field's own return code, its type and its value."""
     member = None if entry.nvmlReturn else VALUE_MEMBERS.get(entry.valueType)
     return [entry.nvmlReturn, entry.valueType, member and getattr(entry.value, member)]
 

@@ -17,7 +17,7 @@ class Recording(NamedTuple):
 
 
 def recording_text(recording: Recording) -> str:
-    """JSON lines: a header, then each answer, so that its owner can read what it gives away."""
+    """The file's text, as JSON lines that the admin can check before sharing: a header, then each answer."""
     header = {"recording": _VERSION, "uuid": recording.uuid, "load": recording.load._asdict()}
     return "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in (header, *recording.answers))
 

@@ -17,12 +17,12 @@ _PROMISED_SECONDS = 10.0  # by nvml.h
 
 
 def longest_period(samples: Samples) -> float:
-    """How seldom a ring with these samples may be read. It leaves room for the polls' jitter and for delays."""
+    """The most seconds between reads that lose none of a ring's samples, with room for jitter and delays."""
     return max(_PROMISED_SECONDS, len(samples) * (_spacing_of(samples) or 0.0)) * 2 / 3
 
 
 def _spacing_of(samples: Samples) -> float | None:
-    """The seconds between samples. Of two gaps it is the shorter, since the ring may have stood still in one."""
+    """The seconds between samples: the shorter of the two middle gaps, since the ring may have paused in one."""
     middle = len(samples) // 2
     if len(samples) < 3:
         return None
@@ -30,6 +30,8 @@ def _spacing_of(samples: Samples) -> float | None:
 
 
 class Ring:
+    """Reads one metric's ring. `fetch` returns the samples that are newer than a timestamp."""
+
     def __init__(self, key: str, fetch: Callable[[int], Samples], since: float = 0.0) -> None:
         self._key, self._fetch = key, fetch
         self._cursor = 0
@@ -67,12 +69,15 @@ class Ring:
         return self._second_means(samples, self._offset)
 
     def _second_means(self, samples: Samples, offset: float) -> list[Reading]:
-        """A span for each second rather than for each sample, which would be most of a sampler's work."""
+        """Averages the samples into a span for each second.
+
+        A span for each sample would be most of a sampler's work.
+        """
         spans: list[Reading] = []
         levels: dict[int, float] = {}
         start = end = self._until
         area, longest = 0.0, max(1.5, 3 * self._spacing)
-        # The first mapping is good to one spacing, so an earlier sample may show the previous job.
+        # The offset to our clock may be out by one spacing, so the very first samples may show the previous job.
         earliest = 2 * self._spacing
 
         def close(until: float, its_area: float) -> None:
@@ -87,7 +92,7 @@ class Ring:
                 continue
             if value > 100:
                 close(end, area)
-                spans.append(Span(self._key, end, at, value, ReadingSource.RING))  # to be dropped, with the reason
+                spans.append(Span(self._key, end, at, value, ReadingSource.RING))  # the accumulator drops it
                 start, end, area = at, at, 0.0
                 continue
             if at - end > longest:

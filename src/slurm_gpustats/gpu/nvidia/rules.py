@@ -18,7 +18,7 @@ _UUID_PREFIXES = ("GPU-", "MIG-")
 
 
 def job_slots(environment: Mapping[str, str]) -> list[Slot]:
-    """An empty list of GPUs means none, and never all."""
+    """The GPUs that a hook's environment names. An empty list of GPUs means none, and never all."""
     numbers = _items(environment.get("SLURM_JOB_GPUS", ""))
     names = _items(environment.get("CUDA_VISIBLE_DEVICES", "")) or numbers
     labels = numbers if len(numbers) == len(names) else names
@@ -43,7 +43,10 @@ def device_file(device: Identity) -> str | None:
 def visible_gpus(
     cards: list[Found], failure: Reason | None, environment: Mapping[str, str]
 ) -> list[tuple[Slot, Found]]:
-    """Inside a job that Slurm confines, the cards that can be opened are numbered from 0."""
+    """The GPUs that CUDA would give a program with this environment.
+
+    Inside a job that Slurm confines, the cards that can be opened are numbered from 0.
+    """
     listed = environment.get("CUDA_VISIBLE_DEVICES")
     entries = map(str.strip, (listed or "").split(","))
     # CUDA stops at the first entry that is not a device.
@@ -59,7 +62,7 @@ def visible_gpus(
 
 
 def order_warning(cards: list[Found], environment: Mapping[str, str]) -> str | None:
-    """CUDA puts the fastest card first and NVML does not, which matters among cards of different models."""
+    """A warning if CUDA may number the cards otherwise than NVML does, as it puts the fastest model first."""
     by_number = environment.get("CUDA_VISIBLE_DEVICES", "")[:1].isdigit()
     mixed = len({card.identity.model for card in cards if not isinstance(card, Reason)}) > 1
     if by_number and mixed and environment.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
@@ -73,6 +76,7 @@ def _slot(label: str, name: str) -> Slot:
 
 
 def _items(text: str) -> list[str]:
+    """The distinct items of a list like 0-2,5, with its ranges expanded."""
     items: list[str] = []
     for item in (item.strip() for item in text.split(",")):
         if span := re.fullmatch(r"([0-9]{1,3})-([0-9]{1,3})", item):

@@ -13,6 +13,8 @@ _MIG_MINORS = "/proc/driver/nvidia-caps/mig-minors"
 
 
 class GresDevice(NamedTuple):
+    """A GPU as its device files in gres.conf identify it. `minor` is the N of /dev/nvidiaN."""
+
     minor: int | None
     capabilities: tuple[int, ...] = ()
     """For a MIG slice, the N of its nvidia-capN files."""
@@ -29,7 +31,10 @@ def _undecided(why: str) -> Reason:
 
 
 def resolve(names: list[str], cards: list[Found], config: NodeConfig | None, order: str) -> list[Found]:
-    """`config` is None where Slurm's files could not be read; `order` is the setting sampler.gpu_order."""
+    """The device that each of a job's GPU numbers or UUIDs means, or the reason why that cannot be told.
+
+    `config` is None where Slurm's files could not be read; `order` is the setting sampler.gpu_order.
+    """
     visible = [device for device in _in_nvml_order(cards) if not isinstance(device, Reason)]
     confined_with_job = order == "auto" and config is not None and "runinjob" in config.prolog_flags
     has_all = len(names) == len(visible) == len(_in_nvml_order(cards)) and config is None and order == "auto"
@@ -45,6 +50,7 @@ def _is_number(name: str) -> bool:
 
 
 def _numbered(cards: list[Found], config: NodeConfig | None, order: str, inside_job: bool) -> list[Found] | Reason:
+    """The list of devices that Slurm's numbers index, or the reason why it is not known."""
     if order == "visible":
         return _undecided("the GPUs that can be opened are not as many as the job's")
     if order == "minor":
@@ -65,6 +71,7 @@ def _numbered(cards: list[Found], config: NodeConfig | None, order: str, inside_
 
 
 def _detected(cards: list[Found], config: NodeConfig) -> list[Found] | Reason:
+    """The devices in the order in which Slurm's AutoDetect numbers them."""
     minors = {gres_device(files).minor for files in config.devices}
     if minors and config.autodetect == "nvidia":
         return [_configured(GresDevice(minor), cards) for minor in sorted(minors, key=lambda minor: minor or 0)]
@@ -100,6 +107,7 @@ def _by_device_file(cards: list[Found]) -> list[Found] | Reason:
 
 
 def _configured(device: GresDevice, cards: list[Found]) -> Found:
+    """The card or slice that a line of gres.conf names."""
     if device.minor is None:
         return _undecided("its file in gres.conf is not named like /dev/nvidia0")
     for card in cards:
@@ -140,6 +148,6 @@ def _by_name(name: str, cards: list[Found]) -> Found:
 
 
 def _absent(what: str, cards: list[Found]) -> Reason:
-    """A device that is not among the opened ones is most likely one that failed to open."""
+    """Why a device is missing: another card's failure to open if there is one, since it is most likely that card."""
     failure = next((card for card in cards if isinstance(card, Reason)), None)
     return failure or Reason(ReasonCode.NOT_FOUND, f"the driver does not list {what}")

@@ -50,7 +50,7 @@ def _notice(event: str) -> Xid:
 
 
 def _engines(kind: str, *codes: int) -> dict[int, Xid]:
-    """The codes are in the order of the engines' numbers."""
+    """An entry for each engine of a kind. The first code is engine 0's, the second engine 1's, and so on."""
     return {code: _hardware(f"fault in {kind} {number}") for number, code in enumerate(codes)}
 
 

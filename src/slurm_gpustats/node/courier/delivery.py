@@ -33,18 +33,22 @@ class _TimeUp(BaseException):
 
 
 class Delivery:
+    """Sends the spool's records to the database, and counts those that were delivered or set aside."""
+
     def __init__(self, spool: Spool, log: Syslog, patience: float = PATIENCE_SECONDS) -> None:
         self._spool, self._log, self._patience = spool, log, patience
         self._database: tuple[str, Database] | None = None
         self._card_hours_sent: dict[str, float] = {}
         self.too_new: dict[str, str] = {}
-        """Files of a later release, which stay where they are."""
+        """The error for each file that a later release wrote, by path. Such files stay where they are."""
         self.delivered = self.set_aside = 0
 
     def waiting(self) -> list[str]:
+        """The paths of the outbox's files, oldest first, without those known to be too new."""
         return [path for path in self._spool.undelivered() if path not in self.too_new]
 
     def changed_card_hours(self) -> dict[str, float]:
+        """The card-hours files that changed since they were last sent, with their modification times."""
         return {
             path: changed
             for path, changed in self._spool.card_hours_files().items()
@@ -54,11 +58,11 @@ class Delivery:
     def send(
         self, settings: Settings, records: list[NodeRecord], with_card_hours: bool, deadline: float | None = None
     ) -> None:
-        """Sends the outbox and these records over one connection. A file goes only once its record is stored."""
+        """Sends the outbox and these records over one connection. A file is removed once its record is stored."""
         self._send(settings, self.waiting(), records, self.changed_card_hours() if with_card_hours else {}, deadline)
 
     def send_alone(self, settings: Settings, record: NodeRecord) -> None:
-        """Without a look at the spool, which may be broken, or another user's."""
+        """Sends one record without touching the spool, which may be broken, or another user's."""
         self._send(settings, [], [record], {}, None)
 
     def _send(
@@ -105,7 +109,7 @@ class Delivery:
         record: Any = None
         try:
             record = read_file(path, NODE_RECORD, CARD_RECORD)
-        except FileNotFoundError:  # the other deliverer was first
+        except FileNotFoundError:  # the courier or a flush has just delivered it
             pass
         except NewerRecordError as error:
             self.too_new[path] = str(error)
@@ -120,7 +124,7 @@ class Delivery:
         self.set_aside += 1
 
     def _store(self, connection: Any, calendar: Calendar, records: Mapping[str, Record]) -> list[str]:
-        """Returns the names of those that can never be stored. Trouble with the database itself is raised."""
+        """Stores the records, and returns the names of any that can never be stored. Database trouble is raised."""
         from slurm_gpustats.store.card_writer import deliver_cards
         from slurm_gpustats.store.database import is_database_trouble
         from slurm_gpustats.store.writer import Writer
@@ -144,7 +148,11 @@ class Delivery:
 
 @contextmanager
 def _time_limit(database: str, deadline: float | None) -> Iterator[Any]:
-    """A server can accept a connection and never answer, and not every driver has a timeout for that."""
+    """Raises UnreachableError if the block takes too long.
+
+    It yields a function that restarts the timer. A server can accept a connection and never answer, and not every
+    driver has a timeout for that.
+    """
 
     def renew() -> None:
         left = PATIENCE_SECONDS if deadline is None else min(PATIENCE_SECONDS, deadline - time.monotonic())

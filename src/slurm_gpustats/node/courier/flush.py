@@ -23,6 +23,7 @@ class Flushed(NamedTuple):
 
 
 def open_spool(settings: Settings) -> Spool:
+    """The spool, created if it is missing. Raises InputError if this user cannot use it."""
     spool = Spool(settings.spool, settings.spool_limit_mib)
     try:
         spool.create()
@@ -33,6 +34,10 @@ def open_spool(settings: Settings) -> Spool:
 
 
 def flush(settings: Settings, timeout: float) -> Flushed:
+    """Delivers all that the spool holds, waiting for samplers that are finishing.
+
+    Raises UnreachableError on timeout.
+    """
     spool, log, deadline = open_spool(settings), Syslog("flush: "), time.monotonic() + timeout
     delivery = Delivery(spool, log, timeout)  # no signal ends SQLite's wait for a lock
     orphans = OrphanCollector(spool, settings.sampler.slurm_check_seconds, log, hung_seconds=min(5.0, timeout / 2))
@@ -48,7 +53,7 @@ def flush(settings: Settings, timeout: float) -> Flushed:
         if time.monotonic() + 0.2 >= deadline:
             raise UnreachableError(f"{len(delivery.waiting()) + ending} records wait in the spool: {trouble}")
         time.sleep(0.1)
-    wake(spool.courier_fifo)  # it may be waiting out a failure, and can leave now
+    wake(spool.courier_fifo)  # a courier that is waiting to retry may have nothing left to do, and can exit
     for path, why in delivery.too_new.items():
         raise InputError(f"left {path} as it is: {why}")
     return Flushed(delivery.delivered, delivery.set_aside)

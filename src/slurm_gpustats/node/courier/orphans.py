@@ -24,6 +24,8 @@ _YOUNG_SECONDS = 10.0
 
 
 class OrphanCollector:
+    """Reads running jobs' checkpoints, and takes over any run whose sampler no longer looks after it."""
+
     def __init__(self, spool: Spool, slurm_check_seconds: float, log: Syslog, hung_seconds: float = 20.0) -> None:
         self._spool, self._check_seconds, self._log = spool, slurm_check_seconds, log
         self._hung_seconds = hung_seconds
@@ -31,7 +33,10 @@ class OrphanCollector:
         self._alive_at: dict[str, float] = {}
 
     def current_record(self, files: RunFiles) -> NodeRecord | None:
-        """The running record of a claim. If the run is over, its record is posted to the outbox instead."""
+        """The latest record of a run that is still going, or None if there is none.
+
+        If the run is over and its sampler has not finished it, its record is posted to the outbox instead.
+        """
         try:
             return self._inspect(files)
         except FileNotFoundError:  # its sampler has just finished
@@ -43,12 +48,12 @@ class OrphanCollector:
 
     def _inspect(self, files: RunFiles) -> NodeRecord | None:
         status, stopped_at = os.stat(files.path), files.stopped_at()
-        # The Prolog makes the claim, locks it and then fills it. Trying the lock in between would turn it away.
+        # The Prolog creates the .claim file, locks it, then fills it. If we took the lock first, the Prolog would quit.
         if not status.st_size and stopped_at is None and 0 <= time.time() - status.st_mtime < _YOUNG_SECONDS:
             return None
         lock = try_lock(files.path, create=False)
         if lock is None:
-            # If it is only slow, its own record will still replace ours.
+            # The sampler is alive. If we take it for hung and it is only slow, its own record will replace ours.
             hangs = stopped_at is not None and time.time() - stopped_at > self._hung_seconds and files.read_checkpoint()
             return self._adopt(files, status.st_mtime) if hangs else files.read_checkpoint()
         try:
@@ -57,6 +62,7 @@ class OrphanCollector:
             os.close(lock)
 
     def _adopt(self, files: RunFiles, made_at: float) -> NodeRecord | None:
+        """Makes the record of a run without a working sampler: posted if the job is over, else returned."""
         job = JobContext(files.environment())
         checkpoint = files.read_checkpoint()
         if checkpoint is None and job.info.job_id is None:
@@ -85,6 +91,7 @@ class OrphanCollector:
         return None
 
     def _is_gone(self, files: RunFiles, job: JobContext) -> bool:
+        """Whether the job is known to have ended, by slurmd's step sockets and, now and then, by squeue."""
         alive = job.step_watch().alive()
         if time.monotonic() - self._asked_at.get(files.name, -self._check_seconds) >= self._check_seconds:
             self._asked_at[files.name] = time.monotonic()

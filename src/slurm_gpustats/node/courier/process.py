@@ -33,7 +33,7 @@ _IN_MEMORY_SECONDS = 86400.0
 
 
 def backoff(failures: int) -> float:
-    """With jitter, so that a cluster's nodes do not all return at once."""
+    """The seconds to wait after this many failures, with jitter so that the nodes do not all retry at once."""
     return min(_LONGEST_BACKOFF_SECONDS, 2.0 ** min(failures, 10)) * random.uniform(0.5, 1.0)
 
 
@@ -50,7 +50,8 @@ class Courier:
         self._failures = 0
 
     def run(self) -> None:
-        # Producers write and then try the lock; we unlock and then look. So no record is left behind.
+        """Delivers until there is no work left. If another courier holds the lock, it only wakes that one."""
+        # A sampler writes its record and then tries the lock; we unlock and then look for work. So none is missed.
         while (lock := try_lock(self._spool.courier_lock)) is not None:
             self._spool.sweep()
             still_ours = self._serve(lock)
@@ -60,6 +61,7 @@ class Courier:
         wake(self._spool.courier_fifo)
 
     def _serve(self, lock: int) -> bool:
+        """Delivers for as long as there is work. Returns False if the spool was removed meanwhile."""
         wake_fifo = open_wake_fifo(self._spool.courier_fifo)
         while os.fstat(lock).st_nlink:  # else the spool has been removed
             self._restart_if_upgraded()
@@ -99,7 +101,7 @@ class Courier:
             self._next_report = now + _REPORT_SECONDS * random.uniform(0.9, 1.1)
 
     def _running_records(self, everyone: bool) -> dict[str, NodeRecord]:
-        """Between reports, only new and stopped claims are looked at."""
+        """The running jobs' records, by run name. Unless `everyone`, only new and stopped runs are read."""
         records = {}
         for files in list_run_files(self._spool.live):
             if everyone or files.name not in self._reported or files.stopped_at() is not None:
@@ -113,14 +115,14 @@ class Courier:
         return records
 
     def _restart_if_upgraded(self) -> None:
-        """After an upgrade this process would be the old release, with records and a schema of the new."""
+        """Replaces this process after an upgrade, or old code would meet the new records and schema."""
         if _release_stamp() not in (self._release, None):
             time.sleep(_LOOK_SECONDS)  # let the installer finish
             os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
 def carry_in_memory(settings: Settings, spool: Spool, record: NodeRecord) -> None:
-    """For a record that the spool had no room for."""
+    """Holds a record that the spool could not take, for up to a day, until the database or the spool takes it."""
     log, deadline, failures = Syslog("courier: "), time.monotonic() + _IN_MEMORY_SECONDS, 0
     delivery = Delivery(spool, log)
     while time.monotonic() < deadline:
@@ -145,6 +147,7 @@ def _may_wait(spool: Spool) -> bool:
 
 
 def _release_stamp() -> tuple[int, int] | None:
+    """A value that changes when the package is installed again. None while its files are missing."""
     try:
         status = os.stat(slurm_gpustats.__file__)
     except OSError:
@@ -166,7 +169,7 @@ def _serve_or_carry(settings_path: str, spool_path: str, options: Sequence[str])
 
 
 def run_courier(settings_path: str, spool_path: str, *options: str) -> None:
-    gc.set_threshold(20_000)  # records hold no cycles, and each collection goes through all of SQLAlchemy
+    gc.set_threshold(20_000)  # collect seldom: records hold no cycles, and each pass scans all of SQLAlchemy
     try:
         _serve_or_carry(settings_path, spool_path, options)
     except Exception as failure:

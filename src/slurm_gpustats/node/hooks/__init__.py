@@ -11,6 +11,7 @@ SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def hook_script(hook: str, python: str, settings: str, spool: str, path: str = SYSTEM_PATH) -> str:
+    """The text of the "prolog" or the "epilog", with these paths filled in."""
     templates = Path(__file__).parent
     values = {"PATH": path, "PYTHON": python, "SETTINGS": settings, "SPOOL": spool}
     filled = {name: shlex.quote(value) for name, value in values.items()}
@@ -20,7 +21,7 @@ def hook_script(hook: str, python: str, settings: str, spool: str, path: str = S
 
 
 def does_the_same(installed: str, current: str) -> bool:
-    """Whether a hook differs from today's only in its comments, and in release 0.1.0's name for the courier."""
+    """Whether two hooks are the same apart from their comments and release 0.1.0's name for the courier."""
 
     def commands(script: str) -> list[str]:
         script = script.replace("slurm_gpustats.tasks.courier", "slurm_gpustats.node courier")
@@ -30,6 +31,6 @@ def does_the_same(installed: str, current: str) -> bool:
 
 
 def hook_value(script: str, name: str) -> str | None:
-    """What an installed hook holds as its python, settings, spool or PATH."""
+    """The value that a hook assigns to a variable (python, settings, spool or PATH), or None."""
     line = next((line for line in script.splitlines() if line.startswith(f"{name}=")), None)
     return shlex.split(line)[0].partition("=")[2] if line else None

@@ -42,7 +42,7 @@ remake_spool() {
     [ -O "$spool" ] && [ ! -h "$spool" ] && mkdir -p "$spool/live"
 }
 
-# The values are the user's text: they are only ever arguments of printf.
+# Users control some of these values, so they are only ever passed as arguments of printf.
 save_environment() {
     read -r boot </proc/sys/kernel/random/boot_id
     printf '%s\0' "BOOT_ID=$boot" @SAVED_VARIABLES@

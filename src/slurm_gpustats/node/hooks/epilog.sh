@@ -27,5 +27,5 @@ for file; do
     patience=0.1
     [ ! -e "$file" ] || unfinished=yes
 done
-# A sampler that died or hangs leaves its claim; the courier saves what it had measured.
+# A sampler that died or hangs leaves its .claim file; the courier saves what it had measured.
 [ -z "${unfinished-}" ] || detach "$python" -I -m slurm_gpustats.node courier "$settings" "$spool"

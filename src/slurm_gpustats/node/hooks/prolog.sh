@@ -5,7 +5,7 @@ if ! spool_is_ours; then
 fi
 
 claim=$spool/live/$job.${SLURM_JOB_UID-}-${SLURM_JOB_RESTART_COUNT-}-${SLURM_JOB_START_TIME-}
-# With a start time, an existing claim is this very run's. Without, it may be left from a reused id.
+# With a start time, an existing .claim file is this very run's. Without one, it may be left from a reused job id.
 [ -n "${SLURM_JOB_START_TIME-}" ] && [ -e "$claim.claim" ] && exit
 command exec 9>>"$claim.claim" || { log "cannot write to the spool $spool, so the job is not measured"; exit; }
 # The sampler inherits this lock, and holds it for as long as it lives.

@@ -1,4 +1,4 @@
-"""Lists a node's cards from a short-lived process: python -m slurm_gpustats.node.card_listing REQUEST.
+"""Lists a node's cards from a short-lived process: python -m slurm_gpustats.node.sampler.card_listing REQUEST.
 
 A process stays attached to each card that it has opened, and that blocks the card's reset. So a sampler never opens
 another job's card itself. This process also takes the crash or the hang that a lost card can cause.
@@ -25,14 +25,18 @@ _CRASHED = Reason(ReasonCode.CRASHED, "the driver crashed when it was opened")
 
 
 class Request(NamedTuple):
+    """What the listing process is asked to do."""
+
     skip: list[int] = []
     """The indexes of cards that must not be opened."""
     with_processes: bool = False
     seconds: int = 30
-    """Without persistence mode, each card can take seconds to open."""
+    """The time limit. Without persistence mode, each card can take seconds to open."""
 
 
 class DriverListing(NamedTuple):
+    """The listing process's first answer. A `CardListing` follows for each card."""
+
     card_count: int = 0
     version: str | None = None
     failure: Reason | None = None
@@ -43,7 +47,7 @@ class CardListing(NamedTuple):
     devices: list[Identity] = []
     """The card, and then its MIG slices."""
     pids: dict[str, list[int]] = {}
-    """By the device's UUID."""
+    """The processes on each device, by its UUID."""
     failure: Reason | None = None
 
 

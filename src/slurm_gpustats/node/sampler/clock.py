@@ -13,6 +13,8 @@ class Clock(Protocol):
 
 
 class RunClock:
+    """Real time, counted on the monotonic clock from `origin`, or from now."""
+
     def __init__(self, origin: float | None = None) -> None:
         wall = time.time()
         self.origin = wall if origin is None else min(origin, wall)
@@ -23,6 +25,8 @@ class RunClock:
 
 
 class VirtualClock:
+    """A clock that moves only when `elapsed` is set, for simulations."""
+
     def __init__(self, origin: float) -> None:
         self.origin = origin
         self.elapsed = 0.0

@@ -12,6 +12,11 @@ from slurm_gpustats.node.sampler.freed_cards import FreedCards, while_listing
 
 
 class Discovery:
+    """Lists the cards in the background, from the moment that it is made.
+
+    `on_progress` is called when the listing ends, and after each attempt to open a card.
+    """
+
     def __init__(self, freed: FreedCards | None = None, on_progress: Callable[[], None] = lambda: None) -> None:
         self._on_progress = on_progress
         self._driver, self._driver_lock, self._driver_has_started = choose_driver(), threading.Lock(), False
@@ -20,7 +25,7 @@ class Discovery:
         self._freed_cards: list[CardListing] = []
         self.failure: Reason | None = NO_ANSWER
         self.cards: list[Found] = []
-        """In the driver's order."""
+        """Each card, or the reason why it is not known, in the driver's order."""
         self.skipped: set[int] = set()
         """The indexes of cards that have just been freed. What is known of them comes from their last job."""
         self.driver_version: str | None = None
@@ -33,13 +38,16 @@ class Discovery:
         return [device for card in self.cards if not isinstance(card, Reason) for device in card.slices or [card]]
 
     def open(self, index: int) -> None:
-        """Returns at once. When the card has answered, it replaces its entry in `cards`."""
+        """Starts to open a card, and returns at once. The open card, or the failure, replaces its entry in `cards`."""
         if index not in self._opened:
             self._opened.add(index)
             threading.Thread(target=self._open, args=(index,), daemon=True).start()
 
     def list_skipped_cards(self) -> None:
-        """For when a job's GPU cannot be found, since a freed card may have been split into other slices."""
+        """Lists again, with the freed cards too.
+
+        It is for when a job's GPU cannot be found, since a freed card may have been split into other slices.
+        """
         self.skipped = set()
         self.done.clear()
         threading.Thread(target=self._list, args=(None,), daemon=True).start()
@@ -48,6 +56,7 @@ class Discovery:
         self._lister.stop()
 
     def inventory(self, cluster: str | None, node: str, moment: float) -> list[Card]:
+        """The cards that are known so far, as the database stores them."""
         return [self._card(card, cluster, node, moment) for card in self.cards if not isinstance(card, Reason)]
 
     def _card(self, card: KnownDevice, cluster: str | None, node: str, moment: float) -> Card:

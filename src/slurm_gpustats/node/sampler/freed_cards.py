@@ -28,13 +28,14 @@ class FreedCards:
 
     @contextmanager
     def while_listing(self) -> Iterator[list[CardListing]]:
-        """Gives the cards that the listing must leave alone."""
+        """Holds the shared lock during a listing, and yields the cards that the listing must leave alone."""
         with ExitStack() as stack:
             with suppress(OSError):
                 fcntl.flock(stack.enter_context(open(self._lock_path, "ab")), fcntl.LOCK_SH)
             yield self._recent()
 
     def announce(self, cards: list[CardListing]) -> None:
+        """Marks the cards as freed, and waits briefly for any listing that is under way."""
         with suppress(OSError):
             for card in cards:
                 path = os.path.join(self._folder, f"{self._node}.{card.card_index}")
@@ -57,5 +58,5 @@ class FreedCards:
 
 
 def while_listing(freed: FreedCards | None) -> AbstractContextManager[list[CardListing]]:
-    """A user's own sampler cannot enter the spool, so it has none."""
+    """As `FreedCards.while_listing`, but also for a user sampler, which cannot enter the spool and passes None."""
     return freed.while_listing() if freed else nullcontext([])

@@ -37,6 +37,8 @@ class JobContext:
             self.config = None
 
     def target(self, gpu_order: str) -> Target:
+        """What a `Session` needs to measure this job. `gpu_order` is the setting sampler.gpu_order."""
+
         def choose(discovery: Discovery) -> list[tuple[Slot, Found]]:
             if discovery.failure:
                 return [(slot, discovery.failure) for slot in self.slots]

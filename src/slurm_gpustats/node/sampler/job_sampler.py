@@ -26,13 +26,15 @@ from slurm_gpustats.node.spool.run_files import FINISHED_BY_SAMPLER, RunFiles
 from slurm_gpustats.node.spool.wake_fifo import open_wake_fifo
 from slurm_gpustats.slurm.liveness import slurm_says_alive
 
-# Checkpoints come at most this far apart, which leaves 2 s to start again before a kill has cost 15 s.
+# The most time between checkpoints. With 2 s for a restart, a killed sampler loses at most 15 s of readings.
 _CHECKPOINT_SECONDS = 13.0
 _CARD_HOURS_SECONDS = 60.0
 _WITHOUT_FIFO_SECONDS = 1.0
 
 
 class Sampler:
+    """The main loop: supervises the polling, writes checkpoints, and sends the record when the job ends."""
+
     def __init__(self, job: JobContext, files: RunFiles, sender: RecordSender, watchdog: Watchdog) -> None:
         self._job, self._files, self._sender, self._watchdog = job, files, sender, watchdog
         self._settings, self._spool = sender.settings, sender.spool
@@ -54,7 +56,7 @@ class Sampler:
         self._session.every_tick(self._host.read)
 
     def terminate(self) -> None:
-        """For a signal. The job may go on, so the claim stays for the Epilog."""
+        """Stops the loop, on SIGTERM. The job may go on, so the run's files stay for the Epilog."""
         self._terminated = True
         self._wake()
 
@@ -98,7 +100,7 @@ class Sampler:
         self._sender.finish(record._replace(sequence=FINISHED_BY_SAMPLER), self._files)
 
     def _restart_if_blocked(self) -> None:
-        """Some calls must not overlap, so one of them that hangs on one card would hold up all the others."""
+        """Restarts the sampler if a call that must not overlap hangs, since it holds up every card."""
         if (call := GUARD.blocking_call(HANG_SECONDS)) and self._watchdog.can_restart:
             self._checkpoint(self._record())
             self._watchdog.restart_without(call)
@@ -116,12 +118,13 @@ class Sampler:
         return self._job.record(self._record_id, round(now * 1000), node_run, gpus)
 
     def _checkpoint_while_alive(self) -> bool:
+        """Writes a checkpoint unless the job seems gone. Returns False when it is time to give up on the job."""
         record, has_steps = self._record(), self._steps.alive()
         answer, self._slurm_answer = self._slurm_answer, None
-        # Slurm's word comes first: the steps may be those of the job's next run.
+        # squeue's answer outranks the step sockets, which may be those of the job's next run.
         gone = answer is False or (has_steps is False and not answer)
         if self._seems_gone and not answer:
-            return False  # the Epilog has had a whole round in which to come
+            return False  # it seemed gone at the last checkpoint too, and no Epilog has come since
         self._seems_gone = gone
         if self._last_alive is None:
             self._checkpoint(record)
@@ -145,8 +148,8 @@ class Sampler:
         self._sender.call_courier()  # in case it has been killed
 
     def _take_over_files(self) -> NodeRecord | None:
-        """Returns this run's checkpoint, if a sampler before this one has left one."""
-        # The bell is opened before the stop file is looked for, so an Epilog is never missed.
+        """Sets up the run's files. Returns this run's checkpoint, if an earlier sampler has left one."""
+        # The wake FIFO is opened before the stop file is looked for, so an Epilog is never missed.
         try:
             self._spool.create()
             self._wake_fifo = open_wake_fifo(self._files.wake_fifo)
@@ -171,6 +174,7 @@ class Sampler:
         self._wake_fifo = open_wake_fifo(self._files.wake_fifo)
 
     def _announce_cards(self) -> None:
+        """Marks each sharded GPU as held by this run, so that runs which share one find out."""
         for meter in list(self._session.meters.values()):
             if meter.gpu.shards and meter.gpu.uuid and meter.gpu.uuid not in self._announced:
                 self._announced.add(meter.gpu.uuid)
@@ -178,6 +182,7 @@ class Sampler:
                     self._files.announce_card(meter.gpu.uuid)
 
     def _update_card_hours(self, released: bool = False) -> None:
+        """Adds what has been measured since the last call to the node's card-hours file."""
         origin, handover = self._clock.origin, self._watchdog.handover
         totals, contributions = dict(handover.in_card_hours), []
         for meter in self._session.meters.values():
@@ -198,7 +203,7 @@ class Sampler:
         self._sender.log.once(f"GPU {slot}: {reason.message}" if slot else reason.message, cause=reason.code)
 
     def _wake(self) -> None:
-        with suppress(BlockingIOError):  # it has calls enough waiting
+        with suppress(BlockingIOError):  # the pipe is full, so the loop will wake anyway
             os.write(self._wake_writer, b"x")
 
     def _sleep(self, seconds: float) -> None:

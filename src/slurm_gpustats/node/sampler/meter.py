@@ -46,7 +46,7 @@ class Meter:
         self._backups: list[Probe] = []
 
     def resume(self, saved: Gpu) -> None:
-        """Carries on from a checkpoint. It must come before `probes`."""
+        """Carries on from a checkpoint. Call it before `probes`."""
         self._accumulator.resume(saved)
         self._checked_until = saved.counted_until
         self.has_had_process = bool(saved.figures.numbers.get("process_count"))
@@ -58,7 +58,7 @@ class Meter:
         return [*probes, Probe((PROCESS_MEMORY,), self._read_processes)]
 
     def poll(self, probe: Probe, period: float) -> bool:
-        """Returns whether the probe is worth running again."""
+        """Runs one probe and keeps its readings. Returns whether the probe is worth running again."""
         now, again = self._clock.now(), probe.pace != "once"
         readings: Sequence[Reading]
         try:
@@ -80,7 +80,7 @@ class Meter:
         return again
 
     def end_poll(self, period: float) -> list[Probe]:
-        """Checks and counts what the probes have read. Returns any that must run at the fast pace from now on."""
+        """Checks and counts what the probes have read. Returns the probes that must run fast from now on."""
         with self._lock:
             start, self._checked_until = self._checked_until, self._clock.now()
             poll = Poll(start, self._checked_until, period, self._unchecked, has_ring=bool(self._backups))
@@ -105,6 +105,7 @@ class Meter:
         self.note(keys, _HUNG)
 
     def note(self, keys: Sequence[str], reason: Reason) -> None:
+        """Reports why these metrics have no reading just now, and keeps the reason for the record."""
         self._on_trouble(self.gpu.slot, reason)
         with self._lock:
             self._accumulator.note(keys, reason)
@@ -118,6 +119,7 @@ class Meter:
             return self._accumulator.result(self.gpu)
 
     def sums(self) -> CardSums:
+        """The totals since the run's start, for the card-hours file."""
         with self._lock:
             integrals = map(self._accumulator.integral, (UTIL, MEMORY, DRAM_ACTIVITY, POWER, TEMPERATURE))
             return CardSums(self._clock.now(), *(number for integral in integrals for number in integral))

@@ -1,4 +1,7 @@
-"""A rhythm that several lanes share. Waking with cold caches costs more than a round does, so they wake together."""
+"""The times at which several poll threads wake.
+
+They wake together, since waking with cold caches costs more than the polling itself does.
+"""
 
 import random
 import threading
@@ -29,7 +32,10 @@ class PollSchedule:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """Lanes go one after another, rather than fight for the interpreter. None waits long for one that is slow."""
+        """Makes poll threads run one at a time rather than fight for the GIL.
+
+        None waits long for a slow one. The last thread to finish calls `on_poll_end`.
+        """
         with self._lock:
             self.threads_at_work += 1
         has_turn = self._turn.acquire(timeout=_TURN_SECONDS)

@@ -17,6 +17,8 @@ class Task(NamedTuple):
 
 
 class PollThread:
+    """Runs its tasks in order at each time on the schedule. `on_bug` gets any exception that a task raises."""
+
     def __init__(self, tasks: list[Task], schedule: PollSchedule, on_bug: Callable[[Exception], None]) -> None:
         self._tasks, self._schedule, self._on_bug = tasks, schedule, on_bug
         self._lock = threading.Lock()
@@ -30,7 +32,7 @@ class PollThread:
         self._start_thread()
 
     def supervise(self, patience: float) -> None:
-        """If a task has run for longer than this, the others go on without it until it returns."""
+        """If a task has run for over `patience` seconds, a new thread runs the others until it returns."""
         with self._lock:
             if self._current is None or time.monotonic() - self._current[1] < patience:
                 return
@@ -68,7 +70,7 @@ class PollThread:
                 self._round = [task for task in self._tasks if task not in self._stuck]
 
     def _run(self, task: Task, period: float, token: object) -> bool:
-        """Returns whether this thread is still the lane's worker."""
+        """Runs one task. Returns False if it took so long that this thread has been replaced."""
         self._current = (task, time.monotonic())
         try:
             again = task.run(period)
@@ -82,7 +84,7 @@ class PollThread:
                 self._current = None
                 return True
             self._stuck.remove(task)
-            if self._thread_token is None:  # the lane had given up
+            if self._thread_token is None:  # too many threads were stuck for a new one to be started
                 self.finished.clear()
                 self._start_thread()
             return False

@@ -28,6 +28,7 @@ class RecordSender:
         self.spool = Spool(spool_path, self.settings.spool_limit_mib)
 
     def finish(self, record: NodeRecord, files: RunFiles) -> None:
+        """Posts a run's final record, removes the run's files and calls the courier."""
         try:
             self.spool.create()
             self.spool.post(record.record_id, record)
@@ -39,7 +40,7 @@ class RecordSender:
         self.call_courier()
 
     def hand_over(self, record: NodeRecord) -> None:
-        """With no room on disk, a courier of its own takes the record in memory."""
+        """Passes a record that the spool cannot take to a new courier process, which holds it in memory."""
         with open(os.memfd_create("sgpu-record"), "w+b") as file:
             file.write(pack(NODE_RECORD, record))
             file.seek(0)

@@ -22,7 +22,10 @@ def replay(
     settings: Settings,
     saved: Gpu | None = None,
 ) -> Gpu:
-    """Polls at the sampler's own jittered times, but always the same ones. With `saved`, it carries on from that."""
+    """Measures a device for `seconds` of virtual time, carrying on from `saved` if that is given.
+
+    It polls with the sampler's jitter, but from a fixed seed, so the result is repeatable.
+    """
     chance = random.Random(0)
     gpu = describe(node, Slot(slot, slot), device)
     meter = Meter(device, gpu, settings, clock, lambda pid: Owner.THIS_JOB, lambda slot, reason: None)

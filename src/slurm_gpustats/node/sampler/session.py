@@ -39,6 +39,7 @@ class Target(NamedTuple):
 
     node: str
     choose: Callable[[Discovery], list[tuple[Slot, Found]]]
+    """Picks the job's GPUs from the cards that have been discovered so far."""
     owner_of: OwnerOf = lambda pid: Owner.NO_JOB
     shard_count: Callable[[Device, Discovery], int | None] = lambda device, discovery: None
     freed: FreedCards | None = None
@@ -47,11 +48,17 @@ class Target(NamedTuple):
 
 
 def tick_period(elapsed: float, interval: float) -> float:
-    """Short at first, so that a job of a few seconds is seen as well as a long one."""
+    """The seconds between polls: short at first, so that a brief job is seen too, and growing to `interval`."""
     return min(interval, max(_SHORTEST_PERIOD, elapsed / 20))
 
 
 class Session:
+    """Runs a meter and its poll threads for each of the target's GPUs.
+
+    The owner must call `supervise` regularly. `on_ready` is called when discovery makes progress, and `on_readings`
+    after each poll.
+    """
+
     def __init__(
         self,
         target: Target,
@@ -78,7 +85,7 @@ class Session:
         self.discovery = Discovery(target.freed, on_ready)
 
     def supervise(self) -> None:
-        """Starts on GPUs that have opened, and leaves hung calls behind."""
+        """Starts measuring the GPUs that have opened, and replaces poll threads that hang."""
         if self._chosen is None and (
             self.discovery.done.is_set() or self._clock.now() - self._began > _DISCOVERY_PATIENCE
         ):
@@ -93,13 +100,15 @@ class Session:
             self.supervise()
 
     def seconds_to_supervise(self) -> float:
-        """How long `tend` can wait. If all goes well, `on_readings` comes sooner."""
+        """How long the next call of `supervise` can wait. If all goes well, `on_readings` comes sooner."""
         return 1.0 if self._chosen is None or self._tick.threads_at_work else 1.0 + self._tick.seconds_to_next()
 
     def tick_period(self) -> float:
         return tick_period(self._clock.now(), self._interval)
 
     def every_tick(self, read: Callable[[float], None]) -> None:
+        """Has `read` called at each poll, on a thread of its own, with the seconds since the run's start."""
+
         def run(period: float) -> bool:
             read(self._clock.now())
             return True
@@ -107,6 +116,7 @@ class Session:
         self._threads.append(PollThread([Task(run)], self._tick, self._on_bug))
 
     def gpus(self) -> list[Gpu]:
+        """Each of the target's GPUs with its figures so far, or with the reason why it has none."""
         chosen = self._target.choose(self.discovery) if self._chosen is None else self._chosen
         return [
             self.meters[slot].result() if slot in self.meters else self._unread(slot, found) for slot, found in chosen
@@ -142,6 +152,7 @@ class Session:
             meter.device.close()
 
     def _attach(self) -> None:
+        """Opens the chosen cards and starts their meters. The choice becomes final once it cannot change."""
         is_listed = self.discovery.done.is_set()
         chosen = self._target.choose(self.discovery)
         for slot, found in chosen:
@@ -164,7 +175,7 @@ class Session:
                 self._on_trouble(slot.label, found if isinstance(found, Reason) else NO_ANSWER)
 
     def _unread(self, slot: Slot, found: Found) -> Gpu:
-        """A GPU that this sampler has not opened. An earlier one may have measured it."""
+        """The record of a GPU that this sampler has not opened, with any figures from an earlier sampler."""
         reason = found if isinstance(found, Reason) else NO_ANSWER
         if (gpu := self._saved.get(slot.label)) and gpu.figures.gauges:
             figures = gpu.figures._replace(interruption=reason)
@@ -225,7 +236,7 @@ class Session:
 
 
 def _avoided_calls(card_index: int) -> list[Doubt]:
-    """What the report must say of the calls that made an earlier sampler start again."""
+    """The doubts to report about this card's calls that crashed or hung an earlier sampler."""
     crashed = {
         call.function for call in GUARD.bad_calls if call.hung_at is None and call.card_index in (card_index, None)
     }

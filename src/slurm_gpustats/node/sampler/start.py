@@ -25,7 +25,10 @@ _NO_SPOOL = Reason(ReasonCode.SPOOL_UNUSABLE, "the node's spool could not be wri
 
 
 def start_sampler(mode: str, files: RunFiles, sender: RecordSender, resume_arguments: list[str]) -> None:
-    """If this sampler dies, its watchdog runs Python with `resume_arguments`."""
+    """Does the work of a mode of `node.__main__`.
+
+    If the sampler dies, its watchdog runs Python with `resume_arguments`.
+    """
     locks = []
     with suppress(OSError):
         os.set_inheritable(_RUN_LOCK, False)  # the courier must not hold it

@@ -1,4 +1,4 @@
-"""Looks for the job's processes on GPUs that we did not take for its own, while one of its own has had none."""
+"""Looks for the job's processes on GPUs other than its own, for as long as one of its own has had no process."""
 
 import threading
 from collections.abc import Callable
@@ -22,7 +22,7 @@ class StrayWatch:
         """The other GPUs on which the job's processes have been seen."""
 
     def start(self, own_uuids: set[str], skip: list[int], is_needed: Callable[[], bool]) -> None:
-        """`skip` has the indexes of the cards that need no look."""
+        """Looks in the background while `is_needed`. `skip` has the indexes of the cards to leave out."""
         self._own_uuids = own_uuids
         threading.Thread(target=self._watch, args=(skip, is_needed), daemon=True).start()
 

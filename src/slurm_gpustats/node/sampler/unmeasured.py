@@ -13,6 +13,7 @@ SAMPLER_DIED = Reason(ReasonCode.SAMPLER_DIED, "the sampler was killed, crashed 
 
 
 def describe(node: str, slot: Slot, found: Found) -> Gpu:
+    """A GPU's record without figures. If its device was not found, every metric gets that reason."""
     if isinstance(found, Reason):
         return unmeasured(Gpu(node, slot.label, slot.uuid, mode=slot.mode), found)
     it = found.identity
@@ -22,11 +23,12 @@ def describe(node: str, slot: Slot, found: Found) -> Gpu:
 
 
 def unmeasured(gpu: Gpu, reason: Reason) -> Gpu:
+    """The GPU with every metric unavailable for this reason."""
     return gpu._replace(figures=Figures(unavailable=dict.fromkeys(ALL_KEYS, reason)))
 
 
 def interrupted(record: NodeRecord, seen: float, ending: Ending | None, reason: Reason = SAMPLER_DIED) -> NodeRecord:
-    """A checkpoint, stretched to the time that the job is known to have reached."""
+    """A dead sampler's checkpoint, marked as interrupted and extended to `seen`, when the job was last known alive."""
 
     def explained(gpu: Gpu) -> Gpu:
         unavailable = {key: reason if why == NO_READING else why for key, why in gpu.figures.unavailable.items()}

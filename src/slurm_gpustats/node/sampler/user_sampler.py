@@ -49,7 +49,7 @@ class _UserSampler:
         self.session.every_tick(self._host.read)
 
     def follow_command(self, path: str, pipe: int, watchdog: Watchdog) -> None:
-        """Until `sgpu run` closes its end of the pipe, or dies."""
+        """Measures and checkpoints to `path` until `sgpu run` closes its end of the pipe, or dies."""
         checkpoint_at, restarts = self._clock.now() + 1.0, watchdog.handover.restarts
         while pipe not in (ready := select.select([pipe, self.wake_reader], [], [], 1.0)[0]):
             self.session.supervise()
@@ -68,7 +68,7 @@ class _UserSampler:
         watchdog.dismiss()
 
     def stream(self) -> None:
-        """One short line for each GPU, since srun mixes its nodes' long lines."""
+        """Prints the latest readings until killed, as one short line for each GPU, since srun mixes up long lines."""
         self.session.wait_until_open(LIVE_SECONDS)
         while True:
             self.session.supervise()
@@ -135,7 +135,10 @@ def _measure(mode: str, *arguments: str) -> None:
 
 
 def user_sampler_command(mode: str) -> list[str]:
-    """The mode is run or live. Python gets -P and not -I, since the user may have installed sgpu with pip's --user."""
+    """The command that starts this sampler, in the mode "run" or "live".
+
+    Python gets -P and not -I, since the user may have installed sgpu with pip's --user.
+    """
     return [sys.executable, "-P", "-m", __name__, mode]
 
 

@@ -1,6 +1,6 @@
 """Starts a sampler again when it dies, and tells the new one which driver call the old one crashed in.
 
-The watchdog is a shell that waits on a pipe from the sampler. If the pipe closes without a word, the sampler has died,
+The watchdog is a shell that waits on a pipe from the sampler. If the pipe closes with no line sent, the sampler died,
 and the shell becomes the next one. Two files in memory pass from each sampler to the next: what it chose to hand over,
 and the traceback that Python's faulthandler writes at a crash.
 """
@@ -26,6 +26,8 @@ _LARGEST_FILE = 2**20
 
 
 class Handover(NamedTuple):
+    """What a sampler passes to the one that replaces it, beside the checkpoint."""
+
     restarts: int = 0
     bad_calls: list[BadCall] = []
     in_card_hours: dict[str, CardSums] = {}
@@ -34,7 +36,7 @@ class Handover(NamedTuple):
 
 class Watchdog:
     def __init__(self, arguments: Sequence[str], keep: Sequence[int]) -> None:
-        """The next sampler runs the Python with these arguments, and inherits the descriptors in `keep`."""
+        """Starts the shell. The next sampler runs Python with `arguments`, and inherits the descriptors in `keep`."""
         inherited = os.environ.pop(_FILES_VARIABLE, None)
         if inherited:
             self._handover_file, self._crash_file = map(int, inherited.split(","))
@@ -51,12 +53,15 @@ class Watchdog:
         self._shell = self._start_shell(arguments) if self.handover.restarts < MOST_RESTARTS else None
 
     def save(self, handover: Handover) -> None:
-        """In one write, so that a kill cannot tear it. Whatever follows the line is left from a longer one."""
+        """Writes the handover as one line in one write, so that a kill cannot tear it.
+
+        The file is not truncated, so the end of an earlier, longer line may follow. Readers ignore it.
+        """
         self.handover = handover
         os.pwrite(self._handover_file, json.dumps(encode(handover)).encode() + b"\n", 0)
 
     def dismiss(self) -> None:
-        """This sampler is ending on purpose."""
+        """Tells the shell to exit without a restart, since this sampler is ending on purpose."""
         if self._shell and self._shell.stdin:
             with suppress(OSError):
                 os.write(self._shell.stdin.fileno(), b"\n")
@@ -66,7 +71,10 @@ class Watchdog:
         return self._shell is not None and self._shell.poll() is None
 
     def restart_without(self, call: BadCall) -> None:
-        """Ends this process, which is the only way to get a hung thread out of the driver."""
+        """Exits, so that a new sampler starts and avoids this call.
+
+        Nothing else gets a hung thread out of the driver.
+        """
         self.save(self.handover._replace(bad_calls=[*self.handover.bad_calls, call]))
         # A thread that is stuck in the kernel would keep the descriptors open after the exit.
         if self._shell and self._shell.stdin:
@@ -76,6 +84,7 @@ class Watchdog:
         os._exit(0)
 
     def _take_over(self) -> Handover:
+        """Reads the previous sampler's handover, and adds this restart and the call that crashed, if any."""
         handover = Handover()
         with suppress(ValueError):  # the package may have been upgraded since
             handover = decode(Handover, json.loads(os.pread(self._handover_file, _LARGEST_FILE, 0).partition(b"\n")[0]))

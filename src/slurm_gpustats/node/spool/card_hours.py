@@ -1,4 +1,7 @@
-"""A node's inventory and its cards' hourly sums. All its samplers add to one file, where no second counts twice."""
+"""The card-hours file: a node's inventory and its cards' hourly sums.
+
+All the node's samplers add to this one file. It remembers which intervals it has counted, so no second counts twice.
+"""
 
 import os
 import time
@@ -20,6 +23,8 @@ Intervals = list[tuple[float, float]]
 
 
 class Contribution(NamedTuple):
+    """What was measured on one card or slice from `start` to `end`."""
+
     device: Identity
     start: float
     end: float
@@ -29,6 +34,8 @@ class Contribution(NamedTuple):
 
 
 class Latest(NamedTuple):
+    """A channel's most recent contribution, from which the card's present state is shown."""
+
     card_uuid: str
     end: float
     seconds: float
@@ -36,15 +43,20 @@ class Latest(NamedTuple):
 
 
 class CardHours(NamedTuple):
+    """The content of the card-hours file. `covered` and `latest` are kept by channel: see `_channels`."""
+
     cards: dict[str, Card] = {}
     hours: list[CardHour] = []
     covered: dict[str, Intervals] = {}
+    """The intervals that have been counted."""
     latest: dict[str, Latest] = {}
 
     def record(self) -> CardRecord:
+        """The cards, with their latest readings, and the hours, as the database takes them."""
         return CardRecord([self._with_readings(card) for card in self.cards.values()], self.hours)
 
     def plus(self, inventory: list[Card], contributions: list[Contribution]) -> "CardHours":
+        """A copy with these cards and contributions added. Time that has been counted already is skipped."""
         hours = {(each.uuid, each.hour): each.sums for each in self.hours}
         covered, latest = dict(self.covered), dict(self.latest)
         for device, start, end, sums, released in contributions:
@@ -65,7 +77,7 @@ class CardHours(NamedTuple):
         return CardHours(cards, [CardHour(*key, sums) for key, sums in hours.items()], covered, latest)
 
     def close_before(self, moment: float) -> tuple["CardHours", list[CardHour]]:
-        """The ledger without what is over, and the hours that it no longer holds."""
+        """Drops everything that ended before `moment`. Returns what is left, and the hours that were dropped."""
         kept = CardHours(
             {uuid: card for uuid, card in self.cards.items() if card.seen >= moment},
             [each for each in self.hours if each.hour + HOUR >= moment],
@@ -100,6 +112,7 @@ def card_hours_path(spool: Spool, node: str) -> str:
 
 
 def read_card_hours(spool: Spool, path: str) -> CardHours:
+    """Reads a card-hours file. A missing one reads as empty, and so does a damaged one, which is set aside."""
     try:
         return read_file(path, _CARD_HOURS)
     except FileNotFoundError:
@@ -110,7 +123,10 @@ def read_card_hours(spool: Spool, path: str) -> CardHours:
 
 
 def add_card_hours(spool: Spool, node: str, inventory: list[Card], contributions: list[Contribution]) -> None:
-    """Raises OSError, and then nothing has been added."""
+    """Adds to the node's card-hours file, and moves old hours to the outbox.
+
+    After an OSError nothing has been added.
+    """
     path = card_hours_path(spool, node)
     lock = wait_for_lock(f"{path}.lock", _LOCK_SECONDS)
     try:
@@ -126,7 +142,10 @@ def add_card_hours(spool: Spool, node: str, inventory: list[Card], contributions
 
 
 def _channels(device: Identity, sums: CardSums) -> dict[str, CardSums]:
-    """Slices each add their own share of activity and memory; power and heat are the card's, and count once."""
+    """Splits a device's sums into two channels, whose time is tracked apart: the device's own and its card's.
+
+    Each slice adds its own share of activity and memory. Power and temperature are the card's, and count once.
+    """
     of_card = CardSums(
         power_seconds=sums.power_seconds,
         energy_joules=sums.energy_joules,
@@ -139,6 +158,7 @@ def _channels(device: Identity, sums: CardSums) -> dict[str, CardSums]:
 
 
 def _uncovered(covered: Intervals, start: float, end: float) -> Intervals:
+    """The parts of the time from `start` to `end` that lie outside the sorted intervals in `covered`."""
     gaps = []
     for first, last in covered:
         if first > start:

@@ -1,6 +1,6 @@
 """The node's folder of records that have not reached the database. Only its owner, root, can enter it.
 
-live/      a claim and a checkpoint for each running job
+live/      each running job's files, such as its checkpoint (see run_files.py)
 outbox/    finished records
 cards/     the node's inventory and its cards' sums for the latest hours
 freed/     the cards whose jobs have just ended
@@ -36,7 +36,10 @@ class Spool:
             os.makedirs(folder, 0o700, exist_ok=True)
 
     def post(self, name: str, record: NodeRecord | CardRecord) -> None:
-        """Near the size limit a record loses its timelines, which are most of it; at the limit it is refused."""
+        """Writes a record to the outbox.
+
+        Near the size limit it loses its timelines, which are most of it. At the limit it is refused with an OSError.
+        """
         used = self.outbox_bytes()
         if used > self.limit_bytes * _TIMELINES_UNTIL and isinstance(record, NodeRecord):
             record = record._replace(gpus=[gpu._replace(timeline=None) for gpu in record.gpus])
@@ -49,22 +52,23 @@ class Spool:
         return os.path.join(self.outbox, f"{name}.json")
 
     def undelivered(self) -> list[str]:
-        """Oldest first."""
+        """The paths of the outbox's files, oldest first."""
         return [path for path, _ in sorted(_files(self.outbox), key=lambda file: file[1].st_mtime)]
 
     def outbox_bytes(self) -> int:
         return sum(status.st_size for _, status in _files(self.outbox))
 
     def card_hours_files(self) -> dict[str, float]:
-        """Each node's ledger, with the time of its last change."""
+        """The path of each node's card-hours file, with its modification time."""
         return {path: status.st_mtime for path, status in _files(self.cards) if path.endswith(".json")}
 
     def set_aside(self, path: str) -> None:
+        """Moves a file to rejected/."""
         with suppress(FileNotFoundError):
             os.rename(path, os.path.join(self.rejected, f"{time.time_ns()}.{os.path.basename(path)[-200:]}"))
 
     def sweep(self) -> None:
-        """Removes what a killed writer, or a hook that lost a race, left an hour ago."""
+        """Removes stray files over an hour old, left by a killed writer or by a hook that lost a race."""
         for folder in (self.live, self.outbox, self.cards, self.freed):
             for name in os.listdir(folder):
                 path = os.path.join(folder, name)

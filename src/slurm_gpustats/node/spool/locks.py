@@ -17,7 +17,7 @@ def try_lock(path: str, create: bool = True) -> int | None:
 
 
 def wait_for_lock(path: str, seconds: float) -> int:
-    """As `try_lock`, but it waits, and then raises TimeoutError."""
+    """As `try_lock`, but it waits this long for the lock, and then raises TimeoutError."""
     deadline = time.monotonic() + seconds
     while (lock := try_lock(path)) is None:
         if time.monotonic() > deadline:

@@ -20,12 +20,14 @@ _LARGEST_BYTES = 16 * 2**20
 
 
 class NewerRecordError(Exception):
-    """A later release wrote it, so it is left for that release."""
+    """A later release wrote the file, so it is left for that release."""
 
 
 class RecordKind(NamedTuple, Generic[T]):
+    """A type of record that is kept in files, and how to upgrade its older formats."""
+
     name: str
-    """As it stands in files. It never changes, whatever the class is called."""
+    """The name written in files. It never changes, whatever the class is called."""
     record_type: type[T]
     upgrades: tuple[Callable[[dict[str, Any]], None], ...] = ()
     """Each changes a record's JSON from one version to the next, starting at version 1."""
@@ -49,7 +51,10 @@ CARD_RECORD = RecordKind("CardRecord", CardRecord)
 
 
 def pack(kind: RecordKind[Any], record: Any) -> bytes:
-    """A list's items are encoded one by one: all of a node's GPUs at once would add 5% to a sampler's memory."""
+    """The content of a record's file.
+
+    A list's items are encoded one by one: all of a node's GPUs at once would add 5% to a sampler's memory.
+    """
     fields = [
         b'"%b":%b' % (name.encode(), b"[%b]" % b",".join(map(_text, value)) if type(value) is list else _text(value))
         for name, value in record._asdict().items()
@@ -62,6 +67,7 @@ def _text(value: Any) -> bytes:
 
 
 def unpack(content: bytes, *kinds: RecordKind[T]) -> T:
+    """Decodes a record of any of these kinds, upgrading an older format. Raises DecodeError or NewerRecordError."""
     try:
         document = json.loads(content)
     except (ValueError, RecursionError):
@@ -92,5 +98,5 @@ def read_file(path: str, *kinds: RecordKind[T]) -> T:
 
 
 def write_file(path: str, content: bytes, durable: bool = True) -> None:
-    """Only its owner can read it, since a record holds a job's name, comment and folder."""
+    """Writes a file atomically, for its owner alone, since a record holds a job's name, comment and folder."""
     write_atomically(path, content, 0o600, durable)

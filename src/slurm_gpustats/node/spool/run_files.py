@@ -1,10 +1,10 @@
-"""The files in the spool by which the hooks, a sampler and the courier speak of one run. No pid is ever used.
+"""The files in the spool through which the hooks, a sampler and the courier coordinate one run. No pid is ever used.
 
 NAME.claim       made by the Prolog, with the job's variables; locked for as long as the sampler lives
 NAME.json        the latest checkpoint
-NAME.stop        made by the Epilog, which then rings NAME.fifo
+NAME.stop        made by the Epilog, which then wakes the sampler through NAME.fifo
 NAME.stale       made by the sampler of a later run of the same job
-NAME.card-UUID   the run holds this divisible card; another run that holds it too writes into the file
+NAME.card-UUID   the run holds shards of this GPU; the file is not empty if another run has held some meanwhile
 """
 
 import os
@@ -17,7 +17,7 @@ from slurm_gpustats.node.spool.folders import Spool
 from slurm_gpustats.node.spool.record_file import NODE_RECORD, NewerRecordError, pack, read_file, write_file
 from slurm_gpustats.node.spool.wake_fifo import wake
 
-# Running records are numbered by their milliseconds. These two outrank them all.
+# Sequence numbers of final records. A running job's record has its age in milliseconds, so these two outrank it.
 CLOSED_BY_COURIER = 2**60
 FINISHED_BY_SAMPLER = CLOSED_BY_COURIER + 1
 
@@ -30,22 +30,26 @@ class RunFiles:
 
     @property
     def from_epilog_alone(self) -> bool:
+        """Whether the Epilog made these files, because no Prolog had."""
         return self.name.rpartition(".")[2].startswith("epilog")
 
     def record_id(self, made_at: float) -> str:
         return f"{self.name[-170:]}.{round(made_at * 1000)}"
 
     def made_at(self) -> float | None:
+        """When the hook wrote the .claim file, or None if it is gone."""
         return _modified(self.path)
 
     def stopped_at(self) -> float | None:
+        """When the Epilog came, or None if it has not."""
         return _modified(f"{self._stem}.stop")
 
     def is_stale(self) -> bool:
+        """Whether a later run of the same job has started on this node."""
         return os.path.exists(f"{self._stem}.stale")
 
     def environment(self) -> dict[str, str]:
-        """On a full disk the hook could save nothing, but the name still says which job it is."""
+        """The variables that the hook saved. On a full disk it saved none, but the file's name still gives the job."""
         with open(self.path, "rb") as file:
             pairs = [os.fsdecode(entry).partition("=") for entry in file.read(2**20).split(b"\0")]
         cluster, _, node_and_job = self.name.rpartition(".")[0].partition(".")
@@ -63,6 +67,7 @@ class RunFiles:
         write_file(self.checkpoint, pack(NODE_RECORD, record))
 
     def outdate_earlier_runs(self) -> None:
+        """Marks this job's other runs as stale if they had no Epilog, and wakes their samplers."""
         job = self.name.rpartition(".")[0]
         for other in list_run_files(self._folder):
             if other.name != self.name and other.name.rpartition(".")[0] == job and other.stopped_at() is None:
@@ -70,7 +75,11 @@ class RunFiles:
                 wake(other.wake_fifo)
 
     def announce_card(self, uuid: str) -> None:
-        """Each run announces itself before it looks, so of two that overlap at least one sees the other."""
+        """Notes that this run holds the GPU.
+
+        If another running job does too, it marks both as sharing it. Each run makes its own file before it looks for
+        others, so of two that overlap at least one sees the other.
+        """
         suffix = _card_suffix(uuid)
         _append(self._stem + suffix)
         for name in os.listdir(self._folder):
@@ -86,7 +95,7 @@ class RunFiles:
         return False
 
     def remove(self) -> None:
-        """The claim goes last, so that a crash leaves no file without it."""
+        """Removes the run's files. The .claim file goes last, so that a crash leaves no other file without it."""
         for name in os.listdir(self._folder):
             if name.startswith(f"{self.name}.") and name != f"{self.name}.claim":
                 remove_file(os.path.join(self._folder, name))

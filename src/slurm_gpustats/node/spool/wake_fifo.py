@@ -6,13 +6,14 @@ from contextlib import suppress
 
 
 def open_wake_fifo(path: str) -> int:
-    """A FIFO to wait on. It is opened for writing too, so that neither side ever blocks."""
+    """Creates and opens a FIFO to wait on. It is opened for writing too, so that neither side ever blocks."""
     with suppress(FileExistsError):
         os.mkfifo(path, 0o600)
     return os.open(path, os.O_RDWR | os.O_NONBLOCK)
 
 
 def wake(path: str) -> None:
+    """Wakes the process that waits on this FIFO, if there is one. It never blocks or fails."""
     with suppress(OSError):
         descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK)
         try:

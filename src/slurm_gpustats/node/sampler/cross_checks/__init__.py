@@ -1,4 +1,4 @@
-"""Holds a GPU's sources against each other before their readings are counted. docs/measuring.md lists the checks."""
+"""Compares a GPU's sources with each other before their readings are counted. docs/measuring.md lists the checks."""
 
 from slurm_gpustats.gpu.device import Identity
 from slurm_gpustats.model.enums import ReadingSource, ReasonCode
@@ -19,6 +19,8 @@ _NO_PROCESS_FIGURE = Reason(ReasonCode.NOT_SUPPORTED, "only its processes can te
 
 
 class CrossChecks:
+    """Runs every check on one GPU's polls, and holds polls back while a check is undecided about them."""
+
     def __init__(self, identity: Identity, idle_percent: float) -> None:
         self._identity, self._idle_percent = identity, idle_percent
         self._ring, self._stuck, self._energy = RingCheck(), StuckCheck(identity), EnergyCheck()
@@ -31,7 +33,7 @@ class CrossChecks:
         return self._ring.distrust is None
 
     def add(self, poll: Poll) -> list[Poll]:
-        """Returns the polls that can be counted now, oldest first. One that is under suspicion waits."""
+        """Checks a poll. Returns the polls that can be counted now, oldest first; one under suspicion waits."""
         self._ring.check(poll)
         looks_stuck = self._stuck.check(poll)
         self._dead_counters.check(poll, utilisation_is_sound=not looks_stuck)
@@ -43,7 +45,7 @@ class CrossChecks:
         return self._release(min(first_held, default=len(self._waiting)))
 
     def finish(self) -> list[Poll]:
-        """The polls that still wait. A suspicion that was never confirmed counts for nothing."""
+        """Returns the polls that still wait. A suspicion that was never confirmed is dropped."""
         for check in (self._ring, self._stuck, self._dead_counters, self._plateau):
             check.suspicion.held.clear()
         return self._release(len(self._waiting))
@@ -59,7 +61,7 @@ class CrossChecks:
         return polls
 
     def _count_slowdowns_at_work_only(self, poll: Poll) -> None:
-        """Some cards run their power-cap counter while they idle, which slows no work."""
+        """Caps slowdowns at the time spent working, since some cards run their power-cap counter while idle."""
         highest = None
         for key in _SLOWDOWNS:
             if not poll.start:  # the first poll cannot tell what the GPU has done so far; the second stands for both
@@ -70,6 +72,7 @@ class CrossChecks:
                     poll.readings[key][position] = reading._replace(value=min(reading.value, highest))
 
     def _percent_at_work(self, poll: Poll) -> float:
+        """The share of the poll's time in which the GPU worked. 100 if that cannot be told."""
         if any(value >= self._idle_percent for key in VIDEO_KEYS for value in poll.values(key)):
             return 100.0
         parts = [(span.end - span.start, span.value) for span in poll.spans(UTIL) if span.end > span.start]
@@ -80,7 +83,10 @@ class CrossChecks:
         return 0.0 if processes and not processes.running and not processes.others else 100.0
 
     def _void_garbled_processes(self, poll: Poll) -> None:
-        """Only lists of several processes are garbled, so the peak of the readable ones would be too low."""
+        """Makes the process figures unknown for the whole run once the driver garbles a list.
+
+        Only lists of several processes are garbled, so the peak of the readable ones would be too low.
+        """
         for reading in poll.readings.get(PROCESS_MEMORY, ()):
             if type(reading) is Missing and reading.reason.code == ReasonCode.SCRAMBLED_PROCESSES:
                 keys = [PROCESS_MEMORY, "process_count", *([MEMORY] if self._identity.memory_is_managed else [])]
@@ -88,6 +94,7 @@ class CrossChecks:
                 poll.doubt(reading.reason, keys)
 
     def _memory_of_processes(self, poll: Poll) -> list[Reading]:
+        """The readings that stand in for a card's managed memory: the sum over its processes."""
         processes = poll.processes()
         sizes = [process.memory_bytes for process in processes.running] if processes else [None]
         if None in sizes:

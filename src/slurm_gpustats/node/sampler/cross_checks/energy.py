@@ -58,7 +58,7 @@ class EnergyCheck:
         (start, end, counted), polled = interval, watts[-1]
         missed = (polled - counted) * (end - start)
         self._too_low.add(polled / counted, start, missed)
-        if self._ceiling:  # the same test on the power that was not drawn
+        if self._ceiling:  # a counter that is too high leaves too little headroom, so test that the same way
             self._too_high.add((self._ceiling - polled) / max(1.0, self._ceiling - counted), start, missed)
         for climb in (self._too_low, self._too_high):
             if climb.evidence >= _EVIDENCE_TO_CONFIRM and end - climb.start >= _SECONDS_TO_CONFIRM:
@@ -69,7 +69,7 @@ class EnergyCheck:
                 return
 
     def _counted_interval(self, poll: Poll) -> tuple[float, float, float] | None:
-        """Its start, its end and the counter's mean watts. None if the counter stood still or started again."""
+        """The start, end and mean watts of the counter's latest rise. None if it stood still or started again."""
         total = next((each for each in poll.readings.get(ENERGY, ()) if type(each) is Total), None)
         before = self._before
         if total is None or (before and total.value == before[1]):

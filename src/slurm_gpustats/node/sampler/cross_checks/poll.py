@@ -13,6 +13,8 @@ _LONGEST_SUSPICION_SECONDS = 30.0
 
 
 class Poll:
+    """The readings of one poll, which the checks may change before they are counted."""
+
     def __init__(self, start: float, end: float, period: float, readings: Iterable[Reading], has_ring: bool) -> None:
         self.start, self.end, self.period, self.has_ring = start, end, period, has_ring
         self.readings: dict[str, list[Reading]] = {}
@@ -32,7 +34,7 @@ class Poll:
         return [reading.value for reading in self.readings.get(key, ()) if type(reading) is Point]
 
     def ring_samples(self, key: str) -> list[int]:
-        """Each value that the ring held."""
+        """The distinct values among the driver's samples in this poll."""
         return [value for each in self.readings.get(key, ()) if type(each) is Levels for value in each.seconds]
 
     def values(self, key: str) -> list[float]:
@@ -63,7 +65,10 @@ class Suspicion:
         self._suspect_count = 0
 
     def judge(self, poll: Poll, is_suspect: bool | None) -> list[Poll]:
-        """Returns the polls that are now known to be wrong. None means that this one has no evidence either way."""
+        """Takes a check's verdict on a poll, and returns the polls that are now known to be wrong.
+
+        `is_suspect` is None if this poll has no evidence either way.
+        """
         if self.is_confirmed and is_suspect is not False:
             return [poll]
         if is_suspect is False or (self.held and poll.start - self.held[0].start > _LONGEST_SUSPICION_SECONDS):

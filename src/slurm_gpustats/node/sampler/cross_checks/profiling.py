@@ -22,7 +22,7 @@ _SLICES_PER_CARD = 7
 
 
 class DeadCountersCheck:
-    """After an Xid, the counters can read exactly 0 while the card goes on working."""
+    """Detects profiling counters that read exactly 0 while the card works, as they can after an Xid."""
 
     def __init__(self, identity: Identity) -> None:
         self.suspicion = Suspicion()
@@ -60,7 +60,10 @@ class DeadCountersCheck:
 
 
 class PlateauCheck:
-    """Through DCGM, a fully loaded 3g slice of an A100 has read 33%. The cause is not known."""
+    """Detects a MIG slice whose DCGM figures top out at a fraction of 100%.
+
+    A fully loaded 3g slice of an A100 has read 33%. The cause is not known.
+    """
 
     def __init__(self, identity: Identity) -> None:
         self.suspicion = Suspicion()

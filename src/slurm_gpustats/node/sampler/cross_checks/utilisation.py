@@ -23,7 +23,10 @@ _EMPTY_BYTES = 128 * 2**20  # an idle MIG slice shows up to 34 MiB, and a CUDA c
 
 
 class RingCheck:
-    """A GB10's ring takes no samples while the card is idle, so the samples that it has overstate the load."""
+    """Gives up the driver's ring for point readings if it has gaps or contradicts them.
+
+    A GB10's ring takes no samples while the card is idle, so the samples that it has overstate the load.
+    """
 
     def __init__(self) -> None:
         self.suspicion = Suspicion()
@@ -49,7 +52,7 @@ class RingCheck:
 
     @staticmethod
     def choose_source(poll: Poll) -> None:
-        """While the ring covers the time, the point readings have served only to check it."""
+        """Drops the point readings where the ring covers the poll's time: they served only to check it."""
         for key in _RING_KEYS:
             if _has_gap(poll, key):
                 poll.drop(key, RingGap)
@@ -77,7 +80,7 @@ class RingCheck:
 
 
 class StuckCheck:
-    """After a kill in mid-kernel, a card can read 100% for days.
+    """Detects a card that reads 100% with nothing on it, as it can for days after a kill in mid-kernel.
 
     An empty process list alone proves nothing: inside a container it is often empty on a busy card.
     """
