@@ -52,14 +52,14 @@ def run_demo(folder: Path) -> Path:
         first_gpu += len(loads)
     try:
         _run_hook(plan.hook("prolog"), environments)
-        _fill_in_time(plan.settings, started + _JOB_SECONDS)
+        _add_week_and_wait(plan.settings, started + _JOB_SECONDS)
     finally:
         _run_hook(plan.hook("epilog"), environments)
     flush(plan.settings, 30)
     return plan.settings_file
 
 
-def _fill_in_time(settings: Settings, until: float) -> None:
+def _add_week_and_wait(settings: Settings, until: float) -> None:
     """Adds the simulated week while the real jobs run, and then waits until they are due to end."""
     add_week(settings, time.time() // 1)
     time.sleep(max(0.0, until - time.monotonic()))

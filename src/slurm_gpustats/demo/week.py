@@ -30,6 +30,9 @@ _GPUS_PER_NODE = 4
 _HOT_CARD = ("g3", 2)
 _OWNERS = {"training": "user1", "notebook": "user2", "inference": "user3", "sweep": "user3", "one-of-four": "user4"}
 _OWNERS |= {"split-model": "user5", "forgotten": "user2", "fine-tune": "user1"}
+# The kinds of job that are drawn at random for a node. A kind that is listed five times is five times as likely.
+_SMALL_NODE_KINDS = ["inference", "notebook"]
+_LARGE_NODE_KINDS = ["training"] * 5 + ["notebook", "inference", "one-of-four", "split-model", "forgotten", "fine-tune"]
 _ACCOUNTS = {"user1": "physics", "user2": "biology", "user3": "biology", "user4": "chemistry", "user5": "physics"}
 
 
@@ -74,11 +77,15 @@ def _schedule(chance: random.Random, end: float) -> Iterator[_Planned]:
         yield _Planned(ARRAY_JOB + task, "sweep", ["s1"], end - (9 - rounds) * HOUR, 0.6 * HOUR, gpu, task)
     job_id = 1000
     for node in _NODES:
-        kinds = ["inference", "notebook"] if node == "s1" else ["training"] * 5 + list(_OWNERS)[1:3] + list(_OWNERS)[4:]
+        kinds = _SMALL_NODE_KINDS if node == "s1" else _LARGE_NODE_KINDS
         at = start
-        while (at := at + chance.uniform(0.1, 3) * HOUR) < end - 11 * HOUR:
+        while True:
+            at += chance.uniform(0.1, 3) * HOUR
+            if at >= end - 11 * HOUR:
+                break
             seconds = min(chance.uniform(3, 18) * HOUR, end - 9.5 * HOUR - at) // 1
-            yield _Planned(job_id := job_id + 1, chance.choice(kinds), [node], at // 1, seconds)
+            job_id += 1
+            yield _Planned(job_id, chance.choice(kinds), [node], at // 1, seconds)
             at += seconds
 
 
@@ -121,7 +128,9 @@ def _records(job: _Planned, chance: random.Random, settings: Settings) -> Iterat
         gpus = []
         for number, phases in enumerate(_load(job.kind, job.seconds, chance), job.first_gpu):
             heat = 45.0 if (node, number) == _HOT_CARD else 0.0
-            phases = [p._replace(heat_slowdown=heat * (p.util > 70), xid=None if number else p.xid) for p in phases]
+            phases = [
+                p._replace(heat_slowdown=heat if p.util > 70 else 0.0, xid=None if number else p.xid) for p in phases
+            ]
             card = SimulatedCard(Script(card_uuid(node, number), phases, *_NODES[node]))
             gpus.append(replay(card, node, str(number), VirtualClock(job.start), job.seconds, settings))
         cores = 2 if job.kind == "inference" else 8 * len(gpus)
@@ -149,9 +158,20 @@ def _hourly(gpu: Gpu, start: float, end: float) -> Iterator[Contribution]:
         )
 
 
-def _sums(seconds: float, *means: float) -> CardSums:
-    util, memory, watts, degrees = (mean * seconds for mean in means)
-    return CardSums(0.0, seconds, util, seconds, memory, seconds, 0.5 * util, seconds, watts, seconds, degrees)
+def _sums(seconds: float, util: float, memory: float, watts: float, degrees: float) -> CardSums:
+    """The sums of a card that keeps these means for this long."""
+    return CardSums(
+        util_seconds=seconds,
+        util_sum=util * seconds,
+        memory_seconds=seconds,
+        memory_sum=memory * seconds,
+        dram_seconds=seconds,
+        dram_sum=0.5 * util * seconds,
+        power_seconds=seconds,
+        energy_joules=watts * seconds,
+        temperature_seconds=seconds,
+        temperature_sum=degrees * seconds,
+    )
 
 
 def _with_unheld_time(node: str, card_hours: CardHours, end: float) -> CardHours:

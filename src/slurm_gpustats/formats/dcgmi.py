@@ -38,7 +38,10 @@ def parse_row(line: str, columns: int) -> DmonRow | None:
     An absent value prints as spaces, so a row with too few cannot be matched to its columns.
     """
     row = _ROW.match(line)
-    if not row or len(cells := row[3].split()) != columns:
+    if not row:
+        return None
+    cells = row[3].split()
+    if len(cells) != columns:
         return None
     return DmonRow(f"{row[1]} {row[2]}", [_value(cell) for cell in cells])
 

@@ -15,7 +15,7 @@ from slurm_gpustats.gpu.device import GpuError
 from slurm_gpustats.model.enums import ReasonCode
 
 T = TypeVar("T")
-_TURN_SECONDS = 0.25
+_LONGEST_WAIT_SECONDS = 0.25  # an exclusive call that has run for longer than this is not waited for
 _FIRST_PAUSE_SECONDS = 60.0
 # A call that has crashed on this many cards is barred on all. After this many crashes on one card, all its calls are.
 _CARDS_FOR_ALL, _CALLS_FOR_ALL = 2, 3
@@ -34,7 +34,7 @@ class CallGuard:
     def __init__(self) -> None:
         self.bad_calls: list[BadCall] = []
         self._thread = threading.local()
-        self._turn = threading.Lock()
+        self._exclusive = threading.Lock()
         self._holder: BadCall | None = None
 
     def on_card(self, card_index: int, work: Callable[..., T], *arguments: Any) -> T:
@@ -64,15 +64,15 @@ class CallGuard:
 
     def alone(self, name: str, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         """Makes the call under a lock that all such calls share. Raises GpuError if the lock's holder hangs."""
-        while not self._turn.acquire(timeout=_TURN_SECONDS / 5):
-            if self.blocking_call(_TURN_SECONDS):
+        while not self._exclusive.acquire(timeout=_LONGEST_WAIT_SECONDS / 5):
+            if self.blocking_call(_LONGEST_WAIT_SECONDS):
                 raise GpuError(ReasonCode.HUNG, "a call to the driver did not return")
         try:
             self._holder = BadCall(name, getattr(self._thread, "card_index", None), time.monotonic())
             return function(*arguments)
         finally:
             self._holder = None
-            self._turn.release()
+            self._exclusive.release()
 
     def blocking_call(self, seconds: float) -> BadCall | None:
         """The call that has kept the others waiting for this long, if any."""

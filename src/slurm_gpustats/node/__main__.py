@@ -18,9 +18,8 @@ from slurm_gpustats.syslog import Syslog
 
 def main(mode: str, settings_path: str, spool_path: str, *rest: str) -> None:
     """Runs one mode. Each imports only its own code, since there is a sampler for every job and it must stay small."""
-    signal.pthread_sigmask(
-        signal.SIG_SETMASK, ()
-    )  # slurmd blocks SIGPIPE, and the programs we start would inherit that
+    # slurmd blocks SIGPIPE, and the programs that we start would inherit that.
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     if mode == "courier":
         from slurm_gpustats.node.courier.process import run_courier
 

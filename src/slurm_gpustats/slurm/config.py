@@ -75,7 +75,7 @@ def _read_node_config(slurm_conf: str, node: str) -> NodeConfig:
         return list(read_lines(path, values.get("clustername", ""))) if os.path.exists(path) else []
 
     cgroup = global_values(beside("cgroup.conf"))
-    gres = [line for line in beside("gres.conf") if "nodename" not in line or _names(line, node)]
+    gres = [line for line in beside("gres.conf") if "nodename" not in line or _names_node(line, node)]
     # A node's own AutoDetect overrides the global one, wherever it stands.
     detection = sorted((line for line in gres if "autodetect" in line), key=lambda line: "nodename" in line)
     declared = _declared_gres(lines, node)
@@ -93,7 +93,7 @@ def _read_node_config(slurm_conf: str, node: str) -> NodeConfig:
     )
 
 
-def _names(line: Line, node: str) -> bool:
+def _names_node(line: Line, node: str) -> bool:
     """Whether the line's NodeName includes this node."""
     names = line["nodename"]
     # Expanding every other node's line would cost a large cluster's samplers more than all else.
@@ -107,7 +107,7 @@ def _declared_gres(lines: list[Line], node: str) -> dict[str, int]:
     for line in lines:
         if line.get("nodename", "").upper() == "DEFAULT":
             text = line.get("gres", text)
-        elif "nodename" in line and _names(line, node):
+        elif "nodename" in line and _names_node(line, node):
             counts: dict[str, int] = {}
             for item in line.get("gres", text).split(","):
                 name, *rest = item.lower().split(":")

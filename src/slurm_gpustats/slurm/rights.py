@@ -26,7 +26,7 @@ def viewer_for(uid: int, admins: list[str]) -> Viewer | None:
         return Viewer(uid)
     for user, level, accounts in (line.split("|") for line in output.splitlines() if line.count("|") == 2):
         if user in (name, name.lower()):
-            return (
-                None if level in ("Administrator", "Operator") else Viewer(uid, list(filter(None, accounts.split(","))))
-            )
+            if level in ("Administrator", "Operator"):
+                return None
+            return Viewer(uid, [account for account in accounts.split(",") if account])
     return Viewer(uid)

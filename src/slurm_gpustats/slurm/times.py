@@ -50,9 +50,11 @@ def _parse(text: str, now: float) -> float | None:
         return datetime.fromisoformat(text.upper()).timestamp()
     found = re.fullmatch(rf"(?:{_DATE})(?:[- ]{_CLOCK})?", text)
     if found:
-        month, day, year = found.groups()[:3] if found[1] else found.groups()[3:6]
+        # _DATE has two spellings, MMDDYY in groups 1 to 3 and MM/DD/YY in 4 to 6. The rest are _CLOCK's.
+        month, day, year = found.group(1, 2, 3) if found[1] else found.group(4, 5, 6)
+        hour, minute, second, half = found.group(7, 8, 9, 10)
         date = datetime(2000 + int(year) if year else midnight.year, int(month), int(day))
-        return _at(date, *found.groups()[6:]) if found[7] else date.timestamp()
+        return _at(date, hour, minute, second, half) if hour else date.timestamp()
     clock = re.fullmatch(_CLOCK, text)
     return _at(midnight, *clock.groups()) if clock else None
 

@@ -25,7 +25,8 @@ def parse_allocation(tres: str | None) -> Allocation:
     for name, kind, digits, suffix in _GRES.findall(tres or ""):
         counts = typed if kind else plain
         counts[name] = counts.get(name, 0) + int(digits) * _MULTIPLES[suffix]
-        types |= {kind} if kind else set()
+        if kind:
+            types.add(kind)
     # A site may track the plain count, the typed ones, or both. They describe the same GPUs.
     total = typed | plain
     only_type = types.pop() if len(types) == 1 else None

@@ -126,7 +126,11 @@ class Accumulator:
         for key in self._void:
             gauges.pop(key, None)
             numbers.pop(key, None)
-        known = {*gauges, *numbers, *([IDLE] if UTIL in gauges else []), *([] if self._xids is None else [XIDS])}
+        known = {*gauges, *numbers}
+        if UTIL in gauges:
+            known.add(IDLE)
+        if self._xids is not None:
+            known.add(XIDS)
         unavailable = {
             key: why_missing(key, known, self._reasons, self._default_reason) for key in ALL_KEYS if key not in known
         }

@@ -119,4 +119,6 @@ def _count_blips(bursts: list[_Burst]) -> int:
 
 
 def _plus(first: ByDay, second: ByDay) -> ByDay:
-    return first | {day: first.get(day, 0.0) + seconds for day, seconds in second.items()} if second else first
+    if not second:
+        return first
+    return first | {day: first.get(day, 0.0) + seconds for day, seconds in second.items()}

@@ -64,7 +64,7 @@ class _Buckets:
         # With a scale of 125, each step is half a percent, so whole and half percents are stored exactly.
         self.scale = 125.0 if METRICS[key].unit == "%" else 1.0
         self.rows = [bytearray() for _ in range(3 if self.extremes else 1)]
-        self.clean = 0
+        self.clean = 0  # how many of the first buckets are up to date in `rows`
 
     def add(self, index: int, value: float, seconds: float) -> None:
         while len(self.seconds) <= index:

@@ -141,7 +141,8 @@ def _check_given(given: list[str]) -> None:
         if not names.query_column(name) and name.strip() not in ("", "_") and not _is_other_field(name.strip()):
             hint = suggestion(name, list(names.QUERY_COLUMNS)) or ";"
             raise InputError(f"--columns names the unknown field {name!r}{hint} write _ for a column to ignore")
-    if not any((column := names.query_column(name)) and column.key not in names.LABELS for name in given):
+    columns = [names.query_column(name) for name in given]
+    if not any(column and column.key not in names.LABELS for column in columns):
         raise InputError("--columns names no metric; use nvidia-smi's names, such as utilization.gpu")
 
 
@@ -182,16 +183,18 @@ def _splitter(delimiter: str, width: int) -> Callable[[str], list[str]]:
 
 def _query_layout(line: str) -> Layout | None:
     """The layout for a header of `nvidia-smi --query-gpu`, by the delimiter that gives most known titles."""
-    best: tuple[int, str, list[Column | None]] = (0, "", [])
+    if "--" in line:  # the command that made the log is often pasted above it
+        return None
+    best, most_known = None, 0
     for delimiter in _DELIMITERS:
         titles = _splitter(delimiter, len(line))(line)
         while titles and not titles[-1].strip():
             titles.pop()
         columns = [names.query_column(title) for title in titles]
-        # The command that made the log is often pasted above it.
-        if (known := sum(map(bool, columns))) > best[0] and "--" not in line:
-            best = (known, delimiter, columns)
-    return Layout(best[2], _splitter(best[1], len(best[2])), ReadingSource.LOG) if best[0] else None
+        known = len(columns) - columns.count(None)
+        if known > most_known:
+            best, most_known = Layout(columns, _splitter(delimiter, len(columns)), ReadingSource.LOG), known
+    return best
 
 
 def _words(line: str) -> list[str]:

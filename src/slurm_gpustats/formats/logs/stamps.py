@@ -25,7 +25,7 @@ class StampReader:
         self._day_first = None if date_order is None else date_order == "dmy"
         self._guess = looks_european
         self._hour_start = lru_cache(maxsize=64)(self._uncached_hour_start)
-        self._last = self._turns = 0.0
+        self._last = self._wrapped_seconds = 0.0
         self.dated = True
         self.resolution = 60.0
         """The finest unit that any timestamp has shown."""
@@ -40,10 +40,15 @@ class StampReader:
             return self._from_number(text)
         date, hour, minute, second, fraction, half, zone = found.groups()
         part = float(fraction.replace(",", ".")) if fraction else 0.0
-        self.resolution = min(self.resolution, 10.0 ** (1 - len(fraction)) if fraction else 1.0 if second else 60.0)
+        if fraction:
+            self.resolution = min(self.resolution, 10.0 ** (1 - len(fraction)))
+        elif second:
+            self.resolution = min(self.resolution, 1.0)
         if not date and fraction and not second:  # a spreadsheet shows a time with milliseconds as mm:ss.0
             return self._undated(int(hour) * 60 + int(minute) + part, 3600)
-        hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour)
+        hours = int(hour)
+        if half:
+            hours = hours % 12 + (12 if half.lower() == "pm" else 0)
         within_hour = int(minute) * 60 + int(second or 0) + part
         if hours > 23 or within_hour >= 3601:
             raise JunkError(cell)
@@ -51,13 +56,13 @@ class StampReader:
             return self._undated(hours * 3600 + within_hour, 86400)
         return self._hour_start(date, hours, zone, bool(half)) + within_hour
 
-    def _undated(self, seconds: float, turn: float) -> float:
+    def _undated(self, seconds: float, wrap: float) -> float:
         """Makes a time that wraps around, each hour or each day, count on."""
         self.dated = False
-        if seconds < self._last - turn / 2:
-            self._turns += turn
+        if seconds < self._last - wrap / 2:
+            self._wrapped_seconds += wrap
         self._last = seconds
-        return self._turns + seconds
+        return self._wrapped_seconds + seconds
 
     def _from_number(self, text: str) -> float:
         """Reads a spreadsheet's count of days, or Unix time in seconds or milliseconds."""
@@ -85,7 +90,11 @@ class StampReader:
         first, mark, second = int(date[1]), date[2], int(date[3])
         if self._day_first is not None:
             return self._day_first
-        certain = True if first > 12 or mark == "." else False if second > 12 else None
+        certain: bool | None = None
+        if first > 12 or mark == ".":
+            certain = True
+        elif second > 12:
+            certain = False
         if self.guessed and date[0] != self.guessed:
             raise InputError(
                 f"{self.guessed} may have the day or the month first; settle it with --date-order dmy or mdy"
@@ -101,4 +110,5 @@ def _zone(text: str | None) -> tzinfo | None:
     if not text or text[0] not in "+-":
         return UTC if text else None
     digits = text[1:].replace(":", "")
-    return timezone(int(f"{text[0]}1") * timedelta(hours=int(digits[:2]), minutes=int(digits[2:] or 0)))
+    offset = timedelta(hours=int(digits[:2]), minutes=int(digits[2:] or 0))
+    return timezone(-offset if text[0] == "-" else offset)

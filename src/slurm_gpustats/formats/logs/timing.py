@@ -130,7 +130,7 @@ class Timing:
         limits = [widest * _BURST_SHARE, median([gap for gap in gaps if gap > 0.05] or [0.0]) * _BURST_SHARE]
         limit = min((limit for limit in limits if limit), default=0.0)
         in_bursts = _usual_run([gap > limit for gap in gaps]) if limit else None
-        if in_bursts and in_bursts == (given or in_bursts) > 1:
+        if in_bursts and in_bursts > 1 and (not given or given == in_bursts):
             self._round_gap = limit
         if given:
             return

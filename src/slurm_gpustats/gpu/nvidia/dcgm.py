@@ -85,7 +85,7 @@ class DcgmMonitor:
 
     def _collect(self, lines: Iterable[str]) -> str:
         """Queues rows until dcgmi ends. Returns the last message that it printed, as the likely reason."""
-        last_words, since = "it gave no reason", 0.0
+        last_message, since = "it gave no reason", 0.0
         for line in lines:
             if row := dcgmi.parse_row(line, len(_KEYS)):
                 now = time.monotonic()
@@ -93,8 +93,8 @@ class DcgmMonitor:
                 self._rows.append((start, now, row.values))
                 since = now
             elif len(line.split()) > 1 and not dcgmi.parse_header(line):
-                last_words = line.strip()[:200]
-        return last_words
+                last_message = line.strip()[:200]
+        return last_message
 
     def _entity(self) -> str:
         """DCGM's own id for the device, in the form that dmon's -i takes."""

@@ -93,9 +93,8 @@ class NvmlDevice:
             try:
                 return list(insist(names[0], self._handle))
             except GpuError as error:
-                if not (error.permanent or error.reason.code == ReasonCode.NOT_SUPPORTED) or (
-                    required and len(names) == 1
-                ):
+                is_unsupported = error.permanent or error.reason.code == ReasonCode.NOT_SUPPORTED
+                if not is_unsupported or (required and len(names) == 1):
                     raise
                 del names[0]
         return []

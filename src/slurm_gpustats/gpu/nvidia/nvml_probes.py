@@ -208,7 +208,9 @@ def _reason_getters(card: Any, bits: int) -> list[Getter]:
 
     def percent(name: str) -> float:
         reasons = call(name, card)
-        return -1.0 if reasons >= 2**32 - 1 else 100.0 if reasons & bits else 0.0
+        if reasons >= 2**32 - 1:  # the driver's marker for no value; the accumulator drops a negative one
+            return -1.0
+        return 100.0 if reasons & bits else 0.0
 
     return [partial(percent, f"DeviceGetCurrentClocks{word}Reasons") for word in ("Event", "Throttle")]
 

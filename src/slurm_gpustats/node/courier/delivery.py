@@ -103,7 +103,8 @@ class Delivery:
                 self._set_aside(path)
             else:
                 remove_file(path)
-                self.delivered += isinstance(record, NodeRecord)
+                if isinstance(record, NodeRecord):
+                    self.delivered += 1
 
     def _read(self, path: str) -> Record | None:
         record: Any = None

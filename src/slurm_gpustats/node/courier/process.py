@@ -83,7 +83,7 @@ class Courier:
         if now < self._retry_at:
             return
         reporting = now >= self._next_report
-        running = self._running_records(everyone=reporting)
+        running = self._running_records(all_runs=reporting)
         try:
             if reporting or self._failures:
                 self._settings = load_settings(self._settings_path)  # an admin may be mending them
@@ -100,11 +100,11 @@ class Courier:
         if reporting:
             self._next_report = now + _REPORT_SECONDS * random.uniform(0.9, 1.1)
 
-    def _running_records(self, everyone: bool) -> dict[str, NodeRecord]:
-        """The running jobs' records, by run name. Unless `everyone`, only new and stopped runs are read."""
+    def _running_records(self, all_runs: bool) -> dict[str, NodeRecord]:
+        """The running jobs' records, by run name. Unless `all_runs`, only new and stopped runs are read."""
         records = {}
         for files in list_run_files(self._spool.live):
-            if everyone or files.name not in self._reported or files.stopped_at() is not None:
+            if all_runs or files.name not in self._reported or files.stopped_at() is not None:
                 try:
                     if record := self._orphans.current_record(files):
                         records[files.name] = record

@@ -67,10 +67,13 @@ class CardLister:
         count, listed, crashed = self._run_once(request)
         if crashed and count is None:
             self._on_driver(DriverListing(failure=_CRASHED))
+        if not crashed:
+            return
         # A crash does not say which card caused it, so each of the rest gets a process of its own.
-        for index in sorted(set(range(count or 0)) - listed - set(request.skip)) if crashed else ():
+        for index in sorted(set(range(count or 0)) - listed - set(request.skip)):
             others = [other for other in range(count or 0) if other != index]
-            if self._run_once(request._replace(skip=others))[2]:
+            _, _, crashed_alone = self._run_once(request._replace(skip=others))
+            if crashed_alone:
                 self._on_card(CardListing(index, failure=_CRASHED))
 
     def stop(self) -> None:
@@ -123,9 +126,10 @@ def _list_card(driver: Driver, index: int, with_processes: bool) -> None:
         _answer(CardListing(index, failure=error.reason))
         return
     pids = {}
-    for device in (card.slices or [card]) if with_processes else ():
-        with suppress(GpuError):
-            pids[device.identity.uuid] = [process.pid for process in device.processes()]
+    if with_processes:
+        for device in card.slices or [card]:
+            with suppress(GpuError):
+                pids[device.identity.uuid] = [process.pid for process in device.processes()]
     _answer(listing_of(card)._replace(pids=pids))
 
 

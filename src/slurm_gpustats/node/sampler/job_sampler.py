@@ -63,13 +63,13 @@ class Sampler:
     def run(self) -> None:
         began = self._clock.now() if self._watchdog.handover.restarts else 0.0
         next_checkpoint, next_card_hours = began + 1.0, began + _CARD_HOURS_SECONDS / 4
-        next_question = began + self._settings.sampler.slurm_check_seconds
+        next_slurm_check = began + self._settings.sampler.slurm_check_seconds
         while not (self._terminated or self._files.is_stale()) and self._files.stopped_at() is None:
             self._session.supervise()
             self._announce_cards()
             now = self._clock.now()
-            if now >= next_question:
-                next_question = now + self._settings.sampler.slurm_check_seconds
+            if now >= next_slurm_check:
+                next_slurm_check = now + self._settings.sampler.slurm_check_seconds
                 threading.Thread(target=self._ask_slurm, daemon=True).start()
             self._restart_if_blocked()
             if now >= next_checkpoint:

@@ -131,7 +131,7 @@ class Session:
         """Takes a last reading, in bounded time."""
         self.wait_until_open(_LAST_OPENING_SECONDS)
         if self._chosen is None:
-            self._fix_choice(self._target.choose(self.discovery))
+            self._finalise_choice(self._target.choose(self.discovery))
         self.strays.stop()
         deadline = time.monotonic() + _LAST_READING_SECONDS
         for meter, opening in self._openings:
@@ -140,9 +140,10 @@ class Session:
                 meter.note_hang(ALL_KEYS)
         for thread in (*self._threads, *self._slow_threads):
             thread.finish()
-        while (
-            busy := [thread for thread in self._threads if not thread.finished.is_set()]
-        ) and time.monotonic() < deadline:
+        while time.monotonic() < deadline:
+            busy = [thread for thread in self._threads if not thread.finished.is_set()]
+            if not busy:
+                break
             busy[0].finish()  # it may have been started by the last poll
             if not busy[0].finished.wait(0.05):
                 for thread in busy:
@@ -164,10 +165,10 @@ class Session:
         if is_listed and self.discovery.skipped and missing & {ReasonCode.NOT_FOUND, ReasonCode.UNRESOLVED}:
             self.discovery.list_skipped_cards()
         elif (is_listed or (chosen and not missing)) and not any(isinstance(each, ListedDevice) for _, each in chosen):
-            self._fix_choice(chosen)
+            self._finalise_choice(chosen)
             self._watch_other_gpus()
 
-    def _fix_choice(self, chosen: list[tuple[Slot, Found]]) -> None:
+    def _finalise_choice(self, chosen: list[tuple[Slot, Found]]) -> None:
         self._chosen = chosen
         self.discovery.stop_listing()
         for slot, found in chosen:

@@ -92,9 +92,8 @@ class Watchdog:
         crash = crashed_call(traceback, vendor_rules().DRIVER_FUNCTION)
         os.ftruncate(self._crash_file, 0)
         os.lseek(self._crash_file, 0, os.SEEK_SET)
-        return handover._replace(
-            restarts=handover.restarts + 1, bad_calls=[*handover.bad_calls, *filter(None, [crash])]
-        )
+        bad_calls = [*handover.bad_calls, crash] if crash else list(handover.bad_calls)
+        return handover._replace(restarts=handover.restarts + 1, bad_calls=bad_calls)
 
     def _start_shell(self, arguments: Sequence[str]) -> "subprocess.Popen[bytes] | None":
         environment = {**os.environ, _FILES_VARIABLE: f"{self._handover_file},{self._crash_file}"}

@@ -67,10 +67,8 @@ class CardHours(NamedTuple):
                     latest[channel] = Latest(device.card_uuid, end, end - start, CardSums() if released else part)
                 for first, last in _uncovered(covered.get(channel, []), start, end):
                     for hour in range(int(first // HOUR), int(last // HOUR) + 1):
-                        key, seconds = (
-                            (device.card_uuid, hour * HOUR),
-                            min(last, (hour + 1) * HOUR) - max(first, hour * HOUR),
-                        )
+                        key = (device.card_uuid, hour * HOUR)
+                        seconds = min(last, (hour + 1) * HOUR) - max(first, hour * HOUR)
                         hours[key] = hours.get(key, CardSums()).plus(part, seconds / (end - start))
                 covered[channel] = _union(covered.get(channel, []), start, end)
         cards = self.cards | {card.uuid: card for card in inventory}

@@ -55,10 +55,10 @@ def pack(kind: RecordKind[Any], record: Any) -> bytes:
 
     A list's items are encoded one by one: all of a node's GPUs at once would add 5% to a sampler's memory.
     """
-    fields = [
-        b'"%b":%b' % (name.encode(), b"[%b]" % b",".join(map(_text, value)) if type(value) is list else _text(value))
-        for name, value in record._asdict().items()
-    ]
+    fields = []
+    for name, value in record._asdict().items():
+        text = b"[%b]" % b",".join(map(_text, value)) if type(value) is list else _text(value)
+        fields.append(b'"%b":%b' % (name.encode(), text))
     return b'{"version":%d,"kind":%b,"record":{%b}}' % (kind.version, _text(kind.name), b",".join(fields))
 
 

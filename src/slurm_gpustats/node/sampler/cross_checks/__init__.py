@@ -76,7 +76,8 @@ class CrossChecks:
         if any(value >= self._idle_percent for key in VIDEO_KEYS for value in poll.values(key)):
             return 100.0
         parts = [(span.end - span.start, span.value) for span in poll.spans(UTIL) if span.end > span.start]
-        if parts := parts or [(1.0, value) for value in poll.points(UTIL)]:
+        parts = parts or [(1.0, value) for value in poll.points(UTIL)]
+        if parts:
             working = sum(seconds for seconds, value in parts if value >= self._idle_percent)
             return 100 * working / sum(seconds for seconds, _ in parts)
         processes = poll.processes()

@@ -75,7 +75,8 @@ class Suspicion:
             self.is_confirmed, self.held, self._suspect_count = False, [], 0
         if is_suspect or self.held:
             self.held.append(poll)
-            self._suspect_count += bool(is_suspect)
+            if is_suspect:
+                self._suspect_count += 1
             if self._suspect_count >= _POLLS_TO_CONFIRM and poll.end - self.held[0].start >= _SECONDS_TO_CONFIRM:
                 wrong, self.held, self.is_confirmed = self.held, [], True
                 return wrong
