@@ -9,17 +9,19 @@ from slurm_gpustats.model.runs import RecordedRun
 
 
 def run_id_for(*parts: object) -> str:
-    """The same parts give the same id, so a repeated write names the same run."""
+    """Derives a run id from the values that identify the run, so that a repeated write names the same run."""
     import hashlib
 
     return "r" + hashlib.sha256(repr(parts).encode()).hexdigest()[:15]
 
 
 def reconcile(runs: list[RecordedRun], slurm_runs: list[JobInfo]) -> list[RecordedRun]:
-    """Takes the runs of one job id, with their stays. Each stay moves to Slurm's run in which it happened.
+    """Returns the runs of one job id as they should be, given Slurm's runs of it. `runs` must have their node runs.
 
-    That joins runs that the hooks alone had to keep apart, and splits those that they joined wrongly. A run of Slurm's
-    that no node reported comes back with the source "slurm".
+    Each of Slurm's runs becomes a target: our run with the same start time, or else a new one with the source "slurm",
+    which it keeps if no node reported it. Each node run of our other unsynced runs then moves to the target during
+    which it happened. That joins runs that the hooks alone had to keep apart, and splits those that they joined
+    wrongly. Whatever fits no target is returned as it was. `matching` has a worked example.
     """
     rest, targets = list(runs), []
     for slurm_run in slurm_runs:
@@ -31,20 +33,27 @@ def reconcile(runs: list[RecordedRun], slurm_runs: list[JobInfo]) -> list[Record
         )
         targets.append(with_times(run._replace(info=run.info.updated_by(slurm_run))))
     kept = [run for run in rest if run.info.state is not None]
-    for run in sorted((run for run in rest if run.info.state is None), key=lambda run: (run.start is None, run.seen)):
+    unsynced = [run for run in rest if run.info.state is None]
+    # Lone Epilogs go last, so that they never take the place of a node's measured record.
+    for run in sorted(unsynced, key=lambda run: (run.start is None, run.seen)):
         if left := _move_node_runs(run, targets):
             kept.append(left)
     return kept + targets
 
 
 def _is_same_run(run: RecordedRun, slurm_run: JobInfo) -> bool:
+    """Whether our run already carries this Slurm run's start time, from the hooks or from an earlier sync."""
     return slurm_run.slurm_start is not None and run.info.slurm_start == slurm_run.slurm_start
 
 
 def _move_node_runs(run: RecordedRun, targets: list[RecordedRun]) -> RecordedRun | None:
-    """Returns what is left of the run."""
+    """Moves an unsynced run's node runs and GPUs into the targets that they match, changing `targets` in place.
+
+    Returns the run with the node runs that matched none, or None if all moved. In that case the first target that had
+    no record of ours before takes over the run's id.
+    """
     left: list[NodeRun] = []
-    own_target = None
+    first_filled = None
     for node_run in run.node_runs:
         match = synced_match(node_run, [target for target in targets if target.info.uid in (run.info.uid, None)])
         if not match:
@@ -52,9 +61,9 @@ def _move_node_runs(run: RecordedRun, targets: list[RecordedRun]) -> RecordedRun
             continue
         position = targets.index(match[0])
         target = targets[position]
-        if all(other.is_history for other in target.node_runs):
+        if all(other.is_history for other in target.node_runs):  # it is empty, or has only history, which ours replaces
             target = target._replace(source=run.source, info=run.info.updated_by(target.info), node_runs=[], gpus=[])
-            own_target = position if own_target is None else own_target
+            first_filled = position if first_filled is None else first_filled
         if all(other.node != node_run.node for other in target.node_runs):  # else it is a repeated Epilog
             gpus = [gpu for gpu in run.gpus if gpu.node == node_run.node]
             target = target._replace(node_runs=[*target.node_runs, node_run], gpus=target.gpus + gpus)
@@ -62,6 +71,6 @@ def _move_node_runs(run: RecordedRun, targets: list[RecordedRun]) -> RecordedRun
     if left:
         nodes = {node_run.node for node_run in left}
         return with_times(run._replace(node_runs=left, gpus=[gpu for gpu in run.gpus if gpu.node in nodes]))
-    if own_target is not None:  # users may have noted the run id
-        targets[own_target] = targets[own_target]._replace(run_id=run.run_id)
+    if first_filled is not None:  # users may have noted the run id
+        targets[first_filled] = targets[first_filled]._replace(run_id=run.run_id)
     return None

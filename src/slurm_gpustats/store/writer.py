@@ -1,4 +1,4 @@
-"""Writes runs. Each write is one transaction that can be repeated, in any order, to the same end."""
+"""Writes runs. Each write is one transaction, and writes can be repeated or reordered with the same result."""
 
 import zlib
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ from slurm_gpustats.store.figure_columns import Values
 from slurm_gpustats.store.loading import with_gpus, with_node_runs
 from slurm_gpustats.store.schema import LOCK_SLOTS, gpu_credits, gpus, run_days, run_nodes, runs, timelines, write_locks
 
-# Summing up a large job for each of its nodes' records would take time in the square of its size.
+# Working out a large job's totals anew for each node's record would take time quadratic in its size. See `_can_wait`.
 _LARGE_JOB_NODES = 8
 _LARGE_JOB_REFRESH_SECONDS = 30.0
 
@@ -38,18 +38,30 @@ _DELETE_RUN = [table.delete().where(table.c.run_id == _KEY) for table in (gpu_cr
 
 
 def lock(connection: sa.Connection, *names: object) -> None:
-    """Every writer takes its slots in the same order, so none can deadlock."""
+    """Makes other writers of these names wait until this transaction ends.
+
+    Locks are taken in a fixed order, so writers cannot deadlock.
+    """
     slots = sorted({zlib.crc32(str(name).encode()) % LOCK_SLOTS for name in names})
     connection.execute(_LOCK, [{"key": slot} for slot in slots])
 
 
 class Writer:
+    """Stores nodes' records and Slurm's accounting, and keeps each run's totals up to date.
+
+    `accounting.matching` decides which run a record joins, and has a worked example.
+    """
+
     def __init__(self, connection: sa.Connection, calendar: Calendar) -> None:
         self._connection, self._calendar = connection, calendar
         self._new_rows: dict[sa.Table, list[Values]] = {}
 
     def deliver(self, *records: NodeRecord) -> int:
-        """Returns how many were news. Those of different jobs share a transaction, and most of its statements."""
+        """Stores the records, and returns how many of them changed the database.
+
+        The first record of each job shares one transaction, and most of its statements, with the others. Further
+        records of a job follow one by one, since each must see what the last one wrote.
+        """
         firsts: dict[object, NodeRecord] = {}
         later = []
         for record in records:
@@ -63,7 +75,10 @@ class Writer:
         return news + sum(map(self.deliver, later))
 
     def apply_accounting(self, slurm_runs: list[JobInfo]) -> int:
-        """Takes Slurm's runs of one job id, and returns how many of ours changed."""
+        """Reconciles the stored runs of one job id with Slurm's runs of it, and returns how many of ours changed.
+
+        Node runs move to the runs that `reconcile` chose, emptied runs are deleted, and changed ones are credited anew.
+        """
         with self._transaction(slurm_runs[0].job_id):
             known = self._load(_RUNS_OF_JOBS, [slurm_runs[0].job_id])
             before = {run.run_id: run for run in known if _is_run_of(run, slurm_runs[0])}
@@ -81,6 +96,7 @@ class Writer:
 
     @contextmanager
     def _transaction(self, *names: object) -> Iterator[None]:
+        """A transaction that holds the locks of these names, and writes the queued rows at its end."""
         self._new_rows = {}
         with self._connection.begin():
             lock(self._connection, *names)
@@ -88,7 +104,10 @@ class Writer:
             self._write_new_rows()
 
     def _deliver_distinct_jobs(self, records: list[NodeRecord]) -> int:
-        """No two are of one job, so none needs to see what another writes."""
+        """Stores the records that are newer than their stored versions, and returns how many changed the database.
+
+        No two may be of one job, so that none needs to see what another writes.
+        """
         found = self._connection.execute(_STORED, {"keys": [record.record_id for record in records]}).all()
         stored_in = {record_id: run_id for record_id, run_id, _ in found}
         sequences = {record_id: sequence for record_id, _, sequence in found}
@@ -103,12 +122,20 @@ class Writer:
         return news
 
     def _place(self, record: NodeRecord, candidates: list[RecordedRun], stored_in: str | None) -> bool:
+        """Stores one record in its run, and credits the run anew. Returns False if that node's stored record is better.
+
+        `candidates` are the stored runs that it could join. `stored_in` is the id of the run that holds an earlier
+        version of this record, if any. If the record joins several runs, they are merged into the first.
+        """
         node_run = record.node_run._replace(record_id=record.record_id)
         parts = self._parts(record, candidates, stored_in)
         others = [other for part in parts for other in part.node_runs if other.record_id != record.record_id]
         if any(other.node == node_run.node and _precedence(other) >= _precedence(node_run) for other in others):
             return False  # a repeated Epilog, or history from another tool for a run that we measured
-        replaced = [other for other in others if other.node == node_run.node or other.is_history > node_run.is_history]
+        # It replaces this node's other record and, if it is ours, another tool's history of every node.
+        replaced = [
+            other for other in others if other.node == node_run.node or (other.is_history and not node_run.is_history)
+        ]
         others = [other for other in others if other not in replaced]
         for other in replaced:
             self._delete(_DELETE_RECORD, other.record_id)
@@ -130,31 +157,41 @@ class Writer:
         return True
 
     def _parts(self, record: NodeRecord, candidates: list[RecordedRun], stored_in: str | None) -> list[RecordedRun]:
-        """The stored runs that become one with this record."""
+        """Returns the stored runs that become one run with this record; none if it starts a new run.
+
+        A record that is already stored remains in its run. While that run lacks nodes and Slurm's start time, the
+        record's later times may show that another unsynced run, on other nodes, is a piece of it.
+        """
         current = [run for run in candidates if run.run_id == stored_in]
         if record.run_id or (current and current[0].info.slurm_start is not None):
             return current or candidates
         if not current:
             return belongs_to(record.info, record.node_run, candidates)
         nodes = {node_run.node for node_run in current[0].node_runs}
-        unsynced = [run for run in candidates if run.info.state is None and not nodes & {s.node for s in run.node_runs}]
-        is_whole = len(nodes) >= (record.info.node_count or 2**31)
-        return current if is_whole else current + belongs_to(record.info, record.node_run, unsynced)
+        if record.info.node_count and len(nodes) >= record.info.node_count:
+            return current
+        unsynced = [run for run in candidates if run.info.state is None]
+        on_other_nodes = [run for run in unsynced if nodes.isdisjoint(other.node for other in run.node_runs)]
+        return current + belongs_to(record.info, record.node_run, on_other_nodes)
 
     def _joined(self, record: NodeRecord, parts: list[RecordedRun], others: list[NodeRun]) -> RecordedRun:
+        """Returns the id, source and job info of the run that the record and `parts` make, without nodes or GPUs.
+
+        The first part gives the id, and what it knows of the job wins over what the record says.
+        """
         if not parts:
             info = record.info
             identity = (info.cluster, info.job_id, info.slurm_start) if info.slurm_start else (record.record_id,)
             return RecordedRun(record.run_id or run_id_for(*identity), record.source, info)
         first = parts[0]
         info = record.info.updated_by(first.info)
-        if (
-            record.node_run.start is not None and record.info.restart_count is not None
-        ):  # an Epilog's can be one too high
+        # The stored restart count may be a lone Epilog's, which can be one too high. A Prolog's is right.
+        if record.node_run.start is not None and record.info.restart_count is not None:
             info = info._replace(restart_count=record.info.restart_count)
         return RecordedRun(first.run_id, first.source if others else record.source, info)
 
     def _load(self, select: sa.Select[Any], keys: Sequence[object]) -> list[RecordedRun]:
+        """Loads the runs that a statement selects, with their node runs but without their GPUs."""
         found = self._connection.execute(select, {"keys": keys}) if keys else ()
         return with_node_runs(self._connection, list(map(rows.run_head, found)))
 
@@ -162,18 +199,22 @@ class Writer:
         self._insert(run_nodes, [rows.node_run_row(node_run, run_id, record.sequence)])
         numbered = list(enumerate(record.gpus))
         self._insert(gpus, [rows.gpu_row(gpu, node_run, position) for position, gpu in numbered])
-        with_timelines = [(position, gpu.timeline) for position, gpu in numbered if gpu.timeline]
-        self._insert(
-            timelines, [{"record_id": record.record_id, "position": p, "buckets": b} for p, b in with_timelines]
-        )
+        timeline_rows = [
+            {"record_id": record.record_id, "position": position, "buckets": gpu.timeline}
+            for position, gpu in numbered
+            if gpu.timeline
+        ]
+        self._insert(timelines, timeline_rows)
 
     def _insert_run(self, recorded: RecordedRun) -> None:
+        """Credits the run, and queues its totals, its daily sums and what each GPU is credited with."""
         run = credit(recorded)
         self._insert(runs, [rows.run_values(run)])
         self._insert(run_days, rows.day_rows(run, usage_by_day(run, self._calendar)))
         self._insert(gpu_credits, rows.credit_rows(run))
 
     def _move(self, node_run: NodeRun, old_run_id: str, new_run_id: str | None) -> None:
+        """Moves a stored node run to another run, or deletes it with its GPUs if `new_run_id` is None."""
         if new_run_id is None:
             self._delete(_DELETE_RECORD, node_run.record_id)
         elif new_run_id != old_run_id:
@@ -182,6 +223,7 @@ class Writer:
             )
 
     def _insert(self, table: sa.Table, values: list[Values]) -> None:
+        """Queues rows, so that each table gets one INSERT at the end of the transaction."""
         self._new_rows.setdefault(table, []).extend(values)
 
     def _write_new_rows(self) -> None:
@@ -196,23 +238,26 @@ class Writer:
 
 
 def _is_run_of(run: RecordedRun, info: JobInfo) -> bool:
+    """Whether the stored run has this cluster and job id."""
     return (run.info.cluster, run.info.job_id) == (rows.clipped(info.cluster), info.job_id)
 
 
 def _precedence(node_run: NodeRun) -> tuple[bool, float]:
-    """Of two records of one node for one run, ours beats another tool's, and the longer beats the shorter."""
+    """Ranks two records of one node for one run: ours beats another tool's, and then the longer beats the shorter."""
     return not node_run.is_history, -1.0 if node_run.start is None else node_run.seen - node_run.start
 
 
 def _can_wait(run: RecordedRun, others: list[NodeRun], node_run: NodeRun) -> bool:
-    """Whether another node's record is sure to follow and bring the run's sums up to date."""
+    """Whether updating a large run's totals can be put off: they are recent, and another node will report again."""
     more_to_come = run.end is None and any(other.ending is None for other in others)
     return len(others) >= _LARGE_JOB_NODES and more_to_come and node_run.seen - run.seen < _LARGE_JOB_REFRESH_SECONDS
 
 
 def _is_of_interest(run: RecordedRun) -> bool:
+    """Whether to store the run: a node reported it, or Slurm started it with GPUs."""
     return bool(run.node_runs) or (run.start is not None and parse_allocation(run.info.alloc_tres).has_gpus)
 
 
 def _stored_state(run: RecordedRun | None) -> object:
+    """The parts of a run that sync can change, for telling whether it must be written again."""
     return run and (run.info, {node_run.record_id for node_run in run.node_runs}, with_times(run).end)
