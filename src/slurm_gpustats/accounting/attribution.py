@@ -17,14 +17,16 @@ _UNEXPLAINED = Reason(ReasonCode.NO_DATA, "there are gaps between the readings")
 # Slurm's times are whole seconds, and the hooks run a moment after them.
 _ROUNDING_SECONDS = 2.5
 _LAST_SAMPLE_SECONDS = 0.5
-_USE = [metric.key for metric in CATALOGUE if metric.scope == "activity" and metric.kind == "fact"]
+_ACTIVITY_FACTS = [metric.key for metric in CATALOGUE if metric.scope == "activity" and metric.kind == "fact"]
 
 
 def placeholder(slot: int, model: str | None, reason: Reason) -> Gpu:
+    """Stands for a GPU that Slurm allocated and no node reported. All its figures are unknown."""
     return Gpu(None, str(slot), model=model, figures=Figures(unavailable=dict.fromkeys(ALL_KEYS, reason)))
 
 
 def without(figures: Figures, keys: list[str], reason: Reason) -> Figures:
+    """Returns the figures with these metrics made unknown, for this reason unless they already have one."""
     return figures._replace(
         gauges={key: gauge for key, gauge in figures.gauges.items() if key not in keys},
         numbers={key: number for key, number in figures.numbers.items() if key not in keys},
@@ -34,6 +36,7 @@ def without(figures: Figures, keys: list[str], reason: Reason) -> Figures:
 
 
 def apply_sharing(gpu: Gpu, allocation: Allocation, gpu_count: int) -> Gpu:
+    """Marks the GPU as shared or not by Slurm's allocation, and removes the figures that are not the job's own."""
     if allocation.shards:
         gpu = gpu._replace(shared=True, shards_held=allocation.shards / gpu_count)
     elif allocation.gpus:
@@ -44,20 +47,26 @@ def apply_sharing(gpu: Gpu, allocation: Allocation, gpu_count: int) -> Gpu:
     if gpu.mode != GpuMode.FULL:
         figures = without(figures, list(WAITING_KEYS), _PART_OF_CARD)
     if gpu.shared:
-        figures = _with_own_memory(without(figures, [IDLE, *_USE], SHARED_CARD))
+        figures = _with_own_memory(without(figures, [IDLE, *_ACTIVITY_FACTS], SHARED_CARD))
     return gpu._replace(figures=figures)
 
 
 def apply_wrong_gpu(gpu: Gpu) -> Gpu:
-    """Where the job worked on another GPU than we resolved, an empty one proves nothing about the job."""
+    """For a node on which the job ran outside its allocation: makes the use of a GPU without processes unknown.
+
+    We may have watched the wrong GPU, so its being empty proves nothing about the job.
+    """
     if gpu.figures.numbers.get("process_count"):
         return gpu
-    figures = without(gpu.figures, [IDLE, UTIL, *_USE], WRONG_GPU)
+    figures = without(gpu.figures, [IDLE, UTIL, *_ACTIVITY_FACTS], WRONG_GPU)
     return gpu._replace(figures=figures, histogram={}, days={}, empty_seconds=0.0)
 
 
 def apply_suspension(gpu: Gpu, suspended: float) -> Gpu:
-    """A suspended job leaves its GPUs at rest, but that is not its doing. Slurm tells how long, not when."""
+    """Takes suspended time out of the idle and the measured time, since the job is not to blame for it.
+
+    Slurm tells how long a job was suspended but not when, so the time is taken from the likeliest kind of rest first.
+    """
     figures, idle = gpu.figures, gpu.figures.idle
     empty_seconds = max(0.0, gpu.empty_seconds - suspended)
     if idle is None or UTIL not in figures.gauges:
@@ -85,7 +94,11 @@ def apply_suspension(gpu: Gpu, suspended: float) -> Gpu:
 
 
 def apply_coverage(gpu: Gpu, allocated: float | None, watched: float | None, why: Reason | None) -> Gpu:
-    """`allocated` is the run's length and `watched` this node's, which differs by rounding alone in a sound run."""
+    """Sets the share of the run for which utilisation is known and, if that is not all of it, the reason.
+
+    `allocated` is the run's length and `watched` this node's, which differ by rounding alone in a sound run. `why` is
+    the reason to give if they differ by more. A slice or shard that never had a process is marked as unused here too.
+    """
     figures = gpu.figures
     if figures.idle is None and gpu.empty_seconds and (gpu.shared or gpu.mode == GpuMode.MIG):
         unavailable = {key: reason for key, reason in figures.unavailable.items() if key != IDLE}
@@ -102,6 +115,7 @@ def apply_coverage(gpu: Gpu, allocated: float | None, watched: float | None, why
 
 
 def _with_own_memory(figures: Figures) -> Figures:
+    """Replaces a shared card's memory use with that of the job's own processes."""
     own = figures.gauges.get(PROCESS_MEMORY)
     figures = without(figures, [MEMORY, "memory_peak_percent"], figures.unavailable.get(PROCESS_MEMORY, SHARED_CARD))
     if own is None:

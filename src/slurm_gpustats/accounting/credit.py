@@ -14,7 +14,7 @@ from slurm_gpustats.slurm.tres import parse_allocation
 
 
 def credit_record(record: NodeRecord) -> Run:
-    """For a run that has one record and is in no database, as from `sgpu run` or a log."""
+    """Credits a run that has one record and is in no database, as from `sgpu run` or a log."""
     run_id = record.run_id or record.record_id
     return credit(RecordedRun(run_id, record.source, record.info, node_runs=[record.node_run], gpus=record.gpus))
 
@@ -31,13 +31,16 @@ def with_times(run: RecordedRun) -> RecordedRun:
 
 
 def credit(recorded: RecordedRun, why_unreported: Reason = attribution.NO_RECORD) -> Run:
-    """`why_unreported` is the reason given for a GPU that Slurm allocated and no node reported."""
+    """Works out the job's own figures, for each GPU and in total.
+
+    `why_unreported` is the reason given for a GPU that Slurm allocated and no node reported.
+    """
     run = with_times(recorded)
     allocation = parse_allocation(run.info.alloc_tres)
     node_runs = {node_run.node: node_run for node_run in run.node_runs}
     gpus = [attribution.apply_sharing(gpu, allocation, len(run.gpus)) for gpu in run.gpus]
     gpus = [_apply_times(gpu, run, node_runs.get(gpu.node or "")) for gpu in gpus]
-    # Slurm counts a MIG slice as a GPU, so the two counts compare.
+    # Slurm counts a MIG slice as a GPU, as we do, so any difference is GPUs that no node reported.
     unreported = range(len(gpus), allocation.gpus)
     gpus += [attribution.placeholder(slot, allocation.gpu_type, why_unreported) for slot in unreported]
     if allocation.shards and not gpus:
@@ -63,6 +66,7 @@ def credit(recorded: RecordedRun, why_unreported: Reason = attribution.NO_RECORD
 
 
 def _apply_times(gpu: Gpu, run: RecordedRun, node_run: NodeRun | None) -> Gpu:
+    """Corrects a GPU's figures for work on a wrong GPU and for suspension, and sets its coverage."""
     suspended = run.info.suspended_seconds or 0.0
     if node_run and node_run.stray_gpus:
         gpu = attribution.apply_wrong_gpu(gpu)
@@ -70,7 +74,7 @@ def _apply_times(gpu: Gpu, run: RecordedRun, node_run: NodeRun | None) -> Gpu:
         gpu = attribution.apply_suspension(gpu, suspended)
     if node_run is None or node_run.start is None or run.start is None:
         return attribution.apply_coverage(gpu, elapsed_seconds(run), None, None)
-    # Each node of a running job is held against its own latest report.
+    # In a running job, a node's coverage is reckoned only up to its own latest report.
     end = node_run.seen if run.end is None and not node_run.ending else run.end or run.seen
     why = attribution.LATE_PROLOG if node_run.start - run.start > end - node_run.seen else attribution.SILENT_NODE
     return attribution.apply_coverage(gpu, end - run.start - suspended, node_run.seen - node_run.start - suspended, why)

@@ -17,6 +17,7 @@ class Health(NamedTuple):
 
 
 def was_lost(figures: Figures) -> bool:
+    """Whether the driver lost the GPU during the run."""
     return any(
         reason and reason.code == ReasonCode.GPU_LOST
         for reason in (figures.interruption, *figures.unavailable.values())
@@ -24,6 +25,7 @@ def was_lost(figures: Figures) -> bool:
 
 
 def health_of(figures: Figures) -> Health:
+    """Judges the hardware by Xids, error counts, slowdowns and doubted readings."""
     failures, warnings, numbers = [], [], figures.numbers
     for code in figures.xids or {}:
         fault = describe_xid(int(code)).fault
@@ -44,4 +46,8 @@ def health_of(figures: Figures) -> Health:
     warnings += [cause for key, limit, cause in limits if numbers.get(key, 0) >= limit]
     warnings += [doubt.message for doubt in figures.doubts]
     watched = figures.xids is not None or any(key in numbers for key, _, _ in limits)
-    return Health("failure" if failures else "warning" if warnings else "ok" if watched else None, failures + warnings)
+    if failures:
+        return Health("failure", failures + warnings)
+    if warnings:
+        return Health("warning", warnings)
+    return Health("ok" if watched else None, [])

@@ -11,6 +11,7 @@ from slurm_gpustats.stats.running import percentile
 
 
 def summarise(gpus: list[Gpu]) -> Figures:
+    """Combines GPUs' figures. Each metric is taken only from the GPUs on which it can be credited to the job."""
     unshared = [gpu for gpu in gpus if not gpu.shared]
     one_per_card = list({gpu.card_uuid or index: gpu for index, gpu in enumerate(gpus)}.values())
     whole = [gpu for gpu in unshared if gpu.mode != GpuMode.MIG]
@@ -22,16 +23,19 @@ def summarise(gpus: list[Gpu]) -> Figures:
             gauges[key] = _combine_gauges(found, weighted=metric.scope == "activity")
         elif values := [gpu.figures.numbers[key] for gpu in counted if key in gpu.figures.numbers]:
             numbers[key] = _combine_numbers(metric, values)
-        else:
-            unavailable[key] = (
-                _why(key, counted or gpus) if counted or not any(gpu.node for gpu in gpus) else SHARED_CARD
-            )
+        elif counted or not any(gpu.node for gpu in gpus):
+            unavailable[key] = _why(key, counted or gpus)
+        else:  # GPUs were reported, but on none is this metric the job's own
+            unavailable[key] = SHARED_CARD
     if UTIL in gauges:
         histogram = _sum_histograms(unshared)
         gauges[UTIL] = gauges[UTIL]._replace(p50=percentile(histogram, 0.5), p95=percentile(histogram, 0.95))
     idles = [gpu.figures.idle for gpu in gpus if gpu.figures.idle is not None]
     xids = merge_xids(_card_xids(gpus))
-    unavailable |= {key: _why(key, gpus) for key, known in ((IDLE, idles), (XIDS, xids is not None)) if not known}
+    if not idles:
+        unavailable[IDLE] = _why(IDLE, gpus)
+    if xids is None:
+        unavailable[XIDS] = _why(XIDS, gpus)
     coverage = sum(gpu.figures.coverage * gpu.share for gpu in unshared) / (sum(gpu.share for gpu in gpus) or 1)
     gaps = [gpu.figures.interruption or gpu.figures.unavailable.get(UTIL) for gpu in gpus]
     return Figures(
@@ -52,7 +56,7 @@ def gravest(reasons: Iterable[Reason | None]) -> Reason | None:
 
 
 def merge_doubts(all_figures: Iterable[Figures]) -> list[Doubt]:
-    """One for each code, with the seconds of all."""
+    """Returns one doubt for each code, with the seconds of all its occurrences added up."""
     merged: dict[str, Doubt] = {}
     for doubt in (doubt for figures in all_figures for doubt in figures.doubts):
         first = merged.get(doubt.code)
@@ -61,6 +65,7 @@ def merge_doubts(all_figures: Iterable[Figures]) -> list[Doubt]:
 
 
 def merge_xids(all_xids: Iterable[dict[str, XidCount] | None]) -> dict[str, XidCount] | None:
+    """Adds up Xid counts by code. Returns None if Xids were watched on none of the GPUs."""
     merged: dict[str, XidCount] | None = None
     for xids in all_xids:
         if xids is not None:
@@ -81,7 +86,7 @@ def _card_xids(gpus: list[Gpu]) -> Iterable[dict[str, XidCount] | None]:
 
 
 def summarise_hosts(hosts: list[Host]) -> Host:
-    """Cores and CPU time add up. Memory is that of the fullest node."""
+    """Combines nodes' figures: cores and CPU time add up, and memory is that of the fullest node."""
     if len(hosts) == 1:
         return hosts[0]
     cores = [host.cores for host in hosts if host.cores]
@@ -95,6 +100,7 @@ def summarise_hosts(hosts: list[Host]) -> Host:
 
 
 def _combine_gauges(found: list[tuple[Gauge, float]], weighted: bool) -> Gauge:
+    """Combines (gauge, share of a card) pairs. Means are weighted by time and, if `weighted`, by that share too."""
     if len(found) == 1:
         return found[0][0]
     total = weight = seconds = 0.0

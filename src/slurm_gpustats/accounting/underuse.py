@@ -15,7 +15,7 @@ Seconds = TypeVar("Seconds", bound=_Arithmetic)
 
 
 def is_underused(busy: Seconds, working: Seconds, low_percent: float) -> Any:
-    """A bool for numbers, and a condition for SQL columns."""
+    """Whether utilisation while working was under `low_percent`: a bool for numbers, a condition for SQL columns."""
     return busy * 100 < working * low_percent
 
 

@@ -20,7 +20,7 @@ def add_usage(parts: list[Usage]) -> Usage:
 
 
 def gpu_usage(gpu: Gpu, elapsed: float) -> Usage:
-    """Scaled so that the parts never exceed the allocation, whose times Slurm rounds."""
+    """Returns one GPU's usage, scaled so that its parts never exceed the allocation, whose times Slurm rounds."""
     figures = gpu.figures
     if not gpu.has_known_share:  # a share of unknown size counts as none, rather than as a whole card
         return Usage()
@@ -63,7 +63,7 @@ def usage_by_day(run: Run, calendar: Calendar) -> list[DayUsage]:
 
 
 def _share_out(amount: float, weights: dict[str, float], held: dict[str, float]) -> dict[str, float]:
-    """Among the days in `held`, by their weights. If those are all 0, by the seconds for which the GPU was held."""
+    """Divides an amount among the days in `held` by their weights or, if those are all 0, by the seconds held."""
     total = sum(weights.get(day, 0.0) for day in held)
     if not total:
         return _share_out(amount, held, held)

@@ -1,4 +1,4 @@
-"""Why a job lost GPU time. The modules decide; `wording` alone speaks."""
+"""Finds out why a job lost GPU time. The rule modules return findings with their evidence; `wording` adds the text."""
 
 from slurm_gpustats.findings.faults import fault_findings
 from slurm_gpustats.findings.gpu_time import judged_gpu_times
@@ -12,11 +12,12 @@ from slurm_gpustats.model.settings import FindingSettings
 
 
 def findings_for(run: Run, settings: FindingSettings, cards: Inventory) -> list[Finding]:
-    """For an assembled job, the gravest first."""
+    """Returns a run's findings with their text, the most serious first."""
     return ranked([worded(finding, settings) for finding in decide(run, settings, cards)])
 
 
 def decide(run: Run, settings: FindingSettings, cards: Inventory) -> list[Finding]:
+    """Applies the rules to a run, and returns its findings without their text."""
     if not run.gpus:
         return []
     gpu_times = judged_gpu_times(run, settings)
@@ -31,8 +32,10 @@ def decide(run: Run, settings: FindingSettings, cards: Inventory) -> list[Findin
 
 
 def is_exempt(run: Run, settings: FindingSettings) -> bool:
+    """Whether the site has exempted the run's partition or QOS from findings about how it used its GPUs."""
     return run.info.partition in settings.exempt_partitions or run.info.qos in settings.exempt_qos
 
 
 def ranked(findings: list[Finding]) -> list[Finding]:
+    """Sorts errors first, then by the hours at stake, with warnings before notes where those are equal."""
     return sorted(findings, key=lambda each: (each.severity != "error", -each.gpu_hours, each.severity == "note"))

@@ -13,6 +13,7 @@ _CAPPED_CLOCK_SHARE = 0.7
 
 
 def fault_findings(run: Run, settings: FindingSettings, is_judged: bool) -> list[Finding]:
+    """Finds faults, slowdowns and gaps in the data. `is_judged` says whether enough of the run was measured."""
     found = [_hardware(run), _application(run), _throttled(run, settings)]
     if strays := [uuid for node_run in run.node_runs for uuid in node_run.stray_gpus]:
         found.append(Finding("wrong_gpu", "warning", 0.0, {"other_gpus": strays}))
@@ -46,7 +47,7 @@ def _application(run: Run) -> Finding | None:
 
 
 def _throttled(run: Run, settings: FindingSettings) -> Finding | None:
-    # A GPU that did no work lost none. Records of earlier releases count its slowdowns all the same.
+    # A slowdown costs an unused GPU nothing, but a stored record may still have one for it.
     used = [gpu for gpu in run.gpus if not (gpu.figures.idle and gpu.figures.idle.unused)]
     slowdowns = [(*slowdown, gpu.label) for gpu in used for slowdown in _slowdowns(gpu)]
     percent, cause, label = max(slowdowns, default=(0.0, "", ""))

@@ -1,4 +1,4 @@
-"""A GPU as the findings see it: its time, told into idle, paused and working."""
+"""A GPU as the findings see it: its measured time, divided into idle, paused and working."""
 
 from typing import NamedTuple
 
@@ -15,6 +15,8 @@ _BLIP_HEIGHT_PERCENT = 25.0
 
 
 class GpuTime(NamedTuple):
+    """One GPU's time in seconds. `paused` is the time in gaps that are too short to count as idle."""
+
     gpu: Gpu
     measured: float
     idle: Idle
@@ -37,36 +39,43 @@ class GpuTime(NamedTuple):
 
     @property
     def sm_activity(self) -> float | None:
-        """None too where the counters were doubted for part of the time."""
+        """Mean SM activity, or None if it is unknown or its counters were doubted for part of the time."""
         return None if self.gpu.figures.is_doubted(SM_ACTIVITY) else self.gpu.figures.mean(SM_ACTIVITY)
 
     def number(self, key: str) -> float:
         return self.gpu.figures.numbers.get(key, 0.0)
 
     def hours(self, seconds: float) -> float:
+        """Converts seconds on this GPU to GPU-hours, by the share of the card that the job held."""
         return seconds * self.gpu.share / 3600
 
     def is_unused(self, settings: FindingSettings) -> bool:
-        """Opening a GPU and then leaving it, as frameworks do, is no use of it."""
+        """Whether the GPU did no real work. Opening it and then leaving it, as frameworks do, does not count as use."""
         only_blips = self.working < BLIP_SECONDS and self.idle.total >= max(
             settings.min_idle_seconds, 50 * self.working
         )
         return self.idle.unused > 0 or only_blips or self._has_only_scattered_blips(settings)
 
     def _has_only_scattered_blips(self, settings: FindingSettings) -> bool:
-        """As from a server that has loaded its model and gets no requests. Over hours they add up to minutes."""
+        """Whether all its use was brief, low blips far apart, which over hours can add up to minutes.
+
+        A server that has loaded its model and gets no requests looks like this.
+        """
         between = self.idle.middle + self.paused
         is_scattered = between >= max(settings.min_idle_seconds, 10 * self.working)
         return is_scattered and 100 * self.busy < _BLIPS_PERCENT * self.measured and self.util < _BLIP_HEIGHT_PERCENT
 
 
 def judged_gpu_times(run: Run, settings: FindingSettings) -> list[GpuTime]:
-    """None of them, unless enough of the whole job was seen: nobody is blamed for time that we did not see."""
+    """Returns the GPUs that were measured well enough to judge.
+
+    It returns none unless enough of the whole job was seen, so that nobody is blamed for time that we did not see.
+    """
     enough = settings.min_coverage_percent / 100
     elapsed = run.elapsed or 1.0
     usages = [(gpu, gpu_usage(gpu, elapsed)) for gpu in run.gpus]
     seen = [_gpu_time(gpu) for gpu, usage in usages if usage.measured and usage.measured >= enough * usage.allocated]
-    # A GPU that rested whenever it could be believed may have worked when it could not.
+    # A GPU that looks unused may have worked while its utilisation was doubted.
     seen = [each for each in seen if not (each.gpu.figures.is_doubted(UTIL) and each.is_unused(settings))]
     return seen if sum(each.gpu.share for each in seen) >= enough * sum(gpu.share for gpu in run.gpus) else []
 

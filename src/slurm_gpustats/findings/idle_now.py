@@ -17,11 +17,14 @@ _STOPPED_MEASURING = (ReasonCode.SAMPLER_DIED, ReasonCode.GPU_LOST, ReasonCode.H
 class IdleGpu(NamedTuple):
     gpu: Gpu
     seconds: float
-    """Since it was last in use."""
+    """The time since it was last in use."""
 
 
 def idle_gpus(run: Run, at_least: float, now: float, settings: FindingSettings) -> list[IdleGpu]:
-    """Those that have been idle for `at_least` seconds. A GPU of which there is any doubt is left out."""
+    """Returns the GPUs that have been idle for `at_least` seconds.
+
+    One whose readings are old or doubted is left out.
+    """
     if run.info.state == "SUSPENDED" or is_exempt(run, settings):
         return []
     reporting = {node_run.node for node_run in run.node_runs if now - node_run.seen < _FRESH_SECONDS}

@@ -8,6 +8,7 @@ from slurm_gpustats.model.settings import FindingSettings
 
 
 def idle_findings(run: Run, gpu_times: list[GpuTime], settings: FindingSettings) -> list[Finding]:
+    """Finds GPUs that were never used, and long idle stretches on the others."""
     unused = [gpu_time for gpu_time in gpu_times if gpu_time.is_unused(settings)]
     used = [gpu_time for gpu_time in gpu_times if not gpu_time.is_unused(settings)]
     return _unused(run, unused, used, settings) + (_phases(run, used, settings) if used else [])
@@ -33,6 +34,7 @@ def _unused(run: Run, unused: list[GpuTime], used: list[GpuTime], settings: Find
 
 
 def _phases(run: Run, used: list[GpuTime], settings: FindingSettings) -> list[Finding]:
+    """Finds idle time before the first use, between uses and after the last."""
     measured = sum(gpu_time.hours(gpu_time.measured) for gpu_time in used)
     hours, seconds = {}, {}
     for phase in ("startup", "middle", "tail"):
@@ -44,11 +46,11 @@ def _phases(run: Run, used: list[GpuTime], settings: FindingSettings) -> list[Fi
 
     found = []
     if matters("middle", settings.mostly_idle_percent):
-        # Where the gaps between are the most of it, the start and the end are but two more gaps.
-        own = list(hours) if hours["middle"] == max(hours.values()) else ["middle"]
-        lost = sum(hours[phase] for phase in own)
+        # If the gaps between uses are the largest part, the start-up and the tail count as two more gaps.
+        included = list(hours) if hours["middle"] == max(hours.values()) else ["middle"]
+        lost = sum(hours[phase] for phase in included)
         found.append(Finding("mostly_idle", "warning", lost, {"idle_percent": 100 * lost / measured}))
-        hours |= dict.fromkeys(own, 0.0)
+        hours |= dict.fromkeys(included, 0.0)
     for phase, code in (("startup", "slow_start"), ("tail", "idle_tail")):
         if matters(phase, settings.min_share_percent):
             evidence = {"seconds": seconds[phase], "percent": 100 * hours[phase] / measured, "running": run.end is None}

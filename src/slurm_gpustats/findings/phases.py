@@ -24,13 +24,14 @@ class LowPhase(NamedTuple):
 
 
 def low_phases(run: Run, used: list[GpuTime], settings: FindingSettings) -> list[LowPhase]:
+    """Finds long stretches of low utilisation in the timelines, the costliest first. Times count from the start."""
     if run.start is None or run.seen <= run.start:
         return []
     length = run.seen - run.start
     windows = min(_MOST_WINDOWS, math.ceil(length / _WINDOW_SECONDS))
     width, gpus = length / windows, [gpu_time.gpu for gpu_time in used]
     means = mean_curve(gpus, UTIL, run.start, run.seen, windows)
-    # A window with a second of rest in it is left out: its hours are idle or stalled ones.
+    # A window with a second of rest in it is left out, since other findings count it as idle or stalled.
     lows = mean_curve(gpus, UTIL, run.start, run.seen, windows, "min")
     shortest = max(settings.min_idle_seconds, length * settings.min_share_percent / 100)
     phases = []

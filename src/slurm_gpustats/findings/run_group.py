@@ -20,6 +20,8 @@ _FAULTS = ("hardware_fault", "application_fault", "throttled", "wrong_gpu")
 
 
 class RunGroup(NamedTuple):
+    """The runs of an array or of a requeued job, with their combined figures and findings."""
+
     id: str
     kind: str
     """array or requeued."""
@@ -32,6 +34,7 @@ class RunGroup(NamedTuple):
 
 
 def judge_group(group_id: str, kind: str, all_runs: list[Run], settings: FindingSettings, cards: Inventory) -> RunGroup:
+    """Sums up the runs, and judges them together. Older jobs that only had the same id are left out."""
     latest = newest_runs(all_runs)
     by_job: dict[int | None, list[Run]] = {}
     for run in all_runs:
@@ -40,9 +43,10 @@ def judge_group(group_id: str, kind: str, all_runs: list[Run], settings: Finding
     runs = [run for run in cut_short + latest if run.gpus]
     usage = add_usage([run.usage for run in runs])
     # What is too brief to matter in one task can be most of an array's hours.
-    share = max(1, len(runs))
+    run_count = max(1, len(runs))
     pooled = settings._replace(
-        min_idle_seconds=settings.min_idle_seconds / share, min_working_seconds=settings.min_working_seconds / share
+        min_idle_seconds=settings.min_idle_seconds / run_count,
+        min_working_seconds=settings.min_working_seconds / run_count,
     )
     found = {run.run_id: decide(run, pooled, cards) for run in runs}
     findings = _summed(runs, found, usage, settings)
@@ -58,6 +62,10 @@ def judge_group(group_id: str, kind: str, all_runs: list[Run], settings: Finding
 
 
 def _summed(runs: list[Run], found: dict[str, list[Finding]], usage: Usage, settings: FindingSettings) -> list[Finding]:
+    """Merges the runs' findings by code.
+
+    It keeps the costly ones, faults, and those without a cost that most runs have.
+    """
     by_code: dict[str, list[tuple[Run, Finding]]] = {}
     for run in runs:
         for finding in found[run.run_id]:
@@ -77,6 +85,7 @@ def _summed(runs: list[Run], found: dict[str, list[Finding]], usage: Usage, sett
 
 
 def _outliers(runs: list[Run]) -> list[Run]:
+    """Returns the few runs whose utilisation is furthest from the median, if it is far enough."""
     utils = sorted((util, index) for index, run in enumerate(runs) if (util := run.summary.mean(UTIL)) is not None)
     if len(utils) < 3:
         return []

@@ -33,6 +33,7 @@ def no_cards() -> list[Card]:
 def size_findings(
     run: Run, used: list[GpuTime], settings: FindingSettings, cards: Inventory, codes: set[str]
 ) -> list[Finding]:
+    """Finds a GPU that was nearly full, or larger than needed. `codes` are the findings that the run already has."""
     sized = [gpu_time for gpu_time in used if gpu_time.number(MEMORY_TOTAL) and gpu_time.gpu.figures.peak(MEMORY)]
     if not sized:
         return []
@@ -66,7 +67,7 @@ def _oversized(sized: list[GpuTime], settings: FindingSettings, cards: list[Card
 
 
 def _works_hard(gpu_time: GpuTime) -> bool:
-    """A job that fills the chip would only be slower on a smaller one, however little memory it needs."""
+    """Whether the job fills the chip. It would then be slower on a smaller one, however little memory it needs."""
     figures, limit = gpu_time.gpu.figures, gpu_time.number("power_limit_watts")
     if gpu_time.works_on_video:  # a smaller GPU has fewer video engines, or none
         return True

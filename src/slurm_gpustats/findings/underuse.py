@@ -1,4 +1,4 @@
-"""Findings about the time between a GPU's first and last use. No hour goes to two of them."""
+"""Findings about the time between a GPU's first and last use. No lost hour is counted in two of them."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,8 @@ from slurm_gpustats.model.settings import FindingSettings
 from slurm_gpustats.stats.curves import mean_curve
 from slurm_gpustats.stats.timeline import MAX_BUCKETS
 
-_TURNS_SUM = (85.0, 115.0)
+# The utilisations of GPUs that take turns add up to about 100%.
+_TURNS_LOWEST_SUM, _TURNS_HIGHEST_SUM = 85.0, 115.0
 _TURNS_SPREAD = 1.5
 _QUICK_TURNS_SUM = 150.0
 _LEAST_VARIANCE = 1.0  # below this, a timeline shows only its own rounding
@@ -21,6 +22,7 @@ _WAITING, _LONGEST_WAIT = "low_power_busy_seconds", "longest_low_power_busy_seco
 
 
 def underuse_findings(run: Run, used: list[GpuTime], settings: FindingSettings) -> list[Finding]:
+    """Finds stalls, and the likeliest cause of poor utilisation while the GPUs worked."""
     if max(gpu_time.working + gpu_time.paused for gpu_time in used) < settings.min_working_seconds:
         return []
     if turns := _taking_turns(run, used, settings):
@@ -34,7 +36,11 @@ def underuse_findings(run: Run, used: list[GpuTime], settings: FindingSettings) 
 
 def _taking_turns(run: Run, used: list[GpuTime], settings: FindingSettings) -> Finding | None:
     utils = [100 * gpu_time.busy / (gpu_time.working + gpu_time.paused or 1) for gpu_time in used]
-    if len(used) < 2 or not _TURNS_SUM[0] <= sum(utils) <= _TURNS_SUM[1] or max(utils) > _TURNS_SPREAD * min(utils):
+    if (
+        len(used) < 2
+        or not _TURNS_LOWEST_SUM <= sum(utils) <= _TURNS_HIGHEST_SUM
+        or max(utils) > _TURNS_SPREAD * min(utils)
+    ):
         return None
     if any(gpu_time.works_on_video for gpu_time in used) or not _one_at_a_time(run, used):
         return None
@@ -43,14 +49,17 @@ def _taking_turns(run: Run, used: list[GpuTime], settings: FindingSettings) -> F
 
 
 def _one_at_a_time(run: Run, used: list[GpuTime]) -> bool:
-    """Means that add up to 100% prove nothing: GPUs that all work together for a part of the time give the same."""
+    """Whether the readings show that one GPU works while the others wait.
+
+    Means that add up to 100% do not prove it: GPUs that all work together for a part of the time give the same.
+    """
     # Turns that are shorter than the driver's samples show as readings that never rise far above each GPU's share.
     if sum(gpu_time.gpu.figures.gauges[UTIL].p95 or 100.0 for gpu_time in used) <= _QUICK_TURNS_SUM:
         return True
     # Longer turns show in the timelines: each GPU's load varies, but their sum stays level.
     curves = [mean_curve([gpu_time.gpu], UTIL, run.start or 0.0, run.seen, MAX_BUCKETS) for gpu_time in used]
     moments = [[value or 0.0 for value in values] for values in zip(*curves, strict=True) if None not in values]
-    working = [values for values in moments if sum(values) >= _TURNS_SUM[0] / 2]
+    working = [values for values in moments if sum(values) >= _TURNS_LOWEST_SUM / 2]
     if len(working) < 2 or sum(map(sum, working)) / len(working) > _QUICK_TURNS_SUM:
         return False
     of_each = sum(_variance(curve) for curve in zip(*working, strict=True))
@@ -58,7 +67,7 @@ def _one_at_a_time(run: Run, used: list[GpuTime]) -> bool:
 
 
 def _variance(values: Sequence[float]) -> float:
-    """Importing the statistics module would add a tenth to the time of `sgpu JOBID`."""
+    """The population variance. Importing `statistics` for it would add a tenth to the time of `sgpu JOBID`."""
     mean = sum(values) / len(values)
     return sum((value - mean) ** 2 for value in values) / len(values)
 
@@ -77,19 +86,22 @@ def _stalls(run: Run, used: list[GpuTime], settings: FindingSettings) -> list[Fi
 
 
 def _waiting(run: Run, used: list[GpuTime], settings: FindingSettings) -> list[Finding]:
+    """Finds GPUs that read as busy at low power: a possible hang, or waiting for each other."""
     longest = max(used, key=lambda gpu_time: gpu_time.number(_LONGEST_WAIT))
     # A job that ran like this from end to end and then finished well had light kernels, not a hang.
-    finished_so = run.info.state == "COMPLETED" and longest.number(_LONGEST_WAIT) >= 0.9 * longest.working
-    hung = (
-        []
-        if finished_so
-        else [gpu_time for gpu_time in used if gpu_time.number(_LONGEST_WAIT) >= settings.hang_seconds]
-    )
+    completed_normally = run.info.state == "COMPLETED" and longest.number(_LONGEST_WAIT) >= 0.9 * longest.working
+    hung = [gpu_time for gpu_time in used if gpu_time.number(_LONGEST_WAIT) >= settings.hang_seconds]
+    if completed_normally:
+        hung = []
     waits = [gpu_time.number(_WAITING) for gpu_time in used]
-    calmest = used[waits.index(min(waits))]
-    odd_one = calmest.gpu.label if min(waits) < sorted(waits)[len(waits) // 2] / 2 else None
+    least_waiting = used[waits.index(min(waits))]
+    odd_one = least_waiting.gpu.label if min(waits) < sorted(waits)[len(waits) // 2] / 2 else None
     # Where one GPU works on while the rest wait, it is holding them up, and the job is not hung.
-    if odd_one and calmest.working >= 0.9 * longest.working and calmest.util >= settings.low_utilization_percent:
+    if (
+        odd_one
+        and least_waiting.working >= 0.9 * longest.working
+        and least_waiting.util >= settings.low_utilization_percent
+    ):
         hung = []
     found = []
     hung_hours = sum(gpu_time.hours(gpu_time.number(_LONGEST_WAIT)) for gpu_time in hung)
@@ -118,6 +130,7 @@ def _imbalance(used: list[GpuTime], settings: FindingSettings) -> Finding | None
 
 
 def _low(run: Run, used: list[GpuTime], settings: FindingSettings) -> Finding | None:
+    """Finds low utilisation, over the whole run (perhaps for want of CPUs) or in long phases of it."""
     busy = [gpu_time.busy for gpu_time in used]
     util = _mean_while_working(used, busy)
     if is_underused(sum(busy), sum(gpu_time.working for gpu_time in used) or 1.0, settings.low_utilization_percent):
@@ -126,9 +139,9 @@ def _low(run: Run, used: list[GpuTime], settings: FindingSettings) -> Finding | 
             return Finding("cpu_bound", "warning", hours, {"util_percent": util, **busiest})
         return Finding("low_utilization", "warning", hours, {"util_percent": util, "phases": []})
     # The timelines do not show the video engines, so a low phase may be one of encoding.
-    phases = (
-        [] if any(gpu_time.gpu.figures.video_percent >= 1 for gpu_time in used) else low_phases(run, used, settings)
-    )
+    if any(gpu_time.gpu.figures.video_percent >= 1 for gpu_time in used):
+        return None
+    phases = low_phases(run, used, settings)
     if not phases:
         return None
     hours = sum(phase.gpu_hours for phase in phases)
@@ -136,6 +149,7 @@ def _low(run: Run, used: list[GpuTime], settings: FindingSettings) -> Finding | 
 
 
 def _shallow(used: list[GpuTime], settings: FindingSettings) -> Finding | None:
+    """Finds high utilisation with low SM activity: kernels ran, but on little of the chip."""
     means = [gpu_time.sm_activity for gpu_time in used]
     if None in means or any(gpu_time.works_on_video for gpu_time in used):
         return None
@@ -149,6 +163,7 @@ def _shallow(used: list[GpuTime], settings: FindingSettings) -> Finding | None:
 
 
 def _saturated_host(run: Run, settings: FindingSettings) -> dict[str, float] | None:
+    """Returns the evidence from the first node whose cores were nearly all busy, if there is one."""
     for node_run in run.node_runs:
         host = node_run.host
         if host.cores and host.cpu_seconds and host.cpu_measured_seconds:

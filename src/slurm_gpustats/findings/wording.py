@@ -22,6 +22,7 @@ class _Words(NamedTuple):
 
 
 def worded(finding: Finding, settings: FindingSettings) -> Finding:
+    """Returns the finding with its message and fix filled in, and the site's own advice and link added."""
     words = _WORDS[finding.code](finding.evidence)
     return finding._replace(
         message=words.message,
@@ -32,6 +33,7 @@ def worded(finding: Finding, settings: FindingSettings) -> Finding:
 
 
 def _some(names: list[str]) -> str:
+    """Lists the first few names, and counts the rest."""
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more
 
@@ -194,7 +196,7 @@ def _application_fault(seen: Evidence) -> _Words:
 
 
 def _rounded_down(share_percent: float) -> float:
-    """As the report's line "Measured" does, so that the two agree."""
+    """Rounds as the report's line "Measured" does, so that the two agree."""
     return math.floor(share_percent) if share_percent >= 1 else share_percent
 
 

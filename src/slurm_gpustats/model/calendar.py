@@ -1,4 +1,4 @@
-"""Site-local days, by which sums are kept."""
+"""Days in the site's time zone. The daily sums are kept by these."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta, tzinfo
@@ -7,6 +7,8 @@ from slurm_gpustats.errors import InputError
 
 
 class Calendar:
+    """Converts between seconds since the epoch and days such as 2026-11-05. By default, in this machine's zone."""
+
     def __init__(self, timezone: str | None = None) -> None:
         self._zone = _load_zone(timezone) if timezone else None
         self._latest = ("", 0.0, 0.0)
@@ -25,8 +27,13 @@ class Calendar:
             start = day_end
 
     def _day_around(self, moment: float) -> tuple[str, float, float]:
+        """Returns the moment's day, with its start and end.
+
+        The last result is kept, since most calls are for one day.
+        """
         latest = self._latest
-        if not latest[1] <= moment < latest[2]:
+        _, day_start, day_end = latest
+        if not day_start <= moment < day_end:
             date = datetime.fromtimestamp(moment // 1, self._zone).date()
             day, next_day = date.isoformat(), (date + timedelta(days=1)).isoformat()
             latest = self._latest = (day, self.midnight(day), max(self.midnight(next_day), moment + 1e-3))

@@ -44,10 +44,13 @@ class CardSums(NamedTuple):
     temperature_sum: float = 0.0
 
     def plus(self, other: "CardSums", times: float = 1.0) -> "CardSums":
+        """Returns these sums plus `times` times the other's."""
         return CardSums._make(mine + theirs * times for mine, theirs in zip(self, other, strict=True))
 
 
 class CardHour(NamedTuple):
+    """A card's sums for the hour that starts at `hour`."""
+
     uuid: str
     hour: float
     sums: CardSums

@@ -1,4 +1,4 @@
-"""Records to and from JSON values. The one decoder here follows the records' annotations."""
+"""Converts records (NamedTuples) to and from JSON values. Decoders are built from the records' type annotations."""
 
 import binascii
 import math
@@ -59,7 +59,7 @@ def decode(kind: type[T], value: Any) -> T:
 
 
 def decode_trusted(kind: type[T], value: Any) -> T:
-    """For what `json.dumps` makes of our own records, each a list of its fields. It checks nothing."""
+    """Decodes what `json.dumps` made of our own records, each a list of its fields. It checks nothing, for speed."""
     return cast(T, _decoder(cast(Any, kind), trusted=True)(value))
 
 
@@ -70,6 +70,7 @@ def _defaults(kind: Any) -> list[tuple[str, object]]:
 
 @cache
 def _decoder(kind: Any, trusted: bool) -> _Decoder:
+    """Builds the function that turns a JSON value into this type."""
     if hasattr(kind, "_fields"):
         fields = [_decoder(field, trusted) for field in kind.__annotations__.values()]
         return _record_from_list(kind, fields) if trusted else _record_from_object(kind, fields)

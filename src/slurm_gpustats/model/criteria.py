@@ -12,7 +12,7 @@ from slurm_gpustats.model.filters import Filter, JobRef, Viewer
 from slurm_gpustats.model.job_info import RUNNING_STATES
 from slurm_gpustats.model.runs import STILL_RUNNING
 
-# The hooks are not told these, or are told too early. They are right only after a sync.
+# The hooks are not told these, or they can change after the Prolog. They are right only after a sync.
 _FIELDS_FROM_SYNC = frozenset({"qos", "name", "state"})
 
 
@@ -23,7 +23,7 @@ class OneOf(NamedTuple):
 
 
 class NoneOf(NamedTuple):
-    """An unknown value passes."""
+    """The field has none of these values. An unknown value passes."""
 
     field: str
     values: Collection[object]
@@ -57,7 +57,7 @@ Criterion = OneOf | NoneOf | AtLeast | AtMost | OnNodes | AnyOf | AllOf
 
 
 def criteria_of(where: Filter, viewer: Viewer | None = None) -> list[Criterion]:
-    """A run must meet them all."""
+    """Returns the criteria that a run must all meet to pass the filter and be visible to the viewer."""
     listed = {"account": where.accounts, "partition": where.partitions, "qos": where.qos, "name": where.names}
     criteria: list[Criterion] = [OneOf(field, values) for field, values in listed.items() if values]
     if where.clusters:  # a log, or a run on a workstation, belongs to no cluster
@@ -83,7 +83,10 @@ def criteria_of(where: Filter, viewer: Viewer | None = None) -> list[Criterion]:
 
 
 def loosened(criterion: Criterion) -> Criterion:
-    """Also passes the runs that only Slurm can rule out. The caller asks Slurm, and then applies the exact one."""
+    """Widens a criterion so that it also passes the runs that only Slurm can rule out.
+
+    The caller asks Slurm about them, and then applies the exact criterion.
+    """
     if isinstance(criterion, OnNodes):  # the database knows only the nodes that have reported
         return AnyOf([criterion, OneOf("source", [RunSource.SLURM])])
     if fields_of(criterion) & _FIELDS_FROM_SYNC:
@@ -111,15 +114,17 @@ def _was_in_state(where: Filter) -> Criterion:
 
 
 def _has_id(refs: list[JobRef]) -> Criterion:
-    """Ids that differ only in their last field share one list, so 7_1,7_2 is: array 7, and task 1 or 2."""
+    """The criterion for these ids.
+
+    Those that differ only in their last field share one list, so 7_1,7_2 becomes: array 7, and task 1 or 2.
+    """
     lists: dict[tuple[tuple[tuple[str, object], ...], str], set[object]] = {}
     for ref in refs:
         for values in ref.id_fields():
             *shared, (field, value) = values.items()
             lists.setdefault((tuple(shared), field), set()).add(value)
-    return AnyOf(
-        [
-            AllOf([*(OneOf(name, [value]) for name, value in shared), OneOf(field, values)])
-            for (shared, field), values in lists.items()
-        ]
-    )
+    alternatives: list[Criterion] = []
+    for (shared_values, field), last_values in lists.items():
+        same = [OneOf(name, [value]) for name, value in shared_values]
+        alternatives.append(AllOf([*same, OneOf(field, last_values)]))
+    return AnyOf(alternatives)

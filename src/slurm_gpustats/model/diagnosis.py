@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class Check(NamedTuple):
+    """The result of one of the doctor's checks, with what to do if it did not pass."""
+
     name: str
     status: str
     """ok, warning, failed or skipped."""
@@ -12,6 +14,8 @@ class Check(NamedTuple):
 
 
 class NumberedGpu(NamedTuple):
+    """The GPU that one of Slurm's GPU numbers resolves to on a node, or why it resolves to none."""
+
     number: int
     device: str | None
     uuid: str | None
@@ -20,6 +24,8 @@ class NumberedGpu(NamedTuple):
 
 
 class CallCost(NamedTuple):
+    """How often an NVML function was called during the card check, and how long it took."""
+
     function: str
     calls: int
     median_seconds: float

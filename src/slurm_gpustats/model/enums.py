@@ -1,4 +1,4 @@
-"""The fixed words in records. Outside the program, in JSON and SQL, each is its name in lower case."""
+"""The enumerations in records. In JSON and SQL, each member is its name in lower case."""
 
 from enum import StrEnum, auto
 

@@ -7,11 +7,15 @@ from slurm_gpustats.model.metrics import VIDEO_KEYS
 
 
 class Reason(NamedTuple):
+    """Why a figure is unknown: a stable code, and a message for people."""
+
     code: ReasonCode
     message: str
 
 
 class Gauge(NamedTuple):
+    """The statistics of a metric over time. `seconds` is how long it was measured."""
+
     mean: float | None
     min: float | None
     max: float | None
@@ -23,6 +27,8 @@ class Gauge(NamedTuple):
 
 
 class Idle(NamedTuple):
+    """Idle seconds: on a GPU that was never used, before the first use, in long gaps, and after the last use."""
+
     unused: float = 0.0
     startup: float = 0.0
     middle: float = 0.0
@@ -34,6 +40,8 @@ class Idle(NamedTuple):
 
 
 class XidCount(NamedTuple):
+    """How often one Xid (a driver error code) occurred, with its first and last time."""
+
     times: int
     first: float
     last: float
@@ -77,6 +85,7 @@ class Figures(NamedTuple):
         return gauge.max if gauge else None
 
     def seconds(self, key: str) -> float:
+        """How long this gauge was measured."""
         gauge = self.gauges.get(key)
         return gauge.seconds if gauge else 0.0
 

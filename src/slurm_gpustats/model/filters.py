@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class JobRef(NamedTuple):
-    """7, 7_3, 7+1, or a run id."""
+    """An id as a user writes it: 7, the array task 7_3, the heterogeneous job's component 7+1, or a run id."""
 
     job_id: int | None = None
     task: int | None = None
@@ -12,11 +12,16 @@ class JobRef(NamedTuple):
     run_id: str | None = None
 
     def __str__(self) -> str:
-        part = f"_{self.task}" if self.task is not None else f"+{self.offset}" if self.offset is not None else ""
-        return self.run_id or f"{self.job_id}{part}"
+        if self.run_id:
+            return self.run_id
+        if self.task is not None:
+            return f"{self.job_id}_{self.task}"
+        if self.offset is not None:
+            return f"{self.job_id}+{self.offset}"
+        return str(self.job_id)
 
     def id_fields(self) -> list[dict[str, object]]:
-        """The values by which a run answers to this id. Any one of these sets of values is enough."""
+        """Returns the sets of field values that this id matches. A run that has any one set is named by it."""
         if self.run_id is not None:
             return [{"run_id": self.run_id}]
         if self.task is not None:

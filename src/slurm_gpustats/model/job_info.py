@@ -33,12 +33,13 @@ class JobInfo(NamedTuple):
     alloc_tres: str | None = None
     slurm_end: int | None = None
     undated: bool | None = None
-    """From a log without dates: its times count from the import, and are not shown."""
+    """True for a run from a log without dates. Its times count from the import, and are not shown."""
 
     def updated_by(self, newer: "JobInfo") -> "JobInfo":
+        """Returns a copy in which every field that `newer` knows has its value from there."""
         return JobInfo._make(old if new is None else new for old, new in zip(self, newer, strict=True))
 
     @property
     def is_final(self) -> bool:
-        """Whether Slurm's accounting has said its last word on this run."""
+        """Whether Slurm's accounting shows the run as ended, so that it will not change again."""
         return self.state is not None and self.state not in RUNNING_STATES

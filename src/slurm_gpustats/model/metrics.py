@@ -12,6 +12,8 @@ Scope = Literal["own", "activity", "draw", "card"]
 
 
 class Metric(NamedTuple):
+    """One entry of the catalogue. `title` is its name in --format, and `label` its name in reports."""
+
     key: str
     title: str
     label: str
@@ -217,7 +219,7 @@ SM_ACTIVITY = "sm_activity_percent"
 DRAM_ACTIVITY = "dram_activity_percent"
 BANDWIDTH = "memory_bandwidth_estimate_bytes_per_second"
 PEAK_BANDWIDTH = "memory_bandwidth_peak_bytes_per_second"
-# These two are not plain numbers, so they stand beside the catalogue; they can be unavailable like any metric.
+# These two are not plain numbers, so they are not in the catalogue. They can be unavailable like any metric.
 IDLE = "idle_seconds"
 XIDS = "xids"
 ALL_KEYS = (*METRICS, IDLE, XIDS)

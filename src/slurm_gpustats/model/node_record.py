@@ -9,6 +9,8 @@ from slurm_gpustats.model.metrics import METRICS
 
 
 class Process(NamedTuple):
+    """One of the job's processes on a GPU, with the first and the last time that it was seen."""
+
     pid: int
     name: str | None
     peak_memory_bytes: float | None
@@ -17,6 +19,8 @@ class Process(NamedTuple):
 
 
 class DaySums(NamedTuple):
+    """A GPU's sums for one site-local day of a run."""
+
     measured_seconds: float = 0.0
     busy_seconds: float = 0.0
     """Measured seconds × utilisation."""
@@ -51,7 +55,7 @@ class Gpu(NamedTuple):
     shares_instance: bool = False
     """A MIG compute instance that shares its GPU instance's memory and counters with others."""
     counted_until: float = 0.0
-    """The seconds into the run that the figures reach, where a restarted sampler takes over. It is not stored."""
+    """How many seconds into the run the figures reach. A restarted sampler goes on from there. Not in the database."""
 
     @property
     def label(self) -> str:
@@ -81,6 +85,8 @@ class Gpu(NamedTuple):
 
 
 class Host(NamedTuple):
+    """The job's CPU and main memory use on a node, from its cgroup."""
+
     cores: int | None = None
     cpu_seconds: float | None = None
     cpu_measured_seconds: float | None = None
@@ -94,21 +100,21 @@ class NodeRun(NamedTuple):
 
     node: str
     start: float | None
-    """None where only the Epilog ran."""
+    """When the Prolog ran, or None if only the Epilog did."""
     seen: float
     """When it ended or, while it runs, when it was last measured."""
     ending: Ending | None = None
-    """None while it runs."""
+    """How we learned of its end, or None while it runs."""
     host: Host = Host()
     stray_gpus: list[str] = []
     """GPUs outside the allocation on which the job's processes were seen."""
     record_id: str = ""
-    """Filled in by the store."""
+    """The id of the NodeRecord that it came in. The store fills it in."""
     sampler_restarts: int = 0
 
     @property
     def is_history(self) -> bool:
-        """Another tool's record, which gives way to ours."""
+        """Whether it was imported from another tool (Jobstats). A record of ours replaces such a one."""
         return self.ending == Ending.JOBSTATS
 
 

@@ -11,11 +11,15 @@ GROUPINGS = ("user", "account", "partition", "qos", "model", "cluster")
 
 
 class RunQuery(NamedTuple):
+    """Asks for runs with their nodes and GPUs."""
+
     where: Filter = Filter()
     timelines: bool = False
 
 
 class RowQuery(NamedTuple):
+    """Asks for runs with their totals only, for a list."""
+
     where: Filter = Filter()
     gauges: list[str] | None = None
     """The only gauges that the rows need, which makes a long list quicker. None means all."""
@@ -31,6 +35,8 @@ class UsageQuery(NamedTuple):
 
 
 class UsageRow(NamedTuple):
+    """The sums of one group. `group` has a value for each name in the query's `by`."""
+
     group: list[str | None]
     jobs: int
     """Runs, each counted under one of its GPU models, so that rows add up."""
@@ -40,6 +46,8 @@ class UsageRow(NamedTuple):
 
 
 class LossQuery(NamedTuple):
+    """Asks for the jobs that lost the most GPU time to idleness and underuse."""
+
     window: UsageQuery
     low_utilization_percent: float
     healthy_utilization_percent: float
@@ -49,7 +57,7 @@ class LossQuery(NamedTuple):
 
 
 class LossRow(NamedTuple):
-    """A job with its restarts, or a whole array."""
+    """The GPU time that was lost by a job with its restarts, or by a whole array."""
 
     cluster: str | None
     job_id: int | None
@@ -70,7 +78,7 @@ class GpuFault(NamedTuple):
     """A GPU's errors, slowdowns and misreports in one run."""
 
     card_uuid: str | None
-    """None for a card that was lost before it could say."""
+    """None if the card was lost before its UUID could be read."""
     node: str
     model: str | None
     slot: str
@@ -98,9 +106,11 @@ class HealthReport(NamedTuple):
 
 
 class About(NamedTuple):
+    """When sgpu was installed, and what the caller may see."""
+
     installed_at: float | None
     viewer: Viewer | None
-    """None for a caller who sees everything."""
+    """The limit on whose jobs the caller sees, or None if there is no limit."""
 
 
 class DataSource(Protocol):
@@ -118,6 +128,6 @@ class DataSource(Protocol):
     def usage(self, query: UsageQuery) -> list[UsageRow]: ...
     def losses(self, query: LossQuery) -> list[LossRow]: ...
     def cards(self, query: Filter) -> CardReport:
-        """With their hours only if the filter has a start."""
+        """Returns the cards, and also their hourly sums if the filter has a start."""
 
     def health(self, query: Filter) -> HealthReport: ...

@@ -44,11 +44,15 @@ class Total(NamedTuple):
 
 
 class Fact(NamedTuple):
+    """A value of which only the latest is kept, such as the power limit."""
+
     key: str
     value: float
 
 
 class Missing(NamedTuple):
+    """A metric that could not be read, and why."""
+
     key: str
     reason: Reason
     until: float | None = None
@@ -76,7 +80,7 @@ class Void(NamedTuple):
 
     key: str
     reason: Reason | None
-    """None takes an earlier Void back."""
+    """Why it is unknown. None cancels an earlier Void."""
 
 
 class RunningProcess(NamedTuple):
@@ -90,7 +94,7 @@ class Processes(NamedTuple):
 
     running: list[RunningProcess]
     doubtful: bool = False
-    """Whether another is there too that could be the job's."""
+    """Whether the GPU also has a process of which we cannot tell if it is the job's."""
     others: int = 0
     """How many processes on the GPU are not in `running`."""
 

@@ -17,19 +17,21 @@ STILL_RUNNING = 32503680000.0
 
 
 class Usage(NamedTuple):
-    """Additive sums, in seconds of a whole card."""
+    """GPU time as sums that can be added up, in seconds of a whole card. `busy` is seconds times utilisation."""
 
     allocated: float = 0.0
     measured: float = 0.0
     busy: float = 0.0
     idle: float = 0.0
     idle_known: float = 0.0
-    """The measured time that could be told into idle and not. A Jobstats record has a mean alone."""
+    """The measured time for which we know whether it was idle. A Jobstats record has only a mean, so it adds none."""
     video: float = 0.0
     """The work of the video engines, beyond `busy`. It keeps an encoding job from counting as underused."""
 
 
 class RecordedRun(NamedTuple):
+    """A run as the nodes and Slurm reported it, before anything is credited to the job."""
+
     run_id: str
     source: RunSource
     info: JobInfo
@@ -47,6 +49,8 @@ class RecordedRun(NamedTuple):
 
 
 class Run(NamedTuple):
+    """A run with the figures that are credited to the job, for each GPU and in total."""
+
     run_id: str
     source: RunSource
     info: JobInfo
@@ -73,6 +77,8 @@ class Run(NamedTuple):
 
 
 class RunRow(NamedTuple):
+    """A run's totals without its nodes and GPUs, for lists."""
+
     run_id: str
     source: RunSource
     info: JobInfo
@@ -131,4 +137,5 @@ def window_start(run: AnyRun) -> float:
 
 
 def window_end(run: AnyRun) -> float:
+    """The end, for queries by time. It is STILL_RUNNING for a run that has not ended."""
     return STILL_RUNNING if run.end is None else run.end

@@ -13,9 +13,9 @@ GPU_ORDERS = ("auto", "nvml", "minor", "slurm", "visible")
 
 class SamplerSettings(NamedTuple):
     interval_seconds: float = 5.0
-    """The driver's ring holds about 12 s, so a card that has one is polled about every 8 s at the least."""
+    """The time between polls. A card with a ring of samples is polled at least every 8 s or so: it holds about 12 s."""
     gpu_order: str = "auto"
-    """What Slurm's GPU numbers index, where its own files do not settle it."""
+    """What Slurm's GPU numbers index, where Slurm's own files do not say."""
     pcie_polling: bool = True
     """Before Hopper, a PCIe reading blocks its thread for 40 ms."""
     dcgm: bool = False
@@ -105,13 +105,14 @@ def settings_path(given: str | None) -> str:
 
 
 def socket_path(settings: Settings, given: str | None) -> str:
+    """Returns the query service's socket. `given` is the settings file that was named, if any."""
     path = os.path.abspath(settings_path(given))
     folder = "/run/sgpu" if path == DEFAULT_PATH else os.path.dirname(path)
     return settings.service.socket or os.path.join(folder, "sgpu.sock")
 
 
 def load_settings(given: str | None) -> Settings:
-    """Only the default file may be absent: `sgpu run` and `sgpu import` need no settings."""
+    """Reads the settings file. Only the default one may be absent, since `sgpu run` and `sgpu import` need none."""
     path = settings_path(given)
     try:
         with open(path, "rb") as file:
@@ -147,6 +148,7 @@ def parse_settings(content: bytes) -> Settings:
 
 
 def setting_keys(kind: Any = Settings, prefix: str = "") -> list[str]:
+    """Lists every key, in dotted form such as sampler.interval_seconds."""
     keys: list[str] = []
     for name, field in kind.__annotations__.items():
         keys += setting_keys(field, f"{prefix}{name}.") if hasattr(field, "_fields") else [prefix + name]

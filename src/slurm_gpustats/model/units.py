@@ -33,7 +33,9 @@ def hours(count: float | None) -> str:
         return UNKNOWN
     if 0 < count < 0.005:
         return "<0.01"
-    return f"{count:,.0f}" if count >= 100 or not count else f"{count:.1f}" if count >= 1 else f"{count:.2f}"
+    if count >= 100 or not count:
+        return f"{count:,.0f}"
+    return f"{count:.1f}" if count >= 1 else f"{count:.2f}"
 
 
 def energy(joules: float | None) -> str:
@@ -47,11 +49,12 @@ def rate(bytes_per_second: float) -> str:
 
 
 def quantity(value: float | None, unit: str) -> str:
-    """By the unit's name in the catalogue."""
+    """Formats a value in a unit of the metric catalogue, such as "B" or "%"."""
     return UNKNOWN if value is None else writer_of(unit)(value)
 
 
 def writer_of(unit: str) -> Callable[[float], str]:
+    """Returns the function that formats values of this unit."""
     return _BY_UNIT.get(unit) or f"{{:,.0f}} {unit}".rstrip().format
 
 

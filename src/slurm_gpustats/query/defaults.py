@@ -12,14 +12,18 @@ from slurm_gpustats.slurm.cluster import local_cluster
 
 
 def clusters_meant(settings: Settings, given: list[str] | None = None) -> list[str]:
-    """As in sacct, the local cluster unless others are named. An empty result means all."""
+    """Returns the clusters to query: as in sacct, the local one unless others are named. An empty list means all."""
     if given and {"all", "-1"} & set(given):
         return []
     return given or list(filter(None, [settings.cluster or local_cluster()]))
 
 
 def with_defaults(where: Filter, all_users: bool) -> Filter:
-    """sacct's: your own jobs, unless you are root or name them; since midnight; and with a live state, those of now."""
+    """Applies sacct's defaults to a filter.
+
+    It means your own jobs, unless you are root or name users or jobs. It starts at midnight, unless it names jobs. If
+    it has only states such as RUNNING, it means the jobs in them now, or at the start that was given.
+    """
     if all_users:
         where = where._replace(users=[])
     elif not (where.users or where.refs or os.geteuid() == 0):

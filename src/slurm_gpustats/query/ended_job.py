@@ -1,4 +1,4 @@
-"""The text that goes with Slurm's end-of-job mail."""
+"""Finds the job that Slurm's end-of-job mail is about, and its results."""
 
 import time
 from collections.abc import Mapping
@@ -11,6 +11,7 @@ _ENDINGS = ("ended", "failed", "requeued")
 
 
 def ended_job(environment: Mapping[str, str], subject: str) -> JobRef | None:
+    """Returns the job or array whose end the mail announces, from MailProg's environment; None for other mail."""
     if environment.get("SLURM_JOB_MAIL_TYPE", "").lower() not in _ENDINGS:
         return None
     job_id, array_id, task = (
@@ -22,16 +23,19 @@ def ended_job(environment: Mapping[str, str], subject: str) -> JobRef | None:
 
 
 def final_results(finder: JobFinder, ref: JobRef, clusters: list[str]) -> JobResults | None:
-    """Slurm may send the mail before the Epilogs have run, so this waits a little. None for a job without GPUs."""
+    """Returns an ended job's results, or None if it had no GPUs or is not found.
+
+    Slurm may send the mail before the Epilogs have run, so this waits a little for every node's last record.
+    """
     deadline = time.monotonic() + finder.settings.mail.wait_seconds
     while True:
         results = results_for(finder, [ref], clusters)
-        jobs = [judged.run for judged in results.runs if judged.run.gpus]
-        if results.runs and not jobs:
+        runs = [judged.run for judged in results.runs if judged.run.gpus]
+        if results.runs and not runs:
             return None
-        complete = jobs and all(
-            all(gpu.node for gpu in job.gpus) and all(node_run.ending for node_run in job.node_runs) for job in jobs
+        complete = runs and all(
+            all(gpu.node for gpu in run.gpus) and all(node_run.ending for node_run in run.node_runs) for run in runs
         )
         if complete or time.monotonic() >= deadline:
-            return results if jobs else None
+            return results if runs else None
         time.sleep(1.0)

@@ -27,12 +27,16 @@ _BEFORE_INSTALL = Reason(ReasonCode.BEFORE_INSTALL, "the job started before sgpu
 
 
 class Sources(NamedTuple):
+    """The site's data, if any is set up, and the user's own database."""
+
     site: DataSource | None
     personal: Callable[[], DataSource | None]
-    """Opened only when needed, since that costs more than the service's whole answer."""
+    """Opens the user's own database. It is called only when needed: that takes longer than a query to the service."""
 
 
 class JobFinder:
+    """Looks up runs, and brings those that sync has not reached up to date from Slurm, in memory."""
+
     def __init__(self, settings: Settings, sources: Sources, warn: Callable[[str], None]) -> None:
         self.settings, self.sources, self._warn = settings, sources, warn
 
@@ -41,7 +45,7 @@ class JobFinder:
         return self.sources.site.cards(Filter()).cards if self.sources.site else []
 
     def named(self, refs: list[JobRef], clusters: list[str], timelines: bool = True) -> dict[JobRef, list[Run]]:
-        """Every run that each id names. Jobs that only Slurm knows are among them."""
+        """Returns every run that each id names, including jobs that only Slurm knows."""
         query = RunQuery(Filter(refs=refs, clusters=clusters), timelines)
         runs = self.sources.site.runs(query) if self.sources.site else []
         stored = runs_by_ref(refs, runs)
@@ -72,7 +76,7 @@ class JobFinder:
         return _passing([*current, *fresh, *own], query.where, duplicates)
 
     def runs(self, query: RunQuery, duplicates: bool = False) -> list[Run]:
-        """As `rows`, but with each run's nodes and GPUs."""
+        """Returns the same runs as `rows`, but with each one's nodes and GPUs."""
         stored = self.sources.site.runs(query) if self.sources.site else []
         current, fresh = self._refresh(stored, query)
         personal = self.sources.personal()
@@ -80,7 +84,7 @@ class JobFinder:
         return _passing([*map(self.credited, current), *fresh, *map(self.credited, own)], query.where, duplicates)
 
     def _refresh(self, stored: list[SomeRun], query: RunQuery) -> tuple[list[SomeRun], list[Run]]:
-        """The stored runs that are up to date, and what Slurm's answers make of the others."""
+        """Returns the stored runs that can be used as they are, and fresh ones, updated from Slurm, for the rest."""
         where, recent = query.where, time.time() - _GIVE_UP_SECONDS
         ids = _ids([run for run in stored if awaits_sync(run) and (run.end is None or run.end > recent)])
         ids += _ids_to_ask(runs_by_ref(where.refs, stored))
@@ -100,6 +104,7 @@ class JobFinder:
         return self.sources.site.about() if self.sources.site else About(None, None)
 
     def credited(self, run: RecordedRun) -> Run:
+        """Credits a run. If no node reported it because sgpu was not yet installed, that is given as the reason."""
         if run.source == RunSource.SLURM and run.start is not None and run.start < (self._about.installed_at or 0) - 1:
             return credit(run, _BEFORE_INSTALL)
         return credit(run)
@@ -107,7 +112,11 @@ class JobFinder:
     def _with_slurm(
         self, runs: list[RecordedRun], ids: list[str], query: RunQuery, needed: bool, ask_queue: bool = False
     ) -> list[RecordedRun]:
-        """These runs, and those of the same ids, as they would be after a sync. Nothing is written."""
+        """Returns these runs, and the others of the same ids, as they would be after a sync. Nothing is written.
+
+        If Slurm cannot be reached, that is an error where its answer is `needed`, and otherwise a warning. With
+        `ask_queue`, the controller is also asked about jobs that the accounting lacks or shows as pending.
+        """
         from slurm_gpustats.accounting.reconcile import reconcile
 
         infos = self._ask_slurm(list(dict.fromkeys(ids)), query.where.clusters, needed, ask_queue)
@@ -116,13 +125,15 @@ class JobFinder:
             infos = [info for info in infos if meets(RunRow("", RunSource.SLURM, info), visible)]
         by_job: dict[tuple[str | None, int | None], tuple[list[RecordedRun], list[JobInfo]]] = {}
         for info in infos:
-            by_job.setdefault((info.cluster, info.job_id), ([], []))[1].append(info)
+            _, its_infos = by_job.setdefault((info.cluster, info.job_id), ([], []))
+            its_infos.append(info)
         unloaded = sorted({info.job_id or 0 for info in infos} - {run.info.job_id or 0 for run in runs})
         if unloaded and self.sources.site:
             more = query._replace(where=query.where._replace(refs=[JobRef(job_id) for job_id in unloaded]))
             runs = list({run.run_id: run for run in runs + self.sources.site.runs(more)}.values())
         for run in runs:
-            by_job.setdefault((run.info.cluster, run.info.job_id), ([], []))[0].append(run)
+            its_runs, _ = by_job.setdefault((run.info.cluster, run.info.job_id), ([], []))
+            its_runs.append(run)
         results = []
         for its_runs, its_infos in by_job.values():
             results += reconcile(its_runs, [info for info in its_infos if info.slurm_start])

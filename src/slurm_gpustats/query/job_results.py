@@ -31,6 +31,8 @@ class JobResult(NamedTuple):
 
 
 class JobResults(NamedTuple):
+    """A result for each id that was found, and the ids that were not."""
+
     jobs: list[JobResult]
     missing: list[JobRef] = []
 
@@ -41,23 +43,28 @@ class JobResults(NamedTuple):
 
 
 def results_for(finder: JobFinder, refs: list[JobRef], clusters: list[str], duplicates: bool = False) -> JobResults:
+    """Looks up these ids, and judges their runs.
+
+    With `duplicates`, every run of an id is shown and not just its newest.
+    """
     found = finder.named(refs, clusters)
     jobs = [_job_result(finder, ref, runs, duplicates) for ref, runs in found.items() if runs]
     return JobResults(jobs, [ref for ref, runs in found.items() if not runs])
 
 
 def results_of(records: list[NodeRecord], settings: Settings) -> JobResults:
-    """For runs that have just been measured or read, and are in no database."""
+    """Returns the results of runs that have just been measured or read, and are in no database."""
     runs = map(credit_record, records)
     return JobResults([JobResult([JudgedRun(run, findings_for(run, settings.findings, no_cards))]) for run in runs])
 
 
 def results_of_runs(finder: JobFinder, runs: list[Run]) -> JobResults:
-    """Each run on its own, as a filter finds them."""
+    """Returns a result for each run on its own, without grouping arrays or restarts."""
     return JobResults([JobResult([judged(finder, run)]) for run in runs])
 
 
 def running_results(finder: JobFinder, uid: int, clusters: list[str]) -> JobResults:
+    """Returns the results of one user's running jobs."""
     runs = finder.runs(RunQuery(Filter(users=[str(uid)], clusters=clusters, running=True), timelines=True))
     return results_of_runs(finder, sorted(runs, key=lambda run: run.info.job_id or 0))
 

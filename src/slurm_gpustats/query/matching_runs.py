@@ -35,7 +35,10 @@ def meets(run: ListedRun, criterion: Criterion) -> bool:
 
 
 def runs_by_ref(refs: list[JobRef], runs: Sequence[SomeRun]) -> dict[JobRef, list[SomeRun]]:
-    """The runs that each id names, in their given order."""
+    """Returns the runs that each id names, in their given order.
+
+    The ids are indexed, since there can be many of both.
+    """
     refs_by_values: dict[tuple[str, ...], dict[tuple[object, ...], list[JobRef]]] = {}
     for ref in refs:
         for values in ref.id_fields():

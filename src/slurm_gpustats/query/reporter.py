@@ -25,12 +25,16 @@ class DayReport(NamedTuple):
 
 
 class WindowReport(NamedTuple):
+    """Rows that cover the time between two moments."""
+
     rows: list[dict[str, Any]]
     start: float
     end: float
 
 
 class Reporter:
+    """Makes the reports for one filter. If that has no start, they cover `default_days` up to its end."""
+
     def __init__(self, finder: JobFinder, where: Filter, default_days: float) -> None:
         source = finder.sources.site or finder.sources.personal()
         if source is None:

@@ -12,7 +12,10 @@ from slurm_gpustats.store import locations
 
 
 def open_finder(settings: Settings, config: str | None, warn: Callable[[str], None]) -> JobFinder:
-    """`config` is the settings file that was named, if any. `warn` hears of trouble that does not stop a query."""
+    """Returns a JobFinder over the site's data and the user's own.
+
+    `config` is the settings file that was named, if any. `warn` is called with trouble that does not stop a query.
+    """
     site = _open_site(settings, config)
     if site is None and not os.path.exists(locations.personal_path()):
         raise InputError(locations.NOT_SET_UP)
@@ -32,7 +35,7 @@ def _open_site(settings: Settings, config: str | None) -> DataSource | None:
 
 
 def _open_database(settings: Settings) -> DataSource:
-    # Importing SQLAlchemy takes longer than the service's whole answer, so it waits until now.
+    # Imported late, since importing SQLAlchemy takes longer than a whole query through the service.
     from slurm_gpustats.store.database import Database
     from slurm_gpustats.store.reader import Reader
 

@@ -15,6 +15,8 @@ _RETIRED_SECONDS = 30 * 86400.0
 
 
 class CardFigures:
+    """Sums up the cards' hours between `start` and `end`, by cluster or by node."""
+
     def __init__(self, report: CardReport, faults: list[GpuFault], start: float, end: float, now: float) -> None:
         self._start, self._end, self._now = start, end, now
         self._cards = [card for card in report.cards if card.seen > start - _RETIRED_SECONDS]
@@ -36,8 +38,11 @@ class CardFigures:
     def node_rows(self) -> list[Row]:
         rows = []
         for (cluster, node), cards in self._grouped(lambda card: (card.cluster, card.node)).items():
-            row = {"cluster": cluster, "node": node, "mode": _all(card.mode for card in cards)}
-            row |= {"model": _all(card.model for card in cards), "driver": _all(card.driver for card in cards)}
+            row = {"cluster": cluster, "node": node, "mode": _distinct(card.mode for card in cards)}
+            row |= {
+                "model": _distinct(card.model for card in cards),
+                "driver": _distinct(card.driver for card in cards),
+            }
             each = [{"uuid": card.uuid, "minor": card.minor, **self._figures([card])} for card in cards]
             rows.append(row | self._figures(cards) | {"cards": each})
         return rows
@@ -119,5 +124,6 @@ def _temperature(sums: CardSums) -> float | None:
     return _ratio(sums.temperature_sum, sums.temperature_seconds)
 
 
-def _all(values: Any) -> str | None:
+def _distinct(values: Any) -> str | None:
+    """Joins the distinct values with commas, or returns None if there are none."""
     return ",".join(sorted(set(filter(None, values)))) or None

@@ -14,6 +14,8 @@ _OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": opera
 
 
 class Difference(NamedTuple):
+    """One figure of the runs A and B."""
+
     key: str
     label: str
     unit: str
@@ -30,6 +32,8 @@ class Difference(NamedTuple):
 
 
 class Check(NamedTuple):
+    """The result of one --fail-if condition."""
+
     condition: str
     failed: bool
     detail: str
@@ -41,7 +45,11 @@ def differences(a: Run, b: Run) -> list[Difference]:
 
 
 def check(condition: str, rows: list[Difference]) -> Check:
-    """KEY<-10% holds if B is more than a tenth under A; KEY<-10, if 10 units under; KEY<10, if B itself is under 10."""
+    """Tests a --fail-if condition. The check fails if the condition holds, or if its figure is unknown.
+
+    KEY<-10% holds if B is more than a tenth under A; KEY<-10, if B is more than 10 units under A; and KEY<10, if B
+    itself is under 10.
+    """
     parts = _CONDITION.fullmatch(condition)
     if not parts:
         raise InputError(f"--fail-if {condition!r} is not a condition; write it like 'gpu_util_percent.mean<-10%'")

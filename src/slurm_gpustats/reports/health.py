@@ -30,6 +30,7 @@ _SHARES = ("throttle_thermal_percent", "throttle_hardware_percent")
 
 
 def health_rows(report: HealthReport) -> list[Row]:
+    """Returns a row for each card with a problem, failures first."""
     faults: dict[str, list[GpuFault]] = {}
     for fault in report.faults:
         faults.setdefault(fault.card_uuid or f"{fault.node}:{fault.slot}", []).append(fault)
@@ -81,7 +82,7 @@ def _cure(codes: list[ReasonCode], xids: list[str]) -> str | None:
 
 
 def _laggards(loads: list[GpuLoad]) -> dict[str, dict[str, float]]:
-    """Each card under heavy load, against the median of the others of its model on its node."""
+    """Finds cards that run slower or hotter under heavy load than the median of the others of their model and node."""
     by_node: dict[tuple[str, str | None], list[GpuLoad]] = {}
     for load in loads:
         if load.seconds >= _LOADED_SECONDS:
@@ -91,16 +92,12 @@ def _laggards(loads: list[GpuLoad]) -> dict[str, dict[str, float]]:
         for load in group:
             clocks = [other.sm_clock_mhz for other in group if other is not load and other.sm_clock_mhz]
             heats = [other.temperature_celsius for other in group if other is not load and other.temperature_celsius]
-            if (
-                load.sm_clock_mhz
-                and clocks
-                and (slower := 100 - 100 * load.sm_clock_mhz / median(clocks)) >= _SLOWER_PERCENT
-            ):
-                laggards.setdefault(load.card_uuid, {})["slower_percent"] = slower
-            if (
-                load.temperature_celsius
-                and heats
-                and (hotter := load.temperature_celsius - median(heats)) >= _HOTTER_DEGREES
-            ):
-                laggards.setdefault(load.card_uuid, {})["hotter_celsius"] = hotter
+            if load.sm_clock_mhz and clocks:
+                slower = 100 - 100 * load.sm_clock_mhz / median(clocks)
+                if slower >= _SLOWER_PERCENT:
+                    laggards.setdefault(load.card_uuid, {})["slower_percent"] = slower
+            if load.temperature_celsius and heats:
+                hotter = load.temperature_celsius - median(heats)
+                if hotter >= _HOTTER_DEGREES:
+                    laggards.setdefault(load.card_uuid, {})["hotter_celsius"] = hotter
     return laggards

@@ -15,7 +15,10 @@ Row = dict[str, Any]
 
 
 def loss_row(loss: LossRow, runs: list[Run], settings: FindingSettings, cards: Inventory) -> Row:
-    """`runs` are the allocation's worst, from which its cause is found. Those that were pruned are missing."""
+    """Returns the row of one job or array.
+
+    `runs` are its worst runs, less any that were pruned; they give the cause.
+    """
     if len(runs) == 1:
         findings = findings_for(runs[0], settings, cards)
     else:

@@ -12,7 +12,7 @@ _JOULES_PER_KWH = 3.6e6
 
 
 def usage_figures(usage: Usage) -> Row:
-    """Time that was not measured has a column of its own, and is in none of the others."""
+    """Converts usage to a report's columns. Time that was not measured counts neither as idle nor as unused."""
     measured = usage.measured
     return {
         "gpu_hours": usage.allocated / 3600,
@@ -25,7 +25,10 @@ def usage_figures(usage: Usage) -> Row:
 
 
 def usage_rows(by: list[str], now: list[UsageRow], before: list[UsageRow], rates: RateSettings) -> list[Row]:
-    """The rows may be split further by model, as their last grouping, so that each model can have its price."""
+    """Returns a row for each group, with its costs and its trend against the period `before`.
+
+    `now` and `before` may be split further by model, as their last grouping, so that each model can have its price.
+    """
     earlier = {group: usage_figures(_total(parts)) for group, parts in _regroup(before, len(by)).items()}
     rows = []
     for group, parts in _regroup(now, len(by)).items():
@@ -51,12 +54,12 @@ def _total(parts: list[UsageRow]) -> Usage:
 
 
 def _trend(now: Row, before: Row) -> Row:
-    utils = now["gpu_util_percent"], before["gpu_util_percent"]
+    util, util_before = now["gpu_util_percent"], before["gpu_util_percent"]
     return {
         "previous_gpu_hours": before["gpu_hours"],
         "previous_idle_gpu_hours": before["idle_gpu_hours"],
         "gpu_hours_change_percent": 100 * (now["gpu_hours"] / before["gpu_hours"] - 1) if before["gpu_hours"] else None,
-        "gpu_util_change_points": None if None in utils else utils[0] - utils[1],
+        "gpu_util_change_points": None if util is None or util_before is None else util - util_before,
     }
 
 
@@ -83,6 +86,6 @@ def _costs(row: Row, parts: list[UsageRow], model_position: int, rates: RateSett
 
 
 def _price(model: str | None, rates: RateSettings) -> float | None:
-    """By the longest key that the model's name contains."""
+    """Returns a model's hourly price: that of the longest key that its name contains, or else the general one."""
     matching = [name for name in rates.gpu_hour_by_model if name.lower() in (model or "").lower()]
     return rates.gpu_hour_by_model[max(matching, key=len)] if matching else rates.gpu_hour

@@ -1,4 +1,4 @@
-"""A Source that asks the service."""
+"""A DataSource that asks the query service."""
 
 import json
 import socket
@@ -17,7 +17,7 @@ _ANSWER_SECONDS = 120.0
 
 class ServiceClient:
     def __init__(self, path: str, fallback: Callable[[], queries.DataSource] | None) -> None:
-        """`fallback` answers where the socket is left over from a service that is gone, or of another release."""
+        """`fallback` opens the source to use instead if the service is gone or is of another release."""
         self._path, self._fallback = path, fallback
 
     def about(self) -> queries.About:
@@ -70,6 +70,6 @@ class ServiceClient:
                 connection.sendall(request)
                 while chunk := connection.recv(2**20):
                     chunks.append(chunk)
-            except (BrokenPipeError, ConnectionResetError):  # a refusal comes without the request being read
+            except (BrokenPipeError, ConnectionResetError):  # the service may refuse before it reads the request
                 chunks.append(b"" if chunks else connection.recv(2**16))
         return b"".join(chunks)

@@ -16,7 +16,7 @@ from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.runs import RecordedRun, RunRow
 
 LARGEST_REQUEST_BYTES = 2**20
-# For each method of a Source, the types of its query and of its answer.
+# For each method of a DataSource, the types of its query and of its answer.
 METHODS: dict[str, tuple[Any, Any]] = {
     "about": (None, queries.About),
     "runs": (queries.RunQuery, list[RecordedRun]),
@@ -30,7 +30,10 @@ METHODS: dict[str, tuple[Any, Any]] = {
 
 @cache
 def protocol_version() -> str:
-    """It changes with any record's fields, so that a service that was started before an upgrade is never misread."""
+    """Returns the release, with a checksum of the records' fields.
+
+    It changes with any of them, so that a service that was started before an upgrade is never misread.
+    """
     layout = repr([_layout(kind) for kinds in METHODS.values() for kind in kinds])
     return f"{__version__}+{binascii.crc32(layout.encode()):08x}"
 

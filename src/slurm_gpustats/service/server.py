@@ -1,4 +1,4 @@
-"""Answers queries on a Unix socket. The kernel says who calls; the service opens no file for them."""
+"""Answers queries on a Unix socket. The kernel tells it the caller's uid, and it opens no file on a caller's behalf."""
 
 import json
 import os
@@ -33,10 +33,12 @@ _RIGHTS_SECONDS = 60.0
 
 
 class _OtherReleaseError(UnreachableError):
-    """The caller may do without us."""
+    """The client is of another release. It is told so, and may read the database itself instead."""
 
 
 class _Caller:
+    """One user's limits, and their cached rights with the time at which those were looked up."""
+
     def __init__(self) -> None:
         self.connections = threading.BoundedSemaphore(CONNECTIONS_PER_USER)
         self.queries = threading.BoundedSemaphore(QUERIES_PER_USER)
@@ -45,7 +47,7 @@ class _Caller:
 
 
 class Service(socketserver.ThreadingUnixStreamServer):
-    """Each caller has a thread and limits of their own, so a slow one delays nobody."""
+    """The query server. Each connection has a thread and each user their own limits, so a slow one delays nobody."""
 
     daemon_threads = True
     request_queue_size = 512
@@ -67,14 +69,14 @@ class Service(socketserver.ThreadingUnixStreamServer):
         caller = self._callers.setdefault(uid, _Caller())
         with suppress(OSError):
             try:
-                with _one_of(caller.connections, 0, f"you have {CONNECTIONS_PER_USER} queries open"):
+                with _holding(caller.connections, 0, f"you have {CONNECTIONS_PER_USER} queries open"):
                     _reply(request, self._answer(_read_request(request), uid, caller))
             except SgpuError as error:
                 _reply(request, _refusal(error))
 
     def _answer(self, request: bytes, uid: int, caller: _Caller) -> bytes:
         method, arguments = _parse(request)
-        with _one_of(caller.queries, QUERY_SECONDS, "your other queries are taking too long"):
+        with _holding(caller.queries, QUERY_SECONDS, "your other queries are taking too long"):
             reader = Reader(self._database, self._viewer(uid, caller), MOST_JOBS)
             try:
                 return pack_result(getattr(reader, method)(*arguments))
@@ -94,7 +96,8 @@ class Service(socketserver.ThreadingUnixStreamServer):
 
 
 @contextmanager
-def _one_of(places: threading.BoundedSemaphore, patience: float, refusal: str) -> Iterator[None]:
+def _holding(places: threading.BoundedSemaphore, patience: float, refusal: str) -> Iterator[None]:
+    """Holds one of a semaphore's places, or refuses the query if none is free within `patience` seconds."""
     if not places.acquire(timeout=patience):
         raise UnreachableError(f"the service refused: {refusal}; wait for them")
     try:

@@ -11,7 +11,7 @@ from slurm_gpustats.store.writer import lock
 
 
 def deliver_cards(connection: sa.Connection, record: CardRecord) -> None:
-    """An older copy of a ledger, delivered late, changes nothing."""
+    """Stores a node's card-hours file. An older copy of it, delivered late, changes nothing."""
     uuids = sorted({card.uuid for card in record.cards} | {each.uuid for each in record.hours})
     if not uuids:
         return
@@ -28,6 +28,7 @@ def deliver_cards(connection: sa.Connection, record: CardRecord) -> None:
 
 
 def _write_hour(connection: sa.Connection, record: CardRecord, hour: float, uuids: list[str]) -> None:
+    """Replaces the stored sums of one hour, for the cards whose sums have grown."""
     columns = card_hours.c
     progress = columns.held_seconds + columns.util_seconds + columns.power_seconds
     known = sa.select(columns.uuid, progress).where(columns.hour == hour, columns.uuid.in_(uuids))
@@ -39,4 +40,5 @@ def _write_hour(connection: sa.Connection, record: CardRecord, hour: float, uuid
     }
     if grown:
         connection.execute(card_hours.delete().where(columns.hour == hour, columns.uuid.in_(grown)))
-        connection.execute(card_hours.insert(), [{"hour": hour, "uuid": u, **s._asdict()} for u, s in grown.items()])
+        values = [{"hour": hour, "uuid": uuid, **sums._asdict()} for uuid, sums in grown.items()]
+        connection.execute(card_hours.insert(), values)

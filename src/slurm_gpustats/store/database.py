@@ -1,4 +1,4 @@
-"""Connections, and the one place where a database's errors become ours, with no password in them."""
+"""Opens connections, and turns the database's errors into ours, with any password removed."""
 
 import os
 import time
@@ -23,11 +23,15 @@ class SchemaError(InputError):
 
 
 def is_database_trouble(error: Exception) -> bool:
-    """As against a record that no database would ever take. A clash of keys is a race, and passes."""
+    """Whether the fault is the database's, so that a retry may work, rather than that of a record that none would take.
+
+    A clash of keys counts as the database's: it comes from a race, and goes away.
+    """
     return isinstance(error, sa.exc.DBAPIError) and not isinstance(error, sa.exc.DataError)
 
 
 def parse_url(text: str | sa.URL) -> sa.URL:
+    """Checks a database URL, and sets the driver that we use for its backend."""
     try:
         url = sa.make_url(text)
     except (sa.exc.ArgumentError, ValueError):
@@ -43,7 +47,10 @@ def parse_url(text: str | sa.URL) -> sa.URL:
 
 
 class Database:
-    """It holds no connection between uses unless asked to, so that 2,000 nodes fit an ordinary server."""
+    """A database to connect to.
+
+    It holds no connection between uses unless given a `pool_size`, so that 2,000 nodes fit an ordinary server.
+    """
 
     def __init__(self, url: str | sa.URL, writable: bool = False, timeout: float = 60.0, pool_size: int = 0) -> None:
         self.url = parse_url(url)
@@ -76,7 +83,10 @@ class Database:
             raise UnreachableError(f"cannot use the database {self.name}: {self._cause(error)}; {cure}") from None
 
     def revision(self, connection: sa.Connection) -> str | None:
-        """None for a database without our tables. Raises SchemaError for a newer release's."""
+        """Returns the schema's revision, or None without our tables.
+
+        Raises SchemaError for a newer release's schema.
+        """
         try:
             found: str | None = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
         except sa.exc.DBAPIError:
@@ -106,7 +116,7 @@ class Database:
             raise SchemaError(f"the database {self.name} has {state}; an admin must run `sgpu admin migrate`")
 
     def _limit_time(self, connection: sa.Connection) -> None:
-        """SQLite has no time limit of its own."""
+        """Makes SQLite abort a reader's queries after the timeout, since it has no time limit of its own."""
         if not self._writable:
             deadline = time.monotonic() + self._timeout
             sqlite: Any = connection.connection.driver_connection

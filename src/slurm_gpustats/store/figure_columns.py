@@ -1,4 +1,4 @@
-"""Figures to and from the columns that `runs` and `gpus` share. What only sgpu reads is JSON in `details`."""
+"""Converts Figures to and from the columns that `runs` and `gpus` share. What only sgpu reads is JSON in `details`."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class StoredList(Generic[T]):
-    """A record that `details` holds as a JSON list. The order is fixed here, and new fields go last."""
+    """Converts a record to and from a JSON list in `details`. The order is fixed here, and new fields go last."""
 
     def __init__(self, record_type: Callable[..., T], *names: str) -> None:
         self._record_type, self._names = record_type, names
@@ -26,7 +26,10 @@ class StoredList(Generic[T]):
         return [getattr(record, name) for name in self._names]
 
     def load(self, values: Sequence[Any]) -> T:
-        """An earlier release's list is shorter, and the rest take their defaults."""
+        """Builds the record.
+
+        A list stored by an earlier release may be shorter; the other fields take their defaults.
+        """
         return self._record_type(**dict(zip(self._names, values, strict=False)))
 
 
@@ -35,7 +38,7 @@ _DOUBT = StoredList(Doubt, "code", "message", "keys", "seconds")
 
 
 def troubles_of(details: Values) -> Figures:
-    """The part of a row's figures that is kept in `details` alone."""
+    """Returns the figures that are kept in `details` alone: Xids, doubts, and why figures are unknown."""
     return Figures(
         xids=details["xids"] and {code: _XID.load(count) for code, count in details["xids"].items()},
         unavailable=_unavailable(tuple(map(tuple, details["unavailable"]))),
@@ -53,6 +56,7 @@ def _gauge_values(gauge: Gauge | None) -> tuple[float | None, ...]:
 
 
 def figure_values(figures: Figures) -> tuple[Values, Values]:
+    """Returns the values of the figure columns by name, and what goes into `details`."""
     util = figures.gauges.get(UTIL)
     values = [
         *(value for key in GAUGE_KEYS for value in _gauge_values(figures.gauges.get(key))),
@@ -75,6 +79,7 @@ def figure_values(figures: Figures) -> tuple[Values, Values]:
 
 
 def figures_of(values: Sequence[Any], details: Values, coverage: float, keys: list[str] = GAUGE_KEYS) -> Figures:
+    """The reverse of `figure_values`. `values` are in the order of FIGURE_COLUMNS, with only the gauges in `keys`."""
     gauges, extras, gauges_end = {}, details["gauges"], 3 * len(keys)
     p50, p95, _, _, *idle = values[gauges_end + len(NUMBER_KEYS) :]
     for offset, key in zip(range(0, gauges_end, 3), keys, strict=True):

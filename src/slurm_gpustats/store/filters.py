@@ -29,12 +29,15 @@ def run_conditions(where: Filter, viewer: Viewer | None) -> list[Condition]:
 
 
 def loose_run_conditions(where: Filter, viewer: Viewer | None) -> list[Condition]:
-    """These also pass the runs that only Slurm can rule out."""
+    """Returns conditions on `runs` that also pass the runs that only Slurm can rule out."""
     return [as_sql(loosened(criterion), runs) for criterion in criteria_of(where, viewer)]
 
 
 def day_conditions(query: UsageQuery, viewer: Viewer | None) -> list[Condition]:
-    """The daily rows outlive their runs, so their own labels are used wherever they have them."""
+    """Returns conditions on `run_days`.
+
+    Its rows outlive their runs, so `runs` is used only for fields that they lack.
+    """
     first, last = date.fromisoformat(query.first_day), date.fromisoformat(query.last_day)
     conditions: list[Condition] = [run_days.c.day.between(first, last)]
     on_runs = []

@@ -21,6 +21,7 @@ _HEAVY_LOAD_PERCENT = 70.0
 
 
 def card_report(connection: sa.Connection, where: Filter) -> CardReport:
+    """Returns the cards of the filter's nodes and clusters, and their hourly sums if it has a start."""
     chosen = [
         cards.c[name].in_(values) for name, values in (("node", where.nodes), ("cluster", where.clusters)) if values
     ]
@@ -42,6 +43,7 @@ def card_report(connection: sa.Connection, where: Filter) -> CardReport:
 
 
 def health_report(connection: sa.Connection, where: Filter, viewer: Viewer | None) -> HealthReport:
+    """Returns the faults in the filter's runs, and each card's clock and temperature under heavy load."""
     joined = runs.join(run_nodes, run_nodes.c.run_id == runs.c.run_id)
     joined = joined.join(gpus, gpus.c.record_id == run_nodes.c.record_id)
     conditions = run_conditions(where._replace(nodes=[]), viewer)

@@ -1,4 +1,4 @@
-"""Loads the stays and GPUs of runs, for readers and writers alike."""
+"""Loads the node runs and GPUs of runs, for readers and writers alike."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -52,4 +52,5 @@ def _of_runs(connection: sa.Connection, select: sa.Select[Any], runs: list[Recor
 
 
 def _natural(name: str) -> tuple[str, int, str]:
+    """A sort key that puts n2 before n10."""
     return name.rstrip("0123456789"), len(name), name

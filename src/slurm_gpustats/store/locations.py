@@ -1,4 +1,4 @@
-"""Which database a command means. The store is imported only once one is opened."""
+"""Finds the site's database and the user's own. SQLAlchemy is imported only once one of them is opened."""
 
 import os
 from typing import TYPE_CHECKING

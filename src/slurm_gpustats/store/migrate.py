@@ -11,7 +11,10 @@ from slurm_gpustats.store.schema import REVISION
 
 
 def migrate(database: Database, file_mode: int = 0o644) -> str | None:
-    """Returns the schema that it had before. A new SQLite file gets the mode, whatever the umask."""
+    """Creates or upgrades the tables, and returns the revision that they had before.
+
+    A new SQLite file gets `file_mode`, whatever the umask.
+    """
     if database.sqlite_path and not os.path.exists(database.sqlite_path):
         os.close(os.open(database.sqlite_path, os.O_CREAT | os.O_WRONLY, file_mode))
         os.chmod(database.sqlite_path, file_mode)

@@ -18,6 +18,8 @@ from slurm_gpustats.store.schema import marks
 
 
 class Reader:
+    """The DataSource that reads the database. A query that matches more than `most_jobs` runs is refused."""
+
     def __init__(self, database: Database, viewer: Viewer | None = None, most_jobs: int | None = None) -> None:
         self._database, self._viewer, self._most_jobs = database, viewer, most_jobs
 

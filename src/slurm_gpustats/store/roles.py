@@ -4,6 +4,7 @@ from slurm_gpustats.store.database import Database
 
 
 def role_sql(reader: Database, writer: Database, writer_is_known: bool) -> str | None:
+    """Returns the statements that make the two roles, or None for SQLite, which has no roles."""
     if writer.sqlite_path:
         return None
     name = writer.url.database or "sgpu"

@@ -1,4 +1,4 @@
-"""Records to rows and back. Aggregates are plain columns; what only sgpu reads is JSON in `details`."""
+"""Converts records to rows and back. Aggregates are plain columns; what only sgpu reads is JSON in `details`."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -57,10 +57,12 @@ GPU = _select(gpus, "details", *_GPU_FIELDS, *FIGURE_COLUMNS)
 
 
 def clipped(text: Any) -> Any:
+    """Cuts text to the length of a name column. Other values are returned as they are."""
     return text[:NAME_LENGTH] if isinstance(text, str) else text
 
 
 def run_values(run: Run) -> Values:
+    """Returns the run's row in `runs`."""
     info = run.info
     values, details = figure_values(run.summary)
     values |= zip(_JOB_COLUMNS, (run.run_id, run.source, run.start, run.end, run.seen), strict=True)
@@ -77,7 +79,7 @@ def run_values(run: Run) -> Values:
 
 
 def run_head(row: Sequence[Any]) -> RecordedRun:
-    """From a row that starts with RUN_HEAD. The run's nodes and GPUs are not loaded."""
+    """Builds a run, without its nodes and GPUs, from a row that starts with RUN_HEAD."""
     run_id, source, start, end, seen = row[: len(_JOB_COLUMNS)]
     info = JobInfo._make(row[len(_JOB_COLUMNS) : len(RUN_HEAD)])
     return RecordedRun(run_id, RunSource(source), info, start, end, seen)
@@ -129,6 +131,7 @@ def node_run_row(node_run: NodeRun, run_id: str, sequence: int) -> Values:
 
 
 def node_run_of(row: Sequence[Any]) -> NodeRun:
+    """Builds a node run from the columns in NODE_RUN."""
     _, record_id, node, start, seen, ending, text, *host = row
     details = json.loads(text)
     return NodeRun(
@@ -163,6 +166,7 @@ def gpu_row(gpu: Gpu, node_run: NodeRun, position: int) -> Values:
 
 
 def gpu_of(row: Sequence[Any], node: str, timeline: bytes | None) -> Gpu:
+    """Builds a GPU from the columns in GPU."""
     details, fields = json.loads(row[0]), dict(zip(_GPU_FIELDS, row[1:], strict=False))
     fields["mode"] = GpuMode(fields["mode"])
     return Gpu(
@@ -179,6 +183,7 @@ def gpu_of(row: Sequence[Any], node: str, timeline: bytes | None) -> Gpu:
 
 
 def day_rows(run: Run, days: list[DayUsage]) -> list[Values]:
+    """Returns the run's rows in `run_days`: one for each day and GPU model."""
     labels = _label_values(run.info) | {"run_id": run.run_id, "group_id": run.info.array_job_id or run.info.job_id}
     return [
         labels
@@ -191,7 +196,7 @@ def day_rows(run: Run, days: list[DayUsage]) -> list[Values]:
 
 
 def credit_rows(run: Run) -> list[Values]:
-    """What the view sgpu_gpus shows of each GPU that a node has reported."""
+    """Returns the run's rows in `gpu_credits`: what the view sgpu_gpus shows of each GPU that a node has reported."""
     on_node: dict[str | None, list[Gpu]] = {}
     for gpu in run.gpus:
         on_node.setdefault(gpu.node, []).append(gpu)

@@ -1,4 +1,4 @@
-"""The tables as they are now. A change here needs a migration; a test holds the two together."""
+"""The tables as they are now. A change here needs a migration; a test checks that the two agree."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -120,7 +120,7 @@ gpus = sa.Table(
     sa.Column("seen_at", Moment),
     *_columns(sa.Double, "fraction", *FIGURE_COLUMNS),
     sa.Column("details", sa.Text),
-    sa.Index("gpus_by_time", "seen_at"),  # health, nodes and cluster, which would else scan every year's
+    sa.Index("gpus_by_time", "seen_at"),  # report health, nodes and cluster, which would else scan all rows
 )
 
 # What is credited to the job of each row of `gpus`. The view sgpu_gpus reads it, so no rule is repeated in SQL.
@@ -174,7 +174,7 @@ card_hours = sa.Table(
 # When the database was made, and how far each cluster has been synced.
 marks = sa.Table("marks", metadata, sa.Column("name", _Name, primary_key=True), sa.Column("moment", Moment))
 
-# A writer updates one of these rows first, which queues the writers of one job alike on every database.
+# A writer first updates the row that its job id hashes to. Other writers of that job then wait, on any database.
 write_locks = sa.Table(
     "write_locks",
     metadata,

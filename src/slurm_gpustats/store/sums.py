@@ -20,6 +20,7 @@ _days = run_days.c
 
 
 def usage(connection: sa.Connection, query: UsageQuery, viewer: Viewer | None) -> list[UsageRow]:
+    """Sums GPU time and energy over the query's days, for each group."""
     if not set(query.by) <= set(GROUPINGS):
         raise InputError(f"sums can be grouped only by {', '.join(GROUPINGS)}")
     groups = [_days[name] for name in query.by]
@@ -27,14 +28,16 @@ def usage(connection: sa.Connection, query: UsageQuery, viewer: Viewer | None) -
     select = sa.select(_count(counted & _days.first_model), _count(counted), sa.func.sum(_days.energy_joules))
     select = select.add_columns(*_usage_sums(), *groups).where(*day_conditions(query, viewer)).group_by(*groups)
     found: Sequence[Any] = connection.execute(select).all()
-    return [
-        UsageRow(list(rest[len(USAGE_COLUMNS) :]), jobs, on_model, Usage(*rest[: len(USAGE_COLUMNS)]), energy)
-        for jobs, on_model, energy, *rest in found
-        if rest[0] is not None
-    ]
+    usage_rows = []
+    for jobs, on_model, energy, *rest in found:
+        sums, group = Usage(*rest[: len(USAGE_COLUMNS)]), rest[len(USAGE_COLUMNS) :]
+        if sums.allocated is not None:  # without GROUP BY, a sum over no rows gives one row of NULLs
+            usage_rows.append(UsageRow(group, jobs, on_model, sums, energy))
+    return usage_rows
 
 
 def losses(connection: sa.Connection, query: LossQuery, viewer: Viewer | None) -> list[LossRow]:
+    """Returns the jobs and arrays with the most idle plus underused time, each with the ids of its worst runs."""
     conditions = day_conditions(query.window, viewer)
     for field, exempt in (("partition", query.exempt_partitions), ("qos", query.exempt_qos)):
         if exempt:
@@ -51,20 +54,20 @@ def losses(connection: sa.Connection, query: LossQuery, viewer: Viewer | None) -
     found: Sequence[Any] = connection.execute(select.order_by(lost.desc(), *job).limit(query.limit)).all()
 
     worst: dict[tuple[Any, ...], list[str]] = {}
-    ids = [row[1] for row in found if row[1] is not None]
+    ids = [group_id for _, group_id, *_ in found if group_id is not None]
     among = _days.group_id.in_(ids) | _days.group_id.is_(None)
     of_runs = sa.select(_days.run_id, *job).where(*conditions, among).group_by(_days.run_id, *job)
     for run_id, *key in connection.execute(of_runs.order_by(lost.desc(), _days.run_id)) if found else ():
         worst.setdefault(tuple(key), []).append(run_id)
-    return [
-        LossRow(cluster, job_id, user, account, runs, Usage(*sums), seconds, run_ids[:_WORST_RUNS])
-        for cluster, job_id, user, account, runs, seconds, *sums in found
-        for run_ids in [worst.get((cluster, job_id, user, account), [])]
-    ]
+    loss_rows = []
+    for cluster, job_id, user, account, runs, seconds, *sums in found:
+        run_ids = worst.get((cluster, job_id, user, account), [])
+        loss_rows.append(LossRow(cluster, job_id, user, account, runs, Usage(*sums), seconds, run_ids[:_WORST_RUNS]))
+    return loss_rows
 
 
 def _counted(query: UsageQuery) -> Condition:
-    """True once for each run and model in the window, since a run has a row for each day that it spans."""
+    """A condition that holds once for each run and model in the window, though a run has a row for each of its days."""
     return _days.first_day | (_days.day == date.fromisoformat(query.first_day))
 
 

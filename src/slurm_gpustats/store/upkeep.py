@@ -24,12 +24,15 @@ Connection = sa.Connection
 
 
 class Pruned(NamedTuple):
+    """How many rows of each kind were removed, or would be."""
+
     timelines: int
     runs: int
     card_hours: int
 
 
 def read_mark(connection: Connection, name: str) -> float | None:
+    """Returns a named time from `marks`, such as when sgpu was installed or a cluster last synced."""
     with connection.begin():
         moment: float | None = connection.scalar(sa.select(marks.c.moment).where(marks.c.name == rows.clipped(name)))
     return moment
@@ -50,12 +53,14 @@ def latest_sync(connection: Connection) -> float | None:
 
 
 def awaiting_sync(connection: Connection, cluster: str, ended_after: float) -> list[int]:
+    """Returns the job ids with a run to which Slurm's accounting may still have something to add."""
     waiting = sa.select(runs.c.job_id).distinct().where(runs.c.awaits_sync == sa.true(), runs.c.cluster == cluster)
     with connection.begin():
         return sorted(connection.scalars(waiting.where(runs.c.window_end > ended_after, runs.c.job_id.is_not(None))))
 
 
 def run_heads(connection: Connection, cluster: str, job_ids: list[int]) -> list[RecordedRun]:
+    """Returns the runs of these job ids, without their nodes and GPUs."""
     select = sa.select(*rows.RUN_HEAD).where(runs.c.cluster == cluster, runs.c.source != RunSource.RUN)
     with connection.begin():
         return [
@@ -66,7 +71,7 @@ def run_heads(connection: Connection, cluster: str, job_ids: list[int]) -> list[
 
 
 def silent_nodes(connection: Connection, since: float) -> list[str]:
-    """Nodes with a job that should be reporting, and has not since this time."""
+    """Returns the nodes that have a running job but have not reported on it since this time."""
     still_running = sa.select(runs.c.run_id).where(runs.c.window_end > since + 86400 * 365)
     silent = sa.select(run_nodes.c.node).distinct().where(run_nodes.c.run_id.in_(still_running))
     with connection.begin():
@@ -108,7 +113,10 @@ def table_names() -> list[str]:
 
 
 def prune(connection: Connection, timelines_before: float, runs_before: float, apply: bool) -> Pruned:
-    """The daily sums are never pruned. Each batch is a transaction, so deliveries are not held up."""
+    """Deletes old timelines, runs and card hours or, without `apply`, only counts them.
+
+    The daily sums are never pruned. Each batch is a transaction of its own, so that deliveries are not held up.
+    """
     ended = sa.select(run_nodes.c.record_id).join(runs, runs.c.run_id == run_nodes.c.run_id)
     old_timelines = timelines.c.record_id.in_(ended.where(runs.c.window_end < max(timelines_before, runs_before)))
     old_runs, old_hours = runs.c.window_end < runs_before, card_hours.c.hour < runs_before - 3600

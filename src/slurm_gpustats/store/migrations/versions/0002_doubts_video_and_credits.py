@@ -43,7 +43,10 @@ def upgrade() -> None:
 
 
 def _credits_of_stored_gpus() -> sa.Select[Any]:
-    """The crediting rules of this release, once in SQL, since loading years of runs into Python would take hours."""
+    """Credits the stored GPUs.
+
+    The rules are repeated in SQL, since loading years of runs into Python would take hours.
+    """
     metadata = sa.MetaData()
     gpus, nodes, runs = (
         sa.Table(name, metadata, autoload_with=op.get_bind()) for name in ("gpus", "run_nodes", "runs")
