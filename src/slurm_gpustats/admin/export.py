@@ -58,7 +58,9 @@ def _jobs(source: DataSource, now: float) -> list[Family]:
             _times(run.summary.mean(UTIL), 0.01) for run in running
         ],
         ("memory_peak_bytes", "Its highest memory use on one GPU."): [run.summary.peak(MEMORY) for run in running],
-        ("idle_gpu_seconds", "Its idle time so far."): [j.usage.idle if j.usage.idle_known else None for j in running],
+        ("idle_gpu_seconds", "Its idle time so far."): [
+            run.usage.idle if run.usage.idle_known else None for run in running
+        ],
         ("coverage_ratio", "The share of its time that was measured."): [run.summary.coverage for run in running],
     }
     labels = list(map(_job_labels, running))

@@ -22,6 +22,8 @@ _SYSTEM_DATABASE = "/var/lib/sgpu/sgpu.db"
 
 
 class Plan(NamedTuple):
+    """Where to install, with which settings, and the warnings to show."""
+
     folder: Path
     settings: Settings
     notes: list[str]
@@ -35,7 +37,7 @@ class Plan(NamedTuple):
 
 
 def plan_install(folder: str, database: str | None, writer_url_file: str | None, spool: str | None) -> Plan:
-    """Existing settings win over the options, since they are never overwritten."""
+    """Decides what to install. An existing settings file wins over the options, since it is never overwritten."""
     home, is_root = Path(os.path.abspath(folder)), os.geteuid() == 0
     given = {
         "database": database,
@@ -68,6 +70,7 @@ def _warnings(settings: Settings) -> list[str]:
 
 
 def check_trust(plan: Plan) -> None:
+    """Refuses to install if the hooks could not import sgpu or, as root, if others could alter what root runs."""
     settings = plan.settings
     if os.geteuid() != 0:
         import_locations(sys.executable)
@@ -80,12 +83,13 @@ def check_trust(plan: Plan) -> None:
 
 
 def exposed_secret(settings: Settings) -> str | None:
+    """Returns the path of the writer's URL file if other users have access to it."""
     path = settings.writer_url_file
     return path if path and os.path.exists(path) and os.stat(path).st_mode & 0o077 else None
 
 
 def write_files(plan: Plan) -> list[Path]:
-    """Returns those that changed."""
+    """Writes the hooks and any new settings file, and makes the spool. Returns the paths that changed."""
     wanted = {plan.hook(name): (hook_text(plan, name), 0o755) for name in HOOKS}
     if not plan.settings_file.exists():
         wanted[plan.settings_file] = (_settings_text(plan.settings), 0o644)
@@ -112,7 +116,7 @@ def hook_text(plan: Plan, name: str) -> str:
 
 
 def create_database(settings: Settings) -> str | None:
-    """Returns the schema that it had before."""
+    """Creates or migrates the database, and returns the schema revision that it had before."""
     database = open_for_writing(settings, timeout=86400)
     try:
         if database.sqlite_path:
@@ -123,6 +127,7 @@ def create_database(settings: Settings) -> str | None:
 
 
 def roles_for(settings: Settings) -> str | None:
+    """Returns the SQL that makes the database's roles, or None if it needs none."""
     has_writer = settings.writer_url_file and os.path.exists(settings.writer_url_file)
     writer = writer_url(settings) if has_writer else settings.database
     if not writer:
@@ -135,7 +140,10 @@ def slurm_lines(plan: Plan) -> list[str]:
 
 
 def _hook_path() -> str:
-    """Samplers now and then ask squeue, which many sites keep on a network file system. So it comes last."""
+    """Returns the hooks' PATH, with squeue's folder if that is safe, since samplers now and then ask squeue.
+
+    That folder comes last, because many sites keep it on a network file system.
+    """
     squeue = os.path.abspath(shutil.which("squeue") or "/usr/bin/squeue")
     folder = os.path.dirname(squeue)
     if folder in SYSTEM_PATH.split(":") or ":" in folder or (os.geteuid() == 0 and not only_root_can_change(squeue)):
@@ -159,7 +167,7 @@ def _settings_text(settings: Settings) -> str:
 
 
 def _make_folder(path: Path) -> None:
-    """Users must be able to reach the settings and the database, whatever root's umask."""
+    """Makes any missing folders with mode 755 whatever root's umask, so that users reach the settings and database."""
     for folder in reversed([each for each in (path, *path.parents) if not each.exists()]):
         folder.mkdir()
         folder.chmod(0o755)

@@ -23,6 +23,7 @@ _LONGEST_REACH_SECONDS = 900.0  # a reading stands for the time since the last, 
 
 
 def take_inventory(settings: Settings, node: str) -> list[Card]:
+    """Lists the node's cards, reads the free ones for a moment, and adds the result to the card-hours file."""
     spool = open_spool(settings)
     held = held_devices(spool)
 

@@ -21,11 +21,13 @@ from slurm_gpustats.store.writer import Writer
 
 _OVERLAP_SECONDS = 600.0  # slurmdbd can lag
 _WINDOW_SECONDS = 7 * 86400.0
-_GIVE_UP_SECONDS = 30 * 86400.0  # on an ended run that Slurm does not know
+_GIVE_UP_SECONDS = 30 * 86400.0  # how long after its end we still ask about a run that Slurm does not know
 _HISTORY_SECONDS = 10 * 365 * 86400.0
 
 
 class Synced(NamedTuple):
+    """What a sync did: the runs that it changed, and the jobs that it imported from Jobstats."""
+
     reader: str
     changed: int
     imported: int
@@ -33,6 +35,7 @@ class Synced(NamedTuple):
 
 
 def choose_accounting(name: str) -> Accounting:
+    """Returns the reader for "sacct", "pyslurm" or "auto", which is pyslurm if that can be loaded."""
     if name == "sacct":
         return Sacct()
     try:
@@ -45,10 +48,11 @@ def choose_accounting(name: str) -> Accounting:
 
 
 def sync(settings: Settings, accounting: Accounting, since: float | None, with_jobstats: bool) -> Synced:
+    """Updates the runs that await a sync, and then reads all of Slurm's jobs since the last sync, or since `since`."""
     cluster, now = settings.cluster or local_cluster() or _controllers_cluster(), time.time()
     with open_for_writing(settings, timeout=600).connect() as connection:
         syncer = _Syncer(connection, Calendar(settings.timezone), cluster, with_jobstats)
-        # By id first: only with all of a job id's runs in hand can each record find its own.
+        # Ask by id first: matching a record to its run needs all the runs of its job id, and a window may lack some.
         waiting = upkeep.awaiting_sync(connection, cluster, since or now - _GIVE_UP_SECONDS)
         for batch in batches(waiting):
             syncer.apply(accounting.by_ids(batch))
@@ -62,7 +66,7 @@ def sync(settings: Settings, accounting: Accounting, since: float | None, with_j
         while start < now:
             records = accounting.in_window(start, min(now + 1, start + width))
             syncer.apply(records)
-            # Years without a job pass quickly; a busy week is as much as one answer should hold.
+            # Widen the window while it is empty, to skip years without jobs. Otherwise a week is enough for one query.
             start, width = start + width, _WINDOW_SECONDS if records else min(2 * width, 12 * _WINDOW_SECONDS)
         if since is None or since <= usual:
             upkeep.write_mark(connection, mark, now)
@@ -86,8 +90,9 @@ class _Syncer:
             its_records = list(group)
             if _has_news(its_records, stored.get(job_id, [])):
                 self.changed += self._writer.apply_accounting([each.info for each in its_records])
-            for record in its_records if self._with_jobstats else ():
-                self._import(record)
+            if self._with_jobstats:
+                for record in its_records:
+                    self._import(record)
 
     def _import(self, record: SacctRecord) -> None:
         try:
@@ -95,19 +100,23 @@ class _Syncer:
         except InputError as error:
             self.problems.append(f"job {record.info.job_id}: {error}")
             return
-        self.imported += bool(node_records and self._writer.deliver(*node_records))
+        if node_records and self._writer.deliver(*node_records):
+            self.imported += 1
 
 
 def _has_news(records: list[SacctRecord], runs: list[RecordedRun]) -> bool:
+    """Whether Slurm's records of a job id could change its stored runs, so that a write is worth its cost."""
     known = {run.info.slurm_start: run.info for run in runs if run.info.state}
     if len(known) < len(runs):
         return True
-    return any(
-        info.updated_by(each.info) != info
-        if (info := known.get(each.info.slurm_start))
-        else parse_allocation(each.info.alloc_tres).has_gpus
-        for each in records
-    )
+    for record in records:
+        stored = known.get(record.info.slurm_start)
+        if stored is None:
+            if parse_allocation(record.info.alloc_tres).has_gpus:
+                return True
+        elif stored.updated_by(record.info) != stored:
+            return True
+    return False
 
 
 def _controllers_cluster() -> str:

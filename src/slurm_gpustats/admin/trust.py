@@ -15,6 +15,8 @@ _MOST_LINKS = 40
 
 
 class Weakness(NamedTuple):
+    """A path that someone other than root could change, with the cause and the cure."""
+
     path: str
     cause: str
     cure: str
@@ -24,7 +26,7 @@ class Weakness(NamedTuple):
 
 
 def weaknesses(python: str, files: list[str]) -> Iterator[Weakness]:
-    """In the interpreter, all that it can import, and these files and folders, which need not exist yet."""
+    """Yields the weaknesses of the interpreter, of all that it can import, and of `files`, which need not exist yet."""
     for path in (*files, python):
         yield from _along(path)
     prefix, search_path, package = import_locations(python)
@@ -39,11 +41,12 @@ def weaknesses(python: str, files: list[str]) -> Iterator[Weakness]:
 
 
 def only_root_can_change(program: str) -> bool:
-    """Its folder too, since that goes on the hooks' PATH."""
+    """Whether only root can change the program and its folder, which goes on the hooks' PATH."""
     return not any((*_along(program), *_along(os.path.dirname(program))))
 
 
 def import_locations(python: str) -> tuple[str, list[str], str]:
+    """Asks the interpreter for its prefix, its sys.path and the folder of our package."""
     try:
         asked = subprocess.run([python, "-I", "-c", _ASK], capture_output=True, text=True, timeout=60, cwd="/")
         prefix, search_path, package = json.loads(asked.stdout)
@@ -55,7 +58,7 @@ def import_locations(python: str) -> tuple[str, list[str], str]:
 
 
 def _along(path: str) -> Iterator[Weakness]:
-    """Each folder on the way counts, through every link."""
+    """Yields the weaknesses of the path and of each folder on the way to it, following every symbolic link."""
     here, ahead, links = "/", os.path.join(os.getcwd(), path).split("/"), 0
     while ahead and links < _MOST_LINKS:
         name = ahead.pop(0)
@@ -71,6 +74,7 @@ def _along(path: str) -> Iterator[Weakness]:
 
 
 def _of(path: str, may_be_sticky: bool) -> Iterator[Weakness]:
+    """Yields the weakness of this one file or folder, if any. With `may_be_sticky`, a folder like /tmp passes."""
     status, quoted = os.lstat(path), shlex.quote(path)
     if status.st_uid != 0:
         yield Weakness(path, f"belongs to uid {status.st_uid}", f"install elsewhere, or run `chown -hR root: {quoted}`")

@@ -205,9 +205,10 @@ def prune(
     from slurm_gpustats.store.locations import open_for_writing
 
     settings, now = Context(config).settings, time.time()
-    ages = [_age(text, days) for text, days in zip((timelines, runs), settings.retention, strict=True)]
+    timeline_age = _age(timelines, settings.retention.timeline_days)
+    run_age = _age(runs, settings.retention.run_days)
     with open_for_writing(settings, timeout=3600).connect() as connection:
-        pruned = upkeep.prune(connection, max(0, now - ages[0]), max(0, now - ages[1]), apply)
+        pruned = upkeep.prune(connection, max(0, now - timeline_age), max(0, now - run_age), apply)
     counts = ", ".join(map(plural, pruned, ("timeline", "run", "card hour")))
     output.show([f"Removed {counts}." if apply else f"Would remove {counts}. This was a dry run; add --apply."])
 

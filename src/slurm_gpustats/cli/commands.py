@@ -1,4 +1,4 @@
-"""Gathers the commands that have a name."""
+"""Gathers the subcommands into one Typer app. Plain `sgpu` and `sgpu JOBID` are in `jobs`."""
 
 from slurm_gpustats.cli import admin, compare, demo, explain, measure, report, watch
 from slurm_gpustats.cli.options import new_app

@@ -10,8 +10,10 @@ from slurm_gpustats.query.sources import open_finder
 
 
 class Context:
+    """Loads the settings and opens the sources, each when it is first used."""
+
     leading_config: str | None = None
-    """From `sgpu --config FILE COMMAND`."""
+    """The file named before the command, as in `sgpu --config FILE COMMAND`."""
 
     def __init__(self, config: str | None) -> None:
         self.config = config or self.leading_config

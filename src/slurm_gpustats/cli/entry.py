@@ -11,7 +11,7 @@ _PLAIN_FLAGS = {"--json": "json", "--verbose": "verbose", "-v": "verbose"}
 
 
 def main() -> None:
-    # A query makes many small objects and then exits, so collecting them is time lost.
+    # A query makes many small objects and then exits, so garbage collection would only slow it.
     gc.set_threshold(200_000, 20, 20)
     try:
         _dispatch(sys.argv[1:])
@@ -66,7 +66,7 @@ def _leading_config(arguments: list[str]) -> tuple[str | None, list[str]]:
 
 
 def _show_plain_ids(config: str | None, arguments: list[str]) -> bool:
-    """Importing Typer would double the time of the commonest command."""
+    """Handles `sgpu JOBID` without Typer, whose import would double its time. Returns False for any other command."""
     from slurm_gpustats.slurm.ids import looks_like_jobs
 
     ids = [word for word in arguments if word not in _PLAIN_FLAGS]

@@ -47,9 +47,8 @@ def jobs(
     nodes: o.Nodes = None,
     clusters: o.Clusters = None,
     all_clusters: Annotated[bool, typer.Option("-L", "--allclusters", hidden=True)] = False,
-    allocations: Annotated[
-        bool, typer.Option("-X", "--allocations", hidden=True)
-    ] = False,  # there are no steps to hide
+    # Accepted as in sacct, and ignored, since there are no steps to hide.
+    allocations: Annotated[bool, typer.Option("-X", "--allocations", hidden=True)] = False,
     start: o.Start = None,
     end: o.End = None,
     duplicates: Annotated[

@@ -32,7 +32,7 @@ def _report(context: Context, subject: str) -> str:
     ref = ended_job(os.environ, subject)
     cluster = os.environ.get("SLURM_CLUSTER_NAME")
     results = ref and final_results(context.finder, ref, context.clusters([cluster] if cluster else None))
-    terminal = Terminal(unicode=False)  # mail programs disagree about other text
-    # Some take a line that starts with ~ as a command, and a job's name could be wrapped to one.
+    terminal = Terminal(unicode=False)  # mail programs differ in how they treat anything but ASCII
+    # Some mail programs take a line that starts with ~ as a command, and wrapping could put a job's name there.
     lines = results_lines(results, context.settings, terminal) if results else []
     return terminal.finished([f" {line}" if line.startswith("~") else line for line in lines]) if lines else ""

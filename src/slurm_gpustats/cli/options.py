@@ -53,6 +53,7 @@ Sort = Annotated[str | None, option("--sort", metavar="LIST", help="By these fie
 
 
 def words(given: Words) -> list[str]:
+    """Splits the values of a repeatable, comma-separated option into one list."""
     return [word.strip() for each in given or () for word in each.split(",") if word.strip()]
 
 

@@ -14,13 +14,14 @@ SCHEMA = 1
 
 
 def show(lines: Sequence[str], stream: TextIO | None = None) -> None:
+    """Prints lines for people, in the characters that the terminal can show."""
     stream = stream or sys.stdout
     if lines:
         emit(detect_terminal(stream).finished(lines), stream)
 
 
 def emit(text: str, stream: TextIO | None = None) -> None:
-    """Output for programs is UTF-8 whatever the locale."""
+    """Writes text as it is, in UTF-8 whatever the locale."""
     stream = stream or sys.stdout
     stream.flush()
     stream.buffer.write(text.encode(errors="backslashreplace"))
@@ -28,11 +29,12 @@ def emit(text: str, stream: TextIO | None = None) -> None:
 
 
 def json_text(document: dict[str, Any], stream: TextIO | None = None) -> str:
-    # Python indents in slow code of its own, so only people get it.
+    # Indenting makes the json module use its slow pure-Python encoder, so it is done only for a terminal.
     return json.dumps({"schema": SCHEMA, **document}, indent=2 if (stream or sys.stdout).isatty() else None) + "\n"
 
 
 def complain(message: str) -> None:
+    """Prints a message on stderr, as one line."""
     show([f"sgpu: {printable(' '.join(message.splitlines()))}"], sys.stderr)
 
 
@@ -41,7 +43,10 @@ def warn(message: str) -> None:
 
 
 def write_file(path: str, text: str) -> None:
-    """A plain file is replaced in one step, since a collector or a browser may be reading it."""
+    """Writes to a path, or to stdout for "-".
+
+    A plain file is replaced in one step, since a collector or a browser may be reading it.
+    """
     if path == "-":
         emit(text)
         return

@@ -109,7 +109,10 @@ def report(
 def show_report(
     result: "Report", wanted: OutputOptions, layout: Layout, for_screen: "Callable[[Report], Report] | None" = None
 ) -> None:
-    """`for_screen` lays the report out anew for people, where that differs from what programs get."""
+    """Prints or writes a report in the wanted form.
+
+    `for_screen` lays it out anew for people, where that differs from what programs get.
+    """
     from slurm_gpustats.views.report_table import report_csv, report_lines, sorted_report
     from slurm_gpustats.views.terminal import detect_terminal
 

@@ -21,6 +21,7 @@ class OutputOptions(NamedTuple):
     html: str | None = None
 
     def checked(self) -> "OutputOptions":
+        """Returns these options, or raises an error if they conflict."""
         if self.json + self.csv + self.plot > 1:
             raise InputError("--json, --csv and --plot each fill the output; choose one")
         return self
@@ -29,6 +30,7 @@ class OutputOptions(NamedTuple):
 def show_named(
     context: Context, ids: list[str], clusters: list[str], wanted: OutputOptions, duplicates: bool = False
 ) -> None:
+    """Shows the jobs with these ids, and then raises an error for any that were not found."""
     refs = parse_job_refs(ids)
     results = results_for(context.finder, refs, clusters, duplicates)
     if results.jobs or wanted.json:
@@ -48,4 +50,5 @@ def show_results(results: JobResults, settings: Settings, wanted: OutputOptions,
 
 
 def data_text(results: JobResults, wanted: OutputOptions, stream: TextIO | None = None) -> str:
+    """Returns the results as CSV if that is wanted, and otherwise as JSON."""
     return results_csv(results, wanted.verbose) if wanted.csv else output.json_text(results_json(results), stream)

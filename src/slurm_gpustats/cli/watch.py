@@ -35,7 +35,7 @@ def watch(
     """Follow running jobs until they end. Nodes report once a minute; --live is quicker."""
     context, wanted = Context(config), OutputOptions(as_json, as_csv).checked()
     refs = parse_job_refs([job_id]) if job_id else []
-    results = _look(context, refs)
+    results = _current_results(context, refs)
     running = [run for run, _ in results.runs if run.end is None and run.start is not None and run.gpus]
     with suppress(KeyboardInterrupt):
         if live and running:
@@ -48,7 +48,7 @@ def watch(
             _follow(context, refs, results, None if once else interval)
 
 
-def _look(context: Context, refs: list[JobRef]) -> JobResults:
+def _current_results(context: Context, refs: list[JobRef]) -> JobResults:
     clusters = context.clusters(None)
     if refs:
         results = results_for(context.finder, refs, clusters)
@@ -65,16 +65,16 @@ def _follow(context: Context, refs: list[JobRef], results: JobResults, interval:
     with _screen() as draw:
         while True:
             terminal = detect_terminal(sys.stdout)
-            jobs = [run for run, _ in results.runs]
+            runs = [run for run, _ in results.runs]
             draw(
-                (results_lines(results, context.settings, terminal) if refs else running_lines(jobs, terminal))
+                (results_lines(results, context.settings, terminal) if refs else running_lines(runs, terminal))
                 + trouble
             )
-            if interval is None or not any(job.end is None and (job.gpus or job.start is None) for job in jobs):
+            if interval is None or not any(run.end is None and (run.gpus or run.start is None) for run in runs):
                 return
             time.sleep(interval)
             try:
-                results, trouble = _look(context, refs), []
+                results, trouble = _current_results(context, refs), []
             except UnreachableError as error:
                 trouble = ["", *terminal.wrap(f"Trying again: {error}")]
 
@@ -85,14 +85,14 @@ def _follow_live(results: JobResults, as_json: bool, once: bool) -> None:
     from slurm_gpustats.standalone.live import live_readings
     from slurm_gpustats.views.live import LiveScreen
 
-    job = next(run for run, _ in results.runs if run.end is None and run.gpus)
-    screen = LiveScreen(f"Job {job.id}, live. Ctrl-C stops the watching, not the job.")
+    run = next(run for run, _ in results.runs if run.end is None and run.gpus)
+    screen = LiveScreen(f"Job {run.id}, live. Ctrl-C stops the watching, not the job.")
     with _screen() as draw:
-        for count, reading in enumerate(live_readings(job), 1):
+        for count, reading in enumerate(live_readings(run), 1):
             screen.add(reading)
-            round_is_over = count % job.gpu_count == 0
+            round_is_over = count % run.gpu_count == 0
             if as_json:
-                output.emit(json.dumps({"schema": output.SCHEMA, "id": job.id, **reading}) + "\n")
+                output.emit(json.dumps({"schema": output.SCHEMA, "id": run.id, **reading}) + "\n")
             elif round_is_over:
                 draw(screen.lines(detect_terminal(sys.stdout)))
             if once and round_is_over:

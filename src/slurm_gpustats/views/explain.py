@@ -24,6 +24,7 @@ def all_entries() -> list[Entry]:
 
 
 def find_entry(name: str) -> Entry:
+    """Finds the entry for an Xid, or for a metric by its key, its label, its field's name or the start of its key."""
     if xid := re.fullmatch(r"(?:xid[\s_:-]*)?([0-9]{1,4})", name.strip().lower()):
         return _xid_entry(int(xid[1]))
     entries, wanted = all_entries(), _plain(name)
@@ -59,7 +60,7 @@ def index_lines() -> list[str]:
 
 
 def reference_page() -> str:
-    """docs/metrics.md. A test holds that file to this."""
+    """Returns the text of docs/metrics.md. A test checks that the file matches."""
     metrics = [
         (f"`{m.key}`", m.title, m.unit, f"{_OVER_TIME[m.kind]}; {m.over_gpus}", m.means, m.is_not, m.source)
         for m in CATALOGUE

@@ -24,6 +24,8 @@ Values = Callable[[Sequence[ListedRun]], list[Any]]
 
 
 class Field(NamedTuple):
+    """A column of a list. `values` takes many runs at once, for speed."""
+
     title: str
     key: str
     unit: str
@@ -33,14 +35,17 @@ class Field(NamedTuple):
     left: bool = False
 
     def texts(self, runs: Sequence[ListedRun]) -> list[str]:
+        """Returns the cells for people."""
         show = _TEXTS.get(self.unit) or writer_of(self.unit)
         return [UNKNOWN if value is None else show(value) for value in self.values(runs)]
 
     def raw(self, runs: Sequence[ListedRun]) -> list[Any]:
+        """Returns the values for programs, unformatted except for times."""
         return list(map(iso_time, self.values(runs))) if self.unit == "time" else self.values(runs)
 
 
 def clock(seconds: float) -> str:
+    """Formats a duration as sacct does: [D-]HH:MM:SS."""
     minutes, second = divmod(round(seconds), 60)
     hours, minute = divmod(minutes, 60)
     days, hour = divmod(hours, 24)
@@ -60,6 +65,7 @@ def shown_state(run: ListedRun) -> str | None:
 
 
 def dates(run: ListedRun) -> tuple[float | None, float | None]:
+    """Returns the start and end to show. A run from a log without dates has neither."""
     return (None, None) if run.info.undated else (run.start, run.end)
 
 
@@ -94,7 +100,10 @@ def _xids(run: ListedRun) -> str | None:
 
 @cache
 def all_fields() -> list[Field]:
-    """A prefix names the first field that it fits, as in sacct, so new fields go at the end of their group."""
+    """Returns every field.
+
+    A prefix names the first that it fits, as in sacct, so new ones go at the end of their group.
+    """
     fields = [
         Field("JobID", "id", "text", _each(attrgetter("id")), left=True),
         _info("JobIDRaw", "job_id"),
@@ -127,7 +136,7 @@ def all_fields() -> list[Field]:
             "Idle",
             "idle_percent",
             "%",
-            _each(lambda j: 100 * j.usage.idle / j.usage.idle_known if j.usage.idle_known else None),
+            _each(lambda run: 100 * run.usage.idle / run.usage.idle_known if run.usage.idle_known else None),
         ),
         *(Field(f"Idle{p.title()}", f"idle_seconds.{p}", "clock", _idle(p)) for p in ("total", *Idle._fields)),
         _hours("GPUHours", "gpu_hours"),
@@ -160,7 +169,7 @@ def find_field(name: str) -> Field:
 
 
 def parse_format(text: str) -> list[Field]:
-    """Name, Name%12 and Name%-12; a leading + adds to the default fields."""
+    """Parses --format: Name, Name%12 and Name%-12. A leading + adds to the default fields."""
     fields = []
     for item in filter(None, re.split(r"[,\s]+", f"{DEFAULT_FORMAT},{text[1:]}" if text.startswith("+") else text)):
         name, has_width, width = item.lstrip("+").partition("%")
@@ -180,7 +189,7 @@ def gauges_behind(fields: list[Field], order: str) -> list[str]:
 
 
 def sort_jobs(runs: list[Listed], order: str) -> list[Listed]:
-    """By Field,-Field. What is unknown comes last, either way."""
+    """Sorts by a --sort list such as User,-GPUUtil. Unknown values come last in either direction."""
     for field, descending in reversed(_sort_keys(order)):
         values = list(map(id_order, runs)) if field.key == "id" else field.values(runs)
         known = [(value, run) for value, run in zip(values, runs, strict=True) if value is not None]
@@ -194,5 +203,6 @@ def _sort_keys(order: str) -> list[tuple[Field, bool]]:
 
 
 def id_order(run: ListedRun) -> tuple[int, int, float]:
+    """A sort key by job id, then array task, then start. Runs without a job id come last."""
     info = run.info
     return info.array_job_id or info.job_id or 2**62, info.array_task_id or 0, run.start or run.seen

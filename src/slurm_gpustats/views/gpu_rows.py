@@ -33,6 +33,7 @@ def gpu_lines(run: Run, terminal: Terminal, verbose: bool) -> list[str]:
 
 
 def _node_groups(gpus: list[Gpu]) -> list[Group]:
+    """Groups GPUs by node. Of many nodes, only the least busy few and the busiest get rows of their own."""
     by_node: dict[str, list[Gpu]] = {}
     for gpu in gpus:
         by_node.setdefault(gpu.node or "no record", []).append(gpu)
@@ -65,19 +66,24 @@ def _cells(gpus: list[Gpu], running: bool) -> list[str]:
 
 
 def sparkline(run: Run, gpus: list[Gpu], points: int, terminal: Terminal) -> str:
+    """Draws these GPUs' mean utilisation over the run, in `points` characters."""
     with_timelines = [gpu for gpu in gpus if gpu.timeline and UTIL in gpu.figures.gauges]
     if not with_timelines or run.start is None:
         return "(no timeline kept)" if any(UTIL in gpu.figures.gauges for gpu in gpus) else "(not measured)"
     # The nodes' own times: Slurm's are cut to whole seconds, which would show as unknown at the ends.
     start = min((node_run.start for node_run in run.node_runs if node_run.start is not None), default=run.start)
     end = max(node_run.seen for node_run in run.node_runs)
-    start, end = run.start if start - run.start > 2 else start, run.seen if run.seen - end > 2 else end
+    # A larger difference is a real gap in the measuring, and should show.
+    if start - run.start > 2:
+        start = run.start
+    if run.seen - end > 2:
+        end = run.seen
     sample = with_timelines[:: 1 + len(with_timelines) // _MOST_CURVES]
     return terminal.sparkline(mean_curve(sample, UTIL, start, max(end, start + 0.001), points))
 
 
 def _why_unmeasured(run: Run, terminal: Terminal) -> list[str]:
-    """The overall lines already give the reason where no GPU was measured."""
+    """Says why some GPUs were not measured, unless the report's overall lines already give that reason."""
     labels_by_reason: dict[str, list[str]] = {}
     for gpu in run.gpus:
         if (reason := gpu.figures.unavailable.get(UTIL)) and reason != run.summary.unavailable.get(UTIL):
@@ -92,9 +98,8 @@ def _why_unmeasured(run: Run, terminal: Terminal) -> list[str]:
 def _outlier_lines(gpus: list[Gpu], terminal: Terminal) -> list[str]:
     means = sorted((mean, gpu.label) for gpu in gpus if (mean := gpu.figures.mean(UTIL)) is not None)
     middle = means[len(means) // 2][0] if means else 0.0
-    far = sorted(
-        (each for each in means if abs(each[0] - middle) >= _OUTLIER_POINTS), key=lambda e: -abs(e[0] - middle)
-    )
+    far = [(mean, label) for mean, label in means if abs(mean - middle) >= _OUTLIER_POINTS]
+    far.sort(key=lambda outlier: -abs(outlier[0] - middle))
     named = ", ".join(f"{label} at {units.percent(mean)}" for mean, label in far[:_MOST_OUTLIERS])
     more = f" and {len(far) - _MOST_OUTLIERS} more" if len(far) > _MOST_OUTLIERS else ""
     outliers = f"Outliers: {named}{more}, against a median of {units.percent(middle)}. " if far else ""

@@ -17,7 +17,7 @@ _FORMAT = "JobID,State,Elapsed,GPUs,GPUUtil,MemMax,Idle,IdleHours"
 
 
 def group_lines(group: RunGroup, terminal: Terminal, verbose: bool) -> list[str]:
-    """All but the findings."""
+    """Returns a group's report, without its findings."""
     first, runs = group.runs[0], sort_jobs(group.runs, "JobID")
     states = Counter((shown_state(run) or "ended").lower() for run in runs)
     hours = f"{units.hours(group.usage.allocated / 3600)} GPU-hours"

@@ -18,7 +18,10 @@ def detail_lines(run: Run, terminal: Terminal) -> list[str]:
     info = run.info
     facts = {"run id": run.run_id, "QOS": info.qos, "exit code": info.exit_code, "TRES": info.alloc_tres}
     facts |= {"folder": info.work_dir, "comment": info.comment}
-    lines = ["", *(line for k, v in facts.items() if v for line in terminal.wrap(printable(v), " " * 11, f"{k:11}"))]
+    lines = [""]
+    for label, value in facts.items():
+        if value:
+            lines += terminal.wrap(printable(value), " " * 11, f"{label:11}")
     lines += ["", *_host_lines(run.node_runs, terminal)]
     if len(run.gpus) > 1:
         lines += ["", terminal.paint("All GPUs", "bold"), *_figure_lines(run.summary, (), terminal)]
@@ -96,9 +99,13 @@ def _figure_lines(figures: Figures, card_scopes: tuple[str, ...], terminal: Term
 def _missing_lines(figures: Figures, terminal: Terminal) -> list[str]:
     labels: dict[str, list[str]] = {}
     for key, reason in figures.unavailable.items():
-        labels.setdefault(reason.message, []).append(
-            METRICS[key].label if key in METRICS else "Xids" if key == XIDS else "Idle"
-        )
+        if key in METRICS:
+            label = METRICS[key].label
+        elif key == XIDS:
+            label = "Xids"
+        else:
+            label = "Idle"
+        labels.setdefault(reason.message, []).append(label)
     if len(labels) == 1 and not figures.gauges:
         labels = {message: ["everything"] for message in labels}
     texts = [f"Unknown, as {message}: {'; '.join(names)}" for message, names in labels.items()]

@@ -1,4 +1,4 @@
-"""A list of jobs, with sacct's habits."""
+"""A list of jobs, laid out as sacct does it."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -25,7 +25,10 @@ def list_csv(runs: Sequence[ListedRun], fields: list[Field], header: bool = True
 def _columns(
     runs: Sequence[ListedRun], fields: list[Field], cells: Callable[[Field, Sequence[ListedRun]], list[Any]]
 ) -> list[list[Any]]:
-    """A few jobs at a time, so that they stay in the processor's cache from field to field."""
+    """Returns each field's cells.
+
+    It takes a few runs at a time, so that they stay in the CPU's cache between fields.
+    """
     columns: list[list[Any]] = [[] for _ in fields]
     for chunk in batches(runs, _CHUNK):
         for column, field in zip(columns, fields, strict=True):
@@ -34,6 +37,7 @@ def _columns(
 
 
 def format_help() -> list[str]:
+    """The lines of --helpformat."""
     return from_rows(
         ("Field", "Key in CSV (accepted too)"), [(field.title, field.key) for field in all_fields()], (0, 1)
     )

@@ -31,17 +31,17 @@ _SEVERITY_STYLES = {"error": "red", "warning": "yellow", "note": "cyan"}
 
 
 def job_lines(run: Run, terminal: Terminal, verbose: bool = False) -> list[str]:
-    """All but the findings."""
+    """Returns a run's report, without its findings."""
     lines = heading(run, terminal)
-    if answer := plain_answer(run):
-        return [*lines, "", *terminal.wrap(answer)]
+    if explanation := plain_answer(run):
+        return [*lines, "", *terminal.wrap(explanation)]
     lines += ["", *overall_lines(run.summary, run.usage, terminal, run.gpu_count)]
     lines += _sharing_lines(run, terminal) + _host_lines(run.host, terminal) + _trouble_lines(run, terminal)
     return [*lines, "", *gpu_lines(run, terminal, verbose)]
 
 
 def plain_answer(run: Run) -> str | None:
-    """For a job of which there is nothing to show."""
+    """Returns a sentence that says why the run has no figures to show, or None if it has some."""
     if run.start is None and not run.node_runs:
         if run.info.state == "PENDING":
             return "This job is still waiting to start (pending), so there is nothing to measure yet."
@@ -79,6 +79,7 @@ def heading(run: Run, terminal: Terminal) -> list[str]:
 
 
 def overall_lines(summary: Figures, usage: Usage, terminal: Terminal, gpu_count: int) -> list[str]:
+    """Returns the lines on utilisation, memory, power, idle time and coverage, over all GPUs."""
     lines = _percent_line("GPU utilisation", UTIL, "of the time a kernel ran", summary, terminal)
     if SM_ACTIVITY in summary.gauges:
         lines += _percent_line("SM activity", SM_ACTIVITY, "of the chip was at work", summary, terminal)
@@ -97,6 +98,7 @@ def overall_lines(summary: Figures, usage: Usage, terminal: Terminal, gpu_count:
 
 
 def finding_lines(findings: list[Finding], all_well: str | None, terminal: Terminal, verbose: bool) -> list[str]:
+    """Returns the lines of the findings or, if there are none, the line `all_well`."""
     lines = []
     for finding in findings if verbose else findings[:SHOWN_FINDINGS]:
         stake = f" ({units.hours(finding.gpu_hours)} GPU-hours)" if finding.gpu_hours >= 0.005 else ""
@@ -115,7 +117,7 @@ def finding_lines(findings: list[Finding], all_well: str | None, terminal: Termi
 
 
 def all_well(run: Run, settings: FindingSettings) -> str | None:
-    """The one line for a job without findings. It claims no more than was seen."""
+    """Returns the one line for a job without findings. It praises the job only if the figures support that."""
     util = run.summary.mean(UTIL)
     if util is None:
         return None
@@ -129,6 +131,7 @@ def all_well(run: Run, settings: FindingSettings) -> str | None:
 
 
 def labelled(label: str, text: str, terminal: Terminal) -> list[str]:
+    """Wraps text beside a label in the report's left column."""
     return terminal.wrap(printable(text), " " * _LABEL_WIDTH, label.ljust(_LABEL_WIDTH))
 
 

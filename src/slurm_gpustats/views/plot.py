@@ -46,6 +46,7 @@ def _chart(run: Run, start: float, key: str, which: str, gpus: list[Gpu], termin
 
 
 def _layer(curve: Row, top: float, level: int, terminal: Terminal) -> str:
+    """Draws one line of a chart. `level` counts from the bottom."""
     marks = " ▁▂▃▄▅▆▇█" if terminal.unicode else " ...ooo##"
     eighths = [None if value is None else round((value / top * _HEIGHT - level) * 8) for value in curve]
     return "".join(("?" if level == 0 else " ") if part is None else marks[max(0, min(8, part))] for part in eighths)

@@ -12,12 +12,12 @@ Row = dict[str, Any]
 
 class Column(NamedTuple):
     key: str
-    """A dot reaches into an object."""
+    """The row's key. A dotted one, such as power_watts.mean, names a value in a nested dict."""
     title: str
     unit: str = "text"
     widest: int | None = None
     wraps: bool = False
-    """For a last column of long text."""
+    """Whether long text continues on further lines. Only the last column can wrap."""
 
 
 class Report(NamedTuple):
@@ -87,6 +87,7 @@ def flattened(row: Row, prefix: str = "") -> Row:
 
 
 def sorted_report(report: Report, order: str) -> Report:
+    """Sorts the rows by a --sort list of column keys or titles. Unknown values come last."""
     rows = report.rows
     keys = {spelling.lower(): column.key for column in report.columns for spelling in (column.key, column.title)}
     for name in reversed(order.split(",")):

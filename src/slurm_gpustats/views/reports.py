@@ -71,7 +71,7 @@ def cluster_report(result: WindowReport) -> Report:
 
 
 def cluster_blocks(report: Report) -> Report:
-    """For a screen: the same figures, with a row for each quantity."""
+    """Lays the cluster report out for a screen, with a row for each quantity."""
     figures = {
         UTIL: ("Utilisation", "%"),
         MEMORY: ("Memory used", "B"),
@@ -109,6 +109,7 @@ def nodes_report(result: WindowReport) -> Report:
 
 
 def cards_report(nodes: Report) -> Report:
+    """Turns the nodes report into one with a row for each card, for --verbose."""
     rows = [{"node": node["node"], **card} for node in nodes.rows for card in node["cards"]]
     columns = [Column("node", "Node"), Column("minor", "Minor", ""), *_gauge_columns(UTIL, "Util", "%")]
     columns += [*_gauge_columns(MEMORY, "Mem", "B"), Column("xids", "Xids")]
@@ -122,7 +123,10 @@ def health_report(result: WindowReport) -> Report:
 
 
 def health_for_screen(report: Report) -> Report:
-    """Names each GPU as job reports do, and gives its whole UUID, which nvidia-smi takes."""
+    """Lays the health report out for a screen.
+
+    It names each GPU as job reports do, and gives its whole UUID, which nvidia-smi takes.
+    """
     rows = []
     for row in report.rows:
         details = filter(None, ("; ".join(row["problems"]) + ".", row["cure"], row["uuid"]))
@@ -135,7 +139,7 @@ def health_for_screen(report: Report) -> Report:
 def comparison(
     a: Run, b: Run, differences: list[Difference], checks: list[Check], verbose: bool
 ) -> tuple[Report, Report]:
-    """For programs, and for people."""
+    """Returns the comparison twice: with raw values for programs, and formatted for people."""
     rows = [
         {"key": each.key, "a": each.a, "b": each.b, "change": each.change, "change_percent": each.change_percent}
         for each in differences
@@ -155,9 +159,8 @@ def comparison(
     ]
     notes = [f"{'FAILED' if check.failed else 'passed'}: {check.condition} ({check.detail})" for check in checks]
     title = f"{a.info.name or a.id} against {b.info.name or b.id}"
-    return Report(title, columns, rows, about={"checks": [check._asdict() for check in checks]}), Report(
-        title, titles, shown, notes
-    )
+    for_programs = Report(title, columns, rows, about={"checks": [check._asdict() for check in checks]})
+    return for_programs, Report(title, titles, shown, notes)
 
 
 def _over_days(title: str, columns: list[Column], result: DayReport, notes: list[str]) -> Report:

@@ -13,7 +13,7 @@ class TextColumn(NamedTuple):
     cells: list[str]
     left: bool = False
     width: int | None = None
-    """Without one, the column is as wide as its cells."""
+    """A fixed width, to which cells are cut. Without one, the column is as wide as its cells."""
 
 
 class Layout(NamedTuple):
@@ -28,6 +28,7 @@ class Layout(NamedTuple):
 
 
 def aligned(columns: Sequence[TextColumn], header: bool = True, rule: bool = True, gap: str = " ") -> list[str]:
+    """Lays columns out as a table. `rule` puts a line of dashes under the header."""
     patterns, texts = [], []
     for title, cells, left, fixed in columns:
         width = fixed or max(len(title), max(map(len, cells), default=0))
@@ -40,16 +41,18 @@ def aligned(columns: Sequence[TextColumn], header: bool = True, rule: bool = Tru
 
 
 def from_rows(titles: Sequence[str], rows: Sequence[Sequence[str]], left: Iterable[int] = (0,)) -> list[str]:
+    """Lays rows out as a table. `left` holds the positions of the columns that align left."""
     columns = [TextColumn(title, [row[i] for row in rows], i in left) for i, title in enumerate(titles)]
     return aligned(columns, rule=False, gap="  ")
 
 
 def raw_cells(values: Sequence[Any]) -> list[str]:
-    """For programs: numbers in their key's unit, and nothing for what is unknown."""
+    """Formats values for programs: numbers in their key's unit, and an empty cell for what is unknown."""
     return ["" if v is None else f"{v:.12g}" if type(v) is float else _raw_text(v) for v in values]
 
 
 def parsable(titles: Sequence[str], columns: Sequence[Sequence[Any]], layout: Layout) -> list[str]:
+    """Returns lines as sacct's -p and -P give them. A delimiter inside a value is escaped."""
     delimiter, cells = layout.delimiter, []
     spelled_out = "".join(f"\\x{ord(character):02x}" for character in delimiter)
     for values in columns:

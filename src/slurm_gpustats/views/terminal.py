@@ -22,12 +22,15 @@ class Terminal(NamedTuple):
         return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self.color else text
 
     def sparkline(self, percents: Sequence[float | None]) -> str:
-        """Idle is the lowest mark, and anything more is above it; unknown is a question mark."""
+        """Draws a mark for each percentage. Only idle gets the lowest one, and unknown is a question mark."""
         marks = "▁▂▃▄▅▆▇█" if self.unicode else "_.:-=+*#"
         return "".join("?" if p is None else marks[0 if p < 2 else 1 + min(6, int(p * 0.07))] for p in percents)
 
     def wrap(self, text: str, indent: str = "", first: str | None = None) -> list[str]:
-        """`first` starts the first line in place of the indent. A URL is never cut, so that it can be copied."""
+        """Wraps text to the width.
+
+        `first` starts the first line in place of the indent. A URL is never cut, so that it can be copied.
+        """
         first = indent if first is None else first
         lines = textwrap.wrap(
             " ".join(text.split()),
@@ -40,6 +43,7 @@ class Terminal(NamedTuple):
         return lines or [first]
 
     def finished(self, lines: Sequence[str]) -> str:
+        """Joins lines into the text to print, in plain ASCII if the terminal lacks Unicode."""
         text = "\n".join(line.rstrip() for line in lines) + "\n"
         return text if self.unicode else text.translate(_TO_ASCII).encode("ascii", "backslashreplace").decode()
 
@@ -57,14 +61,14 @@ def detect_terminal(stream: TextIO) -> Terminal:
 
 
 def printable(text: str | None) -> str:
-    """Users choose their jobs' names, so a control character is spelled out and never sent."""
+    """Escapes control characters, so that text that users choose, such as a job's name, cannot control the terminal."""
     if text is None:
         return UNKNOWN
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def cut(text: str, width: int) -> str:
-    """As sacct does, with a + where something is missing."""
+    """Shortens text to a width, ending in + as sacct does."""
     return text if len(text) <= width else text[: max(0, width - 1)] + "+"
 
 

@@ -18,11 +18,11 @@ DRIVER_CURE = "See whether nvidia-smi works, and look for Xids in the kernel log
 
 
 def check_card(seconds: float, patience: float = _PATIENCE_SECONDS) -> tuple[Diagnosis, str | None]:
-    """The results, and the text of a recording if the load ran to its end."""
+    """Runs the worker, and returns its results, with the text of a recording if the load ran to its end."""
     checks: list[Check] = []
     state = {"step": "starting", "call": None, "recording": None}
     costs: list[CallCost] = []
-    last_words = ""
+    last_output = ""
     worker = subprocess.Popen(
         [sys.executable, "-P", "-m", f"{__name__}.worker", str(seconds)],
         stdin=subprocess.DEVNULL,
@@ -35,7 +35,7 @@ def check_card(seconds: float, patience: float = _PATIENCE_SECONDS) -> tuple[Dia
             try:
                 kind, content = json.loads(line)
             except (ValueError, TypeError):
-                last_words = line.strip()[:200] or last_words
+                last_output = line.strip()[:200] or last_output
                 continue
             if kind == "done":
                 return Diagnosis(checks, None, [], costs), state["recording"]
@@ -54,16 +54,16 @@ def check_card(seconds: float, patience: float = _PATIENCE_SECONDS) -> tuple[Dia
     elif status < 0:
         trouble = f"the check crashed {place}: {signal.strsignal(-status)}"
     else:
-        trouble = f"the check ended {place}: {last_words or f'status {status}'}"
+        trouble = f"the check ended {place}: {last_output or f'status {status}'}"
     return Diagnosis([*checks, failed("driver", trouble, DRIVER_CURE)], None, [], costs), state["recording"]
 
 
 def _lines(worker: "subprocess.Popen[bytes]", patience: float, deadline: float) -> Iterator[str]:
-    """Until the worker ends, falls silent or runs out of time."""
+    """Yields the worker's lines until it ends, is silent for `patience` seconds, or passes the deadline."""
     assert worker.stdout
     unfinished, heard = b"", time.monotonic()
     while time.monotonic() < min(deadline, heard + patience):
-        has_ended = worker.poll() is not None  # its load may hold the pipe open after it
+        has_ended = worker.poll() is not None  # the load's process may keep the pipe open after the worker ends
         if not select.select([worker.stdout], [], [], 0.2)[0]:
             if has_ended:
                 return
@@ -78,7 +78,10 @@ def _lines(worker: "subprocess.Popen[bytes]", patience: float, deadline: float) 
 
 
 def _end(worker: "subprocess.Popen[bytes]") -> None:
-    """With its load. A process that is stuck in the driver may outlast any signal, so the wait is short."""
+    """Kills the worker and its load.
+
+    A process that is stuck in the driver may outlast any signal, so the wait is short.
+    """
     for number in (signal.SIGTERM, signal.SIGKILL):
         with suppress(ProcessLookupError, subprocess.TimeoutExpired):
             os.killpg(worker.pid, number)

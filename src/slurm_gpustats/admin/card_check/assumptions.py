@@ -40,6 +40,7 @@ def check_energy_counter(raw: RawAnswers, seconds: float) -> Check:
 
 
 def check_ring_span(raw: RawAnswers) -> Check:
+    """Checks that the driver's ring of samples reaches back as far as the sampler counts on."""
     stamps = max((stamps for _, stamps in raw.ring_stamps()), key=len, default=[])
     if len(stamps) < 2:
         return skipped("ring_span", _NO_RING)
@@ -51,7 +52,10 @@ def check_ring_span(raw: RawAnswers) -> Check:
 
 
 def check_ring_clock(raw: RawAnswers, clocks: dict[str, float]) -> Check:
-    """`clocks` are those that it might be, as they read at the end."""
+    """Checks that the ring's timestamps are microseconds.
+
+    `clocks` has the final reading of each clock that they might follow, by name.
+    """
     newest: list[tuple[float, float]] = []
     for at, stamps in raw.ring_stamps():
         if not newest or stamps[-1] != newest[-1][1]:
@@ -80,7 +84,11 @@ def check_gpm(raw: RawAnswers, costs: list[CallCost], is_root: bool) -> Iterator
     works = pynvml.NVML_SUCCESS in raw.codes("GpmMetricsGet")
     why_not = f"GPM gave no metrics (NVML codes {sorted(codes)})" if codes else "this card or driver has no GPM"
     if works:
-        seconds = sum(cost.median_seconds for cost in costs if cost.function[4:] in (*_GPM_SAMPLES, "GpmMetricsGet"))
+        seconds = sum(
+            cost.median_seconds
+            for cost in costs
+            if cost.function.removeprefix("nvml") in (*_GPM_SAMPLES, "GpmMetricsGet")
+        )
         yield verdict("gpm_cost", seconds <= _SLOW_GPM_SECONDS, f"a GPM reading takes {seconds * 1000:.1f} ms")
     else:
         yield skipped("gpm_cost", why_not)
@@ -94,7 +102,11 @@ def check_gpm(raw: RawAnswers, costs: list[CallCost], is_root: bool) -> Iterator
 
 
 def check_violation_unit(raw: RawAnswers) -> Check:
-    """A counter of microseconds cannot rise by more than a million a second, nor one of nanoseconds by a billion."""
+    """Checks that the counters of time slowed count nanoseconds.
+
+    A counter of microseconds cannot rise by more than a million a second, nor one of nanoseconds by more than a
+    billion.
+    """
     name, power = "throttle_unit", pynvml.NVML_FI_DEV_PERF_POLICY_POWER
     rates = {field: _rate(counts) for field in VIOLATION_FIELDS if len(counts := raw.field(field)) > 1}
     if not rates:
@@ -112,7 +124,7 @@ def check_violation_unit(raw: RawAnswers) -> Check:
 
 
 def check_pcie_width(received: list[int]) -> Check:
-    """Either width passes, provided that the counter counts."""
+    """Finds out whether the PCIe byte counter wraps at 32 bits. Either width passes, provided that it counts."""
     if len(received) < 2:
         return skipped("pcie_width", "this card or driver has no PCIe byte counters")
     if max(received) >= 2**32:
@@ -124,6 +136,7 @@ def check_pcie_width(received: list[int]) -> Check:
 
 
 def check_slice_errors(codes: dict[str, int]) -> Check:
+    """Checks that whole-card calls on a MIG slice give only the return codes that we expect."""
     if not codes:
         return skipped("mig_errors", "this GPU is not a MIG slice")
     said = ", ".join(f"{name} {_SLICE_ANSWERS.get(code, f'error {code}')}" for name, code in codes.items())
@@ -131,6 +144,7 @@ def check_slice_errors(codes: dict[str, int]) -> Check:
 
 
 def check_setup(name: str, where: str, applies: bool, figures: list[Check]) -> Check:
+    """Sums up the checks of the figures for a special setup, such as a vGPU or MPS, if the load ran in it."""
     if not applies:
         return skipped(name, f"the load did not run {where}")
     wrong = [check.name for check in figures if check.status == "failed"]
@@ -140,4 +154,6 @@ def check_setup(name: str, where: str, applies: bool, figures: list[Check]) -> C
 
 
 def _rate(counts: list[tuple[float, float]]) -> float:
-    return (counts[-1][1] - counts[0][1]) / (counts[-1][0] - counts[0][0])
+    """A counter's rise per second, from its (time, value) readings."""
+    (start, first), (end, last) = counts[0], counts[-1]
+    return (last - first) / (end - start)

@@ -1,4 +1,4 @@
-"""Holds the sampler's figures against the known load."""
+"""Compares the sampler's figures with the known load."""
 
 from slurm_gpustats.admin.card_check.raw_answers import polled_watts
 from slurm_gpustats.gpu.nvidia.cuda_load import Load
@@ -34,14 +34,14 @@ def verdict(name: str, holds: bool, message: str, cure: str = REPORT_IT) -> Chec
 
 
 def _unknown(name: str, figures: Figures, key: str) -> Check:
-    """A figure that the card lacks is no failure. One that it should have given is."""
+    """The check for an unknown figure: skipped if the card lacks it, and failed if the card should have given it."""
     reason = figures.unavailable.get(key)
     message = f"{key} is unknown: {reason.message if reason else 'there was no reading'}"
     return skipped(name, message) if reason and reason.code in _ABSENT else failed(name, message, REPORT_IT)
 
 
 def _tolerance(load: Load) -> float:
-    """In points. Half a second at the run's edges cannot be placed."""
+    """The error allowed, in percentage points: one, plus half a second at the run's edges that cannot be placed."""
     return 1 + 100 * 0.5 / load.seconds
 
 
@@ -82,7 +82,7 @@ def _fits(count: float, load: Load) -> bool:
 
 
 def _energy(figures: Figures, load: Load, watts: float | None) -> Check:
-    """Against the raw polls, since our own mean power may come from the energy counter."""
+    """Compares our energy with the raw polls of power, since our own mean power may come from the energy counter."""
     if (joules := figures.numbers.get(ENERGY)) is None:
         return _unknown("energy", figures, ENERGY)
     if watts is None:

@@ -9,7 +9,7 @@ from slurm_gpustats.gpu.nvidia.recorder import Answer
 
 
 def polled_watts(answers: list[Answer], seconds: float) -> float | None:
-    """The mean over the run, in which only the card under test is asked."""
+    """Returns the mean of the power polls during the run, in which only the card under test is asked."""
     draws = [
         (each.at, each.value / 1000)
         for each in answers
@@ -37,6 +37,7 @@ class RawAnswers(NamedTuple):
         ]
 
     def field(self, field_id: int) -> list[tuple[float, float]]:
+        """The time and value of each good reading of one of NVML's fields."""
         entries = self.of_card("DeviceGetFieldValues", field_id)
         return [(at, value) for at, (_, _, value) in entries if value is not None]
 
@@ -46,6 +47,7 @@ class RawAnswers(NamedTuple):
         return [(at, sorted(stamp for stamp, _ in samples)) for at, (_, samples) in fetches if samples]
 
     def codes(self, *functions: str) -> set[int]:
+        """The return codes that these functions gave."""
         return {each.code for each in self.answers if each.function in functions}
 
     def lists_mps_client(self, pid: int) -> bool:

@@ -30,7 +30,7 @@ _WHOLE_CARD_CALLS = {
 
 
 class WaitingClock(VirtualClock):
-    """Makes `replay` run in real time. What it does while it waits is in the same thread, so no calls overlap."""
+    """Makes `replay` run in real time. It calls `meanwhile` while it waits, in the same thread, so no calls overlap."""
 
     def __init__(self, meanwhile: Callable[[], None]) -> None:
         super().__init__(time.time())
@@ -48,6 +48,8 @@ class WaitingClock(VirtualClock):
 
 
 class RawReader:
+    """Makes NVML calls only so that the recorder has their answers."""
+
     def __init__(self, tested: TestedGpu) -> None:
         self._handle, self._card = tested.handle, tested.card_handle
         self._is_slice = tested.device.identity.instance is not None
@@ -73,7 +75,7 @@ class RawReader:
             optional("DeviceGetSamples", self._card, ring, 0)
 
     def try_card_calls_on_slice(self) -> dict[str, int]:
-        """NVML's own return codes, which `call` would merge."""
+        """Makes whole-card calls on a MIG slice, and returns NVML's own return codes, which `call` would merge."""
         codes = {}
         for name, arguments in _WHOLE_CARD_CALLS.items() if self._is_slice else ():
             try:
@@ -84,7 +86,10 @@ class RawReader:
         return codes
 
     def watch_copies(self, load: LoadProcess) -> list[int]:
-        """The PCIe counter of received bytes, while more is sent than 32 bits can count. Empty if there is none."""
+        """Reads the PCIe counter of received bytes while over 2**32 bytes are copied.
+
+        Empty if the card has no counter.
+        """
         counts = [self._received_bytes()]
         while counts[-1] is not None and (len(counts) - 1) * HELD_BYTES <= 2**32:
             load.copy_to_card()

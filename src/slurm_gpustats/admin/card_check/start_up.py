@@ -20,7 +20,7 @@ _ATTACH_CURE = "A sampler may block the reset of a neighbour's card. Reset cards
 
 
 def check_start() -> Iterator[Check]:
-    """It must come first in its process, while no card is open."""
+    """Checks how long NVML takes to start, and which cards it opens. It must run before this process opens any card."""
     start = time.monotonic()
     try:
         call("InitWithFlags", pynvml.NVML_INIT_FLAG_NO_ATTACH)

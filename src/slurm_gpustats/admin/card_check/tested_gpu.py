@@ -23,10 +23,11 @@ class TestedGpu(NamedTuple):
     handle: Any
     card_handle: Any
     sharers: Sequence[Device]
-    """Itself, and the other compute instances of its GPU instance."""
+    """This device, and the other compute instances of its GPU instance."""
 
 
 def find_tested_gpu(driver: Driver, count: int, bare_uuid: str) -> TestedGpu:
+    """Finds the card or slice with CUDA's UUID, which lacks the GPU- or MIG- prefix."""
     trouble = ""
     for index in range(count):
         try:
@@ -45,7 +46,10 @@ def find_tested_gpu(driver: Driver, count: int, bare_uuid: str) -> TestedGpu:
 
 
 def other_work(tested: TestedGpu) -> str | None:
-    """A desktop or an MPS server that does nothing is no work."""
+    """Describes what else is using the GPU, or returns None if it is free.
+
+    An idle desktop or MPS server does not count.
+    """
     pids = {process.pid for device in tested.sharers for process in device.processes()}
     drawing = {entry.pid for entry in process_list("Graphics", tested.handle)}
     if computing := [pid for pid in pids - drawing if process_name(pid) != SERVER_PROCESS]:
@@ -62,7 +66,7 @@ def other_work(tested: TestedGpu) -> str | None:
 
 
 def is_stuck(tested: TestedGpu) -> bool:
-    """For a GPU without other work: whether it reads as fully busy all the same, for a whole second."""
+    """Whether a GPU that has no other work still reads as fully busy, for a whole second."""
     for _ in range(5):
         rates = optional("DeviceGetUtilizationRates", tested.handle)
         if not rates or rates.gpu < _STUCK_PERCENT:
@@ -72,6 +76,7 @@ def is_stuck(tested: TestedGpu) -> bool:
 
 
 def process_list(kind: str, handle: Any) -> list[Any]:
+    """Returns NVML's Compute, Graphics or MPSCompute processes, through the newest version of the call that works."""
     for version in ("v3", "v2"):
         if (entries := optional(f"DeviceGet{kind}RunningProcesses_{version}", handle)) is not None:
             return list(entries)

@@ -28,7 +28,7 @@ _LOAD_CURE = (
 def _tell(kind: str, content: object) -> None:
     try:
         print(json.dumps([kind, content]), flush=True)
-    except BrokenPipeError:  # an exception would pass for the driver's, and the load would go on
+    except BrokenPipeError:  # the parent is gone; an exception would be taken for a driver error, and the load go on
         os._exit(1)
 
 

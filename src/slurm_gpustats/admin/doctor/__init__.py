@@ -8,7 +8,7 @@ from slurm_gpustats.model.settings import load_settings, settings_path
 
 
 def diagnose(config: str | None, node: str | None, job_options: list[str] | None) -> Diagnosis:
-    """With `job_options`, even none, it also submits a job with them."""
+    """Runs the checks. Unless `job_options` is None, it also submits a trial job with those sbatch options."""
     path = settings_path(config)
     try:
         settings = load_settings(path)

@@ -79,12 +79,13 @@ def _reader(settings: Settings) -> Check:
 
 
 def _arrivals(connection: Any) -> Iterator[Check]:
+    """Checks that every node with GPU jobs is reporting, and that sync runs."""
     now = time.time()
     unreported = upkeep.unreported_jobs(
         connection, max(now - 86400, upkeep.read_mark(connection, "installed") or 0), now - 120
     )
     silent = {*upkeep.silent_nodes(connection, now - _SILENT_SECONDS)}
-    silent |= {node for job in unreported for node in hostlist.expand(job.info.node_list or "")}
+    silent |= {node for run in unreported for node in hostlist.expand(run.info.node_list or "")}
     if silent:
         message = f"no word from {hostlist.compress(silent)}, which ran GPU jobs"
         yield failed(

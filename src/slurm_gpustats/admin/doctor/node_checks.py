@@ -74,6 +74,7 @@ def _trust(python: str, files: list[str], settings: Settings) -> Check:
 
 
 def check_gpus(settings: Settings, site: Site, node: str) -> tuple[Check, list[NumberedGpu]]:
+    """Checks the driver, and returns the GPU that each of Slurm's numbers resolves to on this node."""
     discovery = Discovery()
     discovery.done.wait(_DRIVER_SECONDS)
     discovery.stop_listing()
@@ -148,6 +149,7 @@ def _undelivered(spool: Spool) -> Check:
 
 
 def file_system_of(path: str) -> str:
+    """Returns the type of the file system that holds the path, such as ext4 or nfs."""
     real, kind, longest = os.path.realpath(path) + "/", "an unknown file system", -1
     with suppress(OSError), open("/proc/self/mounts") as mounts:
         for _, point, its_kind, *_ in map(str.split, mounts):

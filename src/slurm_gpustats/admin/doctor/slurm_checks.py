@@ -21,12 +21,14 @@ _RECONFIGURE = "then run `scontrol reconfigure`."
 
 
 class Site(NamedTuple):
+    """The lines of slurm.conf, or the problem with reading it."""
+
     slurm_conf: str
     lines: list[Line]
     problem: str | None = None
 
     def addresses(self) -> dict[str, str]:
-        """Of each node with GPUs."""
+        """Returns the address of each node that has GPUs, by its name."""
         addresses, gres = dict[str, str](), ""
         for line in self.lines:
             if line.get("nodename", "").upper() == "DEFAULT":
@@ -39,6 +41,7 @@ class Site(NamedTuple):
         return addresses
 
     def this_node(self) -> str:
+        """Returns Slurm's name for this machine, which may differ from its host name."""
         name, addresses = node_name(os.environ), self.addresses()
         here = (node for node, address in addresses.items() if address in (name, "localhost", "127.0.0.1"))
         return name if name in addresses else next(here, name)
@@ -77,6 +80,7 @@ def check_slurm(site: Site, settings_file: str, settings: Settings) -> Iterator[
 
 
 def _wiring(hook: str, ours: str, site: Site) -> Check:
+    """Checks that Slurm runs our hook, and in the right order among the site's other scripts."""
     key = hook.title()
     # Slurm runs the matches of a pattern in reverse alphabetical order, and stops at the first that fails.
     scripts = [path for line in site.lines if hook in line for path in sorted(glob.glob(line[hook]), reverse=True)]
@@ -108,11 +112,8 @@ def _runs(script: str, ours: str) -> bool:
 def _privacy(site: Site, values: Line, settings: Settings) -> Check:
     private = flags(values.get("privatedata"))
     try:
-        private |= flags(
-            global_values(list(read_lines(os.path.join(os.path.dirname(site.slurm_conf), "slurmdbd.conf")))).get(
-                "privatedata"
-            )
-        )
+        slurmdbd_conf = os.path.join(os.path.dirname(site.slurm_conf), "slurmdbd.conf")
+        private |= flags(global_values(list(read_lines(slurmdbd_conf))).get("privatedata"))
     except OSError:
         with suppress(UnreachableError):
             lines = run_slurm(["sacctmgr", "show", "config"], 10).splitlines()

@@ -60,11 +60,12 @@ def _follow(reader: Reader, job_id: int, submitted: float) -> Check:
     deadline = time.monotonic() + _ARRIVAL_SECONDS
     on_node = "Run the doctor on the job's node, and read its syslog for lines from sgpu."
     while time.monotonic() < deadline:
-        for run in reader.runs(RunQuery(Filter(refs=[JobRef(job_id)], start=submitted - 60))):
-            if run.node_runs and all(node_run.ending for node_run in run.node_runs):
-                job = credit(run)
-                if reason := job.summary.unavailable.get(MEMORY) if not job.summary.gauges else None:
-                    return failed("job", f"job {job_id} arrived from {job.nodes} unmeasured: {reason.message}", on_node)
-                return passed("job", f"job {job_id} ran on {job.nodes}, was measured, and reached the database")
+        for recorded in reader.runs(RunQuery(Filter(refs=[JobRef(job_id)], start=submitted - 60))):
+            if recorded.node_runs and all(node_run.ending for node_run in recorded.node_runs):
+                run = credit(recorded)
+                reason = run.summary.unavailable.get(MEMORY)
+                if reason and not run.summary.gauges:
+                    return failed("job", f"job {job_id} arrived from {run.nodes} unmeasured: {reason.message}", on_node)
+                return passed("job", f"job {job_id} ran on {run.nodes}, was measured, and reached the database")
         time.sleep(0.5)
     return failed("job", f"job {job_id} ran, but no finished record came within {_ARRIVAL_SECONDS:.0f} s", on_node)

@@ -21,12 +21,16 @@ _PANEL_PIXELS = 140
 
 class JobCharts:
     def __init__(self, run: Run, start: float) -> None:
-        self._job, self._start = run, start
+        self._run, self._start = run, start
         self._gpus = [gpu for gpu in run.gpus if gpu.timeline]
         self._length = max(1.0, run.seen - start)
         self._points = min(MAX_BUCKETS, math.ceil(self._length))
-        units = (("hours", 3600), ("minutes", 60), ("seconds", 1))
-        self._unit, self._unit_seconds = next(unit for unit in units if self._length >= 3 * unit[1] or unit[1] == 1)
+        if self._length >= 3 * 3600:
+            self._unit, self._unit_seconds = "hours", 3600
+        elif self._length >= 3 * 60:
+            self._unit, self._unit_seconds = "minutes", 60
+        else:
+            self._unit, self._unit_seconds = "seconds", 1
         self._step = self._length / self._points / self._unit_seconds
         self._x = {"x0": self._step / 2, "dx": self._step}
 
@@ -67,7 +71,7 @@ class JobCharts:
         return {"title": {"text": f"{self._unit} since the start"}, "range": [0, self._length / self._unit_seconds]}
 
     def _idle_marks(self, idle: IdleSettings) -> list[dict[str, Any]]:
-        """Where the job as a whole was at rest."""
+        """Returns shaded bands for the times in which the job as a whole was idle."""
         curve = self._curve([gpu for gpu in self._gpus if not gpu.shared], UTIL)
         marks, first = [], 0
         for is_idle, group in groupby(value is not None and value < idle.threshold_percent for value in curve):
@@ -85,7 +89,7 @@ class JobCharts:
         line = {"type": "line", "line": {"color": "#c8372d", "dash": "dot", "width": 2}}
         return [
             line | _mark(at, at, f"Xid {code}", f"Xid {code}")
-            for code, count in (self._job.summary.xids or {}).items()
+            for code, count in (self._run.summary.xids or {}).items()
             for at in {(moment - self._start) / self._unit_seconds for moment in (count.first, count.last)}
         ]
 

@@ -30,8 +30,8 @@ _FIGURES = [
 
 def job_parts(run: Run, findings: list[Finding], settings: Settings) -> list[str]:
     title, *about = job_report.heading(run, Terminal(width=400))
-    if answer := job_report.plain_answer(run):
-        return [page.heading(title, [*about, answer])]
+    if explanation := job_report.plain_answer(run):
+        return [page.heading(title, [*about, explanation])]
     if any(gpu.shared or gpu.mode == GpuMode.MIG for gpu in run.gpus):
         about.append("Power is the whole card's, and so is utilisation on a shared card.")
     about += [f"{label}: {text}." for label, text in job_report.trouble_notes(run)]

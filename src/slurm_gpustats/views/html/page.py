@@ -29,7 +29,7 @@ def page(title: str, parts: list[str]) -> str:
 
 
 def text(value: str | None) -> str:
-    """Also for a chart's labels, in which Plotly would read tags."""
+    """Escapes text for HTML. A chart's labels need it too, since Plotly reads tags in them."""
     return escape(printable(value), quote=False)
 
 
@@ -38,12 +38,14 @@ def heading(title: str, notes: list[str]) -> str:
 
 
 def tiles(figures: dict[str, str]) -> str:
+    """Shows headline figures, given by label, as a row of boxes."""
     return (
         '<div class="tiles">' + "".join(f"<div><b>{text(v)}</b>{text(k)}</div>" for k, v in figures.items()) + "</div>"
     )
 
 
 def findings(found: list[Finding], all_well: str | None) -> str:
+    """Shows the findings or, if there are none, the line `all_well`."""
     if not found:
         return f'<div class="finding good">{text(all_well)}</div>' if all_well else ""
     return "".join(map(_finding, found))

@@ -15,6 +15,7 @@ def report_parts(report: Report) -> list[str]:
 
 
 def _figure(report: Report) -> page.Figure | None:
+    """Returns the chart that suits the report's rows, if there is one."""
     first, rows = report.rows[0], report.rows[:_MOST_BARS]
     if "hours" in first:
         return _hourly(report.rows)
@@ -37,6 +38,7 @@ def _figure(report: Report) -> page.Figure | None:
 
 
 def _split_hours(row: Row) -> list[float]:
+    """Divides a row's GPU-hours into idle, between kernels, kernels running and unmeasured."""
     idle, unused = row["idle_gpu_hours"] or 0.0, row["unused_gpu_hours"] or 0.0
     return [idle, unused - idle, row["measured_gpu_hours"] - unused, row["unmeasured_gpu_hours"]]
 
