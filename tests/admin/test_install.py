@@ -75,7 +75,7 @@ def test_from_a_git_url_to_the_demo_without_root_or_slurm(venv):
                 "rows"
             ]
         if os.geteuid() == 0:
-            (packages / "slurm_gpustats/node/sampler.py").chmod(0o666)
+            (packages / "slurm_gpustats/node/sampler/job_sampler.py").chmod(0o666)
             refused = sgpu(
                 "admin", "install", "--dir", folder / "etc", "--spool", folder / "spool", "--no-database", uid=None
             )

@@ -20,6 +20,11 @@ class JobRef(NamedTuple):
             return f"{self.job_id}+{self.offset}"
         return str(self.job_id)
 
+    @property
+    def is_part(self) -> bool:
+        """Whether it names an array's task or a component of a heterogeneous job."""
+        return self.task is not None or self.offset is not None
+
     def id_fields(self) -> list[dict[str, object]]:
         """Returns the sets of field values that this id matches. A run that has any one set is named by it."""
         if self.run_id is not None:

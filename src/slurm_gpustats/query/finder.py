@@ -56,7 +56,7 @@ class JobFinder:
         )
         if self.sources.site and (asking := _ids_to_ask(stored)):
             # Only Slurm can tell which job id 7_3 or 7+1 has, so for those its answer is needed.
-            needed = any(ref.task is not None or ref.offset is not None for ref in unfound)
+            needed = any(ref.is_part for ref in unfound)
             runs = self._with_slurm(runs, asking, query, needed, ask_queue=True)
         elif waiting := [run for run in runs if awaits_sync(run)]:
             runs = self._with_slurm(runs, _ids(waiting), query, needed=False)
@@ -91,9 +91,7 @@ class JobFinder:
         if not (ids and self.sources.site):
             return stored, []
         # Without Slurm's answer, these filters would silently leave jobs out.
-        needed = bool(
-            where.states or where.names or where.qos or any(str(ref) != str(ref.job_id) for ref in where.refs)
-        )
+        needed = bool(where.states or where.names or where.qos or any(ref.is_part for ref in where.refs))
         fresh = self._with_slurm([], ids, RunQuery(Filter(clusters=where.clusters), query.timelines), needed)
         replaced = {(run.info.cluster, run.info.job_id) for run in fresh}
         current = [run for run in stored if (run.info.cluster, run.info.job_id) not in replaced]

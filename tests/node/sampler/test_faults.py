@@ -200,6 +200,15 @@ def test_broken_settings_lose_nothing(site):
     assert site.job(7)["gpus"][0]["coverage"] == 1
 
 
+def test_a_record_that_neither_the_spool_nor_broken_settings_can_take_is_logged(site):
+    site.configure("databse = 1")
+    shutil.rmtree(site.spool)
+    site.spool.touch()
+    site.hook("prolog")
+    site.hook("epilog")
+    assert site.logged("the record of job 7 is lost")
+
+
 def test_a_removed_interpreter(site):
     for hook in site.etc.glob("*.sh"):
         hook.write_text(hook.read_text().replace("\npython=", "\npython=/removed"))

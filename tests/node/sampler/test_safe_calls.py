@@ -152,6 +152,7 @@ def test_a_kill_loses_at_most_15_s(site, card):
     next(site.spool.glob("live/[!.]*.json")).unlink()
     os.kill(site.samplers()[0], signal.SIGKILL)
     site.wait_for_checkpoint(605)
+    machine.wait_for(lambda: UTIL in checkpoint(site)["gpus"][0]["figures"].get("gauges", {}))  # GPM takes two polls
 
     def unmeasured(record):
         return record["sequence"] / 1000 - record["gpus"][0]["figures"]["gauges"][UTIL]["seconds"]

@@ -121,13 +121,13 @@ class Courier:
             os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
-def carry_in_memory(settings: Settings, spool: Spool, record: NodeRecord) -> None:
+def carry_in_memory(settings_path: str, spool: Spool, record: NodeRecord) -> None:
     """Holds a record that the spool could not take, for up to a day, until the database or the spool takes it."""
     log, deadline, failures = Syslog("courier: "), time.monotonic() + _IN_MEMORY_SECONDS, 0
     delivery = Delivery(spool, log)
     while time.monotonic() < deadline:
         with suppress(SgpuError, OSError):
-            return delivery.send_alone(settings, record)
+            return delivery.send_alone(load_settings(settings_path), record)  # an admin may be mending them
         with suppress(OSError):
             spool.create()
             return spool.post(record.record_id, record)
@@ -159,11 +159,11 @@ def _serve_or_carry(settings_path: str, spool_path: str, options: Sequence[str])
     try:
         settings = load_settings(settings_path)
     except InputError:
-        return  # the sampler has logged it, and the records wait for the next job or a flush
-    spool = Spool(spool_path, settings.spool_limit_mib)
+        settings = None  # the sampler has logged it, and spooled records wait for the next job or a flush
+    spool = Spool(spool_path, (settings or Settings()).spool_limit_mib)
     if RECORD_ON_STDIN in options:
-        carry_in_memory(settings, spool, unpack(sys.stdin.buffer.read(), NODE_RECORD))
-    else:
+        carry_in_memory(settings_path, spool, unpack(sys.stdin.buffer.read(), NODE_RECORD))
+    elif settings:
         spool.create()
         Courier(settings_path, settings, spool).run()
 
