@@ -1,0 +1,78 @@
+"""What holds of the findings' hours in any job. The GPUs have no timelines, so low phases are not covered."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from slurm_gpustats.findings import findings_for
+from slurm_gpustats.findings.run_group import judge_group
+from slurm_gpustats.model.settings import FindingSettings
+from support.judging import HOUR, START, gpu, job, unmeasured, unused
+
+LENGTHS = st.sampled_from([HOUR, 300, 10 * HOUR])
+
+
+@st.composite
+def gpus(draw, seconds, slot):
+    kind = draw(st.sampled_from(["used"] * 6 + ["unused", "unmeasured"]))
+    if kind != "used":
+        return unused(seconds) if kind == "unused" else unmeasured()
+    gaps = {
+        name: seconds * draw(st.sampled_from([0, 0, 0.1, most]))
+        for name, most in {"startup": 0.2, "middle": 0.3, "tail": 0.2, "paused": 0.2}.items()
+    }
+    util = draw(st.sampled_from([50, 3, 30, 75, 100]))
+    # No two GPUs wait equally long: which of two such is taken for the odd one out depends on their order.
+    waiting = (seconds - sum(gaps.values())) * util / 100 * draw(st.sampled_from([0, 0, 0.5, 0.9])) + slot / 1000
+    return gpu(
+        util,
+        seconds,
+        **gaps,
+        p95=util,
+        short_gap_count=gaps["paused"] // 5,
+        sm_activity_percent=draw(st.sampled_from([1, 60])),
+        low_power_busy_seconds=waiting,
+        longest_low_power_busy_seconds=waiting * draw(st.sampled_from([0.1, 1])),
+    )
+
+
+@st.composite
+def jobs_gpus(draw, most):
+    seconds = draw(LENGTHS)
+    return [draw(gpus(seconds, slot)) for slot in range(draw(st.integers(1, most)))]
+
+
+@st.composite
+def arrays_runs(draw):
+    return [
+        job(*draw(jobs_gpus(2)), job_id=number, restart_count=attempt, start=START + attempt * 100 * HOUR)
+        for number in range(draw(st.integers(1, 4)))
+        for attempt in range(draw(st.integers(1, 2)))
+    ]
+
+
+def in_two_orders(lists):
+    return lists.flatmap(lambda items: st.tuples(st.just(items), st.permutations(items)))
+
+
+def checked_hours(findings, usage):
+    hours = {each.code: each.gpu_hours for each in findings}
+    assert len(hours) == len(findings) and all(each >= 0 for each in hours.values())
+    assert sum(hours.values()) <= usage.allocated / HOUR + 1e-6
+    return hours
+
+
+@settings(max_examples=60)
+@given(in_two_orders(jobs_gpus(5)))
+def test_a_jobs_hours_fit_its_allocation_and_do_not_depend_on_the_order_of_its_gpus(orders):
+    runs = [job(*order) for order in orders]
+    first, second = (checked_hours(findings_for(run, FindingSettings(), list), run.usage) for run in runs)
+    assert first == pytest.approx(second)
+
+
+@settings(max_examples=30)
+@given(in_two_orders(arrays_runs()))
+def test_an_arrays_hours_fit_its_allocation_and_do_not_depend_on_the_order_of_its_tasks(orders):
+    groups = [judge_group("7", "array", order, FindingSettings(), list) for order in orders]
+    first, second = (checked_hours(group.findings, group.usage) for group in groups)
+    assert first == pytest.approx(second)
