@@ -1,4 +1,4 @@
-"""What holds of the findings' hours in any job. The GPUs have no timelines, so low phases are not covered."""
+"""What holds of the findings' hours in any job."""
 
 import pytest
 from hypothesis import given, settings
@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from slurm_gpustats.findings import findings_for
 from slurm_gpustats.findings.run_group import judge_group
 from slurm_gpustats.model.settings import FindingSettings
-from support.judging import HOUR, START, gpu, job, unmeasured, unused
+from support.judging import HOUR, START, gpu, job, traced, unmeasured, unused
 
 LENGTHS = st.sampled_from([HOUR, 300, 10 * HOUR])
 
 
 @st.composite
-def gpus(draw, seconds, slot):
+def gpus(draw, seconds):
     kind = draw(st.sampled_from(["used"] * 6 + ["unused", "unmeasured"]))
     if kind != "used":
         return unused(seconds) if kind == "unused" else unmeasured()
@@ -22,8 +22,7 @@ def gpus(draw, seconds, slot):
         for name, most in {"startup": 0.2, "middle": 0.3, "tail": 0.2, "paused": 0.2}.items()
     }
     util = draw(st.sampled_from([50, 3, 30, 75, 100]))
-    # No two GPUs wait equally long: which of two such is taken for the odd one out depends on their order.
-    waiting = (seconds - sum(gaps.values())) * util / 100 * draw(st.sampled_from([0, 0, 0.5, 0.9])) + slot / 1000
+    waiting = (seconds - sum(gaps.values())) * util / 100 * draw(st.sampled_from([0, 0, 0.5, 0.9]))
     return gpu(
         util,
         seconds,
@@ -39,7 +38,7 @@ def gpus(draw, seconds, slot):
 @st.composite
 def jobs_gpus(draw, most):
     seconds = draw(LENGTHS)
-    return [draw(gpus(seconds, slot)) for slot in range(draw(st.integers(1, most)))]
+    return [draw(gpus(seconds)) for _ in range(draw(st.integers(1, most)))]
 
 
 @st.composite
@@ -68,6 +67,28 @@ def test_a_jobs_hours_fit_its_allocation_and_do_not_depend_on_the_order_of_its_g
     runs = [job(*order) for order in orders]
     first, second = (checked_hours(findings_for(run, FindingSettings(), list), run.usage) for run in runs)
     assert first == pytest.approx(second)
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(st.tuples(st.sampled_from([0, 1800, 3360]), st.sampled_from([10, 40, 68, 100])), min_size=2, max_size=3)
+)
+def test_hours_from_timelines_fit_the_allocation_too(loads):
+    run = job(*(traced(*([(wait, 0)] if wait else []), (3840 - wait, util)) for wait, util in loads))
+    checked_hours(findings_for(run, FindingSettings(), list), run.usage)
+
+
+def test_one_gpus_slow_start_is_not_a_low_phase_of_the_job():
+    run = job(traced((3840, 40)), traced((3360, 0), (480, 68)))
+    assert [finding.code for finding in findings_for(run, FindingSettings(), list)] == ["slow_start"]
+
+
+def test_equal_waits_give_one_verdict_in_any_order():
+    def codes(*gpus):
+        return [finding.code for finding in findings_for(job(*gpus), FindingSettings(), list)]
+
+    stuck = gpu(100, low_power_busy_seconds=1800, longest_low_power_busy_seconds=1800)
+    assert codes(stuck, stuck, gpu(90), gpu(20)) == codes(stuck, stuck, gpu(20), gpu(90)) == ["waiting_on_peers"]
 
 
 @settings(max_examples=30)

@@ -31,8 +31,8 @@ def low_phases(run: Run, used: list[GpuTime], settings: FindingSettings) -> list
     windows = min(_MOST_WINDOWS, math.ceil(length / _WINDOW_SECONDS))
     width, gpus = length / windows, [gpu_time.gpu for gpu_time in used]
     means = mean_curve(gpus, UTIL, run.start, run.seen, windows)
-    # A window with a second of rest in it is left out, since other findings count it as idle or stalled.
-    lows = mean_curve(gpus, UTIL, run.start, run.seen, windows, "min")
+    # A window in which any GPU rests for a second is left out, since other findings count that as idle or stalled.
+    lows = [mean_curve([gpu], UTIL, run.start, run.seen, windows, "min") for gpu in gpus if gpu.timeline]
     shortest = max(settings.min_idle_seconds, length * settings.min_share_percent / 100)
     phases = []
 
@@ -42,7 +42,7 @@ def low_phases(run: Run, used: list[GpuTime], settings: FindingSettings) -> list
 
     for is_low, group in groupby(range(windows), is_low_window):
         indexes = list(group)
-        working = [means[index] or 0.0 for index in indexes if lows[index]]
+        working = [means[index] or 0.0 for index in indexes if all(low[index] for low in lows)]
         if is_low and len(indexes) * width >= shortest and len(working) >= len(indexes) / 2:
             lost = underused_seconds(
                 width * sum(working) / 100, width * len(working), settings.healthy_utilization_percent

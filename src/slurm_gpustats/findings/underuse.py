@@ -27,7 +27,7 @@ def underuse_findings(run: Run, used: list[GpuTime], settings: FindingSettings) 
         return []
     if turns := _taking_turns(run, used, settings):
         return [turns]
-    found = _stalls(run, used, settings)
+    found = _stalls(used, settings)
     if suspicions := _waiting(run, used, settings):
         return found + suspicions
     main = _imbalance(used, settings) or _low(run, used, settings) or _shallow(used, settings)
@@ -72,7 +72,7 @@ def _variance(values: Sequence[float]) -> float:
     return sum((value - mean) ** 2 for value in values) / len(values)
 
 
-def _stalls(run: Run, used: list[GpuTime], settings: FindingSettings) -> list[Finding]:
+def _stalls(used: list[GpuTime], settings: FindingSettings) -> list[Finding]:
     stalled = sum(gpu_time.hours(gpu_time.paused + gpu_time.idle.middle) for gpu_time in used)
     span = stalled + sum(gpu_time.hours(gpu_time.working) for gpu_time in used)
     count = sum(gpu_time.number("short_gap_count") for gpu_time in used) / len(used)
@@ -87,14 +87,15 @@ def _stalls(run: Run, used: list[GpuTime], settings: FindingSettings) -> list[Fi
 
 def _waiting(run: Run, used: list[GpuTime], settings: FindingSettings) -> list[Finding]:
     """Finds GPUs that read as busy at low power: a possible hang, or waiting for each other."""
-    longest = max(used, key=lambda gpu_time: gpu_time.number(_LONGEST_WAIT))
+    longest = max(used, key=lambda gpu_time: (gpu_time.number(_LONGEST_WAIT), gpu_time.working))
     # A job that ran like this from end to end and then finished well had light kernels, not a hang.
     completed_normally = run.info.state == "COMPLETED" and longest.number(_LONGEST_WAIT) >= 0.9 * longest.working
     hung = [gpu_time for gpu_time in used if gpu_time.number(_LONGEST_WAIT) >= settings.hang_seconds]
     if completed_normally:
         hung = []
     waits = [gpu_time.number(_WAITING) for gpu_time in used]
-    least_waiting = used[waits.index(min(waits))]
+    # Of several that wait equally little, the one that does most work is the likeliest to hold up the rest.
+    least_waiting = min(used, key=lambda gpu_time: (gpu_time.number(_WAITING), -gpu_time.busy, -gpu_time.working))
     odd_one = least_waiting.gpu.label if min(waits) < sorted(waits)[len(waits) // 2] / 2 else None
     # Where one GPU works on while the rest wait, it is holding them up, and the job is not hung.
     if (
