@@ -186,3 +186,10 @@ def test_a_single_host_is_the_jobs_as_it_is():
 def test_a_job_without_hosts_has_no_host_figures():
     host = summarise_hosts([])
     assert (host._replace(unavailable=None), host.unavailable.code) == (Host(), ReasonCode.NO_DATA)
+
+
+@pytest.mark.parametrize("counts", [(1, None), (None, 1), (1, 0), (0, 1), (1, 1)])
+def test_a_cards_error_counts_once_whichever_of_its_slices_saw_it(counts):
+    key = "ecc_double_bit_count"
+    slices = [mig_slice(3 / 7, card_uuid="c", numbers={} if count is None else {key: count}) for count in counts]
+    assert summarise(slices).numbers[key] == 1

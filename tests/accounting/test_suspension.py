@@ -6,7 +6,7 @@ from pytest import approx
 from slurm_gpustats.accounting.attribution import apply_suspension
 from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.figures import Idle
-from slurm_gpustats.model.metrics import ENERGY, POWER, UTIL
+from slurm_gpustats.model.metrics import ENCODER, ENERGY, POWER, SM_ACTIVITY, UTIL
 from slurm_gpustats.model.node_record import DaySums
 from slurm_gpustats.model.runs import Usage
 from support.records import credited, gauge, gpu, mig_slice, shard
@@ -106,3 +106,18 @@ def test_a_day_that_was_all_suspension_is_left_empty():
 def test_days_that_were_all_work_lose_nothing():
     days = {"mon": DaySums(1000, 1000)}
     assert apply_suspension(gpu(100, 1000, idle=Idle(), days=days), 500).days == days
+
+
+@pytest.mark.parametrize("key", [SM_ACTIVITY, ENCODER])
+def test_the_other_kinds_of_activity_leave_it_out_too(key):
+    hour_of_three = gpu(30, 10800, gauges={key: gauge(20, 10800), POWER: gauge(150, 10800)}, idle=Idle(middle=7200))
+    figures = apply_suspension(hour_of_three, 7200).figures
+    assert (figures.mean(UTIL), figures.mean(key), figures.seconds(key)) == approx((90, 60, 3600))
+    assert figures.mean(POWER) == 150  # the card drew power all along
+
+
+def test_it_is_taken_from_the_lowest_levels_of_utilisation():
+    histogram = {"90": 3600, "1": 200, "0": 7100}
+    run = credited([gpu(30, 10900, idle=Idle(middle=7300), histogram=histogram)], 10900, suspended_seconds=7200)
+    assert run.gpus[0].histogram == {"0": 0, "1": 100, "90": 3600}
+    assert (run.gpus[0].figures.gauges[UTIL].p50, run.summary.gauges[UTIL].p50) == (90, 90)

@@ -149,6 +149,7 @@ def test_compute_instances_of_one_gpu_instance_are_shared(bench):
 
 class TestShapesOfRealJobs:
     @pytest.mark.parametrize(("burst", "seconds"), [(0.4, 1200), (3, 1200), (0.4, 12000)])
+    @pytest.mark.slow
     def test_sharded_training_with_offload_is_not_taking_turns(self, bench, burst, seconds):
         loads = [[(burst, 50 + 2 * number), (3.35 * burst, 0)] for number in range(8)]
         found = codes(judge(bench, cards(*loads, ring_spacing=0.2 if seconds < 2000 else 0.4), seconds))

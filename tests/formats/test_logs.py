@@ -191,6 +191,7 @@ def test_refusals(cli, content, words):
     assert words in imported(cli, content, status=2)
 
 
+@pytest.mark.slow
 def test_a_long_log_streams_in_flat_memory():
     def peak(seconds):
         log = io.BytesIO("\n".join([HEADER, *rows(range(seconds)), ""]).encode())

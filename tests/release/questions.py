@@ -10,6 +10,7 @@ from decimal import Decimal
 import pytest
 
 from release.frozen import connect
+from slurm_gpustats.model.metrics import METRICS, UTIL
 from support import gpus
 
 REPORTS = ("idle", "users", "accounts", "nodes", "cluster", "health")
@@ -172,7 +173,22 @@ def _corrected(released):
             "summary": released["summary"] | unknown,
             "gpus": [gpu | {key: None for key in unknown if key in gpu} for gpu in released["gpus"]],
         }
+    if "summary" in released and released.get("suspended_seconds"):
+        return released | {"summary": _without_suspension(released["summary"])}
     return released
+
+
+def _without_suspension(figures):
+    """Suspended time was taken out of utilisation alone. Memory activity, from the same ring, shows how much."""
+    kept = figures["gpu_util_percent"]["measured_seconds"] / figures["memory_activity_percent"]["measured_seconds"]
+    corrected = dict(figures)
+    for key, gauge in figures.items():
+        if key in METRICS and METRICS[key].scope == "activity" and key != UTIL and isinstance(gauge, dict):
+            corrected[key] = gauge | {
+                "measured_seconds": pytest.approx(gauge["measured_seconds"] * kept, abs=0.01),
+                "mean": pytest.approx(min(gauge["max"], gauge["mean"] / kept), rel=1e-3),
+            }
+    return corrected
 
 
 def _stable(value, unstable):

@@ -28,6 +28,7 @@ def test_the_three_largest_findings_end_the_report(cli):
     assert "slow_start" in cli(7, "--verbose").out
 
 
+@pytest.mark.slow
 def test_512_gpus_are_summed_up_by_node(cli):
     template = node_record(loads=[90] * 8, node_count=64)
     for node in (f"n{number}" for number in range(63)):

@@ -1,11 +1,12 @@
 """Turns what a node recorded of a GPU into what may be credited to the job, given all that is known of the run."""
 
 from slurm_gpustats.model.enums import GpuMode, ReasonCode
-from slurm_gpustats.model.figures import Figures, Idle, Reason
-from slurm_gpustats.model.metrics import ALL_KEYS, CATALOGUE, ENERGY, IDLE, MEMORY, PROCESS_MEMORY, UTIL
+from slurm_gpustats.model.figures import Figures, Gauge, Idle, Reason
+from slurm_gpustats.model.metrics import ALL_KEYS, CATALOGUE, ENERGY, IDLE, MEMORY, METRICS, PROCESS_MEMORY, UTIL
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.slurm.tres import Allocation
 from slurm_gpustats.stats.derived import WAITING_KEYS, memory_share
+from slurm_gpustats.stats.running import percentile
 
 SHARED_CARD = Reason(ReasonCode.SHARED_CARD, "the card is shared, so this cannot be credited to one job")
 WRONG_GPU = Reason(ReasonCode.WRONG_GPU, "the job's processes ran on a GPU outside its allocation")
@@ -77,10 +78,12 @@ def apply_suspension(gpu: Gpu, suspended: float) -> Gpu:
     for name in ("middle", "short", "tail", "startup", "unused"):
         taken = min(left, parts[name])
         parts[name], left = parts[name] - taken, left - taken
-    short, util = parts.pop("short"), figures.gauges[UTIL]
+    short = parts.pop("short")
     less_idle, removed = Idle(**parts), suspended - left
-    seconds = max(util.seconds - removed, 1e-9)
-    util = util._replace(seconds=seconds, mean=min(util.max or 0.0, (util.mean or 0.0) * util.seconds / seconds))
+    histogram = _without_lowest(gpu.histogram, removed)
+    gauges = _without_rest(figures.gauges, removed)
+    if histogram:
+        gauges[UTIL] = gauges[UTIL]._replace(p50=percentile(histogram, 0.5), p95=percentile(histogram, 0.95))
     quiet = {day: max(0.0, sums.measured_seconds - sums.busy_seconds) for day, sums in gpu.days.items()}
     days = {}
     for day, sums in gpu.days.items():
@@ -89,8 +92,29 @@ def apply_suspension(gpu: Gpu, suspended: float) -> Gpu:
         measured = max(0.0, sums.measured_seconds - idle_cut - short_cut)
         days[day] = sums._replace(measured_seconds=measured, idle_seconds=max(0.0, sums.idle_seconds - idle_cut))
     numbers = figures.numbers | {"short_gap_seconds": short}
-    figures = figures._replace(gauges=figures.gauges | {UTIL: util}, numbers=numbers, idle=less_idle)
-    return gpu._replace(figures=figures, days=days, empty_seconds=empty_seconds)
+    figures = figures._replace(gauges=gauges, numbers=numbers, idle=less_idle)
+    return gpu._replace(figures=figures, histogram=histogram, days=days, empty_seconds=empty_seconds)
+
+
+def _without_rest(gauges: dict[str, Gauge], seconds: float) -> dict[str, Gauge]:
+    """Takes seconds of rest out of each kind of activity, all of which read 0 at rest. Power and memory do not."""
+    measured = gauges[UTIL].seconds
+    if not seconds:
+        return dict(gauges)
+    kept = max(measured - seconds, 1e-9) / measured
+    return gauges | {
+        key: gauge._replace(seconds=gauge.seconds * kept, mean=min(gauge.max or 0.0, (gauge.mean or 0.0) / kept))
+        for key, gauge in gauges.items()
+        if METRICS[key].scope == "activity"
+    }
+
+
+def _without_lowest(histogram: dict[str, float], seconds: float) -> dict[str, float]:
+    remaining = {}
+    for percent in sorted(histogram, key=int):
+        taken = min(seconds, histogram[percent])
+        remaining[percent], seconds = histogram[percent] - taken, seconds - taken
+    return remaining
 
 
 def apply_coverage(gpu: Gpu, allocated: float | None, watched: float | None, why: Reason | None) -> Gpu:

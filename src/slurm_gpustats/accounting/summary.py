@@ -13,12 +13,13 @@ from slurm_gpustats.stats.running import percentile
 def summarise(gpus: list[Gpu]) -> Figures:
     """Combines GPUs' figures. Each metric is taken only from the GPUs on which it can be credited to the job."""
     unshared = [gpu for gpu in gpus if not gpu.shared]
-    one_per_card = list({gpu.card_uuid or index: gpu for index, gpu in enumerate(gpus)}.values())
     whole = [gpu for gpu in unshared if gpu.mode != GpuMode.MIG]
-    creditable = {"own": gpus, "activity": unshared, "draw": whole, "card": one_per_card}
+    creditable = {"own": gpus, "activity": unshared, "draw": whole, "card": gpus}
     gauges, numbers, unavailable = {}, {}, {}
     for metric in CATALOGUE:
         key, counted = metric.key, creditable[metric.scope]
+        if metric.scope == "card":
+            counted = _one_per_card(counted, key)
         if found := [(gpu.figures.gauges[key], gpu.fraction) for gpu in counted if key in gpu.figures.gauges]:
             gauges[key] = _combine_gauges(found, weighted=metric.scope == "activity")
         elif values := [gpu.figures.numbers[key] for gpu in counted if key in gpu.figures.numbers]:
@@ -48,6 +49,20 @@ def summarise(gpus: list[Gpu]) -> Figures:
         gravest(gaps) if UTIL in gauges else None,
         merge_doubts(gpu.figures for gpu in gpus),
     )
+
+
+def _one_per_card(gpus: list[Gpu], key: str) -> list[Gpu]:
+    """Slices of a card each report the card's figure. The one that saw the most of it stands for them all."""
+
+    def extent(gpu: Gpu) -> tuple[float, float]:
+        return gpu.figures.seconds(key), gpu.figures.numbers.get(key, -1.0)
+
+    chosen: dict[object, Gpu] = {}
+    for index, gpu in enumerate(gpus):
+        card = gpu.card_uuid or index
+        if card not in chosen or extent(gpu) > extent(chosen[card]):
+            chosen[card] = gpu
+    return list(chosen.values())
 
 
 def gravest(reasons: Iterable[Reason | None]) -> Reason | None:

@@ -49,6 +49,7 @@ def test_a_30_day_job_is_true_and_small(bench):
     assert decode_timeline(gpu.timeline).row("gpu_util_percent")[::300] == [90, 0]
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_job(bench):
     def peak(seconds):
         tracemalloc.start()
