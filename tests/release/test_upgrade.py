@@ -44,8 +44,8 @@ def test_nothing_is_lost(released_site, venv):
     upgrade(site, *venv.parent.glob("*.whl"))
     site.hook("prolog", 2, "GPU-b")
     site.wait_for_checkpoint(4, count=2)
-    # The two samplers share the ledger: the released one writes it first, then today's, then the released one again.
-    machine.wait_for((site.spool / "cards/n1.json").exists, what="the ledger")
+    # Both samplers write the card-hours file: the released one first, then today's, then the released one again.
+    machine.wait_for((site.spool / "cards/n1.json").exists, what="the card-hours file")
     (site.etc / "epilog.sh").write_text(released_epilog)
     site.hook("epilog", 2, "GPU-b")
     machine.wait_for(lambda: site.samplers() == [released_sampler], what="today's sampler to leave")

@@ -98,7 +98,7 @@ def fill_spool(site):
     site.play(
         [h100("GPU-a", util=70, gpm1=70, gpm2=60, xids=[(1, 13, 1)], **_WORKING), a100("GPU-b", util=35, **_WORKING)]
     )
-    # Hours leave the ledger for the outbox once they are long over.
+    # Hours leave the card-hours file for the outbox once they are long over.
     (site.folder / "earlier").mkdir()
     (site.folder / "earlier/sitecustomize.py").write_text(_FOUR_HOURS_AGO)
     site.sgpu("admin", "inventory", "--node", "n1", PYTHONPATH=site.folder / "earlier")

@@ -26,7 +26,7 @@ sa.event.listen(sa.Engine, "commit", step)
 sa.event.listen(sa.Engine, "after_cursor_execute", lambda c, k, sql, *_: sql.startswith("INSERT") and step())
 unlink = os.unlink
 os.unlink = lambda path: (step(), unlink(path), step())
-courier.main(*sys.argv[2:])
+courier.run_courier(*sys.argv[2:])
 """
 
 
@@ -118,11 +118,12 @@ def test_the_courier_is_killed_at_each_step(site, store):
         step += 1
         post(site, [step])
         status = start_courier(site, "-c", DYING_COURIER, str(step)).wait(60)
-        assert store.count("gpus") == 2 * store.count("runs")
+        assert status in (0, -signal.SIGKILL)
+        assert store.count("gpus") == store.count("gpu_credits") == 2 * store.count("runs")
         assert start_courier(site).wait(60) == 0
         if status == 0:
             break
-    assert step == 9  # five tables, the commit, and both sides of the unlink
+    assert step == 10  # six tables, the commit, and both sides of the unlink
     assert_exactly_once(site, store, range(1, step + 1))
 
 
