@@ -11,10 +11,10 @@ from slurm_gpustats.gpu.nvidia.nvml_calls import call, optional
 from slurm_gpustats.gpu.nvidia.rules import SERVER_PROCESS
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.units import plural, size
+from slurm_gpustats.node.sampler.cross_checks.utilisation import STUCK_PERCENT
 from slurm_gpustats.slurm.cgroups import process_name
 
 _QUIET_PERCENT = 5
-_STUCK_PERCENT = 98
 _SMALLEST_CONTEXT_BYTES = 2**26
 
 
@@ -69,7 +69,7 @@ def is_stuck(tested: TestedGpu) -> bool:
     """Whether a GPU that has no other work still reads as fully busy, for a whole second."""
     for _ in range(5):
         rates = optional("DeviceGetUtilizationRates", tested.handle)
-        if not rates or rates.gpu < _STUCK_PERCENT:
+        if not rates or rates.gpu < STUCK_PERCENT:
             return False
         time.sleep(0.2)
     return True

@@ -18,6 +18,7 @@ from slurm_gpustats.gpu.nvidia.recording import Recording, recording_text
 from slurm_gpustats.model.diagnosis import Check, failed, passed
 from slurm_gpustats.model.enums import GpuMode, ReasonCode
 from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.node.sampler.cross_checks.utilisation import STUCK
 from slurm_gpustats.node.sampler.replay import replay
 
 _LOAD_CURE = (
@@ -50,7 +51,7 @@ def _checks(seconds: float) -> Iterator[Check]:
         return
     if is_stuck(tested):
         cure = f"As root, run `nvidia-smi --gpu-reset -i {identity.card_uuid}`, or reboot."
-        yield failed("stuck", "the card reads 100% busy with no process and no memory in use", cure)
+        yield failed("stuck", STUCK.message, cure)
         return
     _tell("step", "measuring the load")
     yield from _under_load(tested, process, recorder, seconds)

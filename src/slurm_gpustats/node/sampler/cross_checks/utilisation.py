@@ -18,7 +18,7 @@ _GAPS_TO_CONFIRM = 3.0
 _GAP_FORGIVEN_PER_POLL = 0.05
 _TOLERANCE_POINTS = 20.0
 _RECENT_SECONDS = 2.0
-_STUCK_PERCENT = 98.0
+STUCK_PERCENT = 98.0
 _EMPTY_BYTES = 128 * 2**20  # an idle MIG slice shows up to 34 MiB, and a CUDA context takes 300 MiB or more
 
 
@@ -103,7 +103,7 @@ class StuckCheck:
         utils, processes = poll.values(UTIL), poll.processes()
         if not utils:
             return None
-        if not _STUCK_PERCENT <= min(utils) <= HIGHEST_FULL_LOAD:
+        if not STUCK_PERCENT <= min(utils) <= HIGHEST_FULL_LOAD:
             return False
         if processes and (processes.running or processes.others):
             return False
