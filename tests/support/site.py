@@ -146,12 +146,13 @@ class Site:
     def couriers(self):
         return [pid for pid, command in machine.processes_naming(self.folder).items() if "courier" in command]
 
-    def wait_for_checkpoint(self, seconds=0.0, count=1):
-        """Until this many samplers have each saved that much."""
+    def wait_for_checkpoint(self, seconds=0.0, count=1, holding=""):
+        """Until this many samplers have each saved that much, in a checkpoint that holds this text."""
 
         def reached(path):
             try:
-                return json.loads(path.read_text())["record"]["sequence"] >= seconds * 1000
+                text = path.read_text()
+                return json.loads(text)["record"]["sequence"] >= seconds * 1000 and holding in text
             except FileNotFoundError:
                 return False
 

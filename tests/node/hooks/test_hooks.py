@@ -175,7 +175,10 @@ def test_slices_beside_a_whole_card_count_the_cards_energy_once(site):
 def test_processes_on_another_gpu_are_not_idleness(site):
     site.play([a100("GPU-a"), a100("GPU-b", util=[(FOREVER, 90)])])
     with site.process(7, "GPU-b", GIB):
-        job = site.measure(seconds=2)
+        site.hook("prolog")
+        site.wait_for_checkpoint(holding='"stray_gpus"')  # the look at other cards takes long on a loaded machine
+        site.hook("epilog")
+    job = site.job(7)
     assert (job["summary"]["idle_seconds"], job["idle_gpu_hours"]) == (None, None)
     assert [(each["code"], each["evidence"]) for each in job["findings"]] == [("wrong_gpu", {"other_gpus": ["GPU-b"]})]
 
