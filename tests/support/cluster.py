@@ -1,4 +1,4 @@
-"""A private Slurm cluster of two nodes on loopback, with accounting. n1 has 4 GPUs; n2 has 4, in 8 shards."""
+"""A private Slurm cluster on loopback, with accounting. By default n1 has 4 GPUs, and n2 has 4 in 8 shards."""
 
 import os
 import shutil
@@ -14,19 +14,22 @@ PROGRAMS = ("slurmctld", "slurmd", "slurmdbd", "munged", "mariadbd", "setpriv")
 
 
 class Cluster:
-    def __init__(self, extra_conf="", cgroups=False, gres=None, gpus=4):
+    def __init__(self, extra_conf="", cgroups=False, gres=None, gpus=4, nodes=None, dbd_conf=""):
+        """`nodes` has each node's Gres=, by name. Clusters with cgroups that run at once need different names."""
         self._gpus = gpus
+        self.nodes = nodes or {"n1": f"gpu:a100:{gpus}", "n2": f"gpu:a100:{gpus},shard:{2 * gpus}"}
         self.folder = folder = machine.public_folder("sgpu-slurm-")
         self.conf = folder / "slurm.conf"
         self.environment = {"PATH": machine.PATH, "SLURM_CONF": str(self.conf)}
-        self._daemons = []
-        for name in ("dev", "state", "n1", "n2", "out"):
+        self._daemons = {}
+        for name in ("dev", "state", "out", *self.nodes):
             (folder / name).mkdir()
         (folder / "out").chmod(0o1777)
         for minor in range(gpus):
             os.mknod(folder / f"dev/nvidia{minor}", stat.S_IFCHR | 0o666, os.makedev(195, minor))
-        self._ports = machine.free_ports(4)
-        self._write_settings(extra_conf, cgroups, gres)
+        self._ports = machine.free_ports(2 + len(self.nodes))
+        self.version = tuple(map(int, self.run("slurmd", "-V").split()[1].split(".")[:2]))
+        self._write_settings(extra_conf, cgroups, gres, dbd_conf)
         self.use_hooks(None)
         self.database = MariaDb()
 
@@ -40,17 +43,26 @@ class Cluster:
         machine.wait_for(lambda: _listening(self._ports[1]), what="slurmdbd")
         self._spawn("slurmctld", "-D")
         machine.wait_for(lambda: _listening(self._ports[0]), what="slurmctld")
-        for node in ("n1", "n2"):
-            self._spawn("slurmd", "-D", "-N", node)
-        machine.wait_for(lambda: self.run("sinfo", "-h", "-t", "idle", "-o", "%D") == "2", what=f"nodes (see {folder})")
+        for node in self.nodes:
+            self.start_node(node)
+        machine.wait_for(lambda: len(self.nodes_in("idle")) == len(self.nodes), what=f"nodes (see {folder})")
         return self
+
+    def start_node(self, node, *options):
+        self._spawn("slurmd", "-D", "-N", node, *options, name=node)
+
+    def stop_node(self, node):
+        machine.stop(self._daemons.pop(node))
+
+    def nodes_in(self, states):
+        return set(self.run("sinfo", "-hN", "-t", states, "-o", "%N").split())
 
     def close(self):
         try:
-            if len(self._daemons) == 5:
+            if self.nodes.keys() & self._daemons.keys():
                 self.drain_queue()
         finally:
-            for daemon in reversed(self._daemons):
+            for daemon in reversed(self._daemons.values()):
                 machine.stop(daemon)
             self.database.close()
             shutil.rmtree(self.folder, ignore_errors=True)
@@ -108,15 +120,20 @@ class Cluster:
         machine.wait_for(accounted, what=f"the accounting of {ids}")
 
     def is_drained(self):
-        return bool(self.run("sinfo", "-h", "-t", "drain,down", "-o", "%N"))
+        return bool(self.nodes_in("drain,down"))
 
-    def _spawn(self, *command, **environment):
-        with open(self.folder / f"{command[0]}.log", "a") as log:
+    def _spawn(self, *command, name=None, **environment):
+        name = name or command[0]
+        with open(self.folder / f"{name}.log", "a") as log:
             options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, "start_new_session": True}
-            self._daemons.append(subprocess.Popen(command, env=self.environment | environment, cwd="/", **options))
+            self._daemons[name] = subprocess.Popen(command, env=self.environment | environment, cwd="/", **options)
 
-    def _write_settings(self, extra_conf, cgroups, gres):
-        folder, (controller, accounting, first, second) = self.folder, self._ports
+    def _write_settings(self, extra_conf, cgroups, gres, dbd_conf):
+        folder, (controller, accounting, *ports) = self.folder, self._ports
+        node_lines = "\n".join(
+            f"NodeName={node} NodeAddr=127.0.0.1 Port={port} CPUs=8 RealMemory=1000 Gres={its_gres}"
+            for (node, its_gres), port in zip(self.nodes.items(), ports, strict=True)
+        )
         tracking = ("cgroup", "cgroup") if cgroups else ("linuxproc", "none")
         auth = f"AuthType=auth/munge\nAuthInfo=socket={folder}/munge.sock\nSlurmUser=root"
         self.conf.write_text(f"""\
@@ -147,24 +164,22 @@ MpiDefault=none
 ReturnToService=2
 Prolog={folder}/prolog
 Epilog={folder}/epilog
-NodeName=n1 NodeAddr=127.0.0.1 Port={first} CPUs=8 RealMemory=1000 Gres=gpu:a100:{self._gpus}
-NodeName=n2 NodeAddr=127.0.0.1 Port={second} CPUs=8 RealMemory=1000 Gres=gpu:a100:{self._gpus},shard:{2 * self._gpus}
+{node_lines}
 PartitionName=gpu Nodes=ALL Default=YES
 {extra_conf}
 """)
         usual_gres = f"NodeName=n[1-2] Name=gpu Type=a100 File={folder}/dev/nvidia[0-{self._gpus - 1}]\n"
         usual_gres += f"NodeName=n2 Name=shard Count={2 * self._gpus}\n"
         (folder / "gres.conf").write_text(gres.format(dev=folder / "dev") if gres else usual_gres)
-        version = tuple(map(int, self.run("slurmd", "-V").split()[1].split(".")[:2]))
         constraints = "ConstrainDevices=yes\nConstrainRAMSpace=yes\n"
         (folder / "cgroup.conf").write_text(
-            "CgroupPlugin=disabled\n" if version >= (24, 5) and not cgroups else constraints
+            "CgroupPlugin=disabled\n" if self.version >= (24, 5) and not cgroups else constraints
         )
         secrets = {"munge.key": os.urandom(64).hex()}
         secrets["slurmdbd.conf"] = (
             f"{auth}\nDbdHost=localhost\nDbdAddr=127.0.0.1\nDbdPort={accounting}\nPidFile={folder}/slurmdbd.pid\n"
             "CommunicationParameters=NoInAddrAny\nStorageType=accounting_storage/mysql\n"
-            "StorageHost=localhost\nStorageUser=root\n"
+            f"StorageHost=localhost\nStorageUser=root\n{dbd_conf}\n"
         )
         for name, text in secrets.items():
             (folder / name).touch(0o600)

@@ -5,6 +5,16 @@ from typing import NamedTuple
 RUNNING_STATES = frozenset({"RUNNING", "SUSPENDED", "PENDING", "RESIZING"})
 
 
+class Resize(NamedTuple):
+    """A moment at which a job gave up some of its nodes, and what it kept."""
+
+    at: int
+    suspended_seconds: float
+    """How long the job had been suspended by then."""
+    node_list: str | None
+    alloc_tres: str | None
+
+
 class JobInfo(NamedTuple):
     """What is known of a run besides its figures. Hooks fill in part, and Slurm's accounting the rest."""
 
@@ -34,6 +44,19 @@ class JobInfo(NamedTuple):
     slurm_end: int | None = None
     undated: bool | None = None
     """True for a run from a log without dates. Its times count from the import, and are not shown."""
+    submit: int | None = None
+    """With the cluster and the job id, this is how Slurm identifies a run. A requeue gives the next run a new one."""
+    eligible: int | None = None
+    req_tres: str | None = None
+    req_mem: str | None = None
+    """As sacct prints it, such as 4000M."""
+    max_rss_bytes: float | None = None
+    """The largest MaxRSS among the run's steps."""
+    reservation: str | None = None
+    resizes: list[Resize] | None = None
+    """In order. `node_list`, `node_count` and `alloc_tres` are what the job started with."""
+    waiting_tasks: int | None = None
+    """For the one record that stands for an array's waiting tasks, their number. It is never stored."""
 
     def updated_by(self, newer: "JobInfo") -> "JobInfo":
         """Returns a copy in which every field that `newer` knows has its value from there."""

@@ -14,7 +14,7 @@ from slurm_gpustats.slurm.times import parse_duration
 _FIELDS = (
     *("Cluster", "JobIDRaw", "JobID", "UID", "User", "Account", "Partition", "QOS", "JobName", "Comment", "WorkDir"),
     *("NNodes", "NodeList", "State", "ExitCode", "TimelimitRaw", "Suspended", "AllocTRES", "Start", "End"),
-    "AdminComment",
+    *("AdminComment", "Submit", "Eligible", "ReqTRES", "ReqMem", "Reservation"),
 )
 
 
@@ -83,5 +83,10 @@ def _record(row: dict[str, str]) -> SacctRecord:
         alloc_tres=row["AllocTRES"] or None,
         slurm_start=start,
         slurm_end=whole_number(row["End"]),
+        submit=whole_number(row["Submit"]),
+        eligible=whole_number(row["Eligible"]),
+        req_tres=row["ReqTRES"] or None,
+        req_mem=row["ReqMem"] or None,
+        reservation=storable(row["Reservation"]),
     )
     return SacctRecord(without_stand_ins(info), row["AdminComment"] or None)

@@ -34,6 +34,7 @@ from slurm_gpustats.store.schema import (
     runs,
 )
 
+_STORED_INFO = JobInfo._fields[: JobInfo._fields.index("waiting_tasks")]
 _LABELS = ("cluster", "uid", "user", "account", "partition", "qos")
 _GPU_FIELDS = ("slot", "uuid", "card_uuid", "model", "mode", "shards", "shared", "fraction")
 _JOB_COLUMNS = ("run_id", "source", "started_at", "ended_at", "seen_at")
@@ -51,7 +52,7 @@ def _select(table: sa.Table, *names: str) -> list[sa.Column[Any]]:
 
 
 # Rows are read by position, which is several times as quick as by name.
-RUN_HEAD = _select(runs, *_JOB_COLUMNS, *JobInfo._fields)
+RUN_HEAD = _select(runs, *_JOB_COLUMNS, *_STORED_INFO)
 NODE_RUN = _select(run_nodes, "run_id", "record_id", "node", "started_at", "seen_at", "ending", "details", *_HOST)
 GPU = _select(gpus, "details", *_GPU_FIELDS, *FIGURE_COLUMNS)
 
@@ -67,7 +68,9 @@ def run_values(run: Run) -> Values:
     values, details = figure_values(run.summary)
     values |= zip(_JOB_COLUMNS, (run.run_id, run.source, run.start, run.end, run.seen), strict=True)
     values |= zip(_TOTALS, (run.gpu_count, clipped(run.model), run.nodes), strict=True)
-    values |= info._asdict() | _label_values(info) | dict(zip(USAGE_COLUMNS, run.usage, strict=True))
+    values |= zip(_STORED_INFO, info, strict=False)
+    values |= _label_values(info) | {"reservation": clipped(info.reservation)}
+    values |= zip(USAGE_COLUMNS, run.usage, strict=True)
     values |= zip(_HOST, run.host, strict=False)
     return values | {
         "coverage": run.summary.coverage,
@@ -81,7 +84,7 @@ def run_values(run: Run) -> Values:
 def run_head(row: Sequence[Any]) -> RecordedRun:
     """Builds a run, without its nodes and GPUs, from a row that starts with RUN_HEAD."""
     run_id, source, start, end, seen = row[: len(_JOB_COLUMNS)]
-    info = JobInfo._make(row[len(_JOB_COLUMNS) : len(RUN_HEAD)])
+    info = JobInfo(*row[len(_JOB_COLUMNS) : len(RUN_HEAD)])
     return RecordedRun(run_id, RunSource(source), info, start, end, seen)
 
 

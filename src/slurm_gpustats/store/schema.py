@@ -1,16 +1,19 @@
 """The tables as they are now. A change here needs a migration; a test checks that the two agree."""
 
+import json
 from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
 
 from slurm_gpustats.model.cards import CardSums
+from slurm_gpustats.model.codec import decode, encode
 from slurm_gpustats.model.figures import Idle
+from slurm_gpustats.model.job_info import Resize
 from slurm_gpustats.model.metrics import CATALOGUE, UTIL
 from slurm_gpustats.model.runs import Usage
 
-REVISION = "0002"
+REVISION = "0003"
 LOCK_SLOTS = 1024
 NAME_LENGTH = 190
 
@@ -33,6 +36,19 @@ class Moment(sa.TypeDecorator[float]):
 
     def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> float | None:
         return None if value is None else value.replace(tzinfo=UTC).timestamp()
+
+
+class Resizes(sa.TypeDecorator[list[Resize]]):
+    """A job's resizes in Python, and JSON text in the database."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: list[Resize] | None, dialect: sa.Dialect) -> str | None:
+        return json.dumps(encode(value)) if value else None
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> list[Resize] | None:
+        return decode(list[Resize], json.loads(value)) if value else None
 
 
 GAUGE_KEYS = [metric.key for metric in CATALOGUE if metric.kind == "gauge"]
@@ -75,13 +91,15 @@ runs = sa.Table(
     sa.Column("source", sa.String(16), nullable=False),
     *_labels(),
     *_columns(sa.BigInteger, "job_id", "array_job_id", "array_task_id", "het_job_id", "slurm_start", "slurm_end"),
+    *_columns(sa.BigInteger, "submit", "eligible"),
     *_columns(sa.Integer, "het_offset", "restart_count", "node_count", "gpu_count", "cores"),
-    *_columns(_Name, "state", "exit_code"),
-    *_columns(sa.Text, "name", "comment", "work_dir", "node_list", "nodes", "alloc_tres", "details"),
+    *_columns(_Name, "state", "exit_code", "req_mem", "reservation"),
+    *_columns(sa.Text, "name", "comment", "work_dir", "node_list", "nodes", "alloc_tres", "req_tres", "details"),
+    sa.Column("resizes", Resizes),
     *_columns(Moment, "started_at", "ended_at", "seen_at", "window_start", "window_end"),
     sa.Column("undated", sa.Boolean),
     sa.Column("awaits_sync", sa.Boolean, nullable=False),
-    *_columns(sa.Double, "time_limit_seconds", "suspended_seconds", "coverage"),
+    *_columns(sa.Double, "time_limit_seconds", "suspended_seconds", "max_rss_bytes", "coverage"),
     *_columns(sa.Double, *USAGE_COLUMNS, *HOST_COLUMNS, *FIGURE_COLUMNS),
     sa.Index("runs_by_job", "job_id"),  # sgpu 7, and every delivery
     sa.Index("runs_by_array", "array_job_id"),  # sgpu 7_3
@@ -90,6 +108,15 @@ runs = sa.Table(
     sa.Index("runs_by_user", "user", "window_end"),  # sgpu -u
     sa.Index("runs_by_end", "window_end"),  # sgpu -a, health, prune
     sa.Index("runs_to_sync", "awaits_sync", "window_end"),  # sync
+)
+
+# The ids of runs that were merged into another. Users may have noted them, so they still name that run.
+former_run_ids = sa.Table(
+    "former_run_ids",
+    metadata,
+    sa.Column("former_id", sa.String(16), primary_key=True),
+    sa.Column("run_id", sa.String(16), nullable=False),
+    sa.Index("former_run_ids_by_run", "run_id"),  # a later merge, and prune
 )
 
 run_nodes = sa.Table(

@@ -1,0 +1,44 @@
+"""Stores how Slurm identifies a run, what it asked for and how it shrank, and keeps the ids of merged runs."""
+
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0003"
+down_revision = "0002"
+
+_NAME = sa.String(190)
+_COLUMNS = {
+    "submit": sa.BigInteger,
+    "eligible": sa.BigInteger,
+    "req_tres": sa.Text,
+    "req_mem": _NAME,
+    "max_rss_bytes": sa.Double,
+    "reservation": _NAME,
+    "resizes": sa.Text,
+}
+
+
+def upgrade() -> None:
+    for name, kind in _COLUMNS.items():
+        op.add_column("runs", sa.Column(name, kind))  # type: ignore[arg-type]
+    op.create_table(
+        "former_run_ids",
+        sa.Column("former_id", sa.String(16), primary_key=True),
+        sa.Column("run_id", sa.String(16), nullable=False),
+        mysql_charset="utf8mb4",
+        mysql_collate="utf8mb4_bin",
+    )
+    op.create_index("former_run_ids_by_run", "former_run_ids", ["run_id"])
+    _ask_sync_to_recheck()
+
+
+def _ask_sync_to_recheck() -> None:
+    """Marks each cluster's stored runs as unchecked. Sync then holds them against Slurm once more, newest first."""
+    runs = sa.table("runs", sa.column("cluster"))
+    marks = sa.table("marks", sa.column("name"), sa.column("moment", sa.DateTime))
+    clusters = op.get_bind().scalars(sa.select(runs.c.cluster).distinct().where(runs.c.cluster.is_not(None))).all()
+    now = datetime.now(UTC).replace(tzinfo=None)
+    for cluster in clusters:
+        op.execute(marks.insert().values(name=f"unchecked before {cluster}"[:190], moment=now))
