@@ -18,6 +18,7 @@ _UNEXPLAINED = Reason(ReasonCode.NO_DATA, "there are gaps between the readings")
 # Slurm's times are whole seconds, and the hooks run a moment after them.
 _ROUNDING_SECONDS = 2.5
 _LAST_SAMPLE_SECONDS = 0.5
+_EXIT_SECONDS = 60.0  # twice the default KillWait
 _ACTIVITY_FACTS = [metric.key for metric in CATALOGUE if metric.scope == "activity" and metric.kind == "fact"]
 
 
@@ -67,21 +68,38 @@ def apply_suspension(gpu: Gpu, suspended: float) -> Gpu:
     """Takes suspended time out of the idle and the measured time, since the job is not to blame for it.
 
     Slurm tells how long a job was suspended but not when, so the time is taken from the likeliest kind of rest first.
+    A suspension that is too short to be idle time shows as a short gap.
     """
+    return _without_rest(gpu, suspended, ("middle", "short", "tail", "startup", "unused"))
+
+
+def apply_overrun(gpu: Gpu, seconds: float) -> Gpu:
+    """Takes out the rest in the `seconds` for which a node watched the GPU after the end that Slurm gives the run.
+
+    A job that is ended while suspended has its suspension as its end, and may wake once more to save its work. Any
+    other overrun is the short time that a job is given to exit, in which an earlier pause cannot have been.
+    """
+    if seconds <= _ROUNDING_SECONDS:
+        return gpu
+    at_end = gpu.figures.idle.tail + gpu.figures.idle.unused if gpu.figures.idle else 0.0
+    return _without_rest(gpu, seconds, ("tail", "unused", *(("middle",) if seconds - at_end > _EXIT_SECONDS else ())))
+
+
+def _without_rest(gpu: Gpu, seconds: float, kinds: tuple[str, ...]) -> Gpu:
+    """Takes up to this many seconds out of these kinds of rest, in their order, and so out of the measured time."""
     figures, idle = gpu.figures, gpu.figures.idle
-    empty_seconds = max(0.0, gpu.empty_seconds - suspended)
+    empty_seconds = max(0.0, gpu.empty_seconds - seconds)
     if idle is None or UTIL not in figures.gauges:
         return gpu._replace(empty_seconds=empty_seconds)
     parts = {**idle._asdict(), "short": figures.numbers.get("short_gap_seconds", 0.0)}
-    left = suspended
-    # A suspension that is too short to be idle time shows as a short gap.
-    for name in ("middle", "short", "tail", "startup", "unused"):
+    left = seconds
+    for name in kinds:
         taken = min(left, parts[name])
         parts[name], left = parts[name] - taken, left - taken
     short = parts.pop("short")
-    less_idle, removed = Idle(**parts), suspended - left
+    less_idle, removed = Idle(**parts), seconds - left
     histogram = _without_lowest(gpu.histogram, removed)
-    gauges = _without_rest(figures.gauges, removed)
+    gauges = _gauges_without_rest(figures.gauges, removed)
     if histogram:
         gauges[UTIL] = gauges[UTIL]._replace(p50=percentile(histogram, 0.5), p95=percentile(histogram, 0.95))
     quiet = {day: max(0.0, sums.measured_seconds - sums.busy_seconds) for day, sums in gpu.days.items()}
@@ -96,7 +114,7 @@ def apply_suspension(gpu: Gpu, suspended: float) -> Gpu:
     return gpu._replace(figures=figures, histogram=histogram, days=days, empty_seconds=empty_seconds)
 
 
-def _without_rest(gauges: dict[str, Gauge], seconds: float) -> dict[str, Gauge]:
+def _gauges_without_rest(gauges: dict[str, Gauge], seconds: float) -> dict[str, Gauge]:
     """Takes seconds of rest out of each kind of activity, all of which read 0 at rest. Power and memory do not."""
     measured = gauges[UTIL].seconds
     if not seconds:

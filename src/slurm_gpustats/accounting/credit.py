@@ -3,6 +3,8 @@
 from collections import Counter
 
 from slurm_gpustats.accounting import attribution
+from slurm_gpustats.accounting.clocks import on_slurms_clock
+from slurm_gpustats.accounting.resizes import release_of, seconds_before, unreported_seconds
 from slurm_gpustats.accounting.summary import summarise, summarise_hosts
 from slurm_gpustats.accounting.usage import add_usage, gpu_usage
 from slurm_gpustats.model.enums import RunSource
@@ -24,8 +26,12 @@ def with_times(run: RecordedRun) -> RecordedRun:
     info, start, end, seen = run.info, run.start, run.end, run.seen
     if run.node_runs:
         start = min((node_run.start for node_run in run.node_runs if node_run.start is not None), default=None)
-        seen = max(node_run.seen for node_run in run.node_runs)
-        end = seen if all(node_run.ending for node_run in run.node_runs) else None
+        seen = max(on_slurms_clock(node_run, info).seen for node_run in run.node_runs)
+        # Where Slurm says that the run goes on, the nodes that have ended may be just those that it gave up.
+        is_over = all(node_run.ending for node_run in run.node_runs) and (
+            not info.resizes or any(not release_of(info, node_run.node) for node_run in run.node_runs)
+        )
+        end = seen if is_over else None
     start, end = info.slurm_start or start, info.slurm_end or end
     return run._replace(start=start, end=end, seen=max(seen, end or 0.0, start or 0.0))
 
@@ -36,13 +42,13 @@ def credit(recorded: RecordedRun, why_unreported: Reason = attribution.NO_RECORD
     `why_unreported` is the reason given for a GPU that Slurm allocated and no node reported.
     """
     run = with_times(recorded)
+    run = run._replace(node_runs=[on_slurms_clock(node_run, run.info) for node_run in run.node_runs])
     allocation = parse_allocation(run.info.alloc_tres)
     node_runs = {node_run.node: node_run for node_run in run.node_runs}
     gpus = [attribution.apply_sharing(gpu, allocation, len(run.gpus)) for gpu in run.gpus]
     gpus = [_apply_times(gpu, run, node_runs.get(gpu.node or "")) for gpu in gpus]
-    # Slurm counts a MIG slice as a GPU, as we do, so any difference is GPUs that no node reported.
-    unreported = range(len(gpus), allocation.gpus)
-    gpus += [attribution.placeholder(slot, allocation.gpu_type, why_unreported) for slot in unreported]
+    for slot, seconds in enumerate(unreported_seconds(run), len(gpus)):
+        gpus.append(attribution.placeholder(slot, allocation.gpu_type, why_unreported)._replace(held_seconds=seconds))
     if allocation.shards and not gpus:
         gpus = [attribution.placeholder(0, allocation.gpu_type, why_unreported)._replace(shared=True)]
     models = Counter(gpu.model for gpu in gpus if gpu.model)
@@ -66,15 +72,22 @@ def credit(recorded: RecordedRun, why_unreported: Reason = attribution.NO_RECORD
 
 
 def _apply_times(gpu: Gpu, run: RecordedRun, node_run: NodeRun | None) -> Gpu:
-    """Corrects a GPU's figures for work on a wrong GPU and for suspension, and sets its coverage."""
-    suspended = run.info.suspended_seconds or 0.0
+    """Corrects a GPU's figures for work on a wrong GPU and for time that is not the job's, and sets its coverage."""
+    suspended, end, slurm_end = run.info.suspended_seconds or 0.0, run.end, run.info.slurm_end
+    if release := release_of(run.info, gpu.node):
+        gpu = gpu._replace(held_seconds=seconds_before(release, run))
+        suspended, end, slurm_end = release.suspended_seconds, release.at, release.at
     if node_run and node_run.stray_gpus:
         gpu = attribution.apply_wrong_gpu(gpu)
-    if suspended and run.source != RunSource.JOBSTATS:
-        gpu = attribution.apply_suspension(gpu, suspended)
-    if node_run is None or node_run.start is None or run.start is None:
+    watched = None if node_run is None or node_run.start is None else node_run.seen - node_run.start
+    if run.source != RunSource.JOBSTATS:
+        if watched and slurm_end and run.start:
+            gpu = attribution.apply_overrun(gpu, watched - (slurm_end - run.start))
+        if suspended:
+            gpu = attribution.apply_suspension(gpu, suspended)
+    if node_run is None or node_run.start is None or watched is None or run.start is None:
         return attribution.apply_coverage(gpu, elapsed_seconds(run), None, None)
     # In a running job, a node's coverage is reckoned only up to its own latest report.
-    end = node_run.seen if run.end is None and not node_run.ending else run.end or run.seen
+    end = node_run.seen if end is None and not node_run.ending else end or run.seen
     why = attribution.LATE_PROLOG if node_run.start - run.start > end - node_run.seen else attribution.SILENT_NODE
-    return attribution.apply_coverage(gpu, end - run.start - suspended, node_run.seen - node_run.start - suspended, why)
+    return attribution.apply_coverage(gpu, end - run.start - suspended, watched - suspended, why)

@@ -1,9 +1,8 @@
-"""Decides which run of a job id a node's record belongs to.
+"""Decides which stored run of a job id a node's record joins when it is delivered.
 
-From Slurm 23.02 the hooks are told the job's start time, which identifies the run. Slurm 22.05 does not tell them, so
-records are matched by user, restart count and time, and `reconcile` corrects the result once sync has Slurm's own
-times. A run that has those is "synced". A "lone Epilog" is the record of a node on which only the Epilog ran: it has
-an end but no start.
+Slurm decides which runs exist, but records usually arrive before sync has asked it. So a record joins a "synced" run,
+one that has Slurm's own times, if `attachment` finds one that fits. Otherwise it joins or starts an unsynced run, by
+user, restart count and time. That is only a guess: `reconcile` attaches every record anew once Slurm has been asked.
 
 For example, job 7 has the nodes n1 and n2 on Slurm 22.05, and is requeued once. Its records arrive in this order:
 
@@ -17,10 +16,11 @@ For example, job 7 has the nodes n1 and n2 on Slurm 22.05, and is requeued once.
 
 Sync then learns of two runs from Slurm: 10:00:00 to 10:10:00, REQUEUED, and 10:12:30 to 10:30:00, COMPLETED. Both of
 A's records started during the first, and B's during the second. C's lone Epilog goes to the second too, whose end is
-the nearest and is within 15 min. So A and B keep their run ids and get Slurm's times and states, B gains n2, and C is
-deleted. tests/accounting/test_matching_example.py runs this example.
+the nearest. So A and B keep their run ids and get Slurm's times and states, B gains n2, and C's id names B from then
+on. tests/accounting/test_matching_example.py runs this example.
 """
 
+from slurm_gpustats.accounting.attachment import misfits, slurm_runs
 from slurm_gpustats.model.enums import Ending
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.node_record import NodeRun
@@ -36,14 +36,15 @@ def belongs_to(info: JobInfo, node_run: NodeRun, runs: list[RecordedRun]) -> lis
     """Returns the stored runs of this job id that a record is part of, the best match first.
 
     An empty list means that the record starts a new run. Several mean that it shows them to be pieces of one run, which
-    the caller merges. Slurm's start time is tried first, then the times of synced runs, then those of unsynced ones.
+    the caller merges. Slurm's start time is tried first, then synced runs, then unsynced ones.
     """
-    runs = [run for run in runs if None in (info.uid, run.info.uid) or info.uid == run.info.uid]
+    same_user = [run for run in runs if None in (info.uid, run.info.uid) or info.uid == run.info.uid]
     if info.slurm_start is not None:
-        return [run for run in runs if run.info.slurm_start == info.slurm_start] or synced_match(node_run, runs)
-    if synced := synced_match(node_run, runs):
+        same_start = [run for run in same_user if run.info.slurm_start == info.slurm_start]
+        return same_start or _synced_match(node_run, info.uid, runs)
+    if synced := _synced_match(node_run, info.uid, runs):
         return synced
-    unsynced = [run for run in runs if run.info.slurm_start is None]
+    unsynced = [run for run in same_user if run.info.slurm_start is None]
     if node_run.start is None:
         ending_together = [run for run in unsynced if _ends_with(info, node_run, run)]
         return _nearest_first(node_run, ending_together)[:1]
@@ -53,47 +54,20 @@ def belongs_to(info: JobInfo, node_run: NodeRun, runs: list[RecordedRun]) -> lis
     return _without_node_clashes(with_start + lone_epilogs[:1])
 
 
-def _nearest_run(node_run: NodeRun, runs: list[RecordedRun]) -> RecordedRun | None:
-    """Returns the synced run during which the node run happened, or None if none is near enough.
+def _synced_match(node_run: NodeRun, uid: int | None, runs: list[RecordedRun]) -> list[RecordedRun]:
+    """Returns a list of the one synced run that the node run fits best, or an empty list.
 
-    A node run is placed by its start. A lone Epilog has none, so its time is compared with each run's end.
+    It is empty too if the node run may be of a later run, which sync has not yet seen.
     """
-    moment = node_run.seen if node_run.start is None else node_run.start
-
-    def distance(run: RecordedRun) -> float:
-        # Slurm cuts its times down to whole seconds.
-        start, end = run.info.slurm_start or 0, run.info.slurm_end
-        if node_run.start is None and end is not None:
-            return abs(moment - end - 0.5)
-        outside = max(start - moment, 0.0 if end is None else moment - end - 1, 0.0)
-        # Where one run ends in the second in which the next starts, the next wins.
-        tie_break = 0.001 if end is not None and moment > end else 0.0
-        return outside + tie_break
-
-    best = min(runs, key=distance, default=None)
-    limit = _UNSEEN_END_SECONDS if node_run.start is None else _SKEW_SECONDS
-    return best if best and distance(best) <= limit else None
-
-
-def synced_match(node_run: NodeRun, runs: list[RecordedRun]) -> list[RecordedRun]:
-    """Returns a list of the one synced run that the node run belongs to, or an empty list.
-
-    The nearest run is refused if the node run looks like the job's next run, which sync has not yet seen.
-    """
-    synced = [run for run in runs if run.info.state is not None and run.info.slurm_start is not None]
-    run = _nearest_run(node_run, synced)
-    if run is None:
-        return []
-    if node_run.start is None:
-        return [run]
-    if node_run.node in _measured_nodes(run):  # a node runs the Prolog once in each run
-        return []
-    if run.end is not None and node_run.start > run.end + 2:
-        # It started after the run's end. Clock skew explains that only if the run has no record yet, and this one
-        # does not go on long after that end.
-        is_next_run = bool(run.node_runs) or node_run.seen > run.end + _SKEW_SECONDS
-        return [] if is_next_run else [run]
-    return [run]
+    synced = {run.info.slurm_start: run for run in runs if run.info.state is not None}
+    known = slurm_runs([run.info for run in synced.values()])
+    for misfit, position in misfits(node_run, uid, known)[:1]:
+        run = synced[known[position].start]
+        if node_run.start is None:
+            return [run] if misfit.seconds_apart <= _UNSEEN_END_SECONDS else []
+        if misfit.disagreements <= 1 and node_run.node not in _measured_nodes(run):  # a run has one Prolog on a node
+            return [run]
+    return []
 
 
 def _ends_with(info: JobInfo, node_run: NodeRun, run: RecordedRun) -> bool:

@@ -1,6 +1,8 @@
 """Tells a job's earlier runs, before a requeue, from older jobs that had the same id."""
 
 from slurm_gpustats.model.enums import RunSource
+from slurm_gpustats.model.filters import JobRef
+from slurm_gpustats.model.job_info import REQUEUE_STATES
 from slurm_gpustats.model.runs import AnyRun, Run, SomeRun, window_start
 
 
@@ -14,6 +16,25 @@ def newest_runs(runs: list[SomeRun]) -> list[SomeRun]:
     return list(newest.values())
 
 
+def newest_job(ref: JobRef, runs: list[SomeRun]) -> list[SomeRun]:
+    """Of the runs that an id names, keeps those of the newest job to have had that id."""
+    if not runs or ref.run_id:
+        return runs
+    latest = max(runs, key=_start_order).info
+    runs = [run for run in runs if None in (run.info.uid, latest.uid) or run.info.uid == latest.uid]
+    if ref.is_part:
+        return [run for run in runs if run.info.job_id == latest.job_id]
+    if latest.state is None:  # Slurm has not said what kind of job it is
+        return runs
+    if latest.array_job_id == ref.job_id:
+        tasks = [run for run in sorted(runs, key=_start_order) if run.info.array_job_id == ref.job_id]
+        raw_ids = {run.info.array_task_id: run.info.job_id for run in tasks}
+        return [run for run in tasks if raw_ids[run.info.array_task_id] == run.info.job_id]
+    if latest.het_job_id == ref.job_id:
+        return [run for run in runs if run.info.het_job_id == ref.job_id]
+    return [run for run in runs if run.info.job_id == ref.job_id]
+
+
 def earlier_attempts(newest: Run, runs: list[Run]) -> list[Run]:
     """Returns the runs that were requeued into this one, oldest first. Older jobs with the same id are left out."""
     if newest.source == RunSource.RUN:
@@ -24,7 +45,7 @@ def earlier_attempts(newest: Run, runs: list[Run]) -> list[Run]:
         if (run.info.cluster, run.info.job_id, run.info.uid) != same_id or _start_order(run) >= _start_order(later):
             continue
         has_fewer_restarts = (run.info.restart_count or 0) < (later.info.restart_count or 0)
-        if not has_fewer_restarts and run.info.state not in ("REQUEUED", "PREEMPTED", "NODE_FAIL"):
+        if not has_fewer_restarts and run.info.state not in REQUEUE_STATES:
             break
         attempts.append(run)
         later = run

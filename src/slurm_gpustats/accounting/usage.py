@@ -24,6 +24,7 @@ def gpu_usage(gpu: Gpu, elapsed: float) -> Usage:
     figures = gpu.figures
     if not gpu.has_known_share:  # a share of unknown size counts as none, rather than as a whole card
         return Usage()
+    elapsed = elapsed if gpu.held_seconds is None else gpu.held_seconds
     allocated = elapsed * gpu.share
     if gpu.shared or not figures.seconds(UTIL):
         unused = min(elapsed, figures.idle.unused) * gpu.share if figures.idle else 0.0
@@ -38,10 +39,11 @@ def gpu_usage(gpu: Gpu, elapsed: float) -> Usage:
 def usage_by_day(run: Run, calendar: Calendar) -> list[DayUsage]:
     """The run's usage, shared out among the days on which it happened. The days add up to `run.usage`."""
     start = window_start(run)
-    held = dict(calendar.split(start, run.seen if run.end is None else run.end)) or {calendar.day(start): 1.0}
     usages: dict[tuple[str, str | None], list[Usage]] = {}
     energies: dict[tuple[str, str | None], float] = {}
     for gpu in run.gpus:
+        end = (run.seen if run.end is None else run.end) if gpu.held_seconds is None else start + gpu.held_seconds
+        held = dict(calendar.split(start, end)) or {calendar.day(start): 1.0}
         total = gpu_usage(gpu, run.elapsed or 0.0)
         days = {} if gpu.shared else gpu.days  # a shared card's daily sums are not the job's
         measured = {day: sums.measured_seconds for day, sums in days.items()}

@@ -8,9 +8,10 @@ from slurm_gpustats.batches import batches
 from slurm_gpustats.errors import InputError, UnreachableError
 from slurm_gpustats.formats import jobstats
 from slurm_gpustats.model.calendar import Calendar
+from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.runs import RecordedRun
 from slurm_gpustats.model.settings import Settings
-from slurm_gpustats.slurm.accounting import Accounting, SacctRecord
+from slurm_gpustats.slurm.accounting import JobLister, ListedJob, SacctRecord
 from slurm_gpustats.slurm.cluster import local_cluster
 from slurm_gpustats.slurm.commands import run_slurm
 from slurm_gpustats.slurm.sacct import Sacct
@@ -23,6 +24,9 @@ _OVERLAP_SECONDS = 600.0  # slurmdbd can lag
 _WINDOW_SECONDS = 7 * 86400.0
 _GIVE_UP_SECONDS = 30 * 86400.0  # how long after its end we still ask about a run that Slurm does not know
 _HISTORY_SECONDS = 10 * 365 * 86400.0
+# One sync spends this long on old runs, so that the next is not held up. It then carries on from there.
+_RECHECK_SECONDS = 180.0
+_RECHECK_RUNS = 500
 
 
 class Synced(NamedTuple):
@@ -34,8 +38,8 @@ class Synced(NamedTuple):
     problems: list[str]
 
 
-def choose_accounting(name: str) -> Accounting:
-    """Returns the reader for "sacct", "pyslurm" or "auto", which is pyslurm if that can be loaded."""
+def choose_lister(name: str) -> JobLister:
+    """Returns what lists the jobs for "sacct", "pyslurm" or "auto", which is pyslurm if that can be loaded."""
     if name == "sacct":
         return Sacct()
     try:
@@ -47,52 +51,72 @@ def choose_accounting(name: str) -> Accounting:
     return PyslurmDb()
 
 
-def sync(settings: Settings, accounting: Accounting, since: float | None, with_jobstats: bool) -> Synced:
-    """Updates the runs that await a sync, and then reads all of Slurm's jobs since the last sync, or since `since`."""
+def sync(settings: Settings, lister: JobLister, since: float | None, with_jobstats: bool) -> Synced:
+    """Updates the runs that await a sync, and all of Slurm's jobs since the last sync, or since `since`."""
     cluster, now = settings.cluster or local_cluster() or _controllers_cluster(), time.time()
     with open_for_writing(settings, timeout=600).connect() as connection:
-        syncer = _Syncer(connection, Calendar(settings.timezone), cluster, with_jobstats)
-        # Ask by id first: matching a record to its run needs all the runs of its job id, and a window may lack some.
-        waiting = upkeep.awaiting_sync(connection, cluster, since or now - _GIVE_UP_SECONDS)
-        for batch in batches(waiting):
-            syncer.apply(accounting.by_ids(batch))
-
         installed = upkeep.read_mark(connection, "installed") or now
         mark = f"{'imported' if with_jobstats else 'synced'} {cluster}"
         reached = upkeep.read_mark(connection, mark)
         earliest = now - _HISTORY_SECONDS if with_jobstats else installed
         usual = max(earliest, (reached or 0) - _OVERLAP_SECONDS)
         start, width = usual if since is None else since, _WINDOW_SECONDS
+        syncer = _Syncer(connection, Calendar(settings.timezone), cluster, start, with_jobstats)
+        waiting = upkeep.awaiting_sync(connection, cluster, since or now - _GIVE_UP_SECONDS)
+        syncer.update(waiting)
         while start < now:
-            records = accounting.in_window(start, min(now + 1, start + width))
-            syncer.apply(records)
+            jobs = lister.in_window(start, min(now + 1, start + width))
+            syncer.update(sorted(syncer.worth_asking_for(jobs) - set(waiting)))
             # Widen the window while it is empty, to skip years without jobs. Otherwise a week is enough for one query.
-            start, width = start + width, _WINDOW_SECONDS if records else min(2 * width, 12 * _WINDOW_SECONDS)
+            start, width = start + width, _WINDOW_SECONDS if jobs else min(2 * width, 12 * _WINDOW_SECONDS)
         if since is None or since <= usual:
             upkeep.write_mark(connection, mark, now)
-    return Synced(accounting.name, syncer.changed, syncer.imported, syncer.problems)
+        syncer.recheck_old_runs()
+    return Synced(lister.name, syncer.changed, syncer.imported, syncer.problems)
 
 
 class _Syncer:
-    def __init__(self, connection: Any, calendar: Calendar, cluster: str, with_jobstats: bool) -> None:
-        self._connection, self._cluster, self._with_jobstats = connection, cluster, with_jobstats
+    def __init__(self, connection: Any, calendar: Calendar, cluster: str, since: float, with_jobstats: bool) -> None:
+        self._connection, self._cluster, self._since, self._with_jobstats = connection, cluster, since, with_jobstats
         self._writer = Writer(connection, calendar)
         self.changed = self.imported = 0
         self.problems: list[str] = []
 
-    def apply(self, records: list[SacctRecord]) -> None:
-        started = [each for each in records if each.info.slurm_start and each.info.cluster == self._cluster]
-        started.sort(key=lambda each: (each.info.job_id, each.info.slurm_start))
-        stored: dict[int | None, list[RecordedRun]] = {}
-        for run in upkeep.run_heads(self._connection, self._cluster, sorted({a.info.job_id or 0 for a in started})):
-            stored.setdefault(run.info.job_id, []).append(run)
-        for job_id, group in groupby(started, lambda each: each.info.job_id):
-            its_records = list(group)
-            if _has_news(its_records, stored.get(job_id, [])):
-                self.changed += self._writer.apply_accounting([each.info for each in its_records])
-            if self._with_jobstats:
-                for record in its_records:
-                    self._import(record)
+    def worth_asking_for(self, jobs: list[ListedJob]) -> set[int]:
+        """The ids of the jobs that had GPUs, by Slurm's account or by ours, or may have a Jobstats record."""
+        wanted = {job.job_id for job in jobs if job.may_have_gpus or (self._with_jobstats and job.admin_comment)}
+        others = sorted({job.job_id for job in jobs} - wanted)
+        return wanted | {run.info.job_id or 0 for run in upkeep.run_heads(self._connection, self._cluster, others)}
+
+    def update(self, job_ids: list[int]) -> None:
+        """Reconciles these job ids with Slurm. It asks by id, since a window can lack some of an id's records."""
+        for batch in batches(job_ids):
+            stored: dict[int | None, list[RecordedRun]] = {job_id: [] for job_id in batch}
+            for run in upkeep.run_heads(self._connection, self._cluster, list(batch)):
+                stored[run.info.job_id].append(run)
+            records = [each for each in Sacct().by_ids(batch) if each.info.cluster == self._cluster]
+            for job_id, group in groupby(records, lambda each: each.info.job_id):
+                if job_id in stored:  # else it came as another task of an array, and maybe not with all its records
+                    self._update_job(list(group), stored[job_id])
+
+    def recheck_old_runs(self) -> None:
+        """Holds the runs from before a migration against Slurm, newest first, if that migration has asked for it."""
+        mark, deadline = f"unchecked before {self._cluster}", time.monotonic() + _RECHECK_SECONDS
+        while (moment := upkeep.read_mark(self._connection, mark)) and time.monotonic() < deadline:
+            job_ids, earliest = upkeep.ended_before(self._connection, self._cluster, moment, _RECHECK_RUNS)
+            self.update(job_ids)
+            if job_ids:
+                upkeep.write_mark(self._connection, mark, earliest)
+            else:
+                upkeep.remove_mark(self._connection, mark)
+
+    def _update_job(self, records: list[SacctRecord], stored: list[RecordedRun]) -> None:
+        infos = [record.info for record in records]
+        if _has_news(infos, stored):
+            self.changed += self._writer.apply_accounting(infos, self._since)
+        for record in records if self._with_jobstats else ():
+            if record.info.slurm_start and (record.info.slurm_end or 0) >= self._since // 1:
+                self._import(record)
 
     def _import(self, record: SacctRecord) -> None:
         try:
@@ -104,19 +128,11 @@ class _Syncer:
             self.imported += 1
 
 
-def _has_news(records: list[SacctRecord], runs: list[RecordedRun]) -> bool:
+def _has_news(accounted: list[JobInfo], stored: list[RecordedRun]) -> bool:
     """Whether Slurm's records of a job id could change its stored runs, so that a write is worth its cost."""
-    known = {run.info.slurm_start: run.info for run in runs if run.info.state}
-    if len(known) < len(runs):
-        return True
-    for record in records:
-        stored = known.get(record.info.slurm_start)
-        if stored is None:
-            if parse_allocation(record.info.alloc_tres).has_gpus:
-                return True
-        elif stored.updated_by(record.info) != stored:
-            return True
-    return False
+    if not stored:
+        return any(info.slurm_start and parse_allocation(info.alloc_tres).has_gpus for info in accounted)
+    return len(stored) > 1 or len(accounted) > 1 or stored[0].info.updated_by(accounted[0]) != stored[0].info
 
 
 def _controllers_cluster() -> str:

@@ -160,7 +160,7 @@ def sync(
     from slurm_gpustats.slurm.times import parse_time
 
     start = None if since is None else parse_time(since, time.time())
-    synced = task.sync(Context(config).settings, task.choose_accounting(reader), start, jobstats)
+    synced = task.sync(Context(config).settings, task.choose_lister(reader), start, jobstats)
     for problem in synced.problems:
         output.warn(problem)
     history = f"; read {plural(synced.imported, 'job')} from Jobstats" if jobstats else ""

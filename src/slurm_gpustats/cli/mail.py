@@ -7,6 +7,7 @@ import sys
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.model.settings import MailSettings
 from slurm_gpustats.query.ended_job import ended_job, final_results
+from slurm_gpustats.slurm.hook_environment import job_info
 from slurm_gpustats.syslog import Syslog
 from slurm_gpustats.views.job_results import results_lines
 from slurm_gpustats.views.terminal import Terminal
@@ -30,8 +31,9 @@ def main() -> None:
 
 def _report(context: Context, subject: str) -> str:
     ref = ended_job(os.environ, subject)
-    cluster = os.environ.get("SLURM_CLUSTER_NAME")
-    results = ref and final_results(context.finder, ref, context.clusters([cluster] if cluster else None))
+    job = job_info(os.environ)
+    clusters = context.clusters([job.cluster] if job.cluster else None)
+    results = ref and final_results(context.finder, ref, job.uid, clusters)
     terminal = Terminal(unicode=False)  # mail programs differ in how they treat anything but ASCII
     # Some mail programs take a line that starts with ~ as a command, and wrapping could put a job's name there.
     lines = results_lines(results, context.settings, terminal) if results else []

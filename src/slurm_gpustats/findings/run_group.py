@@ -31,6 +31,8 @@ class RunGroup(NamedTuple):
     findings: list[Finding]
     outliers: list[Run]
     restart_gpu_hours: float
+    waiting: int = 0
+    """How many of its tasks wait to start, or to start again."""
 
 
 def judge_group(group_id: str, kind: str, all_runs: list[Run], settings: FindingSettings, cards: Inventory) -> RunGroup:
@@ -58,7 +60,8 @@ def judge_group(group_id: str, kind: str, all_runs: list[Run], settings: Finding
         findings.append(worded(restarts, settings))
     summary = summarise([gpu for run in runs for gpu in run.gpus])
     summary = summary._replace(coverage=usage.measured / usage.allocated if usage.allocated else summary.coverage)
-    return RunGroup(group_id, kind, runs, summary, usage, ranked(findings), _outliers(latest), restart_hours)
+    waiting = sum(run.info.waiting_tasks or 1 for run in latest if run.info.state == "PENDING")
+    return RunGroup(group_id, kind, runs, summary, usage, ranked(findings), _outliers(latest), restart_hours, waiting)
 
 
 def _summed(runs: list[Run], found: dict[str, list[Finding]], usage: Usage, settings: FindingSettings) -> list[Finding]:

@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 RUNNING_STATES = frozenset({"RUNNING", "SUSPENDED", "PENDING", "RESIZING"})
+# A run that ends in one of these is usually followed by another of the same job.
+REQUEUE_STATES = frozenset({"REQUEUED", "PREEMPTED", "NODE_FAIL"})
 
 
 class Resize(NamedTuple):

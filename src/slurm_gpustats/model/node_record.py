@@ -56,6 +56,8 @@ class Gpu(NamedTuple):
     """A MIG compute instance that shares its GPU instance's memory and counters with others."""
     counted_until: float = 0.0
     """How many seconds into the run the figures reach. A restarted sampler goes on from there. Not in the database."""
+    held_seconds: float | None = None
+    """How much of the run's time the job had it, if a resize took it away. Crediting fills it in."""
 
     @property
     def label(self) -> str:
@@ -111,6 +113,9 @@ class NodeRun(NamedTuple):
     record_id: str = ""
     """The id of the NodeRecord that it came in. The store fills it in."""
     sampler_restarts: int = 0
+    slurm_start: int | None = None
+    restart_count: int | None = None
+    """What the hook was told, which helps to find the run. The store fills these two in."""
 
     @property
     def is_history(self) -> bool:
@@ -129,3 +134,11 @@ class NodeRecord(NamedTuple):
     gpus: list[Gpu]
     run_id: str | None = None
     """Set where the source knows the run itself, as `sgpu run` and imports do."""
+
+    @property
+    def stored_node_run(self) -> NodeRun:
+        """Its node run, with the fields that the store fills in."""
+        told = self.info
+        return self.node_run._replace(
+            record_id=self.record_id, slurm_start=told.slurm_start, restart_count=told.restart_count
+        )

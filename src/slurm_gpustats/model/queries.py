@@ -125,6 +125,9 @@ class DataSource(Protocol):
 
     def rows(self, query: RowQuery) -> list[RunRow]: ...
 
+    def merged_into(self, query: list[str]) -> dict[str, str]:
+        """For each of these run ids whose run has been merged into another, returns that other's id."""
+
     def usage(self, query: UsageQuery) -> list[UsageRow]: ...
     def losses(self, query: LossQuery) -> list[LossRow]: ...
     def cards(self, query: Filter) -> CardReport:

@@ -3,11 +3,14 @@
 import time
 from collections.abc import Mapping
 
+from slurm_gpustats.accounting.requeues import newest_job, newest_runs
 from slurm_gpustats.model.filters import JobRef
+from slurm_gpustats.model.runs import Run
 from slurm_gpustats.query.finder import JobFinder
-from slurm_gpustats.query.job_results import JobResults, results_for
+from slurm_gpustats.query.job_results import JobResults, results_from
 
 _ENDINGS = ("ended", "failed", "requeued")
+_RECENT_SECONDS = 3600.0
 
 
 def ended_job(environment: Mapping[str, str], subject: str) -> JobRef | None:
@@ -22,20 +25,32 @@ def ended_job(environment: Mapping[str, str], subject: str) -> JobRef | None:
     return JobRef(int(job_id)) if job_id.isdigit() else None
 
 
-def final_results(finder: JobFinder, ref: JobRef, clusters: list[str]) -> JobResults | None:
-    """Returns an ended job's results, or None if it had no GPUs or is not found.
+def final_results(finder: JobFinder, ref: JobRef, uid: int | None, clusters: list[str]) -> JobResults | None:
+    """Returns the results of this user's job that has just ended, or None if it had no GPUs or is not found.
 
     Slurm may send the mail before the Epilogs have run, so this waits a little for every node's last record.
     """
     deadline = time.monotonic() + finder.settings.mail.wait_seconds
     while True:
-        results = results_for(finder, [ref], clusters)
-        runs = [judged.run for judged in results.runs if judged.run.gpus]
-        if results.runs and not runs:
+        found = newest_job(ref, finder.named([ref], clusters, just_ended=True)[ref])
+        if not _may_have_just_ended(found, uid):
+            found = []
+        results = results_from(finder, {ref: found})
+        runs = [
+            run for job in results.jobs for run in (job.group.runs if job.group else newest_runs(found)) if run.gpus
+        ]
+        if found and not runs:
             return None
         complete = runs and all(
-            all(gpu.node for gpu in run.gpus) and all(node_run.ending for node_run in run.node_runs) for run in runs
+            all(gpu.node for gpu in run.gpus) and all(node_run.ending for node_run in run.node_runs)
+            for run in newest_runs(runs)
         )
         if complete or time.monotonic() >= deadline:
             return results if runs else None
         time.sleep(1.0)
+
+
+def _may_have_just_ended(runs: list[Run], uid: int | None) -> bool:
+    """Where Slurm cannot be asked, what is found may be an older job with the same id, and even another user's."""
+    is_recent = any(run.end is None or run.seen > time.time() - _RECENT_SECONDS for run in runs)
+    return is_recent and all(uid is None or run.info.uid == uid for run in runs)

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from slurm_gpustats.accounting.credit import credit, with_times
-from slurm_gpustats.accounting.requeues import newest_runs
+from slurm_gpustats.accounting.requeues import newest_job, newest_runs
 from slurm_gpustats.errors import UnreachableError
 from slurm_gpustats.model.cards import Card
 from slurm_gpustats.model.criteria import AllOf, criteria_of
@@ -19,7 +19,6 @@ from slurm_gpustats.model.runs import AnyRun, ListedRun, RecordedRun, Run, RunRo
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.query.matching_runs import meets, runs_by_ref
 
-_SLURM_SECONDS = 8.0
 _GIVE_UP_SECONDS = 30 * 86400.0
 _PENDING_RUN_ID = "r" + "0" * 15  # a job that has not started has no run yet
 _Listed = TypeVar("_Listed", bound=ListedRun)
@@ -39,63 +38,104 @@ class JobFinder:
 
     def __init__(self, settings: Settings, sources: Sources, warn: Callable[[str], None]) -> None:
         self.settings, self.sources, self._warn = settings, sources, warn
+        self._merged: dict[str, str] = {}
 
     @cached_property
     def cards(self) -> list[Card]:
         return self.sources.site.cards(Filter()).cards if self.sources.site else []
 
-    def named(self, refs: list[JobRef], clusters: list[str], timelines: bool = True) -> dict[JobRef, list[Run]]:
-        """Returns every run that each id names, including jobs that only Slurm knows."""
-        query = RunQuery(Filter(refs=refs, clusters=clusters), timelines)
+    def named(
+        self, refs: list[JobRef], clusters: list[str], timelines: bool = True, just_ended: bool = False
+    ) -> dict[JobRef, list[Run]]:
+        """Returns every run that each id names, including jobs that only Slurm knows.
+
+        Slurm is always asked, since even the id of a job that is long over may have been given to another since. With
+        `just_ended`, so is its controller, which knows of a job before the accounting does.
+        """
+        query = RunQuery(self._with_current_ids(Filter(refs=refs, clusters=clusters)), timelines)
         runs = self.sources.site.runs(query) if self.sources.site else []
-        stored = runs_by_ref(refs, runs)
-        unfound = [ref for ref in refs if not stored[ref]]
-        personal = self.sources.personal() if unfound else None
-        own = runs_by_ref(
-            refs, personal.runs(RunQuery(query.where._replace(refs=unfound), timelines)) if personal else []
-        )
-        if self.sources.site and (asking := _ids_to_ask(stored)):
+        stored = runs_by_ref(query.where.refs, runs)
+        ids = [str(ref) for ref in refs if ref.run_id is None]
+        ids += _ids([run for ref, its in stored.items() if ref.run_id for run in its if awaits_sync(run)])
+        if self.sources.site and ids:
             # Only Slurm can tell which job id 7_3 or 7+1 has, so for those its answer is needed.
-            needed = any(ref.is_part for ref in unfound)
-            runs = self._with_slurm(runs, asking, query, needed, ask_queue=True)
-        elif waiting := [run for run in runs if awaits_sync(run)]:
-            runs = self._with_slurm(runs, _ids(waiting), query, needed=False)
-        found = {}
-        for ref, its_runs in runs_by_ref(refs, runs).items():
-            if not any(run.node_runs for run in its_runs):  # the user may have measured it with `sgpu run`
-                its_runs = own[ref] or its_runs
-            found[ref] = [self.credited(run) for run in its_runs]
-        return found
+            needed = any(ref.is_part and not its for ref, its in stored.items())
+            with_steps = not all(its and all(run.info.is_final for run in its) for its in stored.values())
+            infos = self._ask_slurm(ids, clusters, needed, with_steps, ask_queue=just_ended or None)
+            # Only a raw job id is sure to have brought every stored run that has it.
+            raw_ids = {ref.job_id for ref in refs if not ref.is_part}
+            fresh = self._reconciled([run for run in runs if run.info.job_id in raw_ids], infos, query)
+            runs = _not_among(runs, fresh) + fresh
+        by_ref = runs_by_ref([self.current(ref) for ref in refs], runs)
+        found = {ref: by_ref[self.current(ref)] for ref in refs}
+        found |= self._own_runs(
+            {ref: its for ref, its in found.items() if not any(run.node_runs for run in its)}, query
+        )
+        return {ref: [self.credited(run) for run in its] for ref, its in found.items()}
 
     def rows(self, query: RowQuery, duplicates: bool = False) -> list[ListedRun]:
         """The runs that pass a filter, for a list. With `duplicates`, every run of a job id and not just its newest."""
+        query = query._replace(where=self._with_current_ids(query.where))
         stored = self.sources.site.rows(query) if self.sources.site else []
         current, fresh = self._refresh(stored, RunQuery(query.where))
         personal = self.sources.personal()
         own = personal.rows(query) if personal else []
-        return _passing([*current, *fresh, *own], query.where, duplicates)
+        return self._passing([*current, *fresh, *own], query.where, duplicates)
 
     def runs(self, query: RunQuery, duplicates: bool = False) -> list[Run]:
         """Returns the same runs as `rows`, but with each one's nodes and GPUs."""
+        query = query._replace(where=self._with_current_ids(query.where))
         stored = self.sources.site.runs(query) if self.sources.site else []
         current, fresh = self._refresh(stored, query)
         personal = self.sources.personal()
         own = personal.runs(query) if personal else []
-        return _passing([*map(self.credited, current), *fresh, *map(self.credited, own)], query.where, duplicates)
+        return self._passing([*map(self.credited, current), *fresh, *map(self.credited, own)], query.where, duplicates)
+
+    def current(self, ref: JobRef) -> JobRef:
+        """The id to look for among the runs that this finder has returned: a merged run's id names its successor."""
+        while ref.run_id in self._merged:
+            ref = JobRef(run_id=self._merged[ref.run_id or ""])
+        return ref
+
+    def _with_current_ids(self, where: Filter) -> Filter:
+        if self.sources.site and (run_ids := [ref.run_id for ref in where.refs if ref.run_id]):
+            self._merged = self.sources.site.merged_into(run_ids)
+        return where._replace(refs=[self.current(ref) for ref in where.refs])
+
+    def _own_runs(
+        self, unmeasured: dict[JobRef, list[RecordedRun]], query: RunQuery
+    ) -> dict[JobRef, list[RecordedRun]]:
+        """Returns what the user has measured with `sgpu run` of these jobs, which no hook has."""
+        # Opening the user's own database is slow, and a job that has not started cannot be in it.
+        refs = [ref for ref, its in unmeasured.items() if not its or any(run.start for run in its)]
+        personal = self.sources.personal() if refs else None
+        if personal is None:
+            return {}
+        own = runs_by_ref(refs, personal.runs(query._replace(where=query.where._replace(refs=refs))))
+        for ref, runs in own.items():  # leave out those of an older job that had the same id
+            submitted = min((run.info.submit or 0 for run in newest_job(ref, unmeasured[ref])), default=0)
+            own[ref] = [run for run in runs if run.seen >= submitted]
+        return {ref: runs for ref, runs in own.items() if runs}
 
     def _refresh(self, stored: list[SomeRun], query: RunQuery) -> tuple[list[SomeRun], list[Run]]:
         """Returns the stored runs that can be used as they are, and fresh ones, updated from Slurm, for the rest."""
         where, recent = query.where, time.time() - _GIVE_UP_SECONDS
         ids = _ids([run for run in stored if awaits_sync(run) and (run.end is None or run.end > recent)])
-        ids += _ids_to_ask(runs_by_ref(where.refs, stored))
+        ids += [str(ref) for ref in where.refs if ref.run_id is None]
         if not (ids and self.sources.site):
             return stored, []
         # Without Slurm's answer, these filters would silently leave jobs out.
-        needed = bool(where.states or where.names or where.qos or any(ref.is_part for ref in where.refs))
-        fresh = self._with_slurm([], ids, RunQuery(Filter(clusters=where.clusters), query.timelines), needed)
-        replaced = {(run.info.cluster, run.info.job_id) for run in fresh}
-        current = [run for run in stored if (run.info.cluster, run.info.job_id) not in replaced]
-        return current, [self.credited(run) for run in fresh]
+        is_open = any(map(awaits_sync, stored)) or not all(runs_by_ref(where.refs, stored).values())
+        needed = is_open and bool(where.states or where.names or where.qos or any(ref.is_part for ref in where.refs))
+        infos = self._ask_slurm(ids, where.clusters, needed, with_steps=is_open, ask_queue=False)
+        fresh = self._reconciled([], infos, RunQuery(Filter(clusters=where.clusters), query.timelines))
+        return _not_among(stored, fresh), [self.credited(run) for run in fresh]
+
+    def _passing(self, runs: list[_Listed], where: Filter, duplicates: bool) -> list[_Listed]:
+        criteria = AllOf(criteria_of(where._replace(refs=[self.current(ref) for ref in where.refs])))
+        # As in sacct, a newer job hides an older one with its id, even if it has no GPU and so is not listed itself.
+        passing = [run for run in runs if (run.gpu_count or run.start) and meets(run, criteria)]
+        return [run for run in (passing if duplicates else newest_runs(passing)) if run.gpu_count]
 
     @cached_property
     def _about(self) -> About:
@@ -107,91 +147,64 @@ class JobFinder:
             return credit(run, _BEFORE_INSTALL)
         return credit(run)
 
-    def _with_slurm(
-        self, runs: list[RecordedRun], ids: list[str], query: RunQuery, needed: bool, ask_queue: bool = False
-    ) -> list[RecordedRun]:
-        """Returns these runs, and the others of the same ids, as they would be after a sync. Nothing is written.
+    def _ask_slurm(
+        self, ids: list[str], clusters: list[str], needed: bool, with_steps: bool, ask_queue: bool | None
+    ) -> list[JobInfo]:
+        """Returns Slurm's records of these ids that the caller may see.
 
-        If Slurm cannot be reached, that is an error where its answer is `needed`, and otherwise a warning. With
-        `ask_queue`, the controller is also asked about jobs that the accounting lacks or shows as pending.
+        If Slurm cannot be reached, that is an error where its answer is `needed`, and otherwise a warning. If
+        `ask_queue` is None, the controller is asked only where the accounting's answer leaves room for more.
         """
-        from slurm_gpustats.accounting.reconcile import reconcile
+        from slurm_gpustats.query import slurm_lookup
 
-        infos = self._ask_slurm(list(dict.fromkeys(ids)), query.where.clusters, needed, ask_queue)
-        if self.settings.private and (viewer := self._about.viewer):
-            visible = AllOf(criteria_of(Filter(), viewer))
-            infos = [info for info in infos if meets(RunRow("", RunSource.SLURM, info), visible)]
-        by_job: dict[tuple[str | None, int | None], tuple[list[RecordedRun], list[JobInfo]]] = {}
-        for info in infos:
-            _, its_infos = by_job.setdefault((info.cluster, info.job_id), ([], []))
-            its_infos.append(info)
-        unloaded = sorted({info.job_id or 0 for info in infos} - {run.info.job_id or 0 for run in runs})
-        if unloaded and self.sources.site:
-            more = query._replace(where=query.where._replace(refs=[JobRef(job_id) for job_id in unloaded]))
-            runs = list({run.run_id: run for run in runs + self.sources.site.runs(more)}.values())
-        for run in runs:
-            its_runs, _ = by_job.setdefault((run.info.cluster, run.info.job_id), ([], []))
-            its_runs.append(run)
-        results = []
-        for its_runs, its_infos in by_job.values():
-            results += reconcile(its_runs, [info for info in its_infos if info.slurm_start])
-            results += [
-                with_times(RecordedRun(_PENDING_RUN_ID, RunSource.SLURM, info))
-                for info in its_infos
-                if not info.slurm_start
-            ]
-        return results
-
-    def _ask_slurm(self, ids: list[str], clusters: list[str], needed: bool, ask_queue: bool) -> list[JobInfo]:
-        from slurm_gpustats.slurm.cluster import local_cluster
-        from slurm_gpustats.slurm.commands import SlurmAbsentError
-        from slurm_gpustats.slurm.queue import queued_jobs
-        from slurm_gpustats.slurm.sacct import Sacct
-
-        elsewhere = clusters if clusters and clusters != [local_cluster() or clusters[0]] else []
-        if elsewhere and elsewhere == [self.settings.cluster]:
-            return []  # these settings are not for the cluster that this machine belongs to
-        infos: list[JobInfo] = []
+        ids = list(dict.fromkeys(ids))
         try:
-            infos = [record.info for record in Sacct(_SLURM_SECONDS, elsewhere).by_ids(ids)]
-        except SlurmAbsentError:
-            pass
+            infos = slurm_lookup.accounted_runs(ids, clusters, self.settings, with_steps)
         except UnreachableError as error:
             if needed:
                 raise
             self._warn(f"names and states may be missing: {error}")
             return []
-        # The accounting is a few seconds behind the controller.
-        if ask_queue and not elsewhere and (not infos or any(info.state == "PENDING" for info in infos)):
-            try:
-                queued = queued_jobs(ids, _SLURM_SECONDS)
-            except UnreachableError:
-                return infos
-            fresher = {info.job_id for info in queued}
-            infos = [info for info in infos if info.state != "PENDING" or info.job_id not in fresher] + queued
+        if slurm_lookup.queue_may_know_more(ids, infos) if ask_queue is None else ask_queue:
+            infos = slurm_lookup.with_queue(ids, clusters, infos)
+        if self.settings.private and (viewer := self._about.viewer):
+            visible = AllOf(criteria_of(Filter(), viewer))
+            infos = [info for info in infos if meets(RunRow("", RunSource.SLURM, info), visible)]
         return infos
+
+    def _reconciled(self, loaded: list[RecordedRun], infos: list[JobInfo], query: RunQuery) -> list[RecordedRun]:
+        """Returns the runs of the job ids in Slurm's records as they would be after a sync. Nothing is written.
+
+        `loaded` has all the stored runs of some of those ids, to spare reading them again.
+        """
+        from slurm_gpustats.accounting.reconcile import reconcile
+
+        by_job: dict[tuple[str | None, int | None], tuple[list[RecordedRun], list[JobInfo]]] = {}
+        for info in infos:
+            by_job.setdefault((info.cluster, info.job_id), ([], []))[1].append(info)
+        unloaded = sorted({info.job_id or 0 for info in infos} - {run.info.job_id or 0 for run in loaded})
+        if unloaded and self.sources.site:
+            more = query._replace(where=query.where._replace(refs=[JobRef(job_id) for job_id in unloaded]))
+            loaded = list({run.run_id: run for run in loaded + self.sources.site.runs(more)}.values())
+        for run in loaded:
+            if (run.info.cluster, run.info.job_id) in by_job:
+                by_job[run.info.cluster, run.info.job_id][0].append(run)
+        results = []
+        for its_runs, its_infos in by_job.values():
+            reconciled = reconcile(its_runs, its_infos)
+            self._merged |= reconciled.merged
+            unstarted = (
+                RecordedRun(_PENDING_RUN_ID, RunSource.SLURM, each) for each in its_infos if not each.slurm_start
+            )
+            results += [*reconciled.runs, *map(with_times, unstarted)]
+        return results
+
+
+def _not_among(stored: list[SomeRun], fresh: list[RecordedRun]) -> list[SomeRun]:
+    """The stored runs of the job ids that have no fresh ones."""
+    replaced = {(run.info.cluster, run.info.job_id) for run in fresh}
+    return [run for run in stored if (run.info.cluster, run.info.job_id) not in replaced]
 
 
 def _ids(runs: Sequence[AnyRun]) -> list[str]:
     return [str(run.info.job_id) for run in runs if run.info.job_id is not None]
-
-
-def _ids_to_ask(stored: dict[JobRef, list[SomeRun]]) -> list[str]:
-    return [str(ref) for ref, runs in stored.items() if ref.run_id is None and _may_have_more(ref, runs)]
-
-
-def _may_have_more(ref: JobRef, named: Sequence[AnyRun]) -> bool:
-    """Whether Slurm could know more of this id than the database does."""
-    if not named or any(map(awaits_sync, named)):
-        return True
-    newest = max(named, key=lambda run: run.seen)
-    is_whole_array = ref.task is None and newest.info.array_job_id == ref.job_id
-    return newest.source in (RunSource.HOOK, RunSource.SLURM) and (
-        is_whole_array or newest.info.state in ("REQUEUED", "PREEMPTED")
-    )
-
-
-def _passing(runs: list[_Listed], where: Filter, duplicates: bool) -> list[_Listed]:
-    criteria = AllOf(criteria_of(where))
-    passing = [run for run in runs if run.gpu_count and meets(run, criteria)]
-    return passing if duplicates else newest_runs(passing)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from slurm_gpustats.accounting.credit import credit_record
-from slurm_gpustats.accounting.requeues import earlier_attempts, newest_runs
+from slurm_gpustats.accounting.requeues import earlier_attempts, newest_job, newest_runs
 from slurm_gpustats.errors import InputError, JobNotFoundError
 from slurm_gpustats.findings import findings_for
 from slurm_gpustats.findings.run_group import RunGroup, judge_group
@@ -47,7 +47,11 @@ def results_for(finder: JobFinder, refs: list[JobRef], clusters: list[str], dupl
 
     With `duplicates`, every run of an id is shown and not just its newest.
     """
-    found = finder.named(refs, clusters)
+    return results_from(finder, finder.named(refs, clusters), duplicates)
+
+
+def results_from(finder: JobFinder, found: dict[JobRef, list[Run]], duplicates: bool = False) -> JobResults:
+    """Judges the runs that have been found for some ids."""
     jobs = [_job_result(finder, ref, runs, duplicates) for ref, runs in found.items() if runs]
     return JobResults(jobs, [ref for ref, runs in found.items() if not runs])
 
@@ -72,7 +76,8 @@ def running_results(finder: JobFinder, uid: int, clusters: list[str]) -> JobResu
 def only_run(finder: JobFinder, ref_text: str, clusters: list[str]) -> Run:
     """The one run that an id names. Raises an error if it names none, or several."""
     refs = parse_job_refs([ref_text])
-    runs = newest_runs([run for named in finder.named(refs, clusters, timelines=False).values() for run in named])
+    found = finder.named(refs, clusters, timelines=False)
+    runs = newest_runs([run for ref, named in found.items() for run in newest_job(ref, named)])
     if not runs:
         raise not_found(refs)
     if len(runs) > 1:
@@ -91,18 +96,17 @@ def judged(finder: JobFinder, run: Run) -> JudgedRun:
 
 
 def _job_result(finder: JobFinder, ref: JobRef, runs: list[Run], duplicates: bool) -> JobResult:
+    all_runs, runs = runs, newest_job(ref, runs)
     newest = newest_runs(runs)
-    latest = max(newest, key=lambda run: run.seen)
-    is_array = ref.task is None and ref.run_id is None and latest.info.array_job_id == ref.job_id
-    if is_array:  # leave out an older job that had the same id
-        runs = [run for run in runs if (run.info.array_job_id, run.info.uid) == (ref.job_id, latest.info.uid)]
-        newest = newest_runs(runs)
-    shown = sorted(
-        runs if duplicates else newest, key=lambda run: (run.info.array_task_id or 0, run.info.job_id or 0, run.seen)
-    )
+    is_array = ref.task is None and ref.run_id is None and all(run.info.array_job_id == ref.job_id for run in runs)
+    shown = sorted(all_runs if duplicates else newest, key=_task_order)
     is_requeued = len(newest) == 1 and any(run.gpus for run in earlier_attempts(newest[0], runs))
     group = None
-    if is_requeued or (is_array and len(runs) > 1 and any(run.gpus for run in newest)):
+    if is_requeued or (is_array and len(runs) > 1 and any(run.gpus for run in runs)):
         kind = "requeued" if is_requeued else "array"
         group = judge_group(str(ref), kind, runs, finder.settings.findings, lambda: finder.cards)
     return JobResult([judged(finder, run) for run in shown], group)
+
+
+def _task_order(run: Run) -> tuple[bool, int, int, float]:
+    return run.info.state == "PENDING", run.info.array_task_id or 0, run.info.job_id or 0, run.seen

@@ -30,6 +30,9 @@ class ServiceClient:
     def rows(self, query: queries.RowQuery) -> list[RunRow]:
         return list(self._ask("rows", query))
 
+    def merged_into(self, query: list[str]) -> dict[str, str]:
+        return dict(self._ask("merged_into", query))
+
     def usage(self, query: queries.UsageQuery) -> list[queries.UsageRow]:
         return list(self._ask("usage", query))
 

@@ -21,6 +21,7 @@ METHODS: dict[str, tuple[Any, Any]] = {
     "about": (None, queries.About),
     "runs": (queries.RunQuery, list[RecordedRun]),
     "rows": (queries.RowQuery, list[RunRow]),
+    "merged_into": (list[str], dict[str, str]),
     "usage": (queries.UsageQuery, list[queries.UsageRow]),
     "losses": (queries.LossQuery, list[queries.LossRow]),
     "cards": (Filter, queries.CardReport),

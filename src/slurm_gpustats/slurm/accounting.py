@@ -1,9 +1,8 @@
-"""Slurm's accounting behind one protocol, whether it is read by sacct or by pyslurm."""
+"""The records of Slurm's accounting, and how they become runs."""
 
-from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from slurm_gpustats.model.job_info import JobInfo
+from slurm_gpustats.model.job_info import JobInfo, Resize
 
 
 class SacctRecord(NamedTuple):
@@ -13,14 +12,21 @@ class SacctRecord(NamedTuple):
     admin_comment: str | None = None
 
 
-class Accounting(Protocol):
+class ListedJob(NamedTuple):
+    """Enough of a job to tell whether it is worth asking for all its runs."""
+
+    job_id: int
+    may_have_gpus: bool
+    admin_comment: str | None
+
+
+class JobLister(Protocol):
+    """sacct or pyslurm."""
+
     name: str
 
-    def by_ids(self, job_ids: Sequence[int]) -> list[SacctRecord]:
-        """Every run of these raw job ids, oldest first. Other tasks of their arrays may come too."""
-
-    def in_window(self, start: float, end: float) -> list[SacctRecord]:
-        """Every user's runs that touch the window."""
+    def in_window(self, start: float, end: float) -> list[ListedJob]:
+        """Every user's jobs that touch the window."""
 
 
 def without_stand_ins(info: JobInfo) -> JobInfo:
@@ -32,22 +38,33 @@ def without_stand_ins(info: JobInfo) -> JobInfo:
 
 
 def join_resized(records: list[SacctRecord]) -> list[SacctRecord]:
-    """Joins the records that Slurm splits a job into when it shrinks, since the hooks see one run.
+    """Joins the records that Slurm splits a run into when it shrinks, and sorts the runs by job id and age.
 
-    The joined record keeps the first one's start and size.
+    The joined record keeps the first one's submit time, start and size. A later one's start is of no use: it is the
+    moment of the resize in some releases, and the run's start in others.
     """
     joined: list[SacctRecord] = []
-    open_at: dict[tuple[str | None, int | None], int] = {}
-    for record in sorted(records, key=lambda each: (each.info.job_id, each.info.slurm_start or 2**62)):
+    resizing: dict[tuple[str | None, int | None], int] = {}
+    for record in sorted(records, key=lambda each: (each.info.job_id, each.info.submit or each.info.slurm_start or 0)):
         info = record.info
-        position = open_at.pop((info.cluster, info.job_id), None)
-        if position is None:
+        position = resizing.pop((info.cluster, info.job_id), None)
+        if position is None or not info.slurm_start:
             position = len(joined)
             joined.append(record)
         else:
-            first = joined[position].info
-            kept = JobInfo(slurm_start=first.slurm_start, alloc_tres=first.alloc_tres, node_list=first.node_list)
-            joined[position] = record._replace(info=info.updated_by(kept))
+            joined[position] = record._replace(info=_resized(joined[position].info, info))
         if info.state == "RESIZING":
-            open_at[info.cluster, info.job_id] = position
+            resizing[info.cluster, info.job_id] = position
     return joined
+
+
+def _resized(before: JobInfo, after: JobInfo) -> JobInfo:
+    suspended = before.suspended_seconds or 0.0
+    resize = Resize(before.slurm_end or after.submit or 0, suspended, after.node_list, after.alloc_tres)
+    first = ("submit", "eligible", "slurm_start", "alloc_tres", "req_tres", "node_list", "node_count")
+    return after._replace(
+        **{name: getattr(before, name) for name in first},
+        suspended_seconds=suspended + (after.suspended_seconds or 0.0),
+        max_rss_bytes=max(filter(None, (before.max_rss_bytes, after.max_rss_bytes)), default=None),
+        resizes=[*(before.resizes or ()), resize],
+    )

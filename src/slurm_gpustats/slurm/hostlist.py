@@ -28,6 +28,11 @@ def compress(names: Iterable[str]) -> str:
     return ",".join(items)
 
 
+def natural_order(name: str) -> tuple[str, int, str]:
+    """A sort key that puts n2 before n10."""
+    return name.rstrip("0123456789"), len(name), name
+
+
 def _expand_item(item: str) -> list[str]:
     names = [""]
     for position, part in enumerate(re.split(r"\[([^\]]*)\]", item)):

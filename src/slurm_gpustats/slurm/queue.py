@@ -6,11 +6,11 @@ from slurm_gpustats.errors import UnreachableError
 from slurm_gpustats.model.job_info import RUNNING_STATES, JobInfo
 from slurm_gpustats.slurm.commands import new_delimiter, run_slurm, split_rows
 from slurm_gpustats.slurm.hook_environment import storable
-from slurm_gpustats.slurm.sacct import whole_number
+from slurm_gpustats.slurm.sacct import task_count, whole_number
 
 _FIELDS = (
     *("Cluster", "JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "HetJobOffset", "UserId", "UserName", "Account"),
-    *("Partition", "Name", "State", "tres-alloc", "NodeList", "StartTime", "EndTime"),
+    *("Partition", "Name", "State", "tres-alloc", "NodeList", "StartTime", "EndTime", "SubmitTime"),
 )
 
 
@@ -47,4 +47,6 @@ def _info(row: dict[str, str]) -> JobInfo:
         node_list=row["NodeList"] if started else None,
         slurm_start=whole_number(row["StartTime"]) if started else None,
         slurm_end=None if state in RUNNING_STATES else whole_number(row["EndTime"]),
+        submit=whole_number(row["SubmitTime"]),
+        waiting_tasks=task_count(row["ArrayTaskID"]) if state == "PENDING" else None,
     )

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from slurm_gpustats.batches import batches
 from slurm_gpustats.model.node_record import Gpu, NodeRun
 from slurm_gpustats.model.runs import RecordedRun
+from slurm_gpustats.slurm.hostlist import natural_order
 from slurm_gpustats.store import rows
 from slurm_gpustats.store.schema import gpus, run_nodes, timelines
 
@@ -21,7 +22,7 @@ def with_node_runs(connection: sa.Connection, runs: list[RecordedRun]) -> list[R
     for row in _of_runs(connection, _NODE_RUNS, runs):
         node_runs.setdefault(row[0], []).append(rows.node_run_of(row))
     return [
-        run._replace(node_runs=sorted(node_runs.get(run.run_id, []), key=lambda node_run: _natural(node_run.node)))
+        run._replace(node_runs=sorted(node_runs.get(run.run_id, []), key=lambda node_run: natural_order(node_run.node)))
         for run in runs
     ]
 
@@ -31,7 +32,7 @@ def with_gpus(connection: sa.Connection, runs: list[RecordedRun], with_timelines
     for run_id, node, position, timeline, *row in _of_runs(connection, _select_gpus(with_timelines), runs):
         found.setdefault(run_id, []).append((position, rows.gpu_of(row, node, timeline)))
     for entries in found.values():
-        entries.sort(key=lambda entry: (_natural(entry[1].node or ""), entry[0]))
+        entries.sort(key=lambda entry: (natural_order(entry[1].node or ""), entry[0]))
     return [run._replace(gpus=[gpu for _, gpu in found.get(run.run_id, [])]) for run in runs]
 
 
@@ -49,8 +50,3 @@ def _select_gpus(with_timelines: bool) -> sa.Select[Any]:
 def _of_runs(connection: sa.Connection, select: sa.Select[Any], runs: list[RecordedRun]) -> Iterator[Sequence[Any]]:
     for batch in batches(runs):
         yield from connection.execute(select, {"run_ids": [run.run_id for run in batch]})
-
-
-def _natural(name: str) -> tuple[str, int, str]:
-    """A sort key that puts n2 before n10."""
-    return name.rstrip("0123456789"), len(name), name

@@ -14,7 +14,7 @@ from slurm_gpustats.store import rows, sums
 from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.filters import loose_run_conditions
 from slurm_gpustats.store.loading import with_gpus, with_node_runs
-from slurm_gpustats.store.schema import marks
+from slurm_gpustats.store.schema import former_run_ids, marks, runs
 
 
 class Reader:
@@ -36,6 +36,16 @@ class Reader:
     def rows(self, query: queries.RowQuery) -> list[RunRow]:
         with self._database.connect() as connection:
             return self._select(connection, query.where, *rows.run_row_reader(query.gauges))
+
+    def merged_into(self, query: list[str]) -> dict[str, str]:
+        table = former_run_ids
+        select = sa.select(table).where(~sa.exists().where(runs.c.run_id == table.c.former_id))  # an id can come back
+        with self._database.connect() as connection:
+            return {
+                former_id: run_id
+                for batch in batches(query)
+                for former_id, run_id in connection.execute(select.where(table.c.former_id.in_(batch)))
+            }
 
     def usage(self, query: queries.UsageQuery) -> list[queries.UsageRow]:
         with self._database.connect() as connection:

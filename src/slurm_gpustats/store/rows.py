@@ -119,6 +119,8 @@ def run_row_reader(gauges: list[str] | None) -> tuple[list[sa.Column[Any]], Call
 
 
 def node_run_row(node_run: NodeRun, run_id: str, sequence: int) -> Values:
+    details = {"host": node_run.host.unavailable, "strays": node_run.stray_gpus, "restarts": node_run.sampler_restarts}
+    told = {"slurm_start": node_run.slurm_start, "restart_count": node_run.restart_count}
     return dict(zip(_HOST, node_run.host, strict=False)) | {
         "record_id": node_run.record_id,
         "run_id": run_id,
@@ -127,9 +129,7 @@ def node_run_row(node_run: NodeRun, run_id: str, sequence: int) -> Values:
         "started_at": node_run.start,
         "seen_at": node_run.seen,
         "ending": node_run.ending,
-        "details": _dumps(
-            {"host": node_run.host.unavailable, "strays": node_run.stray_gpus, "restarts": node_run.sampler_restarts}
-        ),
+        "details": _dumps(details | told),
     }
 
 
@@ -146,6 +146,8 @@ def node_run_of(row: Sequence[Any]) -> NodeRun:
         details["strays"],
         record_id,
         details.get("restarts", 0),
+        details.get("slurm_start"),
+        details.get("restart_count"),
     )
 
 

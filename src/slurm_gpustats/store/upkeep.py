@@ -6,10 +6,13 @@ import sqlalchemy as sa
 
 from slurm_gpustats.batches import batches
 from slurm_gpustats.model.enums import RunSource
+from slurm_gpustats.model.job_info import JobInfo
+from slurm_gpustats.model.node_record import NodeRun
 from slurm_gpustats.model.runs import RecordedRun
 from slurm_gpustats.store import rows
 from slurm_gpustats.store.schema import (
     card_hours,
+    former_run_ids,
     gpu_credits,
     gpus,
     marks,
@@ -45,6 +48,11 @@ def write_mark(connection: Connection, name: str, moment: float) -> None:
         connection.execute(marks.insert().values(name=rows.clipped(name), moment=moment))
 
 
+def remove_mark(connection: Connection, name: str) -> None:
+    with connection.begin():
+        connection.execute(marks.delete().where(marks.c.name == rows.clipped(name)))
+
+
 def latest_sync(connection: Connection) -> float | None:
     with connection.begin():
         return max(
@@ -57,6 +65,30 @@ def awaiting_sync(connection: Connection, cluster: str, ended_after: float) -> l
     waiting = sa.select(runs.c.job_id).distinct().where(runs.c.awaits_sync == sa.true(), runs.c.cluster == cluster)
     with connection.begin():
         return sorted(connection.scalars(waiting.where(runs.c.window_end > ended_after, runs.c.job_id.is_not(None))))
+
+
+def ended_before(connection: Connection, cluster: str, moment: float, limit: int) -> tuple[list[int], float]:
+    """Returns the job ids of about `limit` of the last runs to end before this time, and the earliest of those ends."""
+    where = (runs.c.cluster == cluster, runs.c.job_id.is_not(None), runs.c.window_end < moment)
+    with connection.begin():
+        ends = connection.scalars(
+            sa.select(runs.c.window_end).where(*where).order_by(runs.c.window_end.desc()).limit(limit)
+        )
+        earliest = min(ends, default=moment)
+        job_ids = connection.scalars(sa.select(runs.c.job_id).distinct().where(*where, runs.c.window_end >= earliest))
+        return sorted(job_ids), earliest
+
+
+def latest_node_runs(connection: Connection, since: float) -> list[tuple[NodeRun, JobInfo]]:
+    """Returns the node runs of the runs that went on after this time, newest first, with Slurm's start and end."""
+    joined = run_nodes.join(runs, runs.c.run_id == run_nodes.c.run_id)
+    select = sa.select(runs.c.slurm_start, runs.c.slurm_end, *rows.NODE_RUN).select_from(joined)
+    select = select.where(runs.c.window_end > since, runs.c.slurm_start.is_not(None))
+    with connection.begin():
+        return [
+            (rows.node_run_of(row), JobInfo(slurm_start=start, slurm_end=end))
+            for start, end, *row in connection.execute(select.order_by(runs.c.slurm_start.desc()))
+        ]
 
 
 def run_heads(connection: Connection, cluster: str, job_ids: list[int]) -> list[RecordedRun]:
@@ -139,6 +171,6 @@ def prune(connection: Connection, timelines_before: float, runs_before: float, a
             of_runs = connection.scalars(sa.select(run_nodes.c.record_id).where(run_nodes.c.run_id.in_(batch))).all()
             for record_ids in batches(of_runs):
                 connection.execute(gpus.delete().where(gpus.c.record_id.in_(record_ids)))
-            for table in (gpu_credits, run_nodes, runs):
+            for table in (former_run_ids, gpu_credits, run_nodes, runs):
                 connection.execute(table.delete().where(table.c.run_id.in_(batch)))
     return Pruned(*counts)

@@ -15,12 +15,22 @@ from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.node_record import NodeRecord, NodeRun
-from slurm_gpustats.model.runs import RecordedRun
+from slurm_gpustats.model.runs import RecordedRun, window_end, window_start
 from slurm_gpustats.slurm.tres import parse_allocation
 from slurm_gpustats.store import rows
 from slurm_gpustats.store.figure_columns import Values
 from slurm_gpustats.store.loading import with_gpus, with_node_runs
-from slurm_gpustats.store.schema import LOCK_SLOTS, gpu_credits, gpus, run_days, run_nodes, runs, timelines, write_locks
+from slurm_gpustats.store.schema import (
+    LOCK_SLOTS,
+    former_run_ids,
+    gpu_credits,
+    gpus,
+    run_days,
+    run_nodes,
+    runs,
+    timelines,
+    write_locks,
+)
 
 # Working out a large job's totals anew for each node's record would take time quadratic in its size. See `_can_wait`.
 _LARGE_JOB_NODES = 8
@@ -74,25 +84,32 @@ class Writer:
             news = self._deliver_distinct_jobs(list(firsts.values()))
         return news + sum(map(self.deliver, later))
 
-    def apply_accounting(self, slurm_runs: list[JobInfo]) -> int:
-        """Reconciles the stored runs of one job id with Slurm's runs of it, and returns how many of ours changed.
+    def apply_accounting(self, accounted: list[JobInfo], since: float = 0.0) -> int:
+        """Reconciles the stored runs of one job id with all of Slurm's records of it, and returns how many changed.
 
         Node runs move to the runs that `reconcile` chose, emptied runs are deleted, and changed ones are credited anew.
+        A run that no node reported is not added if it ended before `since` and before any stored run: it is from before
+        the install, or has been pruned.
         """
-        with self._transaction(slurm_runs[0].job_id):
-            known = self._load(_RUNS_OF_JOBS, [slurm_runs[0].job_id])
-            before = {run.run_id: run for run in known if _is_run_of(run, slurm_runs[0])}
-            after = [run for run in reconcile(list(before.values()), slurm_runs) if _is_of_interest(run)]
-            changed = [run for run in after if _stored_state(run) != _stored_state(before.get(run.run_id))]
-            new_run_ids = {node_run.record_id: run.run_id for run in after for node_run in run.node_runs}
+        with self._transaction(accounted[0].job_id):
+            known = self._load(_RUNS_OF_JOBS, [accounted[0].job_id])
+            before = {run.run_id: run for run in known if _is_run_of(run, accounted[0])}
+            since = min([since, *map(window_start, before.values())])
+            reconciled = reconcile(list(before.values()), accounted)
+            after = {run.run_id: run for run in reconciled.runs if _is_of_interest(run, since)}
+            changed = [run for run in after.values() if _stored_state(run) != _stored_state(before.get(run.run_id))]
+            new_run_ids = {node_run.record_id: run.run_id for run in after.values() for node_run in run.node_runs}
             for run in before.values():
                 for node_run in run.node_runs:
                     self._move(node_run, run.run_id, new_run_ids.get(node_run.record_id))
-            for run_id in (before.keys() - {run.run_id for run in after}) | {run.run_id for run in changed}:
+            gone = before.keys() - after.keys()
+            for run_id in gone | {run.run_id for run in changed}:
                 self._delete(_DELETE_RUN, run_id)
+            for former_id, run_id in reconciled.merged.items():
+                self._keep_former_id(former_id, run_id)
             for run in with_gpus(self._connection, changed):
                 self._insert_run(run)
-            return len(changed)
+            return len(changed) or len(gone)
 
     @contextmanager
     def _transaction(self, *names: object) -> Iterator[None]:
@@ -127,7 +144,7 @@ class Writer:
         `candidates` are the stored runs that it could join. `stored_in` is the id of the run that holds an earlier
         version of this record, if any. If the record joins several runs, they are merged into the first.
         """
-        node_run = record.node_run._replace(record_id=record.record_id)
+        node_run = record.stored_node_run
         parts = self._parts(record, candidates, stored_in)
         others = [other for part in parts for other in part.node_runs if other.record_id != record.record_id]
         if any(other.node == node_run.node and _precedence(other) >= _precedence(node_run) for other in others):
@@ -144,6 +161,7 @@ class Writer:
 
         run = self._joined(record, parts, others)
         for part in parts[1:]:
+            self._keep_former_id(part.run_id, run.run_id)
             for other in part.node_runs:
                 self._move(other, part.run_id, run.run_id)
         postponed = len(parts) == 1 and _can_wait(parts[0], others, node_run)
@@ -166,13 +184,13 @@ class Writer:
         if record.run_id or (current and current[0].info.slurm_start is not None):
             return current or candidates
         if not current:
-            return belongs_to(record.info, record.node_run, candidates)
+            return belongs_to(record.info, record.stored_node_run, candidates)
         nodes = {node_run.node for node_run in current[0].node_runs}
         if record.info.node_count and len(nodes) >= record.info.node_count:
             return current
         unsynced = [run for run in candidates if run.info.state is None]
         on_other_nodes = [run for run in unsynced if nodes.isdisjoint(other.node for other in run.node_runs)]
-        return current + belongs_to(record.info, record.node_run, on_other_nodes)
+        return current + belongs_to(record.info, record.stored_node_run, on_other_nodes)
 
     def _joined(self, record: NodeRecord, parts: list[RecordedRun], others: list[NodeRun]) -> RecordedRun:
         """Returns the id, source and job info of the run that the record and `parts` make, without nodes or GPUs.
@@ -222,6 +240,13 @@ class Writer:
                 run_nodes.update().filter_by(record_id=node_run.record_id).values(run_id=new_run_id)
             )
 
+    def _keep_former_id(self, former_id: str, run_id: str) -> None:
+        """Makes a merged run's id, and those that it had taken over, name the run that it was merged into."""
+        table = former_run_ids
+        self._connection.execute(table.delete().where(table.c.former_id.in_([former_id, run_id])))
+        self._connection.execute(table.update().filter_by(run_id=former_id).values(run_id=run_id))
+        self._connection.execute(table.insert().values(former_id=former_id, run_id=run_id))
+
     def _insert(self, table: sa.Table, values: list[Values]) -> None:
         """Queues rows, so that each table gets one INSERT at the end of the transaction."""
         self._new_rows.setdefault(table, []).extend(values)
@@ -253,9 +278,9 @@ def _can_wait(run: RecordedRun, others: list[NodeRun], node_run: NodeRun) -> boo
     return len(others) >= _LARGE_JOB_NODES and more_to_come and node_run.seen - run.seen < _LARGE_JOB_REFRESH_SECONDS
 
 
-def _is_of_interest(run: RecordedRun) -> bool:
-    """Whether to store the run: a node reported it, or Slurm started it with GPUs."""
-    return bool(run.node_runs) or (run.start is not None and parse_allocation(run.info.alloc_tres).has_gpus)
+def _is_of_interest(run: RecordedRun, since: float) -> bool:
+    """Whether to store the run: a node reported it, or Slurm gave it GPUs and it had not ended by `since`."""
+    return bool(run.node_runs) or (parse_allocation(run.info.alloc_tres).has_gpus and window_end(run) >= since // 1)
 
 
 def _stored_state(run: RecordedRun | None) -> object:

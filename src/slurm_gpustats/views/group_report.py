@@ -25,8 +25,9 @@ def group_lines(group: RunGroup, terminal: Terminal, verbose: bool) -> list[str]
     simulated = "  SIMULATED GPUs" if first.source == RunSource.DEMO else ""
     lines = [f"{terminal.paint(title, 'bold')}  {cut(printable(first.info.name or ''), 30)}{simulated}"]
     counts = ", ".join(f"{count} {state}" for state, count in states.most_common())
+    waiting = f"; {units.plural(group.waiting, 'task')} waiting" if group.waiting and group.kind == "array" else ""
     lines += terminal.wrap(
-        printable(f"user {printable(first.info.user)}, {units.plural(len(runs), 'run')} ({counts}), {hours}")
+        printable(f"user {printable(first.info.user)}, {units.plural(len(runs), 'run')} ({counts}), {hours}{waiting}")
     )
     lines += ["", *overall_lines(group.summary, group.usage, terminal, sum(run.gpu_count for run in runs))]
     if group.restart_gpu_hours:

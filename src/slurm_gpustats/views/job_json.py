@@ -44,6 +44,10 @@ def job_json(run: ListedRun) -> Json:
 def detailed_job_json(run: Run, findings: list[Finding]) -> Json:
     return job_json(run) | {
         "gpus": [gpu_json(gpu) for gpu in run.gpus],
+        "resizes": [
+            {"time": iso_time(each.at), "node_list": each.node_list, "alloc_tres": each.alloc_tres}
+            for each in run.info.resizes or ()
+        ],
         "hosts": [_node_run_json(node_run, dated=not run.info.undated) for node_run in run.node_runs],
         "findings": [finding._asdict() for finding in findings],
     }
@@ -55,6 +59,7 @@ def group_json(group: RunGroup) -> Json:
         "kind": group.kind,
         "run_ids": [run.run_id for run in group.runs],
         **{key: value for key, value in usage_figures(group.usage).items() if key != UTIL},
+        "waiting_tasks": group.waiting,
         "restart_gpu_hours": group.restart_gpu_hours,
         "summary": figures_json(group.summary),
         "outliers": [run.id for run in group.outliers],

@@ -43,6 +43,10 @@ def job_lines(run: Run, terminal: Terminal, verbose: bool = False) -> list[str]:
 def plain_answer(run: Run) -> str | None:
     """Returns a sentence that says why the run has no figures to show, or None if it has some."""
     if run.start is None and not run.node_runs:
+        if (run.info.waiting_tasks or 0) > 1:
+            return (
+                f"All {run.info.waiting_tasks} tasks are still waiting (pending), so there is nothing to measure yet."
+            )
         if run.info.state == "PENDING":
             return "This job is still waiting to start (pending), so there is nothing to measure yet."
         return "This job never started, so there was nothing to measure."
@@ -75,6 +79,8 @@ def heading(run: Run, terminal: Terminal) -> list[str]:
         where = f" on {cut(printable(run.nodes), 30)}" if run.nodes and run.source != RunSource.IMPORT else ""
         mixed = " and others" if len({gpu.model for gpu in run.gpus if gpu.model}) > 1 else ""
         about.append(f"{run.gpu_count} × {printable(run.model or 'GPU')}{mixed}{where}")
+    for resize in info.resizes or ():
+        about.append(f"shrunk to {cut(printable(resize.node_list), 30)} at {local_time(resize.at, _MINUTE)}")
     return lines + [line for text in about if text for line in terminal.wrap(text)]
 
 

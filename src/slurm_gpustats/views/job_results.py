@@ -81,5 +81,6 @@ def _run_lines(run: Run, terminal: Terminal, verbose: bool, plot: bool) -> list[
 def _group_lines(group: RunGroup, terminal: Terminal, verbose: bool) -> list[str]:
     from slurm_gpustats.views.group_report import group_lines
 
-    praise = "Nothing to change in this array." if group.usage.busy else None
+    is_over = not group.waiting and all(run.end is not None for run in group.runs)
+    praise = f"Nothing to change in this array{'' if is_over else ' so far'}." if group.usage.busy else None
     return group_lines(group, terminal, verbose) + finding_lines(group.findings, praise, terminal, verbose)

@@ -1,0 +1,98 @@
+"""Decides which of Slurm's runs of a job id a node's record belongs to.
+
+From Slurm 23.02 the hooks are told the run's start time, which settles it. Slurm 22.05 does not tell them, and a node's
+clock may be minutes off. So three things are compared, and the run that disagrees on the fewest wins: the restart
+count, whether the Prolog came during the run, and the length.
+
+A "lone Epilog" is the record of a node on which only the Epilog ran. It has no start, and goes to the nearest end.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from slurm_gpustats.accounting.resizes import release_of
+from slurm_gpustats.model.job_info import REQUEUE_STATES, JobInfo
+from slurm_gpustats.model.node_record import NodeRun
+from slurm_gpustats.slurm import hostlist
+
+# Munge refuses a node whose clock is more than 5 min off, unless a site allows more.
+MOST_SKEW_SECONDS = 600.0
+_SAME_LENGTH_SECONDS = 5.0
+_PROLOG_SECONDS = 60.0
+
+
+class SlurmRun(NamedTuple):
+    """A run that Slurm has started, with what is needed to compare records with it."""
+
+    info: JobInfo
+    start: int
+    nodes: frozenset[str]
+    restart_counts: range
+    """The counts that its Prologs can have been told. sacct does not show them before Slurm 24.11."""
+
+
+class Misfit(NamedTuple):
+    """How badly a record fits a run. Less is better."""
+
+    disagreements: int
+    has_other_restart_count: bool
+    seconds_apart: float
+
+
+def slurm_runs(infos: Sequence[JobInfo]) -> list[SlurmRun]:
+    """Returns the started ones among Slurm's records of one job id, oldest first."""
+    runs: list[SlurmRun] = []
+    for info in sorted((info for info in infos if info.slurm_start), key=lambda info: info.slurm_start or 0):
+        counts = range(1)
+        if runs and runs[-1].info.uid == info.uid:
+            # After any other ending, the job may have been requeued all the same, or its id used again.
+            before, was_requeued = runs[-1].restart_counts, runs[-1].info.state in REQUEUE_STATES
+            counts = range(before.start + 1 if was_requeued else 0, before.stop + 1)
+        runs.append(SlurmRun(info, info.slurm_start or 0, frozenset(hostlist.expand(info.node_list or "")), counts))
+    return runs
+
+
+def misfits(node_run: NodeRun, uid: int | None, runs: Sequence[SlurmRun]) -> list[tuple[Misfit, int]]:
+    """Returns the positions of the runs that the record can belong to, each with its misfit, the best first."""
+    of_user = (
+        (position, run) for position, run in enumerate(runs) if None in (uid, run.info.uid) or uid == run.info.uid
+    )
+    return sorted((misfit, position) for position, run in of_user if (misfit := _misfit(node_run, run)))
+
+
+def started_during(node_run: NodeRun, run: SlurmRun) -> bool:
+    """Whether the Prolog came during the run.
+
+    What we know of an open run may be out of date, so only the moments after its start count.
+    """
+    end = run.start + _PROLOG_SECONDS if run.info.slurm_end is None else run.info.slurm_end
+    start = node_run.slurm_start or node_run.start
+    return start is not None and run.start - 1 <= start <= end + 1  # Slurm cuts its times down to whole seconds
+
+
+def _misfit(node_run: NodeRun, run: SlurmRun) -> Misfit | None:
+    if node_run.slurm_start == run.start:
+        return Misfit(-1, False, 0.0)
+    if run.nodes and node_run.node not in run.nodes:
+        return None
+    release, counts = release_of(run.info, node_run.node), run.restart_counts
+    end = release.at if release else run.info.slurm_end
+    if node_run.start is None:  # an Epilog's count is one too high when the job is being requeued
+        counts = range(counts.start, counts.stop + 1)
+    other_count = node_run.restart_count is not None and node_run.restart_count not in counts
+    if (told := node_run.slurm_start) is not None:
+        # Slurm moves a run's start when its nodes have booted, but never out of the time from submit to end.
+        fits = (run.info.submit or run.start) <= told <= (end or math.inf) and not other_count
+        return Misfit(0, False, abs(told - run.start)) if fits else None
+    if node_run.start is None:
+        # An open run fits any time after its start, though less well than a run that ended in the same second.
+        apart = max(0.0, run.start - node_run.seen) + 1 if end is None else abs(node_run.seen - end - 0.5)
+        return Misfit(other_count, other_count, apart) if node_run.seen >= run.start - MOST_SKEW_SECONDS else None
+    at_other_time = not started_during(node_run, run)
+    is_near = run.start - MOST_SKEW_SECONDS <= node_run.start <= (end or math.inf) + MOST_SKEW_SECONDS
+    if not is_near or (other_count and at_other_time):
+        return None
+    longer_by = node_run.seen - node_run.start - ((end or math.inf) - run.start)
+    other_length = (abs(longer_by) if end and node_run.ending else longer_by) > _SAME_LENGTH_SECONDS
+    return Misfit(other_count + at_other_time + other_length, other_count, abs(node_run.start - run.start))

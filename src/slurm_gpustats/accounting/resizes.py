@@ -1,0 +1,40 @@
+"""How long a job that gave up nodes held each of its GPUs."""
+
+from itertools import pairwise
+
+from slurm_gpustats.model.job_info import JobInfo, Resize
+from slurm_gpustats.model.runs import RecordedRun, elapsed_seconds
+from slurm_gpustats.slurm import hostlist
+from slurm_gpustats.slurm.tres import parse_allocation
+
+
+def release_of(info: JobInfo, node: str | None) -> Resize | None:
+    """Returns the resize at which the job gave up this node, or None if it did not."""
+    resizes = (each for each in info.resizes or () if each.node_list)
+    return next((each for each in resizes if node not in hostlist.expand(each.node_list or "")), None)
+
+
+def seconds_before(resize: Resize, run: RecordedRun) -> float:
+    """The run time before a resize, less suspended time."""
+    return max(0.0, resize.at - (run.start or resize.at) - resize.suspended_seconds)
+
+
+def unreported_seconds(run: RecordedRun) -> list[float | None]:
+    """For each GPU that Slurm allocated and no node reported: how long it was held, or None for the whole run.
+
+    Slurm counts a MIG slice as a GPU, as we do.
+    """
+    resizes = run.info.resizes or []
+    releases = [release_of(run.info, gpu.node) for gpu in run.gpus]
+    missing, reported = [parse_allocation(run.info.alloc_tres).gpus - len(run.gpus)], len(run.gpus)
+    for resize in resizes:
+        reported -= releases.count(resize)
+        missing.append(parse_allocation(resize.alloc_tres).gpus - reported)
+    bounds = [0.0, *(seconds_before(resize, run) for resize in resizes), elapsed_seconds(run) or 0.0]
+    lengths = [max(0.0, end - start) for start, end in pairwise(bounds)]
+    return [
+        None
+        if number < min(missing)
+        else sum(length for length, count in zip(lengths, missing, strict=True) if number < count)
+        for number in range(max(missing))
+    ]

@@ -1,0 +1,62 @@
+"""Asks Slurm which runs some job ids have, for a query that cannot wait for sync."""
+
+from contextlib import suppress
+
+from slurm_gpustats.errors import UnreachableError
+from slurm_gpustats.model.job_info import REQUEUE_STATES, JobInfo
+from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.slurm.cluster import local_cluster
+from slurm_gpustats.slurm.commands import SlurmAbsentError
+from slurm_gpustats.slurm.queue import queued_jobs
+from slurm_gpustats.slurm.sacct import Sacct
+
+_SLURM_SECONDS = 8.0
+
+
+def accounted_runs(ids: list[str], clusters: list[str], settings: Settings, with_steps: bool) -> list[JobInfo]:
+    """Returns the accounting's records, or none if there is no Slurm to ask. Raises UnreachableError if it fails."""
+    elsewhere = _other_clusters(clusters)
+    if elsewhere and elsewhere == [settings.cluster]:
+        return []  # these settings are not for the cluster that this machine belongs to
+    try:
+        return [record.info for record in Sacct(_SLURM_SECONDS, elsewhere).by_ids(ids, with_steps)]
+    except SlurmAbsentError:
+        return []
+
+
+def queue_may_know_more(ids: list[str], accounted: list[JobInfo]) -> bool:
+    """Whether the controller is worth asking. The accounting is seconds behind it, and may lack what is waiting."""
+    newest = {info.job_id: info for info in accounted}.values()
+    known = {str(info.job_id) for info in newest if info.array_job_id != info.job_id}
+    known |= {f"{info.array_job_id}_{info.array_task_id}" for info in newest}
+    known |= {f"{info.het_job_id}+{info.het_offset}" for info in newest}
+    return not known.issuperset(ids) or any(info.state in ("PENDING", *REQUEUE_STATES) for info in newest)
+
+
+def with_queue(ids: list[str], clusters: list[str], accounted: list[JobInfo]) -> list[JobInfo]:
+    """Adds what the controller has and the accounting lacks. If the controller cannot be asked, nothing is added."""
+    queued: list[JobInfo] = []
+    if not _other_clusters(clusters):
+        with suppress(UnreachableError):
+            queued = queued_jobs(ids, _SLURM_SECONDS)
+    newest = {info.job_id: info for info in accounted if info.slurm_start}
+    later = [info for info in queued if info.job_id not in newest or _follows(info, newest[info.job_id])]
+    in_queue = {(info.job_id, info.submit) for info in queued}
+    waiting = {info.job_id for info in queued if info.state == "PENDING"}
+    return later + [
+        info
+        for info in accounted
+        if info.slurm_start
+        or not ((info.job_id, info.submit) in in_queue or (info.state == "PENDING" and info.job_id in waiting))
+    ]
+
+
+def _follows(queued: JobInfo, accounted: JobInfo) -> bool:
+    """Whether the controller's run of a job id is a later one than the accounting's newest."""
+    if queued.submit == accounted.submit or not accounted.is_final:
+        return False
+    return queued.slurm_start is None or queued.slurm_start >= (accounted.slurm_end or 0)
+
+
+def _other_clusters(clusters: list[str]) -> list[str]:
+    return clusters if clusters and clusters != [local_cluster() or clusters[0]] else []
