@@ -11,10 +11,17 @@ from slurm_gpustats.slurm import hostlist
 
 _PAIR = re.compile(r'([A-Za-z]\w*)\s*=\s*(?:"([^"]*)"|(\S*))')
 _MAX_INCLUDE_DEPTH = 8
+_MOST_GPUS = 1024
 
 Line = dict[str, str]
 DeviceFiles = tuple[str, ...]
 """The files of one GPU in gres.conf. A MIG slice has several."""
+
+
+class _Gres(NamedTuple):
+    name: str
+    type: str
+    units: int
 
 
 class NodeConfig(NamedTuple):
@@ -23,7 +30,9 @@ class NodeConfig(NamedTuple):
     prolog_flags: frozenset[str]
     autodetect: str | None
     devices: list[DeviceFiles]
-    """The node's GPUs, in gres.conf's order."""
+    """The GPUs whose files gres.conf gives, in the order in which Slurm numbers them without AutoDetect."""
+    types_to_detect: list[str]
+    """The type of each further GPU in slurm.conf, which AutoDetect has to find. It is "" for any type."""
     gpu_count: int | None
     shards: list[tuple[DeviceFiles, int]]
     """The shards or MPS units of each GPU. A count without files is the whole node's."""
@@ -79,14 +88,16 @@ def _read_node_config(slurm_conf: str, node: str) -> NodeConfig:
     # A node's own AutoDetect overrides the global one, wherever it stands.
     detection = sorted((line for line in gres if "autodetect" in line), key=lambda line: "nodename" in line)
     declared = _declared_gres(lines, node)
+    devices, types_to_detect = _merge([line for line in gres if line.get("name", "").lower() == "gpu"], declared)
     spool = values.get("slurmdspooldir", "/var/spool/slurmd").replace("%n", node)
     return NodeConfig(
         confined=bool(flags(values.get("taskplugin")) & {"task/cgroup", "cgroup"})
         and cgroup.get("constraindevices", "").lower() in ("yes", "true", "up", "1"),
         prolog_flags=flags(values.get("prologflags")),
         autodetect=detection[-1]["autodetect"].lower() if detection else None,
-        devices=[device for line in gres if line.get("name", "").lower() == "gpu" for device in _devices(line)],
-        gpu_count=declared.get("gpu"),
+        devices=devices,
+        types_to_detect=types_to_detect,
+        gpu_count=_total(declared, "gpu"),
         shards=_shards(gres, declared),
         slurmd_spool=spool.replace("%h", os.uname().nodename.partition(".")[0]),
         cgroup_root=cgroup.get("cgroupmountpoint", "/sys/fs/cgroup"),
@@ -101,19 +112,50 @@ def _names_node(line: Line, node: str) -> bool:
     return could_match and node in hostlist.expand(names)
 
 
-def _declared_gres(lines: list[Line], node: str) -> dict[str, int]:
-    """The node's count of each resource in slurm.conf's Gres=."""
+def _declared_gres(lines: list[Line], node: str) -> list[_Gres]:
+    """The items of the node's Gres= in slurm.conf."""
     text = ""
     for line in lines:
         if line.get("nodename", "").upper() == "DEFAULT":
             text = line.get("gres", text)
         elif "nodename" in line and _names_node(line, node):
-            counts: dict[str, int] = {}
-            for item in line.get("gres", text).split(","):
-                name, *rest = item.lower().split(":")
-                counts[name] = counts.get(name, 0) + _count(rest[-1] if rest else "1")
-            return counts
-    return {}
+            return list(map(_gres_item, re.sub(r"\(.*?\)", "", line.get("gres", text)).lower().split(",")))
+    return []
+
+
+def _gres_item(text: str) -> _Gres:
+    """Reads NAME[:TYPE][:no_consume][:COUNT]."""
+    name, *rest = (word for word in text.split(":") if word != "no_consume")
+    count = _count(rest.pop()) if rest and re.fullmatch(r"[0-9]+[kmgtp]?", rest[-1]) else 1
+    return _Gres(name, rest[0] if rest else "", count)
+
+
+def _total(declared: list[_Gres], name: str) -> int | None:
+    counts = [item.units for item in declared if item.name == name]
+    return sum(counts) if counts else None
+
+
+def _merge(gpu_lines: list[Line], declared: list[_Gres]) -> tuple[list[DeviceFiles], list[str]]:
+    """The `devices` and `types_to_detect` of a `NodeConfig`.
+
+    Slurm takes the types in the order in which Gres= first names them. For each, it takes devices of that type from
+    the top of gres.conf until it has enough, and ignores the rest. If Gres= names no type, any device will do.
+    """
+    listed = [(line.get("type", "").lower(), files) for line in gpu_lines for files in _devices(line)]
+    counts: dict[str, int] = {}
+    for item in declared:
+        if item.name == "gpu":
+            counts[item.type] = min(counts.get(item.type, 0) + item.units, _MOST_GPUS)
+    if not counts:  # such as a dynamic node, whose Gres= is on slurmd's command line
+        return [files for _, files in listed], []
+    if len(counts) > 1:
+        counts.pop("", None)
+    devices, missing = [], []
+    for wanted, count in counts.items():
+        matches = [files for its_type, files in listed if wanted in ("", its_type)][:count]
+        devices += matches
+        missing += [wanted] * (count - len(matches))
+    return devices, missing
 
 
 def _count(text: str) -> int:
@@ -127,11 +169,11 @@ def _devices(line: Line) -> list[DeviceFiles]:
     return [(path,) for path in hostlist.expand(line.get("file") or line.get("files", ""))]
 
 
-def _shards(gres: list[Line], declared: dict[str, int]) -> list[tuple[DeviceFiles, int]]:
+def _shards(gres: list[Line], declared: list[_Gres]) -> list[tuple[DeviceFiles, int]]:
     shards = []
     for line in gres:
         if line.get("name", "").lower() in ("shard", "mps"):
             devices = _devices(line) or [()]
             shards += [(files, max(1, _count(line.get("count", "1")) // len(devices))) for files in devices]
-    of_node = declared.get("shard") or declared.get("mps")
+    of_node = _total(declared, "shard") or _total(declared, "mps")
     return shards or ([((), of_node)] if of_node else [])

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from itertools import takewhile
 
 from slurm_gpustats.gpu.device import Found, Identity, Slot
-from slurm_gpustats.gpu.nvidia.slurm_numbers import gres_device
+from slurm_gpustats.gpu.nvidia.device_files import gres_device
 from slurm_gpustats.gpu.nvidia.slurm_numbers import resolve as resolve
-from slurm_gpustats.model.enums import GpuMode, ReasonCode
+from slurm_gpustats.gpu.nvidia.slurm_numbers import without_denied
+from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.slurm.config import NodeConfig
 from slurm_gpustats.slurm.hook_environment import storable
@@ -26,14 +27,11 @@ def job_slots(environment: Mapping[str, str]) -> list[Slot]:
 
 
 def shard_count(device: Identity, config: NodeConfig, gpus_on_node: int) -> int | None:
-    by_minor: dict[int | None, int] = {}
-    for files, count in config.shards:
-        minor = gres_device(files).minor
-        by_minor[minor] = by_minor.get(minor, 0) + count
-    if device.minor is not None and device.minor in by_minor:
-        return by_minor[device.minor]
-    of_node = by_minor.get(None)  # Slurm spreads these evenly over the node's GPUs
-    return max(1, of_node // (len(config.devices) or config.gpu_count or gpus_on_node)) if of_node else None
+    lines = [(gres_device(files) if files else None, count) for files, count in config.shards]
+    if own := sum(count for named, count in lines if named and named.covers(device)):
+        return own
+    of_node = sum(count for named, count in lines if named is None)  # Slurm spreads these evenly over the node's GPUs
+    return max(1, of_node // (config.gpu_count or len(config.devices) or gpus_on_node)) if of_node else None
 
 
 def device_file(device: Identity) -> str | None:
@@ -53,7 +51,7 @@ def visible_gpus(
     names = list(dict.fromkeys(takewhile(lambda name: name.isdigit() or name.startswith(_UUID_PREFIXES), entries)))
     if failure:
         return [(_slot(name, name), failure) for name in (["?"] if listed is None else names)]
-    cards = [card for card in cards if not (isinstance(card, Reason) and card.code == ReasonCode.NO_PERMISSION)]
+    cards = without_denied(cards)
     if listed is None:
         count = sum(1 if isinstance(card, Reason) else len(card.slices) or 1 for card in cards)
         names = [str(number) for number in range(count)]

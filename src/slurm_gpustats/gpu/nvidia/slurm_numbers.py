@@ -1,29 +1,12 @@
 """Which device each of Slurm's GPU numbers means. docs/measuring.md gives the rules; none of them guesses."""
 
 import re
-from contextlib import suppress
-from typing import NamedTuple
 
-from slurm_gpustats.gpu.device import Found
+from slurm_gpustats.gpu.device import Found, KnownDevice
+from slurm_gpustats.gpu.nvidia.device_files import GresDevice, gres_device, has_drivers_name, is_any_denied
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Reason
-from slurm_gpustats.slurm.config import DeviceFiles, NodeConfig
-
-_MIG_MINORS = "/proc/driver/nvidia-caps/mig-minors"
-
-
-class GresDevice(NamedTuple):
-    """A GPU as its device files in gres.conf identify it. `minor` is the N of /dev/nvidiaN."""
-
-    minor: int | None
-    capabilities: tuple[int, ...] = ()
-    """For a MIG slice, the N of its nvidia-capN files."""
-
-
-def gres_device(files: DeviceFiles) -> GresDevice:
-    minors = [int(found[1]) for path in files if (found := re.search(r"nvidia(\d+)$", path))]
-    capabilities = re.findall(r"nvidia-cap(\d+)", " ".join(files))
-    return GresDevice(minors[0] if minors else None, tuple(map(int, capabilities)))
+from slurm_gpustats.slurm.config import NodeConfig
 
 
 def _undecided(why: str) -> Reason:
@@ -35,21 +18,32 @@ def resolve(names: list[str], cards: list[Found], config: NodeConfig | None, ord
 
     `config` is None where Slurm's files could not be read; `order` is the setting sampler.gpu_order.
     """
-    visible = [device for device in _in_nvml_order(cards) if not isinstance(device, Reason)]
-    confined_with_job = order == "auto" and config is not None and "runinjob" in config.prolog_flags
-    has_all = len(names) == len(visible) == len(_in_nvml_order(cards)) and config is None and order == "auto"
-    takes_visible = order == "visible" or confined_with_job or has_all
-    if takes_visible and len(visible) == len(names) and all(map(_is_number, names)):
-        return list(visible)
-    listed = _numbered(cards, config, order, confined_with_job)
-    return [_by_number(int(name), listed) if _is_number(name) else _by_name(name, cards) for name in names]
+    listed = _numbered(cards, config, order)
+    found = [_by_number(int(name), listed) if _is_number(name) else _by_name(name, cards) for name in names]
+    if order == "visible" or (order == "auto" and (config is None or "runinjob" in config.prolog_flags)):
+        # If just as many can be opened as the job has, they are the job's, whatever their numbers.
+        allowed = _in_nvml_order(cards if config is None and order == "auto" else without_denied(cards))
+        visible = [device for device in allowed if not isinstance(device, Reason)]
+        is_certain = order == "visible" or len(visible) == len(allowed)
+        if is_certain and len(visible) == len(names):
+            spare = [device for device in visible if device not in found]
+            return [
+                spare.pop(0) if _is_number(name) and device not in visible and spare else device
+                for name, device in zip(names, found, strict=True)
+            ]
+    return found
+
+
+def without_denied(cards: list[Found]) -> list[Found]:
+    """The cards less those that a job's cgroup hides. Some drivers list these as failures, and others not at all."""
+    return [card for card in cards if not (isinstance(card, Reason) and card.code == ReasonCode.NO_PERMISSION)]
 
 
 def _is_number(name: str) -> bool:
     return name.isascii() and name.isdigit() and len(name) < 6
 
 
-def _numbered(cards: list[Found], config: NodeConfig | None, order: str, inside_job: bool) -> list[Found] | Reason:
+def _numbered(cards: list[Found], config: NodeConfig | None, order: str) -> list[Found] | Reason:
     """The list of devices that Slurm's numbers index, or the reason why it is not known."""
     if order == "visible":
         return _undecided("the GPUs that can be opened are not as many as the job's")
@@ -62,7 +56,7 @@ def _numbered(cards: list[Found], config: NodeConfig | None, order: str, inside_
     if order == "auto" and not config.confined:
         return _in_nvml_order(cards)  # CUDA takes the number as its own ordinal
     if config.autodetect in ("nvml", "nvidia"):
-        if inside_job:
+        if order == "auto" and _is_inside_job(cards, config):
             return _undecided("the job's cgroup hides the rest of the node")
         return _detected(cards, config)
     if not config.devices:
@@ -70,21 +64,54 @@ def _numbered(cards: list[Found], config: NodeConfig | None, order: str, inside_
     return [_configured(gres_device(files), cards) for files in config.devices]
 
 
+def _is_inside_job(cards: list[Found], config: NodeConfig) -> bool:
+    """RunInJob starts us in the job's device cgroup, but we may have left it since."""
+    if "runinjob" not in config.prolog_flags:
+        return False
+    expected = config.gpu_count or len(config.devices)
+    return len(_in_nvml_order(without_denied(cards))) < expected or is_any_denied(config.devices)
+
+
 def _detected(cards: list[Found], config: NodeConfig) -> list[Found] | Reason:
-    """The devices in the order in which Slurm's AutoDetect numbers them."""
-    minors = {gres_device(files).minor for files in config.devices}
-    if minors and config.autodetect == "nvidia":
-        return [_configured(GresDevice(minor), cards) for minor in sorted(minors, key=lambda minor: minor or 0)]
-    if minors:
-        unseen = minors - {card.identity.minor for card in cards if not isinstance(card, Reason)}
-        failed = sum(isinstance(card, Reason) for card in cards)
-        if unseen and len(unseen) != failed:
-            return _undecided("gres.conf and the driver list different devices")
-        cards = [card for card in cards if (unseen if isinstance(card, Reason) else card.identity.minor in minors)]
+    """The devices in the order in which Slurm's AutoDetect numbers them. The order of the types plays no part."""
     listed = _in_nvml_order(cards) if config.autodetect == "nvml" else _by_device_file(cards)
-    if isinstance(listed, list) and config.gpu_count is not None and config.gpu_count < len(listed):
+    if isinstance(listed, Reason) or not (config.devices or config.types_to_detect):
+        return listed
+    named = [_configured(gres_device(files), cards) for files in config.devices if has_drivers_name(files)]
+    # Slurm puts the GPUs that it did not detect last, by the names of their files.
+    aliases = sorted((files for files in config.devices if not has_drivers_name(files)), key=_natural_order)
+    last = [_configured(gres_device(files), cards) for files in aliases]
+    wanted = len(named) + len(config.types_to_detect)
+    if wanted >= len(listed) and (config.types_to_detect or all(each in listed for each in named)):
+        return listed + last
+    if sum(isinstance(each, Reason) for each in named) not in (0, sum(isinstance(each, Reason) for each in listed)):
+        return _undecided("gres.conf and the driver list different devices")
+    chosen = named + _of_types([each for each in listed if each not in named], config.types_to_detect)
+    if len(chosen) < wanted or any(each not in listed for each in chosen):
         return _undecided("slurm.conf gives the node fewer GPUs than are detected, and gres.conf does not say which")
-    return listed
+    return [each for each in listed if each in chosen] + last
+
+
+def _of_types(devices: list[Found], types: list[str]) -> list[Found]:
+    """The whole cards that AutoDetect picks for these types, each of which is a part of a model's name."""
+    cards = [each for each in devices if not isinstance(each, Reason) and each.identity.instance is None]
+    if len(cards) < len(devices):
+        return []
+
+    def model(card: KnownDevice) -> str:
+        return (card.identity.model or "").lower().replace(" ", "_") if any(types) else ""
+
+    # The longest names go first on both sides, so that "a10" does not take the card that "a100" needs.
+    unmatched, chosen = sorted(types, key=lambda name: (-len(name), name)), list[Found]()
+    for card in sorted(cards, key=lambda card: (-len(model(card)), model(card), card.identity.minor or 0)):
+        if (match := next((name for name in unmatched if name in model(card)), None)) is not None:
+            unmatched.remove(match)
+            chosen.append(card)
+    return chosen
+
+
+def _natural_order(files: tuple[str, ...]) -> str:
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(10), ",".join(files))
 
 
 def _in_nvml_order(cards: list[Found]) -> list[Found]:
@@ -109,23 +136,18 @@ def _by_device_file(cards: list[Found]) -> list[Found] | Reason:
 def _configured(device: GresDevice, cards: list[Found]) -> Found:
     """The card or slice that a line of gres.conf names."""
     if device.minor is None:
-        return _undecided("its file in gres.conf is not named like /dev/nvidia0")
+        return _undecided("its file in gres.conf is not that of an NVIDIA card or MIG instance")
     for card in cards:
         if not isinstance(card, Reason) and card.identity.minor == device.minor:
-            if not device.capabilities:
-                return card
-            instance = _instance_of(device)
-            return next((each for each in card.slices if each.identity.instance == instance), _absent("that slice", []))
+            return _slice_of(card, device) if device.is_slice else card
     return _absent(f"/dev/nvidia{device.minor}", cards)
 
 
-def _instance_of(device: GresDevice) -> tuple[int, int] | None:
-    with suppress(OSError), open(_MIG_MINORS) as file:
-        pattern = rf"^gpu{device.minor}/gi(\d+)/ci(\d+)/access (\d+)$"
-        for gpu_instance, compute_instance, capability in re.findall(pattern, file.read(), re.MULTILINE):
-            if int(capability) in device.capabilities:
-                return int(gpu_instance), int(compute_instance)
-    return None
+def _slice_of(card: KnownDevice, device: GresDevice) -> Found:
+    matches = [each for each in card.slices if device.covers(each.identity)]
+    if len(matches) > 1:
+        return _undecided("gres.conf names a GPU instance, but not which of its compute instances")
+    return matches[0] if matches else _absent("that slice", [])
 
 
 def _by_number(number: int, listed: list[Found] | Reason) -> Found:

@@ -1,0 +1,84 @@
+"""Which card or MIG instance a file in gres.conf stands for. No device file is opened."""
+
+import glob
+import os
+import re
+import stat
+from contextlib import suppress
+from typing import NamedTuple
+
+from slurm_gpustats.gpu.device import Identity
+from slurm_gpustats.slurm.config import DeviceFiles
+
+_MIG_MINORS = "/proc/driver/nvidia-caps/mig-minors"
+_MAJORS = "/proc/devices"
+_CARD_FILES = "/dev/nvidia[0-9]*"
+_CARD_MAJOR = 195
+_FIRST_CONTROL_MINOR = 254  # nvidia-modeset and nvidiactl share the cards' major number
+
+
+class GresDevice(NamedTuple):
+    """A GPU as its device files in gres.conf identify it. `minor` is the N of its card's /dev/nvidiaN."""
+
+    minor: int | None
+    is_slice: bool = False
+    gpu_instance: int | None = None
+    compute_instance: int | None = None
+
+    def covers(self, device: Identity) -> bool:
+        """Whether it is this device, or the card or GPU instance that this slice is a part of."""
+        if self.minor is None or self.minor != device.minor:
+            return False
+        instances = device.instance or (-1, -1)
+        return not self.is_slice or (
+            self.gpu_instance == instances[0] and self.compute_instance in (None, instances[1])
+        )
+
+
+def gres_device(files: DeviceFiles) -> GresDevice:
+    """Any one of a slice's capability files is enough, since the driver's table gives its card and instance."""
+    kinds = [kind for path in files if (kind := _kind_and_minor(path))]
+    card = next((minor for is_capability, minor in kinds if not is_capability), None)
+    capabilities = {minor for is_capability, minor in kinds if is_capability}
+    if not capabilities:
+        return GresDevice(card)
+    rows = re.findall(r"^gpu(\d+)/gi(\d+)(?:/ci(\d+))?/access (\d+)$", _read(_MIG_MINORS), re.MULTILINE)
+    named = [
+        GresDevice(int(minor), True, int(gpu_instance), int(compute_instance) if compute_instance else None)
+        for minor, gpu_instance, compute_instance, capability in rows
+        if int(capability) in capabilities
+    ]
+    return max(named, key=lambda each: each.compute_instance is not None, default=GresDevice(card, is_slice=True))
+
+
+def has_drivers_name(files: DeviceFiles) -> bool:
+    """Whether AutoDetect knows the GPU by these paths. It compares them as text, so a link is another GPU to it."""
+    return all(re.fullmatch(r"nvidia(-cap)?\d+", os.path.basename(path)) and not os.path.islink(path) for path in files)
+
+
+def is_any_denied(devices: list[DeviceFiles]) -> bool:
+    """Whether a device cgroup keeps this process from one of these GPUs, or from any other card."""
+    paths = [*glob.glob(_CARD_FILES), *(path for files in devices for path in files)]
+    return any(os.path.exists(path) and not os.access(path, os.R_OK) for path in paths)
+
+
+def _kind_and_minor(path: str) -> tuple[bool, int] | None:
+    """Whether it is a capability file, and its minor number. A name counts only where the numbers say nothing."""
+    with suppress(OSError, ValueError):
+        if stat.S_ISCHR((status := os.stat(path)).st_mode):
+            major, minor = os.major(status.st_rdev), os.minor(status.st_rdev)
+            if major == _CARD_MAJOR:
+                return (False, minor) if minor < _FIRST_CONTROL_MINOR else None
+            if re.search(rf"^ *{major} nvidia-caps$", _read(_MAJORS), re.MULTILINE):
+                return True, minor
+    with suppress(ValueError):
+        for name in (os.path.realpath(path), path):
+            if found := re.search(r"nvidia(-cap)?([0-9]{1,6})$", name):
+                return bool(found[1]), int(found[2])
+    return None
+
+
+def _read(path: str) -> str:
+    with suppress(OSError), open(path) as file:
+        return file.read()
+    return ""
