@@ -31,6 +31,8 @@ hypothesis.settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that lacks root or a program")
     parser.addoption("--quick", action="store_true", help="leave out the tests that need a server or an installation")
+    parser.addoption("--oracle-jobs", type=int, default=20, help="how many random jobs to hold against Slurm")
+    parser.addoption("--oracle-seed", type=int, default=1, help="the seed of those jobs' lives")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -192,7 +194,7 @@ class Cli:
             except SystemExit as ending:
                 code = ending.code
         result = Result(*(stream.buffer.getvalue().decode() for stream in streams[1:]))
-        assert code == status, result
+        assert status in (code, None), result
         return result
 
 

@@ -1,8 +1,6 @@
 """The worked example in the docstring of `accounting.matching`: a two-node job on Slurm 22.05 that is requeued."""
 
-from slurm_gpustats.model.node_record import NodeRun
-from slurm_gpustats.node.sampler.unmeasured import NO_PROLOG, unmeasured
-from support.measuring import START, accounted, node_record
+from support.measuring import START, accounted, lone_epilog, node_record
 
 
 def at(clock):
@@ -13,12 +11,6 @@ def at(clock):
 def measured(node, restarts, start, end=None):
     seconds, ending = (at(end) - at(start), "epilog") if end else (60, None)
     return node_record(7, node, at(start), seconds, ending=ending, restart_count=restarts, node_count=2)
-
-
-def lone_epilog(node, restarts, end):
-    record = node_record(7, node, at(end), 1, restart_count=restarts, node_count=2)
-    gpus = [unmeasured(gpu._replace(timeline=None, days={}), NO_PROLOG) for gpu in record.gpus]
-    return record._replace(node_run=NodeRun(node, None, at(end), "epilog"), gpus=gpus)
 
 
 def from_slurm(start, end, state):
@@ -43,7 +35,7 @@ def test_a_requeued_job_on_two_nodes(store):
     assert run_joined_by(measured("n1", 0, "10:00:01", "10:10:01")) == a
     assert run_joined_by(measured("n2", 0, "10:00:02", "10:10:02")) == a
     b = run_joined_by(measured("n1", 1, "10:12:31", "10:30:01"))
-    c = run_joined_by(lone_epilog("n2", 1, "10:32:00"))
+    c = run_joined_by(lone_epilog(7, "n2", at("10:32:00"), restart_count=1, node_count=2))
     assert described(store) == {
         a: (["n1", "n2"], at("10:00:01"), at("10:10:02"), None),
         b: (["n1"], at("10:12:31"), at("10:30:01"), None),
@@ -55,3 +47,4 @@ def test_a_requeued_job_on_two_nodes(store):
         a: (["n1", "n2"], at("10:00:00"), at("10:10:00"), "REQUEUED"),
         b: (["n1", "n2"], at("10:12:30"), at("10:30:00"), "COMPLETED"),
     }
+    assert store.reader.merged_into([a, b, c]) == {c: b}

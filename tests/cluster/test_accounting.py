@@ -1,4 +1,4 @@
-"""One contract for sacct and pyslurm, and what sync makes of it."""
+"""Slurm's accounting as we read it, and what sync makes of it."""
 
 import base64
 import gzip
@@ -10,7 +10,8 @@ import time
 
 import pytest
 
-from slurm_gpustats.admin.sync import choose_accounting
+from slurm_gpustats.admin.sync import choose_lister
+from slurm_gpustats.slurm.sacct import Sacct
 from support import machine
 from support.gpus import GIB
 
@@ -22,10 +23,8 @@ READERS = ["sacct", pytest.param("pyslurm", marks=[pytest.mark.pyslurm, NEEDS_PY
 NAME = "a|b c\x1b[0m"
 
 
-@pytest.mark.parametrize("reader", READERS)
-def test_the_contract(cluster, reader, monkeypatch):
+def test_the_runs_as_sacct_gives_them(cluster, monkeypatch):
     monkeypatch.setenv("SLURM_CONF", str(cluster.conf))
-    began = time.time() - 1
     options = ["--gres=gpu:2", "-J", NAME, "-t", "90", "--comment", "why", "-wn1"]
     plain = cluster.submit(*options, script="sleep 4; exit 3", uid=machine.NOBODY)
     cluster.wait_until_running(plain)
@@ -40,10 +39,7 @@ def test_the_contract(cluster, reader, monkeypatch):
     cluster.requeue(requeued)
     cluster.finish(plain, f"{array}_0", f"{array}_5", het, requeued)
 
-    accounting = choose_accounting(reader)
-    by_ids = accounting.by_ids(list(range(plain, requeued + 1)))
-    in_window = [each for each in accounting.in_window(began, time.time() + 1) if each.info.job_id >= plain]
-    assert by_ids == in_window
+    by_ids = Sacct().by_ids(list(range(plain, requeued + 1)))
     first, *rest = infos = [each.info for each in by_ids]
     assert (first.cluster, first.name, first.uid, first.comment, first.qos) == (
         "test",
@@ -57,7 +53,40 @@ def test_the_contract(cluster, reader, monkeypatch):
     assert sorted(info.array_task_id for info in rest if info.array_job_id == array) == [0, 5]
     assert sorted(info.het_offset for info in rest if info.het_job_id == het) == [0, 1]
     assert [info.state for info in infos if info.job_id == requeued] == ["REQUEUED", "COMPLETED"]
-    assert accounting.by_ids([999_999]) == []
+    assert first.submit <= first.eligible <= first.slurm_start and "gres/gpu=2" in first.req_tres
+    assert Sacct().by_ids([999_999]) == []
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_jobs_are_listed_in_the_hour_when_clocks_go_back(cluster, reader, monkeypatch):
+    began = time.time() - 1
+    jobs = [cluster.submit(*gres, script="true") for gres in (["--gres=gpu:1"], [])]
+    cluster.finish(*jobs)
+    # Zones in which the clocks go back in half an hour, and went back half an hour ago. Either way now comes twice.
+    for change in (time.gmtime(began + 3600 + seconds) for seconds in (1800, -1800)):
+        day = change.tm_yday - 1
+        zone = f"STD0DST,{(day + 200) % 365},{day}/{change.tm_hour}:{change.tm_min}"
+        with monkeypatch.context() as patch:
+            patch.setenv("SLURM_CONF", str(cluster.conf))
+            patch.setenv("TZ", zone)
+            time.tzset()
+            listed = {job.job_id: job.may_have_gpus for job in choose_lister(reader).in_window(began, time.time() + 1)}
+        time.tzset()
+        assert [listed.get(job_id) for job_id in jobs] == [True, False]
+
+
+def test_a_pyslurm_for_an_older_slurm_works(cluster, slurm_site, tmp_path):
+    """Its jobs have only the attributes that pyslurm 23.2 to 25.5 share with 25.11."""
+    cluster.use_hooks(None)
+    job_id = cluster.submit("--gres=gpu:1")
+    cluster.finish(job_id)
+    (tmp_path / "pyslurm.py").write_text(
+        "from types import SimpleNamespace as N\n"
+        f"jobs = {{{job_id}: N(id={job_id}, state='COMPLETED', admin_comment=None)}}\n"
+        "RPCError, db = OSError, N(JobFilter=lambda start_time, end_time: None, Jobs=N(load=lambda where: jobs))\n"
+    )
+    assert slurm_site.sgpu("admin", "sync", PYTHONPATH=tmp_path).stdout == "Updated 1 run from pyslurm.\n"
+    assert [(job["job_id"], job["gpu_count"]) for job in slurm_site.jobs("-a")] == [(job_id, 1)]
 
 
 def test_allocated_hours_agree_with_sacct(cluster, slurm_site):

@@ -44,11 +44,7 @@ def test_under_srun_one_task_a_node_measures(cluster, slurm_site):
 
 
 def test_the_end_of_job_mail_has_the_report(cluster, slurm_site):
-    inbox, program = slurm_site.folder / "inbox", slurm_site.folder / "sendmail"
-    machine.write_script(program, f'{{ echo "$*"; cat; echo END; }} >>{inbox}')
-    slurm_site.configure(f'[mail]\nprogram = "{program}"')
-    variables = f"SGPU_CONFIG={slurm_site.config} SLURM_CONF={cluster.conf} PATH={machine.PATH}"
-    machine.write_script(cluster.folder / "mail", f'{variables} exec {slurm_site.venv}/bin/sgpu-mail "$@"')
+    inbox = slurm_site.receive_mail(cluster)
     for count, gres in enumerate((["--gres=gpu:1"], []), 1):
         cluster.submit(*gres, "--mail-type=END", "--mail-user=root")
         machine.wait_for(lambda: inbox.exists() and inbox.read_text().count("END\n") == count)  # noqa: B023

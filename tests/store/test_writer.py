@@ -11,19 +11,11 @@ from slurm_gpustats.gpu.simulated import Phase
 from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.filters import JobRef
 from slurm_gpustats.model.metrics import UTIL
-from slurm_gpustats.model.node_record import NodeRun
 from slurm_gpustats.model.runs import Usage
-from slurm_gpustats.node.sampler.unmeasured import NO_PROLOG, unmeasured
 from slurm_gpustats.store.writer import Writer
 from slurm_gpustats.views.job_json import detailed_job_json, job_json
 from support.gpus import GIB, h100
-from support.measuring import START, accounted, node_record
-
-
-def lone_epilog(job_id=7, node="n2", at=START + 600, **info):
-    record = node_record(job_id, node, at, 1, **info)
-    gpus = [unmeasured(gpu._replace(timeline=None, days={}), NO_PROLOG) for gpu in record.gpus]
-    return record._replace(node_run=NodeRun(node, None, at, "epilog"), gpus=gpus)
+from support.measuring import START, accounted, lone_epilog, node_record
 
 
 def shapes(store, **where):

@@ -68,7 +68,8 @@ class Cluster:
             shutil.rmtree(self.folder, ignore_errors=True)
 
     def drain_queue(self):
-        self.run("scancel", "--partition=gpu")
+        for partition in self.run("sinfo", "-h", "-o", "%R").split():
+            self.run("scancel", f"--partition={partition}")
         machine.wait_for(lambda: not self.run("squeue", "-h"), what="an empty queue")
 
     def use_hooks(self, site):

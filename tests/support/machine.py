@@ -77,6 +77,13 @@ def stepped_clock(offset_file):
     }
 
 
+def skewed_clock(folder, seconds):
+    """Variables under which a program's wall clock is this far ahead, as on a node whose clock is wrong."""
+    library = folder / "skewed_clock.so"
+    subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("skewed_clock.c")], check=True)
+    return {"LD_PRELOAD": str(library), "CLOCK_OFFSET": str(seconds)}
+
+
 def as_user(uid, command):
     return command if uid is None else ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups", *command]
 

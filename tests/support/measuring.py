@@ -13,6 +13,7 @@ from slurm_gpustats.model.runs import RecordedRun
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.sampler.clock import VirtualClock
 from slurm_gpustats.node.sampler.replay import replay
+from slurm_gpustats.node.sampler.unmeasured import NO_PROLOG, unmeasured
 from slurm_gpustats.views.job_json import gpu_json
 from support import gpus
 
@@ -110,6 +111,12 @@ def node_record(job_id=7, node="n1", start=START, seconds=600, loads=(50,), endi
     return NodeRecord(
         f"{labels['cluster']}.{node}.{job_id}.{start}", sequence, "hook", JobInfo(**labels), node_run, recorded
     )
+
+
+def lone_epilog(job_id=7, node="n2", at=START + 600, **info):
+    record = node_record(job_id, node, at, 1, **info)
+    gpus = [unmeasured(gpu._replace(timeline=None, days={}), NO_PROLOG) for gpu in record.gpus]
+    return record._replace(node_run=NodeRun(node, None, at, "epilog"), gpus=gpus)
 
 
 def finding_codes(job):

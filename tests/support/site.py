@@ -168,6 +168,15 @@ class Site:
 
         machine.wait_for(quiet, seconds, "the last process to leave")
 
+    def receive_mail(self, cluster):
+        """Makes sgpu-mail the cluster's MailProg. Returns the file that gets each mail, followed by END."""
+        inbox, program = self.folder / "inbox", self.folder / "sendmail"
+        machine.write_script(program, f'{{ echo "$*"; /bin/cat; echo END; }} >>{inbox}')
+        self.configure(f'[mail]\nprogram = "{program}"')
+        variables = f"SGPU_CONFIG={self.config} SLURM_CONF={cluster.conf} PATH={machine.PATH}"
+        machine.write_script(cluster.folder / "mail", f'{variables} exec {self.venv}/bin/sgpu-mail "$@"')
+        return inbox
+
     def put_on_hook_path(self, name, script):
         """A stand-in for a program that the sampler calls."""
         folder = self.folder / "stand-ins"

@@ -21,9 +21,9 @@ class Store:
         with self.database.connect() as connection:
             return [Writer(connection, Calendar("UTC")).deliver(record) for record in records]
 
-    def sync(self, *infos):
+    def sync(self, *infos, since=0):
         with self.database.connect() as connection:
-            return Writer(connection, Calendar("UTC")).apply_accounting(list(infos))
+            return Writer(connection, Calendar("UTC")).apply_accounting(list(infos), since)
 
     def runs(self, **where):
         """Credited, oldest first."""

@@ -1,8 +1,8 @@
 """Decides which of Slurm's runs of a job id a node's record belongs to.
 
 From Slurm 23.02 the hooks are told the run's start time, which settles it. Slurm 22.05 does not tell them, and a node's
-clock may be minutes off. So three things are compared, and the run that disagrees on the fewest wins: the restart
-count, whether the Prolog came during the run, and the length.
+clock may be minutes off, by more or less than its earlier runs showed. So three things are compared, and the run that
+disagrees on the fewest wins: the restart count, whether the Prolog came during the run, and the length.
 
 A "lone Epilog" is the record of a node on which only the Epilog ran. It has no start, and goes to the nearest end.
 """
@@ -11,6 +11,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from slurm_gpustats.accounting.clocks import node_run_less
 from slurm_gpustats.accounting.resizes import release_of
 from slurm_gpustats.model.job_info import REQUEUE_STATES, JobInfo
 from slurm_gpustats.model.node_record import NodeRun
@@ -20,6 +21,8 @@ from slurm_gpustats.slurm import hostlist
 MOST_SKEW_SECONDS = 600.0
 _SAME_LENGTH_SECONDS = 5.0
 _PROLOG_SECONDS = 60.0
+_VERY_SHORT_SECONDS = 2
+_LEAST_JOB_AGE_SECONDS = 2  # Slurm keeps an ended job, and so its id, for at least this long (MinJobAge)
 
 
 class SlurmRun(NamedTuple):
@@ -46,22 +49,28 @@ def slurm_runs(infos: Sequence[JobInfo]) -> list[SlurmRun]:
     for info in sorted((info for info in infos if info.slurm_start), key=lambda info: info.slurm_start or 0):
         counts = range(1)
         if runs and runs[-1].info.uid == info.uid:
-            # After any other ending, the job may have been requeued all the same, or its id used again.
-            before, was_requeued = runs[-1].restart_counts, runs[-1].info.state in REQUEUE_STATES
-            counts = range(before.start + 1 if was_requeued else 0, before.stop + 1)
+            before = runs[-1].restart_counts
+            counts = range(before.start + 1 if _is_surely_requeued(runs[-1].info, info) else 0, before.stop + 1)
         runs.append(SlurmRun(info, info.slurm_start or 0, frozenset(hostlist.expand(info.node_list or "")), counts))
     return runs
 
 
 def misfits(node_run: NodeRun, uid: int | None, runs: Sequence[SlurmRun]) -> list[tuple[Misfit, int]]:
     """Returns the positions of the runs that the record can belong to, each with its misfit, the best first."""
+    node_run = node_run_less(node_run, node_run.usual_clock_offset)
     of_user = (
         (position, run) for position, run in enumerate(runs) if None in (uid, run.info.uid) or uid == run.info.uid
     )
     return sorted((misfit, position) for position, run in of_user if (misfit := _misfit(node_run, run)))
 
 
-def started_during(node_run: NodeRun, run: SlurmRun) -> bool:
+def is_of_ended_run(node_run: NodeRun, runs: Sequence[SlurmRun]) -> bool:
+    """Whether the Prolog came during one of these runs that is over, so that it cannot be of any other."""
+    node_run = node_run_less(node_run, node_run.usual_clock_offset)
+    return any(run.info.is_final and _started_during(node_run, run) for run in runs)
+
+
+def _started_during(node_run: NodeRun, run: SlurmRun) -> bool:
     """Whether the Prolog came during the run.
 
     What we know of an open run may be out of date, so only the moments after its start count.
@@ -71,6 +80,12 @@ def started_during(node_run: NodeRun, run: SlurmRun) -> bool:
     return start is not None and run.start - 1 <= start <= end + 1  # Slurm cuts its times down to whole seconds
 
 
+def _is_surely_requeued(earlier: JobInfo, later: JobInfo) -> bool:
+    """If not, the job may have been requeued by hand after its end all the same, or its id used again."""
+    pause = (later.submit or math.inf) - (earlier.slurm_end or 0)
+    return earlier.state in REQUEUE_STATES or pause < _LEAST_JOB_AGE_SECONDS
+
+
 def _misfit(node_run: NodeRun, run: SlurmRun) -> Misfit | None:
     if node_run.slurm_start == run.start:
         return Misfit(-1, False, 0.0)
@@ -78,7 +93,8 @@ def _misfit(node_run: NodeRun, run: SlurmRun) -> Misfit | None:
         return None
     release, counts = release_of(run.info, node_run.node), run.restart_counts
     end = release.at if release else run.info.slurm_end
-    if node_run.start is None:  # an Epilog's count is one too high when the job is being requeued
+    # The count is one too high in a hook that runs after a requeue: an Epilog, or the Prolog of a very short run.
+    if node_run.start is None or (end or math.inf) - run.start <= _VERY_SHORT_SECONDS:
         counts = range(counts.start, counts.stop + 1)
     other_count = node_run.restart_count is not None and node_run.restart_count not in counts
     if (told := node_run.slurm_start) is not None:
@@ -89,7 +105,7 @@ def _misfit(node_run: NodeRun, run: SlurmRun) -> Misfit | None:
         # An open run fits any time after its start, though less well than a run that ended in the same second.
         apart = max(0.0, run.start - node_run.seen) + 1 if end is None else abs(node_run.seen - end - 0.5)
         return Misfit(other_count, other_count, apart) if node_run.seen >= run.start - MOST_SKEW_SECONDS else None
-    at_other_time = not started_during(node_run, run)
+    at_other_time = not _started_during(node_run, run)
     is_near = run.start - MOST_SKEW_SECONDS <= node_run.start <= (end or math.inf) + MOST_SKEW_SECONDS
     if not is_near or (other_count and at_other_time):
         return None

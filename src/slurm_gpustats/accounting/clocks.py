@@ -1,13 +1,18 @@
 """How far a node's clock is from the controller's, judged by when the hooks ran."""
 
 import math
+from collections.abc import Iterable
 
 from slurm_gpustats.model.enums import Ending
 from slurm_gpustats.model.job_info import JobInfo
-from slurm_gpustats.model.node_record import NodeRun
+from slurm_gpustats.model.node_record import Gpu, NodeRun
+from slurm_gpustats.model.runs import RecordedRun
+from slurm_gpustats.stats.timeline import shifted
 
 # The hooks run a moment after Slurm's times, so a smaller offset cannot be told from none.
-LEAST_OFFSET_SECONDS = 10.0
+_LEAST_OFFSET_SECONDS = 10.0
+_AS_LATE_SECONDS = 3.0
+_RUNS = 3
 
 
 def clock_offset(node_run: NodeRun, info: JobInfo) -> float | None:
@@ -18,16 +23,41 @@ def clock_offset(node_run: NodeRun, info: JobInfo) -> float | None:
     """
     if node_run.start is None or info.slurm_start is None or node_run.is_history:
         return None
-    lags = [node_run.start - info.slurm_start]
+    at_start = node_run.start - info.slurm_start
     if info.slurm_end is not None and node_run.ending == Ending.EPILOG:
-        lags.append(node_run.seen - info.slurm_end)
-    if lags[0] < LEAST_OFFSET_SECONDS or (len(lags) == 2 and abs(lags[0] - lags[1]) < 3):
-        return float(math.floor(min(lags) if abs(lags[0] - lags[-1]) < 3 else lags[0]))
-    return None
+        at_end = node_run.seen - info.slurm_end
+        if abs(at_start - at_end) < _AS_LATE_SECONDS:
+            return math.floor(min(at_start, at_end))  # Slurm cuts its times down to whole seconds
+    return math.floor(at_start) if at_start < _LEAST_OFFSET_SECONDS else None
 
 
-def on_slurms_clock(node_run: NodeRun, info: JobInfo) -> NodeRun:
-    offset = clock_offset(node_run, info) or 0.0
-    if abs(offset) < LEAST_OFFSET_SECONDS or node_run.start is None:
-        return node_run
-    return node_run._replace(start=node_run.start - offset, seen=node_run.seen - offset)
+def usual_clock_offset(latest: Iterable[tuple[NodeRun, JobInfo]]) -> float:
+    """Returns a node's offset by its latest runs, newest first. It is 0 if they show none.
+
+    Slow hooks can make one run look like a fast clock. So it is the least of a few, which also makes it 0 as soon as
+    the clock has been set.
+    """
+    offsets = [offset for node_run, info in latest if (offset := clock_offset(node_run, info)) is not None]
+    least = min(offsets[:_RUNS], key=abs, default=0.0)
+    return least if abs(least) >= _LEAST_OFFSET_SECONDS else 0.0
+
+
+def on_slurms_clock(run: RecordedRun) -> RecordedRun:
+    """Corrects the times of the nodes whose clocks were off: their own, and those of their timelines and processes."""
+    offsets = {each.node: clock_offset(each, run.info) or 0.0 for each in run.node_runs}
+    wrong = {node: offset for node, offset in offsets.items() if abs(offset) >= _LEAST_OFFSET_SECONDS}
+    if not wrong:
+        return run
+    return run._replace(
+        node_runs=[node_run_less(each, wrong[each.node]) if each.node in wrong else each for each in run.node_runs],
+        gpus=[_gpu_less(gpu, wrong[gpu.node]) if gpu.node and gpu.node in wrong else gpu for gpu in run.gpus],
+    )
+
+
+def node_run_less(node_run: NodeRun, seconds: float) -> NodeRun:
+    return node_run._replace(start=node_run.start and node_run.start - seconds, seen=node_run.seen - seconds)
+
+
+def _gpu_less(gpu: Gpu, seconds: float) -> Gpu:
+    processes = [each._replace(first=each.first - seconds, last=each.last - seconds) for each in gpu.processes]
+    return gpu._replace(timeline=gpu.timeline and shifted(gpu.timeline, -seconds), processes=processes)

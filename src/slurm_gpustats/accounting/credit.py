@@ -26,7 +26,7 @@ def with_times(run: RecordedRun) -> RecordedRun:
     info, start, end, seen = run.info, run.start, run.end, run.seen
     if run.node_runs:
         start = min((node_run.start for node_run in run.node_runs if node_run.start is not None), default=None)
-        seen = max(on_slurms_clock(node_run, info).seen for node_run in run.node_runs)
+        seen = max(node_run.seen for node_run in on_slurms_clock(run._replace(gpus=[])).node_runs)
         # Where Slurm says that the run goes on, the nodes that have ended may be just those that it gave up.
         is_over = all(node_run.ending for node_run in run.node_runs) and (
             not info.resizes or any(not release_of(info, node_run.node) for node_run in run.node_runs)
@@ -41,8 +41,7 @@ def credit(recorded: RecordedRun, why_unreported: Reason = attribution.NO_RECORD
 
     `why_unreported` is the reason given for a GPU that Slurm allocated and no node reported.
     """
-    run = with_times(recorded)
-    run = run._replace(node_runs=[on_slurms_clock(node_run, run.info) for node_run in run.node_runs])
+    run = on_slurms_clock(with_times(recorded))
     allocation = parse_allocation(run.info.alloc_tres)
     node_runs = {node_run.node: node_run for node_run in run.node_runs}
     gpus = [attribution.apply_sharing(gpu, allocation, len(run.gpus)) for gpu in run.gpus]

@@ -3,13 +3,15 @@
 import math
 from typing import NamedTuple
 
-from slurm_gpustats.accounting.attachment import Misfit, SlurmRun, misfits, slurm_runs, started_during
+from slurm_gpustats.accounting.attachment import Misfit, SlurmRun, is_of_ended_run, misfits, slurm_runs
 from slurm_gpustats.accounting.credit import with_times
 from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.node_record import NodeRun
 from slurm_gpustats.model.runs import RecordedRun
 from slurm_gpustats.slurm import hostlist
+
+_NO_FIT = Misfit(4, True, 0.0)
 
 
 class Reconciled(NamedTuple):
@@ -96,26 +98,35 @@ def _attach(stored: list[RecordedRun], targets: list[SlurmRun]) -> tuple[list[li
     records = [_Record(_with_told(node_run, run.info), run) for run in stored for node_run in run.node_runs]
     choices = []
     for number, (node_run, holder) in enumerate(records):
-        # A measured record comes before a lone Epilog, and both before history. Then the best fit, and the longest.
-        kind, length = (node_run.is_history, node_run.start is None), node_run.seen - (node_run.start or node_run.seen)
-        fits = misfits(node_run, holder.info.uid, targets)
-        for misfit, position in fits[:1] if node_run.start is None else fits:
-            choices.append(((*kind, False), misfit, -length, number, position))
+        fits = misfits(node_run, holder.info.uid, targets)[: 1 if node_run.start is None else None]
         if not fits:  # its clock may be far off, so it stays in its run if Slurm has that
-            same = [position for position, each in enumerate(targets) if _is_same_run(holder.info, each.info)]
-            choices += [((*kind, True), Misfit(0, False, 0.0), -length, number, position) for position in same]
+            fits = [
+                (_NO_FIT, position) for position, each in enumerate(targets) if _is_same_run(holder.info, each.info)
+            ]
+        choices += [(_rank(node_run, misfit, fits), number, position) for misfit, position in fits]
     by_node: list[dict[str, _Record]] = [{} for _ in targets]
     unattached = dict(enumerate(records))
-    for *_, number, position in sorted(choices):
+    for _, number, position in sorted(choices):
         if number in unattached and records[number].node_run.node not in by_node[position]:
             by_node[position][records[number].node_run.node] = unattached.pop(number)
     attached = [[each for each in its.values() if not each.node_run.is_history] or [*its.values()] for its in by_node]
     return attached, [record for record in unattached.values() if not _is_repeat(record.node_run, targets)]
 
 
+def _rank(node_run: NodeRun, misfit: Misfit, fits: list[tuple[Misfit, int]]) -> tuple[float, ...]:
+    """Decides which record gets a place that several want. The least wins.
+
+    A measured record comes before a lone Epilog, and both before history. Next comes the better fit, and then the
+    record that has fewer other runs that are as good. Of two that are left, the longer wins.
+    """
+    as_good = sum(other[:2] == misfit[:2] for other, _ in fits)
+    length = node_run.seen - (node_run.start or node_run.seen)
+    return node_run.is_history, node_run.start is None, *misfit[:2], as_good, misfit.seconds_apart, -length
+
+
 def _is_repeat(node_run: NodeRun, targets: list[SlurmRun]) -> bool:
     """Whether an unattached record adds nothing: it has no figures, or Slurm has another run at that time."""
-    return node_run.start is None or any(each.info.is_final and started_during(node_run, each) for each in targets)
+    return node_run.start is None or is_of_ended_run(node_run, targets)
 
 
 def _with_told(node_run: NodeRun, info: JobInfo) -> NodeRun:

@@ -27,7 +27,7 @@ def idle_gpus(run: Run, at_least: float, now: float, settings: FindingSettings) 
     """
     if run.info.state == "SUSPENDED" or is_exempt(run, settings):
         return []
-    reporting = {node_run.node for node_run in run.node_runs if now - node_run.seen < _FRESH_SECONDS}
+    reporting = {each.node for each in run.node_runs if not each.ending and now - each.seen < _FRESH_SECONDS}
     quiet = [(gpu, _seconds_since_use(gpu)) for gpu in run.gpus if gpu.node in reporting]
     return [IdleGpu(gpu, seconds) for gpu, seconds in quiet if seconds and seconds >= at_least]
 

@@ -115,7 +115,9 @@ class NodeRun(NamedTuple):
     sampler_restarts: int = 0
     slurm_start: int | None = None
     restart_count: int | None = None
-    """What the hook was told, which helps to find the run. The store fills these two in."""
+    """These two are what the hook was told. They and the next help to find the run, and the store fills them in."""
+    usual_clock_offset: float = 0.0
+    """How far the node's clock was ahead in its latest runs before this was stored."""
 
     @property
     def is_history(self) -> bool:
@@ -134,11 +136,3 @@ class NodeRecord(NamedTuple):
     gpus: list[Gpu]
     run_id: str | None = None
     """Set where the source knows the run itself, as `sgpu run` and imports do."""
-
-    @property
-    def stored_node_run(self) -> NodeRun:
-        """Its node run, with the fields that the store fills in."""
-        told = self.info
-        return self.node_run._replace(
-            record_id=self.record_id, slurm_start=told.slurm_start, restart_count=told.restart_count
-        )

@@ -88,7 +88,10 @@ def _records(rows: list[dict[str, str]]) -> list[SacctRecord]:
 def _record(row: dict[str, str]) -> SacctRecord:
     state, limit = row["State"].partition(" ")[0], whole_number(row["TimelimitRaw"])
     has_nodes = row["NodeList"] not in ("", "None assigned")
-    start = whole_number(row["Start"]) if has_nodes and state != "PENDING" else None
+    end = whole_number(row["End"])
+    # A run that is requeued as it starts can be left as PENDING for ever, or without its start. Slurm counts no time.
+    state = "REQUEUED" if state == "PENDING" and end else state
+    start = (whole_number(row["Start"]) or end) if has_nodes and state != "PENDING" else None
     info = id_parts(row["JobID"])._replace(
         cluster=storable(row["Cluster"]),
         job_id=whole_number(row["JobIDRaw"]),
@@ -108,7 +111,7 @@ def _record(row: dict[str, str]) -> SacctRecord:
         suspended_seconds=parse_duration(row["Suspended"]) if row["Suspended"][:1].isdigit() else None,
         alloc_tres=row["AllocTRES"] or None,
         slurm_start=start,
-        slurm_end=whole_number(row["End"]),
+        slurm_end=end,
         submit=whole_number(row["Submit"]),
         eligible=whole_number(row["Eligible"]),
         req_tres=row["ReqTRES"] or None,

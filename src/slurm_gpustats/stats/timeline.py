@@ -54,6 +54,12 @@ def decode_timeline(stored: bytes) -> Timeline:
     return Timeline(start, width, series)
 
 
+def shifted(stored: bytes, seconds: float) -> bytes:
+    """The stored timeline, this much later."""
+    version, start, *rest = _HEADER.unpack_from(stored)
+    return _HEADER.pack(version, start + seconds, *rest) + stored[_HEADER.size :]
+
+
 class _Buckets:
     """One series while it is built. Only the buckets that changed are encoded again at a checkpoint."""
 

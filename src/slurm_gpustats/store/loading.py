@@ -6,15 +6,25 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from slurm_gpustats.accounting.clocks import usual_clock_offset
 from slurm_gpustats.batches import batches
+from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.node_record import Gpu, NodeRun
 from slurm_gpustats.model.runs import RecordedRun
 from slurm_gpustats.slurm.hostlist import natural_order
 from slurm_gpustats.store import rows
 from slurm_gpustats.store.schema import gpus, run_nodes, timelines
+from slurm_gpustats.store.schema import runs as runs_table
 
 _OF_RUNS = run_nodes.c.run_id.in_(sa.bindparam("run_ids", expanding=True))
 _NODE_RUNS = sa.select(*rows.NODE_RUN).where(_OF_RUNS)
+_LATEST_OF_NODE = (
+    sa.select(runs_table.c.slurm_start, runs_table.c.slurm_end, *rows.NODE_RUN)
+    .join_from(run_nodes, runs_table, runs_table.c.run_id == run_nodes.c.run_id)
+    .where(run_nodes.c.node == sa.bindparam("node"), runs_table.c.slurm_start.is_not(None))
+    .order_by(run_nodes.c.seen_at.desc())
+    .limit(10)
+)
 
 
 def with_node_runs(connection: sa.Connection, runs: list[RecordedRun]) -> list[RecordedRun]:
@@ -34,6 +44,14 @@ def with_gpus(connection: sa.Connection, runs: list[RecordedRun], with_timelines
     for entries in found.values():
         entries.sort(key=lambda entry: (natural_order(entry[1].node or ""), entry[0]))
     return [run._replace(gpus=[gpu for _, gpu in found.get(run.run_id, [])]) for run in runs]
+
+
+def node_clock_offset(connection: sa.Connection, node: str) -> float:
+    """Returns how far the node's clock was ahead of Slurm's in its latest synced runs."""
+    latest = connection.execute(_LATEST_OF_NODE, {"node": node}).all()
+    return usual_clock_offset(
+        (rows.node_run_of(row), JobInfo(slurm_start=start, slurm_end=end)) for start, end, *row in latest
+    )
 
 
 @cache

@@ -121,6 +121,7 @@ def run_row_reader(gauges: list[str] | None) -> tuple[list[sa.Column[Any]], Call
 def node_run_row(node_run: NodeRun, run_id: str, sequence: int) -> Values:
     details = {"host": node_run.host.unavailable, "strays": node_run.stray_gpus, "restarts": node_run.sampler_restarts}
     told = {"slurm_start": node_run.slurm_start, "restart_count": node_run.restart_count}
+    told |= {"clock": round(node_run.usual_clock_offset)}
     return dict(zip(_HOST, node_run.host, strict=False)) | {
         "record_id": node_run.record_id,
         "run_id": run_id,
@@ -148,6 +149,7 @@ def node_run_of(row: Sequence[Any]) -> NodeRun:
         details.get("restarts", 0),
         details.get("slurm_start"),
         details.get("restart_count"),
+        details.get("clock", 0.0),
     )
 
 

@@ -6,10 +6,9 @@ import sqlalchemy as sa
 
 from slurm_gpustats.batches import batches
 from slurm_gpustats.model.enums import RunSource
-from slurm_gpustats.model.job_info import JobInfo
-from slurm_gpustats.model.node_record import NodeRun
 from slurm_gpustats.model.runs import RecordedRun
 from slurm_gpustats.store import rows
+from slurm_gpustats.store.loading import node_clock_offset
 from slurm_gpustats.store.schema import (
     card_hours,
     former_run_ids,
@@ -79,16 +78,14 @@ def ended_before(connection: Connection, cluster: str, moment: float, limit: int
         return sorted(job_ids), earliest
 
 
-def latest_node_runs(connection: Connection, since: float) -> list[tuple[NodeRun, JobInfo]]:
-    """Returns the node runs of the runs that went on after this time, newest first, with Slurm's start and end."""
-    joined = run_nodes.join(runs, runs.c.run_id == run_nodes.c.run_id)
-    select = sa.select(runs.c.slurm_start, runs.c.slurm_end, *rows.NODE_RUN).select_from(joined)
-    select = select.where(runs.c.window_end > since, runs.c.slurm_start.is_not(None))
+def wrong_clocks(connection: Connection, since: float) -> dict[str, float]:
+    """Returns how far each node's clock is ahead, where it is off and the node has reported since this time."""
+    recent = run_nodes.join(runs, runs.c.run_id == run_nodes.c.run_id)
     with connection.begin():
-        return [
-            (rows.node_run_of(row), JobInfo(slurm_start=start, slurm_end=end))
-            for start, end, *row in connection.execute(select.order_by(runs.c.slurm_start.desc()))
-        ]
+        nodes = connection.scalars(
+            sa.select(run_nodes.c.node).distinct().select_from(recent).where(runs.c.window_end > since)
+        )
+        return {node: offset for node in sorted(nodes) if (offset := node_clock_offset(connection, node))}
 
 
 def run_heads(connection: Connection, cluster: str, job_ids: list[int]) -> list[RecordedRun]:

@@ -19,7 +19,7 @@ from slurm_gpustats.model.runs import RecordedRun, window_end, window_start
 from slurm_gpustats.slurm.tres import parse_allocation
 from slurm_gpustats.store import rows
 from slurm_gpustats.store.figure_columns import Values
-from slurm_gpustats.store.loading import with_gpus, with_node_runs
+from slurm_gpustats.store.loading import node_clock_offset, with_gpus, with_node_runs
 from slurm_gpustats.store.schema import (
     LOCK_SLOTS,
     former_run_ids,
@@ -65,6 +65,7 @@ class Writer:
     def __init__(self, connection: sa.Connection, calendar: Calendar) -> None:
         self._connection, self._calendar = connection, calendar
         self._new_rows: dict[sa.Table, list[Values]] = {}
+        self._clock_offsets: dict[str, float] = {}
 
     def deliver(self, *records: NodeRecord) -> int:
         """Stores the records, and returns how many of them changed the database.
@@ -128,7 +129,7 @@ class Writer:
         found = self._connection.execute(_STORED, {"keys": [record.record_id for record in records]}).all()
         stored_in = {record_id: run_id for record_id, run_id, _ in found}
         sequences = {record_id: sequence for record_id, _, sequence in found}
-        records = [record for record in records if record.sequence > sequences.get(record.record_id, -1)]
+        records = [self._filled_in(each) for each in records if each.sequence > sequences.get(each.record_id, -1)]
         of_jobs = self._load(_RUNS_OF_JOBS, [record.info.job_id for record in records if not record.run_id])
         named = self._load(_RUNS, [record.run_id for record in records if record.run_id])
         news = 0
@@ -138,13 +139,26 @@ class Writer:
             news += self._place(record, candidates, stored_in.get(record.record_id))
         return news
 
+    def _filled_in(self, record: NodeRecord) -> NodeRecord:
+        """Returns the record with the fields of its node run that the store fills in."""
+        told, node = record.info, record.node_run.node
+        if told.slurm_start is None and not record.run_id and node not in self._clock_offsets:
+            self._clock_offsets[node] = node_clock_offset(self._connection, node)
+        node_run = record.node_run._replace(
+            record_id=record.record_id,
+            slurm_start=told.slurm_start,
+            restart_count=told.restart_count,
+            usual_clock_offset=self._clock_offsets.get(node, 0.0),
+        )
+        return record._replace(node_run=node_run)
+
     def _place(self, record: NodeRecord, candidates: list[RecordedRun], stored_in: str | None) -> bool:
         """Stores one record in its run, and credits the run anew. Returns False if that node's stored record is better.
 
         `candidates` are the stored runs that it could join. `stored_in` is the id of the run that holds an earlier
         version of this record, if any. If the record joins several runs, they are merged into the first.
         """
-        node_run = record.stored_node_run
+        node_run = record.node_run
         parts = self._parts(record, candidates, stored_in)
         others = [other for part in parts for other in part.node_runs if other.record_id != record.record_id]
         if any(other.node == node_run.node and _precedence(other) >= _precedence(node_run) for other in others):
@@ -184,13 +198,13 @@ class Writer:
         if record.run_id or (current and current[0].info.slurm_start is not None):
             return current or candidates
         if not current:
-            return belongs_to(record.info, record.stored_node_run, candidates)
+            return belongs_to(record.info, record.node_run, candidates)
         nodes = {node_run.node for node_run in current[0].node_runs}
         if record.info.node_count and len(nodes) >= record.info.node_count:
             return current
         unsynced = [run for run in candidates if run.info.state is None]
         on_other_nodes = [run for run in unsynced if nodes.isdisjoint(other.node for other in run.node_runs)]
-        return current + belongs_to(record.info, record.stored_node_run, on_other_nodes)
+        return current + belongs_to(record.info, record.node_run, on_other_nodes)
 
     def _joined(self, record: NodeRecord, parts: list[RecordedRun], others: list[NodeRun]) -> RecordedRun:
         """Returns the id, source and job info of the run that the record and `parts` make, without nodes or GPUs.

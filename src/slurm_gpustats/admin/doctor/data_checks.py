@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from slurm_gpustats.accounting.clocks import LEAST_OFFSET_SECONDS, clock_offset
 from slurm_gpustats.admin.doctor.node_checks import file_system_of, is_networked
 from slurm_gpustats.admin.doctor.slurm_checks import Site
 from slurm_gpustats.errors import SgpuError
@@ -19,7 +18,6 @@ from slurm_gpustats.store.locations import open_for_writing
 
 _SILENT_SECONDS = 600.0
 _SYNC_SECONDS = 3600.0
-_CLOCK_RUNS = 3
 _MOST_NAMED_NODES = 5
 _ROLES = "`sgpu admin install` prints the SQL for the two roles."
 _SERVER = "Use PostgreSQL or MariaDB; docs/admin.md has the steps."
@@ -111,16 +109,9 @@ def _arrivals(connection: Any) -> Iterator[Check]:
 
 def _clocks(connection: Any) -> Check:
     """Checks the nodes' clocks against the controller's, by the last day's jobs."""
-    offsets: dict[str, list[float]] = {}
-    for node_run, info in upkeep.latest_node_runs(connection, time.time() - 86400):
-        if (offset := clock_offset(node_run, info)) is not None:
-            offsets.setdefault(node_run.node, []).append(offset)
-    # Slow hooks can make one run look so, and the least of a few also clears as soon as the clock has been set.
-    least = {node: min(its[:_CLOCK_RUNS], key=abs) for node, its in sorted(offsets.items())}
     wrong = [
         f"{node} is {abs(offset):.0f} s {'fast' if offset > 0 else 'slow'}"
-        for node, offset in least.items()
-        if abs(offset) >= LEAST_OFFSET_SECONDS
+        for node, offset in upkeep.wrong_clocks(connection, time.time() - 86400).items()
     ]
     if not wrong:
         return passed("clocks", "no recent job shows a node's clock to be off")

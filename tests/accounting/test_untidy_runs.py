@@ -1,0 +1,190 @@
+"""Slurm decides which runs exist and for how long. The records of Slurm here are as 22.05 and 24.11 wrote them."""
+
+import time
+from itertools import permutations
+
+import pytest
+from pytest import approx
+
+from slurm_gpustats.findings.idle_now import idle_gpus
+from slurm_gpustats.gpu.simulated import Phase
+from slurm_gpustats.model.metrics import UTIL
+from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.slurm.accounting import SacctRecord, join_resized
+from slurm_gpustats.stats.curves import mean_curve
+from support.measuring import START, accounted, finding_codes, lone_epilog, node_record
+from support.store import Store
+
+DAY = 86400
+
+
+@pytest.fixture
+def db(tmp_path):
+    return Store(f"sqlite:///{tmp_path}/sgpu.db")
+
+
+def in_any_order(db, *steps):
+    """Yields the runs of one job id after each order of these records and syncs, and a last sync."""
+    for job_id, order in enumerate(permutations(steps), 1):
+        for step in (*order, steps[-1]):
+            if isinstance(step, list):
+                db.sync(*(info._replace(job_id=job_id) for info in step))
+            else:
+                info = step.info._replace(job_id=job_id)
+                db.deliver(step._replace(record_id=f"{job_id}.{step.record_id}", info=info))
+        yield [run for run in db.runs() if run.info.job_id == job_id]
+
+
+def joined(*infos):
+    return [record.info for record in join_resized(list(map(SacctRecord, infos)))]
+
+
+@pytest.mark.parametrize("told", [None, START + 46], ids=["22.05", "with a start time"])
+def test_slurm_moves_the_start_when_a_node_has_booted(db, told):
+    booting = [accounted(state="RUNNING", gpus=2, submit=START)]
+    record = node_record(start=START + 46.3, seconds=12, loads=(90, 90), slurm_start=told)
+    for runs in in_any_order(db, booting, record, [accounted(start=START + 46, seconds=12, gpus=2, submit=START)]):
+        assert [(run.info.state, run.usage.allocated, run.summary.mean(UTIL)) for run in runs] == [
+            ("COMPLETED", 24, 90)
+        ]
+
+
+@pytest.mark.parametrize("second_start", [START, START + 24], ids=["22.05", "24.11"])
+@pytest.mark.parametrize("reporting", [("n1", "n2"), ("n1",), ("n2",), ()])
+def test_a_released_gpu_ends_at_the_resize(db, second_start, reporting):
+    before = accounted(seconds=24, gpus=2, state="RESIZING", node_list="n[1-2]", submit=START)
+    after = accounted(start=second_start, seconds=START + 52 - second_start, submit=START + 24)
+    seconds = {"n1": 52, "n2": 24}
+    records = [node_record(node=node, seconds=seconds[node], node_count=2) for node in reporting]
+    for [run] in in_any_order(db, *records, joined(after, before)):
+        assert (run.info.state, run.elapsed, run.gpu_count, run.usage.allocated) == ("COMPLETED", 52, 2, 76)
+        assert run.usage.measured == approx(sum(seconds[node] for node in reporting))
+        assert [gpu.figures.coverage for gpu in run.gpus if gpu.node] == [1] * len(reporting)
+
+
+def test_a_released_gpu_is_charged_to_its_own_days_and_is_not_idle_now(db):
+    start = START - START % DAY + DAY - 600
+    before = accounted(start=start, seconds=500, gpus=2, state="RESIZING", node_list="n[1-2]", submit=start)
+    db.deliver(node_record(node="n2", start=start, seconds=500, loads=(0,), node_count=2))
+    db.sync(*joined(before, accounted(start=start, state="RUNNING", submit=start + 500)))
+    [running] = db.runs()
+    assert (running.end, idle_gpus(running, 60, start + 510, FindingSettings())) == (None, [])
+    db.sync(*joined(before, accounted(start=start, seconds=1000, submit=start + 500)))
+    assert db.sql("SELECT SUM(gpu_hours) * 3600 FROM sgpu_daily_usage GROUP BY day ORDER BY day") == [
+        (approx(1100),),
+        (approx(400),),
+    ]
+
+
+@pytest.mark.parametrize("waking", [[], [Phase(15, 90, 8)]], ids=["killed", "saving its work"])
+def test_a_job_that_is_cancelled_while_suspended(db, waking):
+    phases = [Phase(40, 90, 8), Phase(130, 0, 8), *waking]
+    db.deliver(node_record(seconds=sum(phase.seconds for phase in phases), loads=(phases,)))
+    db.sync(accounted(seconds=40, state="CANCELLED", suspended_seconds=0.0))
+    [run] = db.runs()
+    assert (run.summary.mean(UTIL), run.usage.allocated, run.usage.idle) == (
+        approx(90, abs=0.5),
+        40,
+        approx(0, abs=0.5),
+    )
+    assert finding_codes(run) == []
+
+
+def test_idle_time_stays_when_a_job_is_slow_to_exit(db):
+    db.deliver(node_record(seconds=630, loads=([Phase(200, 90, 8), Phase(200, 0, 8), Phase(230, 90, 8)],)))
+    db.sync(accounted(state="TIMEOUT"))
+    assert db.runs()[0].summary.idle.middle == approx(200, abs=1)
+
+
+@pytest.mark.parametrize("offset", [-290, -90, -25, 0, 25, 90, 290])
+@pytest.mark.parametrize("first_ending", ["REQUEUED", "FAILED"])
+def test_a_wrong_clock_and_runs_that_look_alike(db, offset, first_ending):
+    records = [
+        node_record(start=START + 25 * count + offset, seconds=20, loads=(load,), restart_count=count)
+        for count, load in enumerate((90, 10))
+    ]
+    slurms = [
+        accounted(seconds=20, state=first_ending, submit=START),
+        accounted(start=START + 25, seconds=20, submit=START + 21),
+    ]
+    for runs in in_any_order(db, *records, slurms):
+        assert [(run.start, run.info.restart_count, run.summary.mean(UTIL), run.summary.coverage) for run in runs] == [
+            (START, 0, 90, 1),
+            (START + 25, 1, 10, 1),
+        ]
+        assert mean_curve(runs[0].gpus, UTIL, START, START + 20, 2) == [90, 90]
+
+
+@pytest.mark.parametrize("offset", [0, 27])
+def test_a_prolog_that_runs_after_the_requeue_is_told_the_next_count(db, offset):
+    """With this offset, only the node's earlier job shows that the record is not the second run's."""
+    db.deliver(node_record(1, start=START - DAY + offset))
+    db.sync(accounted(1, START - DAY))
+    db.deliver(node_record(start=START + 0.9 + offset, seconds=1, restart_count=1))
+    db.sync(accounted(seconds=0, state="PREEMPTED"), accounted(start=START + 27, seconds=3))
+    assert [len(run.node_runs) for run in db.runs()[1:]] == [1, 0]
+
+
+def test_a_running_job_on_a_slow_clock_has_its_true_length(db):
+    db.deliver(node_record(start=START - 90, seconds=60, ending=None))
+    db.sync(accounted(state="RUNNING"))
+    assert [(run.elapsed, run.summary.coverage) for run in db.runs()] == [(60, 1)]
+
+
+def test_the_next_run_is_kept_apart_while_the_accounting_lags(db):
+    db.deliver(node_record(seconds=100, loads=(90,)), node_record(start=START + 110, loads=(10,), restart_count=1))
+    for state in ("RUNNING", "REQUEUED"):
+        db.sync(accounted(seconds=100, state=state, submit=START))
+        assert [(run.info.state, run.summary.mean(UTIL)) for run in db.runs()] == [(state, 90), (None, 10)]
+
+
+def test_an_epilog_long_after_a_node_failed_is_no_run(db):
+    failed = [accounted(state="NODE_FAIL", gpus=2, node_list="n[1-2]")]
+    for runs in in_any_order(db, node_record(node_count=2), lone_epilog(at=START + DAY, node_count=2), failed):
+        assert [(run.info.state, len(run.node_runs)) for run in runs] == [("NODE_FAIL", 2)]
+
+
+def test_runs_that_slurm_has_purged_or_hides_are_kept_and_pruned_ones_stay_away(db):
+    db.deliver(node_record(), node_record(start=START + 9 * DAY, uid=5))
+    db.sync(accounted())
+    pruned, newest = (accounted(start=START + days * DAY, submit=START + days * DAY) for days in (-5, 20))
+    db.sync(pruned, newest, since=START + 19 * DAY)
+    assert [(run.start - START) / DAY for run in db.runs()] == [0, 9, 20]
+
+
+def test_a_run_that_slurm_takes_back_is_removed(db):
+    db.sync(accounted(state="RUNNING", submit=START))
+    assert db.sync(accounted(submit=START)._replace(slurm_start=None, state="CANCELLED")) == 1
+    assert (db.runs(), db.count("run_days")) == ([], 0)
+
+
+def test_the_ids_of_merged_runs_keep_working(cli, store):
+    cli.use(store)
+    store.deliver(*(node_record(node=node, start=START + off, node_count=2) for node, off in (("n1", 0), ("n2", 1e4))))
+    store.deliver(lone_epilog(node="n3", at=START + DAY))
+    ids = [run.run_id for run in store.runs()]
+    store.sync(accounted(gpus=3, seconds=20_000, node_list="n[1-3]"))
+    [run] = store.runs()
+    assert (len(ids), run.run_id in ids) == (3, True)
+    for run_id in ids:
+        assert [job["run_id"] for job in cli(run_id, "--json").json["jobs"]] == [run.run_id]
+        assert cli("-j", run_id, "-nPo", "RunID").out == cli(run_id, "-nPo", "RunID").out == f"{run.run_id}\n"
+    cli("admin", "prune", "--runs=1s", "--apply")
+    assert store.count("former_run_ids") == 0
+
+
+def test_the_doctor_names_a_wrong_clock_until_it_is_set(cli):
+    def clocks(job_id, offsets):
+        start = int(time.time()) - 9000 + 700 * job_id
+        cli.store.deliver(
+            *(node_record(job_id, node, start + off + 0.4, node_count=2) for node, off in offsets.items())
+        )
+        cli.store.sync(accounted(job_id, start, gpus=2, node_list="n[1-2]"))
+        checks = cli("admin", "doctor", "--json", status=None).json["checks"]
+        return next((check["status"], check["message"]) for check in checks if check["name"] == "clocks")
+
+    assert clocks(1, {"n1": -90, "n2": 45}) == (
+        "warning",
+        "by Slurm's times, the clock of n1 is 90 s slow, n2 is 45 s fast",
+    )
+    assert clocks(2, {"n1": 0, "n2": 1})[0] == "ok"

@@ -1,0 +1,59 @@
+"""Untidy jobs on the real Slurm, as their users see them. tests/oracle has many more, at random."""
+
+import contextlib
+import json
+
+import pytest
+
+from support import machine
+from support.cluster import Cluster, need_slurm
+
+pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm")]
+
+
+def test_an_array_whose_tasks_still_wait(cluster, slurm_site):
+    array = cluster.submit(
+        "--array=1-400:2%1", "--gres=gpu:1", script="[ $SLURM_ARRAY_TASK_ID = 1 ] && sleep 2 || sleep 300"
+    )
+    cluster.finish(f"{array}_1")
+    cluster.wait_until_running(f"{array}_3")
+    slurm_site.wait_for_checkpoint(1)
+    slurm_site.sgpu("admin", "flush")
+    for _ in ("before", "after"):
+        document = json.loads(slurm_site.sgpu(array, "--json").stdout)
+        started = [(job["id"], job["summary"]["gpu_util_percent"]["max"]) for job in document["jobs"] if job["start"]]
+        assert (started, document["groups"][0]["waiting_tasks"]) == ([(f"{array}_1", 50), (f"{array}_3", 50)], 198)
+        assert "198 tasks waiting" in " ".join(slurm_site.sgpu("watch", array, "--once").stdout.split())
+        assert "pending" in slurm_site.sgpu(f"{array}_21").stdout
+        slurm_site.sgpu("admin", "sync")
+
+
+def test_a_job_id_that_goes_to_another_users_job(new_site):
+    need_slurm()
+    with contextlib.closing(Cluster("PrologFlags=Alloc\nMaxJobId=4\nMaxJobCount=3\nMinJobAge=2")) as cluster:
+        site = new_site(slurm_conf=cluster.start().conf)
+        cluster.use_hooks(site)
+        inbox = site.receive_mail(cluster)
+        old = cluster.submit("--gres=gpu:1", "-Jsecret", "-o/dev/null")
+        cluster.finish(old, cluster.submit(script="true"))
+        site.sgpu("admin", "flush")
+        site.sgpu("admin", "sync")
+        machine.wait_for(lambda: not cluster.run("squeue", "-h", "--states=all"), what="Slurm to forget the jobs")
+        cluster.submit(script="true")  # it takes the last id
+        assert cluster.submit("--mail-type=END", "--mail-user=nobody", script="true", uid=machine.NOBODY) == old
+        machine.wait_for(lambda: inbox.exists() and "END\n" in inbox.read_text())
+        assert "secret" not in inbox.read_text()
+        machine.wait_for(lambda: len(cluster.run("sacct", "-aDXn", f"-j{old}").splitlines()) == 2)
+        for _ in ("before", "after"):
+            assert ("had no GPU" in site.sgpu(old).stdout, site.jobs("-j", old)) == (True, [])
+            assert [job["name"] for job in site.jobs("-D", "-j", old)] == ["secret"]
+            site.sgpu("admin", "sync")
+
+        # Without Slurm's commands, the database alone has the old job.
+        told = {"SLURM_JOB_ID": old, "SLURM_JOB_MAIL_TYPE": "Ended", "SLURM_CLUSTER_NAME": "test", "PATH": "/none"}
+        site.configure("wait_seconds = 0")
+        for uid in (machine.NOBODY, 0):
+            cluster.run(
+                site.venv / "bin/sgpu-mail", "-s", "Ended", "someone", **site.environment(SLURM_JOB_UID=uid, **told)
+            )
+            assert ("secret" in inbox.read_text()) == (uid == 0)

@@ -1,0 +1,116 @@
+"""What Slurm itself says of the jobs, and where sgpu disagrees. It shares no code with the product."""
+
+import re
+from typing import NamedTuple
+
+from oracle.untidy_cluster import load_of
+from support import machine
+
+_FIELDS = "JobIDRaw,JobID,UID,State,Submit,Start,End,Suspended,NodeList,AllocTRES"
+
+
+class TrueRun(NamedTuple):
+    job_id: int
+    id: str
+    uid: int
+    state: str
+    start: int
+    end: int | None
+    gpu_seconds: int
+    has_gpus: bool
+    is_resized: bool
+    submit: int
+
+
+def sacct(cluster, job_ids):
+    ids = ",".join(map(str, job_ids))
+    return cluster.run("sacct", "-aDXnP", "-j", ids, "-o", _FIELDS, SLURM_TIME_FORMAT="%s")
+
+
+def true_runs(cluster):
+    """The started runs of `sacct -D`, oldest first. Slurm makes a record of each size of a job, which is one run."""
+    printed = sacct(cluster, range(1, cluster.job_ids + 2))
+    runs, resizing = [], {}
+    for row in sorted((line.split("|") for line in printed.splitlines()), key=lambda row: int(row[4])):
+        raw_id, shown_id, uid, state, submit, start, end, suspended, nodes, tres = row
+        if nodes == "None assigned" or not (start.isdigit() or end.isdigit()):
+            continue
+        # Slurm leaves these two shapes of a run that was requeued as it started; docs/measuring.md lists them.
+        start, state = start if start.isdigit() else end, "REQUEUED" if state == "PENDING" else state
+        before = resizing.pop(raw_id, None)
+        gpus = int(found[1]) if (found := re.search(r"gres/gpu=(\d+)", tres)) else 0
+        end = int(end) if end.isdigit() else None
+        rest = sum(int(part) * unit for part, unit in zip(suspended.split(":"), (3600, 60, 1), strict=True))
+        gpu_seconds = gpus * max(0, (end or 0) - (before.end if before else int(start)) - rest)
+        run = TrueRun(
+            int(raw_id),
+            shown_id,
+            int(uid),
+            state.split()[0],
+            int(start),
+            end,
+            gpu_seconds,
+            gpus > 0,
+            False,
+            int(submit),
+        )
+        if before:
+            run = run._replace(
+                submit=before.submit, start=before.start, gpu_seconds=before.gpu_seconds + gpu_seconds, is_resized=True
+            )
+        if state == "RESIZING":
+            resizing[raw_id] = run
+        else:
+            runs.append(run)
+    return runs + list(resizing.values())
+
+
+def disagreements(truth, jobs):
+    """Compares jobs, as JSON or as rows of sgpu_jobs, with Slurm's runs that had GPUs."""
+    ours, found = {}, []
+    for job in jobs:
+        ours.setdefault((job["job_id"], job["start"] and machine.moment(job["start"])), []).append(job)
+    for run in truth:
+        if run.has_gpus:
+            job = (ours.get((run.job_id, run.start)) or [None]).pop()
+            if job is None:
+                found.append(f"missing: {run}")
+            elif (job["state"], job["end"] and machine.moment(job["end"])) != (run.state, run.end) or not run.end:
+                found.append(f"{job['state']} until {job['end']}: {run}")
+            elif abs(job["gpu_hours"] * 3600 - run.gpu_seconds) > 2:
+                found.append(f"{job['gpu_hours'] * 3600:.1f} GPU-seconds: {run}")
+    left = [job for same_start in ours.values() for job in same_start]
+    return found + [f"not in Slurm: job_id={job['job_id']}, {job['state']} from {job['start']}" for job in left]
+
+
+def wrong_cards(cluster, truth, jobs):
+    """Checks that each Prolog's record is in the run that Slurm then had, with the cards that the job could open."""
+    by_start, found = {(job["job_id"], machine.moment(job["start"])): job for job in jobs}, []
+
+    def job_at(job_id, moment):
+        its = [run for run in truth if run.job_id == job_id]
+        # A hook can be so slow that the job has been requeued meanwhile, but not started again.
+        run = max(
+            (run for run in its if (run.submit if run.start == run.end else run.start) <= moment),
+            key=lambda run: run.submit,
+        )
+        return run, by_start.get((job_id, run.start), {"gpus": [], "hosts": []})
+
+    for job_id, node, moment in cluster.prologs():
+        run, job = job_at(job_id, moment)
+        if not _is_measured(job, node):
+            found.append(f"no record of {node}: {run}")
+    for job_id, node, moment, opened in cluster.opened():
+        run, job = job_at(job_id, moment)
+        gpus = [gpu for gpu in job["gpus"] if gpu["node"] == node]
+        # A sampler that was stopped at once may not have found its cards. Then they are unknown, which is not wrong.
+        if _is_measured(job, node) and all(gpu["uuid"] for gpu in gpus) and {gpu["uuid"] for gpu in gpus} != opened:
+            found.append(f"{[gpu['uuid'] for gpu in gpus]} for {sorted(opened)}: {run}")
+        for gpu in gpus:
+            if gpu["gpu_util_percent"] and abs(gpu["gpu_util_percent"]["mean"] - load_of(gpu["uuid"])) > 1:
+                found.append(f"{gpu['gpu_util_percent']} on {gpu['uuid']}: {run}")
+    return found
+
+
+def _is_measured(job, node):
+    return any(host["node"] == node and host["start"] for host in job["hosts"])
