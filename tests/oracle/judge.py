@@ -27,9 +27,9 @@ def sacct(cluster, job_ids):
     return cluster.run("sacct", "-aDXnP", "-j", ids, "-o", _FIELDS, SLURM_TIME_FORMAT="%s")
 
 
-def true_runs(cluster):
+def true_runs(cluster, job_ids=None):
     """The started runs of `sacct -D`, oldest first. Slurm makes a record of each size of a job, which is one run."""
-    printed = sacct(cluster, range(1, cluster.job_ids + 2))
+    printed = sacct(cluster, job_ids or range(1, cluster.job_ids + 2))
     runs, resizing = [], {}
     for row in sorted((line.split("|") for line in printed.splitlines()), key=lambda row: int(row[4])):
         raw_id, shown_id, uid, state, submit, start, end, suspended, nodes, tres = row

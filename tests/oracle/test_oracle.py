@@ -58,7 +58,8 @@ class Oracle:
             machine.wait_for(
                 lambda site=site: site.sgpu("admin", "flush") and not list(site.spool.glob("live/*.claim"))
             )
-        machine.wait_for(lambda: all(run.end for run in judge.true_runs(self._cluster)), what="the accounting")
+        with contextlib.suppress(AssertionError):  # a run that stays open is a disagreement below
+            machine.wait_for(lambda: all(run.end for run in judge.true_runs(self._cluster)))
         truth = judge.true_runs(self._cluster)
         ids = ",".join({str(run.job_id) for run in truth})
         found = judge.disagreements(truth, self._sgpu("-aD", "-j", ids, "--json").json["jobs"])
@@ -152,6 +153,7 @@ def test_random_lives_agree_with_slurm(cluster, cli, monkeypatch, request):
         found = oracle.check()
         assert not found, oracle.with_evidence(found)
         truth = judge.true_runs(cluster)
+        print(f"{len(truth)} runs agree")
     states = {state: sum(run.state == state for run in truth) for state in sorted({run.state for run in truth})}
     print(f"\nSlurm {cluster.version}: {jobs} jobs, {len(truth)} runs, {sum(run.is_resized for run in truth)} resized,")
     print(f"{len(cluster.opened())} tries of the cards, {states}, from {dict(oracle.lives.lived)}")

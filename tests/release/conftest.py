@@ -1,11 +1,23 @@
 import pytest
 
 from release.frozen import RELEASES
+from release.installing import has_commit, install_commit
+from support import machine
 
 
 @pytest.fixture(params=RELEASES, ids=lambda release: release.folder.name)
 def release(request):
     return request.param
+
+
+@pytest.fixture
+def released_venv(release):
+    machine.need("git", "flock", "setsid", "logger")
+    commit = release.json("about")["commit"]
+    if not has_commit(commit):
+        pytest.skip(f"needs commit {commit[:7]} in the git history")
+    with machine.temporary_folder() as folder:
+        yield install_commit(commit, folder)[0]
 
 
 @pytest.fixture

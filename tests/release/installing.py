@@ -34,3 +34,11 @@ def install_commit(commit, folder):
     run(sys.executable, "-m", "venv", "--without-pip", venv)
     pip_install(venv, "--constraint", source / "constraints.txt", *folder.glob("*.whl"))
     return venv, source
+
+
+def upgrade(site, wheel):
+    """As docs/admin.md says. The version number may be the same, so pip is told to replace it regardless."""
+    pip_install(site.venv, "--force-reinstall", "--no-deps", wheel)
+    pip_install(site.venv, "--constraint", CHECKOUT / "constraints.txt", wheel)
+    site.sgpu("admin", "migrate")
+    site.sgpu("admin", "install", "--dir", site.etc, "--no-database")

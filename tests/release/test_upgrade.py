@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from release.installing import has_commit, install_commit, pip_install
+from release.installing import upgrade
 from support import gpus, machine
 from support.site import Site
 
@@ -12,23 +12,9 @@ LOADS = {"GPU-a": (80, 300), "GPU-b": (40, 200)}
 
 
 @pytest.fixture
-def released_site(release, library):
-    machine.need("git", "flock", "setsid", "logger")
-    commit = release.json("about")["commit"]
-    if not has_commit(commit):
-        pytest.skip(f"needs commit {commit[:7]} in the git history")
-    with machine.temporary_folder() as folder:
-        venv, _ = install_commit(commit, folder)
-        with contextlib.closing(Site(venv, library)) as site:
-            yield site
-
-
-def upgrade(site, wheel):
-    """As docs/admin.md says. The version number may be the same, so pip is told to replace it regardless."""
-    pip_install(site.venv, "--force-reinstall", "--no-deps", wheel)
-    pip_install(site.venv, "--constraint", machine.CHECKOUT / "constraints.txt", wheel)
-    site.sgpu("admin", "migrate")
-    site.sgpu("admin", "install", "--dir", site.etc, "--no-database")
+def released_site(released_venv, library):
+    with contextlib.closing(Site(released_venv, library)) as site:
+        yield site
 
 
 def test_nothing_is_lost(released_site, venv):

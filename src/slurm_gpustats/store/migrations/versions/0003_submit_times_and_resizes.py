@@ -1,6 +1,6 @@
 """Stores how Slurm identifies a run, what it asked for and how it shrank, and keeps the ids of merged runs."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 
 import sqlalchemy as sa
 from alembic import op
@@ -9,6 +9,7 @@ revision = "0003"
 down_revision = "0002"
 
 _NAME = sa.String(190)
+_AFTER_ALL_ENDS = datetime(2999, 1, 1)  # not the present, since a clock may be wrong
 _COLUMNS = {
     "submit": sa.BigInteger,
     "eligible": sa.BigInteger,
@@ -39,6 +40,5 @@ def _ask_sync_to_recheck() -> None:
     runs = sa.table("runs", sa.column("cluster"))
     marks = sa.table("marks", sa.column("name"), sa.column("moment", sa.DateTime))
     clusters = op.get_bind().scalars(sa.select(runs.c.cluster).distinct().where(runs.c.cluster.is_not(None))).all()
-    now = datetime.now(UTC).replace(tzinfo=None)
     for cluster in clusters:
-        op.execute(marks.insert().values(name=f"unchecked before {cluster}"[:190], moment=now))
+        op.execute(marks.insert().values(name=f"unchecked before {cluster}"[:190], moment=_AFTER_ALL_ENDS))
