@@ -15,9 +15,38 @@ class SlurmAbsentError(UnreachableError):
 
 def run_slurm(command: list[str], timeout: float) -> str:
     """Runs a command and returns its output, with times as Unix seconds. Raises UnreachableError if it fails."""
+    done = _run(command, timeout)
+    complaints = _complaints(done)
+    if not done.returncode:
+        # An empty answer with an error may be a failure: sacct can exit 0 after losing slurmdbd.
+        complaints = [] if done.stdout else _real_errors(command[0], complaints, timeout)
+    if done.returncode or complaints:
+        last_line = complaints[-1] if complaints else f"exit status {done.returncode}"
+        unconfigured = any("configuration source" in line or "storage is disabled" in line for line in complaints)
+        raise (SlurmAbsentError if unconfigured else UnreachableError)(
+            f"{command[0]} failed ({last_line}); check Slurm"
+        )
+    return done.stdout.decode(errors="replace")
+
+
+def _real_errors(program: str, complaints: list[str], timeout: float) -> list[str]:
+    """The errors that are not merely about slurm.conf.
+
+    Slurm's commands read that file before their options. So what they also say when asked for their version, which
+    takes no daemon, did not keep them from answering.
+    """
+    errors = [line for line in complaints if "error" in line]
+    if not errors:
+        return []
+    idle = _run([program, "--version"], timeout)
+    harmless = _complaints(idle) if idle.stdout and not idle.returncode else []
+    return [line for line in errors if line not in harmless]
+
+
+def _run(command: list[str], timeout: float) -> subprocess.CompletedProcess[bytes]:
     environment = {name: value for name, value in os.environ.items() if not name.startswith(_OWN_FORMATS)}
     try:
-        done = subprocess.run(
+        return subprocess.run(
             command,
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -28,15 +57,10 @@ def run_slurm(command: list[str], timeout: float) -> str:
         raise UnreachableError(f"{command[0]} did not answer within {timeout:g} s; check Slurm's daemons") from None
     except OSError as error:
         raise SlurmAbsentError(f"cannot run {command[0]}: {error.strerror}; put Slurm's commands on PATH") from None
-    complaint = done.stderr.decode(errors="replace").strip()
-    # sacct can exit 0 after failing to reach slurmdbd.
-    if done.returncode or (not done.stdout and "error" in complaint):
-        last_line = complaint.splitlines()[-1] if complaint else f"exit status {done.returncode}"
-        unconfigured = "configuration source" in complaint or "storage is disabled" in complaint
-        raise (SlurmAbsentError if unconfigured else UnreachableError)(
-            f"{command[0]} failed ({last_line}); check Slurm"
-        )
-    return done.stdout.decode(errors="replace")
+
+
+def _complaints(done: subprocess.CompletedProcess[bytes]) -> list[str]:
+    return done.stderr.decode(errors="replace").strip().splitlines()
 
 
 def split_rows(output: str, delimiter: str, columns: int) -> list[list[str]]:
