@@ -25,7 +25,7 @@ def private(cluster, slurm_site):
     cluster.use_hooks(None)
     for order in (
         "add account lab",
-        f"add user {COORDINATOR},{OPERATOR} account=lab",
+        f"add user {OWNER},{OTHER},{COORDINATOR},{OPERATOR} account=lab",
         f"add coordinator account=lab names={COORDINATOR}",
         f"modify user {OPERATOR} set adminlevel=operator",
     ):

@@ -66,7 +66,8 @@ def criteria_of(where: Filter, viewer: Viewer | None = None) -> list[Criterion]:
         uids = [int(user) for user in where.users if user.isascii() and user.isdigit() and len(user) <= 10]
         criteria.append(AnyOf([OneOf("user", where.users), OneOf("uid", uids)]))
     if viewer:
-        criteria.append(AnyOf([OneOf("uid", [viewer.uid]), OneOf("account", viewer.accounts)]))
+        members = [] if viewer.members is None else [OneOf("user", viewer.members)]
+        criteria.append(AnyOf([OneOf("uid", [viewer.uid]), AllOf([OneOf("account", viewer.accounts), *members])]))
     if where.refs:
         criteria.append(_has_id(where.refs))
     if where.nodes:

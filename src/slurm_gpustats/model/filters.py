@@ -58,3 +58,8 @@ class Viewer(NamedTuple):
 
     uid: int
     accounts: list[str] = []
+    members: list[str] | None = None
+    """The users who have or had an association with those accounts. None means anyone.
+
+    Unless Slurm enforces associations, a user without one can name any account. sacct hides such a job.
+    """
