@@ -46,6 +46,12 @@ def ids(cli):
         ("-j 4,1.batch", "1 3_9"),
         ("-j 3_10 -j 5+1", "3_10 5+1"),
         ("-j 99", ""),
+        ("-A B -r Q -q HIGH", "2"),
+        ("-M OTHER", "5+1"),
+        ("--acc b --star 2026-01-01", "2"),
+        ("--name --acc", ""),
+        ("-j 3_[1-9%2],1", "1 3_9"),
+        ("3_[10-12]", "3_10"),
         ("-S 2026-09-23 -E 2026-09-24T14:14", "2 3_10"),
         ("--sort -PowerMax -E 2026-09-25", "3_10 2 1"),
         ("--sort -GPUUtil -E 2026-09-25", "3_10 2 1"),
@@ -82,6 +88,56 @@ def test_formats(cli):
     assert cli("--version").out == f"sgpu {__version__}\n"
 
 
+@pytest.mark.usefixtures("ids")
+def test_a_range_of_tasks_is_summed_up_like_an_array(cli):
+    found = cli("3_[8-11]", "--json").json
+    assert [each["id"] for each in found["jobs"] + found["groups"]] == ["3_9", "3_10", "3_[8-11]"]
+
+
+@pytest.mark.usefixtures("ids")
+def test_reports_take_the_same_habits(cli, monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: 12)
+    for arguments in ("--account B", "--part Q -M TEST", "--me", "-u -1 -q High"):
+        rows = cli("report", "users", "--start=2026-01-01", "--js", *arguments.split()).json["rows"]
+        assert [row["user"] for row in rows] == ["y"]
+
+
+def test_the_request_and_its_units(cli, monkeypatch):
+    request = {"req_mem": "4096M", "req_tres": "cpu=4,mem=4096M", "max_rss_bytes": 1234 * 1024.0, "reservation": "r"}
+    cli.store.sync(accounted(submit=int(START) - 60, eligible=int(START) - 30, **request))
+    fields = ("-j7", "-n", "-oReqMem,MaxRSS,ReqTRES,ElapsedRaw")
+    assert cli(*fields).out.split() == ["4G", "1234K", "cpu=4,mem=4G", "600"]
+    assert cli(*fields, "-P").out == "4294967296|1263616|cpu=4,mem=4096M|600\n"
+    assert cli(*fields, "-P", "--units=M").out == "4096M|1.21M|cpu=4,mem=4096M|600\n"
+    [job] = cli(7, "--json").json["jobs"]
+    assert (job["req_mem_bytes"], job["max_rss_bytes"], job["reservation"]) == (2**32, 1263616, "r")
+    assert (job["submit"], job["eligible"]) == ("2026-09-21T14:12:20+00:00", "2026-09-21T14:12:50+00:00")
+    assert cli(7, "-lP").out.startswith("JobID|JobIDRaw|JobName|Partition|MaxRSS|")
+    monkeypatch.setenv("SLURM_TIME_FORMAT", "relative")
+    assert cli(7, "-nPoSubmit").out == "2026-09-21T14:12:20+00:00\n"
+
+
+def test_truncating_counts_no_hour_twice(cli):
+    cli.store.deliver(node_record(seconds=3600, loads=(0,)))
+    cli.store.sync(accounted(seconds=3600))
+    fields = ("-aTnP", "-oElapsed,GPUHours,IdleHours,GPUs")
+    assert cli(*fields, f"-Suts{START - 9:.0f}", f"-Euts{START + 900:.0f}").out == "900|0.25||1\n"
+    assert cli(*fields, f"-Suts{START + 900:.0f}").out == "2700|0.75||1\n"
+    assert cli(*fields, f"-Suts{START:.0f}").out == "3600|1|1|1\n"
+
+
+def test_a_job_that_was_suspended_in_the_window(cli):
+    cli.store.sync(accounted(7, suspended_seconds=60))
+    cli.store.sync(accounted(8))
+    assert cli("-anPoJobID", "-sS", "-S2026-01-01", "-Enow").out == "7\n"
+
+
+def test_an_empty_list_is_explained_where_sacct_would_differ(cli):
+    assert "squeue" in cli("-sPD").err
+    assert "no user 'ROOT'" in cli("-uROOT").err
+    assert cli("-uroot").err == ""
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [
@@ -90,6 +146,14 @@ def test_formats(cli):
         ("-oJobID%x", 2, "no usable width"),
         ("-Ssoon", 2, "is not a time"),
         ("-Snow -Enow-1hour", 2, "is after"),
+        ("--sta 1", 2, "it could be --starttime, --state"),
+        ("--con x", 2, "lacks sacct's --constraints"),
+        ("--inst", 2, "No such option"),
+        ("--units=X", 2, "choose K, M"),
+        ("-T --json", 2, "whole runs"),
+        ("-oMaxVMSize", 2, "sacct may have it"),
+        ("3_[1-3]", 1, "3_[1-3] was not found"),
+        ("3_[0-10000]", 2, "more than 10,000 tasks"),
         ("--jsn", 2, "--json"),
         ("--json --csv", 2, "choose one"),
         ("reprot", 2, "did you mean report?"),

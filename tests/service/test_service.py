@@ -45,6 +45,19 @@ def test_the_same_output_either_way_and_50_callers_at_once(new_site, store):
             assert [job.gpus[0].figures.mean("gpu_util_percent") for [job] in answers] == list(range(1, 51))
 
 
+def test_filters_ignore_case_and_take_ranges_through_it(new_site, store):
+    site = new_site(database=store.url)
+    labels = {"account": "physics", "partition": "gpu", "qos": "high", "name": "Übung"}
+    store.sync(accounted(7, array_job_id=7, array_task_id=2, **labels))
+    store.sync(accounted(8, array_job_id=7, array_task_id=5))
+    with site.service():
+        site.config.write_text(site.config.read_text().replace(store.url, "sqlite:////absent"))
+        for arguments in ("-A PHYSICS -r GPU -q High -M TEST --name üBUNG", "-j 7_[1-3]"):
+            assert site.sgpu("-aS2026-01-01", "-nPoJobID", *arguments.split()).stdout == "7_2\n"
+        report = site.sgpu("report", "accounts", "--month=2026-09", "-APHYSICS", "-MTEST", "--json")
+        assert [row["account"] for row in json.loads(report.stdout)["rows"]] == ["physics"]
+
+
 def test_a_bare_id_imports_no_heavy_library(site):
     Store(f"sqlite:///{site.folder}/sgpu.db").deliver(node_record())
     with site.service():

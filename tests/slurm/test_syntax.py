@@ -42,6 +42,21 @@ NOW = datetime(2026, 11, 5, 10, 30, tzinfo=UTC).timestamp()
         ("01/02-03:04", "2026-01-02T03:04"),
         ("11:15PM", "2026-11-05T23:15"),
         ("12:15 AM", "2026-11-05T00:15"),
+        ("12/01T10:30", "2025-12-01T10:30"),
+        ("11/30", "2026-11-30"),
+        ("01:30PM", "2026-11-05T13:30"),
+        ("0:30am", "2026-11-05T00:30"),
+        ("1/2", "2026-01-02"),
+        ("2026-01-2T3:04 pm", "2026-01-02T15:04"),
+        ("2026-01-02-03:04", "2026-01-02T03:04"),
+        ("2026-01-02T03", "2026-01-02T03:00"),
+        ("tomorrow teatime", "2026-11-06T16:00"),
+        ("noon today", "2026-11-05T12:00"),
+        ("10:15-01/02", "2026-01-02T10:15"),
+        ("now - 2 hours", "2026-11-05T08:30"),
+        ("now-1-00:00:01", "2026-11-04T10:29:59"),
+        ("now-1day midnight", "2026-11-04"),
+        ("yesterday", "2026-11-04"),
         ("uts86400", "1970-01-02"),
     ],
 )
@@ -49,7 +64,10 @@ def test_times_as_sacct_spells_them(text, moment):
     assert parse_time(text, NOW) == datetime.fromisoformat(moment).replace(tzinfo=UTC).timestamp()
 
 
-@pytest.mark.parametrize("text", ["", "soon", "13/45", "25:00", "now-1fortnight", "2026-02-30", "uts" + "9" * 30])
+@pytest.mark.parametrize(
+    "text",
+    ["", "soon", "13/45", "25:00", "13:00pm", "12", "1798225333", "now-1fortnight", "2026-02-30", "uts" + "9" * 30],
+)
 def test_what_is_no_time_is_refused(text):
     with pytest.raises(InputError, match="is not a time"):
         parse_time(text, NOW)
@@ -64,8 +82,12 @@ def test_id_forms():
         *(JobRef(7), JobRef(8, task=3), JobRef(9, offset=1), JobRef(10)),
         JobRef(run_id="r0123456789abcde"),
     ]
-    with pytest.raises(InputError, match="not a job id"):
-        parse_job_refs(["10_[3-7]"])
+    assert parse_job_refs(["10_[1-3,7%2],11_*"]) == [JobRef(10, tasks="1-3,7"), JobRef(11)]
+    for text, words in {"7_[1": "not a job id", "7_[3-1]": "not a range", "7_[1,3...]": "not a range"}.items():
+        with pytest.raises(InputError, match=words):
+            parse_job_refs([text])
+    with pytest.raises(InputError, match="more than 10,000 tasks"):
+        parse_job_refs(["7_[1-6000],8_[1-999999999]"])
 
 
 def test_states():

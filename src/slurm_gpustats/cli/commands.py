@@ -1,10 +1,11 @@
 """Gathers the subcommands into one Typer app. Plain `sgpu` and `sgpu JOBID` are in `jobs`."""
 
 from slurm_gpustats.cli import admin, compare, demo, explain, measure, report, watch
+from slurm_gpustats.cli.abbreviations import AbbreviatingCommand
 from slurm_gpustats.cli.options import new_app
 
 app = new_app()
-app.command("report")(report.report)
+app.command("report", cls=AbbreviatingCommand)(report.report)
 app.command("watch")(watch.watch)
 app.command("compare")(compare.compare)
 app.command("explain")(explain.explain)

@@ -12,6 +12,7 @@ from slurm_gpustats.cli.show import OutputOptions, show_named
 
 
 def demo(
+    given: typer.Context,
     folder: Annotated[
         str | None, typer.Option("--dir", metavar="DIR", help="A new folder; else a temporary one.")
     ] = None,
@@ -34,7 +35,7 @@ def demo(
         return
     for kind in (Kind.idle, Kind.users):
         output.show(["", f"$ sgpu report {kind}"])
-        report(kind, limit=5, config=config)
+        report(given, kind, limit=5, config=config)
     examples = [f"{SHOWCASE_JOB} --plot", f"{SHOWCASE_JOB + 1} --html job.html", f"{ARRAY_JOB}", "-a -S now-2days"]
     examples += [
         f"compare {SHOWCASE_JOB} {SHOWCASE_JOB + 1}",

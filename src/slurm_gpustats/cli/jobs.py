@@ -1,6 +1,8 @@
 """`sgpu JOBID`, and `sgpu` as a list."""
 
 import os
+import pwd
+import time
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -9,17 +11,27 @@ import typer
 from slurm_gpustats import __version__
 from slurm_gpustats.cli import COMMANDS, output
 from slurm_gpustats.cli import options as o
+from slurm_gpustats.cli.abbreviations import AbbreviatingCommand
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.cli.show import OutputOptions, show_named, show_results
 from slurm_gpustats.errors import InputError, suggestion
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.queries import RowQuery, RunQuery
 from slurm_gpustats.model.runs import ListedRun
+from slurm_gpustats.model.units import SLURM_UNITS
 from slurm_gpustats.query.defaults import with_defaults
 from slurm_gpustats.query.job_results import not_found, results_of_runs
 from slurm_gpustats.query.matching_runs import runs_by_ref
 from slurm_gpustats.slurm.ids import looks_like_jobs
-from slurm_gpustats.views.fields import DEFAULT_FORMAT, gauges_behind, parse_format, sort_jobs
+from slurm_gpustats.views.field_options import FieldOptions, Window
+from slurm_gpustats.views.fields import (
+    BRIEF_FORMAT,
+    DEFAULT_FORMAT,
+    LONG_FORMAT,
+    gauges_behind,
+    parse_format,
+    sort_jobs,
+)
 from slurm_gpustats.views.job_list import format_help, list_csv, list_lines
 from slurm_gpustats.views.table import Layout
 
@@ -30,14 +42,16 @@ def _commands(incomplete: str) -> list[str]:
     return [command for command in COMMANDS if command.startswith(incomplete)]
 
 
-@app.command()
+@app.command(cls=AbbreviatingCommand)
 def jobs(
+    given: typer.Context,
     ids: Annotated[
         list[str] | None,
         typer.Argument(metavar="JOBID", help="7, 7_3, 7+1 or a run id.", autocompletion=_commands, show_default=False),
     ] = None,
     users: o.Users = None,
     all_users: o.AllUsers = False,
+    me: o.Me = False,
     accounts: o.Accounts = None,
     partitions: o.Partitions = None,
     qos: o.Qos = None,
@@ -46,9 +60,11 @@ def jobs(
     job_ids: o.JobIds = None,
     nodes: o.Nodes = None,
     clusters: o.Clusters = None,
-    all_clusters: Annotated[bool, typer.Option("-L", "--allclusters", hidden=True)] = False,
-    # Accepted as in sacct, and ignored, since there are no steps to hide.
-    allocations: Annotated[bool, typer.Option("-X", "--allocations", hidden=True)] = False,
+    all_clusters: o.AllClusters = False,
+    # These ask sacct for what a list does anyway: no steps, a line for each task, no federation, stored user names.
+    as_usual: Annotated[
+        bool, typer.Option("-X", "--allocations", "--array", "--local", "--use-local-uid", hidden=True)
+    ] = False,
     start: o.Start = None,
     end: o.End = None,
     duplicates: Annotated[
@@ -56,8 +72,13 @@ def jobs(
         typer.Option("-D", "--duplicates", help="Every run of a requeued or reused id."),
     ] = False,
     fields: Annotated[
-        str | None, o.option("-o", "--format", metavar="LIST", help="Fields: Name%20,GPUUtil or +Power.")
+        o.Words, o.option("-o", "--format", metavar="LIST", help="Fields: Name%20,GPUUtil or +Power.")
     ] = None,
+    brief: Annotated[bool, o.option("-b", "--brief", help="The id, state and exit code.")] = False,
+    long: Annotated[bool, o.option("-l", "--long", help="Many fields.")] = False,
+    units: Annotated[str | None, o.option("--units", metavar="[KMGTP]", help="Memory in this unit.")] = None,
+    no_convert: Annotated[bool, o.option("--noconvert", help="Memory in the unit that it is kept in.")] = False,
+    truncate: Annotated[bool, o.option("-T", "--truncate", help="Cut each job's times to -S and -E.")] = False,
     help_format: Annotated[bool, o.option("-e", "--helpformat", help="List the fields.")] = False,
     sort: o.Sort = None,
     trailing: o.Trailing = False,
@@ -93,32 +114,64 @@ def jobs(
         if word[:1].isalpha() and not looks_like_jobs(word):
             hint = "; put it first, and its options after it" if word in COMMANDS else suggestion(word, list(COMMANDS))
             raise InputError(f"{word!r} is not a job id{hint or ' or a command; see `sgpu --help`'}")
+    users = o.chosen_users(given, users, me, all_users)
     where = o.parse_filter(
         users, accounts, partitions, qos, states, names, (ids or []) + (job_ids or []), nodes, start, end
     )
-    layout = Layout(fields or None, parsable or trailing, trailing, delimiter or "|", not no_header, sort)
+    formats = ",".join(filter(None, [*(fields or []), BRIEF_FORMAT if brief else "", LONG_FORMAT if long else ""]))
+    layout = Layout(formats or None, parsable or trailing, trailing, delimiter or "|", not no_header, sort)
     wanted, context = OutputOptions(as_json, as_csv, verbose, plot, html).checked(), Context(config)
-    chosen_clusters = [] if all_clusters else context.clusters(o.words(clusters))
-    if ids and layout == Layout() and where == Filter(refs=where.refs):
+    shapes_fields = truncate or no_convert or units is not None
+    if truncate and (as_json or verbose or plot or html):
+        raise InputError(
+            "-T cuts the fields of a list, but --json, --html, --plot and -v show whole runs; use -P or --csv"
+        )
+    chosen_clusters = context.clusters(o.chosen_clusters(given, clusters, all_clusters))
+    if ids and layout == Layout() and where == Filter(refs=where.refs) and not shapes_fields:
         show_named(context, ids + (job_ids or []), chosen_clusters, wanted, duplicates)
         return
-    where = with_defaults(where._replace(clusters=chosen_clusters), all_users)
-    found = _show_list(context, where, duplicates, layout, wanted)
-    if ids and (missing := [ref for ref, runs in runs_by_ref(where.refs, found).items() if not runs]):
-        raise not_found(missing)
+    where = with_defaults(where._replace(clusters=chosen_clusters), all_users=users is None)
+    window = Window(int(where.start or 0), int(min(time.time(), where.end or time.time()))) if truncate else None
+    # CSV's keys name their units, so it keeps those.
+    unit = None if as_csv else _unit(units)
+    options = FieldOptions(unit, not no_convert, window, os.environ.get("SLURM_TIME_FORMAT", ""))
+    found = _show_list(context, where, duplicates, layout, options, wanted)
+    _explain_gaps(where, found)
+    if ids:
+        by_ref = runs_by_ref([context.finder.current(ref) for ref in where.refs], found)
+        if missing := [ref for ref in where.refs if not by_ref[context.finder.current(ref)]]:
+            raise not_found(missing)
+
+
+def _unit(text: str | None) -> str | None:
+    if text is not None and text[:1].upper() not in SLURM_UNITS[1:]:
+        raise InputError(f"--units cannot be {text!r}; choose K, M, G, T or P")
+    return text and text[0].upper()
+
+
+def _explain_gaps(where: Filter, found: Sequence[ListedRun]) -> None:
+    """Warns where sacct would have listed more, or refused."""
+    if "PENDING" in where.states:
+        output.warn("a list has only jobs that have started, so PENDING adds none; use `squeue -t PENDING`")
+    for user in () if found else where.users:
+        try:
+            if not user.isdigit():
+                pwd.getpwnam(user)
+        except KeyError:
+            output.warn(f"this machine has no user {user!r}; check the spelling and the capitals")
 
 
 def _show_list(
-    context: Context, where: Filter, duplicates: bool, layout: Layout, wanted: OutputOptions
+    context: Context, where: Filter, duplicates: bool, layout: Layout, options: FieldOptions, wanted: OutputOptions
 ) -> Sequence[ListedRun]:
-    fields = parse_format(layout.format or os.environ.get("SGPU_FORMAT") or DEFAULT_FORMAT)
+    fields = list(map(options.adapted, parse_format(layout.format or os.environ.get("SGPU_FORMAT") or DEFAULT_FORMAT)))
     order = f"{layout.sort},JobID" if layout.sort else "JobID"
     gauges = None if wanted.json or wanted.html else gauges_behind(fields, order)
     if wanted.verbose or wanted.plot:
         runs = sort_jobs(context.finder.runs(RunQuery(where, timelines=True), duplicates), order)
         show_results(results_of_runs(context.finder, runs), context.settings, wanted)
         return runs
-    found = sort_jobs(context.finder.rows(RowQuery(where, gauges), duplicates), order)
+    found = sort_jobs(context.finder.rows(RowQuery(where, gauges), duplicates), order, options.truncated)
     if wanted.html:
         from slurm_gpustats.views.html.job_page import list_page
 

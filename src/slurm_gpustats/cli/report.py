@@ -30,6 +30,7 @@ class Kind(StrEnum):
 
 
 def report(
+    given: typer.Context,
     kind: Annotated[Kind, typer.Argument(metavar="REPORT", help="One of the six above.", show_default=False)],
     by: Annotated[str | None, typer.Option(metavar="LIST", help=f"Group by any of {', '.join(GROUPINGS)}.")] = None,
     running: Annotated[bool, typer.Option("--running", help="With idle: who is idle right now.")] = False,
@@ -40,6 +41,7 @@ def report(
     end: o.End = None,
     users: o.Users = None,
     all_users: o.AllUsers = False,
+    me: o.Me = False,
     accounts: o.Accounts = None,
     partitions: o.Partitions = None,
     qos: o.Qos = None,
@@ -48,6 +50,7 @@ def report(
     job_ids: o.JobIds = None,
     nodes: o.Nodes = None,
     clusters: o.Clusters = None,
+    all_clusters: o.AllClusters = False,
     sort: o.Sort = None,
     trailing: o.Trailing = False,
     parsable: o.Parsable = False,
@@ -76,12 +79,11 @@ def report(
     if ((running or idle_for) and kind != Kind.idle) or (by and kind not in (Kind.users, Kind.accounts)):
         raise InputError("--running and --idle-for belong to `report idle`, and --by to `report users` and `accounts`")
     wanted, context = OutputOptions(as_json, as_csv, verbose, html=html).checked(), Context(config)
-    where = o.parse_filter(
-        None if all_users else users, accounts, partitions, qos, states, names, job_ids, nodes, start, end
-    )
+    users = o.chosen_users(given, users, me, all_users)
+    where = o.parse_filter(users, accounts, partitions, qos, states, names, job_ids, nodes, start, end)
     if month is not None:
         where = in_month(where, month, context.settings)
-    where = where._replace(clusters=context.clusters(o.words(clusters)))
+    where = where._replace(clusters=context.clusters(o.chosen_clusters(given, clusters, all_clusters)))
     reporter = Reporter(context.finder, where, default_days=1 if kind in (Kind.nodes, Kind.cluster) else 7)
     for_screen = None
     if running or idle_for:

@@ -4,11 +4,12 @@ The store turns the tree into SQL. `query.matching_runs` applies the same tree t
 runs that have just been brought up to date from Slurm.
 """
 
+import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from slurm_gpustats.model.enums import RunSource
-from slurm_gpustats.model.filters import Filter, JobRef, Viewer
+from slurm_gpustats.model.filters import Filter, JobRef, Viewer, check_ranges
 from slurm_gpustats.model.job_info import RUNNING_STATES
 from slurm_gpustats.model.runs import STILL_RUNNING
 
@@ -20,6 +21,13 @@ class OneOf(NamedTuple):
     field: str
     values: Collection[object]
     """None among them lets an unknown value pass."""
+
+
+class AnyCase(NamedTuple):
+    """The field has one of these texts, in capitals or not."""
+
+    field: str
+    values: Collection[str]
 
 
 class NoneOf(NamedTuple):
@@ -53,15 +61,15 @@ class AllOf(NamedTuple):
     parts: Sequence["Criterion"]
 
 
-Criterion = OneOf | NoneOf | AtLeast | AtMost | OnNodes | AnyOf | AllOf
+Criterion = OneOf | AnyCase | NoneOf | AtLeast | AtMost | OnNodes | AnyOf | AllOf
 
 
 def criteria_of(where: Filter, viewer: Viewer | None = None) -> list[Criterion]:
     """Returns the criteria that a run must all meet to pass the filter and be visible to the viewer."""
     listed = {"account": where.accounts, "partition": where.partitions, "qos": where.qos, "name": where.names}
-    criteria: list[Criterion] = [OneOf(field, values) for field, values in listed.items() if values]
+    criteria: list[Criterion] = [AnyCase(field, values) for field, values in listed.items() if values]
     if where.clusters:  # a log, or a run on a workstation, belongs to no cluster
-        criteria.append(OneOf("cluster", [*where.clusters, None]))
+        criteria.append(AnyOf([AnyCase("cluster", where.clusters), OneOf("cluster", [None])]))
     if where.users:
         uids = [int(user) for user in where.users if user.isascii() and user.isdigit() and len(user) <= 10]
         criteria.append(AnyOf([OneOf("user", where.users), OneOf("uid", uids)]))
@@ -75,7 +83,7 @@ def criteria_of(where: Filter, viewer: Viewer | None = None) -> list[Criterion]:
     if where.start is not None:  # Slurm cuts its times down to whole seconds
         criteria.append(AtLeast("window_end", where.start // 1))
     if where.end is not None:
-        criteria.append(AtMost("window_start", where.end))
+        criteria.append(_was_queued(where, where.end) if where.queued else AtMost("window_start", where.end))
     if where.running:
         criteria.append(AtLeast("window_end", STILL_RUNNING))
     if where.states:
@@ -101,6 +109,19 @@ def fields_of(criterion: Criterion) -> set[str]:
     return {"nodes" if isinstance(criterion, OnNodes) else criterion.field}
 
 
+def _was_queued(where: Filter, end: float) -> Criterion:
+    """As in sacct: a job counts from when it was eligible or, if it is named, submitted. The end is left out."""
+    since = "submit" if where.refs else "eligible"
+    last_second = _last_second(end)
+    started = AllOf([OneOf(since, [None]), AtMost("window_start", end)])
+    return AnyOf([AtMost(since, last_second), AtMost("window_start", last_second), started])
+
+
+def _last_second(end: float) -> int:
+    """sacct's window stops short of its end."""
+    return math.ceil(end) - 1
+
+
 def _was_in_state(where: Filter) -> Criterion:
     """As in sacct: a job was RUNNING in any window that it overlaps, and in its final state only at its end."""
     final = OneOf("state", [state for state in where.states if state not in RUNNING_STATES])
@@ -109,8 +130,16 @@ def _was_in_state(where: Filter) -> Criterion:
         final if where.end is None else AllOf([final, AtMost("window_end", where.end)]),
     ]
     if "RUNNING" in where.states:
-        overlaps = AtLeast("window_end", STILL_RUNNING if where.start is None else where.start)
-        ways.append(AllOf([overlaps, NoneOf("state", ["SUSPENDED"])]))
+        overlaps: list[Criterion] = [
+            AtLeast("window_end", STILL_RUNNING if where.start is None else where.start // 1 + 1)
+        ]
+        if where.end is not None:
+            overlaps.append(AtMost("window_start", _last_second(where.end)))
+        ways.append(AllOf([*overlaps, NoneOf("state", ["SUSPENDED"])]))
+    if "SUSPENDED" in where.states and where.start is not None and where.end is not None:
+        # We know how long it was suspended, but not when. So only a run that is wholly in the window is certain.
+        within: list[Criterion] = [AtLeast("window_start", where.start), AtMost("window_end", where.end)]
+        ways.append(AllOf([AtLeast("suspended_seconds", 1), *within]))
     return AnyOf(ways)
 
 
@@ -119,6 +148,7 @@ def _has_id(refs: list[JobRef]) -> Criterion:
 
     Those that differ only in their last field share one list, so 7_1,7_2 becomes: array 7, and task 1 or 2.
     """
+    check_ranges(refs)
     lists: dict[tuple[tuple[tuple[str, object], ...], str], set[object]] = {}
     for ref in refs:
         for values in ref.id_fields():

@@ -1,17 +1,26 @@
 """Which runs a query means, and which a user may see."""
 
+import re
+from collections.abc import Iterable
 from typing import NamedTuple
+
+from slurm_gpustats.errors import InputError
+
+MOST_RANGED_TASKS = 10_000
 
 
 class JobRef(NamedTuple):
-    """An id as a user writes it: 7, the array task 7_3, the heterogeneous job's component 7+1, or a run id."""
+    """An id as a user writes it: 7, an array's task 7_3 or tasks 7_[1-3], a job's component 7+1, or a run id."""
 
     job_id: int | None = None
     task: int | None = None
     offset: int | None = None
     run_id: str | None = None
+    tasks: str | None = None
+    """Some of an array's tasks, such as 1-3,7 or 1-9:2."""
 
     def __str__(self) -> str:
+        """The id to ask Slurm about. sacct takes no range of tasks, so for one this is the whole array."""
         if self.run_id:
             return self.run_id
         if self.task is not None:
@@ -21,9 +30,14 @@ class JobRef(NamedTuple):
         return str(self.job_id)
 
     @property
+    def written(self) -> str:
+        """The id to show to people."""
+        return str(self) if self.tasks is None else f"{self.job_id}_[{self.tasks}]"
+
+    @property
     def is_part(self) -> bool:
-        """Whether it names an array's task or a component of a heterogeneous job."""
-        return self.task is not None or self.offset is not None
+        """Whether it names an array's tasks or a component of a heterogeneous job."""
+        return self.task is not None or self.offset is not None or self.tasks is not None
 
     def id_fields(self) -> list[dict[str, object]]:
         """Returns the sets of field values that this id matches. A run that has any one set is named by it."""
@@ -31,9 +45,28 @@ class JobRef(NamedTuple):
             return [{"run_id": self.run_id}]
         if self.task is not None:
             return [{"array_job_id": self.job_id, "array_task_id": self.task}]
+        if self.tasks is not None:  # tasks that wait share one record, which has no task id
+            tasks = [task for span in _spans(self.tasks) for task in span]
+            return [{"array_job_id": self.job_id, "array_task_id": task} for task in (*tasks, None)]
         if self.offset is not None:
             return [{"het_job_id": self.job_id, "het_offset": self.offset}]
         return [{"job_id": self.job_id}, {"array_job_id": self.job_id}, {"het_job_id": self.job_id}]
+
+
+def check_ranges(refs: Iterable[JobRef]) -> None:
+    """Refuses ranges of tasks that are malformed, or together too long to look up."""
+    if sum(len(span) for ref in refs if ref.tasks is not None for span in _spans(ref.tasks)) > MOST_RANGED_TASKS:
+        raise InputError(f"the ranges name more than {MOST_RANGED_TASKS:,} tasks; give the array's id alone")
+
+
+def _spans(tasks: str) -> list[range]:
+    spans = []
+    for text in tasks.split(","):
+        found = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?", text)
+        if not found or int(found[2] or found[1]) < int(found[1]):
+            raise InputError(f"{text!r} is not a range of tasks; write it like 7_[1-3,5], or give the array's id alone")
+        spans.append(range(int(found[1]), int(found[2] or found[1]) + 1, int(found[3] or 1)))
+    return spans
 
 
 class Filter(NamedTuple):
@@ -51,6 +84,8 @@ class Filter(NamedTuple):
     start: float | None = None
     end: float | None = None
     running: bool = False
+    queued: bool = False
+    """Whether a run's time in the queue counts as well, as it does in sacct's window."""
 
 
 class Viewer(NamedTuple):

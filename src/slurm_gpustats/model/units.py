@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 UNKNOWN = "n/a"
+SLURM_UNITS = ("", "K", "M", "G", "T", "P")
 
 
 def percent(value: float | None) -> str:
@@ -15,6 +16,23 @@ def size(count: float | None) -> str:
     if count is None:
         return UNKNOWN
     return f"{count / 2**20:.0f} MiB" if count < 2**30 else f"{count / 2**30:.1f} GiB"
+
+
+def slurm_size(count: float, unit: str | None = None) -> str:
+    """Formats bytes as Slurm does: in the given one of SLURM_UNITS, or else in the largest that loses nothing."""
+    power = SLURM_UNITS.index(unit) if unit is not None else 0
+    while unit is None and power < 5 and count >= 1024 ** (power + 1) and count / 1024**power % 512 == 0:
+        power += 1
+    number = count / 1024**power
+    return f"{number:.{0 if number == int(number) else 2}f}{SLURM_UNITS[power]}" if count else "0"
+
+
+def slurm_bytes(text: str | None) -> int | None:
+    """The bytes in Slurm's text for memory, such as 4000M. Slurm writes 0 where it does not know."""
+    number, unit = (text[:-1], text[-1]) if text else ("", "")
+    if unit not in SLURM_UNITS[1:] or not (number.isascii() and number.replace(".", "", 1).isdigit()):
+        return None
+    return round(float(number) * 2 ** (10 * SLURM_UNITS.index(unit))) or None
 
 
 def duration(seconds: float | None) -> str:

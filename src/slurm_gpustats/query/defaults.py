@@ -13,27 +13,35 @@ from slurm_gpustats.slurm.cluster import local_cluster
 
 def clusters_meant(settings: Settings, given: list[str] | None = None) -> list[str]:
     """Returns the clusters to query: as in sacct, the local one unless others are named. An empty list means all."""
-    if given and {"all", "-1"} & set(given):
+    if given and {"all", "-1"} & set(map(str.lower, given)):
         return []
-    return given or list(filter(None, [settings.cluster or local_cluster()]))
+    local = settings.cluster or local_cluster()
+    if not given:
+        return [local] if local else []
+    return [local if local and name.lower() == local.lower() else name for name in given]
 
 
 def with_defaults(where: Filter, all_users: bool) -> Filter:
     """Applies sacct's defaults to a filter.
 
-    It means your own jobs, unless you are root or name users or jobs. It starts at midnight, unless it names jobs. If
-    it has only states such as RUNNING, it means the jobs in them now, or at the start that was given.
+    It means your own jobs, unless you are root or name users, jobs or nodes. It starts at midnight, unless it names
+    jobs. If it has only states such as RUNNING, it means the jobs in them now, or at the start that was given.
     """
+    where = where._replace(queued=where.end is not None and not where.states)
     if all_users:
         where = where._replace(users=[])
-    elif not (where.users or where.refs or os.geteuid() == 0):
+    elif not (where.users or where.refs or where.nodes or os.geteuid() == 0):
         where = where._replace(users=[str(os.geteuid())])
     if where.states and set(where.states) <= RUNNING_STATES and where.end is None:
-        return where._replace(running=True) if where.start is None else where._replace(end=where.start)
+        return where._replace(running=True) if where.start is None else where._replace(end=where.start + 1)
+    if where.start is not None and where.start == where.end:  # sacct makes a moment one second long
+        return where._replace(end=where.start + 1)
     if where.start is None and not where.refs:
         from slurm_gpustats.slurm.times import parse_time
 
-        return where._replace(start=parse_time("midnight", time.time() if where.end is None else where.end - 1))
+        # sacct refuses an end before today's midnight. We list that day instead.
+        day = time.time() if where.end is None else min(time.time(), where.end - 1)
+        return where._replace(start=parse_time("midnight", day))
     return where
 
 

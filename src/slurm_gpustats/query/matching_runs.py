@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from slurm_gpustats.model.criteria import AllOf, AnyOf, AtLeast, AtMost, Criterion, NoneOf, OneOf, OnNodes
+from slurm_gpustats.model.criteria import AllOf, AnyCase, AnyOf, AtLeast, AtMost, Criterion, NoneOf, OneOf, OnNodes
 from slurm_gpustats.model.filters import JobRef
 from slurm_gpustats.model.runs import AnyRun, ListedRun, SomeRun, window_end, window_start
 from slurm_gpustats.slurm import hostlist
@@ -20,12 +20,15 @@ def meets(run: ListedRun, criterion: Criterion) -> bool:
     match criterion:
         case OneOf(field, values):
             return _value(run, field) in values
+        case AnyCase(field, values):
+            text = _value(run, field)
+            return text in values or (text is not None and text.lower() in map(str.lower, values))
         case NoneOf(field, values):
             return _value(run, field) not in values
         case AtLeast(field, value):
-            return bool(_value(run, field) >= value)
+            return (known := _value(run, field)) is not None and known >= value
         case AtMost(field, value):
-            return bool(_value(run, field) <= value)
+            return (known := _value(run, field)) is not None and known <= value
         case OnNodes(nodes):
             return not set(hostlist.expand(run.nodes or "")).isdisjoint(nodes)
         case AnyOf(parts):

@@ -7,6 +7,8 @@ from slurm_gpustats.errors import UnreachableError
 
 # A user's own output formats would change what we parse.
 _OWN_FORMATS = ("SACCT_", "SQUEUE_", "SINFO_", "SLURM_TIME_FORMAT")
+# Times as Unix seconds, and ranges of array tasks in full, however long.
+_OUR_FORMATS = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 
 
 class SlurmAbsentError(UnreachableError):
@@ -51,7 +53,7 @@ def _run(command: list[str], timeout: float) -> subprocess.CompletedProcess[byte
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=timeout,
-            env=environment | {"SLURM_TIME_FORMAT": "%s"},
+            env=environment | _OUR_FORMATS,
         )
     except subprocess.TimeoutExpired:
         raise UnreachableError(f"{command[0]} did not answer within {timeout:g} s; check Slurm's daemons") from None

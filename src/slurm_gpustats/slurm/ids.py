@@ -3,9 +3,13 @@
 import re
 
 from slurm_gpustats.errors import InputError, suggestion
-from slurm_gpustats.model.filters import JobRef
+from slurm_gpustats.model.filters import JobRef, check_ranges
 
-_JOB = re.compile(r"([0-9]{1,10})(?:_([0-9]{1,10})|\+([0-9]{1,4}))?(?:\.(?:[0-9]+|batch|extern|interactive))?")
+_JOB = re.compile(
+    r"([0-9]{1,10})(?:_([0-9]{1,10})|\+([0-9]{1,4})|_\[([^\]%]*)(?:%[0-9]+)?\]|_\*)?"
+    r"(?:\.(?:[0-9]+|batch|extern|interactive))?"
+)
+_ITEM = re.compile(r"(?:\[[^\[\]]*\]|[^,])+")  # a comma within brackets separates tasks, not ids
 _RUN = re.compile(r"r[0-9a-f]{15}")
 _STATES = {
     "BF": "BOOT_FAIL",
@@ -28,21 +32,24 @@ _STATES = {
 
 def looks_like_jobs(text: str) -> bool:
     """Whether the text is a comma-separated list of job ids or run ids."""
-    return all(_JOB.fullmatch(item) or _RUN.fullmatch(item) for item in text.split(","))
+    items = _ITEM.findall(text)
+    return bool(items) and all(_JOB.fullmatch(item) or _RUN.fullmatch(item) for item in items)
 
 
 def parse_job_refs(texts: list[str]) -> list[JobRef]:
     """Parses lists of job ids and run ids. A step's id stands for its job, since figures are kept per job."""
     refs = []
-    for item in (item.strip() for text in texts for item in text.split(",")):
+    for item in (item.strip() for text in texts for item in _ITEM.findall(text)):
         if job := _JOB.fullmatch(item):
-            refs.append(JobRef(int(job[1]), int(job[2]) if job[2] else None, int(job[3]) if job[3] else None))
+            task, offset = (int(number) if number else None for number in job.group(2, 3))
+            refs.append(JobRef(int(job[1]), task, offset, tasks=job[4]))
         elif _RUN.fullmatch(item):
             refs.append(JobRef(run_id=item))
         elif item:
-            raise InputError(f"{item!r} is not a job id; write it like 7, 7_3 or 7+1, or give a run id")
+            raise InputError(f"{item!r} is not a job id; write it like 7, 7_3, 7_[1-3] or 7+1, or give a run id")
     if texts and not refs:
         raise InputError("the job id is empty; write it like 7, 7_3 or 7+1")
+    check_ranges(refs)
     return list(dict.fromkeys(refs))
 
 

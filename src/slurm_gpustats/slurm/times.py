@@ -6,10 +6,18 @@ from datetime import datetime, timedelta
 from slurm_gpustats.errors import InputError
 
 _UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400, "weeks": 604800}
-_NAMED_HOURS = {"today": 0, "midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}
-_NAMED_HOURS |= {"tomorrow": 24, "yesterday": -24}
-_DATE = r"(\d\d)(\d\d)(\d\d)?|(\d\d?)[/.](\d\d?)(?:[/.](\d\d))?"
-_CLOCK = r"(\d\d?):(\d\d)(?::(\d\d))?\s*([ap]m)?"
+_NAMED_DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
+_NAMED_HOURS = {"midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}
+_CLOCK = (
+    rf"(?P<named_hour>{'|'.join(_NAMED_HOURS)})"
+    r"|(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d))?\s*+(?P<half>[ap]m)?"
+)
+_DAY = (
+    rf"(?P<named_day>{'|'.join(_NAMED_DAYS)})|now\s*(?P<shift>[+-]\s*\d+\s*(?:day|week)s?)"
+    r"|(?P<iso>\d{4}-\d\d-\d\d?+)|(?P<month>\d\d?+)[/.]?(?P<day>\d\d?+)[/.]?(?P<year>\d\d)?"
+)
+# A day, a time of day, or both in either order.
+_SPELLINGS = (_CLOCK, _DAY, rf"(?:{_DAY})(?!\d)[-t\s]*(?:{_CLOCK})", rf"(?:{_CLOCK})[-t\s]*(?:{_DAY})")
 _LATEST = 32503680000  # the year 3000
 
 
@@ -39,28 +47,39 @@ def parse_duration(text: str) -> float:
 
 
 def _parse(text: str, now: float) -> float | None:
-    midnight = datetime.fromtimestamp(now).replace(hour=0, minute=0, second=0, microsecond=0)
-    if text in _NAMED_HOURS:
-        return (midnight + timedelta(hours=_NAMED_HOURS[text])).timestamp()
-    if relative := re.fullmatch(r"now(?:([+-])(.+))?", text):
-        return now + (parse_duration(relative[2]) if relative[2] else 0) * (-1 if relative[1] == "-" else 1)
     if epoch := re.fullmatch(r"uts(\d+)", text):
         return float(epoch[1])
-    if re.match(r"\d{4}-\d\d-\d\d", text):
-        return datetime.fromisoformat(text.upper()).timestamp()
-    found = re.fullmatch(rf"(?:{_DATE})(?:[- ]{_CLOCK})?", text)
-    if found:
-        # _DATE has two spellings, MMDDYY in groups 1 to 3 and MM/DD/YY in 4 to 6. The rest are _CLOCK's.
-        month, day, year = found.group(1, 2, 3) if found[1] else found.group(4, 5, 6)
-        hour, minute, second, half = found.group(7, 8, 9, 10)
-        date = datetime(2000 + int(year) if year else midnight.year, int(month), int(day))
-        return _at(date, hour, minute, second, half) if hour else date.timestamp()
-    clock = re.fullmatch(_CLOCK, text)
-    return _at(midnight, *clock.groups()) if clock else None
+    if relative := re.fullmatch(r"now\s*([+-][\s\d.:-]+[a-z]*)?", text):
+        return now + _signed(relative[1] or "+0")
+    for spelling in _SPELLINGS:
+        if found := re.fullmatch(spelling, text):
+            parts = {name: part for name, part in found.groupdict().items() if part}
+            return _at(_day(parts, datetime.fromtimestamp(now)), parts).timestamp()
+    return datetime.fromisoformat(text.upper()).timestamp() if re.match(r"\d{4}-\d\d-\d\d", text) else None
 
 
-def _at(date: datetime, hour: str, minute: str, second: str | None, half: str | None) -> float:
-    if half and not 1 <= int(hour) <= 12:
-        raise ValueError(hour)
-    hours = int(hour) % 12 + (12 if half == "pm" else 0) if half else int(hour)
-    return date.replace(hour=hours, minute=int(minute), second=int(second or 0)).timestamp()
+def _signed(duration: str) -> float:
+    return parse_duration(duration[1:]) * (-1 if duration[0] == "-" else 1)
+
+
+def _day(parts: dict[str, str], now: datetime) -> datetime:
+    if "iso" in parts:
+        year, month, day = map(int, parts["iso"].split("-"))
+    elif "month" in parts:
+        month, day = int(parts["month"]), int(parts["day"])
+        # Without a year, a month that is still to come means last year's.
+        year = 2000 + int(parts["year"]) if "year" in parts else now.year - (month > now.month)
+    else:
+        return now + timedelta(
+            days=_NAMED_DAYS[parts.get("named_day", "today")], seconds=_signed(parts.get("shift", "+0"))
+        )
+    return datetime(year, month, day)
+
+
+def _at(day: datetime, parts: dict[str, str]) -> datetime:
+    hour = _NAMED_HOURS[parts["named_hour"]] if "named_hour" in parts else int(parts.get("hour", 0))
+    if "half" in parts:
+        if hour > 12:
+            raise ValueError(hour)
+        hour = hour % 12 + (12 if parts["half"] == "pm" else 0)
+    return day.replace(hour=hour, minute=int(parts.get("minute", 0)), second=int(parts.get("second", 0)), microsecond=0)

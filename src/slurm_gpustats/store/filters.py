@@ -1,11 +1,14 @@
 """Turns a Filter's criteria into SQL conditions."""
 
+import re
+from collections.abc import Collection
 from datetime import date
 
 import sqlalchemy as sa
 
 from slurm_gpustats.model.criteria import (
     AllOf,
+    AnyCase,
     AnyOf,
     AtLeast,
     AtMost,
@@ -57,6 +60,8 @@ def as_sql(criterion: Criterion, table: sa.Table) -> Condition:
             known = [value for value in values if value is not None]
             is_listed = table.c[field].in_(known) if known else sa.false()
             return is_listed | table.c[field].is_(None) if None in values else is_listed
+        case AnyCase(field, values):
+            return _in_any_case(table.c[field], values)
         case NoneOf(field, values):
             return table.c[field].is_(None) | table.c[field].not_in(values)
         case AtLeast(field, value):
@@ -69,3 +74,17 @@ def as_sql(criterion: Criterion, table: sa.Table) -> Condition:
             return sa.or_(*(as_sql(part, table) for part in parts))
         case AllOf(parts):
             return sa.and_(*(as_sql(part, table) for part in parts))
+
+
+def _in_any_case(column: sa.ColumnElement[str], texts: Collection[str]) -> Condition:
+    """The exact spelling comes first: it is the usual and the quickest match, and a planner has statistics for it."""
+    ways: list[Condition] = [column.in_(texts), sa.func.lower(column).in_([text.lower() for text in texts])]
+    # lower() knows only ASCII in SQLite, and in PostgreSQL under the C locale.
+    if patterns := ["".join(map(_either_case, text)) for text in texts if not text.isascii()]:
+        ways.append(column.regexp_match(f"^({'|'.join(patterns)})$"))
+    return sa.or_(*ways)
+
+
+def _either_case(character: str) -> str:
+    forms = sorted({form for form in (character, character.lower(), character.upper()) if len(form) == 1})
+    return f"[{''.join(forms)}]" if len(forms) > 1 else re.escape(character)

@@ -6,12 +6,13 @@ from typing import Any
 import sqlalchemy as sa
 
 from slurm_gpustats.model.cards import Card, CardHour, CardSums
+from slurm_gpustats.model.criteria import AnyCase
 from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.model.filters import Filter, Viewer
 from slurm_gpustats.model.queries import CardReport, GpuFault, GpuLoad, HealthReport
 from slurm_gpustats.store import rows
 from slurm_gpustats.store.figure_columns import troubles_of
-from slurm_gpustats.store.filters import Condition, run_conditions
+from slurm_gpustats.store.filters import Condition, as_sql, run_conditions
 from slurm_gpustats.store.schema import card_hours, cards, gpus, run_nodes, runs
 
 _COUNTS = ("ecc_single_bit_count", "ecc_double_bit_count", "pcie_replay_count")
@@ -22,9 +23,9 @@ _HEAVY_LOAD_PERCENT = 70.0
 
 def card_report(connection: sa.Connection, where: Filter) -> CardReport:
     """Returns the cards of the filter's nodes and clusters, and their hourly sums if it has a start."""
-    chosen = [
-        cards.c[name].in_(values) for name, values in (("node", where.nodes), ("cluster", where.clusters)) if values
-    ]
+    chosen: list[Condition] = [cards.c.node.in_(where.nodes)] if where.nodes else []
+    if where.clusters:
+        chosen.append(as_sql(AnyCase("cluster", where.clusters), cards))
     select = sa.select(*(cards.c[name] for name in Card._fields)).where(*chosen).order_by(cards.c.uuid)
     found = [Card(*row) for row in connection.execute(select)]
     found = [

@@ -9,15 +9,25 @@ from typing import Any, NamedTuple, TypeVar
 from slurm_gpustats.accounting.health import health_of
 from slurm_gpustats.errors import InputError, suggestion
 from slurm_gpustats.model.figures import Gauge, Idle
-from slurm_gpustats.model.metrics import CATALOGUE, UTIL
+from slurm_gpustats.model.metrics import CATALOGUE, UTIL, Metric
 from slurm_gpustats.model.runs import ListedRun
-from slurm_gpustats.model.units import UNKNOWN, quantity, writer_of
+from slurm_gpustats.model.units import UNKNOWN, quantity, slurm_bytes, slurm_size, writer_of
 from slurm_gpustats.reports.usage import usage_figures
 from slurm_gpustats.views.terminal import iso_time, local_time, printable
 
 DEFAULT_FORMAT = "JobID,JobName,User,State,Elapsed,GPUs,GPUUtil,MemMax,Idle"
+BRIEF_FORMAT = "JobID,State,ExitCode"
+LONG_FORMAT = (
+    "JobID,JobIDRaw,JobName,Partition,MaxRSS,AllocCPUS,Elapsed,State,ExitCode,ReqMem,ReqTRES,AllocTRES,"
+    "GPUs,Model,GPUUtil,MemMax,MemPeakPct,Power,Energy,Idle,GPUHours,Coverage,Health"
+)
 _ALIASES = {"name": "JobName", "nodes": "NodeList", "util": "GPUUtil", "id": "JobID", "ncpus": "AllocCPUS"}
 _ALIASES |= {"j": "JobID", "jo": "JobID", "job": "JobID", "s": "Start", "st": "Start", "sta": "Start"}
+_ALIASES |= {"allocnodes": "NNodes"}
+# How the names of sacct's other fields begin. The nearest of ours would be about something else, such as the GPU.
+_SACCTS_OWN = r"ave|max|min|req|tresusage|consumed|cputime|(system|user)cpu|planned|reserved|priority|ntasks|timelimitr"
+# Columns keep their places, so the metrics that came after Submit and its like follow those.
+_METRICS_BEFORE_SUBMIT = 50
 
 Listed = TypeVar("Listed", bound=ListedRun)
 Values = Callable[[Sequence[ListedRun]], list[Any]]
@@ -29,14 +39,16 @@ class Field(NamedTuple):
     title: str
     key: str
     unit: str
-    """A catalogue unit, or text, time or clock."""
+    """A catalogue unit, or text, time, clock, tres, or memory, which is bytes that Slurm counted."""
     values: Values
     width: int | None = None
     left: bool = False
+    show: Callable[[Any], str] | None = None
+    """Formats a value for people, in place of the unit's usual way."""
 
     def texts(self, runs: Sequence[ListedRun]) -> list[str]:
         """Returns the cells for people."""
-        show = _TEXTS.get(self.unit) or writer_of(self.unit)
+        show = self.show or _TEXTS.get(self.unit) or writer_of(self.unit)
         return [UNKNOWN if value is None else show(value) for value in self.values(runs)]
 
     def raw(self, runs: Sequence[ListedRun]) -> list[Any]:
@@ -56,6 +68,8 @@ _TEXTS: dict[str, Callable[[Any], str]] = {
     "text": lambda value: printable(str(value)),
     "time": local_time,
     "clock": clock,
+    "memory": slurm_size,
+    "tres": printable,
     "ratio": lambda share: quantity(100 * share, "%"),
 }
 
@@ -102,7 +116,7 @@ def _xids(run: ListedRun) -> str | None:
 def all_fields() -> list[Field]:
     """Returns every field.
 
-    A prefix names the first that it fits, as in sacct, so new ones go at the end of their group.
+    A prefix names the first that it fits, as in sacct, and CSV has them in this order. So new ones go last.
     """
     fields = [
         Field("JobID", "id", "text", _each(attrgetter("id")), left=True),
@@ -124,7 +138,7 @@ def all_fields() -> list[Field]:
         _info("Restarts", "restart_count"),
         Field("NodeList", "node_list", "text", _each(attrgetter("nodes")), width=15),
         _info("NNodes", "node_count"),
-        _info("AllocTRES", "alloc_tres", width=20),
+        _info("AllocTRES", "alloc_tres", "tres", width=20),
         _info("Comment", "comment", width=14),
         _info("WorkDir", "work_dir", width=20),
         Field("RunID", "run_id", "text", _each(attrgetter("run_id"))),
@@ -148,7 +162,26 @@ def all_fields() -> list[Field]:
         Field("HostMemPeak", "host_memory_peak_bytes", "B", _each(attrgetter("host.memory_peak_bytes"))),
         Field("HostMemLimit", "host_memory_limit_bytes", "B", _each(attrgetter("host.memory_limit_bytes"))),
     ]
-    for metric in CATALOGUE:
+    fields += _metric_fields(CATALOGUE[:_METRICS_BEFORE_SUBMIT])
+    fields += [
+        _info("Submit", "submit", "time"),
+        _info("Eligible", "eligible", "time"),
+        Field("ElapsedRaw", "elapsed_whole_seconds", "text", _each(_whole_elapsed)),
+        _info("ReqTRES", "req_tres", "tres", width=20),
+        Field("ReqMem", "req_mem_bytes", "memory", _each(lambda run: slurm_bytes(run.info.req_mem))),
+        _info("MaxRSS", "max_rss_bytes", "memory"),
+        _info("Reservation", "reservation", width=20),
+    ]
+    return fields + _metric_fields(CATALOGUE[_METRICS_BEFORE_SUBMIT:])
+
+
+def _whole_elapsed(run: ListedRun) -> int | None:
+    return None if run.elapsed is None else round(run.elapsed)
+
+
+def _metric_fields(metrics: Sequence[Metric]) -> list[Field]:
+    fields = []
+    for metric in metrics:
         if metric.kind != "gauge":
             fields.append(Field(metric.title, metric.key, metric.unit, _number(metric.key)))
             continue
@@ -164,6 +197,8 @@ def find_field(name: str) -> Field:
     field = next(exact, None) or next((field for field in fields if field.title.lower().startswith(wanted)), None)
     if field is None or not name:
         hint = suggestion(name, [field.title for field in fields]) or ";"
+        if re.match(_SACCTS_OWN, wanted):
+            hint = " of sgpu's, though sacct may have it;"
         raise InputError(f"{name!r} is not a field{hint} --helpformat lists them")
     return field
 
@@ -188,10 +223,10 @@ def gauges_behind(fields: list[Field], order: str) -> list[str]:
     return [metric.key for metric in CATALOGUE if metric.key in keys]
 
 
-def sort_jobs(runs: list[Listed], order: str) -> list[Listed]:
+def sort_jobs(runs: list[Listed], order: str, adapt: Callable[[Field], Field] = lambda field: field) -> list[Listed]:
     """Sorts by a --sort list such as User,-GPUUtil. Unknown values come last in either direction."""
     for field, descending in reversed(_sort_keys(order)):
-        values = list(map(id_order, runs)) if field.key == "id" else field.values(runs)
+        values = list(map(id_order, runs)) if field.key == "id" else adapt(field).values(runs)
         known = [(value, run) for value, run in zip(values, runs, strict=True) if value is not None]
         known.sort(key=lambda pair: pair[0], reverse=descending)
         runs = [run for _, run in known] + [run for value, run in zip(values, runs, strict=True) if value is None]

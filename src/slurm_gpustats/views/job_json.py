@@ -10,6 +10,7 @@ from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.metrics import CATALOGUE, IDLE, UTIL, XIDS
 from slurm_gpustats.model.node_record import Gpu, Host, NodeRun
 from slurm_gpustats.model.runs import ListedRun, Run
+from slurm_gpustats.model.units import slurm_bytes
 from slurm_gpustats.reports.usage import usage_figures
 from slurm_gpustats.views.fields import dates
 from slurm_gpustats.views.terminal import iso_time
@@ -34,6 +35,12 @@ def job_json(run: ListedRun) -> Json:
         "data_age_seconds": max(0.0, round(time.time() - run.seen, 1)) if run.end is None and run.nodes else None,
         "gpu_count": run.gpu_count,
         "model": run.model,
+        "submit": iso_time(run.info.submit),
+        "eligible": iso_time(run.info.eligible),
+        "req_tres": run.info.req_tres,
+        "req_mem_bytes": slurm_bytes(run.info.req_mem),
+        "max_rss_bytes": _whole(run.info.max_rss_bytes),
+        "reservation": run.info.reservation,
     }
     hours = {
         key: None if run.start is None else value for key, value in usage_figures(run.usage).items() if key != UTIL
