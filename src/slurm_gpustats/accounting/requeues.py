@@ -22,7 +22,7 @@ def newest_job(ref: JobRef, runs: list[SomeRun]) -> list[SomeRun]:
         return runs
     latest = max(runs, key=_start_order).info
     runs = [run for run in runs if None in (run.info.uid, latest.uid) or run.info.uid == latest.uid]
-    if ref.is_part:
+    if ref.is_part and ref.tasks is None:
         return [run for run in runs if run.info.job_id == latest.job_id]
     if latest.state is None:  # Slurm has not said what kind of job it is
         return runs

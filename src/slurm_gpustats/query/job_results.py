@@ -87,7 +87,7 @@ def only_run(finder: JobFinder, ref_text: str, clusters: list[str]) -> Run:
 
 def not_found(refs: list[JobRef]) -> JobNotFoundError:
     return JobNotFoundError(
-        f"job {', '.join(map(str, refs))} was not found; `sgpu -S now-7days` lists your recent jobs"
+        f"job {', '.join(ref.written for ref in refs)} was not found; `sgpu -S now-7days` lists your recent jobs"
     )
 
 
@@ -104,7 +104,7 @@ def _job_result(finder: JobFinder, ref: JobRef, runs: list[Run], duplicates: boo
     group = None
     if is_requeued or (is_array and len(runs) > 1 and any(run.gpus for run in runs)):
         kind = "requeued" if is_requeued else "array"
-        group = judge_group(str(ref), kind, runs, finder.settings.findings, lambda: finder.cards)
+        group = judge_group(ref.written, kind, runs, finder.settings.findings, lambda: finder.cards)
     return JobResult([judged(finder, run) for run in shown], group)
 
 
