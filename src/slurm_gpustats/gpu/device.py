@@ -93,7 +93,10 @@ class Driver(Protocol):
         """Loads the driver, without attaching to any card. Returns the number of cards and the driver's version."""
 
     def card(self, index: int) -> Device:
-        """Opens the card. This process then stays attached to it until it ends, which blocks the card's reset."""
+        """Opens the card. That blocks the card's reset until this process ends or calls `stop`."""
+
+    def stop(self) -> None:
+        """Lets go of every card. No call may be under way, and the open cards are of no more use."""
 
 
 class ListedDevice(NamedTuple):
@@ -126,6 +129,15 @@ class VendorRules(Protocol):
         """How many shards, or MPS units, Slurm divides the device into."""
 
     def device_file(self, device: Identity) -> str | None: ...
+
+    def denied_files(self, config: NodeConfig | None) -> list[str]:
+        """The GPUs' device files that this process may not open."""
+
+    def opens_card(self, path: str, card: Identity) -> bool:
+        """Whether a process that has this file open is attached to the card."""
+
+    def has_unknown_order(self, cards: list[Found]) -> bool:
+        """Whether a program that can open all these cards may number them otherwise than we do."""
 
     def visible_gpus(
         self, cards: list[Found], failure: Reason | None, environment: Mapping[str, str]

@@ -45,6 +45,9 @@ class SimulatedDriver:
     def card(self, index: int) -> "SimulatedCard":
         return SimulatedCard(self._scripts[index], index)
 
+    def stop(self) -> None:
+        """There is nothing to let go of."""
+
 
 class SimulatedCard:
     slices = ()

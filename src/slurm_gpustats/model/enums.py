@@ -71,6 +71,7 @@ class ReasonCode(StrEnum):
     UNRESOLVED = auto()
     NOT_FOUND = auto()
     WRONG_GPU = auto()
+    MISNUMBERED = auto()
     SHARED_CARD = auto()
     # The hooks, the sampler and the node
     NO_PROLOG = auto()

@@ -8,11 +8,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from slurm_gpustats.gpu.device import Identity
-from slurm_gpustats.slurm.config import DeviceFiles
+from slurm_gpustats.slurm.config import DeviceFiles, NodeConfig
 
 _MIG_MINORS = "/proc/driver/nvidia-caps/mig-minors"
 _MAJORS = "/proc/devices"
-_CARD_FILES = "/dev/nvidia[0-9]*"
+_USUAL_FILES = ("/dev/nvidia[0-9]*", "/dev/nvidia-caps/nvidia-cap*")
 _CARD_MAJOR = 195
 _FIRST_CONTROL_MINOR = 254  # nvidia-modeset and nvidiactl share the cards' major number
 
@@ -56,10 +56,11 @@ def has_drivers_name(files: DeviceFiles) -> bool:
     return all(re.fullmatch(r"nvidia(-cap)?\d+", os.path.basename(path)) and not os.path.islink(path) for path in files)
 
 
-def is_any_denied(devices: list[DeviceFiles]) -> bool:
-    """Whether a device cgroup keeps this process from one of these GPUs, or from any other card."""
-    paths = [*glob.glob(_CARD_FILES), *(path for files in devices for path in files)]
-    return any(os.path.exists(path) and not os.access(path, os.R_OK) for path in paths)
+def denied_files(config: NodeConfig | None) -> list[str]:
+    """The files of the cards and MIG instances that a device cgroup keeps this process from."""
+    paths = {path for pattern in _USUAL_FILES for path in glob.glob(pattern)}
+    paths.update(*(config.devices if config else ()))
+    return sorted(path for path in paths if os.path.exists(path) and not os.access(path, os.R_OK))
 
 
 def _kind_and_minor(path: str) -> tuple[bool, int] | None:

@@ -43,6 +43,9 @@ class NvmlDriver:
     def card(self, index: int) -> "NvmlDevice":
         return GUARD.on_card(index, _open_card, index)
 
+    def stop(self) -> None:
+        optional("Shutdown")
+
 
 class NvmlDevice:
     def __init__(self, handle: Any, card_handle: Any, identity: Identity, memory_share: float | None = 1.0) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from itertools import takewhile
 
 from slurm_gpustats.gpu.device import Found, Identity, Slot
+from slurm_gpustats.gpu.nvidia.device_files import denied_files as denied_files
 from slurm_gpustats.gpu.nvidia.device_files import gres_device
 from slurm_gpustats.gpu.nvidia.slurm_numbers import resolve as resolve
 from slurm_gpustats.gpu.nvidia.slurm_numbers import without_denied
@@ -38,6 +39,16 @@ def device_file(device: Identity) -> str | None:
     return None if device.minor is None else f"/dev/nvidia{device.minor}"
 
 
+def opens_card(path: str, card: Identity) -> bool:
+    """By its name alone, since the file may be any of a user's, on a file system that hangs."""
+    return path.endswith(f"/nvidia{card.minor}")
+
+
+def has_unknown_order(cards: list[Found]) -> bool:
+    """CUDA puts the model that it guesses to be the fastest first, unless the job sets CUDA_DEVICE_ORDER."""
+    return len({card.identity.model for card in cards if not isinstance(card, Reason)}) > 1
+
+
 def visible_gpus(
     cards: list[Found], failure: Reason | None, environment: Mapping[str, str]
 ) -> list[tuple[Slot, Found]]:
@@ -62,8 +73,7 @@ def visible_gpus(
 def order_warning(cards: list[Found], environment: Mapping[str, str]) -> str | None:
     """A warning if CUDA may number the cards otherwise than NVML does, as it puts the fastest model first."""
     by_number = environment.get("CUDA_VISIBLE_DEVICES", "")[:1].isdigit()
-    mixed = len({card.identity.model for card in cards if not isinstance(card, Reason)}) > 1
-    if by_number and mixed and environment.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+    if by_number and has_unknown_order(cards) and environment.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
         return "the cards differ, so set CUDA_DEVICE_ORDER=PCI_BUS_ID to be sure which is measured"
     return None
 

@@ -3,7 +3,7 @@
 import re
 
 from slurm_gpustats.gpu.device import Found, KnownDevice
-from slurm_gpustats.gpu.nvidia.device_files import GresDevice, gres_device, has_drivers_name, is_any_denied
+from slurm_gpustats.gpu.nvidia.device_files import GresDevice, denied_files, gres_device, has_drivers_name
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.slurm.config import NodeConfig
@@ -69,7 +69,7 @@ def _is_inside_job(cards: list[Found], config: NodeConfig) -> bool:
     if "runinjob" not in config.prolog_flags:
         return False
     expected = config.gpu_count or len(config.devices)
-    return len(_in_nvml_order(without_denied(cards))) < expected or is_any_denied(config.devices)
+    return len(_in_nvml_order(without_denied(cards))) < expected or bool(denied_files(config))
 
 
 def _detected(cards: list[Found], config: NodeConfig) -> list[Found] | Reason:

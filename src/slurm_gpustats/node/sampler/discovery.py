@@ -55,6 +55,11 @@ class Discovery:
     def stop_listing(self) -> None:
         self._lister.stop()
 
+    def let_go(self) -> None:
+        """Detaches from the open cards. Nothing may be using them."""
+        if self._driver_has_started:
+            self._driver.stop()
+
     def inventory(self, cluster: str | None, node: str, moment: float) -> list[Card]:
         """The cards that are known so far, as the database stores them."""
         return [self._card(card, cluster, node, moment) for card in self.cards if not isinstance(card, Reason)]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from slurm_gpustats.gpu.device import Device, Found, Slot
+from slurm_gpustats.gpu.device import Found, KnownDevice, Slot
 from slurm_gpustats.gpu.drivers import DEMO_VARIABLE, vendor_rules
 from slurm_gpustats.model.enums import Ending, RunSource
 from slurm_gpustats.model.figures import Reason
@@ -46,7 +46,8 @@ class JobContext:
             found = vendor_rules().resolve(names, list(discovery.cards), self.config, gpu_order)
             return list(zip(self.slots, found, strict=True))
 
-        return Target(self.node, choose, lambda pid: process_owner(pid, self.key), self._shard_count)
+        target = Target(self.node, choose, lambda pid: process_owner(pid, self.key), self._shard_count)
+        return target._replace(believes_processes=self._believes_processes)
 
     def host_meter(self) -> HostMeter:
         return HostMeter(self.config.cgroup_root if self.config else "/sys/fs/cgroup", self.node, self.key, self.cores)
@@ -60,7 +61,14 @@ class JobContext:
     def unmeasured_node_run(self, start: float | None, seen: float, ending: Ending | None, reason: Reason) -> NodeRun:
         return NodeRun(self.node, start, seen, ending, Host(cores=self.cores, unavailable=reason))
 
-    def _shard_count(self, device: Device, discovery: Discovery) -> int | None:
+    def _believes_processes(self, discovery: Discovery) -> bool:
+        """A confined job can open only its own cards. For any other, its numbers are as clear as the cards' order."""
+        if self.config is None:
+            return False
+        has_numbers = any(slot.uuid is None for slot in self.slots)
+        return self.config.confined or (has_numbers and vendor_rules().has_unknown_order(discovery.cards))
+
+    def _shard_count(self, device: KnownDevice, discovery: Discovery) -> int | None:
         if self.config is None:
             return None
         return vendor_rules().shard_count(device.identity, self.config, len(discovery.devices()))

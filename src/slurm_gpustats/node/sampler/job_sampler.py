@@ -44,16 +44,14 @@ class Sampler:
         self._wake_reader, self._wake_writer = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
         self._host, self._steps = job.host_meter(), job.step_watch()
         self._announced: set[str] = set()
-        self._freed = FreedCards(self._spool, job.node)
+        self._freed = FreedCards(self._spool, job.node, [slot.label for slot in job.slots])
         self._last_alive: NodeRecord | None = None
         self._slurm_answer: bool | None = None
         self._seems_gone = self._terminated = False
         saved = self._take_over_files()
         if saved:
             self._host.resume(saved.node_run.host)
-        target = job.target(self._settings.sampler.gpu_order)._replace(freed=self._freed, saved=saved)
-        self._session = Session(target, self._settings, self._clock, self._on_trouble, self._wake, self._wake)
-        self._session.every_tick(self._host.read)
+        self._session = self._new_session(saved)
 
     def terminate(self) -> None:
         """Stops the loop, on SIGTERM. The job may go on, so the run's files stay for the Epilog."""
@@ -66,6 +64,8 @@ class Sampler:
         next_slurm_check = began + self._settings.sampler.slurm_check_seconds
         while not (self._terminated or self._files.is_stale()) and self._files.stopped_at() is None:
             self._session.supervise()
+            if self._session.corrections():
+                self._change_gpus()
             self._announce_cards()
             now = self._clock.now()
             if now >= next_slurm_check:
@@ -99,6 +99,29 @@ class Sampler:
             record = record._replace(node_run=record.node_run._replace(ending=Ending.LAST_SIGN_OF_LIFE))
         self._sender.finish(record._replace(sequence=FINISHED_BY_SAMPLER), self._files)
 
+    def _new_session(self, saved: NodeRecord | None) -> Session:
+        target = self._job.target(self._settings.sampler.gpu_order)._replace(freed=self._freed, saved=saved)
+        session = Session(target, self._settings, self._clock, self._on_trouble, self._wake, self._wake)
+        session.every_tick(self._host.read)
+        return session
+
+    def _change_gpus(self) -> None:
+        """Starts a new session on the corrected GPUs. The driver cannot let go of one card alone."""
+        old = self._session
+        old.finish()
+        record, handover = self._record(), self._watchdog.handover
+        self._checkpoint(record)
+        # The time that the wrong card has been booked for cannot be taken back, so the right one is booked from there.
+        booked = dict(handover.in_card_hours)
+        for slot, gpu in old.corrections().items():
+            sums = booked.pop(old.meters[slot].device.identity.uuid if slot in old.meters else slot.label, CardSums())
+            booked[gpu.uuid or slot.label] = CardSums(held_seconds=sums.held_seconds)
+            if gpu.uuid:
+                self._sender.log.once(f"GPU {slot.label} is {gpu.uuid}, going by the job's processes")
+        self._watchdog.save(handover._replace(in_card_hours=booked))
+        old.let_go()
+        self._session = self._new_session(record)
+
     def _restart_if_blocked(self) -> None:
         """Restarts the sampler if a call that must not overlap hangs, since it holds up every card."""
         if (call := GUARD.blocking_call(HANG_SECONDS)) and self._watchdog.can_restart:
@@ -112,7 +135,7 @@ class Sampler:
         ]
         now, origin = self._clock.now(), self._clock.origin
         node_run = NodeRun(
-            self._job.node, origin, origin + now, ending, self._host.host, sorted(self._session.strays.uuids)
+            self._job.node, origin, origin + now, ending, self._host.host, self._session.stray_uuids(gpus)
         )
         node_run = node_run._replace(sampler_restarts=self._watchdog.handover.restarts)
         return self._job.record(self._record_id, round(now * 1000), node_run, gpus)
@@ -185,7 +208,8 @@ class Sampler:
         """Adds what has been measured since the last call to the node's card-hours file."""
         origin, handover = self._clock.origin, self._watchdog.handover
         totals, contributions = dict(handover.in_card_hours), []
-        for meter in self._session.meters.values():
+        wrong = self._session.corrections()
+        for meter in (meter for slot, meter in self._session.meters.items() if slot not in wrong):
             identity = meter.device.identity
             before, total = handover.in_card_hours.get(identity.uuid, CardSums()), meter.sums()
             totals[identity.uuid] = total

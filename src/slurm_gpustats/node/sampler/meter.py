@@ -33,6 +33,8 @@ class Meter:
         self.device = device
         self.gpu = gpu
         self.has_had_process = False
+        self.owners: set[Owner] = set()
+        """Whose processes have been seen on it."""
         self.longest_period = math.inf
         """Its probes lose readings if they run less often than this."""
         self._settings, self._clock, self._owner_of, self._on_trouble = settings, clock, owner_of, on_trouble
@@ -50,6 +52,8 @@ class Meter:
         self._accumulator.resume(saved)
         self._checked_until = saved.counted_until
         self.has_had_process = bool(saved.figures.numbers.get("process_count"))
+        if any(self._owner_of(process.pid) is not Owner.NO_JOB for process in saved.processes):
+            self.owners = {Owner.THIS_JOB}
 
     def probes(self) -> list[Probe]:
         probes = GUARD.on_card(self._card_index, self.device.probes, self._settings.sampler, self._checked_until)
@@ -136,14 +140,32 @@ class Meter:
         }
         # On a GPU that is the job's alone, a process of no job counts as its own: it may be from ssh or a container.
         own_kinds = {Owner.THIS_JOB} if self.gpu.shards else {Owner.THIS_JOB, Owner.NO_JOB, Owner.GONE}
-        own, doubtful = [], False
+        own, doubtful, owners = [], False, set(self.owners)
         for pid, memory, _ in running:
             owner, name = known[pid]
             if name == vendor_rules().SERVER_PROCESS:
                 continue
+            owners.add(owner)
             if owner in own_kinds:
                 own.append(RunningProcess(pid, memory, name))
             elif owner is not Owner.OTHER_JOB:
                 doubtful = True
         self.has_had_process |= bool(own)
+        self.owners = owners  # all at once, since another thread reads it
         return [Processes(own, doubtful, others=len(running) - len(own))]
+
+
+def avoided_calls(card_index: int) -> list[Doubt]:
+    """The doubts to report about this card's calls that crashed or hung an earlier sampler."""
+    crashed = {
+        call.function for call in GUARD.bad_calls if call.hung_at is None and call.card_index in (card_index, None)
+    }
+    hung = {call.function for call in GUARD.bad_calls if call.hung_at is not None and call.card_index == card_index}
+    return [
+        Doubt(code, f"the driver {what} in {', '.join(sorted(calls))}, so the sampler went on without that call")
+        for code, what, calls in (
+            (ReasonCode.DRIVER_CRASHED, "crashed", crashed),
+            (ReasonCode.DRIVER_HUNG, "hung", hung),
+        )
+        if calls
+    ]

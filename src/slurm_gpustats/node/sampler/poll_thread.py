@@ -51,6 +51,11 @@ class PollThread:
         """Asks for one last round; `finished` is set after it."""
         self._wake.set()
 
+    @property
+    def is_over(self) -> bool:
+        """Whether it has finished, and has left no thread behind in the driver."""
+        return self.finished.is_set() and not self._stuck
+
     def _start_thread(self) -> None:
         self._thread_token = token = object()
         threading.Thread(target=self._work, args=(token,), daemon=True).start()

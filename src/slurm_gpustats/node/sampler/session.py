@@ -6,8 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from slurm_gpustats.gpu.call_guard import GUARD
-from slurm_gpustats.gpu.device import Device, Found, ListedDevice, Probe, Slot
+from slurm_gpustats.gpu.device import Device, Found, KnownDevice, ListedDevice, Probe, Slot
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Doubt, Reason
 from slurm_gpustats.model.metrics import ALL_KEYS
@@ -15,12 +14,13 @@ from slurm_gpustats.model.node_record import Gpu, NodeRecord
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.sampler.card_listing import NO_ANSWER, CardListing, listing_of
 from slurm_gpustats.node.sampler.clock import Clock
+from slurm_gpustats.node.sampler.corrections import Chosen, as_saved, corrections, open_to_correction
 from slurm_gpustats.node.sampler.discovery import Discovery
 from slurm_gpustats.node.sampler.freed_cards import FreedCards
-from slurm_gpustats.node.sampler.meter import Meter, OwnerOf, Trouble
+from slurm_gpustats.node.sampler.meter import Meter, OwnerOf, Trouble, avoided_calls
 from slurm_gpustats.node.sampler.poll_schedule import PollSchedule
 from slurm_gpustats.node.sampler.poll_thread import PollThread, Task
-from slurm_gpustats.node.sampler.stray_watch import StrayWatch
+from slurm_gpustats.node.sampler.stray_watch import Sighting, StrayWatch
 from slurm_gpustats.node.sampler.unmeasured import describe, unmeasured
 from slurm_gpustats.slurm.cgroups import Owner
 
@@ -38,13 +38,15 @@ class Target(NamedTuple):
     """What is to be measured."""
 
     node: str
-    choose: Callable[[Discovery], list[tuple[Slot, Found]]]
+    choose: Callable[[Discovery], Chosen]
     """Picks the job's GPUs from the cards that have been discovered so far."""
     owner_of: OwnerOf = lambda pid: Owner.NO_JOB
-    shard_count: Callable[[Device, Discovery], int | None] = lambda device, discovery: None
+    shard_count: Callable[[KnownDevice, Discovery], int | None] = lambda device, discovery: None
     freed: FreedCards | None = None
     saved: NodeRecord | None = None
     """The checkpoint of a sampler that died, to carry on from."""
+    believes_processes: Callable[[Discovery], bool] = lambda discovery: False
+    """Whether the job's processes outrank `choose`."""
 
 
 def tick_period(elapsed: float, interval: float) -> float:
@@ -76,12 +78,12 @@ class Session:
         self._threads: list[PollThread] = []
         self._slow_threads: list[PollThread] = []
         self._openings: list[tuple[Meter, threading.Thread]] = []
-        self._chosen: list[tuple[Slot, Found]] | None = None
+        self._chosen: Chosen | None = None
         self._began = clock.now()
         self._saved = {gpu.slot: gpu for gpu in target.saved.gpus} if target.saved else {}
         self.meters: dict[Slot, Meter] = {}
-        self.strays = StrayWatch(target.freed, lambda pid: target.owner_of(pid) is Owner.THIS_JOB)
-        self.strays.uuids = frozenset(target.saved.node_run.stray_gpus if target.saved else ())
+        self._strays = StrayWatch(target.freed, target.owner_of, on_ready)
+        self._believes_processes = False
         self.discovery = Discovery(target.freed, on_ready)
 
     def supervise(self) -> None:
@@ -117,22 +119,46 @@ class Session:
 
     def gpus(self) -> list[Gpu]:
         """Each of the target's GPUs with its figures so far, or with the reason why it has none."""
-        chosen = self._target.choose(self.discovery) if self._chosen is None else self._chosen
+        corrected = self.corrections()
         return [
-            self.meters[slot].result() if slot in self.meters else self._unread(slot, found) for slot, found in chosen
+            corrected.get(slot) or (self.meters[slot].result() if slot in self.meters else self._unread(slot, found))
+            for slot, found in (self._choose() if self._chosen is None else self._chosen)
         ]
 
+    def stray_uuids(self, gpus: list[Gpu]) -> list[str]:
+        """The GPUs other than these on which the job's processes have been seen."""
+        earlier = self._target.saved.node_run.stray_gpus if self._target.saved else []
+        return sorted({*earlier, *self._strays.sightings} - {gpu.uuid for gpu in gpus})
+
+    def corrections(self) -> dict[Slot, Gpu]:
+        """The slots that the processes have proved wrong. It takes a new session to measure them."""
+        if not (self._believes_processes and self._chosen):
+            return {}
+        sightings = filter(self._can_be_own, self._strays.sightings.values())
+        return corrections(self._target.node, self._chosen, self.meters, sightings, self._clock)
+
     def own_cards(self) -> list[CardListing]:
-        """The cards that this process has attached to."""
-        cards = self.discovery.cards
-        return [listing_of(card) for card in cards if not isinstance(card, (Reason, ListedDevice))]
+        """The cards that this process has attached to, less any that have proved to be another job's."""
+        wrong, cards = self.corrections(), self.discovery.cards
+        indexes = {slot: meter.device.identity.card_index for slot, meter in self.meters.items()}
+        others = {indexes.pop(slot) for slot in wrong if slot in indexes} - set(indexes.values())
+        opened = [card for card in cards if not isinstance(card, (Reason, ListedDevice))]
+        return [listing_of(card) for card in opened if card.identity.card_index not in others]
+
+    def let_go(self) -> None:
+        """Detaches from the cards after `finish`, unless a call is stuck in the driver."""
+        for thread in self._slow_threads:
+            thread.finished.wait(_LAST_CALL_SECONDS)
+        is_opening = any(opening.is_alive() for _, opening in self._openings)
+        if not is_opening and all(thread.is_over for thread in (*self._threads, *self._slow_threads)):
+            self.discovery.let_go()
 
     def finish(self) -> None:
         """Takes a last reading, in bounded time."""
         self.wait_until_open(_LAST_OPENING_SECONDS)
         if self._chosen is None:
-            self._finalise_choice(self._target.choose(self.discovery))
-        self.strays.stop()
+            self._finalise_choice(self._choose())
+        self._strays.stop()
         deadline = time.monotonic() + _LAST_READING_SECONDS
         for meter, opening in self._openings:
             opening.join(max(0.0, deadline - time.monotonic()))
@@ -152,10 +178,20 @@ class Session:
             meter.finish(self.tick_period())
             meter.device.close()
 
+    def _choose(self) -> Chosen:
+        return as_saved(self._target.choose(self.discovery), self._saved, list(self.discovery.cards))
+
+    def _can_be_own(self, sighting: Sighting) -> bool:
+        """A card that Slurm does not manage is open to every job, so another job's process on it leaves doubt."""
+        if not sighting.has_other_job or self._target.shard_count(ListedDevice(sighting.device), self.discovery):
+            return True
+        meant = [found for _, found in self._target.choose(self.discovery) if not isinstance(found, Reason)]
+        return any(found.identity.uuid == sighting.device.uuid for found in meant)
+
     def _attach(self) -> None:
         """Opens the chosen cards and starts their meters. The choice becomes final once it cannot change."""
         is_listed = self.discovery.done.is_set()
-        chosen = self._target.choose(self.discovery)
+        chosen = self._choose()
         for slot, found in chosen:
             if isinstance(found, ListedDevice):
                 self.discovery.open(found.identity.card_index)
@@ -166,9 +202,9 @@ class Session:
             self.discovery.list_skipped_cards()
         elif (is_listed or (chosen and not missing)) and not any(isinstance(each, ListedDevice) for _, each in chosen):
             self._finalise_choice(chosen)
-            self._watch_other_gpus()
+            self._watch_other_gpus(chosen, is_listed)
 
-    def _finalise_choice(self, chosen: list[tuple[Slot, Found]]) -> None:
+    def _finalise_choice(self, chosen: Chosen) -> None:
         self._chosen = chosen
         self.discovery.stop_listing()
         for slot, found in chosen:
@@ -178,7 +214,7 @@ class Session:
     def _unread(self, slot: Slot, found: Found) -> Gpu:
         """The record of a GPU that this sampler has not opened, with any figures from an earlier sampler."""
         reason = found if isinstance(found, Reason) else NO_ANSWER
-        if (gpu := self._saved.get(slot.label)) and gpu.figures.gauges:
+        if (gpu := self._saved.get(slot.label)) and (gpu.figures.gauges or gpu.processes):
             figures = gpu.figures._replace(interruption=reason)
         else:
             gpu = unmeasured(describe(self._target.node, slot, found), reason)
@@ -196,7 +232,7 @@ class Session:
         meter = Meter(device, gpu, self._settings, self._clock, self._target.owner_of, self._on_trouble)
         if (saved := self._saved.get(slot.label)) and saved.uuid == gpu.uuid:
             meter.resume(saved)
-        for doubt in _avoided_calls(device.identity.card_index):
+        for doubt in avoided_calls(device.identity.card_index):
             meter.note_doubt(doubt)
             self._on_trouble(slot.label, Reason(doubt.code, doubt.message))
         self.meters[slot] = meter
@@ -224,29 +260,24 @@ class Session:
         if slow := [probe for probe in probes if probe.pace == "slow"]:
             self._slow_threads.append(PollThread(tasks(slow), self._slow, self._on_bug))
 
-    def _watch_other_gpus(self) -> None:
-        meters = list(self.meters.values())
+    def _watch_other_gpus(self, chosen: Chosen, is_listed: bool) -> None:
+        meters, cards = list(self.meters.values()), self.discovery.cards
         ours = {meter.device.identity.uuid for meter in meters}
         others = {device.identity.card_index for device in self.discovery.devices() if device.identity.uuid not in ours}
-        if meters and others and len(meters) == len(self._chosen or ()):
-            skip = [index for index in range(len(self.discovery.cards)) if index not in others]
-            self.strays.start(ours, skip, lambda: not all(meter.has_had_process for meter in meters))
+        believes = self._target.believes_processes(self.discovery)
+        if believes and not is_listed:  # the listing was cut short, so these may be sound
+            others |= {index for index, card in enumerate(cards) if card == NO_ANSWER}
+        if not others:
+            return
+        self._believes_processes = believes
+
+        def is_needed() -> bool:
+            if believes:
+                return bool(open_to_correction(chosen, self.meters))
+            return len(meters) == len(chosen) and not all(meter.has_had_process for meter in meters)
+
+        if is_needed():
+            self._strays.start(ours, [index for index in range(len(cards)) if index not in others], is_needed, believes)
 
     def _on_bug(self, error: Exception) -> None:
         self._on_trouble("", Reason(ReasonCode.INTERNAL_ERROR, f"a probe failed and was dropped: {error!r}"))
-
-
-def _avoided_calls(card_index: int) -> list[Doubt]:
-    """The doubts to report about this card's calls that crashed or hung an earlier sampler."""
-    crashed = {
-        call.function for call in GUARD.bad_calls if call.hung_at is None and call.card_index in (card_index, None)
-    }
-    hung = {call.function for call in GUARD.bad_calls if call.hung_at is not None and call.card_index == card_index}
-    return [
-        Doubt(code, f"the driver {what} in {', '.join(sorted(calls))}, so the sampler went on without that call")
-        for code, what, calls in (
-            (ReasonCode.DRIVER_CRASHED, "crashed", crashed),
-            (ReasonCode.DRIVER_HUNG, "hung", hung),
-        )
-        if calls
-    ]

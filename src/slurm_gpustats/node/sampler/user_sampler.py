@@ -81,17 +81,17 @@ class _UserSampler:
         return [gpu._replace(shared=True) for gpu in gpus] if self._shards else gpus
 
     def _write(self, path: str, ending: Ending | None, restarts: int) -> None:
-        origin = self._clock.origin
+        origin, gpus = self._clock.origin, self._gpus()
         node_run = NodeRun(
             self._job.node,
             origin,
             origin + self._clock.now(),
             ending,
             self._host.host,
-            sorted(self.session.strays.uuids),
+            self.session.stray_uuids(gpus),
         )._replace(sampler_restarts=restarts)
         with suppress(OSError):
-            write_file(path, pack(NODE_RECORD, self._job.record("", 0, node_run, self._gpus())))
+            write_file(path, pack(NODE_RECORD, self._job.record("", 0, node_run, gpus)))
 
     def _owner(self, pid: int) -> Owner:
         if self._token is None:
