@@ -50,14 +50,13 @@ def run(
         output.warn(f"{error}. Measuring with the defaults")
         settings = Settings()
     try:
-        if not task.is_measuring_task():
-            task.become(command)
-        status, record = task.run_measured(command, settings, name)
+        status, record, reports = task.run_measured(command, settings, name)
     except task.CannotStartError as error:
         output.complain(str(error))
         raise typer.Exit(error.exit_status) from None
     try:
-        _report_run(record, settings, wanted, file, save)
+        if reports:
+            _report_run(record, settings, wanted, file, save)
     except Exception as error:  # nothing here may change the command's exit status
         with suppress(OSError):
             output.warn(str(error))

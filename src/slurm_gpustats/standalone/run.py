@@ -1,6 +1,7 @@
 """Runs a user's command beside a sampler. Whatever goes wrong with the measuring, the command runs as it would."""
 
 import errno
+import fcntl
 import json
 import os
 import resource
@@ -9,7 +10,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from slurm_gpustats.accounting.reconcile import run_id_for
@@ -20,9 +22,13 @@ from slurm_gpustats.model.node_record import NodeRecord
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.sampler.unmeasured import interrupted
 from slurm_gpustats.node.sampler.user_sampler import RUN_VARIABLE, user_sampler_command
+from slurm_gpustats.node.spool.locks import wait_for_lock
 from slurm_gpustats.node.spool.record_file import NODE_RECORD, read_file
 from slurm_gpustats.slurm.hook_environment import storable
+from slurm_gpustats.standalone.joined_record import joined
 from slurm_gpustats.standalone.owner import own_info
+from slurm_gpustats.standalone.task_binding import Binding, find_binding
+from slurm_gpustats.standalone.team import Team
 
 _PASSED_ON = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
 _PASSED_ON |= {signal.SIGALRM, signal.SIGCONT, signal.SIGWINCH, signal.SIGURG, signal.SIGXCPU}
@@ -35,17 +41,14 @@ class Outcome(NamedTuple):
     status: int
     """The exit status, or minus the signal."""
     record: NodeRecord | None
+    reports: bool = True
+    """False if another task reports for the node."""
 
 
 class CannotStartError(Exception):
     def __init__(self, program: str, error: OSError) -> None:
         super().__init__(f"cannot run {program}: {error.strerror}; check its name and rights")
         self.exit_status = 127 if error.errno == errno.ENOENT else 126
-
-
-def is_measuring_task() -> bool:
-    """Whether this process should measure. Under srun, only the first task on each node does."""
-    return os.environ.get("SLURM_LOCALID", "0") == "0" or "SLURM_STEP_ID" not in os.environ
 
 
 def become(command: list[str]) -> NoReturn:
@@ -63,11 +66,25 @@ def run_measured(command: list[str], settings: Settings, name: str | None) -> Ou
 
     Those signals stay blocked afterwards, so that a second one cannot kill us before the report is printed.
     """
+    name = name or " ".join([os.path.basename(command[0]), *command[1:]])
+    if binding := find_binding(os.environ):
+        try:
+            team = Team(binding)
+        except OSError as error:
+            _warn(f"the tasks cannot meet, so only the first one's GPUs are measured: {error}")
+        else:
+            return _run_in_team(command, settings, name, binding, team)
+    if os.environ.get("SLURM_LOCALID", "0") != "0" and "SLURM_STEP_ID" in os.environ:
+        become(command)  # the node's first task sees the same GPUs, and measures them
+    return _run_alone(command, settings, name)
+
+
+def _run_alone(command: list[str], settings: Settings, name: str) -> Outcome:
     token, origin = os.urandom(8).hex(), time.time()
     try:
         folder = tempfile.TemporaryDirectory(prefix="sgpu-run-", ignore_cleanup_errors=True)
     except OSError:
-        print("sgpu: warning: there is no temporary folder, so the command is not measured", file=sys.stderr)
+        _warn("there is no temporary folder, so the command is not measured")
         become(command)
     with folder:
         path = os.path.join(folder.name, "record.json")
@@ -79,14 +96,71 @@ def run_measured(command: list[str], settings: Settings, name: str | None) -> Ou
         finally:
             end = time.time()
             _stop(sampler)
-        try:
-            record = read_file(path, NODE_RECORD)
-        except (OSError, DecodeError):
-            return Outcome(status, None)
-    record = record if record.node_run.ending else interrupted(record, end, Ending.EXIT)
-    return Outcome(
-        status, _labelled(record, token, name or " ".join([os.path.basename(command[0]), *command[1:]]), status)
-    )
+        record = _read_record(path, end)
+    return Outcome(status, record and _labelled(record, token, name, status))
+
+
+def _run_in_team(command: list[str], settings: Settings, name: str, binding: Binding, team: Team) -> Outcome:
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
+    if team.needs_sampler:
+        with suppress(OSError):
+            _start_team_sampler(settings, binding, team)
+    try:
+        status = _wait_passing_signals(_start(command, team.token, mask))
+    except CannotStartError as error:
+        with suppress(OSError):
+            if team.leave(error.exit_status):
+                team.remove()
+        raise
+    try:
+        if not team.leave(status):
+            return Outcome(status, None, reports=False)
+        records, worst = _collect(team.folder), team.worst_status()
+    except OSError:
+        return Outcome(status, None)
+    team.remove()
+    return Outcome(status, _labelled(joined(records, binding.gpu_count), team.token, name, worst) if records else None)
+
+
+def _start_team_sampler(settings: Settings, binding: Binding, team: Team) -> None:
+    """It may outlive this task, so it must not hold the task's streams. It holds its log locked until it ends."""
+    path = str(team.folder / f"{binding.task:06}")
+    with ExitStack() as stack:
+        pipe, log = team.stop_pipe(), stack.enter_context(open(f"{path}.log", "wb"))
+        stack.callback(os.close, pipe)
+        fcntl.flock(log, fcntl.LOCK_EX)
+        subprocess.Popen(
+            _sampler_command(settings, team.origin, team.token, f"{path}.json", pipe),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=log,
+            env=binding.environment,
+            pass_fds=[pipe],
+            process_group=0,
+        )
+
+
+def _collect(folder: Path) -> list[NodeRecord]:
+    """Waits for a team's samplers, and passes on their warnings. Slurm kills any that hangs when the step ends."""
+    end, deadline, logs = time.time(), time.monotonic() + _SAMPLER_SECONDS, sorted(folder.glob("*.log"))
+    for log in logs:
+        with suppress(TimeoutError):
+            os.close(wait_for_lock(str(log), deadline - time.monotonic()))
+    for line in dict.fromkeys(line for log in logs for line in log.read_text(errors="replace").splitlines()):
+        print(line, file=sys.stderr)
+    return [record for log in logs if (record := _read_record(str(log.with_suffix(".json")), end))]
+
+
+def _read_record(path: str, end: float) -> NodeRecord | None:
+    try:
+        record = read_file(path, NODE_RECORD)
+    except (OSError, DecodeError):
+        return None
+    return record if record.node_run.ending else interrupted(record, end, Ending.EXIT)
+
+
+def _warn(message: str) -> None:
+    print(f"sgpu: warning: {message}", file=sys.stderr)
 
 
 def exit_as(status: int) -> NoReturn:
@@ -108,13 +182,16 @@ class _Sampler(NamedTuple):
     """Closing it stops the sampler."""
 
 
-def _start_sampler(settings: Settings, origin: float, token: str, path: str) -> _Sampler | None:
+def _sampler_command(settings: Settings, origin: float, token: str, path: str, stop_pipe: int) -> list[str]:
     # DCGM would lock a user's own profiler out.
     sampler = settings.sampler._replace(dcgm=False)
     own = Settings(timezone=settings.timezone, sampler=sampler, idle=settings.idle, findings=settings.findings)
-    command = [*user_sampler_command("run"), json.dumps(encode(own))]
+    return [*user_sampler_command("run"), json.dumps(encode(own)), repr(origin), token, path, str(stop_pipe)]
+
+
+def _start_sampler(settings: Settings, origin: float, token: str, path: str) -> _Sampler | None:
     reader, writer = os.pipe()
-    command += [repr(origin), token, path, str(reader)]
+    command = _sampler_command(settings, origin, token, path, reader)
     try:
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, pass_fds=[reader], process_group=0

@@ -25,6 +25,16 @@ static void attach(Device *card) {
     take_time("attach", card, NULL);
 }
 
+/* With FAKE_NVML_DEVICES, a card is not listed if a cgroup denies its file in that folder. */
+static int is_listed(const Device *card) {
+    char path[4200];
+    const char *folder = getenv("FAKE_NVML_DEVICES");
+    if (card->parent || sees_nothing) return 0;
+    if (!folder) return 1;
+    snprintf(path, sizeof path, "%s/nvidia%d", folder, card->minor);
+    return !access(path, R_OK);
+}
+
 static void shut_down(void) {
     open_inits = 0;
     for (Device *card = devices; card < devices + device_count; card++) {
@@ -44,7 +54,7 @@ nvmlReturn_t nvmlInitWithFlags(unsigned flags) {
     take_time(__func__, NULL, NULL);
     sees_nothing = (flags & NVML_INIT_FLAG_NO_ATTACH) && switches.no_attach_sees_nothing;
     for (Device *card = devices; card < devices + device_count; card++)
-        if (!card->parent && !(flags & NVML_INIT_FLAG_NO_ATTACH)) attach(card);
+        if (is_listed(card) && !(flags & NVML_INIT_FLAG_NO_ATTACH)) attach(card);
     return NVML_SUCCESS;
 }
 
@@ -65,13 +75,13 @@ nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned length) {
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
     ENTER(NULL);
     *count = 0;
-    for (int i = 0; i < device_count && !sees_nothing; i++) *count += !devices[i].parent;
+    for (int i = 0; i < device_count; i++) *count += is_listed(&devices[i]);
     return NVML_SUCCESS;
 }
 
 static nvmlReturn_t open_card(const char *function, int index, nvmlDevice_t *out, nvmlReturn_t if_absent) {
-    for (Device *card = devices; card < devices + device_count && !sees_nothing; card++) {
-        if (card->parent || card->index != index) continue;
+    for (Device *card = devices; card < devices + device_count; card++) {
+        if (!is_listed(card) || card->index != index) continue;
         CHECK(play_fault(function, card, NULL));
         take_time(function, card, NULL);
         attach(*out = card);
@@ -81,6 +91,8 @@ static nvmlReturn_t open_card(const char *function, int index, nvmlDevice_t *out
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *out) {
+    for (Device *card = devices; card < devices + device_count; card++)
+        if (!card->parent && !is_listed(card) && card->index <= (int)index) index++;
     return open_card(__func__, index, out, NVML_ERROR_INVALID_ARGUMENT);
 }
 
