@@ -1,8 +1,12 @@
 """Which GPU is measured on confined nodes. The judge is the device file that the job could really open."""
 
 import contextlib
+import itertools
+import json
 import os
 import shlex
+import signal
+import subprocess
 
 import pytest
 
@@ -134,3 +138,20 @@ def test_sgpu_run_with_unconfined_tasks(shared_cluster, new_site, options, befor
     assert [f"{gpu['node']}:{gpu['uuid'][-1]}" for gpu in run["gpus"]] == expected
     assert output.count("GPU utilisation") == len(run["hosts"])
     assert not any(host["processes_on_other_gpus"] for host in run["hosts"])
+
+
+def test_watch_live_shows_the_gpus_of_all_tasks(cluster, slurm_site):
+    job_id = cluster.submit("-winterleaved,untyped", "-n3", "--gpus-per-task=1", script="srun sleep 300")
+    slurm_site.wait_for_checkpoint(count=2, holding='"gauges":{"')
+    slurm_site.sgpu("admin", "flush")
+    held = {(gpu["node"], gpu["uuid"]) for gpu in slurm_site.jobs(job_id)[0]["gpus"]}
+    command = slurm_site.command("watch", job_id, "--live", "--json")
+    environment = slurm_site.environment(FAKE_NVML_DEVICES=cluster.folder / "dev")
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as watch:
+        shown = set()
+        for reading in map(json.loads, itertools.islice(watch.stdout, 30)):
+            shown.add((reading["node"], reading["uuid"]))
+            if shown >= held:
+                break
+        watch.send_signal(signal.SIGINT)
+    assert (len(held), shown >= held) == (3, True)

@@ -1,10 +1,12 @@
-"""Readings straight from a running job's nodes, through a step of its own."""
+"""Readings straight from a running job's nodes, through steps of our own."""
 
 import json
+import os
 import subprocess
 import tempfile
-from collections.abc import Iterator
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from slurm_gpustats.errors import UnreachableError
@@ -13,31 +15,63 @@ from slurm_gpustats.node.sampler.user_sampler import user_sampler_command
 from slurm_gpustats.slurm import hostlist
 
 Reading = dict[str, Any]
+# Inside an allocation, srun would take these as options, and give our one task only a task's share of the GPUs.
+_GPU_OPTIONS = ("SLURM_GPUS", "SLURM_GPU_BIND", "SLURM_GRES", "SLURM_TRES_", "SLURM_NTASKS_PER_GPU")
+_MOST_STEPS = 16  # each is an srun on the login node
 
 
 def live_readings(run: Run) -> Iterator[Reading]:
     """Starts a sampler on each of the job's nodes, and yields one GPU's readings at a time until the job ends."""
-    nodes = run.info.node_count or len(hostlist.expand(run.nodes or "")) or 1
-    command = ["srun", "--overlap", f"--jobid={run.info.job_id}", f"--nodes={nodes}", f"--ntasks={nodes}"]
-    command += ["--ntasks-per-node=1", "--job-name=sgpu-watch", "--input=none", "--mpi=none", "--chdir=/"]
-    command += user_sampler_command("live")
-    with tempfile.TemporaryFile("w+") as errors:
+    command = ["srun", "--overlap", f"--jobid={run.info.job_id}", "--ntasks-per-node=1", "--job-name=sgpu-watch"]
+    command += ["--input=none", "--mpi=none", "--chdir=/"]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(_GPU_OPTIONS)}
+
+    def is_granted(options: list[str]) -> bool:
+        return subprocess.run([*command, *options, "true"], capture_output=True, env=environment).returncode == 0
+
+    reader, writer = os.pipe()
+    with tempfile.TemporaryFile("a+") as errors, open(reader) as lines, ExitStack() as steps:
         try:
-            step = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors, text=True)
+            for options in _steps(run, is_granted):
+                words = [*command, *options, *user_sampler_command("live")]
+                step = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=writer, stderr=errors, env=environment)
+                steps.callback(_end, step)
         except OSError as error:
             raise UnreachableError(f"cannot run srun: {error.strerror}; leave out --live") from None
-        got_any = False
-        try:
-            for line in step.stdout or ():
-                with suppress(ValueError):
-                    if isinstance(reading := json.loads(line), dict) and "slot" in reading:
-                        got_any = True
-                        yield reading
         finally:
-            step.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                step.wait(5)
+            os.close(writer)
+        got_any = False
+        for line in lines:
+            with suppress(ValueError):
+                if isinstance(reading := json.loads(line), dict) and "slot" in reading:
+                    got_any = True
+                    yield reading
         if not got_any:
             errors.seek(0)
             cause = (errors.read().strip().splitlines() or ["it printed nothing"])[0]
             raise UnreachableError(f"srun could not watch job {run.id} ({cause}); leave out --live")
+
+
+def _steps(run: Run, is_granted: Callable[[list[str]], bool]) -> list[list[str]]:
+    """The options of each step. Each node gets its own, which asks for all of the job's GPUs there.
+
+    A step that asks for none inherits the job's request, which with --gpus-per-task is a single task's.
+    """
+    released = {node_run.node for node_run in run.node_runs if node_run.ending}
+    gpu_counts = Counter(gpu.node for gpu in run.gpus if gpu.node not in released)
+    has_shards = any(gpu.shards and gpu.shared is not False for gpu in run.gpus)
+    if None in gpu_counts or has_shards or not 0 < len(gpu_counts) <= _MOST_STEPS:
+        count = run.info.node_count or len(hostlist.expand(run.nodes or "")) or 1
+        return [[f"--nodes={count}", f"--ntasks={count}"]]
+    # Slurm 22.05 refuses a --gres above the job's --gpus-per-task. On 24.11, a step with --gpus can wait for ever.
+    by_gres, by_gpus = (
+        [[f"--nodelist={node}", "--nodes=1", "--ntasks=1", f"{flag}{gpus}"] for node, gpus in gpu_counts.most_common()]
+        for flag in ("--gres=gpu:", "--gpus=")
+    )
+    return by_gres if is_granted(by_gres[0]) else by_gpus
+
+
+def _end(step: "subprocess.Popen[bytes]") -> None:
+    step.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        step.wait(5)
