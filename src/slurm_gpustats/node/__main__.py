@@ -13,6 +13,7 @@ import os
 import signal
 import sys
 
+from slurm_gpustats.node.job_cgroups import leave_job_cgroups
 from slurm_gpustats.syslog import Syslog
 
 
@@ -26,6 +27,7 @@ def main(mode: str, settings_path: str, spool_path: str, *rest: str) -> None:
         run_courier(settings_path, spool_path, *rest)
         return
 
+    leave_job_cgroups()
     from slurm_gpustats.node.sampler.record_sender import RecordSender
     from slurm_gpustats.node.sampler.start import start_sampler
     from slurm_gpustats.node.spool.run_files import RunFiles

@@ -12,22 +12,30 @@ SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 def hook_script(hook: str, python: str, settings: str, spool: str, path: str = SYSTEM_PATH) -> str:
     """The text of the "prolog" or the "epilog", with these paths filled in."""
-    templates = Path(__file__).parent
     values = {"PATH": path, "PYTHON": python, "SETTINGS": settings, "SPOOL": spool}
     filled = {name: shlex.quote(value) for name, value in values.items()}
     filled["SAVED_VARIABLES"] = "".join(f'\\\n        "{name}=${{{name}-}}" ' for name in SAVED_VARIABLES).rstrip()
-    common = re.sub(r"@([A-Z_]+)@", lambda found: filled[found[1]], (templates / "common.sh").read_text())
-    return f"#!/bin/sh\n{common}\n{(templates / f'{hook}.sh').read_text()}"
+    common = re.sub(r"@([A-Z_]+)@", lambda found: filled[found[1]], _template("common"))
+    return "\n".join(["#!/bin/sh", common, _template("leave_job"), _template(hook)])
+
+
+def _template(name: str) -> str:
+    return (Path(__file__).parent / f"{name}.sh").read_text()
 
 
 def does_the_same(installed: str, current: str) -> bool:
-    """Whether two hooks are the same apart from their comments and release 0.1.0's name for the courier."""
+    """Whether a hook is the current one or that of release 0.1.0, comments apart.
 
-    def commands(script: str) -> list[str]:
-        script = script.replace("slurm_gpustats.tasks.courier", "slurm_gpustats.node courier")
-        return [line.partition(" # ")[0].strip() for line in script.splitlines() if not line.lstrip().startswith("# ")]
+    That release has another name for the courier, and what its hooks start leaves the job's cgroups by itself.
+    """
+    released = current.replace(_template("leave_job"), "").replace("leave_job_cgroups $$", "")
+    released = released.replace("slurm_gpustats.node courier", "slurm_gpustats.tasks.courier")
+    return _commands(installed) in (_commands(current), _commands(released))
 
-    return commands(installed) == commands(current)
+
+def _commands(script: str) -> list[str]:
+    lines = (line.strip() for line in script.splitlines())
+    return [line.partition(" # ")[0].strip() for line in lines if line and not line.startswith("# ")]
 
 
 def hook_value(script: str, name: str) -> str | None:

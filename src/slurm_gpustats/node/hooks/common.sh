@@ -23,6 +23,7 @@ has_gpus() {
 
 # Slurm kills the hook's process group as it exits, so the new session must exist before then.
 detach() {
+    leave_job_cgroups $$
     setsid sh -c '"$@" &' sh "$@"
 }
 

@@ -1,4 +1,5 @@
 has_gpus || exit
+leave_job_cgroups $$
 if ! spool_is_ours; then
     remake_spool || { log "cannot use the spool $spool, so the job is not measured"; exit; }
     log "the spool $spool was missing, and has been made again"
