@@ -1,0 +1,77 @@
+"""The units in etc/systemd, as they are shipped."""
+
+import pytest
+
+from support import machine
+from systemd.node import UNITS
+
+
+def run_by_timer(node, name):
+    """Lets the timer start its service once. A drop-in adds a time sooner than the next fifth minute."""
+    node.run(f"systemctl enable --now {name}.timer")
+    assert node.unit(f"{name}.timer", "NextElapseUSecRealtime")
+    before, drop_ins = node.unit(name, "ExecMainExitTimestampMonotonic"), f"/run/systemd/system/{name}.timer.d"
+    soon = "[Timer]\\nOnActiveSec=1\\nAccuracySec=1\\nRandomizedDelaySec=0\\n"
+    node.run(f"mkdir -p {drop_ins}; printf '{soon}' >{drop_ins}/soon.conf; systemctl daemon-reload")
+    node.run(f"systemctl restart {name}.timer")
+    node.wait_for(f"systemctl show --value -p ExecMainExitTimestampMonotonic {name} | grep -qvxe 0 -e {before}")
+    node.run(f"systemctl disable --now {name}.timer; rm -r {drop_ins}")
+    assert node.unit(name, "ExecMainStatus") == "0"
+
+
+def test_systemd_finds_no_fault_in_any_unit(node):
+    names = " ".join(unit.name for unit in UNITS.iterdir())
+    assert node.run(f"systemd-analyze verify --man=no {names} 2>&1") == ""
+
+
+def test_the_inventory_timer_records_free_cards(node):
+    energy = "SELECT uuid, sum(energy_kwh) FROM sgpu_card_hours WHERE cluster = 'test' AND node = 'n1' GROUP BY uuid"
+    before = dict(node.stored(energy))
+    run_by_timer(node, "sgpu-inventory")
+    assert {uuid for uuid, kwh in node.stored(energy) if kwh > before.get(uuid, 0)} == {"GPU-a", "GPU-b"}
+
+
+def test_the_service_answers_a_user_and_comes_back_after_a_kill(node):
+    job_id = node.start_job()
+    node.wait_until_measured(job_id)
+    node.end(job_id)
+    node.wait_until_quiet()
+    node.run("systemctl enable --now sgpu-serve; chmod 700 /var/lib/sgpu")  # the user can now ask only the service
+    try:
+        for _ in range(2):
+            node.wait_for("ss -Hlx src /run/sgpu/sgpu.sock | grep -q .")
+            [job] = node.sgpu_json(job_id, uid=machine.NOBODY)["jobs"]
+            assert job["gpus"][0]["gpu_util_percent"]["max"] == 30
+            pid = node.unit("sgpu-serve", "MainPID")
+            node.run(f"kill -KILL {pid}")
+            node.wait_for(f"[ ! -e /proc/{pid} ]")
+    finally:
+        node.run("systemctl disable --now sgpu-serve; chmod 755 /var/lib/sgpu")
+    assert node.run("find /run -path '/run/sgpu/*'") == ""
+
+
+def test_after_a_power_cut_in_mid_job_flush_delivers_and_sync_closes_the_run(node):
+    job_id = node.start_job()
+    run = f"SELECT state, ended_at IS NOT NULL, measured_gpu_hours * 3600 FROM sgpu_jobs WHERE job_id = {job_id}"
+    machine.wait_for(lambda: node.stored(run), 600, "the courier's first report")
+    node.wait_for("pkill -STOP -f 'slurm_gpustats[.]node courier'")  # so later figures are in the spool alone
+    seconds = node.wait_until_measured(job_id, more_seconds=30)
+    node.run("sync")  # ext4 would commit within 5 s anyway
+    [[_, _, delivered]] = node.stored(run)
+    node.cut_power()
+    node.power_on()
+
+    node.wait_for("systemctl show --value -p ExecMainExitTimestampMonotonic sgpu-flush | grep -qvx 0")
+    assert node.unit("sgpu-flush", "ExecMainStatus") == "0"
+    [[state, _, flushed]] = node.stored(run)
+    print(delivered, flushed, seconds)
+    assert (state != "NODE_FAIL", flushed >= (delivered or 0) + 20) == (True, True)
+    assert node.run("find /var/spool/sgpu/live /var/spool/sgpu/outbox -mindepth 1") == ""
+
+    node.wait_for(f"sacct -nXj {job_id} -o State | grep -q NODE_FAIL")
+    run_by_timer(node, "sgpu-sync")
+    assert node.stored(run) == [["NODE_FAIL", 1, pytest.approx(flushed, abs=2)]]
+    job = node.job(job_id)
+    [gpu] = job["gpus"]
+    assert (gpu["gpu_util_percent"]["max"], gpu["interruption"]["code"]) == (30, "node_rebooted")
+    assert job["elapsed_seconds"] == pytest.approx(int(node.run(f"sacct -nXj {job_id} -o ElapsedRaw")), abs=2)
