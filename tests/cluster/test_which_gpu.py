@@ -66,6 +66,17 @@ def test_each_job_is_measured_on_the_card_that_it_can_open(cluster, slurm_site, 
     assert measured == {each: (cluster.folder / f"out/slurm-{each}.out").read_text().split() for each in job_ids}
 
 
+@pytest.mark.parametrize("gres", ["gpu:3", "gpu:big:1,gpu:small:2"])
+def test_a_job_with_several_types_is_measured_on_all(cluster, slurm_site, gres):
+    slurm_site.play([a100(f"GPU-{minor}", minor, util=10 + minor) for minor in (3, 2, 0, 1)])
+    job_id = cluster.submit(f"--gres={gres}", "-winterleaved", script=f"{can_open(cluster)}; sleep 300")
+    slurm_site.wait_for_checkpoint(2, holding='"gauges":{"')
+    cluster.run("scancel", job_id)
+    cluster.finish(job_id)
+    opened = (cluster.folder / f"out/slurm-{job_id}.out").read_text().split()[:3]
+    assert sorted(str(gpu["uuid"]) for gpu in slurm_site.job(job_id)["gpus"]) == opened
+
+
 def works(cluster, site):
     """A script that puts its shell on each card that it may open."""
     return f"for gpu in $({can_open(cluster)}); do echo $gpu $$ {GIB} >>{site.scenario}.processes; done"

@@ -119,6 +119,9 @@ class VendorRules(Protocol):
     DRIVER_FUNCTION: str
     """A pattern for the names of the driver's functions, to find the one that crashed in a traceback."""
 
+    def with_more_gpus(self, environment: Mapping[str, str], numbers: list[str]) -> dict[str, str]:
+        """The hook's variables that change if the job has the GPUs with these numbers of Slurm's."""
+
     def job_slots(self, environment: Mapping[str, str]) -> list[Slot]:
         """The GPUs that a Prolog's or an Epilog's environment names."""
 

@@ -38,6 +38,7 @@ class NodeConfig(NamedTuple):
     """The shards or MPS units of each GPU. A count without files is the whole node's."""
     slurmd_spool: str
     cgroup_root: str
+    has_several_types: bool
 
 
 def read_lines(path: str, cluster: str = "", depth: int = 0) -> Iterator[Line]:
@@ -101,6 +102,7 @@ def _read_node_config(slurm_conf: str, node: str) -> NodeConfig:
         shards=_shards(gres, declared),
         slurmd_spool=spool.replace("%h", os.uname().nodename.partition(".")[0]),
         cgroup_root=cgroup.get("cgroupmountpoint", "/sys/fs/cgroup"),
+        has_several_types=len({item.type for item in declared if item.name == "gpu"}) > 1,
     )
 
 

@@ -92,3 +92,13 @@ def _items(text: str) -> list[str]:
         elif item and item != "NoDevFiles":
             items.append(storable(item) or "")
     return list(dict.fromkeys(items))
+
+
+def with_more_gpus(environment: Mapping[str, str], numbers: list[str]) -> dict[str, str]:
+    """The hook's variables that change if the job has the GPUs with these numbers. They must include the hook's."""
+    names = {slot.label: slot.name for slot in job_slots(environment)}
+    if not names.keys() < set(numbers):
+        return {}
+    numbers = sorted(numbers, key=int)
+    visible = ",".join(names.get(number, number) for number in numbers)
+    return {"SLURM_JOB_GPUS": ",".join(numbers), "CUDA_VISIBLE_DEVICES": visible}

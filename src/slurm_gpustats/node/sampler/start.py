@@ -5,6 +5,7 @@ import signal
 import time
 from contextlib import suppress
 
+from slurm_gpustats.gpu.drivers import vendor_rules
 from slurm_gpustats.model.enums import Ending, ReasonCode
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.node_record import NodeRecord
@@ -16,6 +17,7 @@ from slurm_gpustats.node.sampler.record_sender import RecordSender
 from slurm_gpustats.node.sampler.unmeasured import NO_PROLOG, describe, unmeasured
 from slurm_gpustats.node.sampler.watchdog import Watchdog
 from slurm_gpustats.node.spool.run_files import FINISHED_BY_SAMPLER, RunFiles
+from slurm_gpustats.slurm.job_gpus import all_gpu_numbers
 
 _RUN_LOCK = 9  # the descriptor on which the hook has locked the run's .claim file
 _DISCOVERY_SECONDS = 2.0
@@ -34,6 +36,10 @@ def start_sampler(mode: str, files: RunFiles, sender: RecordSender, resume_argum
         os.set_inheritable(_RUN_LOCK, False)  # the courier must not hold it
         locks.append(_RUN_LOCK)
     job = JobContext(os.environ)
+    if mode == "sample" and job.config and job.config.has_several_types and files.stopped_at() is None:
+        # A restarted sampler inherits these variables, and so has the same GPUs.
+        os.environ |= vendor_rules().with_more_gpus(os.environ, all_gpu_numbers(job.info.job_id, job.node, os.environ))
+        job = JobContext(os.environ)
     stopped_at = files.stopped_at()
     # Once the Epilog has given up waiting, a reading would show the next job.
     is_too_late = stopped_at is not None and time.time() - stopped_at > _TOO_LATE_SECONDS
