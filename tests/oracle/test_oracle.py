@@ -128,8 +128,16 @@ class Oracle:
                     self._cluster.run("scontrol", "update", f"job={job_id}", "StartTime=now", check=False)
                 elif "held" in reason.lower():
                     self._cluster.run("scontrol", "release", job_id, check=False)
+            if self._has_leaked_gpus():
+                self._cluster.run("scontrol", "reconfigure")
             for node in self._cluster.nodes_in("drain"):
                 self._cluster.run("scontrol", "update", f"node={node}", "state=resume", check=False)
+
+    def _has_leaked_gpus(self):
+        """Slurm 22.05 goes on counting the GPUs of a job that lost a node, and then jobs wait for ever."""
+        is_quiet = not self._cluster.run("squeue", "-h", "-tR,S,CG,CF")
+        leaked = is_quiet and "AllocTRES=gres" in self._cluster.run("scontrol", "show", "node")
+        return leaked and self._cluster.version < (23, 0)
 
     def _sql(self, query):
         with contextlib.closing(sqlite3.connect(self._cluster.folder / "sgpu.db", timeout=60)) as database:
