@@ -7,6 +7,7 @@ from oracle.untidy_cluster import load_of
 from support import machine
 
 _FIELDS = "JobIDRaw,JobID,UID,State,Submit,Start,End,Suspended,NodeList,AllocTRES"
+_NO_JOB = {"gpus": [], "hosts": []}
 
 
 class TrueRun(NamedTuple):
@@ -88,13 +89,14 @@ def wrong_cards(cluster, truth, jobs):
     by_start, found = {(job["job_id"], machine.moment(job["start"])): job for job in jobs}, []
 
     def job_at(job_id, moment):
-        its = [run for run in truth if run.job_id == job_id]
-        # A hook can be so slow that the job has been requeued meanwhile, but not started again.
-        run = max(
-            (run for run in its if (run.submit if run.start == run.end else run.start) <= moment),
-            key=lambda run: run.submit,
-        )
-        return run, by_start.get((job_id, run.start), {"gpus": [], "hosts": []})
+        its = [run for run in truth if run.job_id == job_id and run.submit <= moment]
+        # A hook can be so slow that the job has been requeued meanwhile, but not started again. And Slurm can move a
+        # start to after the Prolog, when a node has booted.
+        started = [run for run in its if run.start <= moment or run.start == run.end]
+        run = max(started or its, key=lambda run: run.submit, default=None)
+        if run is None:
+            return f"Slurm has no run of job_id={job_id} at {moment}", _NO_JOB
+        return run, by_start.get((job_id, run.start), _NO_JOB)
 
     for job_id, node, moment in cluster.prologs():
         run, job = job_at(job_id, moment)

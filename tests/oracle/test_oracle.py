@@ -66,7 +66,7 @@ class Oracle:
         self._sgpu("admin", "sync")
         found += judge.disagreements(truth, self._sql(_STORED))
         jobs = self._sgpu("-aD", "-S", "now-1days", "--verbose", "--json").json["jobs"]
-        found = found or judge.wrong_cards(self._cluster, truth, jobs)
+        found += judge.wrong_cards(self._cluster, truth, jobs)
         [total] = self._sql("SELECT SUM(gpu_hours) * 3600 AS seconds FROM sgpu_daily_usage")
         if total["seconds"] != pytest.approx(true_total := sum(run.gpu_seconds for run in truth)):
             found.append(f"the daily sums have {total['seconds']} GPU-seconds for {true_total}")
@@ -155,16 +155,18 @@ def test_random_lives_agree_with_slurm(cluster, cli, monkeypatch, request):
         Oracle(cluster, cli, request.config.getoption("--oracle-seed")),
         request.config.getoption("--oracle-jobs"),
     )
-    truth = []
+    truth, disagreements = [], []
     while (jobs := sum(run.state not in ("REQUEUED", "PREEMPTED", "NODE_FAIL") for run in truth)) < wanted:
         oracle.live(min(_LIVES_IN_A_ROUND, max(14, (wanted - jobs) // 2)))
-        found = oracle.check()
-        assert not found, oracle.with_evidence(found)
+        if found := [each for each in oracle.check() if each not in disagreements]:
+            print(oracle.with_evidence(found))  # and go on, since a long run is costly to repeat
+            disagreements += found
         truth = judge.true_runs(cluster)
-        print(f"{len(truth)} runs agree")
+        print(f"{len(truth)} runs, {len(disagreements)} disagreements")
     states = {state: sum(run.state == state for run in truth) for state in sorted({run.state for run in truth})}
     print(f"\nSlurm {cluster.version}: {jobs} jobs, {len(truth)} runs, {sum(run.is_resized for run in truth)} resized,")
     print(f"{len(cluster.opened())} tries of the cards, {states}, from {dict(oracle.lives.lived)}")
+    assert not disagreements
     clocks = next(
         check for check in cli("admin", "doctor", "--json", status=None).json["checks"] if check["name"] == "clocks"
     )
