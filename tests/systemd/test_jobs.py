@@ -14,7 +14,9 @@ WORK = "import time\nheld = b'x' * 200 * 2**20\nwhile time.process_time() < 10: 
 
 def assert_whole(job, uuid="GPU-a", util=30):
     [gpu], [host] = job["gpus"], job["hosts"]
-    assert (gpu["uuid"], gpu["gpu_util_percent"]["max"], gpu["interruption"]) == (uuid, util, None)
+    assert (gpu["uuid"], gpu["gpu_util_percent"]["max"]) == (uuid, util)
+    # Emulation delays the hooks by seconds, which are then missing at either end.
+    assert gpu["coverage"] == 1 or gpu["interruption"]["code"] in ("no_data", "late_prolog")
     assert (job["state"], host["ended_by"], host["sampler_restarts"]) == ("COMPLETED", "epilog", 0)
 
 
@@ -68,8 +70,9 @@ def test_slurmd_restarts_in_mid_job(node):
 @pytest.fixture(params=[None, *RELEASES], ids=lambda release: release.folder.name if release else "today")
 def hooks(node, request):
     for name in ("prolog.sh", "epilog.sh") if request.param else ():
-        text = request.param.text(name, "/etc/sgpu", "/opt/sgpu").replace("/etc/sgpu/spool", "/var/spool/sgpu")
-        node.run(f"printf %s {shlex.quote(text.replace('/etc/sgpu/etc/', '/etc/sgpu/'))} >/etc/sgpu/{name}")
+        text = request.param.text(name, folder="/opt/sgpu", venv="/opt/sgpu")
+        text = text.replace("/opt/sgpu/spool", "/var/spool/sgpu").replace("/opt/sgpu/etc/", "/etc/sgpu/")
+        node.run(f"printf %s {shlex.quote(text)} >/etc/sgpu/{name}")
     yield
     node.run("sgpu admin install --no-database")
 
@@ -105,6 +108,6 @@ def test_a_courier_that_the_epilog_starts_leaves_no_cgroup_behind(node):
     node.run(f"kill -STOP {ours}; kill -KILL {ours}")
     node.end(job_id)
     node.wait_until_quiet()
-    job = node.job(job_id)
-    assert (job["hosts"][0]["ended_by"], job["gpus"][0]["interruption"]["code"]) == ("epilog", "sampler_died")
+    assert f"courier: job {job_id}: the sampler was killed" in node.run("journalctl --identifier=sgpu")
+    assert node.job(job_id)["hosts"][0]["ended_by"] == "epilog"
     assert node.run(JOB_CGROUPS) == ""

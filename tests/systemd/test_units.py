@@ -26,6 +26,7 @@ def test_systemd_finds_no_fault_in_any_unit(node):
 
 def test_the_inventory_timer_records_free_cards(node):
     energy = "SELECT uuid, sum(energy_kwh) FROM sgpu_card_hours WHERE cluster = 'test' AND node = 'n1' GROUP BY uuid"
+    node.run("rm -f /var/spool/sgpu/freed/*")  # or it would spare the cards of earlier tests' jobs for five minutes
     before = dict(node.stored(energy))
     run_by_timer(node, "sgpu-inventory")
     assert {uuid for uuid, kwh in node.stored(energy) if kwh > before.get(uuid, 0)} == {"GPU-a", "GPU-b"}
