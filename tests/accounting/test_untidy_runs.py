@@ -125,6 +125,12 @@ def test_a_prolog_that_runs_after_the_requeue_is_told_the_next_count(db, offset)
     assert [len(run.node_runs) for run in db.runs()[1:]] == [1, 0]
 
 
+def test_a_heterogeneous_job_that_could_not_start_whole_keeps_its_count(db):
+    db.deliver(node_record(start=START + 13.9 + 45, seconds=8))
+    db.sync(accounted(seconds=0, state="REQUEUED"), accounted(start=START + 13, seconds=7, het_job_id=7))
+    assert [len(run.node_runs) for run in db.runs()] == [0, 1]
+
+
 def test_a_running_job_on_a_slow_clock_has_its_true_length(db):
     db.deliver(node_record(start=START - 90, seconds=60, ending=None))
     db.sync(accounted(state="RUNNING"))

@@ -49,8 +49,11 @@ def slurm_runs(infos: Sequence[JobInfo]) -> list[SlurmRun]:
     for info in sorted((info for info in infos if info.slurm_start), key=lambda info: info.slurm_start or 0):
         counts = range(1)
         if runs and runs[-1].info.uid == info.uid:
-            before = runs[-1].restart_counts
-            counts = range(before.start + 1 if _is_surely_requeued(runs[-1].info, info) else 0, before.stop + 1)
+            last = runs[-1]
+            # A heterogeneous job that cannot start whole is requeued at once, and its count stays as it was.
+            rise = (last.info.slurm_end or math.inf) - last.start > _VERY_SHORT_SECONDS or info.het_job_id is None
+            least = last.restart_counts.start + rise if _is_surely_requeued(last.info, info) else 0
+            counts = range(least, last.restart_counts.stop + 1)
         runs.append(SlurmRun(info, info.slurm_start or 0, frozenset(hostlist.expand(info.node_list or "")), counts))
     return runs
 

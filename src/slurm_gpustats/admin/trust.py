@@ -75,7 +75,10 @@ def _along(path: str) -> Iterator[Weakness]:
 
 def _of(path: str, may_be_sticky: bool) -> Iterator[Weakness]:
     """Yields the weakness of this one file or folder, if any. With `may_be_sticky`, a folder like /tmp passes."""
-    status, quoted = os.lstat(path), shlex.quote(path)
+    try:
+        status, quoted = os.lstat(path), shlex.quote(path)
+    except FileNotFoundError:  # such as the temporary file of a Python that is compiling a module
+        return
     if status.st_uid != 0:
         yield Weakness(path, f"belongs to uid {status.st_uid}", f"install elsewhere, or run `chown -hR root: {quoted}`")
     elif stat.S_ISLNK(status.st_mode) or (may_be_sticky and status.st_mode & stat.S_ISVTX):
