@@ -41,7 +41,8 @@ def true_runs(cluster, job_ids=None):
         before = resizing.pop(raw_id, None)
         gpus = int(found[1]) if (found := re.search(r"gres/gpu=(\d+)", tres)) else 0
         end = int(end) if end.isdigit() else None
-        rest = sum(int(part) * unit for part, unit in zip(suspended.split(":"), (3600, 60, 1), strict=True))
+        parts = reversed(re.split("[-:]", suspended))
+        rest = sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
         gpu_seconds = gpus * max(0, (end or 0) - (before.end if before else int(start)) - rest)
         run = TrueRun(
             int(raw_id),

@@ -92,6 +92,9 @@ def _record(row: dict[str, str]) -> SacctRecord:
     # A run that is requeued as it starts can be left as PENDING for ever, or without its start. Slurm counts no time.
     state = "REQUEUED" if state == "PENDING" and end else state
     start = (whole_number(row["Start"]) or end) if has_nodes and state != "PENDING" else None
+    suspended = parse_duration(row["Suspended"]) if row["Suspended"][:1].isdigit() else None
+    if suspended and start and end:  # it is a date if slurmdbd missed a resume; sacct then counts no run time
+        suspended = min(suspended, end - start)
     info = id_parts(row["JobID"])._replace(
         cluster=storable(row["Cluster"]),
         job_id=whole_number(row["JobIDRaw"]),
@@ -108,7 +111,7 @@ def _record(row: dict[str, str]) -> SacctRecord:
         state=state,
         exit_code=row["ExitCode"] or None,
         time_limit_seconds=limit * 60.0 if limit else None,
-        suspended_seconds=parse_duration(row["Suspended"]) if row["Suspended"][:1].isdigit() else None,
+        suspended_seconds=suspended,
         alloc_tres=row["AllocTRES"] or None,
         slurm_start=start,
         slurm_end=end,
