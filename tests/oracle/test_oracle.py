@@ -36,7 +36,7 @@ class Oracle:
     def __init__(self, cluster, sgpu, seed):
         self._cluster, self._sgpu = cluster, sgpu
         self.lives, self._chance = Lives(cluster, random.Random(seed)), random.Random(seed)
-        self._noted_ids = {}
+        self._noted_ids, self._times_stuck = {}, 0
 
     def live(self, count):
         """Lets this many lives run to their end, a few at a time, while records and syncs come at random moments."""
@@ -128,16 +128,17 @@ class Oracle:
                     self._cluster.run("scontrol", "update", f"job={job_id}", "StartTime=now", check=False)
                 elif "held" in reason.lower():
                     self._cluster.run("scontrol", "release", job_id, check=False)
-            if self._has_leaked_gpus():
+            if self._is_stuck():
                 self._cluster.run("scontrol", "reconfigure")
             for node in self._cluster.nodes_in("drain"):
                 self._cluster.run("scontrol", "update", f"node={node}", "state=resume", check=False)
 
-    def _has_leaked_gpus(self):
-        """Slurm 22.05 goes on counting the GPUs of a job that lost a node, and then jobs wait for ever."""
-        is_quiet = not self._cluster.run("squeue", "-h", "-tR,S,CG,CF")
-        leaked = is_quiet and "AllocTRES=gres" in self._cluster.run("scontrol", "show", "node")
-        return leaked and self._cluster.version < (23, 0)
+    def _is_stuck(self):
+        """Slurm 22.05 goes on counting the cores and GPUs of a job that lost a node, and then jobs wait for ever."""
+        reasons = self._cluster.run("squeue", "-h", "-o", "%T %r").splitlines()
+        is_stuck = "PENDING Resources" in reasons and all(line.startswith("PENDING") for line in reasons)
+        self._times_stuck = self._times_stuck + 1 if is_stuck else 0
+        return self._times_stuck % 5 == 4 and self._cluster.version < (23, 0)
 
     def _sql(self, query):
         with contextlib.closing(sqlite3.connect(self._cluster.folder / "sgpu.db", timeout=60)) as database:
