@@ -10,6 +10,7 @@ from slurm_gpustats.findings.idle_now import idle_gpus
 from slurm_gpustats.gpu.simulated import Phase
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.slurm import sacct
 from slurm_gpustats.slurm.accounting import SacctRecord, join_resized
 from slurm_gpustats.stats.curves import mean_curve
 from support.measuring import START, accounted, finding_codes, lone_epilog, node_record
@@ -129,6 +130,31 @@ def test_a_heterogeneous_job_that_could_not_start_whole_keeps_its_count(db):
     db.deliver(node_record(start=START + 13.9 + 45, seconds=8))
     db.sync(accounted(seconds=0, state="REQUEUED"), accounted(start=START + 13, seconds=7, het_job_id=7))
     assert [len(run.node_runs) for run in db.runs()] == [0, 1]
+
+
+def test_slurm_writes_a_requeued_runs_end_into_the_resized_run_before_it(db):
+    two = {"alloc_tres": "gres/gpu=2,node=2", "node_list": "n[1-2]"}
+    slurms = joined(
+        accounted(seconds=6, state="RESIZING", submit=START, **two),
+        accounted(start=START + 6, seconds=13, submit=START + 6, **two | {"node_list": "n1"}),
+        accounted(start=START + 12, submit=START + 9, **two)._replace(slurm_end=None),
+    )
+    db.deliver(node_record(seconds=9), node_record(start=START + 12, seconds=7, restart_count=1))
+    db.sync(*slurms)
+    assert [(run.info.state, run.end - START, run.usage.allocated, len(run.node_runs)) for run in db.runs()] == [
+        ("REQUEUED", 9, 15, 1),
+        ("COMPLETED", 19, 14, 1),
+    ]
+
+
+def test_a_run_that_slurm_has_ended_without_an_end_does_not_go_on(db):
+    db.sync(accounted()._replace(slurm_end=None))
+    assert db.runs()[0].end == START
+
+
+def test_sacct_gives_the_date_of_a_suspension_as_its_length():
+    row = dict.fromkeys(sacct._FIELDS, "") | {"State": "CANCELLED", "NodeList": "n1", "Start": "100", "End": "160"}
+    assert sacct._record(row | {"Suspended": "20813-09:20:11"}).info.suspended_seconds == 60
 
 
 def test_a_running_job_on_a_slow_clock_has_its_true_length(db):

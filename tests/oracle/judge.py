@@ -32,7 +32,9 @@ def true_runs(cluster, job_ids=None):
     """The started runs of `sacct -D`, oldest first. Slurm makes a record of each size of a job, which is one run."""
     printed = sacct(cluster, job_ids or range(1, cluster.job_ids + 2))
     runs, resizing = [], {}
-    for row in sorted((line.split("|") for line in printed.splitlines()), key=lambda row: int(row[4])):
+    for row in _with_ends_put_right(
+        sorted((line.split("|") for line in printed.splitlines()), key=lambda row: int(row[4]))
+    ):
         raw_id, shown_id, uid, state, submit, start, end, suspended, nodes, tres = row
         if nodes == "None assigned" or not (start.isdigit() or end.isdigit()):
             continue
@@ -40,6 +42,12 @@ def true_runs(cluster, job_ids=None):
         start, state = start if start.isdigit() else end, "REQUEUED" if state == "PENDING" else state
         before = resizing.pop(raw_id, None)
         gpus = int(found[1]) if (found := re.search(r"gres/gpu=(\d+)", tres)) else 0
+        if gpus and (before or state == "RESIZING"):  # its AllocTRES may be that of another size
+            gpus = (
+                gpus
+                * len(cluster.run("scontrol", "show", "hostnames", nodes).split())
+                // int(re.search(r"node=(\d+)", tres)[1])
+            )
         end = int(end) if end.isdigit() else None
         parts = reversed(re.split("[-:]", suspended))
         rest = sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
@@ -65,6 +73,22 @@ def true_runs(cluster, job_ids=None):
         else:
             runs.append(run)
     return runs + list(resizing.values())
+
+
+def _with_ends_put_right(rows):
+    """Slurm 22.05 can give a run's end to the record before it. docs/measuring.md lists this too."""
+    latest = {}
+    for row in rows:
+        earlier = latest.get(row[0])
+        if (
+            earlier
+            and row[6] == "Unknown"
+            and row[3] not in ("RUNNING", "PENDING", "SUSPENDED")
+            and earlier[6] >= row[5]
+        ):
+            earlier[3], earlier[6], row[6] = "REQUEUED", row[4], earlier[6]
+        latest[row[0]] = row
+    return rows
 
 
 def disagreements(truth, jobs):
@@ -107,7 +131,9 @@ def wrong_cards(cluster, truth, jobs):
         run, job = job_at(job_id, moment)
         gpus = [gpu for gpu in job["gpus"] if gpu["node"] == node]
         # A sampler that was stopped at once may not have found its cards. Then they are unknown, which is not wrong.
-        if _is_measured(job, node) and all(gpu["uuid"] for gpu in gpus) and {gpu["uuid"] for gpu in gpus} != opened:
+        known = {gpu["uuid"] for gpu in gpus if gpu["uuid"]}
+        was_stopped = not all(gpu["uuid"] for gpu in gpus) or (job["gpus"] and job["elapsed_seconds"] <= 2)
+        if _is_measured(job, node) and not (known <= opened if was_stopped else known == opened):
             found.append(f"{[gpu['uuid'] for gpu in gpus]} for {sorted(opened)}: {run}")
         for gpu in gpus:
             if gpu["gpu_util_percent"] and abs(gpu["gpu_util_percent"]["mean"] - load_of(gpu["uuid"])) > 1:

@@ -74,7 +74,7 @@ class Oracle:
 
     def with_evidence(self, found):
         """The disagreements, with all that Slurm, the hooks and the database have of their job ids."""
-        ids = sorted(set(re.findall(r"job_id=(\d+)", " ".join(found))))[:3] or ["0"]
+        ids = sorted(set(re.findall(r"job_id=(\d+)", " ".join(found))))[:3] or ["1"]
         logs = [
             f"{log.stem} {line}"
             for log in self._cluster.folder.glob("*log.log")

@@ -33,6 +33,8 @@ def with_times(run: RecordedRun) -> RecordedRun:
         )
         end = seen if is_over else None
     start, end = info.slurm_start or start, info.slurm_end or end
+    if end is None and info.is_final:  # Slurm has lost its end
+        end = max(seen, start or 0.0)
     return run._replace(start=start, end=end, seen=max(seen, end or 0.0, start or 0.0))
 
 

@@ -1,5 +1,6 @@
 """How long a job that gave up nodes held each of its GPUs."""
 
+import re
 from itertools import pairwise
 
 from slurm_gpustats.model.job_info import JobInfo, Resize
@@ -26,10 +27,10 @@ def unreported_seconds(run: RecordedRun) -> list[float | None]:
     """
     resizes = run.info.resizes or []
     releases = [release_of(run.info, gpu.node) for gpu in run.gpus]
-    missing, reported = [parse_allocation(run.info.alloc_tres).gpus - len(run.gpus)], len(run.gpus)
+    missing, reported = [_gpu_count(run.info) - len(run.gpus)], len(run.gpus)
     for resize in resizes:
         reported -= releases.count(resize)
-        missing.append(parse_allocation(resize.alloc_tres).gpus - reported)
+        missing.append(_gpu_count(resize) - reported)
     bounds = [0.0, *(seconds_before(resize, run) for resize in resizes), elapsed_seconds(run) or 0.0]
     lengths = [max(0.0, end - start) for start, end in pairwise(bounds)]
     return [
@@ -38,3 +39,11 @@ def unreported_seconds(run: RecordedRun) -> list[float | None]:
         else sum(length for length, count in zip(lengths, missing, strict=True) if number < count)
         for number in range(max(missing))
     ]
+
+
+def _gpu_count(size: JobInfo | Resize) -> int:
+    """When a job loses a node, Slurm can write one size's AllocTRES into another's record. Its nodes are right."""
+    gpus, counted = parse_allocation(size.alloc_tres).gpus, re.search(r"\bnode=([1-9]\d*)", size.alloc_tres or "")
+    if counted and size.node_list and (isinstance(size, Resize) or size.resizes):
+        return gpus * len(hostlist.expand(size.node_list)) // int(counted[1])
+    return gpus

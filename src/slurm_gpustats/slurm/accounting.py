@@ -1,5 +1,6 @@
 """The records of Slurm's accounting, and how they become runs."""
 
+import math
 from typing import NamedTuple, Protocol
 
 from slurm_gpustats.model.job_info import JobInfo, Resize
@@ -55,7 +56,21 @@ def join_resized(records: list[SacctRecord]) -> list[SacctRecord]:
             joined[position] = record._replace(info=_resized(joined[position].info, info))
         if info.state == "RESIZING":
             resizing[info.cluster, info.job_id] = position
+    for position in range(1, len(joined)):
+        earlier, later = joined[position - 1 : position + 1]
+        if _has_end_of(earlier.info, later.info):
+            joined[position - 1] = earlier._replace(
+                info=earlier.info._replace(slurm_end=later.info.submit, state="REQUEUED")
+            )
+            joined[position] = later._replace(info=later.info._replace(slurm_end=earlier.info.slurm_end))
     return joined
+
+
+def _has_end_of(earlier: JobInfo, later: JobInfo) -> bool:
+    """After a resize and a requeue, Slurm 22.05 can write the next run's end into the resized one's record."""
+    is_next_run = (earlier.cluster, earlier.job_id) == (later.cluster, later.job_id) and bool(earlier.resizes)
+    lacks_end = later.is_final and later.slurm_end is None
+    return is_next_run and lacks_end and (later.slurm_start or math.inf) <= (earlier.slurm_end or 0)
 
 
 def _resized(before: JobInfo, after: JobInfo) -> JobInfo:
