@@ -12,8 +12,9 @@ from slurm_gpustats.model.node_record import Host, NodeRecord, NodeRun
 from slurm_gpustats.model.runs import RecordedRun
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.sampler.clock import VirtualClock
-from slurm_gpustats.node.sampler.replay import replay
+from slurm_gpustats.node.sampler.replay import ScriptedStep, SegmentScript, replay
 from slurm_gpustats.node.sampler.unmeasured import NO_PROLOG, unmeasured
+from slurm_gpustats.stats.step_log import StepFacts
 from slurm_gpustats.views.job_json import gpu_json
 from support import gpus
 
@@ -86,10 +87,22 @@ def job_from(recorded, seconds, host=Host(), ending="epilog", **info):  # noqa: 
     )
 
 
-def simulated(phases, seconds, node="n1", slot=0, start=START, interval=5.0, **script):
+def simulated(phases, seconds, node="n1", slot=0, start=START, interval=5.0, segments=None, **script):
     settings = SETTINGS._replace(sampler=SETTINGS.sampler._replace(interval_seconds=interval))
     card = SimulatedCard(Script(f"GPU-{node}-{slot}", phases, **script))
-    return replay(card, node, str(slot), VirtualClock(start), seconds, settings)
+    return replay(card, node, str(slot), VirtualClock(start), seconds, settings, script=segments)
+
+
+def step(start, end, slots, name=None, program="python"):
+    """An srun step on these of the node's GPUs. Without a name, its tasks have the job's."""
+    return ScriptedStep(start, end, StepFacts(frozenset(map(str, slots)), name or "train", program))
+
+
+def segmented_record(loads, seconds, steps=(), marks=(), node="n1", **options):
+    """A node's record of a job with steps and marks. Each load is a GPU's list of Phase."""
+    script = SegmentScript(list(steps), list(marks))
+    gpus = [simulated(phases, seconds, node, slot, segments=script) for slot, phases in enumerate(loads)]
+    return node_record(node=node, seconds=seconds, loads=(), **options)._replace(gpus=gpus)
 
 
 def accounted(job_id=7, start=START, seconds=600, gpus=1, state="COMPLETED", **info):

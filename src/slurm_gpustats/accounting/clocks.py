@@ -43,7 +43,7 @@ def usual_clock_offset(latest: Iterable[tuple[NodeRun, JobInfo]]) -> float:
 
 
 def on_slurms_clock(run: RecordedRun) -> RecordedRun:
-    """Corrects the times of the nodes whose clocks were off: their own, and those of their timelines and processes."""
+    """Corrects the times of the nodes whose clocks were off, with those in their GPUs' records."""
     offsets = {each.node: clock_offset(each, run.info) or 0.0 for each in run.node_runs}
     wrong = {node: offset for node, offset in offsets.items() if abs(offset) >= _LEAST_OFFSET_SECONDS}
     if not wrong:
@@ -60,4 +60,9 @@ def node_run_less(node_run: NodeRun, seconds: float) -> NodeRun:
 
 def _gpu_less(gpu: Gpu, seconds: float) -> Gpu:
     processes = [each._replace(first=each.first - seconds, last=each.last - seconds) for each in gpu.processes]
-    return gpu._replace(timeline=gpu.timeline and shifted(gpu.timeline, -seconds), processes=processes)
+    steps, phases = (
+        [each._replace(start=each.start - seconds, end=each.end - seconds) for each in segments or ()]
+        for segments in (gpu.steps, gpu.phases)
+    )
+    timeline = gpu.timeline and shifted(gpu.timeline, -seconds)
+    return gpu._replace(timeline=timeline, processes=processes, steps=gpu.steps and steps, phases=phases)

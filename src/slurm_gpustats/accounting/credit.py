@@ -5,6 +5,7 @@ from collections import Counter
 from slurm_gpustats.accounting import attribution
 from slurm_gpustats.accounting.clocks import on_slurms_clock
 from slurm_gpustats.accounting.resizes import release_of, seconds_before, unreported_seconds
+from slurm_gpustats.accounting.segments import with_segments
 from slurm_gpustats.accounting.summary import summarise, summarise_hosts
 from slurm_gpustats.accounting.usage import add_usage, gpu_usage
 from slurm_gpustats.model.enums import RunSource
@@ -54,7 +55,7 @@ def credit(recorded: RecordedRun, why_unreported: Reason = attribution.NO_RECORD
         gpus = [attribution.placeholder(0, allocation.gpu_type, why_unreported)._replace(shared=True)]
     models = Counter(gpu.model for gpu in gpus if gpu.model)
     elapsed = elapsed_seconds(run) or 0.0
-    return Run(
+    credited = Run(
         run_id=run.run_id,
         source=run.source,
         info=run.info,
@@ -70,6 +71,7 @@ def credit(recorded: RecordedRun, why_unreported: Reason = attribution.NO_RECORD
         node_runs=run.node_runs,
         gpus=gpus,
     )
+    return with_segments(credited, run.gpus)
 
 
 def _apply_times(gpu: Gpu, run: RecordedRun, node_run: NodeRun | None) -> Gpu:

@@ -10,13 +10,13 @@ from slurm_gpustats.model.node_record import Gpu, Host
 from slurm_gpustats.stats.running import percentile
 
 
-def summarise(gpus: list[Gpu]) -> Figures:
+def summarise(gpus: list[Gpu], metrics: Iterable[Metric] = CATALOGUE) -> Figures:
     """Combines GPUs' figures. Each metric is taken only from the GPUs on which it can be credited to the job."""
     unshared = [gpu for gpu in gpus if not gpu.shared]
     whole = [gpu for gpu in unshared if gpu.mode != GpuMode.MIG]
     creditable = {"own": gpus, "activity": unshared, "draw": whole, "card": gpus}
     gauges, numbers, unavailable = {}, {}, {}
-    for metric in CATALOGUE:
+    for metric in metrics:
         key, counted = metric.key, creditable[metric.scope]
         if metric.scope == "card":
             counted = _one_per_card(counted, key)
@@ -28,8 +28,7 @@ def summarise(gpus: list[Gpu]) -> Figures:
             unavailable[key] = _why(key, counted or gpus)
         else:  # GPUs were reported, but on none is this metric the job's own
             unavailable[key] = SHARED_CARD
-    if UTIL in gauges:
-        histogram = _sum_histograms(unshared)
+    if UTIL in gauges and (histogram := _sum_histograms(unshared)):
         gauges[UTIL] = gauges[UTIL]._replace(p50=percentile(histogram, 0.5), p95=percentile(histogram, 0.95))
     idles = [gpu.figures.idle for gpu in gpus if gpu.figures.idle is not None]
     xids = merge_xids(_card_xids(gpus))

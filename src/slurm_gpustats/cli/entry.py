@@ -26,6 +26,11 @@ def main() -> None:
 
 def _dispatch(arguments: list[str]) -> None:
     config, rest = _leading_config(arguments)
+    if rest[:1] == ["mark"] and rest[1:] not in (["--help"], ["-h"]):  # without Typer, so it is quick and cannot fail
+        from slurm_gpustats.cli.mark import mark
+
+        mark(rest[1:])
+        return
     if _show_plain_ids(config, rest):
         return
     completing = "_SGPU_COMPLETE" in os.environ

@@ -88,6 +88,11 @@ class ReasonCode(StrEnum):
     # The job, or the log or record that it came from
     NEVER_WORKED = auto()
     NOT_RECORDED = auto()
+
+    # A step or a phase
+    OVERLAPPED = auto()
+    NO_GPU = auto()
+    TOO_SHORT = auto()
     # Why a source of readings is doubted
     RING_SILENT = auto()
     RING_DISAGREES = auto()

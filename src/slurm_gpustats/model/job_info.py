@@ -17,6 +17,18 @@ class Resize(NamedTuple):
     alloc_tres: str | None
 
 
+class SlurmStep(NamedTuple):
+    """A step as Slurm accounts for it."""
+
+    label: str
+    """Its number, or batch, extern or interactive."""
+    name: str | None = None
+    state: str | None = None
+    start: int | None = None
+    end: int | None = None
+    suspended_seconds: float = 0.0
+
+
 class JobInfo(NamedTuple):
     """What is known of a run besides its figures. Hooks fill in part, and Slurm's accounting the rest."""
 
@@ -57,6 +69,8 @@ class JobInfo(NamedTuple):
     reservation: str | None = None
     resizes: list[Resize] | None = None
     """In order. `node_list`, `node_count` and `alloc_tres` are what the job started with."""
+    steps: list[SlurmStep] | None = None
+    """Those that are not summed by name. A RunRow leaves them out."""
     waiting_tasks: int | None = None
     """For the one record that stands for an array's waiting tasks, their number. It is never stored."""
 

@@ -6,6 +6,7 @@ from slurm_gpustats.model.enums import Ending, GpuMode, RunSource
 from slurm_gpustats.model.figures import Figures, Reason
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import METRICS
+from slurm_gpustats.model.segments import GpuSegment
 
 
 class Process(NamedTuple):
@@ -58,6 +59,9 @@ class Gpu(NamedTuple):
     """How many seconds into the run the figures reach. A restarted sampler goes on from there. Not in the database."""
     held_seconds: float | None = None
     """How much of the run's time the job had it, if a resize took it away. Crediting fills it in."""
+    steps: list[GpuSegment] | None = None
+    """None if steps were not followed."""
+    phases: list[GpuSegment] = []
 
     @property
     def label(self) -> str:

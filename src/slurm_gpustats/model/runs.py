@@ -7,9 +7,10 @@ RunRow        a Run without its nodes and GPUs, as the database keeps it for lis
 
 from typing import NamedTuple, TypeVar
 
-from slurm_gpustats.model.enums import RunSource
+from slurm_gpustats.model.enums import ReasonCode, RunSource
 from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.job_info import JobInfo
+from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.node_record import Gpu, Host, NodeRun
 
 # The year 3000. In queries by time it stands for the end of a run that has not ended.
@@ -27,6 +28,35 @@ class Usage(NamedTuple):
     """The measured time for which we know whether it was idle. A Jobstats record has only a mean, so it adds none."""
     video: float = 0.0
     """The work of the video engines, beyond `busy`. It keeps an encoding job from counting as underused."""
+
+
+class Segment(NamedTuple):
+    """A step or a phase, with the figures that are credited to it."""
+
+    name: str
+    start: float | None
+    end: float | None
+    """None while it goes on."""
+    elapsed: float | None
+    """The length of its spells, less suspended time."""
+    summary: Figures
+    usage: Usage
+    gpus: list[Gpu] = []
+    """With its own figures. `held_seconds` is the time for which each was credited to it."""
+    times: int = 1
+    """How often a phase began, or how many steps are summed in it."""
+    id: str | None = None
+    """A step's id as sacct prints it. Summed steps have their first and last number, as in 7.100-250."""
+    state: str | None = None
+    overlapped: bool = False
+    is_batch: bool = False
+    """Whether it stands for the time in no srun step."""
+
+    @property
+    def has_known_gpus(self) -> bool:
+        """False for a step that Slurm accounts for and no node recorded."""
+        reason = self.summary.unavailable.get(UTIL)
+        return bool(self.gpus) or (reason is not None and reason.code == ReasonCode.NO_GPU)
 
 
 class RecordedRun(NamedTuple):
@@ -66,6 +96,9 @@ class Run(NamedTuple):
     node_runs: list[NodeRun] = []
     gpus: list[Gpu] = []
     """With what is credited to the job. A GPU that no node reported is here too, with unknown figures."""
+    steps: list[Segment] = []
+    """The batch script's first. Empty if nothing is known of them."""
+    phases: list[Segment] = []
 
     @property
     def id(self) -> str:

@@ -36,19 +36,19 @@ class JobKey(NamedTuple):
 
 
 def process_owner(pid: int, job: JobKey, proc: str = "/proc") -> Owner:
-    cgroups = _read(f"{proc}/{pid}/cgroup")
+    cgroups = read_text(f"{proc}/{pid}/cgroup")
     if cgroups is None:
         return Owner.GONE
     if found := _JOB_FOLDER.search(cgroups):
         return Owner.THIS_JOB if (found[1] or found[2]) in job else Owner.OTHER_JOB
     # Without proctrack/cgroup, only the environment tells.
-    if found := re.search(r"(?:^|\0)SLURM_JOB_ID=(\d+)", _read(f"{proc}/{pid}/environ") or ""):
+    if found := re.search(r"(?:^|\0)SLURM_JOB_ID=(\d+)", read_text(f"{proc}/{pid}/environ") or ""):
         return Owner.THIS_JOB if found[1] == job.job_id else Owner.OTHER_JOB
     return Owner.NO_JOB
 
 
 def process_name(pid: int, proc: str = "/proc") -> str | None:
-    return (_read(f"{proc}/{pid}/comm") or "").strip() or None
+    return (read_text(f"{proc}/{pid}/comm") or "").strip() or None
 
 
 class HostMeter:
@@ -96,7 +96,7 @@ class HostMeter:
 
     def _file(self, controller: str, name: str) -> str:
         folder = self._folders.get(controller)
-        return (_read(os.path.join(folder, name)) or "").strip() if folder else ""
+        return (read_text(os.path.join(folder, name)) or "").strip() if folder else ""
 
     def _cpu_seconds(self) -> float | None:
         if usage := re.search(r"usage_usec (\d+)", self._file("cpuacct", "cpu.stat")):
@@ -121,7 +121,7 @@ def _what_is_missing(host: Host) -> Reason | None:
     return _NO_MEMORY if host.memory_peak_bytes is None else None
 
 
-def _read(path: str) -> str | None:
+def read_text(path: str) -> str | None:
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read().decode(errors="replace")

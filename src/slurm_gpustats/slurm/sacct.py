@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 from slurm_gpustats.batches import batches
-from slurm_gpustats.model.job_info import JobInfo
+from slurm_gpustats.model.job_info import JobInfo, SlurmStep
+from slurm_gpustats.model.segments import SEPARATE_STEPS, segment_name
 from slurm_gpustats.slurm.accounting import ListedJob, SacctRecord, join_resized, without_stand_ins
 from slurm_gpustats.slurm.commands import new_delimiter, run_slurm, split_rows
 from slurm_gpustats.slurm.hook_environment import storable
@@ -28,7 +29,7 @@ class Sacct:
     def by_ids(self, job_ids: Sequence[int | str], with_steps: bool = True) -> list[SacctRecord]:
         """Every run of these jobs, by job id and age. Other tasks of their arrays come too.
 
-        Beside raw ids, it takes ids like 7_3 and 7+1. Without the steps it is quicker, but `max_rss_bytes` is unknown.
+        Beside raw ids, it takes ids like 7_3 and 7+1. Without the steps it is quicker, but they and MaxRSS are unknown.
         """
         records: dict[object, SacctRecord] = {}
         for batch in batches(job_ids):
@@ -74,15 +75,31 @@ def id_parts(job_id: str) -> JobInfo:
 
 
 def _records(rows: list[dict[str, str]]) -> list[SacctRecord]:
-    """Makes a record of each job's row. The rows of its steps follow it, and give its MaxRSS."""
-    records: list[SacctRecord] = []
+    """Makes a record of each job's row. The rows of its steps follow it."""
+    jobs: list[tuple[dict[str, str], list[dict[str, str]]]] = []
     for row in rows:
         if "." not in row["JobIDRaw"]:
-            records.append(_record(row))
-        elif records and (rss := re.fullmatch(r"([\d.]+)([KMGT]?)", row["MaxRSS"])):
-            info, size = records[-1].info, float(rss[1]) * 1024 ** " KMGT".index(rss[2] or " ")
-            records[-1] = records[-1]._replace(info=info._replace(max_rss_bytes=max(size, info.max_rss_bytes or 0)))
-    return records
+            jobs.append((row, []))
+        elif jobs:
+            jobs[-1][1].append(row)
+    return [_with_steps(_record(row), steps) for row, steps in jobs]
+
+
+def _with_steps(record: SacctRecord, rows: list[dict[str, str]]) -> SacctRecord:
+    sizes = [re.fullmatch(r"([\d.]+)([KMGT]?)", row["MaxRSS"]) for row in rows]
+    max_rss = max((float(size[1]) * 1024 ** " KMGT".index(size[2] or " ") for size in sizes if size), default=None)
+    steps: dict[str, SlurmStep] = {}
+    for row in rows:
+        label = row["JobIDRaw"].partition(".")[2].partition("+")[0]  # a heterogeneous step has a row for each part
+        if (whole_number(label) or 0) < SEPARATE_STEPS and label not in steps:
+            name, state = segment_name(row["JobName"]) or None, row["State"].partition(" ")[0]
+            times = whole_number(row["Start"]), whole_number(row["End"])
+            steps[label] = SlurmStep(label, name, state, *times, _suspended(row) or 0.0)
+    return record._replace(info=record.info._replace(max_rss_bytes=max_rss, steps=list(steps.values()) or None))
+
+
+def _suspended(row: dict[str, str]) -> float | None:
+    return parse_duration(row["Suspended"]) if row["Suspended"][:1].isdigit() else None
 
 
 def _record(row: dict[str, str]) -> SacctRecord:
@@ -92,7 +109,7 @@ def _record(row: dict[str, str]) -> SacctRecord:
     # A run that is requeued as it starts can be left as PENDING for ever, or without its start. Slurm counts no time.
     state = "REQUEUED" if state == "PENDING" and end else state
     start = (whole_number(row["Start"]) or end) if has_nodes and state != "PENDING" else None
-    suspended = parse_duration(row["Suspended"]) if row["Suspended"][:1].isdigit() else None
+    suspended = _suspended(row)
     if suspended and start and end:  # it is a date if slurmdbd missed a resume; sacct then counts no run time
         suspended = min(suspended, end - start)
     info = id_parts(row["JobID"])._replace(

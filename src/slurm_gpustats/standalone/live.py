@@ -11,6 +11,7 @@ from typing import Any
 
 from slurm_gpustats.errors import UnreachableError
 from slurm_gpustats.model.runs import Run
+from slurm_gpustats.model.segments import WATCH_STEP_NAME
 from slurm_gpustats.node.sampler.user_sampler import user_sampler_command
 from slurm_gpustats.slurm import hostlist
 
@@ -22,8 +23,8 @@ _MOST_STEPS = 16  # each is an srun on the login node
 
 def live_readings(run: Run) -> Iterator[Reading]:
     """Starts a sampler on each of the job's nodes, and yields one GPU's readings at a time until the job ends."""
-    command = ["srun", "--overlap", f"--jobid={run.info.job_id}", "--ntasks-per-node=1", "--job-name=sgpu-watch"]
-    command += ["--input=none", "--mpi=none", "--chdir=/"]
+    command = ["srun", "--overlap", f"--jobid={run.info.job_id}", f"--job-name={WATCH_STEP_NAME}"]
+    command += ["--ntasks-per-node=1", "--input=none", "--mpi=none", "--chdir=/"]
     environment = {name: value for name, value in os.environ.items() if not name.startswith(_GPU_OPTIONS)}
 
     def is_granted(options: list[str]) -> bool:

@@ -10,10 +10,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from slurm_gpustats import marks
 from slurm_gpustats.accounting.reconcile import run_id_for
 from slurm_gpustats.model.codec import DecodeError, encode
 from slurm_gpustats.model.enums import Ending, RunSource
@@ -21,7 +23,7 @@ from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.node_record import NodeRecord
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.sampler.unmeasured import interrupted
-from slurm_gpustats.node.sampler.user_sampler import RUN_VARIABLE, user_sampler_command
+from slurm_gpustats.node.sampler.user_sampler import RUN_VARIABLE, marks_fifo, user_sampler_command
 from slurm_gpustats.node.spool.locks import wait_for_lock
 from slurm_gpustats.node.spool.record_file import NODE_RECORD, read_file
 from slurm_gpustats.slurm.hook_environment import storable
@@ -86,13 +88,13 @@ def _run_alone(command: list[str], settings: Settings, name: str) -> Outcome:
     except OSError:
         _warn("there is no temporary folder, so the command is not measured")
         become(command)
-    with folder:
-        path = os.path.join(folder.name, "record.json")
+    path = os.path.join(folder.name, "record.json")
+    with folder, _holding_marks(path):
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
         # The sampler inherits the blocked signals, so it outlives Slurm's SIGTERM and takes its last reading.
         sampler = _start_sampler(settings, origin, token, path)
         try:
-            status = _wait_passing_signals(_start(command, token, mask))
+            status = _wait_passing_signals(_start(command, token, mask, path))
         finally:
             end = time.time()
             _stop(sampler)
@@ -102,11 +104,13 @@ def _run_alone(command: list[str], settings: Settings, name: str) -> Outcome:
 
 def _run_in_team(command: list[str], settings: Settings, name: str, binding: Binding, team: Team) -> Outcome:
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
-    if team.needs_sampler:
-        with suppress(OSError):
-            _start_team_sampler(settings, binding, team)
+    path = str(team.folder / f"{binding.task:06}.json")
     try:
-        status = _wait_passing_signals(_start(command, team.token, mask))
+        with _holding_marks(path):
+            if team.needs_sampler:
+                with suppress(OSError):
+                    _start_team_sampler(settings, binding, team, path)
+            status = _wait_passing_signals(_start(command, team.token, mask, path))
     except CannotStartError as error:
         with suppress(OSError):
             if team.leave(error.exit_status):
@@ -122,15 +126,14 @@ def _run_in_team(command: list[str], settings: Settings, name: str, binding: Bin
     return Outcome(status, _labelled(joined(records, binding.gpu_count), team.token, name, worst) if records else None)
 
 
-def _start_team_sampler(settings: Settings, binding: Binding, team: Team) -> None:
+def _start_team_sampler(settings: Settings, binding: Binding, team: Team, path: str) -> None:
     """It may outlive this task, so it must not hold the task's streams. It holds its log locked until it ends."""
-    path = str(team.folder / f"{binding.task:06}")
     with ExitStack() as stack:
-        pipe, log = team.stop_pipe(), stack.enter_context(open(f"{path}.log", "wb"))
+        pipe, log = team.stop_pipe(), stack.enter_context(open(Path(path).with_suffix(".log"), "wb"))
         stack.callback(os.close, pipe)
         fcntl.flock(log, fcntl.LOCK_EX)
         subprocess.Popen(
-            _sampler_command(settings, team.origin, team.token, f"{path}.json", pipe),
+            _sampler_command(settings, team.origin, team.token, path, pipe),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=log,
@@ -138,6 +141,16 @@ def _start_team_sampler(settings: Settings, binding: Binding, team: Team) -> Non
             pass_fds=[pipe],
             process_group=0,
         )
+
+
+@contextmanager
+def _holding_marks(record_path: str) -> Iterator[None]:
+    """Makes the FIFO for marks and holds it open, so that it keeps those that come before the sampler has started."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            os.mkfifo(marks_fifo(record_path), 0o600)
+            stack.callback(os.close, os.open(marks_fifo(record_path), os.O_RDWR))
+        yield
 
 
 def _collect(folder: Path) -> list[NodeRecord]:
@@ -218,9 +231,9 @@ def _stop(sampler: _Sampler | None) -> None:
                 os.killpg(sampler.process.pid, signal.SIGKILL)
 
 
-def _start(command: list[str], token: str, mask: "set[int | signal.Signals]") -> int:
+def _start(command: list[str], token: str, mask: "set[int | signal.Signals]", record_path: str) -> int:
     def spawn(words: list[str]) -> int:
-        environment = {**os.environ, RUN_VARIABLE: token}
+        environment = {**os.environ, RUN_VARIABLE: token, marks.RUN_VARIABLE: marks_fifo(record_path)}
         return os.posix_spawnp(words[0], words, environment, setsigmask=mask, setsigdef=_IGNORED_BY_PYTHON)
 
     try:

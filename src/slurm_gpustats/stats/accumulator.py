@@ -22,12 +22,14 @@ from slurm_gpustats.model.metrics import (
     XIDS,
 )
 from slurm_gpustats.model.node_record import Gpu
+from slurm_gpustats.model.segments import SEGMENT_GAUGES
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.stats.activity import Activity
 from slurm_gpustats.stats.derived import IMPOSSIBLE, NO_READING, WAITING_KEYS, memory_share, why_missing
 from slurm_gpustats.stats.idle import IdleResult
 from slurm_gpustats.stats.processes import ProcessLog
 from slurm_gpustats.stats.running import RunningGauge, percentile
+from slurm_gpustats.stats.segment_sums import Counted
 from slurm_gpustats.stats.timeline import TIMELINE_KEYS, TimelineBuilder
 
 # A reading covers the time since the one before. After a gap longer than both of these, it covers only one period.
@@ -108,6 +110,13 @@ class Accumulator:
         """Records why these metrics are late. Unlike with `Missing`, a later reading can still cover the time."""
         self._reasons |= dict.fromkeys(keys, reason)
 
+    def take_counted(self, is_last: bool = False) -> Counted:
+        """What has been counted since the last call. Nothing is kept for this until the first call."""
+        if is_last:
+            self._activity.finish()
+        counted, self._activity.counted = self._activity.counted, Counted([], [], [])
+        return counted or Counted([], [], [])
+
     def integral(self, key: str) -> tuple[float, float]:
         """The seconds for which a gauge is known, and its sum over them."""
         gauge = self._gauges.get(key)
@@ -171,6 +180,8 @@ class Accumulator:
             gauge.note_extreme(value)
             if key == UTIL:
                 self._activity.add_levels({round(value): end - start})
+        if key in SEGMENT_GAUGES and self._activity.counted:
+            self._activity.counted.spans.append((key, start, end, value))
         if key in TIMELINE_KEYS:
             self._timeline.add(key, start, end, value)
         if key == UTIL:
@@ -240,6 +251,8 @@ class Accumulator:
         if key in self._gauges:
             self._gauges[key].correct(difference, end - start, source)
             self._timeline.correct(key, start, end, difference)
+            if self._activity.counted:
+                self._activity.counted.corrections.append((key, start, end, difference))
             if key == POWER:
                 self._activity.add_energy(start, end, difference)
 

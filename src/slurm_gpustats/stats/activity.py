@@ -4,11 +4,11 @@ A GPU counts as waiting while its utilisation is high but its power is low.
 """
 
 from slurm_gpustats.model.calendar import Calendar
-from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.node_record import DaySums, Gpu
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.stats.idle import IdleResult, IdleTracker
 from slurm_gpustats.stats.running import SecondMeans, Stretch
+from slurm_gpustats.stats.segment_sums import Counted
 
 _BUSY_PERCENT = 90.0
 _ROUNDING = 1e-9
@@ -30,21 +30,18 @@ class Activity:
         self.video_percent: dict[str, float] = {}
         """The latest reading of each video engine. A second in which one works is not idle."""
         self.last_use: float | None = None
+        self.counted: Counted | None = None
         self.waiting_seconds = self.longest_wait = 0.0
 
     def resume(self, saved: Gpu, at: float) -> None:
-        numbers, idle = saved.figures.numbers, saved.figures.idle
+        numbers = saved.figures.numbers
         self._histogram = {int(percent): seconds for percent, seconds in saved.histogram.items()}
         self._days = {day: [sums.measured_seconds, sums.busy_seconds] for day, sums in saved.days.items()}
         self._energy = {day: sums.energy_joules for day, sums in saved.days.items() if sums.energy_joules is not None}
         self.waiting_seconds = numbers.get("low_power_busy_seconds", 0.0)
         self.longest_wait = numbers.get("longest_low_power_busy_seconds", 0.0)
-        if idle:
-            by_day = {day: sums.idle_seconds for day, sums in saved.days.items()}
-            pauses, quiet = numbers["short_gap_seconds"], numbers["quiet_seconds"]
-            result = IdleResult(idle, by_day, round(numbers["short_gap_count"]), pauses, quiet)
-            busy = saved.figures.seconds(UTIL) - idle.total - pauses
-            self._tracker.resume(result, at - quiet, busy, self._calendar.day(self._origin + at))
+        idle_by_day = {day: sums.idle_seconds for day, sums in saved.days.items()}
+        self._tracker.resume(saved, idle_by_day, self._calendar.day(self._origin + at))
 
     def add_levels(self, seconds_by_percent: dict[int, float]) -> None:
         """Adds to the histogram of utilisation."""
@@ -59,6 +56,12 @@ class Activity:
             self.last_use = end
         for stretch in self._second_means.add(start, end, percent):
             self._classify(stretch, self._tracker, self._days)
+            self._pass_on(stretch)
+
+    def finish(self) -> None:
+        """Passes on the last part of a second, which `result` counts too."""
+        if stretch := self._second_means.unfinished():
+            self._pass_on(stretch)
 
     def add_energy(self, start: float, end: float, watts: float) -> None:
         for day, seconds in self._calendar.split(self._origin + start, self._origin + end):
@@ -94,6 +97,11 @@ class Activity:
             measured, busy = days.get(day, (0.0, 0.0))
             sums[day] = DaySums(measured, busy, idle.by_day.get(day, 0.0), self._energy.get(day))
         return idle, sums
+
+    def _pass_on(self, stretch: Stretch) -> None:
+        if self.counted:
+            start, end, measured, percent = stretch
+            self.counted.stretches.append((start, end, measured, self._is_in_use(percent)))
 
     def _is_in_use(self, percent: float) -> bool:
         return percent >= self._threshold or max(self.video_percent.values(), default=0.0) >= self._threshold

@@ -4,6 +4,8 @@ from functools import reduce
 from typing import NamedTuple
 
 from slurm_gpustats.model.figures import Idle
+from slurm_gpustats.model.metrics import UTIL
+from slurm_gpustats.model.node_record import Gpu
 
 BURST_GAP_SECONDS = 10.0  # uses of the GPU that are closer together than this are one burst
 BLIP_SECONDS = 10.0  # bursts at either end of a run that add up to less than this are blips, and not its work
@@ -52,17 +54,19 @@ class IdleTracker:
         twin._bursts, twin._gap, twin._quiet = self._bursts.copy(), self._gap.copy(), self._quiet.copy()
         return twin
 
-    def resume(self, saved: IdleResult, last_use: float, busy_seconds: float, day: str) -> None:
-        """Carries on from a result. All its work becomes one burst, and its last pauses are put on `day`."""
-        idle = saved.idle
+    def resume(self, saved: Gpu, idle_by_day: ByDay, day: str) -> None:
+        """Carries on from a GPU's figures. All its work becomes one burst, and its last pauses are put on `day`."""
+        idle, numbers = saved.figures.idle, saved.figures.numbers
+        if idle is None:
+            return
+        short = {day: numbers["short_gap_seconds"]}
+        busy_seconds = saved.figures.seconds(UTIL) - idle.total - short[day]
         if idle.unused:
-            self._quiet, self._gap = saved.by_day.copy(), saved.by_day.copy()
+            self._quiet, self._gap = idle_by_day.copy(), idle_by_day.copy()
         elif busy_seconds > 0:
-            short = {day: saved.short_gap_seconds}
-            self._bursts = [
-                _Burst(last_use, busy_seconds, {day: idle.startup}, idle.middle, saved.short_gap_count, short)
-            ]
-            self._quiet, self._gap = _plus(saved.by_day, short), {day: idle.tail} if idle.tail else {}
+            last_use, pauses = saved.counted_until - numbers["quiet_seconds"], round(numbers["short_gap_count"])
+            self._bursts = [_Burst(last_use, busy_seconds, {day: idle.startup}, idle.middle, pauses, short)]
+            self._quiet, self._gap = _plus(idle_by_day, short), {day: idle.tail} if idle.tail else {}
 
     def add_quiet(self, day: str, seconds: float) -> None:
         self._gap[day] = self._gap.get(day, 0.0) + seconds

@@ -71,7 +71,7 @@ class Reader:
         self,
         connection: sa.Connection,
         where: Filter,
-        columns: list[sa.Column[Any]],
+        columns: Sequence[sa.ColumnElement[Any]],
         build: Callable[[Sequence[Any]], SomeRun],
     ) -> list[SomeRun]:
         found: dict[str, SomeRun] = {}

@@ -11,7 +11,7 @@ from slurm_gpustats.accounting.health import was_lost
 from slurm_gpustats.accounting.usage import DayUsage
 from slurm_gpustats.model.enums import Ending, GpuMode, RunSource
 from slurm_gpustats.model.job_info import JobInfo
-from slurm_gpustats.model.metrics import ENERGY, MEMORY, UTIL
+from slurm_gpustats.model.metrics import ENERGY, MEMORY, SM_ACTIVITY, UTIL
 from slurm_gpustats.model.node_record import DaySums, Gpu, Host, NodeRun, Process
 from slurm_gpustats.model.runs import (
     RecordedRun,
@@ -22,6 +22,7 @@ from slurm_gpustats.model.runs import (
     window_end,
     window_start,
 )
+from slurm_gpustats.model.segments import NOBODY
 from slurm_gpustats.store.figure_columns import GAUGES_END, StoredList, Values, figure_values, figures_of, reason_of
 from slurm_gpustats.store.schema import (
     FIGURE_COLUMNS,
@@ -54,7 +55,7 @@ def _select(table: sa.Table, *names: str) -> list[sa.Column[Any]]:
 # Rows are read by position, which is several times as quick as by name.
 RUN_HEAD = _select(runs, *_JOB_COLUMNS, *_STORED_INFO)
 NODE_RUN = _select(run_nodes, "run_id", "record_id", "node", "started_at", "seen_at", "ending", "details", *_HOST)
-GPU = _select(gpus, "details", *_GPU_FIELDS, *FIGURE_COLUMNS)
+GPU = _select(gpus, "details", "steps", "phases", *_GPU_FIELDS, *FIGURE_COLUMNS)
 
 
 def clipped(text: Any) -> Any:
@@ -88,7 +89,7 @@ def run_head(row: Sequence[Any]) -> RecordedRun:
     return RecordedRun(run_id, RunSource(source), info, start, end, seen)
 
 
-def run_row_reader(gauges: list[str] | None) -> tuple[list[sa.Column[Any]], Callable[[Sequence[Any]], RunRow]]:
+def run_row_reader(gauges: list[str] | None) -> tuple[list[sa.ColumnElement[Any]], Callable[[Sequence[Any]], RunRow]]:
     """The columns to select for a RunRow with these gauges, and the function that builds it from them."""
     keys = [key for key in GAUGE_KEYS if gauges is None or key in gauges]
     figures = [name for name in FIGURE_COLUMNS[:GAUGES_END] if name.rpartition("_")[0] in keys]
@@ -115,7 +116,8 @@ def run_row_reader(gauges: list[str] | None) -> tuple[list[sa.Column[Any]], Call
             host,
         )
 
-    return RUN_HEAD + _select(runs, *names), build
+    head = [sa.null() if column is runs.c.steps else column for column in RUN_HEAD]
+    return [*head, *_select(runs, *names)], build
 
 
 def node_run_row(node_run: NodeRun, run_id: str, sequence: int) -> Values:
@@ -169,23 +171,28 @@ def gpu_row(gpu: Gpu, node_run: NodeRun, position: int) -> Values:
         "suspect": bool(gpu.figures.doubts) or was_lost(gpu.figures),
         "seen_at": node_run.seen,
         "details": _dumps(details),
+        "steps": gpu.steps,
+        "phases": gpu.phases if any(phase.label != NOBODY for phase in gpu.phases) else None,
     }
 
 
 def gpu_of(row: Sequence[Any], node: str, timeline: bytes | None) -> Gpu:
     """Builds a GPU from the columns in GPU."""
-    details, fields = json.loads(row[0]), dict(zip(_GPU_FIELDS, row[1:], strict=False))
+    text, steps, phases, *values = row
+    details, fields = json.loads(text), dict(zip(_GPU_FIELDS, values, strict=False))
     fields["mode"] = GpuMode(fields["mode"])
     return Gpu(
         node,
         **fields,
-        figures=figures_of(row[1 + len(_GPU_FIELDS) :], details, 0.0),
+        figures=figures_of(values[len(_GPU_FIELDS) :], details, 0.0),
         histogram=details["histogram"],
         days={day: _DAY.load(sums) for day, sums in details["days"].items()},
         processes=[_PROCESS.load(process) for process in details["processes"]],
         empty_seconds=details["empty"],
         timeline=timeline,
         shares_instance=details.get("shares_instance", False),
+        steps=steps,
+        phases=phases or [],
     )
 
 
@@ -219,6 +226,26 @@ def credit_rows(run: Run) -> list[Values]:
         }
         for node_run in run.node_runs
         for position, gpu in enumerate(on_node.get(node_run.node, ()))
+    ]
+
+
+def segment_rows(run: Run) -> list[Values]:
+    """Returns the run's rows in `run_segments`."""
+    return [
+        {"run_id": run.run_id, "position": position, "step_id": each.id, "name": each.name, "state": each.state}
+        | {"started_at": each.start, "ended_at": each.end, "elapsed_seconds": each.elapsed, "times": each.times}
+        | {
+            "gpu_count": len(each.gpus) if each.has_known_gpus else None,
+            "overlapped": each.overlapped,
+            "coverage": each.summary.coverage,
+            "gpu_util_percent_mean": each.summary.mean(UTIL),
+            "sm_activity_percent_mean": each.summary.mean(SM_ACTIVITY),
+            "memory_used_bytes_max": each.summary.peak(MEMORY),
+            "allocated_gpu_seconds": each.usage.allocated if each.has_known_gpus else None,
+            "idle_gpu_seconds": each.usage.idle if each.usage.idle_known else None,
+            "energy_joules": each.summary.numbers.get(ENERGY),
+        }
+        for position, each in enumerate((*run.steps, *run.phases))
     ]
 
 

@@ -9,11 +9,12 @@ import sqlalchemy as sa
 from slurm_gpustats.model.cards import CardSums
 from slurm_gpustats.model.codec import decode, encode
 from slurm_gpustats.model.figures import Idle
-from slurm_gpustats.model.job_info import Resize
+from slurm_gpustats.model.job_info import Resize, SlurmStep
 from slurm_gpustats.model.metrics import CATALOGUE, UTIL
 from slurm_gpustats.model.runs import Usage
+from slurm_gpustats.model.segments import GpuSegment
 
-REVISION = "0003"
+REVISION = "0004"
 LOCK_SLOTS = 1024
 NAME_LENGTH = 190
 
@@ -38,17 +39,28 @@ class Moment(sa.TypeDecorator[float]):
         return None if value is None else value.replace(tzinfo=UTC).timestamp()
 
 
-class Resizes(sa.TypeDecorator[list[Resize]]):
-    """A job's resizes in Python, and JSON text in the database."""
+class Records(sa.TypeDecorator[Any]):
+    """A value of this type in Python, and JSON text in the database."""
 
     impl = sa.Text
     cache_ok = True
 
-    def process_bind_param(self, value: list[Resize] | None, dialect: sa.Dialect) -> str | None:
-        return json.dumps(encode(value)) if value else None
+    def __init__(self, kind: Any) -> None:
+        super().__init__()
+        self.kind = kind
 
-    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> list[Resize] | None:
-        return decode(list[Resize], json.loads(value)) if value else None
+    def load_dialect_impl(self, dialect: sa.Dialect) -> sa.types.TypeEngine[Any]:
+        if dialect.name in ("mysql", "mariadb"):  # its TEXT holds only 64 KiB
+            from sqlalchemy.dialects.mysql import MEDIUMTEXT
+
+            return MEDIUMTEXT()
+        return sa.Text()
+
+    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
+        return None if value is None else json.dumps(encode(value), separators=(",", ":"))
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
+        return None if value is None else decode(self.kind, json.loads(value))
 
 
 GAUGE_KEYS = [metric.key for metric in CATALOGUE if metric.kind == "gauge"]
@@ -95,7 +107,8 @@ runs = sa.Table(
     *_columns(sa.Integer, "het_offset", "restart_count", "node_count", "gpu_count", "cores"),
     *_columns(_Name, "state", "exit_code", "req_mem", "reservation"),
     *_columns(sa.Text, "name", "comment", "work_dir", "node_list", "nodes", "alloc_tres", "req_tres", "details"),
-    sa.Column("resizes", Resizes),
+    sa.Column("resizes", Records(list[Resize])),
+    sa.Column("steps", Records(list[SlurmStep])),
     *_columns(Moment, "started_at", "ended_at", "seen_at", "window_start", "window_end"),
     sa.Column("undated", sa.Boolean),
     sa.Column("awaits_sync", sa.Boolean, nullable=False),
@@ -147,6 +160,7 @@ gpus = sa.Table(
     sa.Column("seen_at", Moment),
     *_columns(sa.Double, "fraction", *FIGURE_COLUMNS),
     sa.Column("details", sa.Text),
+    *_columns(Records(list[GpuSegment]), "steps", "phases"),
     sa.Index("gpus_by_time", "seen_at"),  # report health, nodes and cluster, which would else scan all rows
 )
 
@@ -158,6 +172,20 @@ gpu_credits = sa.Table(
     *_record_key(),
     sa.Column("shared", sa.Boolean),
     *_columns(sa.Double, "gpu_util_percent_mean", "memory_used_bytes_max", "energy_joules"),
+)
+
+# What is credited to each step and each phase of a run, for the views sgpu_steps and sgpu_phases.
+run_segments = sa.Table(
+    "run_segments",
+    metadata,
+    sa.Column("run_id", sa.String(16), primary_key=True),
+    sa.Column("position", sa.Integer, primary_key=True),
+    *_columns(_Name, "step_id", "name", "state"),  # a phase has no step_id
+    *_columns(Moment, "started_at", "ended_at"),
+    *_columns(sa.Integer, "times", "gpu_count"),
+    sa.Column("overlapped", sa.Boolean),
+    *_columns(sa.Double, "elapsed_seconds", "coverage", "gpu_util_percent_mean", "sm_activity_percent_mean"),
+    *_columns(sa.Double, "memory_used_bytes_max", "allocated_gpu_seconds", "idle_gpu_seconds", "energy_joules"),
 )
 
 timelines = sa.Table("timelines", metadata, *_record_key(), sa.Column("buckets", sa.LargeBinary, nullable=False))
@@ -209,4 +237,4 @@ write_locks = sa.Table(
     sa.Column("turns", sa.BigInteger, nullable=False),
 )
 
-VIEWS = ("sgpu_jobs", "sgpu_gpus", "sgpu_daily_usage", "sgpu_card_hours")
+VIEWS = ("sgpu_jobs", "sgpu_gpus", "sgpu_daily_usage", "sgpu_card_hours", "sgpu_steps", "sgpu_phases")

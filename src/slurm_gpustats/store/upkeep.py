@@ -17,6 +17,7 @@ from slurm_gpustats.store.schema import (
     marks,
     metadata,
     run_nodes,
+    run_segments,
     runs,
     timelines,
 )
@@ -168,6 +169,6 @@ def prune(connection: Connection, timelines_before: float, runs_before: float, a
             of_runs = connection.scalars(sa.select(run_nodes.c.record_id).where(run_nodes.c.run_id.in_(batch))).all()
             for record_ids in batches(of_runs):
                 connection.execute(gpus.delete().where(gpus.c.record_id.in_(record_ids)))
-            for table in (former_run_ids, gpu_credits, run_nodes, runs):
+            for table in (former_run_ids, gpu_credits, run_segments, run_nodes, runs):
                 connection.execute(table.delete().where(table.c.run_id.in_(batch)))
     return Pruned(*counts)

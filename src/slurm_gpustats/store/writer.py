@@ -7,10 +7,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from slurm_gpustats.accounting.credit import credit, with_times
+from slurm_gpustats.accounting.credit import with_times
 from slurm_gpustats.accounting.matching import belongs_to
 from slurm_gpustats.accounting.reconcile import reconcile, run_id_for
-from slurm_gpustats.accounting.usage import usage_by_day
 from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.job_info import JobInfo
@@ -18,17 +17,12 @@ from slurm_gpustats.model.node_record import NodeRecord, NodeRun
 from slurm_gpustats.model.runs import RecordedRun, window_end, window_start
 from slurm_gpustats.slurm.tres import parse_allocation
 from slurm_gpustats.store import rows
-from slurm_gpustats.store.figure_columns import Values
 from slurm_gpustats.store.loading import node_clock_offset, with_gpus, with_node_runs
+from slurm_gpustats.store.row_changes import RowChanges
 from slurm_gpustats.store.schema import (
     LOCK_SLOTS,
-    former_run_ids,
-    gpu_credits,
-    gpus,
-    run_days,
     run_nodes,
     runs,
-    timelines,
     write_locks,
 )
 
@@ -42,9 +36,6 @@ _KEYS: sa.BindParameter[Any] = sa.bindparam("keys", expanding=True)
 _STORED = sa.select(*run_nodes.c["record_id", "run_id", "sequence_number"]).where(run_nodes.c.record_id.in_(_KEYS))
 _RUNS_OF_JOBS = sa.select(*rows.RUN_HEAD).where(runs.c.job_id.in_(_KEYS), runs.c.source != RunSource.RUN)
 _RUNS = sa.select(*rows.RUN_HEAD).where(runs.c.run_id.in_(_KEYS))
-_INSERT = {table: table.insert() for table in (runs, run_nodes, gpus, timelines, run_days, gpu_credits)}
-_DELETE_RECORD = [table.delete().where(table.c.record_id == _KEY) for table in (timelines, gpus, run_nodes)]
-_DELETE_RUN = [table.delete().where(table.c.run_id == _KEY) for table in (gpu_credits, run_days, runs)]
 
 
 def lock(connection: sa.Connection, *names: object) -> None:
@@ -63,8 +54,7 @@ class Writer:
     """
 
     def __init__(self, connection: sa.Connection, calendar: Calendar) -> None:
-        self._connection, self._calendar = connection, calendar
-        self._new_rows: dict[sa.Table, list[Values]] = {}
+        self._connection, self._rows = connection, RowChanges(connection, calendar)
         self._clock_offsets: dict[str, float] = {}
 
     def deliver(self, *records: NodeRecord) -> int:
@@ -102,24 +92,24 @@ class Writer:
             new_run_ids = {node_run.record_id: run.run_id for run in after.values() for node_run in run.node_runs}
             for run in before.values():
                 for node_run in run.node_runs:
-                    self._move(node_run, run.run_id, new_run_ids.get(node_run.record_id))
+                    self._rows.move(node_run, run.run_id, new_run_ids.get(node_run.record_id))
             gone = before.keys() - after.keys()
             for run_id in gone | {run.run_id for run in changed}:
-                self._delete(_DELETE_RUN, run_id)
+                self._rows.delete_run(run_id)
             for former_id, run_id in reconciled.merged.items():
-                self._keep_former_id(former_id, run_id)
+                self._rows.keep_former_id(former_id, run_id)
             for run in with_gpus(self._connection, changed):
-                self._insert_run(run)
+                self._rows.insert_run(run)
             return len(changed) or len(gone)
 
     @contextmanager
     def _transaction(self, *names: object) -> Iterator[None]:
         """A transaction that holds the locks of these names, and writes the queued rows at its end."""
-        self._new_rows = {}
+        self._rows.forget()
         with self._connection.begin():
             lock(self._connection, *names)
             yield
-            self._write_new_rows()
+            self._rows.write()
 
     def _deliver_distinct_jobs(self, records: list[NodeRecord]) -> int:
         """Stores the records that are newer than their stored versions, and returns how many changed the database.
@@ -169,23 +159,23 @@ class Writer:
         ]
         others = [other for other in others if other not in replaced]
         for other in replaced:
-            self._delete(_DELETE_RECORD, other.record_id)
+            self._rows.delete_record(other.record_id)
         if stored_in:
-            self._delete(_DELETE_RECORD, record.record_id)
+            self._rows.delete_record(record.record_id)
 
         run = self._joined(record, parts, others)
         for part in parts[1:]:
-            self._keep_former_id(part.run_id, run.run_id)
+            self._rows.keep_former_id(part.run_id, run.run_id)
             for other in part.node_runs:
-                self._move(other, part.run_id, run.run_id)
+                self._rows.move(other, part.run_id, run.run_id)
         postponed = len(parts) == 1 and _can_wait(parts[0], others, node_run)
         if others and not postponed:
             run = with_gpus(self._connection, [run])[0]
-        self._insert_record(record, node_run, run.run_id)
+        self._rows.insert_record(record, node_run, run.run_id)
         if not postponed:
             for part in parts:
-                self._delete(_DELETE_RUN, part.run_id)
-            self._insert_run(run._replace(node_runs=[*others, node_run], gpus=run.gpus + record.gpus))
+                self._rows.delete_run(part.run_id)
+            self._rows.insert_run(run._replace(node_runs=[*others, node_run], gpus=run.gpus + record.gpus))
         return True
 
     def _parts(self, record: NodeRecord, candidates: list[RecordedRun], stored_in: str | None) -> list[RecordedRun]:
@@ -226,54 +216,6 @@ class Writer:
         """Loads the runs that a statement selects, with their node runs but without their GPUs."""
         found = self._connection.execute(select, {"keys": keys}) if keys else ()
         return with_node_runs(self._connection, list(map(rows.run_head, found)))
-
-    def _insert_record(self, record: NodeRecord, node_run: NodeRun, run_id: str) -> None:
-        self._insert(run_nodes, [rows.node_run_row(node_run, run_id, record.sequence)])
-        numbered = list(enumerate(record.gpus))
-        self._insert(gpus, [rows.gpu_row(gpu, node_run, position) for position, gpu in numbered])
-        timeline_rows = [
-            {"record_id": record.record_id, "position": position, "buckets": gpu.timeline}
-            for position, gpu in numbered
-            if gpu.timeline
-        ]
-        self._insert(timelines, timeline_rows)
-
-    def _insert_run(self, recorded: RecordedRun) -> None:
-        """Credits the run, and queues its totals, its daily sums and what each GPU is credited with."""
-        run = credit(recorded)
-        self._insert(runs, [rows.run_values(run)])
-        self._insert(run_days, rows.day_rows(run, usage_by_day(run, self._calendar)))
-        self._insert(gpu_credits, rows.credit_rows(run))
-
-    def _move(self, node_run: NodeRun, old_run_id: str, new_run_id: str | None) -> None:
-        """Moves a stored node run to another run, or deletes it with its GPUs if `new_run_id` is None."""
-        if new_run_id is None:
-            self._delete(_DELETE_RECORD, node_run.record_id)
-        elif new_run_id != old_run_id:
-            self._connection.execute(
-                run_nodes.update().filter_by(record_id=node_run.record_id).values(run_id=new_run_id)
-            )
-
-    def _keep_former_id(self, former_id: str, run_id: str) -> None:
-        """Makes a merged run's id, and those that it had taken over, name the run that it was merged into."""
-        table = former_run_ids
-        self._connection.execute(table.delete().where(table.c.former_id.in_([former_id, run_id])))
-        self._connection.execute(table.update().filter_by(run_id=former_id).values(run_id=run_id))
-        self._connection.execute(table.insert().values(former_id=former_id, run_id=run_id))
-
-    def _insert(self, table: sa.Table, values: list[Values]) -> None:
-        """Queues rows, so that each table gets one INSERT at the end of the transaction."""
-        self._new_rows.setdefault(table, []).extend(values)
-
-    def _write_new_rows(self) -> None:
-        for table, values in self._new_rows.items():
-            if values:
-                self._connection.execute(_INSERT[table], values)
-        self._new_rows = {}
-
-    def _delete(self, statements: Sequence[sa.Delete], key: str) -> None:
-        for statement in statements:
-            self._connection.execute(statement, {"key": key})
 
 
 def _is_run_of(run: RecordedRun, info: JobInfo) -> bool:

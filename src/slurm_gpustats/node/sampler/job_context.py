@@ -52,8 +52,12 @@ class JobContext:
     def host_meter(self) -> HostMeter:
         return HostMeter(self.config.cgroup_root if self.config else "/sys/fs/cgroup", self.node, self.key, self.cores)
 
+    @property
+    def slurmd_spool(self) -> str:
+        return self.config.slurmd_spool if self.config else "/var/spool/slurmd"
+
     def step_watch(self) -> StepWatch:
-        return StepWatch(self.config.slurmd_spool if self.config else "/var/spool/slurmd", self.node, self.info.job_id)
+        return StepWatch(self.slurmd_spool, self.node, self.info.job_id)
 
     def record(self, record_id: str, sequence: int, node_run: NodeRun, gpus: list[Gpu]) -> NodeRecord:
         return NodeRecord(record_id, sequence, self.source, self.info, node_run, gpus)

@@ -14,6 +14,7 @@ from slurm_gpustats.model.node_record import NodeRecord, NodeRun
 from slurm_gpustats.node.sampler.clock import RunClock
 from slurm_gpustats.node.sampler.freed_cards import FreedCards
 from slurm_gpustats.node.sampler.job_context import JobContext
+from slurm_gpustats.node.sampler.job_divisions import JobDivisions
 from slurm_gpustats.node.sampler.poll_schedule import JITTER
 from slurm_gpustats.node.sampler.record_sender import RecordSender
 from slurm_gpustats.node.sampler.session import HANG_SECONDS, Session
@@ -51,7 +52,9 @@ class Sampler:
         saved = self._take_over_files()
         if saved:
             self._host.resume(saved.node_run.host)
+        self._divisions = JobDivisions(job, self._clock, saved, sender.log.once)
         self._session = self._new_session(saved)
+        self._divisions.start(lambda: self._session.poll_at_boundary())
 
     def terminate(self) -> None:
         """Stops the loop, on SIGTERM. The job may go on, so the run's files stay for the Epilog."""
@@ -84,6 +87,7 @@ class Sampler:
         self._finish()
 
     def _finish(self) -> None:
+        self._divisions.finish()
         self._session.finish()
         if self._files.stopped_at() is not None and not self._files.is_stale():
             self._freed.announce(self._session.own_cards())
@@ -100,7 +104,8 @@ class Sampler:
         self._sender.finish(record._replace(sequence=FINISHED_BY_SAMPLER), self._files)
 
     def _new_session(self, saved: NodeRecord | None) -> Session:
-        target = self._job.target(self._settings.sampler.gpu_order)._replace(freed=self._freed, saved=saved)
+        target = self._job.target(self._settings.sampler.gpu_order)
+        target = target._replace(freed=self._freed, saved=saved, divisions=self._divisions.divisions)
         session = Session(target, self._settings, self._clock, self._on_trouble, self._wake, self._wake)
         session.every_tick(self._host.read)
         return session

@@ -17,6 +17,7 @@ from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.sampler.clock import Clock
 from slurm_gpustats.node.sampler.cross_checks import CrossChecks
 from slurm_gpustats.node.sampler.cross_checks.poll import Poll
+from slurm_gpustats.node.sampler.gpu_segments import Divisions, GpuSegments
 from slurm_gpustats.slurm.cgroups import Owner, process_name
 from slurm_gpustats.stats.accumulator import Accumulator
 
@@ -28,7 +29,14 @@ _MOST_UNCHECKED_READINGS = 2000
 
 class Meter:
     def __init__(
-        self, device: Device, gpu: Gpu, settings: Settings, clock: Clock, owner_of: OwnerOf, on_trouble: Trouble
+        self,
+        device: Device,
+        gpu: Gpu,
+        settings: Settings,
+        clock: Clock,
+        owner_of: OwnerOf,
+        on_trouble: Trouble,
+        divisions: Divisions,
     ) -> None:
         self.device = device
         self.gpu = gpu
@@ -40,6 +48,11 @@ class Meter:
         self._settings, self._clock, self._owner_of, self._on_trouble = settings, clock, owner_of, on_trouble
         self._card_index = device.identity.card_index
         self._accumulator = Accumulator(clock.origin, settings)
+        self._accumulator.take_counted()
+        self._segments = GpuSegments(divisions, gpu.slot, settings.idle.min_seconds)
+        self._users = frozenset[str]()
+        # The steps with a process on the GPU at each poll that the checks still hold, by the poll's end.
+        self._users_at: dict[float, frozenset[str]] = {}
         self._checks = CrossChecks(device.identity, settings.idle.threshold_percent)
         self._lock = threading.Lock()
         self._known_processes: dict[int, tuple[Owner, str | None]] = {}
@@ -50,6 +63,7 @@ class Meter:
     def resume(self, saved: Gpu) -> None:
         """Carries on from a checkpoint. Call it before `probes`."""
         self._accumulator.resume(saved)
+        self._segments.resume(saved)
         self._checked_until = saved.counted_until
         self.has_had_process = bool(saved.figures.numbers.get("process_count"))
         if any(self._owner_of(process.pid) is not Owner.NO_JOB for process in saved.processes):
@@ -89,6 +103,7 @@ class Meter:
             start, self._checked_until = self._checked_until, self._clock.now()
             poll = Poll(start, self._checked_until, period, self._unchecked, has_ring=bool(self._backups))
             self._unchecked = []
+            self._users_at[poll.end] = self._users
             polls = self._checks.add(poll)
             self._count(polls)
             promoted = []
@@ -104,6 +119,7 @@ class Meter:
             self.end_poll(period)
         with self._lock:
             self._count(self._checks.finish())
+            self._segments.add(self._checked_until, self._accumulator.take_counted(is_last=True), self._users)
 
     def note_hang(self, keys: Sequence[str]) -> None:
         self.note(keys, _HUNG)
@@ -120,7 +136,7 @@ class Meter:
 
     def result(self) -> Gpu:
         with self._lock:
-            return self._accumulator.result(self.gpu)
+            return self._segments.result(self._accumulator.result(self.gpu), self._clock.now())
 
     def sums(self) -> CardSums:
         """The totals since the run's start, for the card-hours file."""
@@ -131,6 +147,8 @@ class Meter:
     def _count(self, polls: list[Poll]) -> None:
         for poll in polls:
             self._accumulator.add(poll.all_readings(), poll.end, poll.period)
+            users = self._users_at.pop(poll.end, self._users)
+            self._segments.add(poll.end, self._accumulator.take_counted(), users, self._checked_until)
 
     def _read_processes(self, now: float) -> list[Reading]:
         running, known = self.device.processes(), self._known_processes
@@ -151,6 +169,7 @@ class Meter:
             elif owner is not Owner.OTHER_JOB:
                 doubtful = True
         self.has_had_process |= bool(own)
+        self._users = self._segments.note_processes([each.pid for each in own if known[each.pid][0] is Owner.THIS_JOB])
         self.owners = owners  # all at once, since another thread reads it
         return [Processes(own, doubtful, others=len(running) - len(own))]
 

@@ -24,7 +24,7 @@ class PollThread:
         self._lock = threading.Lock()
         self._wake = threading.Event()
         self._round = list(tasks)
-        self._round_is_last = False
+        self._round_is_last = self._is_finishing = False
         self._stuck: list[Task] = []
         self._current: tuple[Task, float] | None = None
         self._thread_token: object = None
@@ -49,6 +49,10 @@ class PollThread:
 
     def finish(self) -> None:
         """Asks for one last round; `finished` is set after it."""
+        self._is_finishing = True
+        self._wake.set()
+
+    def poll_now(self) -> None:
         self._wake.set()
 
     @property
@@ -70,7 +74,9 @@ class PollThread:
             if self._round_is_last or not self._tasks:
                 self.finished.set()
                 return
-            self._round_is_last = self._wake.wait(self._schedule.seconds_to_next())
+            if not self._is_finishing and self._wake.wait(self._schedule.seconds_to_next()):
+                self._wake.clear()
+            self._round_is_last = self._is_finishing
             with self._lock:
                 self._round = [task for task in self._tasks if task not in self._stuck]
 

@@ -1,16 +1,70 @@
 """Runs the sampler's meter against a virtual clock, so that days of a simulated GPU take seconds."""
 
+import math
 import random
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 from slurm_gpustats.gpu.device import Device, Slot
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.sampler.clock import VirtualClock
+from slurm_gpustats.node.sampler.gpu_segments import Divisions
 from slurm_gpustats.node.sampler.meter import Meter
-from slurm_gpustats.node.sampler.poll_schedule import JITTER
+from slurm_gpustats.node.sampler.poll_schedule import JITTER, BoundaryPolls
 from slurm_gpustats.node.sampler.session import FAST_JITTER, FAST_PERIOD, tick_period
 from slurm_gpustats.node.sampler.unmeasured import describe
 from slurm_gpustats.slurm.cgroups import Owner
+from slurm_gpustats.stats.phase_log import PhaseLog
+from slurm_gpustats.stats.step_log import StepFacts, StepLog
+
+
+class ScriptedStep(NamedTuple):
+    start: float
+    end: float
+    facts: StepFacts
+
+
+class SegmentScript(NamedTuple):
+    """A simulated job's srun steps, in the order of their numbers, and its marks with their times."""
+
+    steps: list[ScriptedStep] = []
+    marks: list[tuple[float, str]] = []
+
+
+class _Player:
+    """Tells the logs of a script's steps and marks as their time comes."""
+
+    def __init__(self, script: SegmentScript | None, origin: float, saved: Gpu | None) -> None:
+        self.divisions, self._allowance = Divisions(), BoundaryPolls()
+        self._events: deque[tuple[float, Callable[[float], None]]] = deque()
+        if script is None:
+            return
+        steps, phases = StepLog(origin, (saved and saved.steps) or []), PhaseLog(origin, saved.phases if saved else [])
+        self.divisions, since = Divisions(steps, phases), saved.counted_until if saved else 0.0
+
+        def begin(number: int, facts: StepFacts, at: float) -> None:
+            steps.begin(number, at)
+            steps.describe(number, facts)
+
+        events = [(at, partial(phases.mark, name)) for at, name in script.marks if at >= since]
+        for number, step in enumerate(script.steps):
+            if step.end > since:
+                events += [(step.start, partial(begin, number, step.facts)), (step.end, partial(steps.end, number))]
+        self._events.extend(sorted(events, key=lambda event: event[0]))
+
+    def play(self, until: float) -> None:
+        while self._events and self._events[0][0] <= until:
+            at, tell = self._events.popleft()
+            tell(at)
+            if at == until:
+                self._allowance.take(at)
+
+    def next_poll(self) -> float:
+        """The time of the next boundary, if the sampler would poll there."""
+        return self._events[0][0] if self._events and self._allowance.would_allow(self._events[0][0]) else math.inf
 
 
 def replay(
@@ -21,14 +75,17 @@ def replay(
     seconds: float,
     settings: Settings,
     saved: Gpu | None = None,
+    script: SegmentScript | None = None,
 ) -> Gpu:
     """Measures a device for `seconds` of virtual time, carrying on from `saved` if that is given.
 
-    It polls with the sampler's jitter, but from a fixed seed, so the result is repeatable.
+    It polls with the sampler's jitter, but from a fixed seed, so the result is repeatable. With a script, it follows
+    steps and phases too.
     """
     chance = random.Random(0)
     gpu = describe(node, Slot(slot, slot), device)
-    meter = Meter(device, gpu, settings, clock, lambda pid: Owner.THIS_JOB, lambda slot, reason: None)
+    player = _Player(script, clock.origin, saved)
+    meter = Meter(device, gpu, settings, clock, lambda pid: Owner.THIS_JOB, lambda slot, reason: None, player.divisions)
     if saved:
         meter.resume(saved)
     probes = meter.probes()
@@ -37,6 +94,7 @@ def replay(
     probes = [probe for probe in probes if probe.pace != "fast"]
     period = tick_period(clock.elapsed, interval)
     while True:
+        player.play(clock.elapsed)
         fast = [probe for probe in fast if meter.poll(probe, period)]
         probes = [probe for probe in probes if meter.poll(probe, period)]
         fast += meter.end_poll(period)
@@ -45,6 +103,7 @@ def replay(
             return meter.result()
         period = tick_period(clock.elapsed, interval)
         next_tick = min(seconds, clock.elapsed + period * chance.uniform(1 - JITTER, 1 + JITTER))
+        next_tick = min(next_tick, player.next_poll())
         while fast:
             clock.elapsed += FAST_PERIOD * chance.uniform(1 - FAST_JITTER, 1 + FAST_JITTER)
             if clock.elapsed >= next_tick:

@@ -17,8 +17,9 @@ from slurm_gpustats.node.sampler.clock import Clock
 from slurm_gpustats.node.sampler.corrections import Chosen, as_saved, corrections, open_to_correction
 from slurm_gpustats.node.sampler.discovery import Discovery
 from slurm_gpustats.node.sampler.freed_cards import FreedCards
+from slurm_gpustats.node.sampler.gpu_segments import Divisions
 from slurm_gpustats.node.sampler.meter import Meter, OwnerOf, Trouble, avoided_calls
-from slurm_gpustats.node.sampler.poll_schedule import PollSchedule
+from slurm_gpustats.node.sampler.poll_schedule import BoundaryPolls, PollSchedule
 from slurm_gpustats.node.sampler.poll_thread import PollThread, Task
 from slurm_gpustats.node.sampler.stray_watch import Sighting, StrayWatch
 from slurm_gpustats.node.sampler.unmeasured import describe, unmeasured
@@ -47,6 +48,7 @@ class Target(NamedTuple):
     """The checkpoint of a sampler that died, to carry on from."""
     believes_processes: Callable[[Discovery], bool] = lambda discovery: False
     """Whether the job's processes outrank `choose`."""
+    divisions: Divisions = Divisions()
 
 
 def tick_period(elapsed: float, interval: float) -> float:
@@ -75,6 +77,7 @@ class Session:
         self._tick = PollSchedule(self.tick_period, on_poll_end=on_readings)
         self._fast = PollSchedule(lambda: min(FAST_PERIOD, self.tick_period()), jitter=FAST_JITTER)
         self._slow = PollSchedule(lambda: SLOW_FACTOR * self.tick_period())
+        self._boundary_polls = BoundaryPolls()
         self._threads: list[PollThread] = []
         self._slow_threads: list[PollThread] = []
         self._openings: list[tuple[Meter, threading.Thread]] = []
@@ -107,6 +110,13 @@ class Session:
 
     def tick_period(self) -> float:
         return tick_period(self._clock.now(), self._interval)
+
+    def poll_at_boundary(self) -> None:
+        """Polls now, if that has not been asked for too often. The next poll is then a whole period later."""
+        if self._boundary_polls.take(self._clock.now()):
+            self._tick.restart()
+            for thread in self._threads:
+                thread.poll_now()
 
     def every_tick(self, read: Callable[[float], None]) -> None:
         """Has `read` called at each poll, on a thread of its own, with the seconds since the run's start."""
@@ -229,7 +239,9 @@ class Session:
         shard_count = self._target.shard_count(device, self.discovery)
         gpu = describe(self._target.node, slot, device)
         gpu = gpu._replace(shards=shard_count, shared=gpu.shares_instance or (None if shard_count else False))
-        meter = Meter(device, gpu, self._settings, self._clock, self._target.owner_of, self._on_trouble)
+        meter = Meter(
+            device, gpu, self._settings, self._clock, self._target.owner_of, self._on_trouble, self._target.divisions
+        )
         if (saved := self._saved.get(slot.label)) and saved.uuid == gpu.uuid:
             meter.resume(saved)
         for doubt in avoided_calls(device.identity.card_index):

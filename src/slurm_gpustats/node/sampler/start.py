@@ -20,6 +20,7 @@ from slurm_gpustats.node.spool.run_files import FINISHED_BY_SAMPLER, RunFiles
 from slurm_gpustats.slurm.job_gpus import all_gpu_numbers
 
 _RUN_LOCK = 9  # the descriptor on which the hook has locked the run's .claim file
+_MARKS = 8  # the one on which the Prolog holds the job's FIFO open, so that it keeps the marks that come before us
 _DISCOVERY_SECONDS = 2.0
 _TOO_LATE_SECONDS = 3.0
 _TOO_LATE = Reason(ReasonCode.SAMPLER_LATE, "the job was over before the sampler could start")
@@ -31,10 +32,11 @@ def start_sampler(mode: str, files: RunFiles, sender: RecordSender, resume_argum
 
     If the sampler dies, its watchdog runs Python with `resume_arguments`.
     """
-    locks = []
-    with suppress(OSError):
-        os.set_inheritable(_RUN_LOCK, False)  # the courier must not hold it
-        locks.append(_RUN_LOCK)
+    inherited = []
+    for descriptor in (_RUN_LOCK, _MARKS):
+        with suppress(OSError):
+            os.set_inheritable(descriptor, False)  # the courier must not hold it
+            inherited.append(descriptor)
     job = JobContext(os.environ)
     if mode == "sample" and job.config and job.config.has_several_types and files.stopped_at() is None:
         # A restarted sampler inherits these variables, and so has the same GPUs.
@@ -54,7 +56,7 @@ def start_sampler(mode: str, files: RunFiles, sender: RecordSender, resume_argum
     else:
         if mode == "resume":
             sender.log.once("the sampler died or hung, and has been started again")
-        watchdog = Watchdog(resume_arguments, locks)
+        watchdog = Watchdog(resume_arguments, inherited)
         sampler = Sampler(job, files, sender, watchdog)
         signal.signal(signal.SIGTERM, lambda number, frame: sampler.terminate())
         sampler.run()

@@ -18,11 +18,15 @@ from slurm_gpustats.model.metrics import MEMORY, MEMORY_TOTAL, POWER, PROCESS_ME
 from slurm_gpustats.model.node_record import Gpu, NodeRecord, NodeRun
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.sampler.clock import RunClock
+from slurm_gpustats.node.sampler.gpu_segments import Divisions
 from slurm_gpustats.node.sampler.job_context import JobContext
+from slurm_gpustats.node.sampler.job_divisions import saved_phases
+from slurm_gpustats.node.sampler.mark_reader import MarkReader
 from slurm_gpustats.node.sampler.session import HANG_SECONDS, Session, Target
 from slurm_gpustats.node.sampler.watchdog import Watchdog
 from slurm_gpustats.node.spool.record_file import NODE_RECORD, pack, read_file, write_file
 from slurm_gpustats.slurm.cgroups import Owner, process_owner
+from slurm_gpustats.stats.phase_log import PhaseLog
 
 RUN_VARIABLE = "SGPU_RUN"
 LIVE_SECONDS = 2.0
@@ -34,6 +38,7 @@ class _UserSampler:
         self._job, self._token, self._warned = JobContext(os.environ), token, set[str]()
         self._clock, self._host = RunClock(origin), self._job.host_meter()
         self._shards = int(os.environ.get("SLURM_SHARDS_ON_NODE") or 0)
+        self._phases = PhaseLog(self._clock.origin, saved_phases(saved))
         job_target = self._job.target("auto")
         target = Target(
             self._job.node,
@@ -43,6 +48,7 @@ class _UserSampler:
                 (job_target.shard_count(device, discovery) or self._shards) if self._shards else None
             ),
             saved=saved,
+            divisions=Divisions(phases=self._phases if token else None),
         )
         self.wake_reader, wake_writer = os.pipe()
         self.session = Session(target, settings, self._clock, self._warn, lambda: self._wake(wake_writer))
@@ -50,6 +56,10 @@ class _UserSampler:
 
     def follow_command(self, path: str, pipe: int, watchdog: Watchdog) -> None:
         """Measures and checkpoints to `path` until `sgpu run` closes its end of the pipe, or dies."""
+        marks = None
+        with suppress(OSError):
+            marks = MarkReader(marks_fifo(path), self._phases, self._clock)
+            marks.start(self.session.poll_at_boundary)
         checkpoint_at, restarts = self._clock.now() + 1.0, watchdog.handover.restarts
         while pipe not in (ready := select.select([pipe, self.wake_reader], [], [], 1.0)[0]):
             self.session.supervise()
@@ -63,6 +73,8 @@ class _UserSampler:
             if self._clock.now() >= checkpoint_at:
                 checkpoint_at = self._clock.now() + _CHECKPOINT_SECONDS
                 self._write(path, None, restarts)
+        if marks:
+            marks.read()
         self.session.finish()
         self._write(path, Ending.EXIT, restarts)
         watchdog.dismiss()
@@ -132,6 +144,10 @@ def _measure(mode: str, *arguments: str) -> None:
             saved = read_file(path, NODE_RECORD)
         sampler = _UserSampler(decode(Settings, json.loads(settings_json)), float(origin), token, saved)
         sampler.follow_command(path, int(pipe), watchdog)
+
+
+def marks_fifo(record_path: str) -> str:
+    return f"{record_path}.marks"
 
 
 def user_sampler_command(mode: str) -> list[str]:

@@ -4,6 +4,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 from alembic import op
+from sqlalchemy.dialects.mysql import MEDIUMTEXT
 
 revision = "0003"
 down_revision = "0002"
@@ -17,7 +18,7 @@ _COLUMNS = {
     "req_mem": _NAME,
     "max_rss_bytes": sa.Double,
     "reservation": _NAME,
-    "resizes": sa.Text,
+    "resizes": sa.Text().with_variant(MEDIUMTEXT(), "mysql", "mariadb"),
 }
 
 

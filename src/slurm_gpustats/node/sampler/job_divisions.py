@@ -1,0 +1,48 @@
+"""Sets up the following of a job's steps and marks, as far as this node allows."""
+
+import os
+from collections.abc import Callable
+
+from slurm_gpustats.marks import job_fifo
+from slurm_gpustats.model.node_record import NodeRecord
+from slurm_gpustats.model.segments import GpuSegment
+from slurm_gpustats.node.sampler.clock import Clock
+from slurm_gpustats.node.sampler.gpu_segments import Divisions
+from slurm_gpustats.node.sampler.job_context import JobContext
+from slurm_gpustats.node.sampler.mark_reader import MarkReader, make_fifo
+from slurm_gpustats.node.sampler.step_follower import StepFollower
+from slurm_gpustats.slurm.step_tasks import process_step
+from slurm_gpustats.stats.phase_log import PhaseLog
+from slurm_gpustats.stats.step_log import StepLog
+
+
+def saved_phases(saved: NodeRecord | None) -> list[GpuSegment]:
+    return [phase for gpu in saved.gpus for phase in gpu.phases] if saved else []
+
+
+class JobDivisions:
+    def __init__(self, job: JobContext, clock: Clock, saved: NodeRecord | None, warn: Callable[[str], None]) -> None:
+        steps = None
+        if os.access(job.slurmd_spool, os.R_OK | os.X_OK):
+            steps = StepLog(clock.origin, [step for gpu in saved.gpus for step in gpu.steps or ()] if saved else [])
+        self._follower = steps and StepFollower(job.slurmd_spool, job.node, job.info.job_id, steps, clock)
+        phases, path = PhaseLog(clock.origin, saved_phases(saved)), job_fifo(job.node, job.info.job_id)
+        self.divisions = Divisions(steps, phases, process_step)
+        self._marks: MarkReader | None = None
+        try:
+            make_fifo(path, job.info.uid)
+            self._marks = MarkReader(path, phases, clock)
+        except OSError as error:
+            if os.geteuid() == 0:  # no other user is meant to manage it
+                warn(f"the job's marks cannot be read from {path}: {error.strerror or error}")
+
+    def start(self, on_boundary: Callable[[], None]) -> None:
+        for source in (self._follower, self._marks):
+            if source:
+                source.start(on_boundary)
+
+    def finish(self) -> None:
+        """Takes in the last marks."""
+        if self._marks:
+            self._marks.read()
+            self._marks.remove()

@@ -1,0 +1,92 @@
+"""Reads a job's marks from its FIFO. The sampler is root, and these lines are a user's text."""
+
+import os
+import re
+import select
+import stat
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from slurm_gpustats.marks import ENTER, LEAVE, MARK
+from slurm_gpustats.model.segments import segment_name
+from slurm_gpustats.node.sampler.clock import Clock
+from slurm_gpustats.stats.phase_log import PhaseLog
+
+MOST_MARKS_PER_SECOND = 20
+_BURST = 200.0
+_PAUSE_SECONDS = 0.05  # after each read, so that a flood costs little
+_PIPE_BYTES = 65536
+_LONGEST_LINE = 1024
+_STAMPED = re.compile(rf"(\d{{1,12}}\.\d{{3}})\t({MARK}|{ENTER}|{LEAVE})\t(.*)")
+
+
+def make_fifo(path: str, owner: int | None) -> None:
+    """Makes the FIFO unless the Prolog has. Only `owner` can open it."""
+    folder = os.path.dirname(path)
+    with suppress(FileExistsError):
+        os.mkdir(folder)
+        os.chmod(folder, 0o755)
+    if os.lstat(folder).st_uid != os.geteuid():
+        raise PermissionError(f"{folder} belongs to another user")
+    with suppress(FileExistsError):
+        os.mkfifo(path, 0o600)
+    if owner is not None:
+        os.chown(path, owner, -1, follow_symlinks=False)
+
+
+class MarkReader:
+    def __init__(self, path: str, log: PhaseLog, clock: Clock) -> None:
+        # Open for writing too, it never reads as ended.
+        self._path, self._descriptor = path, os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW)
+        if not stat.S_ISFIFO(os.fstat(self._descriptor).st_mode):
+            os.close(self._descriptor)
+            raise OSError(f"{path} is not a FIFO")
+        self._log, self._clock, self._lock = log, clock, threading.Lock()
+        self._unfinished = b""
+        self._allowance, self._read_at, self._is_flooded = _BURST, clock.now(), False
+
+    def start(self, on_boundary: Callable[[], None]) -> None:
+        def follow() -> None:
+            while select.select([self._descriptor], [], []):
+                if self.read():
+                    on_boundary()
+                time.sleep(_PAUSE_SECONDS)
+
+        threading.Thread(target=follow, daemon=True).start()
+
+    def read(self) -> bool:
+        """Takes in the marks that have come. Returns whether there were any."""
+        with self._lock, suppress(BlockingIOError):
+            *lines, rest = (self._unfinished + os.read(self._descriptor, _PIPE_BYTES)).split(b"\n")
+            self._unfinished, now = rest[:_LONGEST_LINE], self._clock.now()
+            self._allowance = min(_BURST, self._allowance + (now - self._read_at) * MOST_MARKS_PER_SECOND)
+            self._read_at = now
+            # A flood is over once it has paused for a second.
+            if len(lines) > self._allowance or (self._is_flooded and self._allowance < MOST_MARKS_PER_SECOND):
+                self._log.lose_track(now, len(lines))
+                self._allowance, self._is_flooded = 0.0, True
+                return False
+            self._allowance, self._is_flooded = self._allowance - len(lines), False
+            for line in lines:
+                self._take(line[:_LONGEST_LINE].decode(errors="replace"), now)
+            return bool(lines)
+        return False
+
+    def remove(self) -> None:
+        """Removes the FIFO, unless the job's next run has made its own."""
+        with suppress(OSError):
+            if os.path.samestat(os.lstat(self._path), os.fstat(self._descriptor)):
+                os.unlink(self._path)
+
+    def _take(self, line: str, now: float) -> None:
+        at, verb, name = now, MARK, line
+        if stamped := _STAMPED.fullmatch(line):
+            at, verb, name = now - max(0.0, time.time() - float(stamped[1])), stamped[2], stamped[3]
+        if verb == LEAVE:
+            self._log.leave(at)
+        elif verb == ENTER:
+            self._log.enter(segment_name(name) or "(no name)", at)
+        elif name := segment_name(name):
+            self._log.mark(name, at)

@@ -1,0 +1,86 @@
+"""Finds the processes of a job's steps on this node, with or without cgroups."""
+
+import glob
+import os
+import re
+
+from slurm_gpustats.model.segments import BATCH, NOBODY, segment_name
+from slurm_gpustats.slurm.cgroups import process_name, read_text
+from slurm_gpustats.stats.step_log import StepFacts
+
+_DAEMON = "slurmstepd"
+_FIRST_SPECIAL_STEP = 2**32 - 16  # batch, extern and the like have the highest numbers
+
+
+def step_number(socket_name: str, node: str, job_id: int | None) -> int | None:
+    """The number of the srun step whose socket in slurmd's spool this is, if it is one of this job's."""
+    found = re.fullmatch(rf"{re.escape(node)}_{job_id}\.(\d+)(?:\.\d+)?", socket_name)
+    return int(found[1]) if found and int(found[1]) < _FIRST_SPECIAL_STEP else None
+
+
+def process_step(pid: int, proc: str = "/proc") -> str:
+    """The label of the step that one of the job's processes is in, or NOBODY if it has gone."""
+    if found := re.search(r"/step_(\w+)", read_text(f"{proc}/{pid}/cgroup") or ""):
+        number = found[1]
+    elif variables := _variables(pid, proc):
+        number = variables.get("SLURM_STEP_ID", "")
+    else:
+        return NOBODY
+    return number if re.fullmatch(r"[0-9]{1,10}", number) and int(number) < _FIRST_SPECIAL_STEP else BATCH
+
+
+class StepTasks:
+    """Looks for one step's tasks, which start a moment after its socket appears."""
+
+    def __init__(self, node: str, job_id: int | None, number: int) -> None:
+        self._node, self._title = node, re.compile(rf"{_DAEMON}: \[{job_id}\.{number}\b")
+        self._daemon: int | None = None
+        self._rejected: set[int] = set()
+
+    def facts(self) -> StepFacts | None:
+        """None until they have all started."""
+        self._daemon = self._daemon or self._find_daemon()
+        files = glob.glob(f"/proc/{self._daemon}/task/*/children")
+        pids = [int(pid) for path in files for pid in (read_text(path) or "").split()]
+        programs = [process_name(pid) for pid in pids]
+        if _DAEMON in programs:
+            return None
+        # Its other children are Slurm's own, such as a SPANK plugin's.
+        tasks = [
+            (program, each)
+            for pid, program in zip(pids, programs, strict=True)
+            if "SLURM_LOCALID" in (each := _variables(pid))
+        ]
+        if not tasks:
+            return None
+        program, first = tasks[0]
+        if first.get("SLURMD_NODENAME", self._node) != self._node:  # a test cluster has several nodes on one machine
+            self._rejected.add(self._daemon or 0)
+            self._daemon = None
+            return self.facts()
+        # A task that is bound to some of the step's GPUs is told only of those.
+        slots = frozenset(slot for _, each in tasks for slot in each.get("SLURM_STEP_GPUS", "").split(",") if slot)
+        job_name, program = (segment_name(name or "") or None for name in (first.get("SLURM_JOB_NAME"), program))
+        return StepFacts(slots, job_name, program, first.get("SLURM_NODEID", "0") == "0")
+
+    def _find_daemon(self) -> int | None:
+        """It is among the newest processes, so the search seldom gets far."""
+        for pid in sorted(map(int, filter(str.isdigit, os.listdir("/proc"))), reverse=True):
+            is_daemon = process_name(pid) == _DAEMON and pid not in self._rejected
+            # A task has its parent's title until it starts.
+            if is_daemon and self._has_title(pid) and not self._has_title(_parent(pid)):
+                return pid
+        return None
+
+    def _has_title(self, pid: int) -> bool:
+        return bool(self._title.match(read_text(f"/proc/{pid}/cmdline") or ""))
+
+
+def _parent(pid: int) -> int:
+    fields = (read_text(f"/proc/{pid}/stat") or "").rpartition(")")[2].split()
+    return int(fields[1]) if fields else 0
+
+
+def _variables(pid: int, proc: str = "/proc") -> dict[str, str]:
+    """Slurm's variables as they were when the process started."""
+    return dict(re.findall(r"(?:^|\0)(SLURMD?_\w+)=([^\0]*)", read_text(f"{proc}/{pid}/environ") or ""))

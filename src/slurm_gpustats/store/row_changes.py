@@ -1,0 +1,94 @@
+"""The rows that a record or a run has in each table, and how they are added, moved and deleted."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from slurm_gpustats.accounting.credit import credit
+from slurm_gpustats.accounting.usage import usage_by_day
+from slurm_gpustats.model.calendar import Calendar
+from slurm_gpustats.model.node_record import NodeRecord, NodeRun
+from slurm_gpustats.model.runs import RecordedRun
+from slurm_gpustats.store import rows
+from slurm_gpustats.store.figure_columns import Values
+from slurm_gpustats.store.schema import (
+    former_run_ids,
+    gpu_credits,
+    gpus,
+    run_days,
+    run_nodes,
+    run_segments,
+    runs,
+    timelines,
+)
+
+_OF_RECORD = (timelines, gpus, run_nodes)
+_OF_RUN = (run_segments, gpu_credits, run_days, runs)
+_KEY: sa.BindParameter[Any] = sa.bindparam("key")
+_INSERT = {table: table.insert() for table in (*_OF_RECORD, *_OF_RUN)}
+_DELETE_RECORD = [table.delete().where(table.c.record_id == _KEY) for table in _OF_RECORD]
+_DELETE_RUN = [table.delete().where(table.c.run_id == _KEY) for table in _OF_RUN]
+
+
+class RowChanges:
+    """Makes changes within a writer's transaction. New rows wait for `write`."""
+
+    def __init__(self, connection: sa.Connection, calendar: Calendar) -> None:
+        self._connection, self._calendar = connection, calendar
+        self._new_rows: dict[sa.Table, list[Values]] = {}
+
+    def write(self) -> None:
+        for table, values in self._new_rows.items():
+            if values:
+                self._connection.execute(_INSERT[table], values)
+        self.forget()
+
+    def forget(self) -> None:
+        self._new_rows = {}
+
+    def delete_record(self, record_id: str) -> None:
+        for statement in _DELETE_RECORD:
+            self._connection.execute(statement, {"key": record_id})
+
+    def delete_run(self, run_id: str) -> None:
+        for statement in _DELETE_RUN:
+            self._connection.execute(statement, {"key": run_id})
+
+    def insert_record(self, record: NodeRecord, node_run: NodeRun, run_id: str) -> None:
+        self._insert(run_nodes, [rows.node_run_row(node_run, run_id, record.sequence)])
+        numbered = list(enumerate(record.gpus))
+        self._insert(gpus, [rows.gpu_row(gpu, node_run, position) for position, gpu in numbered])
+        timeline_rows = [
+            {"record_id": record.record_id, "position": position, "buckets": gpu.timeline}
+            for position, gpu in numbered
+            if gpu.timeline
+        ]
+        self._insert(timelines, timeline_rows)
+
+    def insert_run(self, recorded: RecordedRun) -> None:
+        """Credits the run, and queues its totals, daily sums, and what each GPU, step and phase is credited with."""
+        run = credit(recorded)
+        self._insert(runs, [rows.run_values(run)])
+        self._insert(run_days, rows.day_rows(run, usage_by_day(run, self._calendar)))
+        self._insert(gpu_credits, rows.credit_rows(run))
+        self._insert(run_segments, rows.segment_rows(run))
+
+    def move(self, node_run: NodeRun, old_run_id: str, new_run_id: str | None) -> None:
+        """Moves a stored node run to another run, or deletes it with its GPUs if `new_run_id` is None."""
+        if new_run_id is None:
+            self.delete_record(node_run.record_id)
+        elif new_run_id != old_run_id:
+            self._connection.execute(
+                run_nodes.update().filter_by(record_id=node_run.record_id).values(run_id=new_run_id)
+            )
+
+    def keep_former_id(self, former_id: str, run_id: str) -> None:
+        """Makes a merged run's id, and those that it had taken over, name the run that it was merged into."""
+        table = former_run_ids
+        self._connection.execute(table.delete().where(table.c.former_id.in_([former_id, run_id])))
+        self._connection.execute(table.update().filter_by(run_id=former_id).values(run_id=run_id))
+        self._connection.execute(table.insert().values(former_id=former_id, run_id=run_id))
+
+    def _insert(self, table: sa.Table, values: list[Values]) -> None:
+        """Queues rows, so that each table gets one INSERT at the end of the transaction."""
+        self._new_rows.setdefault(table, []).extend(values)
