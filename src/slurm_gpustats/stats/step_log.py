@@ -17,8 +17,7 @@ from slurm_gpustats.model.segments import (
 )
 from slurm_gpustats.stats.segment_sums import BOUNDARY_SECONDS, Spell
 
-DESCRIBE_SECONDS = 15.0
-"""How long readings wait for a step to be described."""
+_DESCRIBE_SECONDS = 15.0  # how long readings wait for a step to be described
 _KEEP_SECONDS = 180.0  # three times the longest time between polls
 
 
@@ -64,10 +63,11 @@ class StepLog:
 
     def describe(self, number: int, facts: StepFacts) -> None:
         with self._lock:
-            step = self._running.get(number)
-            if step and step.label is None:
+            if step := self._running.get(number):
                 step.facts = facts
-                self._label(step)
+                label = self._label(step)
+                if facts.slots:
+                    self._with_gpus.add(label)
 
     def end(self, number: int, at: float) -> None:
         with self._lock:
@@ -79,12 +79,12 @@ class StepLog:
 
     def running(self, undescribed: bool = False) -> list[int]:
         with self._lock:
-            return [number for number, step in self._running.items() if step.label is None or not undescribed]
+            return [number for number, step in self._running.items() if step.facts is None or not undescribed]
 
     def is_settled(self, until: float, now: float) -> bool:
         with self._lock:
             steps = [step for step in self._running.values() if step.start < until]
-            if any(step.label is None and now - step.start < DESCRIBE_SECONDS for step in steps):
+            if any(step.label is None and now - step.start < _DESCRIBE_SECONDS for step in steps):
                 return False
             # Two steps may turn out to be one that is leaving and the next.
             return len(steps) < 2 or now - max(step.start for step in steps) > BOUNDARY_SECONDS
@@ -140,8 +140,6 @@ class StepLog:
             is_new = facts.is_first_node and step.start >= self._counted_until
             segment = segment._replace(times=segment.times + is_new, numbers=(min(numbers), max(numbers)))
         self._segments[label] = segment if segment.numbers else segment._replace(times=1)
-        if facts.slots:
-            self._with_gpus.add(label)
         step.label = label
         return label
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from slurm_gpustats.node.sampler.clock import Clock
 from slurm_gpustats.slurm.step_tasks import StepTasks, step_number
-from slurm_gpustats.stats.step_log import DESCRIBE_SECONDS, StepLog
+from slurm_gpustats.stats.step_log import StepLog
 
 _IN_CREATE, _IN_DELETE = 0x100, 0x200
 _WITHOUT_INOTIFY_SECONDS = 0.5
@@ -83,6 +83,6 @@ class StepFollower:
             for number, (tasks, since) in looking.items():
                 if facts := tasks.facts():
                     self._log.describe(number, facts)
-                elif now - since < DESCRIBE_SECONDS:
+                else:  # a container can take minutes to start
                     waits.append(max(_FIRST_LOOK_SECONDS, (now - since) / 4))
             pause = min(waits, default=None)

@@ -1,0 +1,108 @@
+"""Marks on their way from a job to the sampler."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import slurm_gpustats
+from slurm_gpustats.model.segments import LONGEST_NAME
+from slurm_gpustats.node.sampler.clock import VirtualClock
+from slurm_gpustats.node.sampler.mark_reader import MarkReader, make_fifo
+from slurm_gpustats.stats.phase_log import PhaseLog
+from support import machine
+
+
+class Job:
+    def __init__(self, folder):
+        self.fifo, self.clock, self._log = folder / "marks/n1.7", VirtualClock(0.0), PhaseLog(0.0)
+        make_fifo(str(self.fifo), None)
+        self.reader = MarkReader(str(self.fifo), self._log, self.clock)
+
+    def after(self, seconds, text=b""):
+        self.clock.elapsed += seconds
+        with open(self.fifo, "r+b", buffering=0) as fifo:
+            fifo.write(text)
+        self.reader.read()
+
+    def phases(self):
+        return {name: each.times for name, each in self._log.segments(self.clock.now()).items() if name}
+
+
+@pytest.fixture
+def job(tmp_path, monkeypatch):
+    for name, value in {"SGPU_MARKS_DIR": tmp_path / "marks", "SLURMD_NODENAME": "n1", "SLURM_JOB_ID": 7}.items():
+        monkeypatch.setenv(name, str(value))
+    return Job(tmp_path)
+
+
+def test_any_bytes_make_a_plain_name_of_bounded_length(job):
+    job.after(1, b"a\x00b\x1b\xff\r\n\n   \n" + b"x" * 50_000)
+    job.after(1, b"x" * 50_000 + b"\n" + "te\u202est".encode() + b"\n99999999999.000\tmark\tlate\n")
+    assert job.phases() == {"a b \ufffd": 1, "x" * LONGEST_NAME: 1, "te st": 1, "late": 1}
+
+
+def test_a_flood_is_counted_and_its_time_goes_to_no_name(job):
+    job.after(1, b"calm\n")
+    for _ in range(40):
+        job.after(0.05, b"a\nb\n" * 1000)
+    job.after(0.05, b"a\n")
+    job.after(2, b"calm\n")
+    assert job.phases() == {"calm": 2, "(too many marks)": 80_001}
+
+
+def test_the_stated_rate_is_taken_for_good(job):
+    for _ in range(1200):
+        job.after(0.05, b"a\n")
+    assert job.phases() == {"a": 1200}
+
+
+def test_a_phase_ends_when_its_block_raises(job):
+    slurm_gpustats.mark("outer")
+    with pytest.raises(KeyError), slurm_gpustats.phase("inner"):
+        raise KeyError
+    job.after(1)
+    assert job.phases() == {"outer": 1, "inner": 1}
+
+
+def test_a_mark_neither_raises_nor_waits_whatever_has_become_of_the_sampler(job, monkeypatch):
+    class Unprintable:
+        def __str__(self):
+            raise RuntimeError
+
+    for name in (None, Unprintable(), "\ud800", *["nobody reads this"] * 5000):  # more than the FIFO holds
+        slurm_gpustats.mark(name)
+    job.reader.remove()
+    with slurm_gpustats.phase("no FIFO"):
+        monkeypatch.delenv("SLURM_JOB_ID")
+    assert list(job.fifo.parent.iterdir()) == []
+
+
+def test_the_sampler_refuses_what_is_not_its_fifo(tmp_path):
+    (tmp_path / "secret").write_text("password\n")
+    (tmp_path / "link").symlink_to("secret")
+    for name in ("secret", "link"):
+        with pytest.raises(OSError, match="FIFO|symbolic"):
+            MarkReader(str(tmp_path / name), PhaseLog(0.0), VirtualClock(0.0))
+
+
+@pytest.mark.parametrize("arguments", [["train"], [], ["--oops"], [""]])
+def test_the_command_exits_0_outside_a_job(cli, arguments):
+    assert cli("mark", *arguments).err.startswith("sgpu: warning: ")
+
+
+def test_importing_the_package_loads_nothing_else():
+    code = "import os, sys, time; old = set(sys.modules); import slurm_gpustats; print(*set(sys.modules) - old)"
+    environment = os.environ | {"PYTHONPATH": str(machine.CHECKOUT / "src")}
+    loaded = subprocess.run([sys.executable, "-Sc", code], env=environment, capture_output=True, text=True, check=True)
+    assert sorted(loaded.stdout.split()) == ["slurm_gpustats", "slurm_gpustats.marks"]
+
+
+def test_phases_under_sgpu_run(site):
+    script = f'echo load 1<>"$SGPU_MARKS"; /bin/sleep 2; {site.venv}/bin/sgpu mark fit; /bin/sleep 2'
+    site.sgpu("run", "--name=marked", "--", "/bin/sh", "-c", script, CUDA_VISIBLE_DEVICES="0")
+    [job] = json.loads(site.sgpu("--name=marked", "--json", "--verbose").stdout)["jobs"]
+    assert [(each["name"], each["count"]) for each in job["phases"]] == [("load", 1), ("fit", 1)]
+    assert (job["phases"][1]["summary"]["gpu_util_percent"]["mean"], job["steps"]) == (50, [])
