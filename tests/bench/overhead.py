@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -13,6 +14,9 @@ from support.databases import PostgreSql
 from support.gpus import GIB, HARSH, h100
 
 SETTLED_SECONDS, SECONDS = 120, 420
+STEPS = 20
+# Stands in for slurmstepd, with its name, its title and one task.
+STEP_DAEMON = 'printf slurmstepd >/proc/$$/comm; sleep "$0"; true'
 NVITOP = """
 import nvitop, os, time
 with nvitop.ResourceMetricCollector(nvitop.Device.all(), root_pids={os.getppid()}, interval=1.0)(tag="job"):
@@ -47,6 +51,28 @@ def add_cgroups(site):
             (folder / name).write_text(text)
 
 
+def run_steps(site):
+    """All steps begin within the measured time, and the last has been delivered by its end."""
+    seconds = (SECONDS - SETTLED_SECONDS - 70) / STEPS
+    with open(site.folder / "marks/n1.1", "wb", buffering=0) as fifo:
+
+        def mark_for(seconds):
+            for number in range(round(seconds)):
+                fifo.write(b"phase %d\n" % (number % 4))
+                time.sleep(1)
+
+        mark_for(SETTLED_SECONDS)
+        for number in range(STEPS):
+            (socket := site.folder / f"slurmd/n1_1.{number}").touch()
+            variables = {"SLURM_LOCALID": "0", "SLURM_STEP_GPUS": "0,1,2,3,4,5,6,7", "PATH": machine.PATH}
+            title = f"slurmstepd: [1.{number}]"
+            with subprocess.Popen([title, "-c", STEP_DAEMON, str(int(seconds))], executable="/bin/sh", env=variables):
+                mark_for(int(seconds))
+            socket.unlink()
+        with contextlib.suppress(BrokenPipeError):
+            mark_for(SECONDS)
+
+
 def cpu_seconds(pids):
     return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)  # as clock_getcpuclockid makes it
 
@@ -54,20 +80,23 @@ def cpu_seconds(pids):
 def measure_cpu(lab):
     with contextlib.ExitStack() as stack:
         server = stack.enter_context(contextlib.closing(PostgreSql())).start()
-        one, eight = (stack.enter_context(lab.site(database=server.new_database())) for _ in range(2))
-        for site in (one, eight):
+        one, eight, stepped = (stack.enter_context(lab.site(database=server.new_database())) for _ in range(3))
+        for site in (one, eight, stepped):
             site.play(busy_cards(), HARSH)
             add_cgroups(site)
             for number in range(8):
-                stack.enter_context(site.process(1 if site is one else number + 1, f"GPU-{number}", 60 * GIB))
+                stack.enter_context(site.process(number + 1 if site is eight else 1, f"GPU-{number}", 60 * GIB))
         nvitop = stack.enter_context(subprocess.Popen([sys.executable, "-c", NVITOP], env=one.environment()))
         stack.callback(nvitop.kill)
         one.hook("prolog", 1, "0,1,2,3,4,5,6,7")
         for number in range(8):
             eight.hook("prolog", number + 1, str(number))
+        (stepped.folder / "slurmd").mkdir()
+        stepped.hook("prolog", 1, "0,1,2,3,4,5,6,7")
+        threading.Thread(target=run_steps, args=(stepped,), daemon=True).start()
         time.sleep(SETTLED_SECONDS)
-        groups = [[nvitop.pid], *(list(machine.processes_naming(site.folder)) for site in (one, eight))]
-        assert list(map(len, groups)) == [1, 3, 17]  # a watchdog for each sampler, and a courier
+        groups = [[nvitop.pid], *(list(machine.processes_naming(site.folder)) for site in (one, eight, stepped))]
+        assert list(map(len, groups)) == [1, 3, 17, 3]  # a watchdog for each sampler, and a courier
         settled = list(map(cpu_seconds, groups))
         time.sleep(SECONDS - SETTLED_SECONDS)
         whole = list(map(cpu_seconds, groups))
@@ -75,8 +104,15 @@ def measure_cpu(lab):
             1000 * (end - start) / (SECONDS - SETTLED_SECONDS) for start, end in zip(settled, whole, strict=True)
         )
         assert all(job["summary"]["coverage"] > 0.9 for site in (one, eight) for job in site.jobs())
+        [job] = stepped.jobs("--verbose")
+        assert (len(job["steps"]), len(job["phases"])) == (STEPS + 1, 4)
+        assert all(step["summary"]["gpu_util_percent"] for step in job["steps"][1:-1])
         for name, rate, total, most in zip(
-            ("one 8-GPU job", "eight 1-GPU jobs"), ours, whole[1:], (0.25, 0.75), strict=True
+            ("one 8-GPU job", "eight 1-GPU jobs", "the 8-GPU job with 20 steps and a mark each second"),
+            ours,
+            whole[1:],
+            (0.25, 0.75, 0.3),
+            strict=True,
         ):
             yield ratio_row(f"CPU, {name}", rate, "nvitop", theirs, most, "ms/s")
             yield ratio_row(

@@ -84,7 +84,7 @@ def test_the_sampler_refuses_what_is_not_its_fifo(tmp_path):
     (tmp_path / "secret").write_text("password\n")
     (tmp_path / "link").symlink_to("secret")
     for name in ("secret", "link"):
-        with pytest.raises(OSError, match="FIFO|symbolic"):
+        with pytest.raises(OSError, match=r"FIFO|symbolic"):
             MarkReader(str(tmp_path / name), PhaseLog(0.0), VirtualClock(0.0))
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from slurm_gpustats.slurm.hook_environment import SAVED_VARIABLES
 
 HOOKS = ("prolog", "epilog")
+_ADDED_PARTS = ("leave_job", "marks")
+_ADDED_CALLS = ("leave_job_cgroups $$", "open_marks", "remove_marks")
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -16,7 +18,7 @@ def hook_script(hook: str, python: str, settings: str, spool: str, path: str = S
     filled = {name: shlex.quote(value) for name, value in values.items()}
     filled["SAVED_VARIABLES"] = "".join(f'\\\n        "{name}=${{{name}-}}" ' for name in SAVED_VARIABLES).rstrip()
     common = re.sub(r"@([A-Z_]+)@", lambda found: filled[found[1]], _template("common"))
-    return "\n".join(["#!/bin/sh", common, _template("leave_job"), _template(hook)])
+    return "\n".join(["#!/bin/sh", common, *map(_template, (*_ADDED_PARTS, hook))])
 
 
 def _template(name: str) -> str:
@@ -26,9 +28,11 @@ def _template(name: str) -> str:
 def does_the_same(installed: str, current: str) -> bool:
     """Whether a hook is the current one or that of release 0.1.0, comments apart.
 
-    That release has another name for the courier, and what its hooks start leaves the job's cgroups by itself.
+    That release has another name for the courier, and the sampler does the work of the parts that it lacks.
     """
-    released = current.replace(_template("leave_job"), "").replace("leave_job_cgroups $$", "")
+    released = current
+    for added in (*map(_template, _ADDED_PARTS), *_ADDED_CALLS):
+        released = released.replace(added, "")
     released = released.replace("slurm_gpustats.node courier", "slurm_gpustats.tasks.courier")
     return _commands(installed) in (_commands(current), _commands(released))
 

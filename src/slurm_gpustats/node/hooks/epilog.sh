@@ -29,3 +29,4 @@ for file; do
 done
 # A sampler that died or hangs leaves its .claim file; the courier saves what it had measured.
 [ -z "${unfinished-}" ] || detach "$python" -I -m slurm_gpustats.node courier "$settings" "$spool"
+remove_marks

@@ -13,6 +13,7 @@ command exec 9>>"$claim.claim" || { log "cannot write to the spool $spool, so th
 flock -n 9 || exit
 [ ! -e "$claim.stop" ] || rm -f "$claim.stop"
 save_environment >"$claim.claim"
+open_marks
 
 # The interpreter may be on a network file system that hangs, so only the detached shell looks at it.
 # shellcheck disable=SC2016
