@@ -13,7 +13,7 @@ UNITS = machine.CHECKOUT / "etc/systemd"
 SLURM_CONF = "/etc/slurm-controller/slurm.conf"
 _SCOPE = "/sys/fs/cgroup/system.slice/*slurmstepd.scope"
 JOB_CGROUPS = f"find {_SCOPE} -mindepth 1 -maxdepth 1 -type d ! -name system"
-_SCENARIO = "/var/lib/fake-nvml/scenario"
+SCENARIO = "/var/lib/fake-nvml/scenario"
 _CONTROLLER_UNIT = f"[Unit]\nConditionPathExists=\n[Service]\nEnvironment=SLURM_CONF={SLURM_CONF}\n"
 _FILES = {
     "etc/hostname": "n1\n",
@@ -22,7 +22,7 @@ _FILES = {
     "etc/tmpfiles.d/gpus.conf": "".join(f"c /dev/nvidia{minor} 0666 root root - 195:{minor}\n" for minor in range(2)),
     "etc/systemd/system.conf.d/test.conf": (
         "[Manager]\nDefaultTimeoutStartSec=15min\nDefaultDeviceTimeoutSec=15min\n"
-        f"DefaultEnvironment=FAKE_NVML_SCENARIO={_SCENARIO}\n"
+        f"DefaultEnvironment=FAKE_NVML_SCENARIO={SCENARIO}\n"
     ),
     # Slurm's daemons find no address to listen on while the machine has only 127.0.0.1.
     "etc/systemd/system/munge.service.d/test.conf": "[Service]\nExecStartPre=+ip address replace 10.9.9.1/32 dev lo\n",
@@ -76,7 +76,7 @@ PartitionName=gpu Nodes=n1 Default=YES DefMemPerNode=400
 """,
     # slurmd hands its hooks no environment of its own.
     **{
-        f"usr/local/sbin/{hook}": f"#!/bin/sh\nFAKE_NVML_SCENARIO={_SCENARIO} exec /etc/sgpu/{hook}.sh\n"
+        f"usr/local/sbin/{hook}": f"#!/bin/sh\nFAKE_NVML_SCENARIO={SCENARIO} exec /etc/sgpu/{hook}.sh\n"
         for hook in ("prolog", "epilog")
     },
 }
@@ -86,7 +86,7 @@ chmod 600 /etc/slurm-controller/slurmdbd.conf
 chown slurm /etc/slurm-controller/slurmdbd.conf
 ldconfig
 ln -sf /opt/sgpu/bin/sgpu /usr/local/bin/sgpu
-rm -rf /etc/sgpu /var/lib/sgpu /var/spool/sgpu {_SCENARIO}.processes
+rm -rf /etc/sgpu /var/lib/sgpu /var/spool/sgpu {SCENARIO}.processes
 sgpu admin install
 systemctl enable slurmdbd slurmctld slurmd sgpu-flush.service
 """
@@ -98,7 +98,7 @@ def write_files(root, library):
         (root / name).write_text(text)
     shutil.copytree(UNITS, root / "etc/systemd/system", dirs_exist_ok=True)
     shutil.copy(library / "libnvidia-ml.so.1", root / "usr/local/lib")
-    scenario = root / _SCENARIO[1:]
+    scenario = root / SCENARIO[1:]
     scenario.parent.mkdir(exist_ok=True)
     # An emulated sampler may need a minute to start, so the cards remember two.
     cards = [gpus.a100(uuid, util=util, ring_entries=720) for uuid, util in (("GPU-a", 30), ("GPU-b", 70))]

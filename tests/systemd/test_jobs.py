@@ -6,7 +6,7 @@ import pytest
 
 from release.frozen import RELEASES
 from support.gpus import MIB
-from systemd.node import JOB_CGROUPS
+from systemd.node import JOB_CGROUPS, SCENARIO
 
 run_in_job = pytest.mark.parametrize("node", ["RunInJob"], indirect=True)
 WORK = "import time\nheld = b'x' * 200 * 2**20\nwhile time.process_time() < 10: sum(range(10**5))"
@@ -111,3 +111,24 @@ def test_a_courier_that_the_epilog_starts_leaves_no_cgroup_behind(node):
     assert f"courier: job {job_id}: the sampler was killed" in node.run("journalctl --identifier=sgpu")
     assert node.job(job_id)["hosts"][0]["ended_by"] == "epilog"
     assert node.run(JOB_CGROUPS) == ""
+
+
+@pytest.mark.parametrize("node", ["Alloc", "RunInJob"], indirect=True)
+def test_steps_and_marks(node):
+    """The task clears its environment, so only its cgroup tells which of the two steps has the card."""
+    work = f"echo GPU-a $$ 1000000 >>{SCENARIO}.processes; exec env -i /bin/sleep 30"
+    task = f"sh -c {shlex.quote(work)}; true"
+    job_id = node.start_job(
+        'echo first 1<>"/run/sgpu/$SLURMD_NODENAME.$SLURM_JOB_ID"\n'
+        f"srun --overlap -Jidle sleep 45 & srun --overlap -Jbusy sh -c {shlex.quote(task)}\n"
+        "sgpu mark second; wait"
+    )
+    node.end(job_id)
+    node.wait_until_quiet()
+    job = node.job(job_id)
+    steps = {step["name"]: step for step in job["steps"]}
+    assert sorted(steps) == ["batch", "busy", "idle"]
+    assert (steps["busy"]["overlapped"], round(steps["busy"]["summary"]["gpu_util_percent"]["mean"])) == (True, 30)
+    assert steps["busy"]["gpu_hours"] * 3600 > 15
+    assert [phase["name"] for phase in job["phases"]] == ["first", "second"]
+    assert node.run("ls /run/sgpu") == ""
