@@ -31,7 +31,8 @@ def own_cluster(request):
     if cgroups and not os.access("/sys/fs/cgroup/devices", os.W_OK):
         pytest.skip("needs cgroup v1, since Slurm's v2 needs systemd")
     settings = f"PrologFlags=Alloc\nDefMemPerCPU=50\nFirstJobId={41000 + 500 * cgroups}"
-    with contextlib.closing(Cluster(settings, cgroups=cgroups, nodes={"s1": "gpu:4", "s2": "gpu:4"})) as cluster:
+    gres, nodes = "Name=gpu File={dev}/nvidia[0-3]\n", {"s1": "gpu:4", "s2": "gpu:4"}
+    with contextlib.closing(Cluster(settings, cgroups, gres, nodes=nodes)) as cluster:
         yield cluster.start()
 
 
