@@ -1,6 +1,9 @@
 import pytest
 
+from slurm_gpustats.model.node_record import NodeRun
 from slurm_gpustats.slurm.cgroups import HostMeter, JobKey, Owner, process_owner
+from slurm_gpustats.stats.host_timeline import HOST_CORES, HOST_MEMORY
+from slurm_gpustats.stats.timeline import decode_timeline
 
 JOB = JobKey("12", "sEKNKTV3WPV500")
 
@@ -54,6 +57,33 @@ def test_the_hosts_figures(tmp_path, folder, files):
         (tmp_path / folder / name).unlink()
     meter.read(11)
     assert meter.host == (4, 30, 10, 1000, 4000, None)
+
+
+def in_use(version, cpu_seconds, memory):
+    if version == "v1":
+        usage = {"cpuacct/slurm/uid_5/job_12/cpuacct.usage": str(round(cpu_seconds * 1e9))}
+        return V1 | usage | {"memory/slurm/uid_5/job_12/memory.usage_in_bytes": str(memory)}
+    files = V2 | {"cpu.stat": f"usage_usec {round(cpu_seconds * 1e6)}\n", "memory.current": str(memory)}
+    return {f"system.slice/slurmstepd.scope/job_12/{name}": text for name, text in files.items()}
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_the_timeline_has_what_is_in_use_and_outlives_a_restart(tmp_path, version):
+    def read(*readings):
+        for now, cpu_seconds, memory in readings:
+            write(tmp_path, in_use(version, cpu_seconds, memory))
+            meter.read(now)
+
+    meter = HostMeter(str(tmp_path), "n1", JOB, None)
+    # The first total is from before the run, a poll at a step's boundary comes at once, and the count starts again.
+    read((1, 500, 100), (3, 508, 900), (3.001, 508.1, 900), (4, 509, 200), (5, 2, 200))
+    saved = NodeRun("n1", 1000, 1005, None, meter.host, host_timeline=meter.timeline.encode(1000))
+    meter = HostMeter(str(tmp_path), "n1", JOB, None)
+    meter.resume(saved)
+    read((7, 4, 300), (8, 7, 400))
+    timeline = decode_timeline(meter.timeline.encode(1000))
+    assert timeline.row(HOST_CORES) == pytest.approx([None, 4, 4, 1, 2, None, None, 3], abs=0.03)
+    assert timeline.row(HOST_MEMORY) == pytest.approx([None, 900, 900, 200, 200, None, None, 400], abs=5)
 
 
 def test_a_missing_controller_has_its_own_reason(tmp_path):

@@ -14,6 +14,7 @@ from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.sampler.clock import VirtualClock
 from slurm_gpustats.node.sampler.replay import ScriptedStep, SegmentScript, replay
 from slurm_gpustats.node.sampler.unmeasured import NO_PROLOG, unmeasured
+from slurm_gpustats.stats.host_timeline import HostTimeline
 from slurm_gpustats.stats.step_log import StepFacts
 from slurm_gpustats.views.job_json import gpu_json
 from support import gpus
@@ -124,6 +125,17 @@ def node_record(job_id=7, node="n1", start=START, seconds=600, loads=(50,), endi
     return NodeRecord(
         f"{labels['cluster']}.{node}.{job_id}.{start}", sequence, "hook", JobInfo(**labels), node_run, recorded
     )
+
+
+def with_host(record, *spells):
+    """The record with a timeline of its host. Each spell is seconds, the cores in use, and GiB."""
+    timeline, now, cpu_seconds = HostTimeline(), 0, 0
+    timeline.add(now, cpu_seconds, None)
+    for seconds, cores, gib in spells:
+        now, cpu_seconds = now + seconds, cpu_seconds + cores * seconds
+        timeline.add(now, cpu_seconds, gib * gpus.GIB)
+    node_run = record.node_run._replace(host=Host(8), host_timeline=timeline.encode(record.node_run.start))
+    return record._replace(node_run=node_run)
 
 
 def lone_epilog(job_id=7, node="n2", at=START + 600, **info):

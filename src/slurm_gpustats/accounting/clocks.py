@@ -55,7 +55,12 @@ def on_slurms_clock(run: RecordedRun) -> RecordedRun:
 
 
 def node_run_less(node_run: NodeRun, seconds: float) -> NodeRun:
-    return node_run._replace(start=node_run.start and node_run.start - seconds, seen=node_run.seen - seconds)
+    start, timeline = node_run.start, node_run.host_timeline
+    return node_run._replace(
+        start=start and start - seconds,
+        seen=node_run.seen - seconds,
+        host_timeline=timeline and shifted(timeline, -seconds),
+    )
 
 
 def _gpu_less(gpu: Gpu, seconds: float) -> Gpu:

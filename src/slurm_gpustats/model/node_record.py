@@ -122,6 +122,8 @@ class NodeRun(NamedTuple):
     """These two are what the hook was told. They and the next help to find the run, and the store fills them in."""
     usual_clock_offset: float = 0.0
     """How far the node's clock was ahead in its latest runs before this was stored."""
+    host_timeline: bytes | None = None
+    """The cores and the main memory in use over time."""
 
     @property
     def is_history(self) -> bool:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Reason
-from slurm_gpustats.model.node_record import Host
+from slurm_gpustats.model.node_record import Host, NodeRun
+from slurm_gpustats.stats.host_timeline import HostTimeline
 
 # From Slurm 26.05, cgroup v2 names a job's folder by its SLUID.
 _JOB_FOLDER = re.compile(r"/job_(\d+)(?:/|$)|slurmstepd\.scope/(s[0-9A-Z]{13})(?:/|$)", re.MULTILINE)
@@ -52,7 +53,7 @@ def process_name(pid: int, proc: str = "/proc") -> str | None:
 
 
 class HostMeter:
-    """Follows a job's CPU time and memory in its cgroup, and keeps the totals in `host`.
+    """Follows a job's CPU time and memory in its cgroup, and keeps the totals in `host` and their `timeline`.
 
     Slurm makes the cgroup after the Prolog and removes it before the Epilog, so it must be read as the job runs.
     """
@@ -62,9 +63,12 @@ class HostMeter:
         self._folders: dict[str, str] = {}
         self._last_cpu_seconds = self._next_search = 0.0
         self.host = Host(cores=cores, unavailable=_NO_CGROUP)
+        self.timeline = HostTimeline()
 
-    def resume(self, saved: Host) -> None:
-        self.host, self._last_cpu_seconds = saved, saved.cpu_seconds or 0.0
+    def resume(self, saved: NodeRun) -> None:
+        self.host, self._last_cpu_seconds = saved.host, saved.host.cpu_seconds or 0.0
+        if saved.host_timeline and saved.start is not None:
+            self.timeline.resume(saved.host_timeline, saved.seen - saved.start)
 
     def read(self, now: float) -> None:
         if len(self._folders) < 3 and now >= self._next_search:
@@ -75,7 +79,9 @@ class HostMeter:
             rise = cpu - self._last_cpu_seconds if cpu >= self._last_cpu_seconds else cpu
             self._last_cpu_seconds = cpu
             host = host._replace(cpu_seconds=(host.cpu_seconds or 0) + rise, cpu_measured_seconds=now)
-        if (peak := self._memory("memory.peak", "memory.max_usage_in_bytes", "memory.current")) is not None:
+        used = self._memory("memory.current", "memory.usage_in_bytes")
+        self.timeline.add(now, None if cpu is None else host.cpu_seconds, used)
+        if (peak := self._memory("memory.peak", "memory.max_usage_in_bytes") or used) is not None:
             host = host._replace(memory_peak_bytes=max(peak, host.memory_peak_bytes or 0))
         if limit := self._memory("memory.max", "memory.limit_in_bytes"):
             host = host._replace(memory_limit_bytes=limit)

@@ -1,6 +1,6 @@
-"""Timelines of several GPUs, redrawn on one grid."""
+"""Timelines of several GPUs or hosts, redrawn on one grid."""
 
-from slurm_gpustats.model.node_record import Gpu
+from slurm_gpustats.model.node_record import Gpu, NodeRun
 from slurm_gpustats.stats.timeline import Row, decode_timeline
 
 
@@ -9,7 +9,16 @@ def mean_curve(gpus: list[Gpu], key: str, start: float, end: float, points: int,
 
     With row="min", each GPU gives its lowest value in place of its mean.
     """
-    curves = [_curve(gpu.timeline, key, start, end, points, row) for gpu in gpus if gpu.timeline]
+    return _mean([_curve(gpu.timeline, key, start, end, points, row) for gpu in gpus if gpu.timeline], points)
+
+
+def host_curve(node_runs: list[NodeRun], key: str, start: float, end: float, points: int) -> Row:
+    """The same for a host's series, over these nodes."""
+    stored = [node_run.host_timeline for node_run in node_runs if node_run.host_timeline]
+    return _mean([_curve(each, key, start, end, points, "mean") for each in stored], points)
+
+
+def _mean(curves: list[Row], points: int) -> Row:
     if len(curves) == 1:
         return curves[0]
     known = [[curve[point] or 0.0 for curve in curves if curve[point] is not None] for point in range(points)]

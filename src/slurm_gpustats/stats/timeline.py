@@ -1,4 +1,4 @@
-"""A GPU's history in at most 512 buckets, which widen as the run grows, and its stored form.
+"""A GPU's or a host's history in at most 512 buckets, which widen as the run grows, and its stored form.
 
 The stored form is a header and, for each series, its name, its scale and rows of one byte per bucket: the means and,
 for some, the minima and maxima. A byte counts 250ths of the scale; 255 is unknown. That is under 8 KiB.
@@ -9,7 +9,7 @@ import struct
 from array import array
 from typing import Final, NamedTuple
 
-from slurm_gpustats.model.metrics import BANDWIDTH, MEMORY, METRICS, POWER, SM_ACTIVITY, TEMPERATURE, UTIL
+from slurm_gpustats.model.metrics import BANDWIDTH, MEMORY, POWER, SM_ACTIVITY, TEMPERATURE, UTIL
 
 MAX_BUCKETS = 512
 WITH_EXTREMES = (UTIL, MEMORY, POWER)
@@ -33,6 +33,10 @@ class Timeline(NamedTuple):
     width: float
     series: dict[str, tuple[float, list[bytes]]]
     """Each series' scale and rows, as stored."""
+
+    @property
+    def buckets(self) -> int:
+        return max((len(rows[0]) for _, rows in self.series.values()), default=0)
 
     def row(self, key: str, statistic: str = "mean") -> Row:
         """Each bucket's mean, min or max, with None where it is unknown. Empty if that row was not kept."""
@@ -68,7 +72,7 @@ class _Buckets:
         self.seconds, self.sums = array(_SINGLE), array(_SINGLE)
         self.extremes = (array(_SINGLE), array(_SINGLE)) if key in WITH_EXTREMES else None
         # With a scale of 125, each step is half a percent, so whole and half percents are stored exactly.
-        self.scale = 125.0 if METRICS[key].unit == "%" else 1.0
+        self.scale = 125.0 if key.endswith("_percent") else 1.0
         self.rows = [bytearray() for _ in range(3 if self.extremes else 1)]
         self.clean = 0  # how many of the first buckets are up to date in `rows`
 

@@ -13,11 +13,14 @@ from slurm_gpustats.model.node_record import Gpu, NodeRun
 from slurm_gpustats.model.runs import RecordedRun
 from slurm_gpustats.slurm.hostlist import natural_order
 from slurm_gpustats.store import rows
-from slurm_gpustats.store.schema import gpus, run_nodes, timelines
+from slurm_gpustats.store.schema import HOST_POSITION, gpus, run_nodes, timelines
 from slurm_gpustats.store.schema import runs as runs_table
 
 _OF_RUNS = run_nodes.c.run_id.in_(sa.bindparam("run_ids", expanding=True))
 _NODE_RUNS = sa.select(*rows.NODE_RUN).where(_OF_RUNS)
+_WITH_HOST_TIMELINES = _NODE_RUNS.add_columns(timelines.c.buckets).outerjoin_from(
+    run_nodes, timelines, (timelines.c.record_id == run_nodes.c.record_id) & (timelines.c.position == HOST_POSITION)
+)
 _LATEST_OF_NODE = (
     sa.select(runs_table.c.slurm_start, runs_table.c.slurm_end, *rows.NODE_RUN)
     .join_from(run_nodes, runs_table, runs_table.c.run_id == run_nodes.c.run_id)
@@ -27,10 +30,15 @@ _LATEST_OF_NODE = (
 )
 
 
-def with_node_runs(connection: sa.Connection, runs: list[RecordedRun]) -> list[RecordedRun]:
+def with_node_runs(
+    connection: sa.Connection, runs: list[RecordedRun], with_timelines: bool = False
+) -> list[RecordedRun]:
     node_runs: dict[str, list[NodeRun]] = {}
-    for row in _of_runs(connection, _NODE_RUNS, runs):
-        node_runs.setdefault(row[0], []).append(rows.node_run_of(row))
+    for row in _of_runs(connection, _WITH_HOST_TIMELINES if with_timelines else _NODE_RUNS, runs):
+        node_run = (
+            rows.node_run_of(row[:-1])._replace(host_timeline=row[-1]) if with_timelines else rows.node_run_of(row)
+        )
+        node_runs.setdefault(row[0], []).append(node_run)
     return [
         run._replace(node_runs=sorted(node_runs.get(run.run_id, []), key=lambda node_run: natural_order(node_run.node)))
         for run in runs

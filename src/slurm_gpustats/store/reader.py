@@ -31,7 +31,7 @@ class Reader:
     def runs(self, query: queries.RunQuery) -> list[RecordedRun]:
         with self._database.connect() as connection:
             heads = self._select(connection, query.where, rows.RUN_HEAD, rows.run_head)
-            return with_gpus(connection, with_node_runs(connection, heads), query.timelines)
+            return with_gpus(connection, with_node_runs(connection, heads, query.timelines), query.timelines)
 
     def rows(self, query: queries.RowQuery) -> list[RunRow]:
         with self._database.connect() as connection:

@@ -12,6 +12,7 @@ from slurm_gpustats.model.runs import RecordedRun
 from slurm_gpustats.store import rows
 from slurm_gpustats.store.figure_columns import Values
 from slurm_gpustats.store.schema import (
+    HOST_POSITION,
     former_run_ids,
     gpu_credits,
     gpus,
@@ -58,10 +59,11 @@ class RowChanges:
         self._insert(run_nodes, [rows.node_run_row(node_run, run_id, record.sequence)])
         numbered = list(enumerate(record.gpus))
         self._insert(gpus, [rows.gpu_row(gpu, node_run, position) for position, gpu in numbered])
+        stored = {position: gpu.timeline for position, gpu in numbered} | {HOST_POSITION: node_run.host_timeline}
         timeline_rows = [
-            {"record_id": record.record_id, "position": position, "buckets": gpu.timeline}
-            for position, gpu in numbered
-            if gpu.timeline
+            {"record_id": record.record_id, "position": position, "buckets": buckets}
+            for position, buckets in stored.items()
+            if buckets
         ]
         self._insert(timelines, timeline_rows)
 

@@ -188,6 +188,7 @@ run_segments = sa.Table(
     *_columns(sa.Double, "memory_used_bytes_max", "allocated_gpu_seconds", "idle_gpu_seconds", "energy_joules"),
 )
 
+HOST_POSITION = -1  # in `timelines`, beside those of the record's GPUs
 timelines = sa.Table("timelines", metadata, *_record_key(), sa.Column("buckets", sa.LargeBinary, nullable=False))
 
 # These rows outlive their runs, so they carry their own labels. They are narrow, since a year of them is summed.

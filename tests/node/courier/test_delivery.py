@@ -11,7 +11,7 @@ from slurm_gpustats.model.codec import DecodeError
 from slurm_gpustats.node.spool.folders import Spool
 from slurm_gpustats.node.spool.record_file import NODE_RECORD, pack, unpack
 from support import machine
-from support.measuring import START, node_record
+from support.measuring import START, node_record, with_host
 
 # Runs the real courier, which kills itself at its Nth commit, unlink or INSERT, before or after it.
 DYING_COURIER = """
@@ -152,14 +152,15 @@ def test_torn_and_foreign_files_are_set_aside(site, store):
 
 
 def test_the_spools_size_limit(tmp_path):
-    spool, record = Spool(str(tmp_path), 0.1), node_record()
+    spool, record = Spool(str(tmp_path), 0.1), with_host(node_record(), (600, 1, 1))
     spool.create()
     with pytest.raises(OSError, match="spool_limit_mib"):
         for number in range(100):
             spool.post(f"{number:03}", record)
-    kept = [unpack(path.read_bytes(), NODE_RECORD).gpus[0] for path in sorted(tmp_path.glob("outbox/*"))]
+    kept = [unpack(path.read_bytes(), NODE_RECORD) for path in sorted(tmp_path.glob("outbox/*"))]
     assert spool.outbox_bytes() <= 0.1 * 2**20
-    assert (kept[0], kept[-1]) == (record.gpus[0], record.gpus[0]._replace(timeline=None))
+    assert kept[0] == record
+    assert (kept[-1].gpus, kept[-1].node_run.host_timeline) == ([record.gpus[0]._replace(timeline=None)], None)
 
 
 def test_no_part_of_a_record_passes_for_one():

@@ -51,7 +51,7 @@ class Sampler:
         self._seems_gone = self._terminated = False
         saved = self._take_over_files()
         if saved:
-            self._host.resume(saved.node_run.host)
+            self._host.resume(saved.node_run)
         self._divisions = JobDivisions(job, self._clock, saved, sender.log.once)
         self._session = self._new_session(saved)
         self._divisions.start(lambda: self._session.poll_at_boundary())
@@ -142,7 +142,9 @@ class Sampler:
         node_run = NodeRun(
             self._job.node, origin, origin + now, ending, self._host.host, self._session.stray_uuids(gpus)
         )
-        node_run = node_run._replace(sampler_restarts=self._watchdog.handover.restarts)
+        node_run = node_run._replace(
+            sampler_restarts=self._watchdog.handover.restarts, host_timeline=self._host.timeline.encode(origin)
+        )
         return self._job.record(self._record_id, round(now * 1000), node_run, gpus)
 
     def _checkpoint_while_alive(self) -> bool:

@@ -37,6 +37,8 @@ class _UserSampler:
     def __init__(self, settings: Settings, origin: float | None, token: str | None, saved: NodeRecord | None) -> None:
         self._job, self._token, self._warned = JobContext(os.environ), token, set[str]()
         self._clock, self._host = RunClock(origin), self._job.host_meter()
+        if saved:
+            self._host.resume(saved.node_run)
         self._shards = int(os.environ.get("SLURM_SHARDS_ON_NODE") or 0)
         self._phases = PhaseLog(self._clock.origin, saved_phases(saved))
         job_target = self._job.target("auto")
@@ -101,7 +103,7 @@ class _UserSampler:
             ending,
             self._host.host,
             self.session.stray_uuids(gpus),
-        )._replace(sampler_restarts=restarts)
+        )._replace(sampler_restarts=restarts, host_timeline=self._host.timeline.encode(origin))
         with suppress(OSError):
             write_file(path, pack(NODE_RECORD, self._job.record("", 0, node_run, gpus)))
 

@@ -42,7 +42,8 @@ class Spool:
         """
         used = self.outbox_bytes()
         if used > self.limit_bytes * _TIMELINES_UNTIL and isinstance(record, NodeRecord):
-            record = record._replace(gpus=[gpu._replace(timeline=None) for gpu in record.gpus])
+            gpus = [gpu._replace(timeline=None) for gpu in record.gpus]
+            record = record._replace(gpus=gpus, node_run=record.node_run._replace(host_timeline=None))
         content = pack(NODE_RECORD if isinstance(record, NodeRecord) else CARD_RECORD, record)
         if used + len(content) > self.limit_bytes:
             raise OSError(errno.EDQUOT, "it has reached spool_limit_mib")

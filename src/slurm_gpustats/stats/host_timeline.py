@@ -1,0 +1,36 @@
+"""The history of a job's cores and main memory on one node, in the same form as a GPU's."""
+
+import threading
+
+from slurm_gpustats.stats.timeline import TimelineBuilder
+
+HOST_CORES, HOST_MEMORY = "host_cores_used", "host_memory_used_bytes"
+# The kernel counts CPU time in ticks, so a rate over a shorter time is mostly noise.
+_LEAST_SECONDS = 0.5
+
+
+class HostTimeline:
+    def __init__(self) -> None:
+        self._builder = TimelineBuilder()
+        self._lock = threading.Lock()  # one thread reads the cgroup, and another writes the checkpoints
+        self._last: tuple[float, float | None] | None = None
+
+    def add(self, now: float, cpu_seconds: float | None, memory_bytes: float | None) -> None:
+        """Fills in the time since the last call. `cpu_seconds` is a running total, and None means not read."""
+        if self._last:
+            since, cpu_before = self._last
+            if now - since < _LEAST_SECONDS:
+                return
+            with self._lock:
+                if cpu_seconds is not None and cpu_before is not None:
+                    self._builder.add(HOST_CORES, since, now, (cpu_seconds - cpu_before) / (now - since))
+                if memory_bytes is not None:
+                    self._builder.add(HOST_MEMORY, since, now, memory_bytes)
+        self._last = now, cpu_seconds
+
+    def resume(self, stored: bytes, at: float) -> None:
+        self._builder.resume(stored, at)
+
+    def encode(self, start: float) -> bytes | None:
+        with self._lock:
+            return self._builder.encode(start)
