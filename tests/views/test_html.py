@@ -9,7 +9,7 @@ from selenium.webdriver.common.by import By
 
 from slurm_gpustats.gpu.simulated import Phase
 from support import machine
-from support.measuring import node_record
+from support.measuring import node_record, with_host
 
 pytestmark = pytest.mark.xdist_group("browser")
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\">"
@@ -51,6 +51,13 @@ def test_a_jobs_timelines_are_marked_and_zoom(browser, cli, show):
     webdriver.ActionChains(browser).drag_and_drop_by_offset(find(".nsewdrag")[0], 200, 0).perform()
     left, right = browser.execute_script("return document.querySelector('.chart').layout.xaxis.range")
     assert 9 < left < right < 16
+
+
+def test_the_host_has_a_chart(browser, cli, show):
+    cli.store.deliver(with_host(node_record(), (300, 8, 2), (300, 1, 5)))
+    assert {"Cores in use", "Host, GiB"} <= {title.text for title in show(7)(".infolayer text")}
+    cores, memory = browser.execute_script("return [...document.querySelectorAll('.chart')].pop().data.map(d => d.y)")
+    assert [cores[0], cores[-1], memory[0], memory[-1]] == pytest.approx([8, 1, 2, 5], abs=0.03)
 
 
 def test_a_large_job_has_a_heat_map(browser, cli, show):

@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from slurm_gpustats.demo.hosts import with_host_timeline
 from slurm_gpustats.gpu.device import Identity
 from slurm_gpustats.gpu.simulated import GIB, Phase, Script, SimulatedCard
 from slurm_gpustats.model.calendar import Calendar
@@ -141,7 +142,7 @@ def _records(job: _Planned, chance: random.Random, settings: Settings) -> Iterat
             0,
             RunSource.DEMO,
             info,
-            NodeRun(node, job.start, end, None if job.running else Ending.EPILOG, host),
+            with_host_timeline(NodeRun(node, job.start, end, None if job.running else Ending.EPILOG, host), gpus),
             gpus,
         )
 

@@ -72,9 +72,10 @@ def _run_lines(run: Run, terminal: Terminal, verbose: bool, plot: bool) -> list[
 
         lines += detail_lines(run, terminal)
     if plot:
+        from slurm_gpustats.views.host_plot import host_plot_lines
         from slurm_gpustats.views.plot import plot_lines
 
-        lines += plot_lines(run, terminal)
+        lines += plot_lines(run, terminal) + host_plot_lines(run, terminal)
     return lines
 
 

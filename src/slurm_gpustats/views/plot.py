@@ -25,18 +25,27 @@ def plot_lines(run: Run, terminal: Terminal) -> list[str]:
 
 
 def _chart(run: Run, start: float, key: str, which: str, gpus: list[Gpu], terminal: Terminal) -> list[str]:
-    metric, width = METRICS[key], terminal.width - _AXIS_WIDTH - 2
+    metric, width = METRICS[key], chart_width(terminal)
     curve = mean_curve([gpu for gpu in gpus if key in gpu.figures.gauges], key, start, max(run.seen, start + 1), width)
-    known = [value for value in curve if value is not None]
+    whole_card = " (the whole card's)" if any(gpu.shared for gpu in gpus) else ""
+    top = 100.0 if metric.unit == "%" else 0.0
+    return chart_lines(f"{metric.label}{which}{whole_card}", curve, metric.unit, top, run.seen - start, terminal)
+
+
+def chart_width(terminal: Terminal) -> int:
+    return terminal.width - _AXIS_WIDTH - 2
+
+
+def chart_lines(title: str, curve: Row, unit: str, top: float, length: float, terminal: Terminal) -> list[str]:
+    """Draws a curve that is `length` seconds long. Its scale reaches `top`, or its highest value if that is more."""
+    known, width = [value for value in curve if value is not None], len(curve)
     if not known:
         return []
-    top = 100.0 if metric.unit == "%" else max(known) or 1.0
-    whole_card = " (the whole card's)" if any(gpu.shared for gpu in gpus) else ""
-    lines = ["", terminal.paint(f"{metric.label}{which}{whole_card}", "bold")]
+    top = max(top, *known) or 1.0
+    lines = ["", terminal.paint(title, "bold")]
     for level in reversed(range(_HEIGHT)):
-        label = units.quantity(top, metric.unit) if level == _HEIGHT - 1 else "" if level else "0"
+        label = units.quantity(top, unit) if level == _HEIGHT - 1 else "" if level else "0"
         lines.append(f"{label:>{_AXIS_WIDTH}} │{terminal.paint(_layer(curve, top, level, terminal), 'cyan')}")
-    length = run.seen - start
     ticks = "start".ljust(width // 2 - 3) + units.duration(length / 2)
     return [
         *lines,

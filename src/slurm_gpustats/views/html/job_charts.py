@@ -15,8 +15,8 @@ from slurm_gpustats.views.html.page import Figure, text
 MOST_LINES = 8
 _PANELS = {UTIL: ("Utilisation, %", 1), SM_ACTIVITY: ("SM activity, %", 1), MEMORY: ("Memory, GiB", 2**30)}
 _PANELS |= {POWER: ("Power, W", 1), BANDWIDTH: ("GB/s (estimate)", 10**9)}
-_COLORS = ("#2a78c2", "#e08a1e", "#2e8b57", "#c8372d", "#8461b8", "#8a5a44", "#d265a8", "#17a2b0")
-_PANEL_PIXELS = 140
+COLORS = ("#2a78c2", "#e08a1e", "#2e8b57", "#c8372d", "#8461b8", "#8a5a44", "#d265a8", "#17a2b0")
+PANEL_PIXELS = 140
 
 
 class JobCharts:
@@ -38,13 +38,13 @@ class JobCharts:
         keys = [key for key in _PANELS if any(key in gpu.figures.gauges for gpu in self._gpus)]
         lines = [(text(gpu.label), [gpu]) for gpu in self._gpus]
         lines = lines if len(lines) <= MOST_LINES else [(f"mean of {len(lines)} GPUs", self._gpus)]
-        data, layout = [], dict[str, Any](height=_PANEL_PIXELS * len(keys) + 90, hovermode="x unified")
+        data, layout = [], dict[str, Any](height=PANEL_PIXELS * len(keys) + 90, hovermode="x unified")
         for panel, key in enumerate(keys):
             axis, top = str(panel + 1) if panel else "", 1 - panel / len(keys)
             scale = {"range": [0, 103]} if key.endswith("_percent") else {"rangemode": "tozero"}
             domain = [top - 0.88 / len(keys), top]
             layout[f"yaxis{axis}"] = {"title": {"text": _PANELS[key][0]}, "domain": domain, "fixedrange": True, **scale}
-            for (name, gpus), color in zip(lines, _COLORS, strict=False):
+            for (name, gpus), color in zip(lines, COLORS, strict=False):
                 style = {
                     "name": name,
                     "legendgroup": name,

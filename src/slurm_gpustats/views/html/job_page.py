@@ -12,6 +12,7 @@ from slurm_gpustats.model.runs import ListedRun, Run, Usage
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.views import job_report
 from slurm_gpustats.views.html import page
+from slurm_gpustats.views.html.host_chart import HostChart
 from slurm_gpustats.views.html.job_charts import MOST_LINES, JobCharts
 from slurm_gpustats.views.job_json import gpu_json, job_json
 from slurm_gpustats.views.report_table import Column, Report
@@ -41,6 +42,8 @@ def job_parts(run: Run, findings: list[Finding], settings: Settings) -> list[str
         charts = JobCharts(run, run.start)
         parts.append(page.chart(charts.timelines(settings.idle)))
         parts += [page.chart(charts.heat_map())] if len(run.gpus) > MOST_LINES else []
+    if run.start is not None and any(node_run.host_timeline for node_run in run.node_runs):
+        parts.append(page.chart(HostChart(run, run.start).figure()))
     rows = [gpu_json(gpu) | {"label": gpu.label} for gpu in run.gpus]
     return [*parts, page.table(Report("", [Column("label", "GPU"), Column("model", "Model"), *_FIGURES], rows))]
 
