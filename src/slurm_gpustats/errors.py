@@ -25,6 +25,10 @@ class CheckFailedError(SgpuError):
     exit_status = 4
 
 
+class SgpuWarning(UserWarning):
+    """The Python API's form of a command's warning: the answer is given, but something may be missing from it."""
+
+
 def suggestion(word: str, known: list[str]) -> str:
     """Text like "; did you mean X?" to end an error message with, or "" if no known word is close."""
     import difflib

@@ -6,7 +6,7 @@ import platform
 import sys
 from pathlib import Path
 
-from bench import accuracy, delivery, hooks, importing, overhead, queries
+from bench import accuracy, delivery, hooks, importing, marking, overhead, queries
 from bench.timing import Lab
 from support import gpus, machine
 
@@ -18,6 +18,7 @@ PARTS = {
     "delivery": delivery.measure,
     "queries": queries.measure,
     "import": importing.measure,
+    "python": marking.measure,
 }
 
 

@@ -1,6 +1,7 @@
 """Real jobs on the private cluster, through the installed wheel."""
 
 import contextlib
+import json
 import os
 import pwd
 
@@ -131,9 +132,12 @@ def test_without_alloc_and_with_cgroups(new_site):
         works = f"{opens}; timeout 2 sh -c 'while :; do :; done'; sleep 1"
         job_id = run(cluster, "-N2", "--gres=gpu:1", "--mem=200M", "-o", "opened", script=works)
         job = site.job(job_id)
+        rows = json.loads(site.sgpu(job_id, "--timeline", "--json").stdout)["rows"]
         assert (cluster.folder / "out/opened").read_text() == "3\n"
     assert [(gpu["uuid"], gpu["coverage"] > 0) for gpu in job["gpus"]] == [("GPU-minor3", True), ("GPU-minor3", False)]
     assert job["gpus"][1]["unavailable"]["gpu_util_percent"]["code"] == "no_prolog"
     host = job["hosts"][0]
     assert (host["host_memory_limit_bytes"], 0 < host["host_memory_peak_bytes"] < 200 * MIB) == (200 * MIB, True)
     assert 0 < host["cpu_seconds"] < 3
+    assert 0 < max(row["host_memory_used_bytes"] or 0 for row in rows) <= 1.01 * host["host_memory_peak_bytes"]
+    assert 0 < sum((row["host_cores_used"] or 0) * row["seconds"] for row in rows) <= 1.05 * host["cpu_seconds"]

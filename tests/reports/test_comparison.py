@@ -5,12 +5,12 @@ import pytest
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.figures import Idle
 from slurm_gpustats.model.metrics import ENERGY, POWER
-from slurm_gpustats.reports.comparison import Difference, check, differences
+from slurm_gpustats.reports.comparison import Difference, check, differences, side_of_run
 from support.records import HOUR, credited, gauge, gpu
 
 
 def compared(a, b):
-    return {row.key: row for row in differences(a, b)}
+    return {row.key: row for row in differences(side_of_run(a), side_of_run(b))}
 
 
 def checked(condition, a, b, key="util.mean"):
@@ -18,7 +18,7 @@ def checked(condition, a, b, key="util.mean"):
 
 
 def test_the_runs_sizes_stand_side_by_side():
-    assert differences(credited([gpu(50)] * 2), credited([gpu(50)] * 3, 2 * HOUR))[:4] == [
+    assert list(compared(credited([gpu(50)] * 2), credited([gpu(50)] * 3, 2 * HOUR)).values())[:4] == [
         ("elapsed_seconds", "Elapsed", "s", 3600, 7200),
         ("gpu_count", "GPUs", "", 2, 3),
         ("gpu_hours", "GPU-hours", "h", 2, 6),

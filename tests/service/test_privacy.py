@@ -3,11 +3,13 @@
 import json
 import pwd
 import re
+import subprocess
 import time
 
 import pytest
 
 from slurm_gpustats.gpu.simulated import Phase
+from support import machine
 from support.measuring import accounted, node_record
 from support.store import Store
 
@@ -61,13 +63,19 @@ def test_each_sees_their_own_in_every_command(private):
             hours = sum(row["measured_gpu_hours"] for row in private.rows(report, uid=uid(user)))
             assert hours == pytest.approx(len(jobs) / 3)
     assert [job["job_id"] for job in private.jobs("watch", uid=uid(OWNER))] == [9001]
+    script = (
+        "import slurm_gpustats as s; print([j['id'] for j in s.jobs(all_users=True, start='now-1days')]); s.job(9002)"
+    )
+    command = machine.as_user(uid(OWNER), [str(private.venv / "bin/python"), "-c", script])
+    done = subprocess.run(command, env=private.environment(), cwd="/", capture_output=True, text=True)
+    assert (done.stdout, "JobNotFoundError" in done.stderr) == ("['9001']\n", True)
 
 
 def test_anothers_job_looks_like_one_that_does_not_exist(cluster, private):
     pending = cluster.submit("--hold", "--gres=gpu:1", uid=uid(OTHER))
     run_id = private.jobs(9002)[0]["run_id"]
     for hidden, absent in (("9002", "9999"), ("9004_1", "9999_1"), (run_id, "r" + "a" * 15), (str(pending), "9999")):
-        for command in ("{}", "{} --json", "compare 9001 {}", "watch {} --once"):
+        for command in ("{}", "{} --json", "compare 9001 {}", "watch {} --once", "{} --timeline"):
             seen = [private.sgpu(*command.format(each).split(), uid=uid(OWNER), status=1) for each in (hidden, absent)]
             assert (seen[0].stdout, seen[0].stderr.replace(hidden, absent)) == (seen[1].stdout, seen[1].stderr)
     assert "pending" in private.sgpu(pending, uid=uid(OTHER)).stdout

@@ -14,7 +14,7 @@ from slurm_gpustats.service.client import ServiceClient
 from slurm_gpustats.service.protocol import protocol_version
 from slurm_gpustats.service.server import CONNECTIONS_PER_USER
 from support import machine
-from support.measuring import accounted, node_record
+from support.measuring import accounted, node_record, with_host
 from support.store import Store
 
 
@@ -28,8 +28,10 @@ def test_the_same_output_either_way_and_50_callers_at_once(new_site, store):
     site = new_site(database=store.url)
     for job_id in range(1, 51):
         store.deliver(node_record(job_id, loads=(job_id, [Phase(300, xid=31), Phase(300, 90, 8)])))
+    store.deliver(with_host(node_record(51), (600, 2, 3)))
     store.sync(accounted(1, gpus=2))
     commands = ["1 --plot", "1 2 --json", "-aS2026-01-01 -P -oALL", "compare 1 2", "99"]
+    commands += ["51 --timeline --csv", "-j1,51 -oFinding"]
     commands += [f"report {name} --month 2026-09 --json" for name in ("idle", "users", "health")]
 
     def outputs():

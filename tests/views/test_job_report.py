@@ -113,7 +113,7 @@ def test_plot_and_verbose(cli):
 
 def test_compare(cli):
     cli.store.deliver(node_record(1, loads=(80,)), node_record(2, seconds=660, loads=(70,)))
-    assert "GPU utilisation, mean 80% 70% -12%" in " ".join(cli("compare", 1, 2).out.split())
+    assert "GPU utilisation, mean 80% 70% -10 points" in " ".join(cli("compare", 1, 2).out.split())
     for condition, status in {
         "gpu_util_percent.mean<-10%": 4,
         "gpu_util_percent.mean<-15%": 0,

@@ -9,13 +9,13 @@ from slurm_gpustats.cli.context import Context
 from slurm_gpustats.cli.report import show_report
 from slurm_gpustats.cli.show import OutputOptions
 from slurm_gpustats.errors import CheckFailedError
-from slurm_gpustats.query.job_results import only_run
+from slurm_gpustats.query.filter_words import words
 from slurm_gpustats.views.table import Layout
 
 
 def compare(
-    a: Annotated[str, typer.Argument(metavar="A", help="The baseline: a job id or a run id.")],
-    b: Annotated[str, typer.Argument(metavar="B", help="The run to hold against it.")],
+    a: Annotated[str, typer.Argument(metavar="A", help="The baseline: a job, array, step, run id or run's name.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="What to hold against it.")],
     fail_if: Annotated[
         list[str] | None, typer.Option(metavar="CONDITION", help="Exit 4 if it holds; repeatable.")
     ] = None,
@@ -25,7 +25,7 @@ def compare(
     as_csv: o.Csv = False,
     config: o.Config = None,
 ) -> None:
-    """Set two runs side by side. --csv lists the keys for conditions.
+    """Set two runs, arrays or steps side by side. --csv lists the keys for conditions.
 
     \b
     gpu_util_percent.mean<-10%   B is more than a tenth below A
@@ -33,20 +33,15 @@ def compare(
     gpu_util_percent.mean<60     B itself is below 60
     elapsed_seconds>+5%          B took more than 5% longer
     """
+    from slurm_gpustats.query.compared import sides
     from slurm_gpustats.reports.comparison import check, differences
-    from slurm_gpustats.views.job_json import job_json
-    from slurm_gpustats.views.reports import comparison
+    from slurm_gpustats.views.comparison import comparison_data, comparison_for_screen
 
     context, wanted = Context(config), OutputOptions(as_json, as_csv).checked()
-    first, second = (only_run(context.finder, text, context.clusters(o.words(clusters))) for text in (a, b))
+    first, second = sides(context.finder, a, b, context.clusters(words(clusters)))
     rows = differences(first, second)
     checks = [check(condition, rows) for condition in fail_if or ()]
-    data, for_screen = comparison(first, second, rows, checks, verbose)
-    show_report(
-        data._replace(about={"jobs": [job_json(first), job_json(second)], **data.about}),
-        wanted,
-        Layout(),
-        lambda _: for_screen,
-    )
+    for_screen = comparison_for_screen(first, second, rows, checks, verbose)
+    show_report(comparison_data(first, second, rows, checks), wanted, Layout(), lambda _: for_screen)
     if failures := [f"{each.condition} ({each.detail})" for each in checks if each.failed]:
         raise CheckFailedError(f"failed: {'; '.join(failures)}")

@@ -6,9 +6,12 @@ import typer
 
 from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
+from slurm_gpustats.cli.compare import compare
 from slurm_gpustats.cli.context import Context
-from slurm_gpustats.cli.report import Kind, report
+from slurm_gpustats.cli.jobs import jobs
+from slurm_gpustats.cli.report import report
 from slurm_gpustats.cli.show import OutputOptions, show_named
+from slurm_gpustats.model.enums import ReportKind
 
 
 def demo(
@@ -33,12 +36,14 @@ def demo(
     show_named(context, [str(job_id) for job_id in JOBS], context.clusters(None), OutputOptions(json=as_json))
     if as_json:
         return
-    for kind in (Kind.idle, Kind.users):
+    _show_many_runs(given, config)
+    for kind in (ReportKind.idle, ReportKind.users):
         output.show(["", f"$ sgpu report {kind}"])
         report(given, kind, limit=5, config=config)
     examples = [f"{SHOWCASE_JOB} --plot", f"{SHOWCASE_JOB + 1} --html job.html", f"{ARRAY_JOB}", "-a -S now-2days"]
     examples += [
-        f"compare {SHOWCASE_JOB} {SHOWCASE_JOB + 1}",
+        f"{SHOWCASE_JOB} --timeline --csv",
+        f"compare {ARRAY_JOB}_[0-5] {ARRAY_JOB}_[6-11]",
         "report idle --running",
         "report cluster",
         "report health",
@@ -51,3 +56,15 @@ def demo(
             *(f"  sgpu {example}" for example in examples),
         ]
     )
+
+
+def _show_many_runs(given: typer.Context, config: str) -> None:
+    from slurm_gpustats.demo.week import ARRAY_JOB, SHOWCASE_JOB
+
+    ids, fields = [str(SHOWCASE_JOB + number) for number in range(4)], "JobID,JobName,GPUUtil,Idle,Finding"
+    output.show(["", f"$ sgpu -j {','.join(ids)} -o {fields}"])
+    jobs(given, job_ids=ids, fields=[fields], config=config)
+    output.show(["", f"$ sgpu compare {ids[0]} {ids[1]}"])
+    compare(ids[0], ids[1], config=config)
+    output.show(["", f"$ sgpu {ARRAY_JOB}_0 --timeline"])
+    jobs(given, [f"{ARRAY_JOB}_0"], timeline=True, config=config)

@@ -16,23 +16,24 @@ from slurm_gpustats.cli.context import Context
 from slurm_gpustats.cli.show import OutputOptions, show_named, show_results
 from slurm_gpustats.errors import InputError, suggestion
 from slurm_gpustats.model.filters import Filter
-from slurm_gpustats.model.queries import RowQuery, RunQuery
+from slurm_gpustats.model.queries import RunQuery
 from slurm_gpustats.model.runs import ListedRun
 from slurm_gpustats.model.units import SLURM_UNITS
 from slurm_gpustats.query.defaults import with_defaults
-from slurm_gpustats.query.job_results import not_found, results_of_runs
+from slurm_gpustats.query.filter_words import Words, parse_filter
+from slurm_gpustats.query.job_results import judged, not_found, results_of_runs
 from slurm_gpustats.query.matching_runs import runs_by_ref
 from slurm_gpustats.slurm.ids import looks_like_jobs
 from slurm_gpustats.views.field_options import FieldOptions, Window
 from slurm_gpustats.views.fields import (
     BRIEF_FORMAT,
     DEFAULT_FORMAT,
+    FINDING,
     LONG_FORMAT,
-    gauges_behind,
     parse_format,
     sort_jobs,
 )
-from slurm_gpustats.views.job_list import format_help, list_csv, list_lines
+from slurm_gpustats.views.job_list import format_help, list_csv, list_lines, list_order, listed_runs
 from slurm_gpustats.views.table import Layout
 
 app = o.new_app()
@@ -72,7 +73,7 @@ def jobs(
         typer.Option("-D", "--duplicates", help="Every run of a requeued or reused id."),
     ] = False,
     fields: Annotated[
-        o.Words, o.option("-o", "--format", metavar="LIST", help="Fields: Name%20,GPUUtil or +Power.")
+        Words, o.option("-o", "--format", metavar="LIST", help="Fields: Name%20,GPUUtil or +Power.")
     ] = None,
     brief: Annotated[bool, o.option("-b", "--brief", help="The id, state and exit code.")] = False,
     long: Annotated[bool, o.option("-l", "--long", help="Many fields.")] = False,
@@ -89,6 +90,7 @@ def jobs(
     as_csv: o.Csv = False,
     verbose: o.Verbose = False,
     plot: o.Plot = False,
+    timeline: o.Timeline = False,
     html: o.Html = None,
     config: o.Config = None,
     version: Annotated[bool, typer.Option("-V", "--version", help="Show the version.")] = False,
@@ -115,12 +117,14 @@ def jobs(
             hint = "; put it first, and its options after it" if word in COMMANDS else suggestion(word, list(COMMANDS))
             raise InputError(f"{word!r} is not a job id{hint or ' or a command; see `sgpu --help`'}")
     users = o.chosen_users(given, users, me, all_users)
-    where = o.parse_filter(
+    where = parse_filter(
         users, accounts, partitions, qos, states, names, (ids or []) + (job_ids or []), nodes, start, end
     )
     formats = ",".join(filter(None, [*(fields or []), BRIEF_FORMAT if brief else "", LONG_FORMAT if long else ""]))
     layout = Layout(formats or None, parsable or trailing, trailing, delimiter or "|", not no_header, sort)
-    wanted, context = OutputOptions(as_json, as_csv, verbose, plot, html).checked(), Context(config)
+    wanted, context = OutputOptions(as_json, as_csv, verbose, plot, html, timeline).checked(), Context(config)
+    if timeline and (layout != Layout() or truncate):
+        raise InputError("--timeline has rows of its own, so it takes none of a list's fields or layout; use --csv")
     shapes_fields = truncate or no_convert or units is not None
     if truncate and (as_json or verbose or plot or html):
         raise InputError(
@@ -165,13 +169,15 @@ def _show_list(
     context: Context, where: Filter, duplicates: bool, layout: Layout, options: FieldOptions, wanted: OutputOptions
 ) -> Sequence[ListedRun]:
     fields = list(map(options.adapted, parse_format(layout.format or os.environ.get("SGPU_FORMAT") or DEFAULT_FORMAT)))
-    order = f"{layout.sort},JobID" if layout.sort else "JobID"
-    gauges = None if wanted.json or wanted.html else gauges_behind(fields, order)
-    if wanted.verbose or wanted.plot:
-        runs = sort_jobs(context.finder.runs(RunQuery(where, timelines=True), duplicates), order)
+    if wanted.verbose or wanted.plot or wanted.timeline:
+        runs = context.finder.runs(RunQuery(where, timelines=True), duplicates)
+        runs = sort_jobs(
+            [judged(context.finder, run).run for run in runs] if layout.sort else runs, list_order(layout.sort)
+        )
         show_results(results_of_runs(context.finder, runs), context.settings, wanted)
         return runs
-    found = sort_jobs(context.finder.rows(RowQuery(where, gauges), duplicates), order, options.truncated)
+    whole_rows = bool(wanted.json or wanted.html)
+    found = listed_runs(context.finder, where, duplicates, fields, layout.sort, options.truncated, whole_rows)
     if wanted.html:
         from slurm_gpustats.views.html.job_page import list_page
 
@@ -179,7 +185,10 @@ def _show_list(
     if wanted.json:
         from slurm_gpustats.views.job_json import job_json
 
-        output.emit(output.json_text({"jobs": list(map(job_json, found))}))
+        documents = list(map(job_json, found))
+        if any(field.key == FINDING.key for field in fields):
+            documents = [document | {FINDING.key: run.finding} for document, run in zip(documents, found, strict=True)]
+        output.emit(output.json_text({"jobs": documents}))
     elif wanted.csv:
         output.emit(list_csv(found, fields, layout.header))
     elif layout.parsable:

@@ -19,11 +19,14 @@ class OutputOptions(NamedTuple):
     verbose: bool = False
     plot: bool = False
     html: str | None = None
+    timeline: bool = False
 
     def checked(self) -> "OutputOptions":
         """Returns these options, or raises an error if they conflict."""
         if self.json + self.csv + self.plot > 1:
             raise InputError("--json, --csv and --plot each fill the output; choose one")
+        if self.timeline and (self.plot or self.html):
+            raise InputError("--plot and --html draw the timeline, and --timeline gives its numbers; choose one")
         return self
 
 
@@ -33,7 +36,9 @@ def show_named(
     """Shows the jobs with these ids, and then raises an error for any that were not found."""
     refs = parse_job_refs(ids)
     results = results_for(context.finder, refs, clusters, duplicates)
-    if results.jobs or wanted.json:
+    if wanted.timeline:
+        _show_timeline(results, wanted, ids)
+    elif results.jobs or wanted.json:
         show_results(results, context.settings, wanted)
     if results.missing:
         raise not_found(results.missing)
@@ -41,12 +46,30 @@ def show_named(
 
 def show_results(results: JobResults, settings: Settings, wanted: OutputOptions, stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
+    if wanted.timeline:
+        _show_timeline(results, wanted, [])
+        return
     if wanted.html:
         output.write_file(wanted.html, results_page(results, settings))
     if wanted.json or wanted.csv:
         output.emit(data_text(results, wanted, stream), stream)
     elif wanted.html != "-":
         output.show(results_lines(results, settings, detect_terminal(stream), wanted.verbose, wanted.plot), stream)
+
+
+def _show_timeline(results: JobResults, wanted: OutputOptions, ids: list[str]) -> None:
+    from slurm_gpustats.views.report_table import report_lines
+    from slurm_gpustats.views.table import Layout, as_csv
+    from slurm_gpustats.views.timeline import timeline_for_screen, timeline_report
+
+    report = timeline_report(results, output.warn, ids)
+    if wanted.json:
+        output.emit(output.json_text({"rows": report.rows}))
+    elif wanted.csv:
+        keys = [column.key for column in report.columns]
+        output.emit(as_csv(keys, [[row[key] for row in report.rows] for key in keys]))
+    elif report.rows:
+        output.show(report_lines(timeline_for_screen(report), detect_terminal(sys.stdout), Layout()))
 
 
 def data_text(results: JobResults, wanted: OutputOptions, stream: TextIO | None = None) -> str:

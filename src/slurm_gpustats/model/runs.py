@@ -99,6 +99,8 @@ class Run(NamedTuple):
     steps: list[Segment] = []
     """The batch script's first. Empty if nothing is known of them."""
     phases: list[Segment] = []
+    finding: str | None = None
+    """The code of its main finding, or "none". None until it is judged, and if too little was measured to tell."""
 
     @property
     def id(self) -> str:
@@ -124,6 +126,7 @@ class RunRow(NamedTuple):
     summary: Figures = Figures()
     usage: Usage = Usage()
     host: Host = Host()
+    finding: str | None = None
 
     @property
     def id(self) -> str:

@@ -73,11 +73,14 @@ class JobFinder:
         )
         return {ref: [self.credited(run) for run in its] for ref, its in found.items()}
 
-    def rows(self, query: RowQuery, duplicates: bool = False) -> list[ListedRun]:
-        """The runs that pass a filter, for a list. With `duplicates`, every run of a job id and not just its newest."""
+    def rows(self, query: RowQuery, duplicates: bool = False, timelines: bool = False) -> list[ListedRun]:
+        """The runs that pass a filter, for a list. With `duplicates`, every run of a job id and not just its newest.
+
+        Those that await a sync come as whole runs, and with `timelines` they have those too.
+        """
         query = query._replace(where=self._with_current_ids(query.where))
         stored = self.sources.site.rows(query) if self.sources.site else []
-        current, fresh = self._refresh(stored, RunQuery(query.where))
+        current, fresh = self._refresh(stored, RunQuery(query.where, timelines))
         personal = self.sources.personal()
         own = personal.rows(query) if personal else []
         return self._passing([*current, *fresh, *own], query.where, duplicates)

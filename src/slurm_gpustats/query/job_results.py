@@ -4,18 +4,18 @@ from typing import NamedTuple
 
 from slurm_gpustats.accounting.credit import credit_record
 from slurm_gpustats.accounting.requeues import earlier_attempts, newest_job, newest_runs
-from slurm_gpustats.errors import InputError, JobNotFoundError
+from slurm_gpustats.errors import JobNotFoundError
 from slurm_gpustats.findings import findings_for
 from slurm_gpustats.findings.run_group import RunGroup, judge_group
 from slurm_gpustats.findings.sizing import no_cards
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.finding import Finding
+from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.node_record import NodeRecord
 from slurm_gpustats.model.queries import RunQuery
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.query.finder import JobFinder
-from slurm_gpustats.slurm.ids import parse_job_refs
 
 
 class JudgedRun(NamedTuple):
@@ -59,7 +59,9 @@ def results_from(finder: JobFinder, found: dict[JobRef, list[Run]], duplicates: 
 def results_of(records: list[NodeRecord], settings: Settings) -> JobResults:
     """Returns the results of runs that have just been measured or read, and are in no database."""
     runs = map(credit_record, records)
-    return JobResults([JobResult([JudgedRun(run, findings_for(run, settings.findings, no_cards))]) for run in runs])
+    return JobResults(
+        [JobResult([_with_findings(run, findings_for(run, settings.findings, no_cards))]) for run in runs]
+    )
 
 
 def results_of_runs(finder: JobFinder, runs: list[Run]) -> JobResults:
@@ -73,18 +75,6 @@ def running_results(finder: JobFinder, uid: int, clusters: list[str]) -> JobResu
     return results_of_runs(finder, sorted(runs, key=lambda run: run.info.job_id or 0))
 
 
-def only_run(finder: JobFinder, ref_text: str, clusters: list[str]) -> Run:
-    """The one run that an id names. Raises an error if it names none, or several."""
-    refs = parse_job_refs([ref_text])
-    found = finder.named(refs, clusters, timelines=False)
-    runs = newest_runs([run for ref, named in found.items() for run in newest_job(ref, named)])
-    if not runs:
-        raise not_found(refs)
-    if len(runs) > 1:
-        raise InputError(f"{ref_text} names {len(runs)} runs; choose one, such as {runs[0].id}")
-    return runs[0]
-
-
 def not_found(refs: list[JobRef]) -> JobNotFoundError:
     return JobNotFoundError(
         f"job {', '.join(ref.written for ref in refs)} was not found; `sgpu -S now-7days` lists your recent jobs"
@@ -92,7 +82,12 @@ def not_found(refs: list[JobRef]) -> JobNotFoundError:
 
 
 def judged(finder: JobFinder, run: Run) -> JudgedRun:
-    return JudgedRun(run, findings_for(run, finder.settings.findings, lambda: finder.cards))
+    return _with_findings(run, findings_for(run, finder.settings.findings, lambda: finder.cards))
+
+
+def _with_findings(run: Run, findings: list[Finding]) -> JudgedRun:
+    without_any = "none" if UTIL in run.summary.gauges else None
+    return JudgedRun(run._replace(finding=findings[0].code if findings else without_any), findings)
 
 
 def _job_result(finder: JobFinder, ref: JobRef, runs: list[Run], duplicates: bool) -> JobResult:

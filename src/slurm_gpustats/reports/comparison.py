@@ -1,20 +1,33 @@
-"""Two runs side by side, and conditions on how they differ."""
+"""Two runs, arrays or steps side by side, and conditions on how they differ."""
 
 import operator
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from slurm_gpustats.errors import InputError, suggestion
-from slurm_gpustats.model.figures import Idle
+from slurm_gpustats.model.figures import Figures, Idle
 from slurm_gpustats.model.metrics import CATALOGUE, UTIL
-from slurm_gpustats.model.runs import Run
+from slurm_gpustats.model.runs import Run, Segment, Usage
 
 _CONDITION = re.compile(r"\s*([\w.]+)\s*(<=|>=|<|>)\s*([+-]?)(\d+(?:\.\d+)?(?:e\d+)?)\s*(%?)\s*")
 _OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
+class Side(NamedTuple):
+    """What is compared. An array's `elapsed` and `gpu_count` are means over its runs."""
+
+    id: str
+    kind: Literal["run", "array", "step"]
+    name: str | None
+    runs: list[Run]
+    elapsed: float | None
+    gpu_count: float | None
+    gpu_seconds: float | None
+    summary: Figures
+
+
 class Difference(NamedTuple):
-    """One figure of the runs A and B."""
+    """One figure of A and B."""
 
     key: str
     label: str
@@ -30,6 +43,12 @@ class Difference(NamedTuple):
     def change_percent(self) -> float | None:
         return 100 * self.change / self.a if self.change is not None and self.a else None
 
+    @property
+    def change_points(self) -> float | None:
+        """The change of a percentage, in percentage points. None for any other figure."""
+        factor = {"%": 1, "ratio": 100}.get(self.unit)
+        return None if factor is None or self.change is None else factor * self.change
+
 
 class Check(NamedTuple):
     """The result of one --fail-if condition."""
@@ -39,7 +58,23 @@ class Check(NamedTuple):
     detail: str
 
 
-def differences(a: Run, b: Run) -> list[Difference]:
+def side_of_run(run: Run) -> Side:
+    seconds = None if run.elapsed is None else run.usage.allocated
+    return Side(run.id, "run", run.info.name, [run], run.elapsed, run.gpu_count, seconds, run.summary)
+
+
+def side_of_step(run: Run, step: Segment) -> Side:
+    count, seconds = (len(step.gpus), step.usage.allocated) if step.has_known_gpus else (None, None)
+    return Side(step.id or run.id, "step", step.name, [run], step.elapsed, count, seconds, step.summary)
+
+
+def side_of_array(array_id: str, runs: list[Run], summary: Figures, usage: Usage) -> Side:
+    started = [(run.elapsed, run.gpu_count) for run in runs if run.elapsed is not None]
+    elapsed, count = (sum(values) / len(started) for values in zip(*started, strict=True)) if started else (None, None)
+    return Side(array_id, "array", runs[0].info.name, runs, elapsed, count, usage.allocated, summary)
+
+
+def differences(a: Side, b: Side) -> list[Difference]:
     pairs = zip(_values(a), _values(b), strict=True)
     return [Difference(key, label, unit, of_a, of_b) for (key, label, unit, of_a), (*_, of_b) in pairs]
 
@@ -67,12 +102,12 @@ def check(condition: str, rows: list[Difference]) -> Check:
     return Check(condition, _OPERATORS[comparison](value, float(sign + digits)), detail)
 
 
-def _values(run: Run) -> list[tuple[str, str, str, float | None]]:
-    summary, idle = run.summary, run.summary.idle
+def _values(side: Side) -> list[tuple[str, str, str, float | None]]:
+    summary, idle = side.summary, side.summary.idle
     values: list[tuple[str, str, str, float | None]] = [
-        ("elapsed_seconds", "Elapsed", "s", run.elapsed),
-        ("gpu_count", "GPUs", "", run.gpu_count),
-        ("gpu_hours", "GPU-hours", "h", None if run.elapsed is None else run.usage.allocated / 3600),
+        ("elapsed_seconds", "Elapsed", "s", side.elapsed),
+        ("gpu_count", "GPUs", "", side.gpu_count),
+        ("gpu_hours", "GPU-hours", "h", None if side.gpu_seconds is None else side.gpu_seconds / 3600),
         ("coverage", "Coverage", "ratio", summary.coverage),
     ]
     for phase in ("total", *Idle._fields):
@@ -86,4 +121,4 @@ def _values(run: Run) -> list[tuple[str, str, str, float | None]]:
             values.append(
                 (f"{metric.key}.{part}", f"{metric.label}, {part}", metric.unit, gauge and getattr(gauge, part))
             )
-    return values
+    return [*values, ("runs", "Runs", "", len(side.runs))]

@@ -74,6 +74,9 @@ _TEXTS: dict[str, Callable[[Any], str]] = {
 }
 
 
+FINDING = Field("Finding", "finding", "text", lambda runs: [run.finding for run in runs], left=True)
+
+
 def shown_state(run: ListedRun) -> str | None:
     return run.info.state or ("RUNNING" if run.end is None else None)
 
@@ -172,7 +175,7 @@ def all_fields() -> list[Field]:
         _info("MaxRSS", "max_rss_bytes", "memory"),
         _info("Reservation", "reservation", width=20),
     ]
-    return fields + _metric_fields(CATALOGUE[_METRICS_BEFORE_SUBMIT:])
+    return [*fields, *_metric_fields(CATALOGUE[_METRICS_BEFORE_SUBMIT:]), FINDING]
 
 
 def _whole_elapsed(run: ListedRun) -> int | None:
@@ -210,17 +213,17 @@ def parse_format(text: str) -> list[Field]:
         name, has_width, width = item.lstrip("+").partition("%")
         if has_width and not re.fullmatch(r"-?[1-9][0-9]{0,3}", width):
             raise InputError(f"{item!r} has no usable width; write it like JobName%30 or JobName%-30")
-        named = all_fields() if name.lower() == "all" else [find_field(name)]
+        # Finding makes a long list many times slower, so it must be named.
+        named = [each for each in all_fields() if each is not FINDING] if name.lower() == "all" else [find_field(name)]
         fields += [field._replace(width=abs(int(width)), left=width[0] == "-") if width else field for field in named]
     if not fields:
         raise InputError("--format names no field; --helpformat lists them")
     return fields
 
 
-def gauges_behind(fields: list[Field], order: str) -> list[str]:
-    """The metrics whose gauges these fields, and this order, read."""
-    keys = {field.key.partition(".")[0] for field in (*fields, *(field for field, _ in _sort_keys(order)))}
-    return [metric.key for metric in CATALOGUE if metric.key in keys]
+def keys_behind(fields: list[Field], order: str) -> set[str]:
+    """The keys that these fields, and this order, read. A gauge's is its metric's."""
+    return {field.key.partition(".")[0] for field in (*fields, *(field for field, _ in _sort_keys(order)))}
 
 
 def sort_jobs(runs: list[Listed], order: str, adapt: Callable[[Field], Field] = lambda field: field) -> list[Listed]:

@@ -4,11 +4,37 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from slurm_gpustats.batches import batches
+from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.model.metrics import CATALOGUE
+from slurm_gpustats.model.queries import RowQuery
 from slurm_gpustats.model.runs import ListedRun
-from slurm_gpustats.views.fields import Field, all_fields
+from slurm_gpustats.query.finder import JobFinder
+from slurm_gpustats.query.main_findings import rows_with_findings
+from slurm_gpustats.views.fields import FINDING, Field, all_fields, keys_behind, sort_jobs
 from slurm_gpustats.views.table import Layout, TextColumn, aligned, as_csv, from_rows, parsable
 
 _CHUNK = 128
+
+
+def listed_runs(
+    finder: JobFinder,
+    where: Filter,
+    duplicates: bool,
+    fields: list[Field],
+    sort: str | None,
+    adapt: Callable[[Field], Field] = lambda field: field,
+    all_gauges: bool = False,
+) -> list[ListedRun]:
+    """A list's runs in their order, with no more loaded than its fields need."""
+    order = list_order(sort)
+    keys = keys_behind(fields, order)
+    query = RowQuery(where, None if all_gauges else [metric.key for metric in CATALOGUE if metric.key in keys])
+    rows = rows_with_findings(finder, query, duplicates) if FINDING.key in keys else finder.rows(query, duplicates)
+    return sort_jobs(rows, order, adapt)
+
+
+def list_order(sort: str | None) -> str:
+    return f"{sort},JobID" if sort else "JobID"
 
 
 def list_lines(runs: Sequence[ListedRun], fields: list[Field], layout: Layout) -> list[str]:

@@ -2,17 +2,10 @@
 
 from slurm_gpustats.model import units
 from slurm_gpustats.model.metrics import MEMORY, POWER, TEMPERATURE, UTIL
-from slurm_gpustats.model.runs import Run
 from slurm_gpustats.query.reporter import DayReport, WindowReport
-from slurm_gpustats.reports.comparison import Check, Difference
 from slurm_gpustats.views.report_table import Column, Report, Row, cell_text
 from slurm_gpustats.views.terminal import iso_time, local_time
 
-_HEADLINE = (
-    *("elapsed_seconds", "gpu_count", "gpu_hours", "coverage", "idle_seconds.total", "idle_seconds.startup"),
-    *(f"{UTIL}.mean", f"{UTIL}.p50", "sm_activity_percent.mean", "tensor_activity_percent.mean", f"{MEMORY}.max"),
-    *("memory_activity_percent.mean", f"{POWER}.mean", "energy_joules", f"{TEMPERATURE}.max", "sm_clock_mhz.mean"),
-)
 _UNMEASURED = "Unmeas. is time that was not seen, or on a shared card; it is in no other figure."
 
 
@@ -134,33 +127,6 @@ def health_for_screen(report: Report) -> Report:
         rows.append(row | {"gpu": label, "details": " ".join(details)})
     columns = [Column("gpu", "GPU"), Column("health", "Health"), Column("jobs", "Job ids", widest=15)]
     return report._replace(columns=[*columns, Column("details", "Problems", wraps=True)], rows=rows)
-
-
-def comparison(
-    a: Run, b: Run, differences: list[Difference], checks: list[Check], verbose: bool
-) -> tuple[Report, Report]:
-    """Returns the comparison twice: with raw values for programs, and formatted for people."""
-    rows = [
-        {"key": each.key, "a": each.a, "b": each.b, "change": each.change, "change_percent": each.change_percent}
-        for each in differences
-    ]
-    columns = [Column("key", "Key"), *(Column(key, key, "") for key in ("a", "b", "change", "change_percent"))]
-    shown = [
-        {"figure": each.label, "a": cell_text(each.a, each.unit), "b": cell_text(each.b, each.unit)}
-        | {"change": each.change_percent}
-        for each in differences
-        if (verbose or each.key in _HEADLINE) and (each.a is not None or each.b is not None)
-    ]
-    titles = [
-        Column("figure", "Figure"),
-        Column("a", f"A: {a.id}"),
-        Column("b", f"B: {b.id}"),
-        Column("change", "B against A", "change"),
-    ]
-    notes = [f"{'FAILED' if check.failed else 'passed'}: {check.condition} ({check.detail})" for check in checks]
-    title = f"{a.info.name or a.id} against {b.info.name or b.id}"
-    for_programs = Report(title, columns, rows, about={"checks": [check._asdict() for check in checks]})
-    return for_programs, Report(title, titles, shown, notes)
 
 
 def _over_days(title: str, columns: list[Column], result: DayReport, notes: list[str]) -> Report:

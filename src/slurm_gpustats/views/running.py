@@ -9,20 +9,23 @@ from slurm_gpustats.views.gpu_rows import sparkline
 from slurm_gpustats.views.table import from_rows
 from slurm_gpustats.views.terminal import Terminal, cut, printable
 
+_SHORTEST_SPARKLINE = 4
+
 
 def running_lines(runs: list[Run], terminal: Terminal) -> list[str]:
     if not runs:
         return ["You have no running job with GPUs."]
-    lines = from_rows(
-        ("JobID", "Name", "GPUs", "Elapsed", "Util", "Now", "Memory", "Age"), list(map(_row, runs)), (0, 1)
-    )
-    room = max(8, terminal.width - len(lines[0]) - 2)
-    rows = [f"{line}  {sparkline(run, run.gpus, room, terminal)}" for line, run in zip(lines[1:], runs, strict=True)]
+    titles = ("JobID", "Name", "GPUs", "Elapsed", "Util", "Now", "Memory", "Age", "Finding")
+    lines = from_rows(titles, list(map(_row, runs)), (0, 1, 8))
+    rows, room = lines[1:], terminal.width - len(lines[0]) - 2
+    if room >= _SHORTEST_SPARKLINE:
+        rows = [f"{row}  {sparkline(run, run.gpus, room, terminal)}" for row, run in zip(rows, runs, strict=True)]
     return [terminal.paint(lines[0], "dim"), *rows]
 
 
 def _row(run: Run) -> list[str]:
-    util, memory = run.summary.gauges.get(UTIL), run.summary.gauges.get(MEMORY)
+    util = run.summary.gauges.get(UTIL)
+    memories = [gauge.last for gpu in run.gpus if (gauge := gpu.figures.gauges.get(MEMORY)) and gauge.last is not None]
     return [
         run.id,
         cut(printable(run.info.name), 12),
@@ -30,6 +33,7 @@ def _row(run: Run) -> list[str]:
         units.duration(run.elapsed),
         units.percent(util.mean if util else None),
         units.percent(util.last if util else None),
-        units.size(memory.last if memory else None),
+        units.size(max(memories, default=None)),  # the fullest card is the one that runs out
         units.duration(max(0.0, time.time() - run.seen)),
+        run.finding or units.UNKNOWN,
     ]

@@ -1,0 +1,176 @@
+"""The functions of `import slurm_gpustats`. Each gives what a command's --json or --csv does, as plain Python."""
+
+import json
+import os
+import warnings
+from collections.abc import Iterable
+from datetime import date
+from typing import Any, TypedDict, Unpack
+
+from slurm_gpustats.errors import InputError, SgpuWarning, suggestion
+from slurm_gpustats.model.enums import ReportKind
+from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.model.settings import load_settings
+from slurm_gpustats.query.defaults import clusters_meant, in_month, with_defaults
+from slurm_gpustats.query.filter_words import parse_filter, words
+from slurm_gpustats.query.finder import JobFinder
+from slurm_gpustats.query.job_results import JobResults, not_found, results_for
+from slurm_gpustats.query.sources import open_finder
+from slurm_gpustats.slurm.ids import parse_job_refs
+from slurm_gpustats.views.fields import parse_format
+from slurm_gpustats.views.job_list import listed_runs
+from slurm_gpustats.views.job_results import results_json
+from slurm_gpustats.views.named_reports import ReportRequest, named_report
+from slurm_gpustats.views.timeline import timeline_report
+
+Row = dict[str, Any]
+Names = str | int | Iterable[str | int]
+"""One value, several with commas between them, or a list."""
+Time = str | float | date
+"""Text as sacct takes it, a Unix time, a date or a datetime."""
+Config = str | os.PathLike[str] | None
+
+
+class Filters(TypedDict, total=False):
+    """The command line's filters: -u, -a, -A, -r, -q, -s, --name, -j, -N, -M, -S and -E. None leaves one out."""
+
+    user: Names | None
+    all_users: bool
+    account: Names | None
+    partition: Names | None
+    qos: Names | None
+    state: Names | None
+    name: Names | None
+    ids: Names | None
+    nodes: Names | None
+    cluster: Names | None
+    start: Time | None
+    end: Time | None
+
+
+def job(id: str | int, *, cluster: str | None = None, config: Config = None) -> Row:
+    """Returns one job as `sgpu ID --json` has it under "jobs", with its GPUs, steps, phases and findings.
+
+    Raises JobNotFoundError, UnreachableError, or InputError, as for an id that names a whole array.
+    """
+    found = results_json(_named(id, cluster, config))["jobs"]
+    if len(found) > 1:
+        raise InputError(f"{id} names {len(found)} jobs; choose one, such as {found[0]['id']}, or use jobs(ids=…)")
+    document: Row = _plain(found[0])
+    return document
+
+
+def jobs(
+    *,
+    fields: Names = "ALL",
+    sort: str | None = None,
+    duplicates: bool = False,
+    config: Config = None,
+    **filters: Unpack[Filters],
+) -> list[Row]:
+    """Returns a flat dict for each job that `sgpu` would list: by default, your own since midnight.
+
+    `fields` is as --format, and the keys are those of --csv. Raises InputError or UnreachableError.
+    """
+    where, chosen = _filter(filters), parse_format(",".join(_texts(fields)))
+    finder = _finder(config)
+    where = with_defaults(_on_clusters(finder, where, filters), _means_all_users(filters))
+    runs = listed_runs(finder, where, duplicates, chosen, sort)
+    keys, columns = [field.key for field in chosen], _plain([field.raw(runs) for field in chosen])
+    return [dict(zip(keys, values, strict=True)) for values in zip(*columns, strict=True)]
+
+
+def timeline(id: Names, *, cluster: str | None = None, config: Config = None) -> list[Row]:
+    """Returns the rows of `sgpu ID --timeline`, one for each GPU in each bucket. It takes several ids too.
+
+    A run without a timeline adds no rows, and an SgpuWarning says why. Raises JobNotFoundError, InputError or
+    UnreachableError.
+    """
+    return timeline_report(_named(id, cluster, config), _warn, _texts(id)).rows
+
+
+def report(
+    kind: str,
+    /,
+    *,
+    by: Names | None = None,
+    running: bool = False,
+    idle_for: str | float | None = None,
+    limit: int = 20,
+    month: str | None = None,
+    config: Config = None,
+    **filters: Unpack[Filters],
+) -> list[Row]:
+    """Returns the rows of `sgpu report KIND --json`: idle, users, accounts, nodes, cluster or health.
+
+    Raises InputError or UnreachableError.
+    """
+    if kind not in ReportKind.__members__:
+        raise InputError(f"{kind!r} is not a report; choose one of {', '.join(ReportKind)}")
+    for_how_long = None if idle_for is None else str(idle_for)
+    request = ReportRequest(ReportKind(kind), ",".join(_texts(by)), running, for_how_long, limit).checked()
+    where, finder = _filter(filters), _finder(config)
+    if month is not None:
+        where = in_month(where, month, finder.settings)
+    rows: list[Row] = _plain(named_report(finder, _on_clusters(finder, where, filters), request)[0].rows)
+    return rows
+
+
+def _finder(config: Config) -> JobFinder:
+    """A new one for each call, since a finder remembers what it has read."""
+    path = None if config is None else os.fspath(config)
+    return open_finder(load_settings(path), path, _warn)
+
+
+def _named(ids: Names, cluster: str | None, config: Config) -> JobResults:
+    refs, finder = parse_job_refs(_texts(ids) or [""]), _finder(config)
+    results = results_for(finder, refs, clusters_meant(finder.settings, words(_texts(cluster))))
+    if results.missing:
+        raise not_found(results.missing)
+    return results
+
+
+def _filter(filters: Filters) -> Filter:
+    given: dict[str, Any] = dict(filters)
+    known = list(Filters.__annotations__)
+    for key, value in given.items():
+        if key not in known:
+            raise TypeError(f"{key!r} is not a filter{suggestion(key, known)}")
+        if key not in ("all_users", "start", "end") and value is not None:
+            given[key] = _texts(value)
+            if not words(given[key]):  # it would mean no filter, and so every job
+                raise InputError(f"{key} is empty; give a value, or None to leave it out")
+    users = None if _means_all_users(filters) else given.get("user")
+    lists = map(given.get, ("account", "partition", "qos", "state", "name", "ids", "nodes"))
+    accounts, partitions, qos, states, names, ids, nodes = lists
+    start, end = _time(filters.get("start")), _time(filters.get("end"))
+    return parse_filter(users, accounts, partitions, qos, states, names, ids, nodes, start, end)
+
+
+def _means_all_users(filters: Filters) -> bool:
+    return filters.get("all_users", False) and filters.get("user") is None
+
+
+def _on_clusters(finder: JobFinder, where: Filter, filters: Filters) -> Filter:
+    return where._replace(clusters=clusters_meant(finder.settings, words(_texts(filters.get("cluster")))))
+
+
+def _texts(value: Names | None) -> list[str]:
+    if value is None:
+        return []
+    return [str(each) for each in value] if isinstance(value, Iterable) and not isinstance(value, str) else [str(value)]
+
+
+def _time(value: Time | None) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return value.isoformat() if isinstance(value, date) else f"uts{value:.0f}"
+
+
+def _plain(value: object) -> Any:
+    """The same value without enumerations, tuples or records."""
+    return json.loads(json.dumps(value))
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, SgpuWarning, stacklevel=2)
