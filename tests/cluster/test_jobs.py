@@ -140,4 +140,5 @@ def test_without_alloc_and_with_cgroups(new_site):
     assert (host["host_memory_limit_bytes"], 0 < host["host_memory_peak_bytes"] < 200 * MIB) == (200 * MIB, True)
     assert 0 < host["cpu_seconds"] < 3
     assert 0 < max(row["host_memory_used_bytes"] or 0 for row in rows) <= 1.01 * host["host_memory_peak_bytes"]
-    assert 0 < sum((row["host_cores_used"] or 0) * row["seconds"] for row in rows) <= 1.05 * host["cpu_seconds"]
+    cpu = [row["host_cores_used"] * row["seconds"] for row in rows if row["host_cores_used"] is not None]
+    assert max(cpu) > 0 and sum(cpu[1:-1]) <= host["cpu_seconds"] + 0.1  # the two ends were read only in part
