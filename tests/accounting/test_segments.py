@@ -41,6 +41,8 @@ def assert_adds_up(run, segments):
     with_gpus = [each.summary for each in segments if each.summary.idle]
     assert sum(each.idle.total for each in with_gpus) == approx(run.summary.idle.total, rel=1e-3, abs=1e-3)
     assert sum(each.numbers[ENERGY] for each in with_gpus) == approx(run.summary.numbers[ENERGY], rel=1e-3)
+    paused = sum(each.numbers["short_gap_seconds"] for each in with_gpus)
+    assert paused == approx(run.summary.numbers["short_gap_seconds"], rel=1e-3, abs=1e-3)
     busy = sum(each.mean(UTIL) * each.seconds(UTIL) for each in with_gpus)
     assert busy == approx(run.summary.mean(UTIL) * run.summary.seconds(UTIL), rel=1e-3)
 

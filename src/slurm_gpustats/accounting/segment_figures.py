@@ -11,7 +11,8 @@ from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.model.segments import SEGMENT_GAUGES, GpuSegment, SegmentSums
 from slurm_gpustats.stats.derived import memory_share
 
-SEGMENT_KEYS = (*SEGMENT_GAUGES, MEMORY_TOTAL, "memory_peak_percent", ENERGY)
+_PAUSED = "short_gap_seconds"
+SEGMENT_KEYS = (*SEGMENT_GAUGES, MEMORY_TOTAL, "memory_peak_percent", ENERGY, _PAUSED)
 OVERLAPPED = Reason(ReasonCode.OVERLAPPED, "another step was on the card at the same time")
 _TOO_SHORT = Reason(ReasonCode.TOO_SHORT, "it was too short for a reading of its own")
 _UNMEASURED = Reason(ReasonCode.NO_DATA, "the GPU was not measured for all of it")
@@ -43,6 +44,7 @@ def added(first: SegmentSums, second: SegmentSums) -> SegmentSums:
         second.quiet_seconds,
         first.blurred_seconds + second.blurred_seconds,
         first.overlap_seconds + second.overlap_seconds,
+        first.paused_seconds + second.paused_seconds,
     )
 
 
@@ -103,6 +105,7 @@ def _without_rest(sums: SegmentSums, seconds: float) -> SegmentSums:
         held_seconds=max(0.0, sums.held_seconds - seconds),
         gauges=sums.gauges | {key: (max(0.0, each[0] - seconds), *each[1:]) for key, each in active.items()},
         idle_seconds=max(0.0, sums.idle_seconds - seconds),
+        paused_seconds=max(0.0, sums.paused_seconds - max(0.0, seconds - sums.idle_seconds)),
     )
 
 
@@ -130,6 +133,8 @@ def _gpu_of(gpu: Gpu, sums: SegmentSums) -> Gpu:
         numbers[ENERGY] = sums.gauges[POWER][1]
     measured = gauges[UTIL].seconds if UTIL in gauges else 0.0
     idle = _idle(sums) if whole.idle and measured else None
+    if idle and _PAUSED in whole.numbers:
+        numbers[_PAUSED] = sums.paused_seconds
     if whole.idle and whole.idle.unused and (gpu.shared or UTIL not in whole.gauges):
         idle = Idle(unused=sums.held_seconds)
 

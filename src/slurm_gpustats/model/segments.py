@@ -41,6 +41,8 @@ class SegmentSums(NamedTuple):
     """How much of its power readings is really from other segments, as no poll fell on the boundary."""
     overlap_seconds: float = 0.0
     """How long another step was on the GPU too."""
+    paused_seconds: float = 0.0
+    """Its part of the GPU's pauses that are too short to count as idle."""
 
 
 class GpuSegment(NamedTuple):

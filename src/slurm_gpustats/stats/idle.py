@@ -21,6 +21,7 @@ class IdleResult(NamedTuple):
     short_gap_seconds: float
     quiet_seconds: float
     """The time since the GPU was last used."""
+    short_by_day: ByDay = {}
 
 
 class _Burst(NamedTuple):
@@ -54,13 +55,13 @@ class IdleTracker:
         twin._bursts, twin._gap, twin._quiet = self._bursts.copy(), self._gap.copy(), self._quiet.copy()
         return twin
 
-    def resume(self, saved: Gpu, idle_by_day: ByDay, day: str) -> None:
-        """Carries on from a GPU's figures. All its work becomes one burst, and its last pauses are put on `day`."""
+    def resume(self, saved: Gpu, idle_by_day: ByDay, day: str, short_by_day: ByDay | None = None) -> None:
+        """Carries on from a GPU's figures. All its work becomes one burst. Pauses of no known day go on `day`."""
         idle, numbers = saved.figures.idle, saved.figures.numbers
         if idle is None:
             return
-        short = {day: numbers["short_gap_seconds"]}
-        busy_seconds = saved.figures.seconds(UTIL) - idle.total - short[day]
+        short = short_by_day or {day: numbers["short_gap_seconds"]}
+        busy_seconds = saved.figures.seconds(UTIL) - idle.total - sum(short.values())
         if idle.unused:
             self._quiet, self._gap = idle_by_day.copy(), idle_by_day.copy()
         elif busy_seconds > 0:
@@ -94,7 +95,7 @@ class IdleTracker:
             tail=sum(burst.quiet for burst in self._bursts[span.stop :]) + since_last_use,
         )
         by_day = {day: max(0.0, quiet - work.short.get(day, 0.0)) for day, quiet in self._quiet.items()}
-        return IdleResult(idle, by_day, work.short_count, sum(work.short.values()), since_last_use)
+        return IdleResult(idle, by_day, work.short_count, sum(work.short.values()), since_last_use, work.short)
 
     def _work(self) -> slice | None:
         """The range of bursts that is left without the blips at either end, or None if none is left."""

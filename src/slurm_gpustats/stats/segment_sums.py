@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from slurm_gpustats.model.metrics import MEMORY, POWER, PROCESS_MEMORY
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.segments import NOBODY, GpuSegment, SegmentSums
-from slurm_gpustats.stats.idle import IdleTracker
+from slurm_gpustats.stats.idle import IdleResult, IdleTracker
 
 BOUNDARY_SECONDS = 1.0
 """How closely a segment's start and end are known."""
@@ -68,9 +68,10 @@ class _Sums:
         if value > sums[2]:
             sums[2] = value
 
-    def result(self, idle: float) -> SegmentSums:
+    def result(self, idle: IdleResult, label: str) -> SegmentSums:
         gauges = {key: (seconds, total, peak) for key, (seconds, total, peak) in self.gauges.items()}
-        return SegmentSums(self.held, gauges, idle, self.lead, self.quiet, self.blurred, self.overlap)
+        idle_seconds, paused = idle.by_day.get(label, 0.0), idle.short_by_day.get(label, 0.0)
+        return SegmentSums(self.held, gauges, idle_seconds, self.lead, self.quiet, self.blurred, self.overlap, paused)
 
 
 class SegmentSplitter:
@@ -91,7 +92,8 @@ class SegmentSplitter:
         self._until = saved.counted_until
         idle_by_label = {each.label: each.sums.idle_seconds for each in segments}
         latest = max(segments, key=lambda each: (each.end, each.start), default=None)
-        self._idle.resume(saved, idle_by_label, latest.label if latest else NOBODY)
+        paused_by_label = {each.label: each.sums.paused_seconds for each in segments}
+        self._idle.resume(saved, idle_by_label, latest.label if latest else NOBODY, paused_by_label)
 
     def add(self, until: float, counted: Counted, users: frozenset[str], now: float) -> None:
         """Takes a poll's readings. `users` are the steps that then had a process on the GPU."""
@@ -101,9 +103,9 @@ class SegmentSplitter:
 
     def result(self, now: float) -> list[GpuSegment]:
         """The segments that have had this GPU, and those that have had none at all."""
-        idle = self._idle.result().by_day
+        idle = self._idle.result()
         return [
-            segment._replace(sums=self._sums[label].result(idle.get(label, 0.0))) if label in self._sums else segment
+            segment._replace(sums=self._sums[label].result(idle, label)) if label in self._sums else segment
             for label, segment in self._division.segments(now).items()
             if label in self._sums or self._division.has_no_gpu(label)
         ]
