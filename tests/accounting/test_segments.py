@@ -192,6 +192,11 @@ def test_steps_past_the_limit_are_summed_by_name():
     assert_adds_up(run, run.steps)
 
 
+def test_summed_steps_that_always_held_one_card_leave_the_script_no_time():
+    run = run_of([[Phase(300, 50, 8)]] * 2, 300, [step(2 * each, 2 * each + 2, [0]) for each in range(150)])
+    assert (run.steps[0].elapsed, run.steps[0].usage.allocated) == approx((0, 300))
+
+
 def test_40000_steps_with_new_names_stay_in_constant_memory():
     log, sizes = StepLog(START), []
     tracemalloc.start()

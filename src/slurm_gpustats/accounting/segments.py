@@ -54,7 +54,8 @@ def _steps(run: Run, rests: list[float]) -> list[Segment]:
         rest = _segment(run, BATCH, found.get(BATCH, []))
         seconds = max(0.0, (run.elapsed or 0.0) - _covered_seconds(run, steps))
         if summed:  # their spells are not kept
-            seconds = min([seconds, *(gpu.held_seconds or 0.0 for gpu in rest.gpus)])
+            held = {gpu.label: gpu.held_seconds or 0.0 for gpu in rest.gpus}
+            seconds = min([seconds, *(held.get(gpu.label, 0.0) for gpu in run.gpus if gpu.steps)])
         rest = rest._replace(start=run.start, end=run.end, elapsed=seconds, times=1)
     # An allocation from salloc or srun has no batch script.
     outer = next((accounted[label] for label in (BATCH, "interactive", "extern") if label in accounted), None)
