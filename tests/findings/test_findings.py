@@ -72,7 +72,8 @@ def codes(findings):
 
 
 def test_every_code_has_its_scenario():
-    assert {*SCENARIOS, "wrong_gpu", "restarts"} == set(FINDING_CODES)  # those two are tested with hooks and stories
+    tested_elsewhere = {"wrong_gpu", "restarts", "spare_gpus"}  # with hooks, with groups, and with steps
+    assert {*SCENARIOS, *tested_elsewhere} == set(FINDING_CODES)
 
 
 @pytest.mark.parametrize("code", SCENARIOS)

@@ -1,14 +1,25 @@
 """Finds out why a job lost GPU time. The rule modules return findings with their evidence; `wording` adds the text."""
 
 from slurm_gpustats.findings.faults import fault_findings
-from slurm_gpustats.findings.gpu_time import judged_gpu_times
+from slurm_gpustats.findings.gpu_time import GpuTime, judged_gpu_times
 from slurm_gpustats.findings.idleness import idle_findings
+from slurm_gpustats.findings.places import placed
+from slurm_gpustats.findings.segment_times import SegmentTime, segment_times
 from slurm_gpustats.findings.sizing import Inventory, size_findings
+from slurm_gpustats.findings.spare_gpus import (
+    Lopsided,
+    lopsided_segments,
+    spare_finding,
+    without_spare_time,
+    without_spares,
+    working_together,
+)
 from slurm_gpustats.findings.underuse import underuse_findings
 from slurm_gpustats.findings.wording import worded
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.model.steps import has_several_steps
 
 
 def findings_for(run: Run, settings: FindingSettings, cards: Inventory) -> list[Finding]:
@@ -24,11 +35,25 @@ def decide(run: Run, settings: FindingSettings, cards: Inventory) -> list[Findin
     found = fault_findings(run, settings, is_judged=bool(gpu_times))
     if not gpu_times or is_exempt(run, settings):
         return found
-    found += idle_findings(run, gpu_times, settings)
     used = [gpu_time for gpu_time in gpu_times if not gpu_time.is_unused(settings)]
+    divided, lopsided = _division(run, used, settings)
+    if spare := spare_finding(lopsided, used, settings):
+        found.append(spare)
+        gpu_times, used = ([without_spare_time(each, lopsided) for each in times] for times in (gpu_times, used))
+        divided = [without_spares(each, lopsided) for each in divided]
+    found += idle_findings(run, gpu_times, settings)
     if used and all(finding.code != "mostly_idle" for finding in found):
-        found += underuse_findings(run, used, settings)
+        found += underuse_findings(run, used, working_together(used, lopsided, settings), settings)
+    found = [placed(finding, run, divided, settings) for finding in found]
     return found + size_findings(run, used, settings, cards, {finding.code for finding in found})
+
+
+def _division(run: Run, used: list[GpuTime], settings: FindingSettings) -> tuple[list[SegmentTime], list[Lopsided]]:
+    """The GPUs' time by step or, if the run has no steps to speak of or only its phases show spare GPUs, by phase."""
+    kinds = (run.steps if has_several_steps(run) else [], run.phases)
+    divisions = [segment_times(run, segments, used) for segments in kinds if segments] or [[]]
+    choices = [(divided, lopsided_segments(divided, settings)) for divided in divisions]
+    return next((choice for choice in choices if spare_finding(choice[1], used, settings)), choices[0])
 
 
 def is_exempt(run: Run, settings: FindingSettings) -> bool:

@@ -23,10 +23,16 @@ class GpuTime(NamedTuple):
     paused: float
     busy: float
     """Seconds × utilisation, or × the use of the video engines where that is higher."""
+    set_aside: float = 0.0
+    """Measured time that is judged elsewhere, and so is none of idle, paused and working."""
+
+    @property
+    def quiet(self) -> float:
+        return self.idle.total + self.paused
 
     @property
     def working(self) -> float:
-        return max(0.0, self.measured - self.idle.total - self.paused)
+        return max(0.0, self.measured - self.idle.total - self.paused - self.set_aside)
 
     @property
     def util(self) -> float:
@@ -74,13 +80,13 @@ def judged_gpu_times(run: Run, settings: FindingSettings) -> list[GpuTime]:
     enough = settings.min_coverage_percent / 100
     elapsed = run.elapsed or 1.0
     usages = [(gpu, gpu_usage(gpu, elapsed)) for gpu in run.gpus]
-    seen = [_gpu_time(gpu) for gpu, usage in usages if usage.measured and usage.measured >= enough * usage.allocated]
+    seen = [gpu_time_of(gpu) for gpu, usage in usages if usage.measured and usage.measured >= enough * usage.allocated]
     # A GPU that looks unused may have worked while its utilisation was doubted.
     seen = [each for each in seen if not (each.gpu.figures.is_doubted(UTIL) and each.is_unused(settings))]
     return seen if sum(each.gpu.share for each in seen) >= enough * sum(gpu.share for gpu in run.gpus) else []
 
 
-def _gpu_time(gpu: Gpu) -> GpuTime:
+def gpu_time_of(gpu: Gpu) -> GpuTime:
     figures, idle = gpu.figures, gpu.figures.idle or Idle()
     if gpu.shared or UTIL not in figures.gauges:
         return GpuTime(gpu, idle.total, idle, 0.0, 0.0)

@@ -21,8 +21,13 @@ _FEWEST_STALLS = 5
 _WAITING, _LONGEST_WAIT = "low_power_busy_seconds", "longest_low_power_busy_seconds"
 
 
-def underuse_findings(run: Run, used: list[GpuTime], settings: FindingSettings) -> list[Finding]:
-    """Finds stalls, and the likeliest cause of poor utilisation while the GPUs worked."""
+def underuse_findings(
+    run: Run, used: list[GpuTime], together: list[GpuTime], settings: FindingSettings
+) -> list[Finding]:
+    """Finds stalls, and the likeliest cause of poor utilisation while the GPUs worked.
+
+    `together` has the GPUs without the steps and phases in which only some of them worked.
+    """
     if max(gpu_time.working + gpu_time.paused for gpu_time in used) < settings.min_working_seconds:
         return []
     if turns := _taking_turns(run, used, settings):
@@ -30,7 +35,7 @@ def underuse_findings(run: Run, used: list[GpuTime], settings: FindingSettings) 
     found = _stalls(used, settings)
     if suspicions := _waiting(run, used, settings):
         return found + suspicions
-    main = _imbalance(used, settings) or _low(run, used, settings) or _shallow(used, settings)
+    main = _imbalance(together, settings) or _low(run, used, settings) or _shallow(used, settings)
     return [*found, main] if main else found
 
 
@@ -120,8 +125,10 @@ def _waiting(run: Run, used: list[GpuTime], settings: FindingSettings) -> list[F
 
 
 def _imbalance(used: list[GpuTime], settings: FindingSettings) -> Finding | None:
+    if len(used) < 2:
+        return None
     least, most = min(used, key=lambda gpu_time: gpu_time.util), max(used, key=lambda gpu_time: gpu_time.util)
-    if len(used) < 2 or most.util - least.util < settings.imbalance_points:
+    if most.util - least.util < settings.imbalance_points:
         return None
     hours = sum(gpu_time.hours(gpu_time.working) * (1 - gpu_time.util / most.util) for gpu_time in used)
     evidence = {"busiest": most.gpu.label, "highest_percent": most.util}

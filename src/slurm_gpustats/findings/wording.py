@@ -13,6 +13,7 @@ Evidence = dict[str, Any]
 _FEED = "Feed it faster: more data-loader workers, larger batches, data on local disk."
 _MOST_NAMED = 4
 _LOADED_BYTES = 2**30
+_NEARLY_ALL_PERCENT = 90
 
 
 class _Words(NamedTuple):
@@ -25,7 +26,7 @@ def worded(finding: Finding, settings: FindingSettings) -> Finding:
     """Returns the finding with its message and fix filled in, and the site's own advice and link added."""
     words = _WORDS[finding.code](finding.evidence)
     return finding._replace(
-        message=words.message,
+        message=words.message + _where(finding),
         fix=" ".join(filter(None, (words.fix, settings.text.get(finding.code)))),
         sbatch=words.sbatch and f"#SBATCH {words.sbatch}",
         link=settings.links.get(finding.code),
@@ -36,6 +37,24 @@ def _some(names: list[str]) -> str:
     """Lists the first few names, and counts the rest."""
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more
+
+
+def _place(seen: Evidence) -> str:
+    if "phase" in seen:
+        return f'the phase "{seen["phase"]}"'
+    label = seen["step"].rpartition(".")[2]
+    if not label[0].isdigit():
+        return f"the time outside any srun step ({seen['step']})"
+    return f"{'steps' if '-' in label else 'step'} {seen['step']} ({seen['step_name']})"
+
+
+def _where(finding: Finding) -> str:
+    """The sentence that names the step or the phase."""
+    share = finding.evidence.get("place_percent")
+    if share is None or finding.code == "spare_gpus":
+        return ""
+    how_much = "That" if share >= _NEARLY_ALL_PERCENT else f"Of the hours lost, {percent(share)}"
+    return f" {how_much} was in {_place(finding.evidence)}."
 
 
 def _never_used(seen: Evidence) -> _Words:
@@ -58,6 +77,16 @@ def _unused_gpus(seen: Evidence) -> _Words:
         f"Only {seen['used']} of {seen['gpus']} GPUs worked; {_some(seen['unused_gpus'])} did nothing.",
         "Ask for fewer, or start one process for each GPU (srun, torchrun).",
         request,
+    )
+
+
+def _spare_gpus(seen: Evidence) -> _Words:
+    spare, others = seen["spare_gpus"], seen["also_in"]
+    also = f" Some sat idle in {_some(others)} too." if others else ""
+    return _Words(
+        f"In {_place(seen)}, {len(spare)} of {seen['gpus']} GPUs sat idle for {duration(seen['seconds'])}: "
+        f"{_some(spare)}.{also}",
+        "Spread that work over all the GPUs, or run it as a job of its own that asks for fewer.",
     )
 
 
@@ -228,6 +257,7 @@ def _restarts(seen: Evidence) -> _Words:
 _WORDS: dict[str, Callable[[Evidence], _Words]] = {
     "never_used": _never_used,
     "unused_gpus": _unused_gpus,
+    "spare_gpus": _spare_gpus,
     "slow_start": _slow_start,
     "idle_tail": _idle_tail,
     "mostly_idle": _mostly_idle,

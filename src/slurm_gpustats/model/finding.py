@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 # The codes are stable: sites key their own advice and scripts on them.
 FINDING_CODES = (
-    *("never_used", "unused_gpus", "slow_start", "idle_tail", "mostly_idle", "stalls"),
+    *("never_used", "unused_gpus", "spare_gpus", "slow_start", "idle_tail", "mostly_idle", "stalls"),
     *("low_utilization", "cpu_bound", "taking_turns", "imbalance", "busy_but_shallow"),
     *("waiting_on_peers", "possible_hang", "oversized_gpu", "near_memory_limit"),
     *("throttled", "hardware_fault", "application_fault", "incomplete_data", "wrong_gpu", "restarts"),
