@@ -9,7 +9,7 @@ from selenium.webdriver.common.by import By
 
 from slurm_gpustats.gpu.simulated import Phase
 from support import machine
-from support.measuring import node_record, with_host
+from support.measuring import node_record, segmented_record, step, with_host
 
 pytestmark = pytest.mark.xdist_group("browser")
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\">"
@@ -58,6 +58,19 @@ def test_the_host_has_a_chart(browser, cli, show):
     assert {"Cores in use", "Host, GiB"} <= {title.text for title in show(7)(".infolayer text")}
     cores, memory = browser.execute_script("return [...document.querySelectorAll('.chart')].pop().data.map(d => d.y)")
     assert [cores[0], cores[-1], memory[0], memory[-1]] == pytest.approx([8, 1, 2, 5], abs=0.03)
+
+
+def test_steps_and_phases_are_drawn_and_their_names_stay_text(browser, cli, show):
+    name = "<a href=x>%{x}</a></script>"
+    steps, marks = [step(0, 600, [], name), step(600, 1200, [0], "fit")], [(0, "load"), (600, name)]
+    cli.store.deliver(segmented_record([[Phase(600), Phase(600, 90, 8)]], 1200, steps, marks, name="train"))
+    for asked in ("7.1", "7"):
+        find = show(asked)
+        assert [label.text for label in find(".bartext")] == [name, "fit", "load", name]
+        assert not find(".chart a[*|href=x], td a, p a")
+    assert [cell.text for cell in find("td")].count(name) == 2 and name in find(".finding")[0].text
+    shapes = browser.execute_script("return document.querySelector('.chart').layout.shapes")
+    assert [shape["x0"] for shape in shapes if shape["name"] == "boundary"] == [0, 10, 20]
 
 
 def test_a_large_job_has_a_heat_map(browser, cli, show):

@@ -14,7 +14,8 @@ from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli.abbreviations import AbbreviatingCommand
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.cli.show import OutputOptions, show_named, show_results
-from slurm_gpustats.errors import InputError, suggestion
+from slurm_gpustats.cli.step_list import show_step_list
+from slurm_gpustats.errors import InputError, JobNotFoundError, suggestion
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.queries import RunQuery
 from slurm_gpustats.model.runs import ListedRun
@@ -23,7 +24,7 @@ from slurm_gpustats.query.defaults import with_defaults
 from slurm_gpustats.query.filter_words import Words, parse_filter
 from slurm_gpustats.query.job_results import judged, not_found, results_of_runs
 from slurm_gpustats.query.matching_runs import runs_by_ref
-from slurm_gpustats.slurm.ids import looks_like_jobs
+from slurm_gpustats.slurm.ids import looks_like_jobs, parse_step_refs
 from slurm_gpustats.views.field_options import FieldOptions, Window
 from slurm_gpustats.views.fields import (
     BRIEF_FORMAT,
@@ -48,7 +49,9 @@ def jobs(
     given: typer.Context,
     ids: Annotated[
         list[str] | None,
-        typer.Argument(metavar="JOBID", help="7, 7_3, 7+1 or a run id.", autocompletion=_commands, show_default=False),
+        typer.Argument(
+            metavar="JOBID", help="7, 7_3, 7+1, 7.1 or a run id.", autocompletion=_commands, show_default=False
+        ),
     ] = None,
     users: o.Users = None,
     all_users: o.AllUsers = False,
@@ -66,6 +69,7 @@ def jobs(
     as_usual: Annotated[
         bool, typer.Option("-X", "--allocations", "--array", "--local", "--use-local-uid", hidden=True)
     ] = False,
+    steps: Annotated[bool, o.option("--steps", help="List each job's steps too.")] = False,
     start: o.Start = None,
     end: o.End = None,
     duplicates: Annotated[
@@ -99,6 +103,7 @@ def jobs(
 
     \b
     sgpu JOBID      a job's report, and what to change
+    sgpu JOBID.N    the same for one of its steps
     sgpu            your jobs since midnight, with sacct's options
     sgpu watch      follow running jobs
     sgpu compare    two runs side by side
@@ -131,15 +136,30 @@ def jobs(
             "-T cuts the fields of a list, but --json, --html, --plot and -v show whole runs; use -P or --csv"
         )
     chosen_clusters = context.clusters(o.chosen_clusters(given, clusters, all_clusters))
-    if ids and layout == Layout() and where == Filter(refs=where.refs) and not shapes_fields:
-        show_named(context, ids + (job_ids or []), chosen_clusters, wanted, duplicates)
+    all_ids, steps = (ids or []) + (job_ids or []), steps and not (verbose or plot)  # reports have the steps anyway
+    named, is_plain = parse_step_refs(all_ids), layout == Layout() and where == Filter(refs=where.refs)
+    # A list has whole jobs, so -j with steps alone asks for their reports. What programs read stays a list.
+    names_steps = bool(named) and all(ref.step for ref in named) and not (as_json or as_csv)
+    if (ids or names_steps) and is_plain and not (shapes_fields or steps):
+        try:
+            show_named(context, all_ids, chosen_clusters, wanted, duplicates)
+        except JobNotFoundError as error:
+            if ids:
+                raise
+            output.warn(str(error))  # as in sacct, an unknown id in -j is no error
         return
     where = with_defaults(where._replace(clusters=chosen_clusters), all_users=users is None)
     window = Window(int(where.start or 0), int(min(time.time(), where.end or time.time()))) if truncate else None
     # CSV's keys name their units, so it keeps those.
     unit = None if as_csv else _unit(units)
     options = FieldOptions(unit, not no_convert, window, os.environ.get("SLURM_TIME_FORMAT", ""))
-    found = _show_list(context, where, duplicates, layout, options, wanted)
+    found: Sequence[ListedRun]
+    if steps:
+        found = show_step_list(context, where, named, duplicates, layout, options, wanted)
+    else:
+        found = _show_list(context, where, duplicates, layout, options, wanted)
+        if found and any(ref.step for ref in named):
+            output.warn("these are the figures of whole jobs; `sgpu --steps` lists those of steps")
     _explain_gaps(where, found)
     if ids:
         by_ref = runs_by_ref([context.finder.current(ref) for ref in where.refs], found)

@@ -8,7 +8,7 @@ from slurm_gpustats.cli.context import Context
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.query.job_results import JobResults, not_found, results_for
-from slurm_gpustats.slurm.ids import parse_job_refs
+from slurm_gpustats.slurm.ids import parse_job_refs, parse_step_refs
 from slurm_gpustats.views.job_results import results_csv, results_json, results_lines, results_page
 from slurm_gpustats.views.terminal import detect_terminal
 
@@ -33,15 +33,27 @@ class OutputOptions(NamedTuple):
 def show_named(
     context: Context, ids: list[str], clusters: list[str], wanted: OutputOptions, duplicates: bool = False
 ) -> None:
-    """Shows the jobs with these ids, and then raises an error for any that were not found."""
-    refs = parse_job_refs(ids)
-    results = results_for(context.finder, refs, clusters, duplicates)
+    """Shows the jobs or steps with these ids, and then raises an error for any job that was not found."""
+    results = results_for(context.finder, parse_job_refs(ids), clusters, duplicates)
+    if not wanted.timeline and any(ref.step for ref in parse_step_refs(ids)):
+        results = _with_steps(results, ids, for_programs=wanted.json or wanted.csv)
     if wanted.timeline:
         _show_timeline(results, wanted, ids)
     elif results.jobs or wanted.json:
         show_results(results, context.settings, wanted)
     if results.missing:
         raise not_found(results.missing)
+
+
+def _with_steps(results: JobResults, ids: list[str], for_programs: bool) -> JobResults:
+    """A report itself says that a step is missing. JSON and CSV cannot, so they come with a warning."""
+    from slurm_gpustats.query.step_results import asking_for_steps, step_results
+
+    results = asking_for_steps(results, parse_step_refs(ids))
+    asked = (step_results(job) for job in results.jobs if job.step and for_programs)
+    for first, *_ in (steps for steps in asked if not any(each.step for each in steps)):
+        output.warn(f"no step {first.id} is known")
+    return results
 
 
 def show_results(results: JobResults, settings: Settings, wanted: OutputOptions, stream: TextIO | None = None) -> None:

@@ -53,6 +53,13 @@ class JobRef(NamedTuple):
         return [{"job_id": self.job_id}, {"array_job_id": self.job_id}, {"het_job_id": self.job_id}]
 
 
+class StepRef(NamedTuple):
+    """An id with the step that it may name, as in 7.1, 7_3.batch or 7.100-250."""
+
+    job: JobRef
+    step: str | None = None
+
+
 def check_ranges(refs: Iterable[JobRef]) -> None:
     """Refuses ranges of tasks that are malformed, or together too long to look up."""
     if sum(len(span) for ref in refs if ref.tasks is not None for span in _spans(ref.tasks)) > MOST_RANGED_TASKS:

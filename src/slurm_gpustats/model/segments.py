@@ -23,6 +23,7 @@ MOST_PHASE_NAMES = 64
 OTHER_PHASES = "(other phases)"
 TOO_MANY_MARKS = "(too many marks)"
 LONGEST_NAME = 64
+MOST_MARKS_PER_SECOND = 20
 
 
 class SegmentSums(NamedTuple):

@@ -28,6 +28,8 @@ class JobResult(NamedTuple):
 
     runs: list[JudgedRun]
     group: RunGroup | None = None
+    step: str | None = None
+    """The step that was asked for, if the id named one."""
 
 
 class JobResults(NamedTuple):

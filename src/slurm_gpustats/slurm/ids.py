@@ -3,14 +3,12 @@
 import re
 
 from slurm_gpustats.errors import InputError, suggestion
-from slurm_gpustats.model.filters import JobRef, check_ranges
+from slurm_gpustats.model.filters import JobRef, StepRef, check_ranges
 
-_JOB = re.compile(
-    r"([0-9]{1,10})(?:_([0-9]{1,10})|\+([0-9]{1,4})|_\[([^\]%]*)(?:%[0-9]+)?\]|_\*)?"
-    r"(?:\.(?:[0-9]+|batch|extern|interactive))?"
-)
+_STEP = r"(?:\.(?:0*(?P<number>[0-9]{1,10}(?:-[0-9]{1,10})?)|(?P<name>batch|extern|interactive)))?"
+_JOB = re.compile(r"([0-9]{1,10})(?:_([0-9]{1,10})|\+([0-9]{1,4})|_\[([^\]%]*)(?:%[0-9]+)?\]|_\*)?" + _STEP)
 _ITEM = re.compile(r"(?:\[[^\[\]]*\]|[^,])+")  # a comma within brackets separates tasks, not ids
-_RUN = re.compile(r"r[0-9a-f]{15}")
+_RUN = re.compile(r"(r[0-9a-f]{15})" + _STEP)
 _STATES = {
     "BF": "BOOT_FAIL",
     "CA": "CANCELLED",
@@ -37,19 +35,24 @@ def looks_like_jobs(text: str) -> bool:
 
 
 def parse_job_refs(texts: list[str]) -> list[JobRef]:
-    """Parses lists of job ids and run ids. A step's id stands for its job, since figures are kept per job."""
+    """Parses lists of job ids and run ids. A step's id stands for its job."""
+    return list(dict.fromkeys(ref.job for ref in parse_step_refs(texts)))
+
+
+def parse_step_refs(texts: list[str]) -> list[StepRef]:
+    """Parses the same lists, and keeps the step that each id may name."""
     refs = []
     for item in (item.strip() for text in texts for item in _ITEM.findall(text)):
         if job := _JOB.fullmatch(item):
             task, offset = (int(number) if number else None for number in job.group(2, 3))
-            refs.append(JobRef(int(job[1]), task, offset, tasks=job[4]))
-        elif _RUN.fullmatch(item):
-            refs.append(JobRef(run_id=item))
+            refs.append(StepRef(JobRef(int(job[1]), task, offset, tasks=job[4]), job["number"] or job["name"]))
+        elif run := _RUN.fullmatch(item):
+            refs.append(StepRef(JobRef(run_id=run[1]), run["number"] or run["name"]))
         elif item:
             raise InputError(f"{item!r} is not a job id; write it like 7, 7_3, 7_[1-3] or 7+1, or give a run id")
     if texts and not refs:
         raise InputError("the job id is empty; write it like 7, 7_3 or 7+1")
-    check_ranges(refs)
+    check_ranges(ref.job for ref in refs)
     return list(dict.fromkeys(refs))
 
 

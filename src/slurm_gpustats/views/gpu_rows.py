@@ -19,16 +19,18 @@ _MOST_CURVES = 64
 Group = tuple[str, list[Gpu]]
 
 
-def gpu_lines(run: Run, terminal: Terminal, verbose: bool) -> list[str]:
+def gpu_lines(run: Run, terminal: Terminal, verbose: bool, with_sparklines: bool = True) -> list[str]:
     by_gpu = verbose or len(run.gpus) <= _MOST_ROWS
     groups = [(gpu.label, [gpu]) for gpu in run.gpus] if by_gpu else _node_groups(run.gpus)
     running = run.end is None
     titles = ["GPU" if by_gpu else "Node", "Util", *(["Now"] if running else []), "Memory peak", "Power", "Idle"]
     lines = from_rows(titles, [[cut(printable(label), 22), *_cells(gpus, running)] for label, gpus in groups])
     points = terminal.width - len(lines[0]) - 2
-    lines[0] = terminal.paint(f"{lines[0]}  {'Utilisation over time'[:points]}", "dim")
-    for row, (_, gpus) in enumerate(groups, 1):
-        lines[row] += "  " + sparkline(run, gpus, points, terminal)
+    if with_sparklines:
+        lines[0] += f"  {'Utilisation over time'[:points]}"
+        for row, (_, gpus) in enumerate(groups, 1):
+            lines[row] += "  " + sparkline(run, gpus, points, terminal)
+    lines[0] = terminal.paint(lines[0], "dim")
     return lines + _why_unmeasured(run, terminal) + ([] if by_gpu else _outlier_lines(run.gpus, terminal))
 
 

@@ -26,7 +26,7 @@ def detail_lines(run: Run, terminal: Terminal) -> list[str]:
     if len(run.gpus) > 1:
         lines += ["", terminal.paint("All GPUs", "bold"), *_figure_lines(run.summary, (), terminal)]
     for gpu in run.gpus:
-        lines += ["", *_gpu_lines(gpu, terminal)]
+        lines += ["", *gpu_detail_lines(gpu, terminal)]
     return lines
 
 
@@ -46,7 +46,7 @@ def _host_lines(node_runs: list[NodeRun], terminal: Terminal) -> list[str]:
     return lines + [line for reason in reasons for line in terminal.wrap(printable(f"n/a: {reason}"), "  ")]
 
 
-def _gpu_lines(gpu: Gpu, terminal: Terminal) -> list[str]:
+def gpu_detail_lines(gpu: Gpu, terminal: Terminal) -> list[str]:
     sharing = {True: "shared", None: "perhaps shared", False: None}[gpu.shared]
     about = [gpu.model, None if gpu.mode == GpuMode.FULL else gpu.mode, sharing]
     about.append(f"measured {units.percent(100 * gpu.figures.coverage)}")

@@ -1,15 +1,17 @@
 """Jobs as JSON. The keys are a promise to users: add freely, never rename."""
 
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from slurm_gpustats.accounting.health import health_of
+from slurm_gpustats.accounting.segment_figures import SEGMENT_KEYS
 from slurm_gpustats.findings.run_group import RunGroup
 from slurm_gpustats.model.figures import Figures, Gauge, Reason
 from slurm_gpustats.model.finding import Finding
-from slurm_gpustats.model.metrics import CATALOGUE, IDLE, UTIL, XIDS
+from slurm_gpustats.model.metrics import CATALOGUE, IDLE, METRICS, UTIL, XIDS, Metric
 from slurm_gpustats.model.node_record import Gpu, Host, NodeRun
-from slurm_gpustats.model.runs import ListedRun, Run
+from slurm_gpustats.model.runs import ListedRun, Run, Segment
 from slurm_gpustats.model.units import slurm_bytes
 from slurm_gpustats.reports.usage import usage_figures
 from slurm_gpustats.views.fields import dates
@@ -57,6 +59,38 @@ def detailed_job_json(run: Run, findings: list[Finding]) -> Json:
         ],
         "hosts": [_node_run_json(node_run, dated=not run.info.undated) for node_run in run.node_runs],
         "findings": [finding._asdict() for finding in findings],
+        "steps": [segment_json(step, run) for step in run.steps],
+        "phases": [segment_json(phase, run) for phase in run.phases],
+    }
+
+
+def segment_json(segment: Segment, run: Run) -> Json:
+    """A step or a phase. Its GPUs have only the metrics that are kept for it."""
+    start, end = (None, None) if run.info.undated else (segment.start, segment.end)
+    is_known = segment.has_known_gpus
+    return {
+        **({"id": segment.id, "state": segment.state, "overlapped": segment.overlapped} if segment.id else {}),
+        "name": segment.name,
+        "start": iso_time(start),
+        "end": iso_time(end),
+        "elapsed_seconds": _rounded(segment.elapsed),
+        "count": segment.times,
+        "gpu_count": len(segment.gpus) if is_known else None,
+        **{key: value if is_known else None for key, value in usage_figures(segment.usage).items() if key != UTIL},
+        "summary": figures_json(segment.summary),
+        "gpus": [_segment_gpu_json(gpu, run) for gpu in segment.gpus],
+    }
+
+
+def _segment_gpu_json(gpu: Gpu, run: Run) -> Json:
+    figures = gpu.figures
+    unavailable = {key: figures.unavailable[key] for key in (*SEGMENT_KEYS, IDLE) if key in figures.unavailable}
+    return {
+        **{key: getattr(gpu, key) for key in ("node", "slot", "uuid", "model", "mode", "shared")},
+        "seconds": _rounded(run.elapsed if gpu.held_seconds is None else gpu.held_seconds),
+        "whole_card_metrics": [key for key in SEGMENT_KEYS if key not in unavailable and not gpu.owns(key)],
+        **_metrics_json(figures, (METRICS[key] for key in SEGMENT_KEYS)),
+        "unavailable": {key: _reason_json(reason) for key, reason in unavailable.items()},
     }
 
 
@@ -94,13 +128,7 @@ def gpu_json(gpu: Gpu) -> Json:
 
 
 def figures_json(figures: Figures) -> Json:
-    document: Json = {"coverage": round(figures.coverage, 4)}
-    for metric in CATALOGUE:
-        shown = _whole if metric.unit in ("B", "B/s", "") else _rounded
-        gauge = figures.gauges.get(metric.key)
-        document[metric.key] = _gauge_json(gauge, shown) if gauge else shown(figures.numbers.get(metric.key))
-    idle, xids, health = figures.idle, figures.xids, health_of(figures)
-    document[IDLE] = idle and {phase: _rounded(getattr(idle, phase)) for phase in ("total", *idle._fields)}
+    document, xids, health = _metrics_json(figures, CATALOGUE), figures.xids, health_of(figures)
     document[XIDS] = xids and {
         code: {"count": count.times, "first": iso_time(count.first), "last": iso_time(count.last), "own": count.own}
         for code, count in xids.items()
@@ -115,6 +143,17 @@ def figures_json(figures: Figures) -> Json:
             for doubt in figures.doubts
         ],
     }
+
+
+def _metrics_json(figures: Figures, metrics: Iterable[Metric]) -> Json:
+    document: Json = {"coverage": round(figures.coverage, 4)}
+    for metric in metrics:
+        shown = _whole if metric.unit in ("B", "B/s", "") else _rounded
+        gauge = figures.gauges.get(metric.key)
+        document[metric.key] = _gauge_json(gauge, shown) if gauge else shown(figures.numbers.get(metric.key))
+    idle = figures.idle
+    document[IDLE] = idle and {phase: _rounded(getattr(idle, phase)) for phase in ("total", *idle._fields)}
+    return document
 
 
 def _gauge_json(gauge: Gauge, shown: Any) -> Json:

@@ -13,6 +13,7 @@ from slurm_gpustats.model.runs import Run, Usage
 from slurm_gpustats.model.settings import FindingSettings
 from slurm_gpustats.views.fields import dates, shown_state
 from slurm_gpustats.views.gpu_rows import gpu_lines
+from slurm_gpustats.views.segment_tables import segment_lines
 from slurm_gpustats.views.terminal import Terminal, cut, local_time, printable
 
 SHOWN_FINDINGS = 3
@@ -36,8 +37,8 @@ def job_lines(run: Run, terminal: Terminal, verbose: bool = False) -> list[str]:
     if explanation := plain_answer(run):
         return [*lines, "", *terminal.wrap(explanation)]
     lines += ["", *overall_lines(run.summary, run.usage, terminal, run.gpu_count)]
-    lines += _sharing_lines(run, terminal) + _host_lines(run.host, terminal) + _trouble_lines(run, terminal)
-    return [*lines, "", *gpu_lines(run, terminal, verbose)]
+    lines += sharing_lines(run, terminal) + _host_lines(run.host, terminal) + _trouble_lines(run, terminal)
+    return [*lines, "", *gpu_lines(run, terminal, verbose), *segment_lines(run, terminal, verbose)]
 
 
 def plain_answer(run: Run) -> str | None:
@@ -235,7 +236,7 @@ def _trouble_lines(run: Run, terminal: Terminal) -> list[str]:
     return [line for label, text in trouble_notes(run) for line in labelled(label, text, terminal)]
 
 
-def _sharing_lines(run: Run, terminal: Terminal) -> list[str]:
+def sharing_lines(run: Run, terminal: Terminal) -> list[str]:
     if any(gpu.shares_instance for gpu in run.gpus):
         return labelled("Shared slice", "* marks figures of the whole GPU instance or card, not this job's", terminal)
     if any(gpu.shared for gpu in run.gpus):

@@ -6,6 +6,7 @@ from slurm_gpustats.findings.run_group import RunGroup
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.query.job_results import JobResult, JobResults, JudgedRun
+from slurm_gpustats.query.step_results import step_results
 from slurm_gpustats.views.job_report import all_well, finding_lines, job_lines
 from slurm_gpustats.views.terminal import Terminal
 
@@ -15,6 +16,11 @@ def results_lines(
 ) -> list[str]:
     blocks = []
     for job in results.jobs:
+        if job.step:
+            from slurm_gpustats.views.step_report import steps_lines
+
+            blocks += steps_lines(step_results(job), terminal, verbose, plot)
+            continue
         for run, findings in _runs_to_show(job):
             lines = _run_lines(run, terminal, verbose, plot)
             if run.node_runs and not job.group:  # a group's findings cover its runs
@@ -29,9 +35,10 @@ def results_lines(
 def results_json(results: JobResults) -> dict[str, Any]:
     from slurm_gpustats.views.job_json import detailed_job_json, group_json
 
+    groups = {job.group.id: job.group for job in results.jobs if job.group}  # several steps can name one
     return {
         "jobs": [detailed_job_json(run, findings) for run, findings in results.runs],
-        "groups": [group_json(job.group) for job in results.jobs if job.group],
+        "groups": list(map(group_json, groups.values())),
     }
 
 
@@ -40,19 +47,25 @@ def results_csv(results: JobResults, row_per_gpu: bool) -> str:
     from slurm_gpustats.views.job_json import gpu_json
     from slurm_gpustats.views.job_list import list_csv
     from slurm_gpustats.views.report_table import Report, report_csv
+    from slurm_gpustats.views.step_rows import for_steps, step_row
 
-    runs = [judged.run for judged in results.runs]
+    runs = [judged.run for judged in JobResults([job for job in results.jobs if not job.step]).runs]
+    steps = [step_row(run, step) for job in results.jobs if job.step for run, _, step, _ in step_results(job) if step]
     if row_per_gpu:
-        return report_csv(Report("", [], [{"id": run.id, **gpu_json(gpu)} for run in runs for gpu in run.gpus]))
-    return list_csv(runs, all_fields())
+        held = [*((run.id, run.gpus) for run in runs), *((row.id, row.step.gpus) for row in steps)]
+        return report_csv(Report("", [], [{"id": its_id, **gpu_json(gpu)} for its_id, gpus in held for gpu in gpus]))
+    return list_csv([*runs, *steps], list(map(for_steps, all_fields())))
 
 
 def results_page(results: JobResults, settings: Settings) -> str:
-    from slurm_gpustats.views.html.job_page import group_parts, job_parts
+    from slurm_gpustats.views.html.job_page import group_parts, job_parts, step_parts
     from slurm_gpustats.views.html.page import page
 
     parts = []
     for job in results.jobs:
+        if job.step:
+            parts += step_parts(step_results(job), settings)
+            continue
         for run, findings in _runs_to_show(job):
             parts += job_parts(run, findings, settings)
         if job.group:

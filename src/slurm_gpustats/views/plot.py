@@ -6,7 +6,8 @@ from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.stats.curves import mean_curve
 from slurm_gpustats.stats.timeline import Row
-from slurm_gpustats.views.terminal import Terminal, printable
+from slurm_gpustats.views.segment_lanes import Lane, lanes_of
+from slurm_gpustats.views.terminal import Terminal, cut, printable
 
 _HEIGHT = 6
 _AXIS_WIDTH = 10
@@ -21,7 +22,29 @@ def plot_lines(run: Run, terminal: Terminal) -> list[str]:
     apart = [(UTIL, f", {printable(gpu.label)}", [gpu]) for gpu in gpus]
     charts = apart if len(gpus) <= _MOST_SEPARATE_GPUS else [(UTIL, together, gpus)]
     charts += [(key, together, gpus) for key in (SM_ACTIVITY, MEMORY, POWER)]
-    return [line for key, which, its in charts for line in _chart(run, run.start, key, which, its, terminal)]
+    width = terminal.width - _AXIS_WIDTH - 2
+    column_seconds = max(1.0, run.seen - run.start) / width
+    lanes = lanes_of(run, column_seconds)
+    rulers = [f"{lane.title:>{_AXIS_WIDTH}}  {_ruler(lane, column_seconds, width)}" for lane in lanes]
+    drawn = [_chart(run, run.start, key, which, its, terminal) for key, which, its in charts]
+    lines = [line for chart in drawn if chart for line in (*chart, *rulers)]
+    if lines and not all(stretch.is_unbroken for lane in lanes for stretch in lane.stretches):
+        lines.append("Dots mark what ran on and off, from its first start to its last end.")
+    return lines
+
+
+def _ruler(lane: Lane, column_seconds: float, width: int) -> str:
+    """Draws a bar at each boundary, with the names between them."""
+    line = ""
+    for stretch in lane.stretches:
+        first, last = (min(width - 1, round(at / column_seconds)) for at in (stretch.start, stretch.end))
+        if first > len(line):
+            line = (f"{line}│" if line else line).ljust(first)
+        room = last - len(line) - 1
+        if room >= 0:
+            name = cut(printable(stretch.name), room) if room > 2 else ""
+            line += "│" + name.ljust(room, "─" if stretch.is_unbroken else ".")
+    return f"{line}│"
 
 
 def _chart(run: Run, start: float, key: str, which: str, gpus: list[Gpu], terminal: Terminal) -> list[str]:

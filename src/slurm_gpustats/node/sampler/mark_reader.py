@@ -10,11 +10,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from slurm_gpustats.marks import ENTER, LEAVE, MARK
-from slurm_gpustats.model.segments import segment_name
+from slurm_gpustats.model.segments import MOST_MARKS_PER_SECOND, segment_name
 from slurm_gpustats.node.sampler.clock import Clock
 from slurm_gpustats.stats.phase_log import PhaseLog
 
-MOST_MARKS_PER_SECOND = 20
 _BURST = 200.0
 _PAUSE_SECONDS = 0.05  # after each read, so that a flood costs little
 _PIPE_BYTES = 65536

@@ -11,6 +11,8 @@ from slurm_gpustats.model.settings import IdleSettings
 from slurm_gpustats.stats.curves import mean_curve
 from slurm_gpustats.stats.timeline import MAX_BUCKETS, Row
 from slurm_gpustats.views.html.page import Figure, text
+from slurm_gpustats.views.html.segment_chart import with_lanes
+from slurm_gpustats.views.segment_lanes import lanes_of
 
 MOST_LINES = 8
 _PANELS = {UTIL: ("Utilisation, %", 1), SM_ACTIVITY: ("SM activity, %", 1), MEMORY: ("Memory, GiB", 2**30)}
@@ -54,6 +56,10 @@ class JobCharts:
                 data.append({"mode": "lines", "y": self._curve(gpus, key), "yaxis": f"y{axis}", **self._x, **style})
         marks = self._idle_marks(idle) + self._xid_marks()
         return {"data": data, "layout": layout | {"xaxis": self._time_axis() | {"anchor": "free"}, "shapes": marks}}
+
+    def with_segments(self, figure: Figure) -> Figure:
+        """Adds the job's steps and phases to its timelines."""
+        return with_lanes(figure, lanes_of(self._run, self._length / MAX_BUCKETS), self._unit_seconds)
 
     def heat_map(self) -> Figure:
         rows = [self._curve([gpu], UTIL) for gpu in self._gpus]

@@ -33,8 +33,12 @@ def text(value: str | None) -> str:
     return escape(printable(value), quote=False)
 
 
-def heading(title: str, notes: list[str]) -> str:
-    return f"<h1>{text(title)}</h1>" + "".join(f'<p class="note">{text(note)}</p>' for note in notes)
+def heading(title: str, about: list[str]) -> str:
+    return f"<h1>{text(title)}</h1>{notes(about)}"
+
+
+def notes(lines: list[str]) -> str:
+    return "".join(f'<p class="note">{text(line)}</p>' for line in lines)
 
 
 def tiles(figures: dict[str, str]) -> str:

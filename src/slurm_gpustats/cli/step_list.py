@@ -1,0 +1,82 @@
+"""`sgpu --steps`: the list with a row for each step."""
+
+import os
+
+from slurm_gpustats.cli import output
+from slurm_gpustats.cli.context import Context
+from slurm_gpustats.cli.show import OutputOptions
+from slurm_gpustats.errors import InputError
+from slurm_gpustats.model.filters import Filter, StepRef
+from slurm_gpustats.model.queries import RunQuery
+from slurm_gpustats.model.runs import ListedRun, Run
+from slurm_gpustats.model.steps import steps_labelled
+from slurm_gpustats.query.matching_runs import runs_by_ref
+from slurm_gpustats.views.field_options import FieldOptions
+from slurm_gpustats.views.fields import sort_jobs
+from slurm_gpustats.views.job_list import list_csv, list_lines
+from slurm_gpustats.views.step_rows import default_step_fields, for_steps, parse_step_format, step_row
+from slurm_gpustats.views.table import Layout
+
+
+def show_step_list(
+    context: Context,
+    where: Filter,
+    named: list[StepRef],
+    duplicates: bool,
+    layout: Layout,
+    options: FieldOptions,
+    wanted: OutputOptions,
+) -> list[Run]:
+    """Lists each job and then its steps. Of a job that is named only by its steps, just those are listed."""
+    if options.window:
+        raise InputError("-T cannot cut steps, since some have no one start and end; leave out -T or --steps")
+    chosen_format = layout.format or os.environ.get("SGPU_FORMAT")
+    fields = parse_step_format(chosen_format) if chosen_format else None
+    order = f"{layout.sort},JobID" if layout.sort else "JobID"
+    runs = sort_jobs(context.finder.runs(RunQuery(where), duplicates), order)
+    labels = _labels_by_run(context, runs, named)
+    listed = [_with_named_steps(run, labels.get(run.run_id, [None])) for run in runs]
+    rows: list[ListedRun] = []
+    for run in listed:
+        rows += [run] if None in labels.get(run.run_id, [None]) else []
+        rows += [step_row(run, step) for step in run.steps]
+    fields = fields or default_step_fields(rows, for_programs=wanted.csv or layout.parsable)
+    fields = [options.adapted(for_steps(field)) for field in fields]
+    if wanted.html:
+        from slurm_gpustats.views.html.job_page import list_page
+
+        output.write_file(wanted.html, list_page(rows))
+    if wanted.json:
+        from slurm_gpustats.views.job_json import job_json, segment_json
+
+        jobs = [job_json(run) | {"steps": [segment_json(step, run) for step in run.steps]} for run in listed]
+        output.emit(output.json_text({"jobs": jobs}))
+    elif wanted.csv:
+        output.emit(list_csv(rows, fields, layout.header))
+    elif layout.parsable:
+        output.emit("".join(f"{line}\n" for line in list_lines(rows, fields, layout)))
+    elif wanted.html != "-":
+        output.show(list_lines(rows, fields, layout))
+    return runs
+
+
+def _labels_by_run(context: Context, runs: list[Run], named: list[StepRef]) -> dict[str, list[str | None]]:
+    """The steps that were asked for, by run id. None stands for the whole job."""
+    labels: dict[str, list[str | None]] = {}
+    by_ref = runs_by_ref([context.finder.current(ref.job) for ref in named], runs)
+    for ref in named:
+        for run in by_ref[context.finder.current(ref.job)]:
+            labels.setdefault(run.run_id, []).append(ref.step)
+    return labels
+
+
+def _with_named_steps(run: Run, labels: list[str | None]) -> Run:
+    if None in labels:
+        return run
+    ids: set[str | None] = set()
+    for label in filter(None, labels):
+        found = steps_labelled(run, label)
+        ids.update(step.id for step in found)
+        if not found:
+            output.warn(f"no step {run.id}.{label} is known")
+    return run._replace(steps=[step for step in run.steps if step.id in ids])
