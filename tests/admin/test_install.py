@@ -68,10 +68,11 @@ def test_from_a_git_url_to_the_demo_without_root_or_slurm(venv):
             return subprocess.run(command, capture_output=True, text=True, cwd="/")
 
         demo = sgpu("demo", "--dir", folder / "home/demo")
-        assert (demo.returncode, demo.stdout.count("SIMULATED")) == (0, 3), demo.stderr
+        assert (demo.returncode, demo.stdout.count("SIMULATED")) == (0, 5), demo.stderr
         assert all(word in demo.stdout for word in ("Good:", "unused_gpus", "slow_start", "GPU-hours by user"))
         assert all(word in demo.stdout for word in ("application_fault", " points", "HostMem"))
         assert "n/a" not in demo.stdout.partition("HostMem")[2].partition("Each line")[0]
+        assert all(word in demo.stdout for word in ("In step 104.3 (evaluate)", "overlapped", 'phase "load data"'))
         for report in ("idle", "users", "accounts", "nodes", "cluster", "health"):
             assert json.loads(sgpu("report", report, "--json", "--config", folder / "home/demo/sgpu.toml").stdout)[
                 "rows"

@@ -28,12 +28,13 @@ def demo(
     from pathlib import Path
 
     from slurm_gpustats.demo.jobs import JOBS, run_demo
-    from slurm_gpustats.demo.week import ARRAY_JOB, SHOWCASE_JOB
+    from slurm_gpustats.demo.week import ARRAY_JOB, PHASES_JOB, SHOWCASE_JOB, STEPS_JOB
 
     output.complain("running three short jobs on SIMULATED GPUs, and simulating a week of a small cluster")
     config = str(run_demo(Path(folder or tempfile.mkdtemp(prefix="sgpu-demo-")).absolute()))
     context = Context(config)
-    show_named(context, [str(job_id) for job_id in JOBS], context.clusters(None), OutputOptions(json=as_json))
+    ids = [str(job_id) for job_id in (*JOBS, STEPS_JOB, PHASES_JOB)]
+    show_named(context, ids, context.clusters(None), OutputOptions(json=as_json))
     if as_json:
         return
     _show_many_runs(given, config)
@@ -41,6 +42,7 @@ def demo(
         output.show(["", f"$ sgpu report {kind}"])
         report(given, kind, limit=5, config=config)
     examples = [f"{SHOWCASE_JOB} --plot", f"{SHOWCASE_JOB + 1} --html job.html", f"{ARRAY_JOB}", "-a -S now-2days"]
+    examples += [f"{STEPS_JOB}.1", f"{STEPS_JOB} --steps", f"{STEPS_JOB} --plot", f"{PHASES_JOB} --html phases.html"]
     examples += [
         f"{SHOWCASE_JOB} --timeline --csv",
         f"compare {ARRAY_JOB}_[0-5] {ARRAY_JOB}_[6-11]",

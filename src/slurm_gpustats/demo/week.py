@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from slurm_gpustats.demo.hosts import with_host_timeline
+from slurm_gpustats.demo.segments import marked, pipeline
 from slurm_gpustats.gpu.device import Identity
 from slurm_gpustats.gpu.simulated import GIB, Phase, Script, SimulatedCard
 from slurm_gpustats.model.calendar import Calendar
@@ -23,14 +24,16 @@ from slurm_gpustats.store.locations import open_for_writing
 from slurm_gpustats.store.writer import Writer
 
 CLUSTER = "demo"
-SHOWCASE_JOB, ARRAY_JOB = 100, 200
+SHOWCASE_JOB, STEPS_JOB, PHASES_JOB, ARRAY_JOB = 100, 104, 105, 200
 _SPAN = 14 * 24 * HOUR  # the week, and the one before it for the trend
 _LARGE, _SMALL = ("Simulated A100", 80.0, 400.0), ("Simulated L4", 24.0, 72.0)
 _NODES = {"g1": _LARGE, "g2": _LARGE, "g3": _LARGE, "g4": _LARGE, "s1": _SMALL}
 _GPUS_PER_NODE = 4
+_DIVIDED_INTERVAL = 60  # the sampler's longest, for which its log of steps is made
 _HOT_CARD = ("g3", 2)
 _OWNERS = {"training": "user1", "notebook": "user2", "inference": "user3", "sweep": "user3", "one-of-four": "user4"}
-_OWNERS |= {"split-model": "user5", "forgotten": "user2", "fine-tune": "user1"}
+_OWNERS |= {"split-model": "user5", "forgotten": "user2", "fine-tune": "user1", "pipeline": "user4", "epochs": "user5"}
+_DIVIDED = {"pipeline": pipeline, "epochs": marked}
 # The kinds of job that are drawn at random for a node. A kind that is listed five times is five times as likely.
 _SMALL_NODE_KINDS = ["inference", "notebook"]
 _LARGE_NODE_KINDS = ["training"] * 5 + ["notebook", "inference", "one-of-four", "split-model", "forgotten", "fine-tune"]
@@ -88,6 +91,8 @@ def _schedule(chance: random.Random, end: float) -> Iterator[_Planned]:
             job_id += 1
             yield _Planned(job_id, chance.choice(kinds), [node], at // 1, seconds)
             at += seconds
+    yield _Planned(STEPS_JOB, "pipeline", ["g1"], end - 2.75 * HOUR, 2.5 * HOUR)
+    yield _Planned(PHASES_JOB, "epochs", ["g3"], end - 3.75 * HOUR, 2.5 * HOUR)
 
 
 def _load(kind: str, seconds: float, chance: random.Random) -> list[list[Phase]]:
@@ -125,15 +130,20 @@ def _records(job: _Planned, chance: random.Random, settings: Settings) -> Iterat
         name=job.kind, node_count=len(job.nodes), state=state, slurm_end=None if job.running else int(end)
     )
     info = info if job.task is None else info._replace(array_job_id=ARRAY_JOB, array_task_id=job.task)
+    divided = _DIVIDED[job.kind](job.seconds) if job.kind in _DIVIDED else None
+    if divided:
+        info = info._replace(steps=divided.slurm_steps(job.start))
+        settings = settings._replace(sampler=settings.sampler._replace(interval_seconds=_DIVIDED_INTERVAL))
     for node in job.nodes:
-        gpus = []
-        for number, phases in enumerate(_load(job.kind, job.seconds, chance), job.first_gpu):
+        gpus, loads = [], divided.loads if divided else _load(job.kind, job.seconds, chance)
+        for number, phases in enumerate(loads, job.first_gpu):
             heat = 45.0 if (node, number) == _HOT_CARD else 0.0
             phases = [
                 p._replace(heat_slowdown=heat if p.util > 70 else 0.0, xid=None if number else p.xid) for p in phases
             ]
             card = SimulatedCard(Script(card_uuid(node, number), phases, *_NODES[node]))
-            gpus.append(replay(card, node, str(number), VirtualClock(job.start), job.seconds, settings))
+            clock, script = VirtualClock(job.start), divided.script if divided else None
+            gpus.append(replay(card, node, str(number), clock, job.seconds, settings, script=script))
         cores = 2 if job.kind == "inference" else 8 * len(gpus)
         busy = 0.98 if job.kind == "inference" else 0.4
         host = Host(cores, cores * busy * job.seconds, job.seconds, 40 * GIB, 128 * GIB)
