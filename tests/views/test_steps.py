@@ -175,6 +175,12 @@ def test_the_list_with_steps(sgpu):
     assert "-T cannot cut steps" in sgpu("--steps", "-T", status=2).err
 
 
+def test_a_steps_finding_is_the_first_that_names_it(sgpu):
+    codes = sgpu(7, "--steps", "-nP", "-oFinding").out.splitlines()
+    assert codes == ["slow_start", "none", "slow_start", "none", "spare_gpus", ""]
+    assert sgpu(7, "--steps", "--timeline", "--csv").out == sgpu(7, "--timeline", "--csv").out
+
+
 def test_without_the_flag_a_list_has_whole_jobs_and_says_so(sgpu):
     for form in (["-P"], ["--csv"], ["--json"]):
         result = sgpu("-j7.1", *form)

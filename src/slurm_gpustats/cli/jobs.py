@@ -136,10 +136,10 @@ def jobs(
             "-T cuts the fields of a list, but --json, --html, --plot and -v show whole runs; use -P or --csv"
         )
     chosen_clusters = context.clusters(o.chosen_clusters(given, clusters, all_clusters))
-    all_ids, steps = (ids or []) + (job_ids or []), steps and not (verbose or plot)  # reports have the steps anyway
+    all_ids, steps = (ids or []) + (job_ids or []), steps and not (verbose or plot or timeline)  # those are no lists
     named, is_plain = parse_step_refs(all_ids), layout == Layout() and where == Filter(refs=where.refs)
     # A list has whole jobs, so -j with steps alone asks for their reports. What programs read stays a list.
-    names_steps = bool(named) and all(ref.step for ref in named) and not (as_json or as_csv)
+    names_steps = bool(named) and all(ref.step for ref in named) and (timeline or not (as_json or as_csv))
     if (ids or names_steps) and is_plain and not (shapes_fields or steps):
         try:
             show_named(context, all_ids, chosen_clusters, wanted, duplicates)

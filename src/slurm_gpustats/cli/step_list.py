@@ -10,10 +10,11 @@ from slurm_gpustats.model.filters import Filter, StepRef
 from slurm_gpustats.model.queries import RunQuery
 from slurm_gpustats.model.runs import ListedRun, Run
 from slurm_gpustats.model.steps import steps_labelled
+from slurm_gpustats.query.job_results import JudgedRun, judged
 from slurm_gpustats.query.matching_runs import runs_by_ref
 from slurm_gpustats.views.field_options import FieldOptions
-from slurm_gpustats.views.fields import sort_jobs
-from slurm_gpustats.views.job_list import list_csv, list_lines
+from slurm_gpustats.views.fields import FINDING, keys_behind, sort_jobs
+from slurm_gpustats.views.job_list import list_csv, list_lines, list_order
 from slurm_gpustats.views.step_rows import default_step_fields, for_steps, parse_step_format, step_row
 from slurm_gpustats.views.table import Layout
 
@@ -32,14 +33,18 @@ def show_step_list(
         raise InputError("-T cannot cut steps, since some have no one start and end; leave out -T or --steps")
     chosen_format = layout.format or os.environ.get("SGPU_FORMAT")
     fields = parse_step_format(chosen_format) if chosen_format else None
-    order = f"{layout.sort},JobID" if layout.sort else "JobID"
-    runs = sort_jobs(context.finder.runs(RunQuery(where), duplicates), order)
+    order = list_order(layout.sort)
+    is_judged = FINDING.key in keys_behind(fields or [], order)
+    found = context.finder.runs(RunQuery(where, timelines=is_judged), duplicates)
+    results = [judged(context.finder, run) if is_judged else JudgedRun(run, []) for run in found]
+    findings = {each.run.run_id: each.findings for each in results}
+    runs = sort_jobs([each.run for each in results], order)
     labels = _labels_by_run(context, runs, named)
     listed = [_with_named_steps(run, labels.get(run.run_id, [None])) for run in runs]
     rows: list[ListedRun] = []
     for run in listed:
         rows += [run] if None in labels.get(run.run_id, [None]) else []
-        rows += [step_row(run, step) for step in run.steps]
+        rows += [step_row(run, step, findings[run.run_id]) for step in run.steps]
     fields = fields or default_step_fields(rows, for_programs=wanted.csv or layout.parsable)
     fields = [options.adapted(for_steps(field)) for field in fields]
     if wanted.html:

@@ -50,7 +50,8 @@ def results_csv(results: JobResults, row_per_gpu: bool) -> str:
     from slurm_gpustats.views.step_rows import for_steps, step_row
 
     runs = [judged.run for judged in JobResults([job for job in results.jobs if not job.step]).runs]
-    steps = [step_row(run, step) for job in results.jobs if job.step for run, _, step, _ in step_results(job) if step]
+    asked = [each for job in results.jobs if job.step for each in step_results(job)]
+    steps = [step_row(each.run, each.step, each.findings) for each in asked if each.step]
     if row_per_gpu:
         held = [*((run.id, run.gpus) for run in runs), *((row.id, row.step.gpus) for row in steps)]
         return report_csv(Report("", [], [{"id": its_id, **gpu_json(gpu)} for its_id, gpus in held for gpu in gpus]))

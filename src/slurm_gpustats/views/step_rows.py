@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from slurm_gpustats.model.node_record import Host
+from slurm_gpustats.findings.places import is_about
+from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.runs import ListedRun, Run, RunRow, Segment
 from slurm_gpustats.slurm import hostlist
 from slurm_gpustats.views.fields import DEFAULT_FORMAT, Field, Values, parse_format
@@ -30,13 +31,17 @@ class StepRow(RunRow):
         return self.step.elapsed
 
 
-def step_row(run: Run, step: Segment) -> StepRow:
+def step_row(run: Run, step: Segment, findings: Sequence[Finding] = ()) -> StepRow:
+    """`findings` are the job's. The step's own is the first that names it."""
+    is_judged = run.finding not in (None, "incomplete_data") and step.has_known_gpus
+    finding = next((each.code for each in findings if is_about(each, step)), "none" if is_judged else None)
     unknown: dict[str, Any] = dict.fromkeys(_JOBS_OWN)
     info = run.info._replace(name=step.name, state=step.state, **unknown)
     nodes = hostlist.compress(dict.fromkeys(gpu.node for gpu in step.gpus if gpu.node)) or None
     model = run.model if any(gpu.model == run.model for gpu in step.gpus) else step.gpus[0].model if step.gpus else None
     times = step.start, step.end or run.end, step.end or run.seen
-    row = StepRow(run.run_id, run.source, info, *times, len(step.gpus), model, nodes, step.summary, step.usage, Host())
+    gpus = len(step.gpus), model, nodes
+    row = StepRow(run.run_id, run.source, info, *times, *gpus, summary=step.summary, usage=step.usage, finding=finding)
     row.step = step
     return row
 
