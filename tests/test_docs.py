@@ -55,4 +55,4 @@ def test_links_lead_somewhere(path):
     for name, anchor in re.findall(r"\]\(([\w/.-]*)#?([\w-]*)\)", path.read_text()):
         target = path.parent / name if name else path
         assert target.exists()
-        assert not anchor or re.search(rf"(?im)^#+ {anchor.replace('-', '[ -]')}$", target.read_text())
+        assert not anchor or re.search(rf"(?im)^#+ {anchor.replace('-', '[.]?[ -]')}$", target.read_text())

@@ -94,7 +94,7 @@ def test_steps_that_share_a_card_get_only_the_time_that_they_had_it_alone():
     run = run_of([load, [Phase(300, 50, 8)]], 300, steps)
     assert utilisation(run.steps[1:]) == {"a": 30, "b": 60, "c": None, "apart": 50}
     assert [each.overlapped for each in run.steps[1:]] == [True, True, True, False]
-    assert run.steps[1].summary.peak(MEMORY) == 8 * GIB
+    assert (run.steps[1].summary.peak(MEMORY), run.steps[1].summary.coverage) == approx((8 * GIB, 0.5), rel=0.01)
     assert run.steps[3].summary.unavailable[UTIL].code == "overlapped"
 
 

@@ -45,6 +45,7 @@ def added(first: SegmentSums, second: SegmentSums) -> SegmentSums:
         first.blurred_seconds + second.blurred_seconds,
         first.overlap_seconds + second.overlap_seconds,
         first.paused_seconds + second.paused_seconds,
+        first.lost_seconds + second.lost_seconds,
     )
 
 
@@ -138,8 +139,8 @@ def _gpu_of(gpu: Gpu, sums: SegmentSums) -> Gpu:
     if whole.idle and whole.idle.unused and (gpu.shared or UTIL not in whole.gauges):
         idle = Idle(unused=sums.held_seconds)
 
-    held = max(sums.held_seconds, sums.overlap_seconds)
-    why = OVERLAPPED if sums.overlap_seconds else whole.interruption or _UNMEASURED
+    held = sums.held_seconds + sums.lost_seconds
+    why = OVERLAPPED if sums.lost_seconds else whole.interruption or _UNMEASURED
     why_missing = _TOO_SHORT if why is _UNMEASURED or doubts else why
     known = {*gauges, *numbers, *([IDLE] if idle else [])}
     unavailable = {key: whole.unavailable.get(key, why_missing) for key in (*SEGMENT_KEYS, IDLE) if key not in known}

@@ -44,6 +44,8 @@ class SegmentSums(NamedTuple):
     """How long another step was on the GPU too."""
     paused_seconds: float = 0.0
     """Its part of the GPU's pauses that are too short to count as idle."""
+    lost_seconds: float = 0.0
+    """The part of the overlap that was not credited to it."""
 
 
 class GpuSegment(NamedTuple):

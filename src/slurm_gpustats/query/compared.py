@@ -26,7 +26,7 @@ def _id_of(finder: JobFinder, text: str, skip: int) -> str:
         return named[skip].run_id
     if named:
         raise JobNotFoundError(f"only one run of yours is named {text!r}, so there is none to compare it with")
-    raise JobNotFoundError(f"{text!r} is not a job id, and no run of yours has that name from `sgpu run --name`")
+    raise InputError(f"{text!r} is not a job id, and no run of yours has that name from `sgpu run --name`")
 
 
 def _side(finder: JobFinder, text: str, clusters: list[str]) -> Side:

@@ -54,11 +54,11 @@ class Division(Protocol):
 class _Sums:
     """The SegmentSums of one label, while they grow."""
 
-    __slots__ = ("blurred", "gauges", "held", "lead", "overlap", "quiet")
+    __slots__ = ("blurred", "gauges", "held", "lead", "lost", "overlap", "quiet")
 
     def __init__(self, saved: SegmentSums) -> None:
         self.held, self.lead, self.quiet = saved.held_seconds, saved.lead_seconds, saved.quiet_seconds
-        self.blurred, self.overlap = saved.blurred_seconds, saved.overlap_seconds
+        self.blurred, self.overlap, self.lost = saved.blurred_seconds, saved.overlap_seconds, saved.lost_seconds
         self.gauges = {key: list(sums) for key, sums in saved.gauges.items()}
 
     def add(self, key: str, seconds: float, value: float) -> None:
@@ -71,7 +71,9 @@ class _Sums:
     def result(self, idle: IdleResult, label: str) -> SegmentSums:
         gauges = {key: (seconds, total, peak) for key, (seconds, total, peak) in self.gauges.items()}
         idle_seconds, paused = idle.by_day.get(label, 0.0), idle.short_by_day.get(label, 0.0)
-        return SegmentSums(self.held, gauges, idle_seconds, self.lead, self.quiet, self.blurred, self.overlap, paused)
+        return SegmentSums(
+            self.held, gauges, idle_seconds, self.lead, self.quiet, self.blurred, self.overlap, paused, self.lost
+        )
 
 
 class SegmentSplitter:
@@ -131,6 +133,8 @@ class SegmentSplitter:
         self._of(spell.label).held += spell.end - spell.start
         for label in spell.overlapping:
             self._of(label).overlap += spell.end - spell.start
+            if label != spell.label:
+                self._of(label).lost += spell.end - spell.start
         if not self._labels or self._labels[-1] != spell.label:
             self._starts.append(spell.start)
             self._labels.append(spell.label)
