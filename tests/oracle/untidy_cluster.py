@@ -82,6 +82,17 @@ class UntidyCluster(Cluster):
         super().close()
         self._locks.close()
 
+    def run(self, *command, **options):
+        """Slurm 22.05's controller can crash under these lives. It is started again, as systemd would."""
+        try:
+            return super().run(*command, **options)
+        except AssertionError:
+            if not self.has_lost_controller():
+                raise
+        print("slurmctld crashed")
+        self.start_controller()
+        return super().run(*command, **options)
+
     def prologs(self):
         """Each time that Slurm ran the Prolog of a job with GPUs: the job id, the node and the true time."""
         lines = map(str.split, (self.folder / "prolog.log").read_text().splitlines())

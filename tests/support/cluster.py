@@ -41,12 +41,18 @@ class Cluster:
         machine.wait_for((folder / "munge.sock").exists, what="munged")
         self._spawn("slurmdbd", "-D", MYSQL_UNIX_PORT=str(self.database.socket))
         machine.wait_for(lambda: _listening(self._ports[1]), what="slurmdbd")
-        self._spawn("slurmctld", "-D")
-        machine.wait_for(lambda: _listening(self._ports[0]), what="slurmctld")
+        self.start_controller()
         for node in self.nodes:
             self.start_node(node)
         machine.wait_for(lambda: len(self.nodes_in("idle")) == len(self.nodes), what=f"nodes (see {folder})")
         return self
+
+    def start_controller(self):
+        self._spawn("slurmctld", "-D")
+        machine.wait_for(lambda: _listening(self._ports[0]), what="slurmctld")
+
+    def has_lost_controller(self):
+        return "slurmctld" in self._daemons and self._daemons["slurmctld"].poll() is not None
 
     def start_node(self, node, *options):
         self._spawn("slurmd", "-D", "-N", node, *options, name=node)
