@@ -111,6 +111,11 @@ def test_a_database_that_is_gone_is_unreachable(cli):
         sgpu.jobs()
 
 
+def test_a_steps_id_is_a_warning(stored):
+    with pytest.warns(sgpu.SgpuWarning, match="whole job's figures"):
+        assert [job["id"] for job in sgpu.jobs(ids="9.1")] == ["9"]
+
+
 def test_a_missing_timeline_is_a_warning(stored):
     with pytest.warns(sgpu.SgpuWarning, match="job 9 has no timeline"):
         assert sgpu.timeline(9) == []

@@ -16,7 +16,7 @@ from slurm_gpustats.query.filter_words import parse_filter, words
 from slurm_gpustats.query.finder import JobFinder
 from slurm_gpustats.query.job_results import JobResults, not_found, results_for
 from slurm_gpustats.query.sources import open_finder
-from slurm_gpustats.slurm.ids import parse_job_refs
+from slurm_gpustats.slurm.ids import parse_job_refs, parse_step_refs
 from slurm_gpustats.views.fields import parse_format
 from slurm_gpustats.views.job_list import listed_runs
 from slurm_gpustats.views.job_results import results_json
@@ -53,6 +53,7 @@ def job(id: str | int, *, cluster: str | None = None, config: Config = None) -> 
 
     Raises JobNotFoundError, UnreachableError, or InputError, as for an id that names a whole array.
     """
+    _warn_of_steps(id)
     found = results_json(_named(id, cluster, config))["jobs"]
     if len(found) > 1:
         raise InputError(f"{id} names {len(found)} jobs; choose one, such as {found[0]['id']}, or use jobs(ids=…)")
@@ -72,6 +73,7 @@ def jobs(
 
     `fields` is as --format, and the keys are those of --csv. Raises InputError or UnreachableError.
     """
+    _warn_of_steps(filters.get("ids"))
     where, chosen = _filter(filters), parse_format(",".join(_texts(fields)))
     finder = _finder(config)
     where = with_defaults(_on_clusters(finder, where, filters), _means_all_users(filters))
@@ -128,6 +130,11 @@ def _named(ids: Names, cluster: str | None, config: Config) -> JobResults:
     if results.missing:
         raise not_found(results.missing)
     return results
+
+
+def _warn_of_steps(ids: Names | None) -> None:
+    if any(ref.step for ref in parse_step_refs(_texts(ids))):
+        _warn("an id names a step, but these are the whole job's figures; its steps are in job(ID)['steps']")
 
 
 def _filter(filters: Filters) -> Filter:

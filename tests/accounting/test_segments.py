@@ -197,6 +197,12 @@ def test_summed_steps_that_always_held_one_card_leave_the_script_no_time():
     assert (run.steps[0].elapsed, run.steps[0].usage.allocated) == approx((0, 300))
 
 
+def test_the_gaps_between_short_steps_do_not_pass_for_an_empty_card():
+    steps = [step(20 + each, 20.5 + each, [0]) for each in range(40)]
+    batch = run_of([[Phase(20, 0, 0), Phase(40, 90, 40)]], 60, steps).steps[0].summary
+    assert (batch.peak(MEMORY), batch.idle.unused) == (None, 0)
+
+
 def test_40000_steps_with_new_names_stay_in_constant_memory():
     log, sizes = StepLog(START), []
     tracemalloc.start()

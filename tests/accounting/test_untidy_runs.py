@@ -1,5 +1,6 @@
 """Slurm decides which runs exist and for how long. The records of Slurm here are as 22.05 and 24.11 wrote them."""
 
+import sys
 import time
 from itertools import permutations
 
@@ -13,6 +14,8 @@ from slurm_gpustats.model.settings import FindingSettings
 from slurm_gpustats.slurm import sacct
 from slurm_gpustats.slurm.accounting import SacctRecord, join_resized
 from slurm_gpustats.stats.curves import mean_curve
+from slurm_gpustats.views.gpu_rows import gpu_lines
+from slurm_gpustats.views.terminal import detect_terminal
 from support.measuring import START, accounted, finding_codes, lone_epilog, node_record
 from support.store import Store
 
@@ -70,6 +73,7 @@ def test_a_released_gpu_is_charged_to_its_own_days_and_is_not_idle_now(db):
     db.sync(*joined(before, accounted(start=start, state="RUNNING", submit=start + 500)))
     [running] = db.runs()
     assert (running.end, idle_gpus(running, 60, start + 510, FindingSettings())) == (None, [])
+    assert "released" in gpu_lines(running, detect_terminal(sys.stdout), verbose=False)[1]
     db.sync(*joined(before, accounted(start=start, seconds=1000, submit=start + 500)))
     assert db.sql("SELECT SUM(gpu_hours) * 3600 FROM sgpu_daily_usage GROUP BY day ORDER BY day") == [
         (approx(1100),),
@@ -89,6 +93,8 @@ def test_a_job_that_is_cancelled_while_suspended(db, waking):
         approx(0, abs=0.5),
     )
     assert finding_codes(run) == []
+    at_work = node_record(seconds=40 + 15 * len(waking), loads=(90,)).gpus[0].figures.numbers["energy_joules"]
+    assert run.summary.numbers["energy_joules"] == approx(at_work, rel=0.05)
 
 
 def test_idle_time_stays_when_a_job_is_slow_to_exit(db):

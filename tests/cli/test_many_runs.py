@@ -108,7 +108,7 @@ def test_a_name_is_its_newest_run_and_the_same_name_twice_its_last_two(cli):
 
 @pytest.mark.parametrize(
     ("a", "b", "status", "text"),
-    [("base", "bse", 1, "`sgpu run --name`"), ("base", "base", 1, "only one run"), ("1,2", "base", 2, "several jobs")],
+    [("base", "bse", 2, "`sgpu run --name`"), ("base", "base", 1, "only one run"), ("1,2", "base", 2, "several jobs")],
 )
 def test_what_compare_refuses(cli, a, b, status, text):
     own_run(1, "base", 50)

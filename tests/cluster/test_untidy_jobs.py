@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import time
 
 import pytest
 
@@ -26,6 +27,23 @@ def test_an_array_whose_tasks_still_wait(cluster, slurm_site):
         assert "198 tasks waiting" in " ".join(slurm_site.sgpu("watch", array, "--once").stdout.split())
         assert "pending" in slurm_site.sgpu(f"{array}_21").stdout
         slurm_site.sgpu("admin", "sync")
+    assert json.loads(slurm_site.sgpu(f"{array}_[1,3]", "--json").stdout)["groups"][0]["waiting_tasks"] == 0
+    cluster.run("scancel", "--state=PENDING", array)
+    machine.wait_for(lambda: "PENDING" not in cluster.run("sacct", "-anX", f"-j{array}", "-oState"))
+    assert [job["id"] for job in slurm_site.jobs(array) if job["start"]] == [f"{array}_1", f"{array}_3"]
+
+
+def test_a_suspended_job_keeps_its_elapsed_time(cluster, slurm_site):
+    job_id = cluster.submit("--gres=gpu:1", script="sleep 300")
+    slurm_site.wait_for_checkpoint(2)
+    cluster.run("scontrol", "suspend", job_id)
+    machine.wait_for(lambda: "SUSPENDED" in cluster.run("sacct", "-anX", f"-j{job_id}", "-oState"))
+    elapsed = int(cluster.run("sacct", "-anX", f"-j{job_id}", "-oElapsedRaw"))
+    slurm_site.wait_for_checkpoint(elapsed + 1)
+    slurm_site.sgpu("admin", "flush")
+    time.sleep(3)  # sacct's Suspended grows, and the node's report does not
+    assert slurm_site.jobs(job_id)[0]["elapsed_seconds"] == pytest.approx(elapsed, abs=1)
+    assert "suspended" in slurm_site.sgpu("watch", "--once").stdout
 
 
 def test_a_job_id_that_goes_to_another_users_job(new_site):

@@ -134,11 +134,11 @@ class Oracle:
                 self._cluster.run("scontrol", "update", f"node={node}", "state=resume", check=False)
 
     def _is_stuck(self):
-        """Slurm 22.05 goes on counting the cores and GPUs of a job that lost a node, and then jobs wait for ever."""
+        """Slurm can go on counting the cores and GPUs of a job that lost a node, and then jobs wait for ever."""
         reasons = self._cluster.run("squeue", "-h", "-o", "%T %r").splitlines()
         is_stuck = "PENDING Resources" in reasons and all(line.startswith("PENDING") for line in reasons)
         self._times_stuck = self._times_stuck + 1 if is_stuck else 0
-        return self._times_stuck % 5 == 4 and self._cluster.version < (23, 0)
+        return self._times_stuck % 5 == 4
 
     def _sql(self, query):
         with contextlib.closing(sqlite3.connect(self._cluster.folder / "sgpu.db", timeout=60)) as database:

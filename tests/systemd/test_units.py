@@ -69,7 +69,8 @@ def test_after_a_power_cut_in_mid_job_flush_delivers_and_sync_closes_the_run(nod
     assert (state != "NODE_FAIL", flushed >= (delivered or 0) + 20) == (True, True)
     assert node.run("find /var/spool/sgpu/live /var/spool/sgpu/outbox -mindepth 1") == ""
 
-    node.wait_for(f"sacct -nXj {job_id} -o State | grep -q NODE_FAIL")
+    # The controller was rebooted too. It misses the job only if slurmd registers over BatchStartTimeout after that.
+    node.wait_for(f"sacct -nXj {job_id} -o State | grep -q NODE_FAIL || ! {{ sleep 30; systemctl restart slurmd; }}")
     run_by_timer(node, "sgpu-sync")
     assert node.stored(run) == [["NODE_FAIL", 1, pytest.approx(flushed, abs=2)]]
     job = node.job(job_id)

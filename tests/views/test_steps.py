@@ -50,10 +50,10 @@ def test_the_report_has_a_table_of_steps_and_one_of_phases(sgpu):
         ["1", "5 min", "70%", "10.0 GiB", "0.08", "0%"],
         ["n/a", "1 s", "n/a", "n/a", "n/a", "n/a"],
     ]
-    assert [row[:4] for row in rows(out, "[abc]  ")] == [
-        ["a", "2", "7 min", "92%"],
-        ["b", "1", "3 min", "92%"],
-        ["c", "1", "5 min", "35%"],
+    assert [row[:5] for row in rows(out, "[abc]  ")] == [
+        ["a", "2", "2", "7 min", "92%"],
+        ["b", "1", "2", "3 min", "92%"],
+        ["c", "1", "2", "5 min", "35%"],
     ]
     assert "The 5 min before the first mark are in no phase." in out and "no node recorded it" in out
     assert "\x1b" not in out and max(map(len, out.splitlines())) <= 80

@@ -2,7 +2,7 @@
 
 from slurm_gpustats.model.enums import GpuMode, ReasonCode
 from slurm_gpustats.model.figures import Figures, Gauge, Idle, Reason
-from slurm_gpustats.model.metrics import ALL_KEYS, CATALOGUE, ENERGY, IDLE, MEMORY, METRICS, PROCESS_MEMORY, UTIL
+from slurm_gpustats.model.metrics import ALL_KEYS, CATALOGUE, ENERGY, IDLE, MEMORY, METRICS, POWER, PROCESS_MEMORY, UTIL
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.slurm.tres import Allocation
 from slurm_gpustats.stats.derived import WAITING_KEYS, memory_share
@@ -82,7 +82,22 @@ def apply_overrun(gpu: Gpu, seconds: float) -> Gpu:
     if seconds <= _ROUNDING_SECONDS:
         return gpu
     at_end = gpu.figures.idle.tail + gpu.figures.idle.unused if gpu.figures.idle else 0.0
-    return _without_rest(gpu, seconds, ("tail", "unused", *(("middle",) if seconds - at_end > _EXIT_SECONDS else ())))
+    kinds = ("tail", "unused", *(("middle",) if seconds - at_end > _EXIT_SECONDS else ()))
+    trimmed = _without_rest(gpu, seconds, kinds)
+    return trimmed._replace(
+        figures=_without_draw(trimmed.figures, gpu.figures.seconds(UTIL) - trimmed.figures.seconds(UTIL))
+    )
+
+
+def _without_draw(figures: Figures, rest: float) -> Figures:
+    """Takes this much rest out of power and energy. A card at rest draws the least that was read."""
+    power = figures.gauges.get(POWER)
+    if power is None or power.mean is None or power.min is None or not 0 < rest < power.seconds:
+        return figures
+    joules, seconds = rest * power.min, power.seconds - rest
+    power = power._replace(mean=min(power.max or 0.0, (power.mean * power.seconds - joules) / seconds), seconds=seconds)
+    energy = {ENERGY: max(0.0, figures.numbers[ENERGY] - joules)} if ENERGY in figures.numbers else {}
+    return figures._replace(gauges=figures.gauges | {POWER: power}, numbers=figures.numbers | energy)
 
 
 def _without_rest(gpu: Gpu, seconds: float, kinds: tuple[str, ...]) -> Gpu:

@@ -44,7 +44,7 @@ def credit(recorded: RecordedRun, why_unreported: Reason = attribution.NO_RECORD
 
     `why_unreported` is the reason given for a GPU that Slurm allocated and no node reported.
     """
-    run = on_slurms_clock(with_times(recorded))
+    run = _with_suspension_so_far(on_slurms_clock(with_times(recorded)))
     allocation = parse_allocation(run.info.alloc_tres)
     node_runs = {node_run.node: node_run for node_run in run.node_runs}
     gpus = [attribution.apply_sharing(gpu, allocation, len(run.gpus)) for gpu in run.gpus]
@@ -72,6 +72,14 @@ def credit(recorded: RecordedRun, why_unreported: Reason = attribution.NO_RECORD
         gpus=gpus,
     )
     return with_segments(credited, run.gpus)
+
+
+def _with_suspension_so_far(run: RecordedRun) -> RecordedRun:
+    """Slurm counts a suspension up to when it was asked, but the figures reach only to the nodes' last report."""
+    elapsed = run.info.elapsed_when_suspended
+    if run.info.state != "SUSPENDED" or elapsed is None or run.start is None or run.info.resizes:
+        return run
+    return run._replace(info=run.info._replace(suspended_seconds=max(0.0, run.seen - run.start - elapsed)))
 
 
 def _apply_times(gpu: Gpu, run: RecordedRun, node_run: NodeRun | None) -> Gpu:

@@ -16,7 +16,7 @@ SEGMENT_KEYS = (*SEGMENT_GAUGES, MEMORY_TOTAL, "memory_peak_percent", ENERGY, _P
 OVERLAPPED = Reason(ReasonCode.OVERLAPPED, "another step was on the card at the same time")
 _TOO_SHORT = Reason(ReasonCode.TOO_SHORT, "it was too short for a reading of its own")
 _UNMEASURED = Reason(ReasonCode.NO_DATA, "the GPU was not measured for all of it")
-_BLURRED = Doubt(ReasonCode.TOO_SHORT, "it was shorter than the time between polls, so its energy is an estimate")
+_BLURRED = Doubt(ReasonCode.TOO_SHORT, "it ran in spells too short for the polls, so its energy is an estimate")
 _MOST_BLURRED_SHARE = 0.2
 _ROUNDING_SECONDS = 2.5  # Slurm's times are whole seconds, and the hooks run a moment after them
 _NO_SUMS = (0.0, 0.0, 0.0)
@@ -58,7 +58,9 @@ def credit_segments(
     were suspended, or is None if the job never was, in which case that time came after the job's end.
     """
     taken = _rest_by_label(segments, rest, suspended)
-    sums = {each.label: _without_rest(each.sums, taken.get(each.label, 0.0)) for each in segments}
+    power = gpu.figures.gauges.get(POWER)
+    watts = power.min if power and suspended is None else None  # a suspended job's energy is still its own
+    sums = {each.label: _without_rest(each.sums, taken.get(each.label, 0.0), watts) for each in segments}
     weights = {label: _weights(each, gpu) for label, each in sums.items()}
     whole, totals = gpu_usage(gpu, elapsed), [sum(column) for column in zip(*weights.values(), strict=True)]
     if totals and whole.allocated - totals[0] * gpu.share > _ROUNDING_SECONDS * gpu.share:
@@ -97,14 +99,18 @@ def _quiet(sums: SegmentSums) -> float:
     return sums.idle_seconds or seconds - total / (peak or 1.0)
 
 
-def _without_rest(sums: SegmentSums, seconds: float) -> SegmentSums:
+def _without_rest(sums: SegmentSums, seconds: float, watts: float | None) -> SegmentSums:
     if seconds <= 0:
         return sums
-    # Activity reads 0 at rest. Power and memory do not.
-    active = {key: sums.gauges[key] for key in (UTIL, SM_ACTIVITY) if key in sums.gauges}
+    at_rest = {UTIL: 0.0, SM_ACTIVITY: 0.0} | ({} if watts is None else {POWER: watts})
+    shorter = {
+        key: (max(0.0, measured - seconds), max(0.0, total - seconds * at_rest[key]), peak)
+        for key, (measured, total, peak) in sums.gauges.items()
+        if key in at_rest
+    }
     return sums._replace(
         held_seconds=max(0.0, sums.held_seconds - seconds),
-        gauges=sums.gauges | {key: (max(0.0, each[0] - seconds), *each[1:]) for key, each in active.items()},
+        gauges=sums.gauges | shorter,
         idle_seconds=max(0.0, sums.idle_seconds - seconds),
         paused_seconds=max(0.0, sums.paused_seconds - max(0.0, seconds - sums.idle_seconds)),
     )
@@ -115,7 +121,8 @@ def _weights(sums: SegmentSums, gpu: Gpu) -> Usage:
     seconds, total, _ = sums.gauges.get(UTIL, _NO_SUMS)
     if gpu.shared or UTIL not in gpu.figures.gauges:  # all that can be known is that it was never used
         return Usage(*[sums.held_seconds] * len(Usage._fields))
-    return Usage(sums.held_seconds, seconds, total, sums.idle_seconds, seconds, max(0.0, seconds - sums.idle_seconds))
+    idle = min(sums.idle_seconds, seconds)
+    return Usage(sums.held_seconds, seconds, total, idle, seconds, seconds - idle)
 
 
 def _gpu_of(gpu: Gpu, sums: SegmentSums) -> Gpu:
@@ -128,11 +135,15 @@ def _gpu_of(gpu: Gpu, sums: SegmentSums) -> Gpu:
     if POWER in gauges and sums.blurred_seconds > _MOST_BLURRED_SHARE * gauges[POWER].seconds:
         gauges.pop(SM_ACTIVITY, None)
         doubts.append(_BLURRED._replace(seconds=sums.held_seconds))
+    # The only readings of memory may all have fallen in spells without work.
+    if _was_used(sums) and MEMORY in gauges and not gauges[MEMORY].max and whole.peak(MEMORY):
+        gauges = {key: gauge for key, gauge in gauges.items() if key not in (MEMORY, PROCESS_MEMORY)}
     numbers = {key: whole.numbers[key] for key in (MEMORY_TOTAL,) if key in whole.numbers}
     numbers |= memory_share(gauges, numbers)
     if POWER in gauges and ENERGY in whole.numbers:
         numbers[ENERGY] = sums.gauges[POWER][1]
     measured = gauges[UTIL].seconds if UTIL in gauges else 0.0
+    sums = sums._replace(idle_seconds=min(sums.idle_seconds, measured))  # they can part where a sampler was restarted
     idle = _idle(sums) if whole.idle and measured else None
     if idle and _PAUSED in whole.numbers:
         numbers[_PAUSED] = sums.paused_seconds
@@ -158,10 +169,15 @@ def _gpu_of(gpu: Gpu, sums: SegmentSums) -> Gpu:
     )
 
 
+def _was_used(sums: SegmentSums) -> bool:
+    """Also if only in spells of under a second. A neighbour's work can reach over each of two boundaries."""
+    return sums.lead_seconds is not None or sums.gauges.get(UTIL, _NO_SUMS)[1] / 100 > 2.0
+
+
 def _idle(sums: SegmentSums) -> Idle:
     """Divides a segment's idle time by its own first and last use of the GPU."""
     if sums.lead_seconds is None:
-        return Idle(unused=sums.idle_seconds)
+        return Idle(middle=sums.idle_seconds) if _was_used(sums) else Idle(unused=sums.idle_seconds)
     startup = min(sums.idle_seconds, sums.lead_seconds)
     tail = min(sums.idle_seconds - startup, sums.quiet_seconds)
     return Idle(0.0, startup, sums.idle_seconds - startup - tail, tail)

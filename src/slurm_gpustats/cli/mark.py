@@ -11,7 +11,7 @@ def mark(name: list[str]) -> None:
     if not "".join(name).strip():
         _warn("a mark needs a name, as in `sgpu mark train`")
     elif not send(MARK, " ".join(name)):
-        _warn("the mark is not recorded, since this is not within `sgpu run` or a job that sgpu measures")
+        _warn("the mark is not recorded; it must be made within `sgpu run`, or on a node of a job that sgpu measures")
 
 
 def _warn(message: str) -> None:

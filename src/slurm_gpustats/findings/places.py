@@ -13,6 +13,7 @@ from slurm_gpustats.model.settings import FindingSettings
 from slurm_gpustats.model.steps import is_unbroken, window_of
 
 _LEAST_SHARE = 0.2
+_LEAST_BUSY_SHARE = 0.05
 _WAITING_UTIL_PERCENT = 90.0
 
 
@@ -34,7 +35,10 @@ def placed(finding: Finding, run: Run, divided: list[SegmentTime], settings: Fin
     share = max(hours) / max(finding.gpu_hours, sum(hours))
     if share < _LEAST_SHARE or (finding.code == "possible_hang" and sum(map(bool, hours)) > 1):
         return finding
-    return finding._replace(evidence=finding.evidence | place_of(divided[hours.index(max(hours))].segment, share))
+    segment = divided[hours.index(max(hours))].segment
+    if segment.overlapped and not segment.usage.busy > _LEAST_BUSY_SHARE * segment.usage.measured:
+        return finding  # it may only be watching the job, and hold the card while the batch script is slow
+    return finding._replace(evidence=finding.evidence | place_of(segment, share))
 
 
 def _hours_in(divided: SegmentTime, finding: Finding, run: Run, settings: FindingSettings) -> float:

@@ -69,6 +69,8 @@ class JobInfo(NamedTuple):
     reservation: str | None = None
     resizes: list[Resize] | None = None
     """In order. `node_list`, `node_count` and `alloc_tres` are what the job started with."""
+    elapsed_when_suspended: int | None = None
+    """Slurm's run time, which stands still. It holds only while the state is SUSPENDED."""
     steps: list[SlurmStep] | None = None
     """Those that are not summed by name. A RunRow leaves them out."""
     waiting_tasks: int | None = None

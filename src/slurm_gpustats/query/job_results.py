@@ -8,6 +8,7 @@ from slurm_gpustats.errors import JobNotFoundError
 from slurm_gpustats.findings import findings_for
 from slurm_gpustats.findings.run_group import RunGroup, judge_group
 from slurm_gpustats.findings.sizing import no_cards
+from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.metrics import UTIL
@@ -88,12 +89,14 @@ def judged(finder: JobFinder, run: Run) -> JudgedRun:
 
 
 def _with_findings(run: Run, findings: list[Finding]) -> JudgedRun:
+    if run.end is None and (why := run.summary.unavailable.get(UTIL)) and why.code == ReasonCode.NO_DATA:
+        return JudgedRun(run, findings)  # its first readings have yet to come, which is no verdict for a list
     without_any = "none" if UTIL in run.summary.gauges else None
     return JudgedRun(run._replace(finding=findings[0].code if findings else without_any), findings)
 
 
 def _job_result(finder: JobFinder, ref: JobRef, runs: list[Run], duplicates: bool) -> JobResult:
-    all_runs, runs = runs, newest_job(ref, runs)
+    all_runs, runs = runs, _waiting_within_range(ref, newest_job(ref, runs))
     newest = newest_runs(runs)
     is_array = ref.task is None and ref.run_id is None and all(run.info.array_job_id == ref.job_id for run in runs)
     shown = sorted(all_runs if duplicates else newest, key=_task_order)
@@ -103,6 +106,19 @@ def _job_result(finder: JobFinder, ref: JobRef, runs: list[Run], duplicates: boo
         kind = "requeued" if is_requeued else "array"
         group = judge_group(ref.written, kind, runs, finder.settings.findings, lambda: finder.cards)
     return JobResult([judged(finder, run) for run in shown], group)
+
+
+def _waiting_within_range(ref: JobRef, runs: list[Run]) -> list[Run]:
+    """One record stands for all of an array's waiting tasks. Of a range, only those that have no record can wait."""
+    if ref.tasks is None:
+        return runs
+    named = {fields["array_task_id"] for fields in ref.id_fields()}
+    left = len(named - {None, *(run.info.array_task_id for run in runs)})
+    return [
+        run._replace(info=run.info._replace(waiting_tasks=min(left, waiting))) if waiting else run
+        for run in runs
+        if not (waiting := run.info.array_task_id is None and run.info.waiting_tasks) or left
+    ]
 
 
 def _task_order(run: Run) -> tuple[bool, int, int, float]:

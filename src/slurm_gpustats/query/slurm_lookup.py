@@ -39,6 +39,9 @@ def with_queue(ids: list[str], clusters: list[str], accounted: list[JobInfo]) ->
     if not _other_clusters(clusters):
         with suppress(UnreachableError):
             queued = queued_jobs(ids, _SLURM_SECONDS)
+    # Once an array's waiting tasks are cancelled, squeue shows their record as a plain job.
+    arrays = {(info.job_id, info.submit): info.array_job_id for info in accounted if info.array_job_id}
+    queued = [info._replace(array_job_id=arrays.get((info.job_id, info.submit), info.array_job_id)) for info in queued]
     newest = {info.job_id: info for info in accounted if info.slurm_start}
     later = [info for info in queued if info.job_id not in newest or _follows(info, newest[info.job_id])]
     in_queue = {(info.job_id, info.submit) for info in queued}

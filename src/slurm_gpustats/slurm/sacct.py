@@ -15,7 +15,7 @@ from slurm_gpustats.slurm.tres import parse_allocation
 _FIELDS = (
     *("Cluster", "JobIDRaw", "JobID", "UID", "User", "Account", "Partition", "QOS", "JobName", "Comment", "WorkDir"),
     *("NNodes", "NodeList", "State", "ExitCode", "TimelimitRaw", "Suspended", "AllocTRES", "Start", "End"),
-    *("AdminComment", "Submit", "Eligible", "ReqTRES", "ReqMem", "Reservation", "MaxRSS"),
+    *("AdminComment", "Submit", "Eligible", "ReqTRES", "ReqMem", "Reservation", "MaxRSS", "ElapsedRaw"),
 )
 
 
@@ -137,6 +137,7 @@ def _record(row: dict[str, str]) -> SacctRecord:
         req_tres=row["ReqTRES"] or None,
         req_mem=row["ReqMem"] or None,
         reservation=storable(row["Reservation"]),
+        elapsed_when_suspended=whole_number(row["ElapsedRaw"]) if state == "SUSPENDED" else None,
         waiting_tasks=task_count(row["JobID"].partition("_")[2].strip("[]")) if state == "PENDING" else None,
     )
     return SacctRecord(without_stand_ins(info), row["AdminComment"] or None)

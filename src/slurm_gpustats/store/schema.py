@@ -103,7 +103,7 @@ runs = sa.Table(
     sa.Column("source", sa.String(16), nullable=False),
     *_labels(),
     *_columns(sa.BigInteger, "job_id", "array_job_id", "array_task_id", "het_job_id", "slurm_start", "slurm_end"),
-    *_columns(sa.BigInteger, "submit", "eligible"),
+    *_columns(sa.BigInteger, "submit", "eligible", "elapsed_when_suspended"),
     *_columns(sa.Integer, "het_offset", "restart_count", "node_count", "gpu_count", "cores"),
     *_columns(_Name, "state", "exit_code", "req_mem", "reservation"),
     *_columns(sa.Text, "name", "comment", "work_dir", "node_list", "nodes", "alloc_tres", "req_tres", "details"),

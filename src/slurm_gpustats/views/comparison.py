@@ -38,6 +38,11 @@ def comparison_for_screen(
     columns = [Column("figure", "Figure"), Column("a", f"A: {a.id}"), Column("b", f"B: {b.id}")]
     notes = ["An array's Elapsed and GPUs are means over its runs. Its hours, idle time and energy are sums."]
     notes = notes if has_array else []
+    notes += [
+        f"{side.id} overlapped another step, so its hours, idle time and energy leave out the time that they shared."
+        for side in (a, b)
+        if side.kind == "step" and any(step.overlapped for step in side.runs[0].steps if step.id == side.id)
+    ]
     notes += [f"{'FAILED' if check.failed else 'passed'}: {check.condition} ({check.detail})" for check in checks]
     title = f"{a.name or a.id} against {b.name or b.id}"
     return Report(title, [*columns, Column("change", "B against A", "cell")], shown, notes)

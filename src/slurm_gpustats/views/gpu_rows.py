@@ -1,5 +1,6 @@
 """The part of a job's report that has a row and a sparkline for each GPU, or for each node of a large job."""
 
+from slurm_gpustats.accounting.resizes import release_of
 from slurm_gpustats.accounting.summary import summarise
 from slurm_gpustats.model import units
 from slurm_gpustats.model.enums import GpuMode
@@ -24,7 +25,7 @@ def gpu_lines(run: Run, terminal: Terminal, verbose: bool, with_sparklines: bool
     groups = [(gpu.label, [gpu]) for gpu in run.gpus] if by_gpu else _node_groups(run.gpus)
     running = run.end is None
     titles = ["GPU" if by_gpu else "Node", "Util", *(["Now"] if running else []), "Memory peak", "Power", "Idle"]
-    lines = from_rows(titles, [[cut(printable(label), 22), *_cells(gpus, running)] for label, gpus in groups])
+    lines = from_rows(titles, [[cut(printable(label), 22), *_cells(gpus, run)] for label, gpus in groups])
     points = terminal.width - len(lines[0]) - 2
     if with_sparklines:
         lines[0] += f"  {'Utilisation over time'[:points]}"
@@ -51,16 +52,17 @@ def _mean_util(gpus: list[Gpu]) -> float:
     return sum(means) / len(means) if means else -1.0
 
 
-def _cells(gpus: list[Gpu], running: bool) -> list[str]:
+def _cells(gpus: list[Gpu], run: Run) -> list[str]:
     one = gpus[0] if len(gpus) == 1 else None
     figures = one.figures if one else summarise(gpus)
     util = figures.gauges.get(UTIL)
     card_util = "*" if one and one.shared and util else ""
     card_power = "*" if one and (one.shared or one.mode == GpuMode.MIG) and POWER in figures.gauges else ""
+    now = "released" if _released_at(run, gpus) else units.percent(util.last if util else None) + card_util
     with_idle = sum(gpu.figures.idle is not None for gpu in gpus)
     return [
         units.percent(figures.mean(UTIL)) + card_util,
-        *([units.percent(util.last if util else None) + card_util] if running else []),
+        *([now] if run.end is None else []),
         units.size(figures.peak(MEMORY)),
         units.quantity(figures.mean(POWER), "W") + card_power,
         units.duration(figures.idle.total / with_idle if figures.idle else None),
@@ -81,7 +83,15 @@ def sparkline(run: Run, gpus: list[Gpu], points: int, terminal: Terminal) -> str
     if run.seen - end > 2:
         end = run.seen
     sample = with_timelines[:: 1 + len(with_timelines) // _MOST_CURVES]
-    return terminal.sparkline(mean_curve(sample, UTIL, start, max(end, start + 0.001), points))
+    end = max(end, start + 0.001)
+    held = min(1.0, ((_released_at(run, gpus) or end) - start) / (end - start))
+    return terminal.sparkline(mean_curve(sample, UTIL, start, end, points)[: max(1, round(held * points))])
+
+
+def _released_at(run: Run, gpus: list[Gpu]) -> int | None:
+    """When the job gave up the last of these GPUs, if it has given up them all."""
+    releases = [release_of(run.info, gpu.node) if gpu.node else None for gpu in gpus]
+    return max(each.at for each in releases if each) if releases and all(releases) else None
 
 
 def _why_unmeasured(run: Run, terminal: Terminal) -> list[str]:

@@ -44,7 +44,7 @@ def cell_text(value: Any, unit: str) -> str:
     if unit == "cell":  # already formatted, and aligned as a number is
         return str(value)
     if unit in ("change", "points"):
-        return f"{value:+.0f}{'%' if unit == 'change' else ''}"
+        return f"{value:+z.0f}{'%' if unit == 'change' else ''}"
     if unit == "decimal":
         return units.hours(value)
     return units.percent(100 * value) if unit == "ratio" else units.quantity(value, unit)

@@ -32,7 +32,7 @@ def _row(run: Run) -> list[str]:
         str(run.gpu_count),
         units.duration(run.elapsed),
         units.percent(util.mean if util else None),
-        units.percent(util.last if util else None),
+        "suspended" if run.info.state == "SUSPENDED" else units.percent(util.last if util else None),
         units.size(max(memories, default=None)),  # the fullest card is the one that runs out
         units.duration(max(0.0, time.time() - run.seen)),
         run.finding or units.UNKNOWN,

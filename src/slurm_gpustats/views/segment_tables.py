@@ -13,6 +13,7 @@ from slurm_gpustats.model.segments import (
     TOO_MANY_MARKS,
 )
 from slurm_gpustats.model.steps import has_several_steps, step_label
+from slurm_gpustats.slurm import hostlist
 from slurm_gpustats.views.table import from_rows
 from slurm_gpustats.views.terminal import Terminal, cut, printable
 
@@ -38,8 +39,15 @@ def segment_lines(run: Run, terminal: Terminal, verbose: bool) -> list[str]:
         notes = phase_notes(run)
         if len(shown) < len(run.phases):
             notes.append(f"These are the {len(shown)} longest of {len(run.phases)} phases; --verbose shows all.")
-        rows = [[printable(phase.name), f"{phase.times:,}", *_figure_cells(phase)] for phase in shown]
-        lines += ["", *_table(("Phase", "Count", *_FIGURE_TITLES), rows, (0,), terminal), *_wrapped(notes, terminal)]
+        rows = [
+            [printable(phase.name), f"{phase.times:,}", units.quantity(gpu_count(phase), ""), *_figure_cells(phase)]
+            for phase in shown
+        ]
+        lines += [
+            "",
+            *_table(("Phase", "Count", "GPUs", *_FIGURE_TITLES), rows, (0,), terminal),
+            *_wrapped(notes, terminal),
+        ]
     return lines
 
 
@@ -86,7 +94,8 @@ def step_notes(run: Run, steps: list[Segment]) -> list[str]:
     if any(step.name == OTHER_STEPS for step in steps):
         notes.append(f"{OTHER_STEPS} are those past {MOST_STEP_NAMES} names, or too brief for their name to be seen.")
     if len(steps) > 1 and not all(step.has_known_gpus for step in steps):
-        notes.append("A step whose GPUs are n/a is known to Slurm, but no node recorded it.")
+        why = "no node recorded it" if run.end else "no node has reported it yet"
+        notes.append(f"A step whose GPUs are n/a is known to Slurm, but {why}.")
     return notes
 
 
@@ -102,6 +111,11 @@ def phase_notes(run: Run) -> list[str]:
     rest = run.usage.allocated - sum(phase.usage.allocated for phase in run.phases) - max(0.0, before) * shares
     if rest >= least * shares > 0:
         notes.append(f"{units.hours(rest / 3600)} GPU-hours after the first mark are in no phase.")
+    if unmarked := {gpu.node or "" for gpu in run.gpus if gpu.node} - {
+        gpu.node for each in run.phases for gpu in each.gpus
+    }:
+        where = hostlist.compress(unmarked)
+        notes.append(f"No mark was made on {where}. `srun --ntasks-per-node=1 sgpu mark NAME` marks every node.")
     if OTHER_PHASES in names:
         notes.append(f"{OTHER_PHASES} sums those past the limit of {MOST_PHASE_NAMES} names.")
     if TOO_MANY_MARKS in names:

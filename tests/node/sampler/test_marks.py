@@ -48,9 +48,11 @@ def test_a_flood_is_counted_and_its_time_goes_to_no_name(job):
     job.after(1, b"calm\n")
     for _ in range(40):
         job.after(0.05, b"a\nb\n" * 1000)
-    job.after(0.05, b"a\n")
+    job.after(0.05, b"a\nlast\n")
+    assert job.phases() == {"calm": 1, "(too many marks)": 80_002}
+    job.after(1.1)
     job.after(2, b"calm\n")
-    assert job.phases() == {"calm": 2, "(too many marks)": 80_001}
+    assert job.phases() == {"calm": 2, "(too many marks)": 80_002, "last": 1}
 
 
 def test_the_stated_rate_is_taken_for_good(job):

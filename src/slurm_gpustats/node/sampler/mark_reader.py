@@ -16,6 +16,7 @@ from slurm_gpustats.stats.phase_log import PhaseLog
 
 _BURST = 200.0
 _PAUSE_SECONDS = 0.05  # after each read, so that a flood costs little
+_CALM_SECONDS = 1.0  # a flood is over once it has paused for this long
 _PIPE_BYTES = 65536
 _LONGEST_LINE = 1024
 _STAMPED = re.compile(rf"(\d{{1,12}}\.\d{{3}})\t({MARK}|{ENTER}|{LEAVE})\t(.*)")
@@ -43,12 +44,13 @@ class MarkReader:
             os.close(self._descriptor)
             raise OSError(f"{path} is not a FIFO")
         self._log, self._clock, self._lock = log, clock, threading.Lock()
-        self._unfinished = b""
+        self._unfinished = self._last_of_flood = b""
         self._allowance, self._read_at, self._is_flooded = _BURST, clock.now(), False
 
     def start(self, on_boundary: Callable[[], None]) -> None:
         def follow() -> None:
-            while select.select([self._descriptor], [], []):
+            while True:
+                select.select([self._descriptor], [], [], _CALM_SECONDS if self._is_flooded else None)
                 if self.read():
                     on_boundary()
                 time.sleep(_PAUSE_SECONDS)
@@ -57,21 +59,26 @@ class MarkReader:
 
     def read(self) -> bool:
         """Takes in the marks that have come. Returns whether there were any."""
-        with self._lock, suppress(BlockingIOError):
-            *lines, rest = (self._unfinished + os.read(self._descriptor, _PIPE_BYTES)).split(b"\n")
-            self._unfinished, now = rest[:_LONGEST_LINE], self._clock.now()
+        with self._lock:
+            now = self._clock.now()
+            if self._is_flooded and now - self._read_at >= _CALM_SECONDS:
+                self._is_flooded = False
+                self._take(self._last_of_flood, self._read_at, is_after_flood=True)
+            try:
+                *lines, rest = (self._unfinished + os.read(self._descriptor, _PIPE_BYTES)).split(b"\n")
+            except BlockingIOError:
+                return False
+            self._unfinished = rest[:_LONGEST_LINE]
             self._allowance = min(_BURST, self._allowance + (now - self._read_at) * MOST_MARKS_PER_SECOND)
             self._read_at = now
-            # A flood is over once it has paused for a second.
-            if len(lines) > self._allowance or (self._is_flooded and self._allowance < MOST_MARKS_PER_SECOND):
+            if lines and (len(lines) > self._allowance or self._is_flooded):
                 self._log.lose_track(now, len(lines))
-                self._allowance, self._is_flooded = 0.0, True
+                self._allowance, self._is_flooded, self._last_of_flood = 0.0, True, lines[-1]
                 return False
-            self._allowance, self._is_flooded = self._allowance - len(lines), False
+            self._allowance -= len(lines)
             for line in lines:
-                self._take(line[:_LONGEST_LINE].decode(errors="replace"), now)
+                self._take(line, now)
             return bool(lines)
-        return False
 
     def remove(self) -> None:
         """Removes the FIFO, unless the job's next run has made its own."""
@@ -79,12 +86,14 @@ class MarkReader:
             if os.path.samestat(os.lstat(self._path), os.fstat(self._descriptor)):
                 os.unlink(self._path)
 
-    def _take(self, line: str, now: float) -> None:
+    def _take(self, raw: bytes, now: float, is_after_flood: bool = False) -> None:
+        line = raw[:_LONGEST_LINE].decode(errors="replace")
         at, verb, name = now, MARK, line
         if stamped := _STAMPED.fullmatch(line):
             at, verb, name = now - max(0.0, time.time() - float(stamped[1])), stamped[2], stamped[3]
         if verb == LEAVE:
-            self._log.leave(at)
+            if not is_after_flood:  # else the phase that resumes is not known
+                self._log.leave(at)
         elif verb == ENTER:
             self._log.enter(segment_name(name) or "(no name)", at)
         elif name := segment_name(name):

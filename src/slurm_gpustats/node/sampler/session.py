@@ -24,12 +24,14 @@ from slurm_gpustats.node.sampler.poll_thread import PollThread, Task
 from slurm_gpustats.node.sampler.stray_watch import Sighting, StrayWatch
 from slurm_gpustats.node.sampler.unmeasured import describe, unmeasured
 from slurm_gpustats.slurm.cgroups import Owner
+from slurm_gpustats.stats.derived import NO_READING
 
 HANG_SECONDS = 3.0
 FAST_PERIOD, FAST_JITTER = 1.0, 0.5
 SLOW_FACTOR = 6
 _SHORTEST_PERIOD = 0.25
 _DISCOVERY_PATIENCE = 1.0
+_SLOW_OPENING_SECONDS = 10.0
 _LAST_OPENING_SECONDS = 1.0
 _LAST_READING_SECONDS = 1.2
 _LAST_CALL_SECONDS = 0.4
@@ -224,6 +226,8 @@ class Session:
     def _unread(self, slot: Slot, found: Found) -> Gpu:
         """The record of a GPU that this sampler has not opened, with any figures from an earlier sampler."""
         reason = found if isinstance(found, Reason) else NO_ANSWER
+        if reason == NO_ANSWER and self._chosen is None and self._clock.now() - self._began < _SLOW_OPENING_SECONDS:
+            reason = NO_READING  # it is too soon to blame the driver
         if (gpu := self._saved.get(slot.label)) and (gpu.figures.gauges or gpu.processes):
             figures = gpu.figures._replace(interruption=reason)
         else:

@@ -14,6 +14,7 @@ _AFTER_ALL_ENDS = datetime(2999, 1, 1)  # not the present, since a clock may be 
 _COLUMNS = {
     "submit": sa.BigInteger,
     "eligible": sa.BigInteger,
+    "elapsed_when_suspended": sa.BigInteger,
     "req_tres": sa.Text,
     "req_mem": _NAME,
     "max_rss_bytes": sa.Double,
