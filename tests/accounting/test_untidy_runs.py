@@ -158,6 +158,11 @@ def test_a_run_that_slurm_has_ended_without_an_end_does_not_go_on(db):
     assert db.runs()[0].end == START
 
 
+def test_a_requeued_job_that_was_cancelled_while_it_waited_had_no_gpu():
+    row = dict.fromkeys(sacct._FIELDS, "") | {"State": "CANCELLED", "NodeList": "None assigned", "End": "160"}
+    assert sacct._record(row | {"Start": "None", "AllocTRES": "gres/gpu=1"}).info.alloc_tres is None
+
+
 def test_sacct_gives_the_date_of_a_suspension_as_its_length():
     row = dict.fromkeys(sacct._FIELDS, "") | {"State": "CANCELLED", "NodeList": "n1", "Start": "100", "End": "160"}
     assert sacct._record(row | {"Suspended": "20813-09:20:11"}).info.suspended_seconds == 60

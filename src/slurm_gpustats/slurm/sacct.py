@@ -129,7 +129,7 @@ def _record(row: dict[str, str]) -> SacctRecord:
         exit_code=row["ExitCode"] or None,
         time_limit_seconds=limit * 60.0 if limit else None,
         suspended_seconds=suspended,
-        alloc_tres=row["AllocTRES"] or None,
+        alloc_tres=(row["AllocTRES"] or None) if start else None,  # after a requeue it can be the last run's
         slurm_start=start,
         slurm_end=end,
         submit=whole_number(row["Submit"]),
