@@ -25,6 +25,8 @@ class Lives:
                 *(self.cancelled, self.node_failure, self.power_saving),
             ]
             self._chance.shuffle(self._deck)
+            if not self.lived:  # a short run has only this deck, and in it a node's trouble hits no other job
+                self._deck.sort(key=lambda life: life not in (self.node_failure, self.power_saving))
         life = self._deck.pop()
         self.lived[life.__name__] += 1
         return life()
@@ -80,7 +82,8 @@ class Lives:
         job_id = yield from self._submit("-N3", "--gres=gpu:1", seconds=8)
         for nodes in self._chance.choice([[1], [2], [2, 1]]):
             yield from self._until_running(job_id)
-            self._slurm("scontrol", "update", f"job={job_id}", f"NumNodes={nodes}")
+            if self._state(job_id) == "RUNNING":  # resizing a job that is being requeued can crash Slurm 22.05
+                self._slurm("scontrol", "update", f"job={job_id}", f"NumNodes={nodes}")
 
     def cancelled(self):
         job_id = yield from self._submit(*self._request())
@@ -88,6 +91,7 @@ class Lives:
         self._slurm("scancel", job_id)
 
     def node_failure(self):
+        yield from self._wait_if_first("node_failure")
         node = self._chance.choice(["mixed", "slow", "fast"])
         on_failure = self._chance.choice(["--requeue", "--no-requeue", "--no-kill"])
         job_id = yield from self._submit("-N2", f"-w{node}", "--gres=gpu:1", on_failure, seconds=6)
@@ -102,6 +106,7 @@ class Lives:
             self._troubled_nodes.remove(node)
 
     def power_saving(self):
+        yield from self._wait_if_first("power_saving")
         if "saver" in self._troubled_nodes:
             return
         self._troubled_nodes.add("saver")
@@ -114,6 +119,11 @@ class Lives:
         self._cluster.start_node("saver", "-b")
         yield from self._until(lambda: "saver" not in self._cluster.nodes_in("powering_up"))
         self._troubled_nodes.remove("saver")
+
+    def _wait_if_first(self, kind):
+        if self.lived[kind] == 1:
+            yield 2
+            yield from self._until(lambda: not self._cluster.run("squeue", "-h"), seconds=90)
 
     def _request(self):
         kind = self._chance.choice(["", "", "big:", "small:"])
