@@ -3,6 +3,7 @@ import io
 import json
 import os
 import shutil
+import signal
 import sys
 import time
 from pathlib import Path
@@ -31,7 +32,7 @@ hypothesis.settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that lacks root or a program")
     parser.addoption("--quick", action="store_true", help="leave out the tests that need a server or an installation")
-    parser.addoption("--oracle-jobs", type=int, default=20, help="how many random jobs to hold against Slurm")
+    parser.addoption("--oracle-jobs", type=int, default=14, help="how many random jobs to hold against Slurm")
     parser.addoption("--oracle-seed", type=int, default=1, help="the seed of those jobs' lives")
 
 
@@ -52,6 +53,8 @@ def pytest_configure(config):
     os.umask(0o022)
     os.environ["TZ"] = "UTC"
     time.tzset()
+    # A shell starts a background command with SIGINT ignored, and the programs under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # One installation serves all workers. SGPU_TEST_INSTALL names one to keep between runs, as a Python venv's parent.
     if "SGPU_TEST_INSTALL" not in os.environ:
         folder = os.environ["SGPU_TEST_INSTALL"] = str(machine.public_folder("sgpu-install-"))

@@ -53,6 +53,21 @@ def test_slurm_moves_the_start_when_a_node_has_booted(db, told):
         ]
 
 
+@pytest.mark.parametrize("second_end", [START + 89, None])
+def test_an_end_that_slurm_wrote_into_a_resized_run_two_requeues_before(second_end):
+    runs = joined(
+        accounted(seconds=2, gpus=2, state="RESIZING", submit=START),
+        accounted(start=START + 2, seconds=114, submit=START + 2),
+        accounted(start=START + 29, state="REQUEUED", submit=START + 5)._replace(slurm_end=second_end),
+        accounted(start=START + 110, submit=START + 89)._replace(slurm_end=None),
+    )
+    assert [(run.state, run.slurm_end - START) for run in runs] == [
+        ("REQUEUED", 5),
+        ("REQUEUED", 89),
+        ("COMPLETED", 116),
+    ]
+
+
 @pytest.mark.parametrize("second_start", [START, START + 24], ids=["22.05", "24.11"])
 @pytest.mark.parametrize("reporting", [("n1", "n2"), ("n1",), ("n2",), ()])
 def test_a_released_gpu_ends_at_the_resize(db, second_start, reporting):

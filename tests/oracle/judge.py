@@ -76,18 +76,17 @@ def true_runs(cluster, job_ids=None):
 
 
 def _with_ends_put_right(rows):
-    """Slurm 22.05 can give a run's end to the record before it. docs/measuring.md lists this too."""
-    latest = {}
-    for row in rows:
-        earlier = latest.get(row[0])
-        if (
-            earlier
-            and row[6] == "Unknown"
-            and row[3] not in ("RUNNING", "PENDING", "SUSPENDED")
-            and earlier[6] >= row[5]
-        ):
-            earlier[3], earlier[6], row[6] = "REQUEUED", row[4], earlier[6]
-        latest[row[0]] = row
+    """Slurm 22.05 can give a run's end to an earlier record. docs/measuring.md lists this too."""
+    for job_id in {row[0] for row in rows}:
+        its = [row for row in rows if row[0] == job_id]
+        for index in reversed(range(len(its))):
+            row = its[index]
+            if row[6] == "Unknown" and row[3] not in ("RUNNING", "PENDING", "SUSPENDED"):
+                holder = next((at for at in range(index) if its[at][6].isdigit() and its[at][6] >= row[5]), None)
+                if holder is not None:
+                    row[6], its[holder][3], its[holder][6] = its[holder][6], "REQUEUED", its[holder + 1][4]
+                elif index + 1 < len(its):
+                    row[3], row[6] = "REQUEUED", its[index + 1][4]
     return rows
 
 

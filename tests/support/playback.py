@@ -120,7 +120,8 @@ class Player:
 
     def _nearest(self, function, arguments):
         answers = self._answers[_key(function, arguments)]
-        answer = min(answers, key=lambda each: abs(each.at - self._clock.now()), default=None)
+        # Times are rounded, and of two answers with the same time the later one holds.
+        answer = min(reversed(answers), key=lambda each: abs(each.at - self._clock.now()), default=None)
         if answer is None or answer.code:
             raise pynvml.NVMLError(answer.code if answer else pynvml.NVML_ERROR_NOT_SUPPORTED)
         return answer

@@ -56,21 +56,31 @@ def join_resized(records: list[SacctRecord]) -> list[SacctRecord]:
             joined[position] = record._replace(info=_resized(joined[position].info, info))
         if info.state == "RESIZING":
             resizing[info.cluster, info.job_id] = position
-    for position in range(1, len(joined)):
-        earlier, later = joined[position - 1 : position + 1]
-        if _has_end_of(earlier.info, later.info):
-            joined[position - 1] = earlier._replace(
-                info=earlier.info._replace(slurm_end=later.info.submit, state="REQUEUED")
-            )
-            joined[position] = later._replace(info=later.info._replace(slurm_end=earlier.info.slurm_end))
+    for position, record in enumerate(joined):
+        if record.info.resizes:
+            _return_later_ends(joined, position)
     return joined
 
 
-def _has_end_of(earlier: JobInfo, later: JobInfo) -> bool:
-    """After a resize and a requeue, Slurm 22.05 can write the next run's end into the resized one's record."""
-    is_next_run = (earlier.cluster, earlier.job_id) == (later.cluster, later.job_id) and bool(earlier.resizes)
-    lacks_end = later.is_final and later.slurm_end is None
-    return is_next_run and lacks_end and (later.slurm_start or math.inf) <= (earlier.slurm_end or 0)
+def _return_later_ends(runs: list[SacctRecord], resized: int) -> None:
+    """After a resize and a requeue, Slurm 22.05 can write the ends of later runs into the resized one's record.
+
+    Only the last of them is left there. The others, and its own, were at the requeues, which are the next submit times.
+    """
+    info, endless = runs[resized].info, []
+    for position in range(resized + 1, len(runs)):
+        later = runs[position].info
+        if (later.cluster, later.job_id) != (info.cluster, info.job_id):
+            break
+        if later.is_final and later.slurm_end is None and (later.slurm_start or math.inf) <= (info.slurm_end or 0):
+            endless.append(position)
+    for position in (resized, *endless) if endless else ():
+        own = runs[position].info
+        if position == endless[-1]:
+            own = own._replace(slurm_end=info.slurm_end)
+        else:
+            own = own._replace(slurm_end=runs[position + 1].info.submit, state="REQUEUED")
+        runs[position] = runs[position]._replace(info=own)
 
 
 def _resized(before: JobInfo, after: JobInfo) -> JobInfo:
