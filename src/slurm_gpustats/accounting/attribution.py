@@ -2,22 +2,35 @@
 
 from slurm_gpustats.model.enums import GpuMode, ReasonCode
 from slurm_gpustats.model.figures import Figures, Gauge, Idle, Reason
-from slurm_gpustats.model.metrics import ALL_KEYS, CATALOGUE, ENERGY, IDLE, MEMORY, METRICS, POWER, PROCESS_MEMORY, UTIL
+from slurm_gpustats.model.metrics import (
+    ALL_KEYS,
+    CATALOGUE,
+    ENERGY,
+    IDLE,
+    MEMORY,
+    METRICS,
+    POWER,
+    PROCESS_MEMORY,
+    UTIL,
+    WAITING_KEYS,
+)
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.slurm.tres import Allocation
-from slurm_gpustats.stats.derived import WAITING_KEYS, memory_share
+from slurm_gpustats.stats.derived import memory_share
 from slurm_gpustats.stats.running import percentile
 
 SHARED_CARD = Reason(ReasonCode.SHARED_CARD, "the card is shared, so this cannot be credited to one job")
 WRONG_GPU = Reason(ReasonCode.WRONG_GPU, "the job's processes ran on a GPU outside its allocation")
 NO_RECORD = Reason(ReasonCode.NO_DATA, "no record of this GPU reached the database")
 SILENT_NODE = Reason(ReasonCode.NODE_SILENT, "the node stopped reporting before the job ended")
-LATE_PROLOG = Reason(ReasonCode.LATE_PROLOG, "the Prolog ran late on this node; PrologFlags=Alloc makes it run at once")
+LATE_PROLOG = Reason(ReasonCode.LATE_PROLOG, "the Prolog ran late on this node")
 _PART_OF_CARD = Reason(ReasonCode.SHARED_CARD, "the whole card's power says nothing about a part of it")
 _UNEXPLAINED = Reason(ReasonCode.NO_DATA, "there are gaps between the readings")
 # Slurm's times are whole seconds, and the hooks run a moment after them.
 _ROUNDING_SECONDS = 2.5
 _LAST_SAMPLE_SECONDS = 0.5
+# A running job's readings trail its checkpoint by up to a poll, and its start cannot yet be held against its end.
+_RUNNING_LAG_SECONDS = 15.0
 _EXIT_SECONDS = 60.0  # twice the default KillWait
 _ACTIVITY_FACTS = [metric.key for metric in CATALOGUE if metric.scope == "activity" and metric.kind == "fact"]
 
@@ -150,7 +163,9 @@ def _without_lowest(histogram: dict[str, float], seconds: float) -> dict[str, fl
     return remaining
 
 
-def apply_coverage(gpu: Gpu, allocated: float | None, watched: float | None, why: Reason | None) -> Gpu:
+def apply_coverage(
+    gpu: Gpu, allocated: float | None, watched: float | None, why: Reason | None, is_running: bool = False
+) -> Gpu:
     """Sets the share of the run for which utilisation is known and, if that is not all of it, the reason.
 
     `allocated` is the run's length and `watched` this node's, which differ by rounding alone in a sound run. `why` is
@@ -165,7 +180,8 @@ def apply_coverage(gpu: Gpu, allocated: float | None, watched: float | None, why
         return gpu._replace(figures=figures._replace(coverage=0.0, interruption=None))
     if allocated is None or (watched is not None and abs(allocated - watched) <= _ROUNDING_SECONDS):
         allocated, why = watched or measured, None
-    if allocated - measured <= _LAST_SAMPLE_SECONDS:
+    is_lag = is_running and figures.interruption is None and allocated - measured <= _RUNNING_LAG_SECONDS
+    if is_lag or allocated - measured <= _LAST_SAMPLE_SECONDS:
         return gpu._replace(figures=figures._replace(coverage=1.0, interruption=None))
     reason = figures.interruption or why or _UNEXPLAINED
     return gpu._replace(figures=figures._replace(coverage=measured / allocated, interruption=reason))

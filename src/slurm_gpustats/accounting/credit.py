@@ -99,6 +99,7 @@ def _apply_times(gpu: Gpu, run: RecordedRun, node_run: NodeRun | None) -> Gpu:
     if node_run is None or node_run.start is None or watched is None or run.start is None:
         return attribution.apply_coverage(gpu, elapsed_seconds(run), None, None)
     # In a running job, a node's coverage is reckoned only up to its own latest report.
-    end = node_run.seen if end is None and not node_run.ending else end or run.seen
+    is_running = end is None and not node_run.ending
+    end = node_run.seen if is_running else end or run.seen
     why = attribution.LATE_PROLOG if node_run.start - run.start > end - node_run.seen else attribution.SILENT_NODE
-    return attribution.apply_coverage(gpu, end - run.start - suspended, watched - suspended, why)
+    return attribution.apply_coverage(gpu, end - run.start - suspended, watched - suspended, why, is_running)

@@ -2,6 +2,7 @@
 
 from slurm_gpustats.accounting.health import health_of
 from slurm_gpustats.gpu.nvidia.xid_catalogue import describe_xid
+from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.node_record import Gpu
@@ -10,6 +11,8 @@ from slurm_gpustats.model.settings import FindingSettings
 
 _SLOWDOWNS = {"throttle_thermal_percent": "heat", "throttle_hardware_percent": "a hardware brake"}
 _CAPPED_CLOCK_SHARE = 0.7
+_STARTING_SECONDS = 120.0
+_STARTING_REASONS = (ReasonCode.NO_DATA, ReasonCode.LATE_PROLOG)
 
 
 def fault_findings(run: Run, settings: FindingSettings, is_judged: bool) -> list[Finding]:
@@ -17,11 +20,18 @@ def fault_findings(run: Run, settings: FindingSettings, is_judged: bool) -> list
     found = [_hardware(run), _application(run), _throttled(run, settings)]
     if strays := [uuid for node_run in run.node_runs for uuid in node_run.stray_gpus]:
         found.append(Finding("wrong_gpu", "warning", 0.0, {"other_gpus": strays}))
-    elif not is_judged and not all(gpu.shared and gpu.node for gpu in run.gpus):
+    elif not is_judged and not _is_starting(run) and not all(gpu.shared and gpu.node for gpu in run.gpus):
         reason = run.summary.interruption or run.summary.unavailable.get(UTIL)
         evidence = {"coverage": run.summary.coverage, "reason": reason.message if reason else None}
         found.append(Finding("incomplete_data", "note", 0.0, evidence))
     return [finding for finding in found if finding]
+
+
+def _is_starting(run: Run) -> bool:
+    """Whether all that a running job lacks is its first readings, or the first report of one of its nodes."""
+    reasons = [gpu.figures.interruption or gpu.figures.unavailable.get(UTIL) for gpu in run.gpus]
+    is_young = run.end is None and (run.elapsed or 0.0) < _STARTING_SECONDS
+    return is_young and all(reason.code in _STARTING_REASONS for reason in reasons if reason)
 
 
 def _hardware(run: Run) -> Finding | None:

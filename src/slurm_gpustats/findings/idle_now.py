@@ -1,16 +1,17 @@
-"""Decides which of a running job's GPUs are idle at this moment."""
+"""Decides which of a running job's GPUs are idle, or seem to hang, at this moment."""
 
 from typing import NamedTuple
 
 from slurm_gpustats.findings import is_exempt
+from slurm_gpustats.findings.gpu_time import judged_gpu_times
+from slurm_gpustats.findings.hangs import find_hang
 from slurm_gpustats.model.enums import ReasonCode
-from slurm_gpustats.model.metrics import UTIL
+from slurm_gpustats.model.metrics import UTIL, WAITING_NOW
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.model.settings import FindingSettings
 
 _FRESH_SECONDS = 300.0
-# After these, the last readings say nothing about the present.
 _STOPPED_MEASURING = (ReasonCode.SAMPLER_DIED, ReasonCode.GPU_LOST, ReasonCode.HUNG, ReasonCode.CRASHED)
 
 
@@ -27,15 +28,32 @@ def idle_gpus(run: Run, at_least: float, now: float, settings: FindingSettings) 
     """
     if run.info.state == "SUSPENDED" or is_exempt(run, settings):
         return []
-    reporting = {each.node for each in run.node_runs if not each.ending and now - each.seen < _FRESH_SECONDS}
-    quiet = [(gpu, _seconds_since_use(gpu)) for gpu in run.gpus if gpu.node in reporting]
+    quiet = [(gpu, _seconds_since_use(gpu)) for gpu in _reporting(run, now)]
     return [IdleGpu(gpu, seconds) for gpu, seconds in quiet if seconds and seconds >= at_least]
+
+
+def hung_gpus(run: Run, at_least: float, now: float, settings: FindingSettings) -> list[IdleGpu]:
+    """Returns the GPUs that have seemed to hang for `at_least` seconds, and still do, each with that time."""
+    least = max(at_least, settings.hang_seconds, 1e-9)
+    spinning = [IdleGpu(gpu, gpu.figures.numbers.get(WAITING_NOW, 0.0)) for gpu in _reporting(run, now)]
+    spinning = [each for each in spinning if each.seconds >= least]
+    if not spinning or run.info.state == "SUSPENDED" or is_exempt(run, settings):
+        return []
+    return spinning if find_hang(run, judged_gpu_times(run, settings), settings) else []
+
+
+def _reporting(run: Run, now: float) -> list[Gpu]:
+    """The GPUs whose last readings say something about the present."""
+    nodes = {each.node for each in run.node_runs if not each.ending and now - each.seen < _FRESH_SECONDS}
+    return [
+        gpu
+        for gpu in run.gpus
+        if gpu.node in nodes and not (gpu.figures.interruption and gpu.figures.interruption.code in _STOPPED_MEASURING)
+    ]
 
 
 def _seconds_since_use(gpu: Gpu) -> float | None:
     figures = gpu.figures
-    if figures.interruption and figures.interruption.code in _STOPPED_MEASURING:
-        return None
     if figures.is_doubted(UTIL):  # it may have worked since it was last seen at rest
         return None
     # A slice or a shard may have no utilisation. If it never had a process, it has been idle all along.

@@ -1,5 +1,7 @@
 """Findings about time in which a GPU did nothing."""
 
+from typing import Any
+
 from slurm_gpustats.findings.gpu_time import GpuTime
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.metrics import PROCESS_MEMORY
@@ -54,5 +56,15 @@ def _phases(run: Run, used: list[GpuTime], settings: FindingSettings) -> list[Fi
     for phase, code in (("startup", "slow_start"), ("tail", "idle_tail")):
         if matters(phase, settings.min_share_percent):
             evidence = {"seconds": seconds[phase], "percent": 100 * hours[phase] / measured, "running": run.end is None}
-            found.append(Finding(code, "warning", hours[phase], evidence))
+            found.append(Finding(code, "warning", hours[phase], evidence | _who_waited(used, phase)))
     return found
+
+
+def _who_waited(used: list[GpuTime], phase: str) -> dict[str, Any]:
+    """Names the GPUs that were idle at that end of the job, if others worked meanwhile."""
+    longest = max(getattr(gpu_time.idle, phase) for gpu_time in used)
+    some = [gpu_time for gpu_time in used if getattr(gpu_time.idle, phase) >= longest / 2]
+    if len(some) == len(used):
+        return {}
+    seconds = sum(getattr(gpu_time.idle, phase) for gpu_time in some) / len(some)
+    return {"only": [gpu_time.gpu.label for gpu_time in some], "only_seconds": seconds}

@@ -13,10 +13,15 @@ from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.runs import Run, Usage
 from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.slurm import hostlist
 
 _OUTLIER_POINTS = 25.0
 _MOST_OUTLIERS = 5
-_FAULTS = ("hardware_fault", "application_fault", "throttled", "wrong_gpu")
+_ALWAYS_SHOWN = (
+    *("hardware_fault", "application_fault", "throttled", "wrong_gpu"),
+    *("possible_hang", "out_of_memory", "timed_out"),
+)
+_FAILED_STATES = ("FAILED", "OUT_OF_MEMORY", "TIMEOUT", "NODE_FAIL", "BOOT_FAIL", "DEADLINE", "PREEMPTED")
 
 
 class RunGroup(NamedTuple):
@@ -33,6 +38,17 @@ class RunGroup(NamedTuple):
     restart_gpu_hours: float
     waiting: int = 0
     """How many of its tasks wait to start, or to start again."""
+    hung: list[Run] = []
+    """The tasks that did not complete, and may have hung."""
+    failed: list[Run] = []
+    """The others whose newest run ended badly."""
+
+    @property
+    def tasks_to_rerun(self) -> str | None:
+        """The failed and hung tasks that have ended, as a value for sbatch's --array."""
+        tasks = [run.info.array_task_id for run in (*self.failed, *self.hung) if run.end is not None]
+        spans = hostlist.compress(str(task) for task in tasks if task is not None)
+        return spans.strip("[]") or None if self.kind == "array" else None
 
 
 def judge_group(group_id: str, kind: str, all_runs: list[Run], settings: FindingSettings, cards: Inventory) -> RunGroup:
@@ -50,7 +66,7 @@ def judge_group(group_id: str, kind: str, all_runs: list[Run], settings: Finding
         min_idle_seconds=settings.min_idle_seconds / run_count,
         min_working_seconds=settings.min_working_seconds / run_count,
     )
-    found = {run.run_id: decide(run, pooled, cards) for run in runs}
+    found = {run.run_id: decide(run, settings, cards, pooled) for run in runs}
     findings = _summed(runs, found, usage, settings)
     restart_hours = sum(run.usage.allocated for run in cut_short) / 3600
     if cut_short and not is_exempt(latest[0], settings):
@@ -61,13 +77,26 @@ def judge_group(group_id: str, kind: str, all_runs: list[Run], settings: Finding
     summary = summarise([gpu for run in runs for gpu in run.gpus])
     summary = summary._replace(coverage=usage.measured / usage.allocated if usage.allocated else summary.coverage)
     waiting = sum(run.info.waiting_tasks or 1 for run in latest if run.info.state == "PENDING")
-    return RunGroup(group_id, kind, runs, summary, usage, ranked(findings), _outliers(latest), restart_hours, waiting)
+    hung = [run for run in latest if run.info.state != "COMPLETED" and _has_hang(found.get(run.run_id, []))]
+    hung_ids = {run.run_id for run in hung}
+    failed = [run for run in latest if run.run_id not in hung_ids and _has_failed(run)]
+    return RunGroup(
+        group_id, kind, runs, summary, usage, ranked(findings), _outliers(latest), restart_hours, waiting, hung, failed
+    )
+
+
+def _has_hang(findings: list[Finding]) -> bool:
+    return any(finding.code == "possible_hang" for finding in findings)
+
+
+def _has_failed(run: Run) -> bool:
+    return run.info.state in _FAILED_STATES or run.info.ran_out_of_memory
 
 
 def _summed(runs: list[Run], found: dict[str, list[Finding]], usage: Usage, settings: FindingSettings) -> list[Finding]:
     """Merges the runs' findings by code.
 
-    It keeps the costly ones, faults, and those without a cost that most runs have.
+    It keeps the costly ones, faults and bad endings, and those without a cost that most runs have.
     """
     by_code: dict[str, list[tuple[Run, Finding]]] = {}
     for run in runs:
@@ -77,7 +106,7 @@ def _summed(runs: list[Run], found: dict[str, list[Finding]], usage: Usage, sett
     for code, hits in by_code.items():
         hours = sum(finding.gpu_hours for _, finding in hits)
         costly = hours and 100 * hours * 3600 >= settings.min_share_percent * usage.allocated
-        if costly or code in _FAULTS or (not hours and 2 * len(hits) > len(runs)):
+        if costly or code in _ALWAYS_SHOWN or (not hours and 2 * len(hits) > len(runs)):
             run, worst = max(hits, key=lambda hit: hit[1].gpu_hours)
             worst = worded(worst, settings)
             message = f"In {len(hits)} of {len(runs)} runs, such as {run.id}: {worst.message}"

@@ -12,7 +12,7 @@ from slurm_gpustats.model.runs import Run
 from slurm_gpustats.model.settings import FindingSettings
 
 Inventory = Callable[[], list[Card]]  # fetched only for a job that may be on too large a GPU
-_SMALLER = 0.75
+SMALLER_SHARE = 0.75
 _HEAVY_POWER_SHARE = 0.6
 _HEAVY_SM_PERCENT = 50.0
 
@@ -41,11 +41,15 @@ def size_findings(
         sized, key=lambda gpu_time: gpu_time.number("memory_working_peak_bytes") / gpu_time.number(MEMORY_TOTAL)
     )
     peak, total = fullest.number("memory_working_peak_bytes"), fullest.number(MEMORY_TOTAL)
+    if "possible_hang" in codes:
+        return []
     if 100 * peak >= settings.memory_limit_percent * total:
         evidence = {"gpu": fullest.gpu.label, "peak_bytes": peak, "total_bytes": total}
         return [Finding("near_memory_limit", "note", 0.0, evidence)]
-    judgeable = run.end is not None and len(sized) == len(used) and not codes & {"taking_turns", "mostly_idle"}
-    if not judgeable or any(each.working < settings.min_working_seconds or _works_hard(each) for each in used):
+    # A job that was cut short may not have reached its peak.
+    is_over = run.end is not None and run.info.state in (None, "COMPLETED") and not run.info.ran_out_of_memory
+    judgeable = is_over and len(sized) == len(used) and not codes & {"taking_turns", "mostly_idle"}
+    if not judgeable or any(each.working < settings.min_working_seconds or works_hard(each) for each in used):
         return []
     return _oversized(sized, settings, [card for card in cards() if card.cluster == run.info.cluster])
 
@@ -58,7 +62,7 @@ def _oversized(sized: list[GpuTime], settings: FindingSettings, cards: list[Card
         _Offer(card.memory_bytes or 0.0, card.model or "", is_slice=False) for card in cards if card.mode != GpuMode.MIG
     }
     needed = peak * (1 + settings.memory_headroom_percent / 100)
-    fitting = sorted(offer for offer in offers if offer.name and needed <= offer.memory_bytes <= _SMALLER * total)
+    fitting = sorted(offer for offer in offers if offer.name and needed <= offer.memory_bytes <= SMALLER_SHARE * total)
     if not fitting:
         return []
     size, name, is_slice = fitting[0]
@@ -66,7 +70,7 @@ def _oversized(sized: list[GpuTime], settings: FindingSettings, cards: list[Card
     return [Finding("oversized_gpu", "note", 0.0, evidence | {"is_slice": is_slice, "gpus": len(sized)})]
 
 
-def _works_hard(gpu_time: GpuTime) -> bool:
+def works_hard(gpu_time: GpuTime) -> bool:
     """Whether the job fills the chip. It would then be slower on a smaller one, however little memory it needs."""
     figures, limit = gpu_time.gpu.figures, gpu_time.number("power_limit_watts")
     if gpu_time.works_on_video:  # a smaller GPU has fewer video engines, or none

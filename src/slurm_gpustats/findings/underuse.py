@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from slurm_gpustats.accounting.underuse import is_underused, underused_seconds
 from slurm_gpustats.findings.gpu_time import GpuTime
 from slurm_gpustats.findings.phases import low_phases
+from slurm_gpustats.findings.waiting import far_below_the_rest, name_of, waiting_finding
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.runs import Run
@@ -18,23 +19,25 @@ _TURNS_SPREAD = 1.5
 _QUICK_TURNS_SUM = 150.0
 _LEAST_VARIANCE = 1.0  # below this, a timeline shows only its own rounding
 _FEWEST_STALLS = 5
-_WAITING, _LONGEST_WAIT = "low_power_busy_seconds", "longest_low_power_busy_seconds"
 
 
 def underuse_findings(
-    run: Run, used: list[GpuTime], together: list[GpuTime], settings: FindingSettings
+    run: Run, used: list[GpuTime], together: list[GpuTime], hung_hours: float, settings: FindingSettings
 ) -> list[Finding]:
     """Finds stalls, and the likeliest cause of poor utilisation while the GPUs worked.
 
-    `together` has the GPUs without the steps and phases in which only some of them worked.
+    `together` has the GPUs without the steps and phases in which only some of them worked. `hung_hours` of
+    their working time have been put down to a hang.
     """
     if max(gpu_time.working + gpu_time.paused for gpu_time in used) < settings.min_working_seconds:
         return []
-    if turns := _taking_turns(run, used, settings):
+    if not hung_hours and (turns := _taking_turns(run, used, settings)):
         return [turns]
     found = _stalls(used, settings)
-    if suspicions := _waiting(run, used, settings):
-        return found + suspicions
+    if waiting := waiting_finding(used, hung_hours, settings):
+        return [*found, waiting]
+    if hung_hours:
+        return found
     main = _imbalance(together, settings) or _low(run, used, settings) or _shallow(used, settings)
     return [*found, main] if main else found
 
@@ -87,54 +90,27 @@ def _stalls(used: list[GpuTime], settings: FindingSettings) -> list[Finding]:
         return []
     mean_pause = sum(gpu_time.paused for gpu_time in used) / len(used) / count if count else None
     evidence = {"percent": 100 * stalled / span, "pauses": round(count), "mean_pause_seconds": mean_pause}
-    return [Finding("stalls", "warning", stalled, evidence | {"long_gap_seconds": long_gaps})]
-
-
-def _waiting(run: Run, used: list[GpuTime], settings: FindingSettings) -> list[Finding]:
-    """Finds GPUs that read as busy at low power: a possible hang, or waiting for each other."""
-    longest = max(used, key=lambda gpu_time: (gpu_time.number(_LONGEST_WAIT), gpu_time.working))
-    # A job that ran like this from end to end and then finished well had light kernels, not a hang.
-    completed_normally = run.info.state == "COMPLETED" and longest.number(_LONGEST_WAIT) >= 0.9 * longest.working
-    hung = [gpu_time for gpu_time in used if gpu_time.number(_LONGEST_WAIT) >= settings.hang_seconds]
-    if completed_normally:
-        hung = []
-    waits = [gpu_time.number(_WAITING) for gpu_time in used]
-    # Of several that wait equally little, the one that does most work is the likeliest to hold up the rest.
-    least_waiting = min(used, key=lambda gpu_time: (gpu_time.number(_WAITING), -gpu_time.busy, -gpu_time.working))
-    odd_one = least_waiting.gpu.label if min(waits) < sorted(waits)[len(waits) // 2] / 2 else None
-    # Where one GPU works on while the rest wait, it is holding them up, and the job is not hung.
-    if (
-        odd_one
-        and least_waiting.working >= 0.9 * longest.working
-        and least_waiting.util >= settings.low_utilization_percent
-    ):
-        hung = []
-    found = []
-    hung_hours = sum(gpu_time.hours(gpu_time.number(_LONGEST_WAIT)) for gpu_time in hung)
-    if hung:
-        evidence = {"seconds": longest.number(_LONGEST_WAIT), "gpus": len(hung), "odd_one_out": odd_one}
-        found.append(Finding("possible_hang", "note", hung_hours, evidence))
-    # The hours of waiting that have not already been put down to a hang.
-    rest = sum(gpu_time.hours(gpu_time.number(_WAITING)) for gpu_time in used) - hung_hours
-    working = sum(gpu_time.hours(gpu_time.working) for gpu_time in used)
-    if len(used) > 1 and 100 * rest >= settings.waiting_percent * working > 0:
-        found.append(
-            Finding("waiting_on_peers", "note", rest, {"percent": 100 * rest / working, "odd_one_out": odd_one})
-        )
-    return found
+    steady = far_below_the_rest(used, lambda gpu_time: gpu_time.paused + gpu_time.idle.middle, 0.25)
+    works_on = all(each.working >= max(other.working for other in used) / 1.1 for each in steady)
+    odd_one = {"odd_one_out": name} if works_on and len(used) > 2 and (name := name_of(steady, used)) else {}
+    return [Finding("stalls", "warning", stalled, evidence | {"long_gap_seconds": long_gaps} | odd_one)]
 
 
 def _imbalance(used: list[GpuTime], settings: FindingSettings) -> Finding | None:
+    """Compares the GPUs that the report's table shows as the busiest and the least busy, so that the two agree."""
     if len(used) < 2:
         return None
-    least, most = min(used, key=lambda gpu_time: gpu_time.util), max(used, key=lambda gpu_time: gpu_time.util)
-    if most.util - least.util < settings.imbalance_points:
+    least, *_, most = sorted(used, key=_mean)
+    if most.util - least.util < settings.imbalance_points or not _mean(most) > _mean(least):
         return None
-    hours = sum(gpu_time.hours(gpu_time.working) * (1 - gpu_time.util / most.util) for gpu_time in used)
-    evidence = {"busiest": most.gpu.label, "highest_percent": most.util}
-    return Finding(
-        "imbalance", "warning", hours, evidence | {"least_busy": least.gpu.label, "lowest_percent": least.util}
-    )
+    hours = sum(gpu_time.hours(gpu_time.working) * max(0.0, 1 - gpu_time.util / most.util) for gpu_time in used)
+    evidence = {"busiest": most.gpu.label, "highest_percent": most.util, "highest_mean_percent": _mean(most)}
+    evidence |= {"least_busy": least.gpu.label, "lowest_percent": least.util, "lowest_mean_percent": _mean(least)}
+    return Finding("imbalance", "warning", hours, evidence)
+
+
+def _mean(gpu_time: GpuTime) -> float:
+    return max(gpu_time.gpu.figures.mean(UTIL) or 0.0, gpu_time.gpu.figures.video_percent)
 
 
 def _low(run: Run, used: list[GpuTime], settings: FindingSettings) -> Finding | None:

@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 FINDING_CODES = (
     *("never_used", "unused_gpus", "spare_gpus", "slow_start", "idle_tail", "mostly_idle", "stalls"),
     *("low_utilization", "cpu_bound", "taking_turns", "imbalance", "busy_but_shallow"),
-    *("waiting_on_peers", "possible_hang", "oversized_gpu", "near_memory_limit"),
-    *("throttled", "hardware_fault", "application_fault", "incomplete_data", "wrong_gpu", "restarts"),
+    *("waiting_on_peers", "possible_hang", "oversized_gpu", "near_memory_limit", "oversized_request"),
+    *("throttled", "hardware_fault", "application_fault", "incomplete_data", "wrong_gpu"),
+    *("out_of_memory", "timed_out", "restarts"),
 )
+# For time in which every GPU of the job rested.
+IDLE_CODES = ("never_used", "slow_start", "idle_tail", "mostly_idle", "stalls")
 
 
 class Finding(NamedTuple):

@@ -5,6 +5,8 @@ from typing import NamedTuple
 RUNNING_STATES = frozenset({"RUNNING", "SUSPENDED", "PENDING", "RESIZING"})
 # A run that ends in one of these is usually followed by another of the same job.
 REQUEUE_STATES = frozenset({"REQUEUED", "PREEMPTED", "NODE_FAIL"})
+# Names that salloc, Open OnDemand and JupyterHub give to the sessions that they start.
+_SESSION_NAMES = ("sys/dashboard/", "ondemand/", "ood-", "spawner-jupyterhub")
 
 
 class Resize(NamedTuple):
@@ -73,6 +75,13 @@ class JobInfo(NamedTuple):
     """Slurm's run time, which stands still. It holds only while the state is SUSPENDED."""
     steps: list[SlurmStep] | None = None
     """Those that are not summed by name. A RunRow leaves them out."""
+    interactive: bool | None = None
+    """Whether it was submitted by salloc, or by srun with a terminal."""
+    features: str | None = None
+    """Its --constraint."""
+    total_cpu_seconds: float | None = None
+    task_count: int | None = None
+    """The most tasks that its srun steps ran at once."""
     waiting_tasks: int | None = None
     """For the one record that stands for an array's waiting tasks, their number. It is never stored."""
 
@@ -84,3 +93,19 @@ class JobInfo(NamedTuple):
     def is_final(self) -> bool:
         """Whether Slurm's accounting shows the run as ended, so that it will not change again."""
         return self.state is not None and self.state not in RUNNING_STATES
+
+    @property
+    def is_interactive(self) -> bool:
+        """Whether a person worked in the allocation, so that neither its length nor its end says what a script needs."""
+        name = (self.name or "").lower()
+        return bool(self.interactive) or name == "interactive" or name.startswith(_SESSION_NAMES)
+
+    @property
+    def ran_out_of_memory(self) -> bool:
+        """A script can go on, and even complete, after one of its steps was killed for memory."""
+        return "OUT_OF_MEMORY" in (self.state, *(step.state for step in self.steps or ()))
+
+    @property
+    def ran_whole(self) -> bool:
+        """Whether it did all its work in this one run, at one size, so that its figures show what it needs."""
+        return self.state == "COMPLETED" and not (self.ran_out_of_memory or self.restart_count or self.resizes)

@@ -199,6 +199,10 @@ CATALOGUE = (
         "longest_low_power_busy_seconds", "LongestWait", "Longest stretch of that", "s", "fact", _FOREVER, "max",
         "activity", "utilisation and power together", "The longest unbroken stretch of being busy at low power.",
         "Proof of a hang."),
+    Metric(
+        "low_power_busy_now_seconds", "WaitingFor", "The present stretch of that", "s", "fact", _FOREVER, "max",
+        "activity", "utilisation and power together",
+        "For a running job: how long the GPU has now been busy at low power without a break.", "Proof of a hang."),
 )
 # fmt: on
 
@@ -219,6 +223,9 @@ SM_ACTIVITY = "sm_activity_percent"
 DRAM_ACTIVITY = "dram_activity_percent"
 BANDWIDTH = "memory_bandwidth_estimate_bytes_per_second"
 PEAK_BANDWIDTH = "memory_bandwidth_peak_bytes_per_second"
+WAITING, LONGEST_WAIT = "low_power_busy_seconds", "longest_low_power_busy_seconds"
+WAITING_NOW = "low_power_busy_now_seconds"
+WAITING_KEYS = (WAITING, LONGEST_WAIT, WAITING_NOW)
 # These two are not plain numbers, so they are not in the catalogue. They can be unavailable like any metric.
 IDLE = "idle_seconds"
 XIDS = "xids"

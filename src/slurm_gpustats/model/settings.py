@@ -49,6 +49,7 @@ class FindingSettings(NamedTuple):
     hang_seconds: float = 600.0
     memory_limit_percent: float = 95.0
     memory_headroom_percent: float = 20.0
+    request_used_percent: float = 10.0
     throttled_percent: float = 10.0
     exempt_partitions: list[str] = []
     exempt_qos: list[str] = []

@@ -80,6 +80,11 @@ def plural(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
 
 
+def listed(items: list[str]) -> str:
+    """Joins them as in "a, b and c"."""
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+
+
 _BY_UNIT: dict[str, Callable[[float], str]] = {
     "%": percent,
     "B": size,

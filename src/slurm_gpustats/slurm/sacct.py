@@ -1,11 +1,13 @@
 """Slurm's accounting, read by sacct."""
 
+import math
 import re
 from collections.abc import Sequence
+from itertools import accumulate
 
 from slurm_gpustats.batches import batches
 from slurm_gpustats.model.job_info import JobInfo, SlurmStep
-from slurm_gpustats.model.segments import SEPARATE_STEPS, segment_name
+from slurm_gpustats.model.segments import SEPARATE_STEPS, WATCH_STEP_NAME, segment_name
 from slurm_gpustats.slurm.accounting import ListedJob, SacctRecord, join_resized, without_stand_ins
 from slurm_gpustats.slurm.commands import new_delimiter, run_slurm, split_rows
 from slurm_gpustats.slurm.hook_environment import storable
@@ -16,6 +18,7 @@ _FIELDS = (
     *("Cluster", "JobIDRaw", "JobID", "UID", "User", "Account", "Partition", "QOS", "JobName", "Comment", "WorkDir"),
     *("NNodes", "NodeList", "State", "ExitCode", "TimelimitRaw", "Suspended", "AllocTRES", "Start", "End"),
     *("AdminComment", "Submit", "Eligible", "ReqTRES", "ReqMem", "Reservation", "MaxRSS", "ElapsedRaw"),
+    *("SubmitLine", "Constraints", "TotalCPU", "NTasks"),
 )
 
 
@@ -95,7 +98,34 @@ def _with_steps(record: SacctRecord, rows: list[dict[str, str]]) -> SacctRecord:
             name, state = segment_name(row["JobName"]) or None, row["State"].partition(" ")[0]
             times = whole_number(row["Start"]), whole_number(row["End"])
             steps[label] = SlurmStep(label, name, state, *times, _suspended(row) or 0.0)
-    return record._replace(info=record.info._replace(max_rss_bytes=max_rss, steps=list(steps.values()) or None))
+    info = record.info._replace(max_rss_bytes=max_rss, steps=list(steps.values()) or None, task_count=_tasks(rows))
+    return record._replace(info=info)
+
+
+def _tasks(steps: list[dict[str, str]]) -> int | None:
+    """The most tasks that ran at once. Only steps of one name add up, since a monitor beside them needs no slot."""
+    changes: list[tuple[str, float, int]] = []
+    for row in steps:
+        tasks, start = whole_number(row["NTasks"]), whole_number(row["Start"])
+        if tasks and start and row["JobIDRaw"].partition(".")[2][:1].isdigit() and row["JobName"] != WATCH_STEP_NAME:
+            # Times are whole seconds. A step that took none is over before the next of that second starts.
+            end = whole_number(row["End"]) or math.inf
+            changes += [(row["JobName"], start, tasks), (row["JobName"], end, -tasks)]
+    alone = max((change for *_, change in changes), default=0)
+    return max(alone, *accumulate((change for *_, change in sorted(changes)), initial=0)) or None
+
+
+def _is_interactive(submit_line: str) -> bool | None:
+    program, *words = submit_line.split() or [""]
+    program = program.rpartition("/")[2]
+    return program == "salloc" or (program == "srun" and "--pty" in words) if program else None
+
+
+def _cpu_seconds(text: str) -> float | None:
+    """Reads [D-][HH:]MM:SS[.mmm]. Slurm writes 0 where it does not know."""
+    found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):([\d.]+)", text)
+    parts = zip(found.groups("0"), (86400, 3600, 60, 1), strict=True) if found else ()
+    return sum(float(part) * unit for part, unit in parts) or None
 
 
 def _suspended(row: dict[str, str]) -> float | None:
@@ -138,6 +168,9 @@ def _record(row: dict[str, str]) -> SacctRecord:
         req_mem=row["ReqMem"] or None,
         reservation=storable(row["Reservation"]),
         elapsed_when_suspended=whole_number(row["ElapsedRaw"]) if state == "SUSPENDED" else None,
+        interactive=_is_interactive(row["SubmitLine"]),
+        features=storable(row["Constraints"]),
+        total_cpu_seconds=_cpu_seconds(row["TotalCPU"]),
         waiting_tasks=task_count(row["JobID"].partition("_")[2].strip("[]")) if state == "PENDING" else None,
     )
     return SacctRecord(without_stand_ins(info), row["AdminComment"] or None)

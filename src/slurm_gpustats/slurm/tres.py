@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from slurm_gpustats.model.units import slurm_bytes
+
 _GRES = re.compile(r"(?:^|,)gres/(gpu|shard|mps)(?::([^=,]+))?=(\d+)([KM]?)(?=,|$)")
 _MULTIPLES = {"": 1, "K": 1024, "M": 1024**2}
 
@@ -16,6 +18,12 @@ class Allocation(NamedTuple):
     @property
     def has_gpus(self) -> bool:
         return bool(self.gpus or self.shards)
+
+
+def tres_count(tres: str | None, name: str) -> int | None:
+    """The amount of cpu, node or mem, the last in bytes. None if the text has none."""
+    text = f",{tres}".partition(f",{name}=")[2].partition(",")[0]
+    return int(text) or None if text.isascii() and text.isdigit() else slurm_bytes(text)
 
 
 def parse_allocation(tres: str | None) -> Allocation:

@@ -25,7 +25,7 @@ from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.segments import SEGMENT_GAUGES
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.stats.activity import Activity
-from slurm_gpustats.stats.derived import IMPOSSIBLE, NO_READING, WAITING_KEYS, memory_share, why_missing
+from slurm_gpustats.stats.derived import IMPOSSIBLE, NO_READING, memory_share, why_missing
 from slurm_gpustats.stats.idle import IdleResult
 from slurm_gpustats.stats.processes import ProcessLog
 from slurm_gpustats.stats.running import RunningGauge, percentile
@@ -313,5 +313,5 @@ class Accumulator:
             derived["short_gap_seconds"] = idle.short_gap_seconds
             derived["quiet_seconds"] = idle.quiet_seconds
             if POWER in gauges and POWER_LIMIT in numbers:
-                derived |= zip(WAITING_KEYS, (self._activity.waiting_seconds, self._activity.longest_wait), strict=True)
+                derived |= self._activity.waiting()
         return derived

@@ -4,6 +4,7 @@ A GPU counts as waiting while its utilisation is high but its power is low.
 """
 
 from slurm_gpustats.model.calendar import Calendar
+from slurm_gpustats.model.metrics import LONGEST_WAIT, WAITING, WAITING_NOW
 from slurm_gpustats.model.node_record import DaySums, Gpu
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.stats.idle import IdleResult, IdleTracker
@@ -38,8 +39,8 @@ class Activity:
         self._histogram = {int(percent): seconds for percent, seconds in saved.histogram.items()}
         self._days = {day: [sums.measured_seconds, sums.busy_seconds] for day, sums in saved.days.items()}
         self._energy = {day: sums.energy_joules for day, sums in saved.days.items() if sums.energy_joules is not None}
-        self.waiting_seconds = numbers.get("low_power_busy_seconds", 0.0)
-        self.longest_wait = numbers.get("longest_low_power_busy_seconds", 0.0)
+        self.waiting_seconds = numbers.get(WAITING, 0.0)
+        self.longest_wait = numbers.get(LONGEST_WAIT, 0.0)
         idle_by_day = {day: sums.idle_seconds for day, sums in saved.days.items()}
         self._tracker.resume(saved, idle_by_day, self._calendar.day(self._origin + at))
 
@@ -83,6 +84,9 @@ class Activity:
             self.longest_wait = max(self.longest_wait, self._waiting_now)
         else:
             self._waiting_now = 0.0
+
+    def waiting(self) -> dict[str, float]:
+        return {WAITING: self.waiting_seconds, LONGEST_WAIT: self.longest_wait, WAITING_NOW: self._waiting_now}
 
     def histogram(self) -> dict[str, float]:
         return {str(percent): round(seconds, 3) for percent, seconds in self._histogram.items()}

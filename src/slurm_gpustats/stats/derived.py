@@ -15,11 +15,11 @@ from slurm_gpustats.model.metrics import (
     POWER_LIMIT,
     PROCESS_MEMORY,
     UTIL,
+    WAITING_KEYS,
 )
 
 NO_READING = Reason(ReasonCode.NO_DATA, "no reading was taken")
 IMPOSSIBLE = Reason(ReasonCode.INVALID_VALUE, "the readings were impossible, and were dropped")
-WAITING_KEYS = ("low_power_busy_seconds", "longest_low_power_busy_seconds")
 _INPUTS = {
     **dict.fromkeys((IDLE, "short_gap_count", "short_gap_seconds", "quiet_seconds"), (UTIL,)),
     **dict.fromkeys(WAITING_KEYS, (UTIL, POWER, POWER_LIMIT)),

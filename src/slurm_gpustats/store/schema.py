@@ -14,7 +14,7 @@ from slurm_gpustats.model.metrics import CATALOGUE, UTIL
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.model.segments import GpuSegment
 
-REVISION = "0004"
+REVISION = "0005"
 LOCK_SLOTS = 1024
 NAME_LENGTH = 190
 
@@ -104,15 +104,16 @@ runs = sa.Table(
     *_labels(),
     *_columns(sa.BigInteger, "job_id", "array_job_id", "array_task_id", "het_job_id", "slurm_start", "slurm_end"),
     *_columns(sa.BigInteger, "submit", "eligible", "elapsed_when_suspended"),
-    *_columns(sa.Integer, "het_offset", "restart_count", "node_count", "gpu_count", "cores"),
+    *_columns(sa.Integer, "het_offset", "restart_count", "node_count", "gpu_count", "cores", "task_count"),
     *_columns(_Name, "state", "exit_code", "req_mem", "reservation"),
     *_columns(sa.Text, "name", "comment", "work_dir", "node_list", "nodes", "alloc_tres", "req_tres", "details"),
     sa.Column("resizes", Records(list[Resize])),
     sa.Column("steps", Records(list[SlurmStep])),
     *_columns(Moment, "started_at", "ended_at", "seen_at", "window_start", "window_end"),
-    sa.Column("undated", sa.Boolean),
+    sa.Column("features", sa.Text),
+    *_columns(sa.Boolean, "undated", "interactive"),
     sa.Column("awaits_sync", sa.Boolean, nullable=False),
-    *_columns(sa.Double, "time_limit_seconds", "suspended_seconds", "max_rss_bytes", "coverage"),
+    *_columns(sa.Double, "time_limit_seconds", "suspended_seconds", "max_rss_bytes", "total_cpu_seconds", "coverage"),
     *_columns(sa.Double, *USAGE_COLUMNS, *HOST_COLUMNS, *FIGURE_COLUMNS),
     sa.Index("runs_by_job", "job_id"),  # sgpu 7, and every delivery
     sa.Index("runs_by_array", "array_job_id"),  # sgpu 7_3
