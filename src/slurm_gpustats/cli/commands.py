@@ -1,6 +1,6 @@
 """Gathers the subcommands into one Typer app. Plain `sgpu` and `sgpu JOBID` are in `jobs`."""
 
-from slurm_gpustats.cli import admin, compare, demo, explain, mark, measure, report, watch
+from slurm_gpustats.cli import admin, advise, compare, demo, explain, mark, measure, report, watch
 from slurm_gpustats.cli.abbreviations import AbbreviatingCommand
 from slurm_gpustats.cli.options import new_app
 
@@ -8,6 +8,7 @@ app = new_app()
 app.command("report", cls=AbbreviatingCommand)(report.report)
 app.command("watch")(watch.watch)
 app.command("compare")(compare.compare)
+app.command("advise")(advise.advise)
 app.command("explain")(explain.explain)
 app.command("run", context_settings={"allow_interspersed_args": False})(measure.run)
 app.command("mark")(mark.mark)

@@ -13,7 +13,7 @@ from slurm_gpustats.cli import COMMANDS, output
 from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli.abbreviations import AbbreviatingCommand
 from slurm_gpustats.cli.context import Context
-from slurm_gpustats.cli.show import OutputOptions, show_named, show_results
+from slurm_gpustats.cli.show import OutputOptions, advised, show_named, show_results
 from slurm_gpustats.cli.step_list import show_step_list
 from slurm_gpustats.errors import InputError, JobNotFoundError, suggestion
 from slurm_gpustats.model.filters import Filter
@@ -107,7 +107,8 @@ def jobs(
     sgpu            your jobs since midnight, with sacct's options
     sgpu watch      follow running jobs
     sgpu compare    two runs side by side
-    sgpu explain    what a metric or an Xid means
+    sgpu advise     what to ask for next time
+    sgpu explain    what a metric, a finding or an Xid means
     sgpu report     idle, users, accounts, nodes, cluster, health
     sgpu run        measure a command, with no admin
     sgpu import     read logs of nvidia-smi and dcgmi
@@ -194,7 +195,7 @@ def _show_list(
         runs = sort_jobs(
             [judged(context.finder, run).run for run in runs] if layout.sort else runs, list_order(layout.sort)
         )
-        show_results(results_of_runs(context.finder, runs), context.settings, wanted)
+        show_results(advised(context, results_of_runs(context.finder, runs), wanted), context.settings, wanted)
         return runs
     whole_rows = bool(wanted.json or wanted.html)
     found = listed_runs(context.finder, where, duplicates, fields, layout.sort, options.truncated, whole_rows)

@@ -7,6 +7,7 @@ from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.job_results import JobResults, not_found, results_for
 from slurm_gpustats.slurm.ids import parse_job_refs, parse_step_refs
 from slurm_gpustats.views.job_results import results_csv, results_json, results_lines, results_page
@@ -40,9 +41,14 @@ def show_named(
     if wanted.timeline:
         _show_timeline(results, wanted, ids)
     elif results.jobs or wanted.json:
-        show_results(results, context.settings, wanted)
+        show_results(advised(context, results, wanted), context.settings, wanted)
     if results.missing:
         raise not_found(results.missing)
+
+
+def advised(context: Context, results: JobResults, wanted: OutputOptions) -> JobResults:
+    """Adds the requests for next time, unless the output has no place for them."""
+    return results if wanted.csv or wanted.timeline else Adviser(context.finder).with_advice(results)
 
 
 def _with_steps(results: JobResults, ids: list[str], for_programs: bool) -> JobResults:

@@ -81,9 +81,8 @@ def _lost_seconds(finding: Finding, run: Run, settings: FindingSettings) -> Call
         case "waiting_on_peers":
             limits = {gpu.label: gpu.figures.numbers.get("power_limit_watts", 0.0) for gpu in run.gpus}
             return lambda part: part.working * _seems_to_wait(part, limits[part.gpu.label], settings)
-        case "possible_hang" if (
-            "held_bytes" not in seen
-        ):  # when it hung is not kept, but only a segment that is long enough can have it all
+        case "possible_hang" if "held_bytes" not in seen:
+            # When it hung is not kept, but only a segment that is long enough can have it all.
             return lambda part: part.working * (part.working >= 0.95 * seen["seconds"])
     return None
 

@@ -96,7 +96,7 @@ class JobInfo(NamedTuple):
 
     @property
     def is_interactive(self) -> bool:
-        """Whether a person worked in the allocation, so that neither its length nor its end says what a script needs."""
+        """Whether a person worked in the allocation, so that its length and its end say nothing of a script."""
         name = (self.name or "").lower()
         return bool(self.interactive) or name == "interactive" or name.startswith(_SESSION_NAMES)
 

@@ -15,6 +15,10 @@ class RunQuery(NamedTuple):
 
     where: Filter = Filter()
     timelines: bool = False
+    newest: int | None = None
+    """Only this many: those that ended last."""
+    least_wait_seconds: float | None = None
+    """Only runs in which a GPU read as busy at low power for this long on end."""
 
 
 class RowQuery(NamedTuple):
@@ -54,6 +58,8 @@ class LossQuery(NamedTuple):
     limit: int
     exempt_partitions: list[str] = []
     exempt_qos: list[str] = []
+    also: list[int] = []
+    """Ids of jobs and arrays to return however little they lost, on top of the limit."""
 
 
 class LossRow(NamedTuple):

@@ -94,6 +94,13 @@ class JobFinder:
         own = personal.runs(query) if personal else []
         return self._passing([*map(self.credited, current), *fresh, *map(self.credited, own)], query.where, duplicates)
 
+    def latest(self, where: Filter, count: int) -> list[Run]:
+        """The site's runs that ended last, the newest first, without their timelines."""
+        query = RunQuery(where, newest=count)
+        current, fresh = self._refresh(self.sources.site.runs(query) if self.sources.site else [], query)
+        runs = self._passing([*map(self.credited, current), *fresh], where, duplicates=True)
+        return sorted((run for run in runs if run.end is not None), key=lambda run: -run.seen)[:count]
+
     def current(self, ref: JobRef) -> JobRef:
         """The id to look for among the runs that this finder has returned: a merged run's id names its successor."""
         while ref.run_id in self._merged:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from slurm_gpustats.accounting.credit import credit_record
 from slurm_gpustats.accounting.requeues import earlier_attempts, newest_job, newest_runs
+from slurm_gpustats.advice import Advice
 from slurm_gpustats.errors import JobNotFoundError
 from slurm_gpustats.findings import findings_for
 from slurm_gpustats.findings.run_group import RunGroup, judge_group
@@ -31,6 +32,9 @@ class JobResult(NamedTuple):
     group: RunGroup | None = None
     step: str | None = None
     """The step that was asked for, if the id named one."""
+    is_whole_array: bool = False
+    advice: Advice | None = None
+    """The request for next time, if it has been worked out and differs."""
 
 
 class JobResults(NamedTuple):
@@ -105,7 +109,7 @@ def _job_result(finder: JobFinder, ref: JobRef, runs: list[Run], duplicates: boo
     if is_requeued or (is_array and len(runs) > 1 and any(run.gpus for run in runs)):
         kind = "requeued" if is_requeued else "array"
         group = judge_group(ref.written, kind, runs, finder.settings.findings, lambda: finder.cards)
-    return JobResult([judged(finder, run) for run in shown], group)
+    return JobResult([judged(finder, run) for run in shown], group, is_whole_array=is_array and ref.tasks is None)
 
 
 def _waiting_within_range(ref: JobRef, runs: list[Run]) -> list[Run]:

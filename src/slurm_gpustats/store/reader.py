@@ -9,7 +9,8 @@ from slurm_gpustats.batches import batches
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model import queries
 from slurm_gpustats.model.filters import Filter, Viewer
-from slurm_gpustats.model.runs import RecordedRun, RunRow, SomeRun
+from slurm_gpustats.model.metrics import LONGEST_WAIT
+from slurm_gpustats.model.runs import STILL_RUNNING, RecordedRun, RunRow, SomeRun
 from slurm_gpustats.store import rows, sums
 from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.filters import loose_run_conditions
@@ -30,12 +31,18 @@ class Reader:
 
     def runs(self, query: queries.RunQuery) -> list[RecordedRun]:
         with self._database.connect() as connection:
-            heads = self._select(connection, query.where, rows.RUN_HEAD, rows.run_head)
+            select = sa.select(*rows.RUN_HEAD)
+            if query.least_wait_seconds is not None:
+                select = select.where(runs.c[LONGEST_WAIT] >= query.least_wait_seconds)
+            if query.newest is not None:
+                select = select.where(runs.c.window_end < STILL_RUNNING).order_by(runs.c.window_end.desc())
+            heads = self._select(connection, query.where, select, rows.run_head, query.newest)
             return with_gpus(connection, with_node_runs(connection, heads, query.timelines), query.timelines)
 
     def rows(self, query: queries.RowQuery) -> list[RunRow]:
         with self._database.connect() as connection:
-            return self._select(connection, query.where, *rows.run_row_reader(query.gauges))
+            columns, build = rows.run_row_reader(query.gauges)
+            return self._select(connection, query.where, sa.select(*columns), build)
 
     def merged_into(self, query: list[str]) -> dict[str, str]:
         table = former_run_ids
@@ -71,15 +78,15 @@ class Reader:
         self,
         connection: sa.Connection,
         where: Filter,
-        columns: Sequence[sa.ColumnElement[Any]],
+        select: sa.Select[Any],
         build: Callable[[Sequence[Any]], SomeRun],
+        most: int | None = None,
     ) -> list[SomeRun]:
         found: dict[str, SomeRun] = {}
-        limit = self._most_jobs + 1 if self._most_jobs else None
+        limit = min(filter(None, (most, self._most_jobs and self._most_jobs + 1)), default=None)
         for refs in list(batches(where.refs)) or [[]]:
             conditions = loose_run_conditions(where._replace(refs=list(refs)), self._viewer)
-            select = sa.select(*columns).where(*conditions).limit(limit)
-            found |= {row[0]: build(row) for row in connection.execute(select).all()}
+            found |= {row[0]: build(row) for row in connection.execute(select.where(*conditions).limit(limit)).all()}
             if self._most_jobs and len(found) > self._most_jobs:
                 raise InputError(f"more than {self._most_jobs:,} jobs match; narrow the query with -S, -E or -u")
         return [found[run_id] for run_id in sorted(found)]

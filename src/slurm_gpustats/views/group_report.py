@@ -2,13 +2,17 @@
 
 from collections import Counter
 
+from slurm_gpustats.accounting.requeues import newest_runs
 from slurm_gpustats.findings.run_group import RunGroup
+from slurm_gpustats.findings.wording.phrases import some
 from slurm_gpustats.model import units
 from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.metrics import UTIL
+from slurm_gpustats.model.runs import Run
+from slurm_gpustats.model.settings import FindingSettings
 from slurm_gpustats.views.fields import parse_format, shown_state, sort_jobs
 from slurm_gpustats.views.job_list import list_lines
-from slurm_gpustats.views.job_report import labelled, overall_lines
+from slurm_gpustats.views.job_report import LABEL_WIDTH, all_well, labelled, overall_lines, use_verdict
 from slurm_gpustats.views.table import Layout
 from slurm_gpustats.views.terminal import Terminal, cut, printable
 
@@ -35,8 +39,34 @@ def group_lines(group: RunGroup, terminal: Terminal, verbose: bool) -> list[str]
     if group.outliers:
         named = ", ".join(f"{run.id} at {units.percent(run.summary.mean(UTIL))}" for run in group.outliers)
         lines += labelled("Outliers", named, terminal)
-    shown = runs if verbose or len(runs) <= _MOST_TASKS else sort_jobs(runs, "-UnusedHours")[:_MOST_TASKS]
+    for label, tasks in (("Failed", group.failed), ("May have hung", group.hung)):
+        if tasks and group.kind == "array":
+            lines += labelled(label, some([run.id for run in sort_jobs(tasks, "JobID")]), terminal)
+    if group.tasks_to_rerun:  # never wrapped, so that it can be copied
+        lines.append(f"{'To run again':{LABEL_WIDTH}}--array={group.tasks_to_rerun}")
+    shown = in_report_order(group)
+    if not verbose and len(runs) > _MOST_TASKS:
+        troubled = len(group.failed) + len(group.hung)
+        worst = sort_jobs(shown[troubled:], "-UnusedHours")[: max(0, _MOST_TASKS - troubled)]
+        shown = [*shown[:troubled], *sort_jobs(worst, "JobID")][:_MOST_TASKS]
     lines += ["", *list_lines(shown, parse_format(_FORMAT), Layout())]
     if len(shown) < len(runs):
-        lines.append(f"These {len(shown)} left the most hours unused; --verbose lists all {len(runs)}.")
+        which = "ended badly or left" if group.failed or group.hung else "left"
+        lines += terminal.wrap(f"These {len(shown)} {which} the most hours unused; --verbose lists all {len(runs)}.")
     return lines
+
+
+def in_report_order(group: RunGroup) -> list[Run]:
+    """An array's failed and hung tasks first, and otherwise in numeric order."""
+    troubled = {run.run_id for run in (*group.failed, *group.hung)} if group.kind == "array" else set()
+    return sorted(sort_jobs(group.runs, "JobID"), key=lambda run: run.run_id not in troubled)
+
+
+def group_verdict(group: RunGroup, settings: FindingSettings, has_advice: bool) -> str | None:
+    """The one line for a group without findings."""
+    if group.kind != "array":
+        return all_well(sort_jobs(group.runs, "Start")[-1], settings, has_advice)
+    if unfinished := [run for run in newest_runs(group.runs) if run.info.is_final and run.info.state != "COMPLETED"]:
+        return f"{units.plural(len(unfinished), 'task')} did not complete. The GPUs' figures show no cause."
+    is_over = not group.waiting and all(run.end is not None for run in group.runs)
+    return use_verdict("array", group.runs[0], group.summary, is_over, settings, has_advice)

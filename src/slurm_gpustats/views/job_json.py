@@ -105,6 +105,9 @@ def group_json(group: RunGroup) -> Json:
         "summary": figures_json(group.summary),
         "outliers": [run.id for run in group.outliers],
         "findings": [finding._asdict() for finding in group.findings],
+        "failed": [run.id for run in group.failed],
+        "suspected_hangs": [run.id for run in group.hung],
+        "array_to_rerun": group.tasks_to_rerun,
     }
 
 

@@ -17,7 +17,8 @@ from slurm_gpustats.views.segment_tables import segment_lines
 from slurm_gpustats.views.terminal import Terminal, cut, local_time, printable
 
 SHOWN_FINDINGS = 3
-_LABEL_WIDTH = 17
+PRAISE = "Good: "
+LABEL_WIDTH = 17
 _BAR_WIDTH = 20
 _STALE_SECONDS = 180
 _MINUTE = "%Y-%m-%d %H:%M:%S"
@@ -104,8 +105,13 @@ def overall_lines(summary: Figures, usage: Usage, terminal: Terminal, gpu_count:
     return lines
 
 
-def finding_lines(findings: list[Finding], all_well: str | None, terminal: Terminal, verbose: bool) -> list[str]:
-    """Returns the lines of the findings or, if there are none, the line `all_well`."""
+def finding_lines(
+    findings: list[Finding], all_well: str | None, terminal: Terminal, verbose: bool, has_advice: bool = False
+) -> list[str]:
+    """Returns the lines of the findings or, if there are none, the line `all_well`.
+
+    With `has_advice`, the request for next time follows, so the findings leave it out.
+    """
     lines = []
     for finding in findings if verbose else findings[:SHOWN_FINDINGS]:
         stake = f" ({units.hours(finding.gpu_hours)} GPU-hours)" if finding.gpu_hours >= 0.005 else ""
@@ -114,32 +120,48 @@ def finding_lines(findings: list[Finding], all_well: str | None, terminal: Termi
             first.replace(finding.code, terminal.paint(finding.code, _SEVERITY_STYLES[finding.severity]), 1),
             *rest,
         ]
-        for text in filter(None, (finding.fix, finding.sbatch, finding.link)):
-            lines += terminal.wrap(printable(text), "  ")
+        lines += terminal.wrap(printable(finding.fix), "  ")
+        if finding.sbatch and (finding.code == "restarts" or not has_advice):
+            lines.append(printable(finding.sbatch))  # sbatch ignores a line that is indented
+        lines += terminal.wrap(printable(finding.link or ""), "  ")
     if not verbose and len(findings) > SHOWN_FINDINGS:
         lines.append(f"{len(findings) - SHOWN_FINDINGS} more with --verbose.")
     if not findings and all_well:
-        lines.append(terminal.paint(all_well, "green"))
+        lines += [terminal.paint(line, "green") if all_well.startswith(PRAISE) else line for line in terminal.wrap(all_well)]
     return ["", *lines] if lines else []
 
 
-def all_well(run: Run, settings: FindingSettings) -> str | None:
-    """Returns the one line for a job without findings. It praises the job only if the figures support that."""
-    util = run.summary.mean(UTIL)
+def all_well(run: Run, settings: FindingSettings, has_advice: bool = False) -> str | None:
+    """Returns the one line for a job without findings. It praises the job only if its figures and its end allow."""
+    if run.end is not None and run.info.state not in (None, "COMPLETED") and UTIL in run.summary.gauges:
+        code = f" with exit code {run.info.exit_code}" if run.info.state == "FAILED" and run.info.exit_code else ""
+        return f"It ended as {printable(run.info.state)}{code}. Its GPUs' figures show no cause."
+    return use_verdict("job", run, run.summary, run.end is not None, settings, has_advice)
+
+
+def use_verdict(
+    what: str, run: Run, summary: Figures, is_over: bool, settings: FindingSettings, has_advice: bool
+) -> str | None:
+    """The line for a job or an array that has no findings, and has not ended badly."""
+    util = summary.mean(UTIL)
     if util is None:
         return None
     if is_exempt(run, settings):
         return "Jobs of this partition or QOS are not judged."
-    if max(util, run.summary.video_percent) < settings.low_utilization_percent:
-        return "Too short to judge so far." if run.end is None else "No one cause was long enough to point to."
-    return (
-        "Nothing to change so far." if run.end is None else "Good: this job kept its GPUs at work. Nothing to change."
-    )
+    used = max(util, summary.video_percent)
+    if used < settings.low_utilization_percent:
+        return "No one cause was long enough to point to." if is_over else "Too short to judge so far."
+    if used < settings.healthy_utilization_percent:
+        healthy = units.percent(settings.healthy_utilization_percent)
+        return f"No one cause stands out, but a well-fed GPU reaches {healthy} or more."
+    if not is_over:
+        return "Nothing to change so far."
+    return f"{PRAISE}this {what} kept its GPUs at work.{'' if has_advice else ' Nothing to change.'}"
 
 
 def labelled(label: str, text: str, terminal: Terminal) -> list[str]:
     """Wraps text beside a label in the report's left column."""
-    return terminal.wrap(printable(text), " " * _LABEL_WIDTH, label.ljust(_LABEL_WIDTH))
+    return terminal.wrap(printable(text), " " * LABEL_WIDTH, label.ljust(LABEL_WIDTH))
 
 
 def _when(run: Run) -> str:
@@ -175,7 +197,7 @@ def _percent_line(label: str, key: str, meaning: str, summary: Figures, terminal
     filled = round(mean / 100 * _BAR_WIDTH)
     bar = terminal.paint("█" * filled, "green" if mean >= 50 else "yellow") + "░" * (_BAR_WIDTH - filled)
     sampled = " (spot checks)" if summary.gauges[key].source == ReadingSource.POLL else ""
-    return [f"{label.ljust(_LABEL_WIDTH)}{bar} {units.percent(mean)} {meaning}{sampled}"]
+    return [f"{label.ljust(LABEL_WIDTH)}{bar} {units.percent(mean)} {meaning}{sampled}"]
 
 
 def _unknown(summary: Figures, key: str) -> str:

@@ -7,6 +7,7 @@ from slurm_gpustats.model.runs import Run
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.query.job_results import JobResult, JobResults, JudgedRun
 from slurm_gpustats.query.step_results import step_results
+from slurm_gpustats.views.advice import advice_json, advice_lines
 from slurm_gpustats.views.job_report import all_well, finding_lines, job_lines
 from slurm_gpustats.views.terminal import Terminal
 
@@ -24,10 +25,13 @@ def results_lines(
         for run, findings in _runs_to_show(job):
             lines = _run_lines(run, terminal, verbose, plot)
             if run.node_runs and not job.group:  # a group's findings cover its runs
-                lines += finding_lines(findings, all_well(run, settings.findings), terminal, verbose)
+                verdict = all_well(run, settings.findings, job.advice is not None)
+                lines += finding_lines(findings, verdict, terminal, verbose, job.advice is not None)
             blocks.append(lines)
         if job.group:
-            blocks.append(_group_lines(job.group, terminal, verbose))
+            blocks.append(_group_lines(job.group, job.advice is not None, settings, terminal, verbose))
+        if job.advice:
+            blocks.append(advice_lines(job.advice, terminal))
     with_gaps = [line for block in blocks for line in (*block, "")]
     return with_gaps[:-1]
 
@@ -35,11 +39,25 @@ def results_lines(
 def results_json(results: JobResults) -> dict[str, Any]:
     from slurm_gpustats.views.job_json import detailed_job_json, group_json
 
-    groups = {job.group.id: job.group for job in results.jobs if job.group}  # several steps can name one
+    groups = {job.group.id: job for job in results.jobs if job.group}  # several steps can name one
+    advice = {each.run.run_id: advice_json(job.advice) for job in results.jobs if job.advice for each in _advised(job)}
     return {
-        "jobs": [detailed_job_json(run, findings) for run, findings in results.runs],
-        "groups": list(map(group_json, groups.values())),
+        "jobs": [
+            detailed_job_json(run, findings) | {"next_time": advice.get(run.run_id)} for run, findings in results.runs
+        ],
+        "groups": [
+            group_json(job.group) | {"next_time": job.advice and advice_json(job.advice)}
+            for job in groups.values()
+            if job.group
+        ],
     }
+
+
+def _advised(job: JobResult) -> list[JudgedRun]:
+    """The runs that the advice is for: all of an array's, and otherwise the newest."""
+    return [
+        each for each in job.runs if not _runs_to_show(job) or (job.advice and each.run.run_id == job.advice.run_id)
+    ]
 
 
 def results_csv(results: JobResults, row_per_gpu: bool) -> str:
@@ -68,9 +86,9 @@ def results_page(results: JobResults, settings: Settings) -> str:
             parts += step_parts(step_results(job), settings)
             continue
         for run, findings in _runs_to_show(job):
-            parts += job_parts(run, findings, settings)
+            parts += job_parts(run, findings, settings, job.advice)
         if job.group:
-            parts += group_parts(job.group)
+            parts += group_parts(job.group, None if _runs_to_show(job) else job.advice)
     return page("sgpu " + " ".join(judged.run.id for judged in results.runs[:3]), parts)
 
 
@@ -93,9 +111,8 @@ def _run_lines(run: Run, terminal: Terminal, verbose: bool, plot: bool) -> list[
     return lines
 
 
-def _group_lines(group: RunGroup, terminal: Terminal, verbose: bool) -> list[str]:
-    from slurm_gpustats.views.group_report import group_lines
+def _group_lines(group: RunGroup, has_advice: bool, settings: Settings, terminal: Terminal, verbose: bool) -> list[str]:
+    from slurm_gpustats.views.group_report import group_lines, group_verdict
 
-    is_over = not group.waiting and all(run.end is not None for run in group.runs)
-    praise = f"Nothing to change in this array{'' if is_over else ' so far'}." if group.usage.busy else None
-    return group_lines(group, terminal, verbose) + finding_lines(group.findings, praise, terminal, verbose)
+    verdict = group_verdict(group, settings.findings, has_advice)
+    return group_lines(group, terminal, verbose) + finding_lines(group.findings, verdict, terminal, verbose, has_advice)

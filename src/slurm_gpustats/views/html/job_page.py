@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from slurm_gpustats.advice import Advice
 from slurm_gpustats.findings.run_group import RunGroup
 from slurm_gpustats.model import units
 from slurm_gpustats.model.enums import GpuMode
@@ -14,6 +15,8 @@ from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.model.steps import has_several_steps
 from slurm_gpustats.query.step_results import StepResult
 from slurm_gpustats.views import job_report, step_report
+from slurm_gpustats.views.advice import advice_notes, advice_title, directive_lines
+from slurm_gpustats.views.group_report import in_report_order
 from slurm_gpustats.views.html import page
 from slurm_gpustats.views.html.host_chart import HostChart
 from slurm_gpustats.views.html.job_charts import MOST_LINES, JobCharts
@@ -43,14 +46,15 @@ _STEP = [
 _PHASE = [Column("name", "Phase"), Column("count", "Count", ""), *_SEGMENT]
 
 
-def job_parts(run: Run, findings: list[Finding], settings: Settings) -> list[str]:
+def job_parts(run: Run, findings: list[Finding], settings: Settings, advice: Advice | None = None) -> list[str]:
     title, *about = job_report.heading(run, Terminal(width=400))
     if explanation := job_report.plain_answer(run):
         return [page.heading(title, [*about, explanation])]
     about += _sharing_notes(run.gpus)
     about += [f"{label}: {text}." for label, text in job_report.trouble_notes(run)]
     parts = [page.heading(title, about), _tiles(run.summary, run.usage)]
-    parts.append(page.findings(findings, job_report.all_well(run, settings.findings)))
+    parts.append(page.findings(findings, job_report.all_well(run, settings.findings, advice is not None)))
+    parts += _advice_parts(advice if advice and advice.run_id == run.run_id else None)
     if run.start is not None and any(gpu.timeline for gpu in run.gpus):
         charts = JobCharts(run, run.start)
         parts.append(page.chart(charts.with_segments(charts.timelines(settings.idle))))
@@ -88,21 +92,29 @@ def _one_step_parts(result: StepResult, settings: Settings) -> list[str]:
     return parts
 
 
-def group_parts(group: RunGroup) -> list[str]:
+def group_parts(group: RunGroup, advice: Advice | None = None) -> list[str]:
     title = f"Array {group.id}" if group.kind == "array" else f"All runs of job {group.id}"
     bars = {"type": "bar", "x": [run.id for run in group.runs], "y": [run.summary.mean(UTIL) for run in group.runs]}
     axes = {"xaxis": {"type": "category"}, "yaxis": {"title": {"text": "Utilisation, %"}, "range": [0, 100]}}
+    rerun = [f"To run its failed and hung tasks again: --array={group.tasks_to_rerun}"] if group.tasks_to_rerun else []
     return [
-        page.heading(title, [units.plural(len(group.runs), "run")]),
+        page.heading(title, [units.plural(len(group.runs), "run"), *rerun]),
         _tiles(group.summary, group.usage),
         page.findings(group.findings, None),
+        *_advice_parts(advice),
         *([page.chart({"data": [bars], "layout": {"height": 300, **axes}})] if group.kind == "array" else []),
-        _job_table(group.runs),
+        _job_table(in_report_order(group)),
     ]
 
 
 def list_page(runs: Sequence[ListedRun]) -> str:
     return page.page("sgpu", [page.heading(units.plural(len(runs), "job"), []), _job_table(runs)])
+
+
+def _advice_parts(advice: Advice | None) -> list[str]:
+    if advice is None:
+        return []
+    return [page.script(advice_title(advice), directive_lines(advice, 80)), page.notes(advice_notes(advice))]
 
 
 def _job_table(runs: Sequence[ListedRun]) -> str:

@@ -1,0 +1,80 @@
+"""`sgpu advise`."""
+
+import os
+import sys
+import time
+from typing import Annotated
+
+import typer
+
+from slurm_gpustats.cli import options as o
+from slurm_gpustats.cli import output
+from slurm_gpustats.cli.context import Context
+from slurm_gpustats.cli.report import show_report
+from slurm_gpustats.cli.show import OutputOptions
+from slurm_gpustats.errors import InputError
+from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.query.filter_words import parse_filter, words
+from slurm_gpustats.slurm.ids import parse_job_refs
+from slurm_gpustats.views.table import Layout
+from slurm_gpustats.views.terminal import detect_terminal, printable
+
+_YEAR_SECONDS = 365 * 86400.0
+
+
+def advise(
+    job: Annotated[str | None, typer.Argument(metavar="JOBID", help="A job or an array.", show_default=False)] = None,
+    name: Annotated[str | None, o.option("--name", metavar="NAME", help="Your newest job with this name.")] = None,
+    backtest: Annotated[bool, o.option("--backtest", help="How the advice would have done on past jobs.")] = False,
+    users: Annotated[
+        list[str] | None, o.option("-u", "--user", metavar="LIST", help="Whose jobs, for --name or --backtest.")
+    ] = None,
+    start: Annotated[
+        str | None, o.option("-S", "--starttime", metavar="TIME", help="Back-test from here; else a year ago.")
+    ] = None,
+    end: o.End = None,
+    clusters: o.Clusters = None,
+    as_json: o.Json = False,
+    as_csv: Annotated[bool, o.option("--csv", help="The back-test as CSV.")] = False,
+    config: o.Config = None,
+) -> None:
+    """What to ask sbatch for next time, from a job and its like runs."""
+    from slurm_gpustats.query.adviser import Adviser
+    from slurm_gpustats.views.advice import advice_json, advice_lines
+
+    context, wanted = Context(config), OutputOptions(as_json, as_csv).checked()
+    if (job is not None) + (name is not None) + backtest != 1:
+        raise InputError("give one of a job id, --name NAME and --backtest")
+    where = parse_filter(users, None, None, None, None, None, None, None, start, end)
+    where = where._replace(clusters=context.clusters(words(clusters)))
+    if backtest:
+        _show_backtest(context, where, wanted)
+        return
+    if start or end or as_csv or len(where.users) > (job is None):
+        raise InputError("-S, -E and --csv belong to --backtest, and -u takes one user for --name")
+    refs = parse_job_refs([job] if job is not None else [])
+    if len(refs) != (job is not None):
+        raise InputError("advice is for one job or array at a time; give one id")
+    adviser = Adviser(context.finder)
+    if refs:
+        result, advice = adviser.for_id(refs[0], where.clusters)
+    else:
+        result, advice = adviser.for_name(name or "", (where.users or [str(os.geteuid())])[0], where.clusters)
+    run = result.runs[0].run
+    shown_id = str(run.info.array_job_id or run.id)
+    if as_json:
+        output.emit(output.json_text({"id": shown_id, "name": run.info.name, **advice_json(advice)}))
+    else:
+        title = printable(f"{'Array' if run.info.array_job_id else 'Job'} {shown_id}  {run.info.name or ''}")
+        output.show([title, *advice_lines(advice, detect_terminal(sys.stdout))])
+
+
+def _show_backtest(context: Context, where: Filter, wanted: OutputOptions) -> None:
+    from slurm_gpustats.advice.backtest import backtest
+    from slurm_gpustats.query.adviser import history
+    from slurm_gpustats.views.advice import backtest_report
+
+    end = min(time.time(), where.end or time.time())
+    start = end - _YEAR_SECONDS if where.start is None else where.start
+    result = backtest(history(context.finder, where, start, end), context.settings.findings)
+    show_report(backtest_report(result, start, end), wanted, Layout(), None)

@@ -1,0 +1,110 @@
+"""Gathers what advice needs: a job's like runs, and the cluster's hardware."""
+
+from collections.abc import Iterator
+
+from slurm_gpustats.advice import Advice, advise, why_unchanged, with_sbatch_lines
+from slurm_gpustats.advice.draft import Basis
+from slurm_gpustats.advice.like_runs import MOST_LIKE_RUNS, has_own_name, like_runs
+from slurm_gpustats.errors import InputError, JobNotFoundError, UnreachableError
+from slurm_gpustats.model.filters import Filter, JobRef
+from slurm_gpustats.model.queries import RowQuery
+from slurm_gpustats.model.runs import Run, RunRow, window_start
+from slurm_gpustats.query.finder import JobFinder
+from slurm_gpustats.query.job_results import JobResult, JobResults, not_found, results_for
+from slurm_gpustats.slurm.cluster import local_cluster
+from slurm_gpustats.slurm.hardware import Hardware
+
+_MOST_LIKE_GPUS = 160  # a report must stay quick, so a job on many GPUs gets fewer like runs
+_FEWEST_LIKE_RUNS = 3
+_PAGE_SECONDS = 7 * 86400.0
+
+
+class Adviser:
+    def __init__(self, finder: JobFinder) -> None:
+        self._finder, self._settings = finder, finder.settings.findings
+        self._hardware: dict[str | None, Hardware] = {}
+        self._named: dict[object, list[Run]] = {}
+
+    def with_advice(self, results: JobResults) -> JobResults:
+        """Adds the next request to each job that should change its own."""
+        return results._replace(jobs=list(map(self._job_with_advice, results.jobs)))
+
+    def for_id(self, ref: JobRef, clusters: list[str], is_named: bool = False) -> tuple[JobResult, Advice]:
+        """Advises on a job, or on the whole array that it is a task of. With `is_named`, even a default name counts."""
+        results = results_for(self._finder, [ref], clusters)
+        if not results.jobs:
+            raise not_found([ref])
+        job = results.jobs[0]
+        array = job.runs[0].run.info.array_job_id
+        if array is not None and ref != JobRef(array):
+            return self.for_id(JobRef(array), clusters, is_named)
+        if len(job.runs) > 1 and job.runs[0].run.info.het_job_id is not None:
+            raise InputError(f"each part of a heterogeneous job has its own request; name one, such as {ref}+0")
+        if basis := self._basis(job):
+            return job, advise(self._with_like_runs(basis, is_named))
+        raise InputError(f"there is nothing to advise on: Slurm has accounted for no run of {ref.written} with a GPU")
+
+    def for_name(self, name: str, user: str, clusters: list[str]) -> tuple[JobResult, Advice]:
+        """Advises from the user's newest ended run with this name."""
+        runs = self._finder.latest(Filter(users=[user], names=[name], clusters=clusters), MOST_LIKE_RUNS)
+        if not runs:
+            raise JobNotFoundError(f"no job named {name!r} has ended; `sgpu -S now-30days` lists your recent jobs")
+        return self.for_id(JobRef(run_id=runs[0].run_id), clusters, is_named=True)
+
+    def _job_with_advice(self, job: JobResult) -> JobResult:
+        basis = None if job.step else self._basis(job)
+        if basis is None or why_unchanged(basis):
+            return job
+        advice = advise(self._with_like_runs(basis))
+        runs = [
+            each._replace(findings=with_sbatch_lines(each.findings, advice))
+            if basis.is_array or each.run.run_id == advice.run_id
+            else each
+            for each in job.runs
+        ]
+        group = job.group and job.group._replace(findings=with_sbatch_lines(job.group.findings, advice))
+        return job._replace(runs=runs, group=group, advice=advice if advice.is_change else None)
+
+    def _basis(self, job: JobResult) -> Basis | None:
+        judged = [each for each in job.runs if each.run.gpus and each.run.info.alloc_tres]
+        if not judged or len({each.run.info.het_offset for each in job.runs}) > 1:
+            return None
+        run, findings = max(judged, key=lambda each: each.run.seen)
+        if run.info.cluster not in self._hardware:
+            is_local = local_cluster() in (None, (run.info.cluster or "").lower())
+            self._hardware[run.info.cluster] = Hardware(is_local)
+        basis = Basis(run, findings, [run], self._settings, self._hardware[run.info.cluster], lambda: self._finder.cards)
+        if not (job.group and job.group.kind == "array"):
+            return basis._replace(has_unseen_tasks=run.info.array_job_id is not None and not job.is_whole_array)
+        tasks = [each.run for each in judged if each.run.info.is_final]
+        return basis._replace(
+            run=max(tasks or [run], key=lambda task: (task.info.ran_whole, task.info.state != "FAILED", task.seen)),
+            findings=job.group.findings,
+            like=tasks or [run],
+            is_array=True,
+            has_unseen_tasks=bool(job.group.waiting) or len(tasks) < len(judged) or not job.is_whole_array,
+        )
+
+    def _with_like_runs(self, basis: Basis, is_named: bool = False) -> Basis:
+        run, info = basis.run, basis.run.info
+        if basis.is_array or info.uid is None or not (is_named or has_own_name(run)):
+            return basis
+        most = max(_FEWEST_LIKE_RUNS, min(MOST_LIKE_RUNS, _MOST_LIKE_GPUS // run.gpu_count))
+        key = (info.cluster, info.uid, info.name, most)
+        if key not in self._named:
+            where = Filter(users=[str(info.uid)], names=[info.name or ""], clusters=[info.cluster or ""])
+            try:
+                self._named = {key: self._finder.latest(where, most)}
+            except UnreachableError:  # Slurm is down; with fewer runs, the advice is only more cautious
+                return basis
+        return basis._replace(like=like_runs(run, self._named[key], self._settings))
+
+
+def history(finder: JobFinder, where: Filter, start: float, end: float) -> Iterator[RunRow]:
+    """The stored runs that started in a window. It asks for a week at a time, to stay within the service's limit."""
+    page_start = start
+    while finder.sources.site and page_start < end:
+        page_end = min(end, page_start + _PAGE_SECONDS)
+        rows = finder.sources.site.rows(RowQuery(where._replace(start=page_start, end=page_end), gauges=[]))
+        yield from (row for row in rows if page_start <= window_start(row) < page_end)
+        page_start = page_end
