@@ -11,6 +11,7 @@ from slurm_gpustats.errors import InputError, SgpuWarning, suggestion
 from slurm_gpustats.model.enums import ReportKind
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.settings import load_settings
+from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.defaults import clusters_meant, in_month, with_defaults
 from slurm_gpustats.query.filter_words import parse_filter, words
 from slurm_gpustats.query.finder import JobFinder
@@ -54,7 +55,8 @@ def job(id: str | int, *, cluster: str | None = None, config: Config = None) -> 
     Raises JobNotFoundError, UnreachableError, or InputError, as for an id that names a whole array.
     """
     _warn_of_steps(id)
-    found = results_json(_named(id, cluster, config))["jobs"]
+    finder = _finder(config)
+    found = results_json(Adviser(finder).with_advice(_named(finder, id, cluster)))["jobs"]
     if len(found) > 1:
         raise InputError(f"{id} names {len(found)} jobs; choose one, such as {found[0]['id']}, or use jobs(ids=…)")
     document: Row = _plain(found[0])
@@ -88,7 +90,7 @@ def timeline(id: Names, *, cluster: str | None = None, config: Config = None) ->
     A run without a timeline adds no rows, and an SgpuWarning says why. Raises JobNotFoundError, InputError or
     UnreachableError.
     """
-    return timeline_report(_named(id, cluster, config), _warn, _texts(id)).rows
+    return timeline_report(_named(_finder(config), id, cluster), _warn, _texts(id)).rows
 
 
 def report(
@@ -124,8 +126,8 @@ def _finder(config: Config) -> JobFinder:
     return open_finder(load_settings(path), path, _warn)
 
 
-def _named(ids: Names, cluster: str | None, config: Config) -> JobResults:
-    refs, finder = parse_job_refs(_texts(ids) or [""]), _finder(config)
+def _named(finder: JobFinder, ids: Names, cluster: str | None) -> JobResults:
+    refs = parse_job_refs(_texts(ids) or [""])
     results = results_for(finder, refs, clusters_meant(finder.settings, words(_texts(cluster))))
     if results.missing:
         raise not_found(results.missing)

@@ -10,8 +10,7 @@ from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.request import Request, directive
 
 REPLACES = (
-    "These lines replace the job's own for nodes, tasks, GPUs, cores, memory and time, "
-    "such as --gpus-per-task, --mem-per-cpu and --exclusive."
+    "Use this in place of all the job's options for nodes, tasks, GPUs, cores, memory and time, --exclusive included."
 )
 _NO_SAFE_REQUEST = "Slurm did not tell the type of its GPUs, and some cards here are too small for it. Add the type."
 
@@ -68,8 +67,10 @@ def why_unchanged(basis: Basis) -> str | None:
     return next((f"The request is as it was, since {cause}." for cause, holds in causes.items() if holds), None)
 
 
-def with_sbatch_lines(findings: list[Finding], advice: Advice) -> list[Finding]:
+def with_sbatch_lines(findings: list[Finding], advice: Advice | None) -> list[Finding]:
     """Gives the request to each finding that it mends. A single option could clash with the job's other lines."""
+    if advice is None:
+        return findings
     before, after = advice.before, advice.request
     mended = {
         "unused_gpus": after.gpus < before.gpus,
@@ -80,7 +81,9 @@ def with_sbatch_lines(findings: list[Finding], advice: Advice) -> list[Finding]:
         "timed_out": (after.seconds or 0) > (before.seconds or 0),
     }
     line = directive(after.options())
-    return [each._replace(sbatch=line) if advice.is_change and mended.get(each.code) else each for each in findings]
+    return [
+        each._replace(sbatch=line, fix=f"{each.fix} {REPLACES}") if mended.get(each.code) else each for each in findings
+    ]
 
 
 def _adjusted(before: Draft, basis: Basis) -> Draft:
@@ -97,7 +100,9 @@ def _with_host(draft: Draft, basis: Basis) -> Draft:
 
 def _left_alone(basis: Basis) -> list[str]:
     if basis.has_unseen_tasks:
-        whole = "Ask again when all have ended" if basis.is_array else f"See `sgpu advise {basis.run.info.array_job_id}`"
+        whole = (
+            "Ask again when all have ended" if basis.is_array else f"See `sgpu advise {basis.run.info.array_job_id}`"
+        )
         return [f"Cores, memory and time are not lowered, as other tasks may need more. {whole}."]
     if not shows_its_needs(basis.run, basis.settings):
         how = "was too short to tell" if basis.run.info.ran_whole else "did not do all its work in one run"

@@ -83,7 +83,9 @@ def without_small_cards(draft: Draft, basis: Basis) -> Draft | None:
     held = _held_bytes(basis)
     small = nodes_too_small(request.gpu_type, min(0.95 * held, _with_headroom(peak, basis)), _cards(basis), hardware)
     if hardware.nodes:
-        small = {name for name in small if name in hardware.nodes and request.partition in hardware.nodes[name].partitions}
+        small = {
+            name for name in small if name in hardware.nodes and request.partition in hardware.nodes[name].partitions
+        }
     if not small or request.constraint:  # the job's own constraint has chosen its cards so far
         return draft
     if not hardware.nodes or not small.isdisjoint(gpu.node for gpu in basis.run.gpus):

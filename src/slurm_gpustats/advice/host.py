@@ -30,7 +30,9 @@ def with_cores(draft: Draft, basis: Basis) -> Draft:
         raised = request._replace(cores_per_task=int(most) // request.tasks_per_node)
         if (raised.cores_per_node or 0) <= before:
             return draft.noting(f"Cores: still {before} a node, which is all that it can have.")
-        return draft.changed(raised, f"Cores: {raised.cores_per_node} a node in place of {before}, which were all busy.")
+        return draft.changed(
+            raised, f"Cores: {raised.cores_per_node} a node in place of {before}, which were all busy."
+        )
     like = [_cores_outcome(run, basis) for run in basis.like]
     own = _cores_outcome(basis.run, basis)._replace(limit=before)
     needed = None if basis.has(*STARVED_CODES) or basis.has_unseen_tasks else next_limit(own, like, limits.CORES)
@@ -135,7 +137,9 @@ def _cores_outcome(run: Run, basis: Basis) -> Outcome:
     """The cores that were busy on the busiest node."""
     used = cores_use(run).used
     hosts = [node_run.host for node_run in run.node_runs]
-    by_node = [host.cpu_seconds / host.cpu_measured_seconds for host in hosts if host.cpu_seconds and host.cpu_measured_seconds]
+    by_node = [
+        host.cpu_seconds / host.cpu_measured_seconds for host in hosts if host.cpu_seconds and host.cpu_measured_seconds
+    ]
     busiest = None if used is None else max([used / (run.info.node_count or 1), *by_node] if by_node else [used])
     return Outcome(None, busiest, limits.shows_its_needs(run, basis.settings))
 

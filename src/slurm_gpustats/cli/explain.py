@@ -11,13 +11,15 @@ from slurm_gpustats.views.terminal import detect_terminal
 
 
 def explain(
-    name: Annotated[list[str] | None, typer.Argument(metavar="NAME", help="A metric, a field or an Xid.")] = None,
+    name: Annotated[
+        list[str] | None, typer.Argument(metavar="NAME", help="A metric, a field, a finding or an Xid.")
+    ] = None,
     as_json: o.Json = False,
     as_csv: o.Csv = False,
     markdown: Annotated[bool, o.option("--markdown", help="The whole reference page.")] = False,
     config: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
-    """What a metric or an Xid means, and what it does not. Without a name, list them."""
+    """What a metric, a finding or an Xid means, and what it does not. Without a name, list them."""
     from slurm_gpustats.views import explain as view
     from slurm_gpustats.views.report_table import Report, report_csv
 

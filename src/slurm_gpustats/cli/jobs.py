@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import sys
 import time
 from collections.abc import Sequence
 from typing import Annotated
@@ -29,6 +30,7 @@ from slurm_gpustats.views.field_options import FieldOptions, Window
 from slurm_gpustats.views.fields import (
     BRIEF_FORMAT,
     DEFAULT_FORMAT,
+    EFFICIENCY_FORMAT,
     FINDING,
     LONG_FORMAT,
     parse_format,
@@ -36,6 +38,9 @@ from slurm_gpustats.views.fields import (
 )
 from slurm_gpustats.views.job_list import format_help, list_csv, list_lines, list_order, listed_runs
 from slurm_gpustats.views.table import Layout
+from slurm_gpustats.views.terminal import detect_terminal
+
+_WIDE_LIST_COLUMNS = 102  # the usual 80, and the three efficiencies
 
 app = o.new_app()
 
@@ -189,7 +194,9 @@ def _explain_gaps(where: Filter, found: Sequence[ListedRun]) -> None:
 def _show_list(
     context: Context, where: Filter, duplicates: bool, layout: Layout, options: FieldOptions, wanted: OutputOptions
 ) -> Sequence[ListedRun]:
-    fields = list(map(options.adapted, parse_format(layout.format or os.environ.get("SGPU_FORMAT") or DEFAULT_FORMAT)))
+    has_room = wanted.csv or layout.parsable or detect_terminal(sys.stdout).width >= _WIDE_LIST_COLUMNS
+    default = f"{DEFAULT_FORMAT},{EFFICIENCY_FORMAT}" if has_room else DEFAULT_FORMAT
+    fields = list(map(options.adapted, parse_format(layout.format or os.environ.get("SGPU_FORMAT") or default)))
     if wanted.verbose or wanted.plot or wanted.timeline:
         runs = context.finder.runs(RunQuery(where, timelines=True), duplicates)
         runs = sort_jobs(

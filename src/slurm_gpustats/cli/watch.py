@@ -15,6 +15,7 @@ from slurm_gpustats.cli.context import Context
 from slurm_gpustats.cli.show import OutputOptions, show_results
 from slurm_gpustats.errors import InputError, UnreachableError
 from slurm_gpustats.model.filters import JobRef
+from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.job_results import JobResults, not_found, results_for, running_results
 from slurm_gpustats.slurm.ids import parse_job_refs
 from slurm_gpustats.views.job_results import results_lines
@@ -54,7 +55,7 @@ def _current_results(context: Context, refs: list[JobRef]) -> JobResults:
         results = results_for(context.finder, refs, clusters)
         if results.missing:
             raise not_found(results.missing)
-        return results
+        return Adviser(context.finder).with_advice(results)
     return running_results(context.finder, os.geteuid(), clusters)
 
 
@@ -67,7 +68,11 @@ def _follow(context: Context, refs: list[JobRef], results: JobResults, interval:
             terminal = detect_terminal(sys.stdout)
             runs = [run for run, _ in results.runs]
             draw(
-                (results_lines(results, context.settings, terminal) if refs else running_lines(runs, terminal))
+                (
+                    results_lines(results, context.settings, terminal)
+                    if refs
+                    else running_lines(runs, context.settings.findings, terminal)
+                )
                 + trouble
             )
             if interval is None or not any(run.end is None and (run.gpus or run.start is None) for run in runs):

@@ -147,6 +147,7 @@ def _records(job: _Planned, chance: random.Random, settings: Settings) -> Iterat
         cores = 2 if job.kind == "inference" else 8 * len(gpus)
         busy = 0.98 if job.kind == "inference" else 0.4
         host = Host(cores, cores * busy * job.seconds, job.seconds, 40 * GIB, 128 * GIB)
+        info = _with_request(info, job, len(gpus), cores)
         yield NodeRecord(
             f"demo.{job.job_id}.{node}",
             0,
@@ -155,6 +156,14 @@ def _records(job: _Planned, chance: random.Random, settings: Settings) -> Iterat
             with_host_timeline(NodeRun(node, job.start, end, None if job.running else Ending.EPILOG, host), gpus),
             gpus,
         )
+
+
+def _with_request(info: JobInfo, job: _Planned, gpus: int, cores: int) -> JobInfo:
+    """Adds what Slurm would have allocated, given each node's GPUs and cores."""
+    nodes, gpu_type = len(job.nodes), _NODES[job.nodes[0]][0].split()[-1].lower()
+    tres = f"cpu={cores * nodes},mem={128 * nodes}G,node={nodes},gres/gpu:{gpu_type}={gpus * nodes}"
+    limit = job.seconds // 60 * 60 if info.state == "TIMEOUT" else 24 * HOUR
+    return info._replace(alloc_tres=tres, time_limit_seconds=limit)
 
 
 def _hourly(gpu: Gpu, start: float, end: float) -> Iterator[Contribution]:

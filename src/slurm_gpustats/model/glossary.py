@@ -44,5 +44,13 @@ TERMS = (
          "The most main memory charged to the job.", "What the program needs: it includes file cache."),
     Term("host_memory_limit_bytes", "Host memory allowed", "B", _CGROUP,
          "The main memory that the job may use.", "Known where Slurm does not constrain memory."),
+    Term("cpu_efficiency_percent", "CPU efficiency", "%", f"{_CGROUP}, else sacct's TotalCPU",
+         "CPU time over the allocated cores × the elapsed time, as in seff. Its field is CPUEff.",
+         "Known from sacct for a job that was killed, since Slurm then misses CPU time."),
+    Term("memory_efficiency_percent", "Host memory efficiency", "%", f"{_CGROUP}, else sacct's MaxRSS",
+         "The fullest node's peak of host memory over what a node was allocated. Its field is MemEff.",
+         "About the GPU's memory."),
+    Term("time_efficiency_percent", "Time efficiency", "%", "sacct",
+         "The elapsed time over the time limit. Its field is TimeEff.", "Known for a job without a time limit."),
 )
 # fmt: on

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from slurm_gpustats.advice import Advice, advise, why_unchanged, with_sbatch_lines
+from slurm_gpustats.advice import Advice, advise, why_unchanged
 from slurm_gpustats.advice.draft import Basis
 from slurm_gpustats.advice.like_runs import MOST_LIKE_RUNS, has_own_name, like_runs
 from slurm_gpustats.errors import InputError, JobNotFoundError, UnreachableError
@@ -16,6 +16,7 @@ from slurm_gpustats.slurm.hardware import Hardware
 
 _MOST_LIKE_GPUS = 160  # a report must stay quick, so a job on many GPUs gets fewer like runs
 _FEWEST_LIKE_RUNS = 3
+_MOST_KEPT_NAMES = 32
 _PAGE_SECONDS = 7 * 86400.0
 
 
@@ -56,14 +57,7 @@ class Adviser:
         if basis is None or why_unchanged(basis):
             return job
         advice = advise(self._with_like_runs(basis))
-        runs = [
-            each._replace(findings=with_sbatch_lines(each.findings, advice))
-            if basis.is_array or each.run.run_id == advice.run_id
-            else each
-            for each in job.runs
-        ]
-        group = job.group and job.group._replace(findings=with_sbatch_lines(job.group.findings, advice))
-        return job._replace(runs=runs, group=group, advice=advice if advice.is_change else None)
+        return job._replace(advice=advice if advice.is_change else None)
 
     def _basis(self, job: JobResult) -> Basis | None:
         judged = [each for each in job.runs if each.run.gpus and each.run.info.alloc_tres]
@@ -73,7 +67,9 @@ class Adviser:
         if run.info.cluster not in self._hardware:
             is_local = local_cluster() in (None, (run.info.cluster or "").lower())
             self._hardware[run.info.cluster] = Hardware(is_local)
-        basis = Basis(run, findings, [run], self._settings, self._hardware[run.info.cluster], lambda: self._finder.cards)
+        basis = Basis(
+            run, findings, [run], self._settings, self._hardware[run.info.cluster], lambda: self._finder.cards
+        )
         if not (job.group and job.group.kind == "array"):
             return basis._replace(has_unseen_tasks=run.info.array_job_id is not None and not job.is_whole_array)
         tasks = [each.run for each in judged if each.run.info.is_final]
@@ -92,9 +88,11 @@ class Adviser:
         most = max(_FEWEST_LIKE_RUNS, min(MOST_LIKE_RUNS, _MOST_LIKE_GPUS // run.gpu_count))
         key = (info.cluster, info.uid, info.name, most)
         if key not in self._named:
+            if len(self._named) >= _MOST_KEPT_NAMES:
+                del self._named[next(iter(self._named))]
             where = Filter(users=[str(info.uid)], names=[info.name or ""], clusters=[info.cluster or ""])
             try:
-                self._named = {key: self._finder.latest(where, most)}
+                self._named[key] = self._finder.latest(where, most)
             except UnreachableError:  # Slurm is down; with fewer runs, the advice is only more cautious
                 return basis
         return basis._replace(like=like_runs(run, self._named[key], self._settings))

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from slurm_gpustats.accounting.requeues import newest_job, newest_runs
 from slurm_gpustats.model.filters import JobRef
 from slurm_gpustats.model.runs import Run
+from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.finder import JobFinder
 from slurm_gpustats.query.job_results import JobResults, results_from
 
@@ -46,7 +47,7 @@ def final_results(finder: JobFinder, ref: JobRef, uid: int | None, clusters: lis
             for run in newest_runs(runs)
         )
         if complete or time.monotonic() >= deadline:
-            return results if runs else None
+            return Adviser(finder).with_advice(results) if runs else None
         time.sleep(1.0)
 
 

@@ -11,7 +11,7 @@ from slurm_gpustats.model.queries import DataSource, LossQuery, RunQuery, UsageQ
 from slurm_gpustats.query.finder import JobFinder
 from slurm_gpustats.reports.cards import CardFigures
 from slurm_gpustats.reports.health import health_rows
-from slurm_gpustats.reports.idle import idle_now_rows, loss_row
+from slurm_gpustats.reports.idle import hang_hours, idle_now_rows, loss_row
 from slurm_gpustats.reports.usage import usage_rows
 from slurm_gpustats.store.locations import NOT_SET_UP
 
@@ -62,15 +62,34 @@ class Reporter:
     def idle(self, limit: int) -> DayReport:
         rules = self._settings.findings
         levels = rules.low_utilization_percent, rules.healthy_utilization_percent
-        losses = self._source.losses(LossQuery(self._days(), *levels, limit, rules.exempt_partitions, rules.exempt_qos))
-        refs = [JobRef(run_id=run_id) for loss in losses for run_id in loss.worst_run_ids]
+        hangs = self._hangs()
+        also = sorted({job_id for _, job_id, *_ in sorted(hangs, key=lambda job: -sum(hangs[job].values()))[:limit]})
+        query = LossQuery(self._days(), *levels, limit, rules.exempt_partitions, rules.exempt_qos, also)
+        losses = [(loss, hangs.get(loss[:4], {})) for loss in self._source.losses(query)]
+        losses.sort(key=lambda each: -each[0].usage.idle - each[0].underused_seconds - 3600 * sum(each[1].values()))
+        # The hung runs come first, since the database ranks a job's runs without knowing of hangs.
+        chosen = [list(dict.fromkeys([*hung, *loss.worst_run_ids]))[: len(loss.worst_run_ids)] for loss, hung in losses]
+        refs = [JobRef(run_id=run_id) for run_ids in chosen[:limit] for run_id in run_ids]
         recorded = self._source.runs(RunQuery(Filter(refs=refs), timelines=True)) if refs else []
         runs = {run.run_id: self._finder.credited(run) for run in recorded}
         rows = []
-        for loss in losses:
-            worst = [runs[run_id] for run_id in loss.worst_run_ids if run_id in runs]
-            rows.append(loss_row(loss, worst, rules, lambda: self._finder.cards))
+        for (loss, hung), run_ids in zip(losses[:limit], chosen, strict=False):
+            worst = [runs[run_id] for run_id in run_ids if run_id in runs]
+            rows.append(loss_row(loss, worst, rules, lambda: self._finder.cards, sum(hung.values())))
         return DayReport(rows, self._first_day, self._last_day)
+
+    def _hangs(self) -> dict[tuple[Any, ...], dict[str, float]]:
+        """The GPU-hours of suspected hangs in these days, by the job as a LossRow names it, and then by run."""
+        rules, calendar = self._settings.findings, Calendar(self._settings.timezone)
+        start, end = calendar.midnight(self._first_day), calendar.midnight(_plus(self._last_day, 1))
+        query = RunQuery(self._where._replace(start=start, end=end), least_wait_seconds=rules.hang_seconds)
+        hangs: dict[tuple[Any, ...], dict[str, float]] = {}
+        for run in map(self._finder.credited, self._source.runs(query)):
+            info = run.info
+            if info.job_id is not None and (hours := hang_hours(run, (start, end), rules)):
+                job = (info.cluster, info.array_job_id or info.job_id, info.user, info.account)
+                hangs.setdefault(job, {})[run.run_id] = hours
+        return hangs
 
     def idle_now(self, idle_for: float, limit: int) -> list[dict[str, Any]]:
         running = self._finder.runs(RunQuery(self._where._replace(running=True, start=None, end=None)))

@@ -2,10 +2,14 @@
 
 from typing import Any
 
-from slurm_gpustats.findings import findings_for
-from slurm_gpustats.findings.idle_now import idle_gpus
+from slurm_gpustats.findings import findings_for, is_exempt
+from slurm_gpustats.findings.gpu_time import judged_gpu_times
+from slurm_gpustats.findings.hangs import find_hang
+from slurm_gpustats.findings.idle_now import IdleGpu, hung_gpus, idle_gpus
 from slurm_gpustats.findings.run_group import judge_group
+from slurm_gpustats.findings.segment_times import Window, overlap
 from slurm_gpustats.findings.sizing import Inventory, no_cards
+from slurm_gpustats.model.metrics import WAITING_NOW
 from slurm_gpustats.model.queries import LossRow
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.model.settings import FindingSettings
@@ -14,7 +18,21 @@ from slurm_gpustats.reports.usage import usage_figures
 Row = dict[str, Any]
 
 
-def loss_row(loss: LossRow, runs: list[Run], settings: FindingSettings, cards: Inventory) -> Row:
+def hang_hours(run: Run, window: Window, settings: FindingSettings) -> float:
+    """The GPU-hours of a suspected hang within a window. They read as busy, so no other figure has them."""
+    hang = None if is_exempt(run, settings) else find_hang(run, judged_gpu_times(run, settings), settings)
+    if hang is None or run.start is None:
+        return 0.0
+    # When a hang began is known only if it lasted to the end. Any other is spread over the run.
+    seconds = hang.finding.evidence["seconds"]
+    is_last = any(gpu.figures.numbers.get(WAITING_NOW, 0.0) >= 0.9 * seconds for gpu in run.gpus)
+    start = max(run.start, run.seen - seconds) if is_last else run.start
+    return hang.busy_hours * overlap((start, run.seen), window) / max(1.0, run.seen - start)
+
+
+def loss_row(
+    loss: LossRow, runs: list[Run], settings: FindingSettings, cards: Inventory, hung_hours: float = 0.0
+) -> Row:
     """Returns the row of one job or array.
 
     `runs` are its worst runs, less any that were pruned; they give the cause.
@@ -37,14 +55,15 @@ def loss_row(loss: LossRow, runs: list[Run], settings: FindingSettings, cards: I
         "jobs": loss.runs,
         **usage_figures(loss.usage),
         "underused_gpu_hours": loss.underused_seconds / 3600,
-        "lost_gpu_hours": (loss.usage.idle + loss.underused_seconds) / 3600,
+        "lost_gpu_hours": (loss.usage.idle + loss.underused_seconds) / 3600 + hung_hours,
         "cause": cause.code if cause else None,
         "message": cause.message if cause else None,
+        "suspected_hang_gpu_hours": hung_hours,
     }
 
 
 def idle_now_rows(runs: list[Run], at_least: float, now: float, settings: FindingSettings) -> list[Row]:
-    """The running jobs with a GPU that has been idle for `at_least` seconds, the costliest first."""
+    """The running jobs with a GPU that has been idle, or seemed to hang, for `at_least` seconds, the costliest first."""
     rows: list[Row] = [
         {
             "id": run.id,
@@ -54,10 +73,18 @@ def idle_now_rows(runs: list[Run], at_least: float, now: float, settings: Findin
             "gpu_count": run.gpu_count,
             "idle_gpus": len(idle),
             "node_list": run.nodes,
-            "idle_for_seconds": max(each.seconds for each in idle),
-            "idle_gpu_hours": sum(each.seconds * each.gpu.share for each in idle) / 3600,
+            "idle_for_seconds": max((each.seconds for each in idle), default=0.0),
+            "idle_gpu_hours": _hours(idle),
+            "suspected_hang_gpus": len(hung),
+            "suspected_hang_seconds": max((each.seconds for each in hung), default=0.0),
+            "suspected_hang_gpu_hours": _hours(hung),
         }
         for run in runs
-        if (idle := idle_gpus(run, at_least, now, settings))
+        for idle, hung in [(idle_gpus(run, at_least, now, settings), hung_gpus(run, at_least, now, settings))]
+        if idle or hung
     ]
-    return sorted(rows, key=lambda row: -row["idle_gpu_hours"])
+    return sorted(rows, key=lambda row: -row["idle_gpu_hours"] - row["suspected_hang_gpu_hours"])
+
+
+def _hours(gpus: list[IdleGpu]) -> float:
+    return sum(each.seconds * each.gpu.share for each in gpus) / 3600

@@ -88,7 +88,9 @@ class Hardware:
         if not (info.user and info.account):
             return []
         owner = (f"user={info.user}", f"account={info.account}", f"cluster={info.cluster}")
-        return [line.partition("|")[::2] for line in self._accounting("association", *owner, "format=Partition,MaxWall")]
+        return [
+            line.partition("|")[::2] for line in self._accounting("association", *owner, "format=Partition,MaxWall")
+        ]
 
     def _accounting(self, *what: str) -> list[str]:
         return self._ask("sacctmgr", "--noheader", "--parsable2", "show", *what)

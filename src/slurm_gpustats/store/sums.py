@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from slurm_gpustats.accounting.underuse import is_underused, underused_seconds
+from slurm_gpustats.batches import batches
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.criteria import NoneOf
 from slurm_gpustats.model.filters import Viewer
@@ -50,8 +51,12 @@ def losses(connection: sa.Connection, query: LossQuery, viewer: Viewer | None) -
     lost = sa.func.sum(_days.idle_gpu_seconds + underused)
     job = (_days.cluster, _days.group_id, _days.user, _days.account)
     select = sa.select(*job, _count(_counted(query.window) & _days.first_model), sa.func.sum(underused))
-    select = select.add_columns(*_usage_sums()).where(*conditions).group_by(*job).having(lost > 0)
-    found: Sequence[Any] = connection.execute(select.order_by(lost.desc(), *job).limit(query.limit)).all()
+    select = select.add_columns(*_usage_sums()).where(*conditions).group_by(*job)
+    found: list[Any] = list(connection.execute(select.having(lost > 0).order_by(lost.desc(), *job).limit(query.limit)))
+    listed = {tuple(row[: len(job)]) for row in found}
+    for batch in batches(query.also):
+        more = connection.execute(select.where(_days.group_id.in_(batch)).order_by(*job))
+        found += [row for row in more if tuple(row[: len(job)]) not in listed]
 
     worst: dict[tuple[Any, ...], list[str]] = {}
     ids = [group_id for _, group_id, *_ in found if group_id is not None]

@@ -1,4 +1,4 @@
-"""What a metric or an Xid means: for `sgpu explain`, and as the docs' reference page."""
+"""What a metric, a finding or an Xid means: for `sgpu explain`, and as the docs' reference page."""
 
 import re
 import textwrap
@@ -6,6 +6,7 @@ from typing import Any
 
 from slurm_gpustats.errors import InputError, suggestion
 from slurm_gpustats.gpu.nvidia.xid_catalogue import KNOWN_XIDS, describe_xid
+from slurm_gpustats.model.finding_guide import GUIDES
 from slurm_gpustats.model.glossary import TERMS, Term
 from slurm_gpustats.model.metrics import CATALOGUE, Metric
 from slurm_gpustats.views.fields import all_fields
@@ -20,25 +21,31 @@ _HEADINGS |= {"event": "Event", "fault": "Likely fault", "user_action": "The use
 
 
 def all_entries() -> list[Entry]:
-    return [_entry(item) for item in _ITEMS] + [_xid_entry(code) for code in KNOWN_XIDS]
+    findings = [{"name": code, **guide._asdict()} for code, guide in GUIDES.items()]
+    return [*map(_entry, _ITEMS), *map(_xid_entry, KNOWN_XIDS), *findings]
 
 
 def find_entry(name: str) -> Entry:
-    """Finds the entry for an Xid, or for a metric by its key, its label, its field's name or the start of its key."""
+    """Finds the entry for an Xid or a finding, or for a metric by its key, its label, its field's name or the start of its key."""
     if xid := re.fullmatch(r"(?:xid[\s_:-]*)?([0-9]{1,4})", name.strip().lower()):
         return _xid_entry(int(xid[1]))
     entries, wanted = all_entries(), _plain(name)
     keys = {
         _plain(spelling): field.key.partition(".")[0] for field in all_fields() for spelling in (field.title, field.key)
     }
+    if finding := next(
+        (entry for entry in entries if entry["name"] in GUIDES and _plain(entry["name"]) == wanted), None
+    ):
+        return finding
     for entry in entries:
         if wanted in (_plain(entry["name"]), _plain(entry["label"])) or keys.get(wanted) == entry["name"]:
             return entry
     starting = [entry for entry in entries if wanted and _plain(entry["name"]).startswith(wanted)]
+    starting = [entry for entry in starting if entry["name"] not in GUIDES] or starting  # a metric goes first
     if len({entry["name"] for entry in starting}) == 1 or (starting and wanted in ("power", "idle", "xid")):
         return starting[0]
     hint = suggestion(name, [entry["name"] for entry in starting or entries]) or ";"
-    raise InputError(f"{name!r} is not a metric or an Xid{hint} `sgpu explain` lists them")
+    raise InputError(f"{name!r} is not a metric, a finding or an Xid{hint} `sgpu explain` lists them")
 
 
 def entry_lines(entry: Entry, terminal: Terminal) -> list[str]:
@@ -55,7 +62,8 @@ def index_lines() -> list[str]:
         *metrics,
         "",
         *textwrap.wrap(" ".join(map(str, KNOWN_XIDS)), 80, initial_indent="Xids: ", subsequent_indent=" " * 6),
-        "Try `sgpu explain sm_activity` or `sgpu explain 79`.",
+        *textwrap.wrap(" ".join(GUIDES), 80, initial_indent="Findings: ", subsequent_indent=" " * 10),
+        "Try `sgpu explain sm_activity`, `sgpu explain stalls` or `sgpu explain 79`.",
     ]
 
 

@@ -6,6 +6,7 @@ from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
+from slurm_gpustats.accounting.efficiency import cores_use, memory_use, time_use
 from slurm_gpustats.accounting.health import health_of
 from slurm_gpustats.errors import InputError, suggestion
 from slurm_gpustats.model.figures import Gauge, Idle
@@ -16,10 +17,11 @@ from slurm_gpustats.reports.usage import usage_figures
 from slurm_gpustats.views.terminal import iso_time, local_time, printable
 
 DEFAULT_FORMAT = "JobID,JobName,User,State,Elapsed,GPUs,GPUUtil,MemMax,Idle"
+EFFICIENCY_FORMAT = "CPUEff,MemEff,TimeEff"
 BRIEF_FORMAT = "JobID,State,ExitCode"
 LONG_FORMAT = (
     "JobID,JobIDRaw,JobName,Partition,MaxRSS,AllocCPUS,Elapsed,State,ExitCode,ReqMem,ReqTRES,AllocTRES,"
-    "GPUs,Model,GPUUtil,MemMax,MemPeakPct,Power,Energy,Idle,GPUHours,Coverage,Health"
+    "GPUs,Model,GPUUtil,MemMax,MemPeakPct,Power,Energy,Idle,GPUHours,Coverage,Health,CPUEff,MemEff,TimeEff"
 )
 _ALIASES = {"name": "JobName", "nodes": "NodeList", "util": "GPUUtil", "id": "JobID", "ncpus": "AllocCPUS"}
 _ALIASES |= {"j": "JobID", "jo": "JobID", "job": "JobID", "s": "Start", "st": "Start", "sta": "Start"}
@@ -175,7 +177,12 @@ def all_fields() -> list[Field]:
         _info("MaxRSS", "max_rss_bytes", "memory"),
         _info("Reservation", "reservation", width=20),
     ]
-    return [*fields, *_metric_fields(CATALOGUE[_METRICS_BEFORE_SUBMIT:]), FINDING]
+    efficiencies = [
+        Field("CPUEff", "cpu_efficiency_percent", "%", _each(lambda run: cores_use(run).percent)),
+        Field("MemEff", "memory_efficiency_percent", "%", _each(lambda run: memory_use(run).percent)),
+        Field("TimeEff", "time_efficiency_percent", "%", _each(lambda run: time_use(run).percent)),
+    ]
+    return [*fields, *_metric_fields(CATALOGUE[_METRICS_BEFORE_SUBMIT:]), *efficiencies, FINDING]
 
 
 def _whole_elapsed(run: ListedRun) -> int | None:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
+from slurm_gpustats.accounting.efficiency import cores_use, memory_use, time_use
 from slurm_gpustats.accounting.health import health_of
 from slurm_gpustats.accounting.segment_figures import SEGMENT_KEYS
 from slurm_gpustats.findings.run_group import RunGroup
@@ -43,6 +44,9 @@ def job_json(run: ListedRun) -> Json:
         "req_mem_bytes": slurm_bytes(run.info.req_mem),
         "max_rss_bytes": _whole(run.info.max_rss_bytes),
         "reservation": run.info.reservation,
+        "cpu_efficiency_percent": _rounded(cores_use(run).percent),
+        "memory_efficiency_percent": _rounded(memory_use(run).percent),
+        "time_efficiency_percent": _rounded(time_use(run).percent),
     }
     hours = {
         key: None if run.start is None else value for key, value in usage_figures(run.usage).items() if key != UTIL

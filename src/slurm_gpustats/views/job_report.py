@@ -105,13 +105,8 @@ def overall_lines(summary: Figures, usage: Usage, terminal: Terminal, gpu_count:
     return lines
 
 
-def finding_lines(
-    findings: list[Finding], all_well: str | None, terminal: Terminal, verbose: bool, has_advice: bool = False
-) -> list[str]:
-    """Returns the lines of the findings or, if there are none, the line `all_well`.
-
-    With `has_advice`, the request for next time follows, so the findings leave it out.
-    """
+def finding_lines(findings: list[Finding], all_well: str | None, terminal: Terminal, verbose: bool) -> list[str]:
+    """Returns the lines of the findings or, if there are none, the line `all_well`."""
     lines = []
     for finding in findings if verbose else findings[:SHOWN_FINDINGS]:
         stake = f" ({units.hours(finding.gpu_hours)} GPU-hours)" if finding.gpu_hours >= 0.005 else ""
@@ -121,13 +116,15 @@ def finding_lines(
             *rest,
         ]
         lines += terminal.wrap(printable(finding.fix), "  ")
-        if finding.sbatch and (finding.code == "restarts" or not has_advice):
+        if finding.sbatch:
             lines.append(printable(finding.sbatch))  # sbatch ignores a line that is indented
         lines += terminal.wrap(printable(finding.link or ""), "  ")
     if not verbose and len(findings) > SHOWN_FINDINGS:
         lines.append(f"{len(findings) - SHOWN_FINDINGS} more with --verbose.")
     if not findings and all_well:
-        lines += [terminal.paint(line, "green") if all_well.startswith(PRAISE) else line for line in terminal.wrap(all_well)]
+        lines += [
+            terminal.paint(line, "green") if all_well.startswith(PRAISE) else line for line in terminal.wrap(all_well)
+        ]
     return ["", *lines] if lines else []
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from slurm_gpustats.advice import with_sbatch_lines
 from slurm_gpustats.findings.run_group import RunGroup
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.model.settings import Settings
@@ -26,7 +27,7 @@ def results_lines(
             lines = _run_lines(run, terminal, verbose, plot)
             if run.node_runs and not job.group:  # a group's findings cover its runs
                 verdict = all_well(run, settings.findings, job.advice is not None)
-                lines += finding_lines(findings, verdict, terminal, verbose, job.advice is not None)
+                lines += finding_lines(findings, verdict, terminal, verbose)
             blocks.append(lines)
         if job.group:
             blocks.append(_group_lines(job.group, job.advice is not None, settings, terminal, verbose))
@@ -39,18 +40,19 @@ def results_lines(
 def results_json(results: JobResults) -> dict[str, Any]:
     from slurm_gpustats.views.job_json import detailed_job_json, group_json
 
-    groups = {job.group.id: job for job in results.jobs if job.group}  # several steps can name one
-    advice = {each.run.run_id: advice_json(job.advice) for job in results.jobs if job.advice for each in _advised(job)}
-    return {
-        "jobs": [
-            detailed_job_json(run, findings) | {"next_time": advice.get(run.run_id)} for run, findings in results.runs
-        ],
-        "groups": [
-            group_json(job.group) | {"next_time": job.advice and advice_json(job.advice)}
-            for job in groups.values()
-            if job.group
-        ],
+    advice = {each.run.run_id: job.advice for job in results.jobs if job.advice for each in _advised(job)}
+    jobs = [
+        detailed_job_json(run, with_sbatch_lines(findings, its)) | {"next_time": its and advice_json(its)}
+        for run, findings in results.runs
+        for its in [advice.get(run.run_id)]
+    ]
+    groups = {  # several steps can name one
+        job.group.id: group_json(job.group._replace(findings=with_sbatch_lines(job.group.findings, job.advice)))
+        | {"next_time": job.advice and advice_json(job.advice)}
+        for job in results.jobs
+        if job.group
     }
+    return {"jobs": jobs, "groups": list(groups.values())}
 
 
 def _advised(job: JobResult) -> list[JudgedRun]:
@@ -115,4 +117,4 @@ def _group_lines(group: RunGroup, has_advice: bool, settings: Settings, terminal
     from slurm_gpustats.views.group_report import group_lines, group_verdict
 
     verdict = group_verdict(group, settings.findings, has_advice)
-    return group_lines(group, terminal, verbose) + finding_lines(group.findings, verdict, terminal, verbose, has_advice)
+    return group_lines(group, terminal, verbose) + finding_lines(group.findings, verdict, terminal, verbose)

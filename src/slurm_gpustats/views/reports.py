@@ -30,7 +30,11 @@ def idle_report(result: DayReport) -> Report:
     columns = [Column("id", "JobID"), Column("user", "User", widest=10), Column("jobs", "Runs", "")]
     columns += [Column("gpu_hours", "GPU-h", "h"), Column("idle_gpu_hours", "Idle", "h")]
     columns += [Column("underused_gpu_hours", "Underused", "h"), Column(UTIL, "Util", "%"), Column("cause", "Cause")]
-    notes = ["Ranked by idle plus underused GPU-hours in these days. `sgpu JOBID` says what to change."]
+    columns.append(Column("suspected_hang_gpu_hours", "Hung?", "h"))
+    notes = [
+        "Ranked by the sum of idle, underused and hung GPU-hours in these days. A hang is only suspected, from GPUs "
+        "that read as busy at low power. `sgpu JOBID` says what to change."
+    ]
     return _over_days("Idle and underused allocations", columns, result, notes)
 
 
@@ -38,7 +42,10 @@ def idle_now_report(rows: list[Row], idle_for: float) -> Report:
     columns = [Column("id", "JobID"), Column("user", "User", widest=10), Column("idle_gpus", "IdleGPUs", "")]
     columns += [Column("gpu_count", "Of", ""), Column("idle_for_seconds", "IdleFor", "s")]
     columns += [Column("idle_gpu_hours", "Idle GPU-h", "h"), Column("node_list", "Nodes", widest=16)]
-    return Report(f"Running jobs with a GPU idle for {units.duration(idle_for)} or more", columns, rows)
+    columns += [Column("suspected_hang_gpus", "Hung?", ""), Column("suspected_hang_seconds", "HungFor", "s")]
+    note = "Hung? counts GPUs that read as busy at low power. That is a suspected hang, and not proof of one."
+    notes = [note] if any(row["suspected_hang_gpus"] for row in rows) else []
+    return Report(f"Running jobs with a GPU idle or hung for {units.duration(idle_for)} or more", columns, rows, notes)
 
 
 def _gauge_columns(key: str, title: str, unit: str) -> list[Column]:

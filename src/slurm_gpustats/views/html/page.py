@@ -9,6 +9,7 @@ from plotly.offline import get_plotlyjs
 
 from slurm_gpustats.model import units
 from slurm_gpustats.model.finding import Finding
+from slurm_gpustats.views.job_report import PRAISE
 from slurm_gpustats.views.report_table import Column, Report, cell_text, value_at
 from slurm_gpustats.views.terminal import printable
 
@@ -51,8 +52,14 @@ def tiles(figures: dict[str, str]) -> str:
 def findings(found: list[Finding], all_well: str | None) -> str:
     """Shows the findings or, if there are none, the line `all_well`."""
     if not found:
-        return f'<div class="finding good">{text(all_well)}</div>' if all_well else ""
+        kind = "good" if all_well and all_well.startswith(PRAISE) else "note"
+        return f'<div class="finding {kind}">{text(all_well)}</div>' if all_well else ""
     return "".join(map(_finding, found))
+
+
+def script(title: str, lines: list[str]) -> str:
+    """Shows lines to copy."""
+    return f"<h2>{text(title)}</h2><pre>" + "\n".join(map(text, lines)) + "</pre>"
 
 
 def chart(figure: Figure) -> str:
