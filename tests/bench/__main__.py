@@ -6,7 +6,7 @@ import platform
 import sys
 from pathlib import Path
 
-from bench import accuracy, delivery, hooks, importing, marking, overhead, queries
+from bench import accuracy, advising, delivery, hooks, importing, marking, overhead, queries
 from bench.timing import Lab
 from support import gpus, machine
 
@@ -19,6 +19,7 @@ PARTS = {
     "queries": queries.measure,
     "import": importing.measure,
     "python": marking.measure,
+    "advice": advising.measure,
 }
 
 

@@ -63,7 +63,7 @@ def loss_row(
 
 
 def idle_now_rows(runs: list[Run], at_least: float, now: float, settings: FindingSettings) -> list[Row]:
-    """The running jobs with a GPU that has been idle, or seemed to hang, for `at_least` seconds, the costliest first."""
+    """The running jobs with a GPU that is idle or seems hung for `at_least` seconds, the costliest first."""
     rows: list[Row] = [
         {
             "id": run.id,

@@ -26,7 +26,7 @@ def all_entries() -> list[Entry]:
 
 
 def find_entry(name: str) -> Entry:
-    """Finds the entry for an Xid or a finding, or for a metric by its key, its label, its field's name or the start of its key."""
+    """Finds an Xid, a finding, or a metric by its key, its label, its field's name or the start of its key."""
     if xid := re.fullmatch(r"(?:xid[\s_:-]*)?([0-9]{1,4})", name.strip().lower()):
         return _xid_entry(int(xid[1]))
     entries, wanted = all_entries(), _plain(name)

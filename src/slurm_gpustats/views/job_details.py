@@ -23,16 +23,21 @@ def detail_lines(run: Run, terminal: Terminal) -> list[str]:
         if value:
             lines += terminal.wrap(printable(value), " " * 11, f"{label:11}")
     lines += ["", *_host_lines(run.node_runs, terminal)]
-    if len(run.gpus) == 1:
-        return [*lines, "", *gpu_detail_lines(run.gpus[0], terminal)]
-    lines += ["", terminal.paint("All GPUs", "bold"), *_figure_lines(run.summary, (), terminal)]
+    if len(run.gpus) > 1:
+        lines += ["", terminal.paint("All GPUs", "bold"), *_figure_lines(run.summary, (), terminal)]
+    return lines + gpu_detail_lines(run.gpus, terminal)
+
+
+def gpu_detail_lines(gpus: list[Gpu], terminal: Terminal) -> list[str]:
+    """Each GPU's figures, and then what is unknown: once for all the GPUs that lack the same."""
+    lines = []
     alike: dict[tuple[str, ...], list[str]] = {}
-    for gpu in run.gpus:
-        lines += ["", *gpu_detail_lines(gpu, terminal, with_missing=False)]
+    for gpu in gpus:
+        lines += ["", *_one_gpu_lines(gpu, terminal)]
         if missing := _missing_lines(gpu.figures, terminal):
             alike.setdefault(tuple(missing), []).append(gpu.label)
     for its_missing, labels in alike.items():
-        where = "On every GPU" if len(labels) == len(run.gpus) else f"On {', '.join(labels)}"
+        where = "On every GPU" if len(labels) == len(gpus) > 1 else f"On {', '.join(labels)}"
         lines += ["", *(terminal.paint(line, "bold") for line in terminal.wrap(printable(where))), *its_missing]
     return lines
 
@@ -53,14 +58,13 @@ def _host_lines(node_runs: list[NodeRun], terminal: Terminal) -> list[str]:
     return lines + [line for reason in reasons for line in terminal.wrap(printable(f"n/a: {reason}"), "  ")]
 
 
-def gpu_detail_lines(gpu: Gpu, terminal: Terminal, with_missing: bool = True) -> list[str]:
+def _one_gpu_lines(gpu: Gpu, terminal: Terminal) -> list[str]:
     sharing = {True: "shared", None: "perhaps shared", False: None}[gpu.shared]
     about = [gpu.model, None if gpu.mode == GpuMode.FULL else gpu.mode, sharing]
     about.append(f"measured {units.percent(100 * gpu.figures.coverage)}")
     lines = [terminal.paint(printable(gpu.label), "bold") + "  " + printable(gpu.uuid or "")]
     lines += terminal.wrap(printable(", ".join(filter(None, about))))
     lines += _figure_lines(gpu.figures, gpu.whole_card_scopes, terminal)
-    lines += _missing_lines(gpu.figures, terminal) if with_missing else []
     rows = [
         (
             cut(printable(each.name), 24),

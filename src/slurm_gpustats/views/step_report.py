@@ -94,7 +94,7 @@ def _step_lines(result: StepResult, terminal: Terminal, verbose: bool, plot: boo
         lines += [line for each in step.summary.doubts for line in labelled("Doubted", each.message, terminal)]
         lines += ["", *gpu_lines(own, terminal, verbose, any(gpu.timeline for gpu in own.gpus))]
         lines += [line for note in step_notes(run, [step]) for line in terminal.wrap(printable(note))]
-        lines += [line for gpu in step.gpus if verbose for line in ("", *gpu_detail_lines(gpu, terminal))]
+        lines += gpu_detail_lines(step.gpus, terminal) if verbose else []
     if plot and step:
         lines += ["", "The whole job over time, with its steps:", *plot_lines(run, terminal)]
     if result.findings:
