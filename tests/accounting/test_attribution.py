@@ -11,7 +11,7 @@ from slurm_gpustats.model.runs import Usage
 from support.records import HOUR, UNSUPPORTED, credited, gauge, gpu, mig_slice, node_run, shard
 
 PEAK = "memory_peak_percent"
-WAITING = {"low_power_busy_seconds", "longest_low_power_busy_seconds"}
+WAITING = {"low_power_busy_seconds", "longest_low_power_busy_seconds", "low_power_busy_now_seconds"}
 USE = {"short_gap_count", "short_gap_seconds", "quiet_seconds", "memory_working_peak_bytes"}
 NUMBERS = dict.fromkeys((ENERGY, "power_limit_watts", *WAITING, *USE), 5)
 

@@ -51,7 +51,7 @@ LOADED = {
     "liar": (
         [
             responsive(
-                h100(CARD, energy_rate=0.57, ring_entries=20, reasons=4, field_rate74=1e6, mps_daemon=1),
+                h100(CARD, energy_rate=0.8, ring_entries=20, reasons=4, field_rate74=1e6, mps_daemon=1),
                 util=("kernel", 60),
                 gpm2=("kernel", 100),
                 memory=("bytes", 0.5),
@@ -149,10 +149,9 @@ def test_each_lie_fails_its_check(loaded):
     outcome = loaded["liar"]
     assert (outcome.status, outcome.document["ok"]) == (4, False)
     assert outcome.named("failed") >= {
-        *("utilization", "memory", "process", "sm_activity", "energy_count", "ring_span"),
+        *("utilization", "memory", "process", "sm_activity", "energy", "energy_count", "ring_span"),
         *("throttle_unit", "no_attach", "call_cost", "gpm_cost"),
     }
-    assert outcome.named("failed") & {"energy", "doubts"}  # the bad counter is either believed or doubted
 
 
 def test_a_slice_with_odd_errors_and_a_slow_start(loaded):

@@ -46,7 +46,7 @@ SCENARIOS = {
     "taking_turns": [(cards(50, 45), {}), (cards(70, 65), {})],
     "imbalance": [(cards(95, 55), {}), (cards(95, 70), {})],
     "busy_but_shallow": [(cards(95, gpm2=20), {}), (cards(95, gpm2=40), {})],
-    "waiting_on_peers": [(cards(95, *[waiting(150)] * 3), {}), (cards(95, *[waiting(300)] * 3), {})],
+    "waiting_on_peers": [(cards(95, *[waiting(150)] * 3), {}), (cards(95, *[waiting(450)] * 3), {})],
     "possible_hang": [
         (cards(waiting(then((500, 550), value=150))), {}),
         (cards(waiting(then((650, 550), value=150))), {}),
@@ -73,6 +73,7 @@ def codes(findings):
 
 def test_every_code_has_its_scenario():
     tested_elsewhere = {"wrong_gpu", "restarts", "spare_gpus"}  # with hooks, with groups, and with steps
+    tested_elsewhere |= {"oversized_request", "out_of_memory", "timed_out"}  # with Slurm's accounting
     assert {*SCENARIOS, *tested_elsewhere} == set(FINDING_CODES)
 
 
@@ -85,12 +86,26 @@ def test_a_finding_and_its_near_miss(bench, code):
 
 def test_evidence_hours_and_fixes(bench):
     [unused] = judge(bench, cards(90, 0, 0, 0))
-    assert (unused.gpu_hours, unused.sbatch) == (pytest.approx(1), "#SBATCH --gres=gpu:1")
-    assert judge(bench, cards(30), **busy_cores(0.97))[0].sbatch == "#SBATCH --cpus-per-gpu=8"
+    assert unused.gpu_hours == pytest.approx(1)
     [suspicion] = judge(bench, cards(*[waiting(150)] * 2, 95, waiting(150)))
     assert (suspicion.severity, suspicion.evidence["odd_one_out"]) == ("note", "n1:2")
     assert "NVIDIA L4" in judge(bench, cards(60, memory=15 * GIB, gpm2=35))[0].message
     assert codes(judge(bench, cards(90, ecc1=then((50, 0), value=1)))) == ["hardware_fault"]
+
+
+@pytest.mark.parametrize(
+    ("held", "state", "expected"),
+    [(60, "TIMEOUT", "possible_hang"), (0, "TIMEOUT", "idle_tail"), (60, "COMPLETED", "idle_tail")],
+)
+def test_a_job_that_was_killed_while_it_held_its_memory_may_have_hung(bench, held, state, expected):
+    deadlocked = cards(then((400, 90), value=0), memory=then((400, 60 * GIB), value=held * GIB))
+    assert codes(judge(bench, deadlocked, state=state)) == [expected]
+
+
+def test_three_gpus_that_wait_for_a_fourth_in_spells_of_five_seconds(bench):
+    devices = cards(*[waiting([(5, 650), (5, 170)])] * 3, waiting(650))
+    [finding] = judge(bench, devices)
+    assert (finding.code, "n1:3" in finding.message) == ("waiting_on_peers", True)
 
 
 def test_each_lost_hour_belongs_to_one_finding(bench):

@@ -55,7 +55,7 @@ def test_a_finding_has_the_hours_of_all_tasks_and_the_words_of_the_worst():
     assert (found.code, found.severity, found.gpu_hours) == ("slow_start", "warning", pytest.approx(0.75))
     assert found.message == "In 3 of 4 runs, such as 7_1: Work began only after 24 min, 40% of the time."
     assert found.evidence == {"seconds": 1440, "percent": pytest.approx(40), "running": False, "runs": 3}
-    assert (found.sbatch, found.link) == ("#SBATCH --dependency=afterok:PREPARING_JOB", "url")
+    assert (found.sbatch, found.link) == (None, "url")
 
 
 def test_the_tasks_share_the_three_minutes_from_which_idle_time_counts():
@@ -110,7 +110,7 @@ def test_restarts_lose_the_hours_of_the_runs_that_were_cut_short():
     group = judged(runs, "requeued", links={"restarts": "url"})
     [found] = group.findings
     assert (found.code, found.severity, found.gpu_hours, found.evidence) == ("restarts", "note", 3, {"restarts": 2})
-    assert (found.sbatch, found.link) == ("#SBATCH --signal=B:USR1@120", "url")
+    assert (found.sbatch, found.link) == ("#SBATCH --open-mode=append", "url")
     assert (group.kind, group.runs, group.restart_gpu_hours) == ("requeued", runs, 3)
 
 

@@ -33,8 +33,8 @@ def hours(findings):
     return {code: each.gpu_hours * 3600 for code, each in findings.items()}
 
 
-def test_without_steps_the_same_readings_look_like_imbalance_and_a_tail():
-    assert judge(LOADS).keys() == {"imbalance", "idle_tail"}
+def test_without_steps_the_same_readings_look_like_a_tail():
+    assert judge(LOADS).keys() == {"idle_tail"}
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,13 @@ def test_gpus_are_imbalanced_from_30_points_apart():
 def test_imbalance_loses_what_the_others_lack_against_the_busiest_while_they_work():
     # A quarter of an hour, and three quarters of 0.9 h.
     evidence = {"busiest": "n1:1", "highest_percent": 80, "least_busy": "n1:2", "lowest_percent": 20}
+    evidence |= {"highest_mean_percent": 80, "lowest_mean_percent": 18}
     assert decided(job(gpu(60), gpu(80), gpu(20, tail=360))) == [finding("imbalance", "warning", 0.925, **evidence)]
+
+
+def test_imbalance_never_contradicts_the_table_of_means():
+    """The second GPU works harder while it works, but the first has the higher mean."""
+    assert "imbalance" not in codes(job(gpu(56), gpu(91, tail=2000)))
 
 
 def test_one_gpu_is_never_imbalanced():

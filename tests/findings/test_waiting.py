@@ -1,7 +1,7 @@
 """GPUs that read as busy at low power: waiting for each other, or hung."""
 
 from slurm_gpustats.model.enums import GpuMode
-from support.judging import codes, decided, finding, gpu, job
+from support.judging import GIB, codes, decided, finding, gpu, job, unused
 
 
 def waiting(seconds, longest=30, **more):
@@ -57,7 +57,7 @@ def test_a_hang_is_suspected_from_ten_unbroken_minutes():
 
 def test_a_hang_loses_the_unbroken_time_of_each_gpu_that_hung_and_tells_the_longest():
     assert decided(job(waiting(720, 720), waiting(1080, 1080), waiting(500, 500))) == [
-        finding("possible_hang", "note", 0.5, seconds=1080, gpus=2, odd_one_out=None)
+        finding("possible_hang", "note", 0.5, seconds=1080, gpus=2, odd_one_out="n1:2")
     ]
 
 
@@ -96,3 +96,34 @@ def test_a_gpu_works_on_only_if_it_works_nine_tenths_as_long_as_those_that_wait(
 def test_waiting_is_named_beside_stalls_and_in_place_of_shallow_kernels():
     each = waiting(1800, paused=900, short_gap_count=90, sm_activity_percent=5)
     assert codes(job(each, each)) == ["stalls", "waiting_on_peers"]
+
+
+def drawing(watts, node="n1", model="A100"):
+    return gpu(100, power_watts=watts, power_limit_watts=400, node=node, model=model)
+
+
+def test_a_straggler_shows_in_the_power_though_the_waits_are_brief():
+    [found] = decided(job(drawing(238), drawing(238), drawing(375), drawing(238)))
+    assert (found.code, found.evidence["odd_one_out"]) == ("waiting_on_peers", "n1:2")
+    assert 1.4 < found.gpu_hours < 1.6  # three GPUs, half the time
+
+
+def test_a_whole_node_can_be_the_straggler():
+    [found] = decided(job(*(drawing(watts, node) for node, watts in {"a": 238, "b": 375}.items() for _ in range(2))))
+    assert found.evidence["odd_one_out"] == "b"
+
+
+def test_power_that_differs_a_little_or_by_model_shows_no_straggler():
+    assert codes(job(drawing(300), drawing(310), drawing(375))) == []
+    assert codes(job(drawing(238), drawing(238), drawing(375, model="H100"))) == []
+
+
+def test_a_hang_names_the_rank_that_never_came_and_does_not_call_its_gpu_unused():
+    [found] = decided(job(waiting(3600, 3600), unused(), waiting(3600, 3600), state="TIMEOUT"))
+    assert (found.code, found.gpu_hours, found.evidence["odd_one_out"]) == ("possible_hang", 3, "n1:1")
+
+
+def test_a_hung_job_is_not_told_to_use_a_smaller_gpu():
+    small = {"memory_used_bytes": 2 * GIB, "memory_total_bytes": 80 * GIB, "power_watts": 90, "power_limit_watts": 400}
+    assert codes(job(waiting(3600, 3600, **small))) == ["oversized_gpu"]
+    assert codes(job(waiting(3600, 3600, **small), state="TIMEOUT")) == ["possible_hang"]

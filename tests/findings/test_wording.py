@@ -48,14 +48,13 @@ def test_never_used_suspects_a_waiting_server_where_a_gib_was_loaded():
     assert "left all 2 GPUs idle" in said("never_used", gpus=2, seconds=600, held_bytes=GIB).message
 
 
-def test_unused_gpus_asks_for_those_that_worked_by_node_or_over_all_nodes():
+def test_unused_gpus_names_them():
     seen = {"used": 2, "gpus": 4, "unused_gpus": ["n1:2", "n1:3"]}
     assert words("unused_gpus", **seen, nodes=1) == (
         "Only 2 of 4 GPUs worked; n1:2, n1:3 did nothing.",
         "Ask for fewer, or start one process for each GPU (srun, torchrun).",
-        "#SBATCH --gres=gpu:2",
+        None,
     )
-    assert said("unused_gpus", **seen, nodes=2).sbatch == "#SBATCH --gpus=2"
 
 
 def test_at_most_four_gpus_are_named():
@@ -66,15 +65,15 @@ def test_at_most_four_gpus_are_named():
 def test_slow_start_advises_a_preparing_job():
     assert words("slow_start", seconds=900, percent=25, running=False) == (
         "Work began only after 15 min, 25% of the time.",
-        "Download, unpack and prepare in a job without GPUs, and start this one after it.",
-        "#SBATCH --dependency=afterok:PREPARING_JOB",
+        "Download, unpack and prepare in a job without GPUs, and make this one depend on it.",
+        None,
     )
 
 
 def test_idle_tail_tells_a_running_job_to_end_and_an_ended_one_to_exit_sooner():
     assert words("idle_tail", seconds=900, percent=25, running=True) == (
         "Nothing has run for the last 15 min.",
-        "If the work is done, end the job.",
+        "Check whether the job's output still moves. If it is done or hung, end the job.",
         None,
     )
     assert words("idle_tail", seconds=900, percent=25, running=False) == (
@@ -125,11 +124,11 @@ def test_low_utilisation_tells_of_its_first_phase_and_takes_a_twentieth_of_it_fo
     )
 
 
-def test_cpu_bound_asks_for_twice_the_cores_for_each_gpu_rounded_up():
+def test_cpu_bound_asks_for_more_cores():
     assert words("cpu_bound", util_percent=14, cpu_percent=95, cores=8, gpus_on_node=3) == (
-        "Utilisation was 14% while the job's 8 cores ran at 95%: the CPUs hold the GPU back.",
-        "Ask for more cores in place of --cpus-per-task, and raise the number of data-loader workers to match.",
-        "#SBATCH --cpus-per-gpu=6",
+        "While working, utilisation was 14%, and the job's 8 cores ran at 95%: the CPUs hold the GPU back.",
+        "Ask for more cores, and raise the number of data-loader workers to match.",
+        None,
     )
 
 
@@ -146,8 +145,8 @@ def test_taking_turns_advises_parallelism():
 
 
 def test_imbalance_names_the_busiest_gpu_and_the_least_busy():
-    assert words("imbalance", busiest="n1:1", highest_percent=80, least_busy="n1:2", lowest_percent=20) == (
-        "The work was uneven: n1:1 ran at 80% and n1:2 at 20%.",
+    assert words("imbalance", busiest="n1:1", highest_mean_percent=80, least_busy="n1:2", lowest_mean_percent=20) == (
+        "The work was uneven: n1:1 averaged 80% and n1:2 20%.",
         "Split data and layers evenly, and use one process for each GPU.",
         None,
     )
@@ -155,7 +154,7 @@ def test_imbalance_names_the_busiest_gpu_and_the_least_busy():
 
 def test_busy_but_shallow_sets_utilisation_against_sm_activity():
     assert words("busy_but_shallow", util_percent=90, sm_activity_percent=14) == (
-        "Kernels ran 90% of the time, but SM activity was only 14%: most of the chip rested.",
+        "While working, kernels ran 90% of the time, but SM activity was only 14%: most of the chip rested.",
         "Use larger batches or fused kernels, or run several tasks on one GPU.",
         None,
     )
@@ -176,20 +175,13 @@ def test_suspicions_are_worded_as_such_and_name_any_odd_one_out(odd_one, ending)
     )
 
 
-@pytest.mark.parametrize(
-    ("smaller", "kind", "gpus", "sbatch"),
-    [
-        ("L4", "card", 1, None),
-        ("2g.24gb", "MIG slice", 1, "#SBATCH --gres=gpu:2g.24gb:1"),
-        ("2g.24gb", "MIG slice", 2, None),
-    ],
-)
-def test_oversized_gpu_has_an_sbatch_line_only_for_a_single_slice(smaller, kind, gpus, sbatch):
+@pytest.mark.parametrize(("smaller", "kind"), [("L4", "card"), ("2g.24gb", "MIG slice")])
+def test_oversized_gpu_names_what_would_fit(smaller, kind):
     sizes = {"peak_bytes": 15 * GIB, "total_bytes": 80 * GIB, "smaller_bytes": 24 * GIB}
-    assert words("oversized_gpu", **sizes, smaller=smaller, is_slice=kind != "card", gpus=gpus) == (
+    assert words("oversized_gpu", **sizes, smaller=smaller, is_slice=kind != "card", gpus=1) == (
         f"The peak of 15.0 GiB would fit this cluster's {smaller} {kind} (24.0 GiB); the job held 80.0 GiB.",
-        "A smaller GPU is often free sooner. `sinfo -o %G` lists the names to ask for.",
-        sbatch,
+        "A smaller GPU is often free sooner, though it may be slower.",
+        None,
     )
 
 
@@ -245,9 +237,9 @@ def test_wrong_gpu_allows_that_the_mistake_may_be_ours():
     )
 
 
-def test_restarts_advises_checkpoints_and_a_warning_signal():
+def test_restarts_advises_checkpoints_and_no_signal():
     assert words("restarts", restarts=2) == (
         "2 restarts cut earlier runs short; their work is lost unless it was saved.",
-        "Write checkpoints and resume from them. Slurm can warn the job before it is stopped.",
-        "#SBATCH --signal=B:USR1@120",
+        "Write checkpoints at intervals, and resume from the newest. This line keeps the earlier runs' output:",
+        "#SBATCH --open-mode=append",
     )

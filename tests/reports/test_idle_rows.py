@@ -54,6 +54,7 @@ def test_lost_hours_are_the_idle_and_the_underused_even_after_the_runs_were_prun
         "lost_gpu_hours": 6,
         "cause": None,
         "message": None,
+        "suspected_hang_gpu_hours": 0,
     }
 
 
@@ -105,6 +106,9 @@ def test_a_running_job_is_listed_with_the_gpus_that_have_been_idle_for_long_enou
             "node_list": "n1",
             "idle_for_seconds": 3000,
             "idle_gpu_hours": 1,
+            "suspected_hang_gpus": 0,
+            "suspected_hang_seconds": 0,
+            "suspected_hang_gpu_hours": 0,
         }
     ]
 

@@ -24,7 +24,7 @@ APPLICATION_CLOCKS = {"application_sm_clock_mhz", "application_memory_clock_mhz"
 ECC = {"ecc_single_bit_count", "ecc_double_bit_count"}
 NO_HBM = NVLINK | {"memory_temperature_celsius"}
 NOT_ON_SLICES = {"memory_activity_percent", "encoder_util_percent", "decoder_util_percent", "energy_joules"}
-WAITING = {"low_power_busy_seconds", "longest_low_power_busy_seconds"}
+WAITING = {"low_power_busy_seconds", "longest_low_power_busy_seconds", "low_power_busy_now_seconds"}
 FROM_UTILISATION = {
     *("gpu_util_percent", "idle_seconds", "short_gap_count", "short_gap_seconds", "quiet_seconds"),
     *(*WAITING, "memory_working_peak_bytes"),
