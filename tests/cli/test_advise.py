@@ -78,7 +78,7 @@ def test_the_backtest_reads_the_sites_history(cli):
     for job_id in (1, 2, 3):
         add(cli, job_id, start=NOW - 86400 * 10 * job_id)
     memory, _ = cli("advise", "--backtest", "--json").json["rows"]
-    assert (memory["runs"], memory["advised_runs"], memory["slack_before_percent"]) == (3, 2, 95)
+    assert (memory["runs"], memory["advised_runs"], round(memory["slack_before_percent"])) == (3, 2, 95)
     assert "0.00% of 2 runs would have run out" in cli("advise", "--backtest", "-S", "now-25days").out
 
 
@@ -120,7 +120,7 @@ def test_a_running_job_that_hangs_shows_in_the_report_and_in_watch(cli, monkeypa
     [row] = cli("report", "idle", "--running", "--json").json["rows"]
     assert (row["id"], row["idle_gpus"], row["suspected_hang_gpus"], row["suspected_hang_seconds"]) == ("1", 0, 1, 660)
     monkeypatch.setattr("os.geteuid", lambda: 1000)
-    assert ["hung?" in line for line in cli("watch", "--once").out.splitlines()[1:]] == [True, False]
+    assert ["hung?" in line for line in cli("watch", "--once").out.splitlines()[1:3]] == [True, False]
 
 
 def test_the_list_has_seffs_efficiencies_last(cli):

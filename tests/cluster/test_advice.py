@@ -111,10 +111,10 @@ def test_an_uneven_request_and_an_unchanged_one_run_too(mixed):
 
 def test_shards_stay_shards(mixed):
     cluster, site = mixed
-    job_id = cluster.submit("--gres=shard:3", "-t2-0", script="sleep 2")
+    job_id = cluster.submit("--gres=shard:2", "-t2-0", script="sleep 2")
     report(mixed, job_id)
     again, _ = pasted(mixed, site.sgpu("advise", job_id).stdout)
-    assert "gres/shard=3" in cluster.run("sacct", "-nXP", "-j", again, "-o", "AllocTRES")
+    assert "gres/shard=2" in cluster.run("sacct", "-nXP", "-j", again, "-o", "AllocTRES")
 
 
 def test_light_work_moves_to_a_slice_by_slurms_name_for_it(mixed):

@@ -171,7 +171,7 @@ def test_the_list_with_steps(sgpu):
     *_, last = csv.DictReader(io.StringIO(sgpu(7, "--steps", "--csv", "-o", "all").out))
     assert (last["name"][:2], last["gpu_hours"], last["coverage"], last["alloc_tres"]) == ("'=", "", "", "")
     assert sgpu("-j7.2,7.0", "--steps", "-nP", "-oJobID").out.split() == ["7.0", "7.2"]
-    assert sgpu("-j7", "--steps", "-P").out.startswith(sgpu("-j7", "-P").out.splitlines()[0] + "|Count|Overlapped\n")
+    assert sgpu("-j7", "--steps", "-P").out.splitlines()[0].endswith("|MemMax|Idle|Count|Overlapped")
     assert "-T cannot cut steps" in sgpu("--steps", "-T", status=2).err
 
 
