@@ -31,7 +31,7 @@ def with_fewer_gpus(draft: Draft, basis: Basis) -> Draft:
     if before.cores_per_node:
         request = request._replace(cores_per_task=max(1, before.cores_per_node // request.tasks_per_node))
     where = f" on {plural(nodes, 'node')}" if nodes < before.nodes else ""
-    return draft.changed(request, f"GPUs: {len(working)}{where} in place of {before.gpus}, as no more worked.")
+    return draft.changed(request, f"GPUs: {len(working)}{where} in place of {before.gpus}, as the rest did nothing.")
 
 
 def _tasks_for(working: list[Gpu], nodes: int, before: Request) -> int:

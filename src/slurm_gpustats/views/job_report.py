@@ -115,10 +115,10 @@ def finding_lines(findings: list[Finding], all_well: str | None, terminal: Termi
             first.replace(finding.code, terminal.paint(finding.code, _SEVERITY_STYLES[finding.severity]), 1),
             *rest,
         ]
-        lines += terminal.wrap(printable(finding.fix), "  ")
+        lines += terminal.wrap(printable(finding.fix), "  ") if finding.fix else []
         if finding.sbatch:
             lines.append(printable(finding.sbatch))  # sbatch ignores a line that is indented
-        lines += terminal.wrap(printable(finding.link or ""), "  ")
+        lines += terminal.wrap(printable(finding.link), "  ") if finding.link else []
     if not verbose and len(findings) > SHOWN_FINDINGS:
         lines.append(f"{len(findings) - SHOWN_FINDINGS} more with --verbose.")
     if not findings and all_well:

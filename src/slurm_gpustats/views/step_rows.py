@@ -13,7 +13,7 @@ from slurm_gpustats.views.fields import DEFAULT_FORMAT, Field, Values, parse_for
 # Slurm's facts about the whole job, which would mislead on a step's row.
 _JOBS_OWN = (
     *("exit_code", "time_limit_seconds", "suspended_seconds", "node_count", "alloc_tres", "submit", "eligible"),
-    *("req_tres", "req_mem", "max_rss_bytes", "resizes", "steps"),
+    *("req_tres", "req_mem", "max_rss_bytes", "total_cpu_seconds", "resizes", "steps"),
 )
 
 
