@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from slurm_gpustats.batches import batches
-from slurm_gpustats.errors import InputError, UnreachableError
+from slurm_gpustats.errors import InputError
 from slurm_gpustats.formats import jobstats
 from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.job_info import JobInfo
@@ -13,7 +13,7 @@ from slurm_gpustats.model.runs import RecordedRun
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.slurm.accounting import JobLister, ListedJob, SacctRecord
 from slurm_gpustats.slurm.cluster import local_cluster
-from slurm_gpustats.slurm.commands import run_slurm
+from slurm_gpustats.slurm.control import controllers_cluster
 from slurm_gpustats.slurm.sacct import Sacct
 from slurm_gpustats.slurm.tres import parse_allocation
 from slurm_gpustats.store import upkeep
@@ -53,7 +53,7 @@ def choose_lister(name: str) -> JobLister:
 
 def sync(settings: Settings, lister: JobLister, since: float | None, with_jobstats: bool) -> Synced:
     """Updates the runs that await a sync, and all of Slurm's jobs since the last sync, or since `since`."""
-    cluster, now = settings.cluster or local_cluster() or _controllers_cluster(), time.time()
+    cluster, now = settings.cluster or local_cluster() or controllers_cluster(), time.time()
     with open_for_writing(settings, timeout=600).connect() as connection:
         installed = upkeep.read_mark(connection, "installed") or now
         mark = f"{'imported' if with_jobstats else 'synced'} {cluster}"
@@ -133,10 +133,3 @@ def _has_news(accounted: list[JobInfo], stored: list[RecordedRun]) -> bool:
     if not stored:
         return any(info.slurm_start and parse_allocation(info.alloc_tres).has_gpus for info in accounted)
     return len(stored) > 1 or len(accounted) > 1 or stored[0].info.updated_by(accounted[0]) != stored[0].info
-
-
-def _controllers_cluster() -> str:
-    for line in run_slurm(["scontrol", "show", "config"], 60).splitlines():
-        if line.startswith("ClusterName"):
-            return line.partition("=")[2].strip().lower()
-    raise UnreachableError("Slurm names no cluster; set `cluster` in the settings")

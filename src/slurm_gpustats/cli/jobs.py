@@ -114,7 +114,8 @@ def jobs(
     sgpu compare    two runs side by side
     sgpu advise     what to ask for next time
     sgpu explain    what a metric, a finding or an Xid means
-    sgpu report     idle, users, accounts, nodes, cluster, health
+    sgpu snooze     keep an idle job from being cancelled
+    sgpu report     idle, users, accounts, nodes, cluster, health, actions
     sgpu run        measure a command, with no admin
     sgpu import     read logs of nvidia-smi and dcgmi
     sgpu demo       try it all on simulated GPUs

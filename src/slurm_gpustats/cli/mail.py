@@ -10,7 +10,7 @@ from slurm_gpustats.query.ended_job import ended_job, final_results
 from slurm_gpustats.slurm.hook_environment import job_info
 from slurm_gpustats.syslog import Syslog
 from slurm_gpustats.views.job_results import results_lines
-from slurm_gpustats.views.terminal import Terminal
+from slurm_gpustats.views.terminal import MAIL, mail_body
 
 
 def main() -> None:
@@ -34,7 +34,4 @@ def _report(context: Context, subject: str) -> str:
     job = job_info(os.environ)
     clusters = context.clusters([job.cluster] if job.cluster else None)
     results = ref and final_results(context.finder, ref, job.uid, clusters)
-    terminal = Terminal(unicode=False)  # mail programs differ in how they treat anything but ASCII
-    # Some mail programs take a line that starts with ~ as a command, and wrapping could put a job's name there.
-    lines = results_lines(results, context.settings, terminal) if results else []
-    return terminal.finished([f" {line}" if line.startswith("~") else line for line in lines]) if lines else ""
+    return mail_body(results_lines(results, context.settings, MAIL)) if results else ""

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def report(
     given: typer.Context,
-    kind: Annotated[ReportKind, typer.Argument(metavar="REPORT", help="One of the six above.", show_default=False)],
+    kind: Annotated[ReportKind, typer.Argument(metavar="REPORT", help="One of those above.", show_default=False)],
     by: Annotated[str | None, typer.Option(metavar="LIST", help=f"Group by any of {', '.join(GROUPINGS)}.")] = None,
     running: Annotated[bool, typer.Option("--running", help="With idle: who is idle right now.")] = False,
     idle_for: Annotated[str | None, typer.Option(metavar="TIME", help="With --running: for how long (10min).")] = None,
@@ -62,6 +62,7 @@ def report(
     nodes       each node's cards, whether jobs hold them or not
     cluster     the same, for the whole cluster
     health      GPUs with errors, that misreport, or that are slow or hot
+    actions     warnings, cancels and snoozes of idle jobs
     """
     from slurm_gpustats.views.named_reports import ReportRequest, named_report
     from slurm_gpustats.views.reports import cards_report

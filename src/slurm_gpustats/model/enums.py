@@ -125,3 +125,4 @@ class ReportKind(StrEnum):
     nodes = "nodes"
     cluster = "cluster"
     health = "health"
+    actions = "actions"

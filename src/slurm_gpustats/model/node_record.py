@@ -7,6 +7,7 @@ from slurm_gpustats.model.figures import Figures, Reason
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import METRICS
 from slurm_gpustats.model.segments import GpuSegment
+from slurm_gpustats.model.spells import Zeros
 
 
 class Process(NamedTuple):
@@ -62,6 +63,8 @@ class Gpu(NamedTuple):
     steps: list[GpuSegment] | None = None
     """None if steps were not followed."""
     phases: list[GpuSegment] = []
+    zeros: Zeros | None = None
+    """None in a record from release 0.1.0, or from Jobstats."""
 
     @property
     def label(self) -> str:

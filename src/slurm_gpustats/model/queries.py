@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Protocol
 
+from slurm_gpustats.model.actions import Action
 from slurm_gpustats.model.cards import Card, CardHour
 from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.filters import Filter, Viewer
@@ -140,3 +141,4 @@ class DataSource(Protocol):
         """Returns the cards, and also their hourly sums if the filter has a start."""
 
     def health(self, query: Filter) -> HealthReport: ...
+    def actions(self, query: Filter) -> list[Action]: ...

@@ -7,6 +7,7 @@ RunRow        a Run without its nodes and GPUs, as the database keeps it for lis
 
 from typing import NamedTuple, TypeVar
 
+from slurm_gpustats.model.actions import Action
 from slurm_gpustats.model.enums import ReasonCode, RunSource
 from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.job_info import JobInfo
@@ -101,6 +102,8 @@ class Run(NamedTuple):
     phases: list[Segment] = []
     finding: str | None = None
     """The code of its main finding, or "none". None until it is judged, and if too little was measured to tell."""
+    actions: list[Action] = []
+    """What the policy did to it, oldest first. They are loaded only for a job's own report."""
 
     @property
     def id(self) -> str:

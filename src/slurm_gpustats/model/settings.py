@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from slurm_gpustats.errors import InputError, suggestion
 from slurm_gpustats.model.codec import UnknownFieldError, WrongTypeError, decode
+from slurm_gpustats.model.policy_settings import PolicySettings, check_rules
 
 DEFAULT_PATH = "/etc/sgpu/sgpu.toml"
 GPU_ORDERS = ("auto", "nvml", "minor", "slurm", "visible")
@@ -81,6 +82,10 @@ class ServiceSettings(NamedTuple):
 class MailSettings(NamedTuple):
     program: str = "/usr/bin/mail"
     wait_seconds: float = 20.0
+    domain: str | None = None
+    lookup: str | None = None
+    """A command that is given a user's name, and prints their address."""
+    admin: str = "root"
 
 
 class Settings(NamedTuple):
@@ -99,6 +104,7 @@ class Settings(NamedTuple):
     retention: RetentionSettings = RetentionSettings()
     service: ServiceSettings = ServiceSettings()
     mail: MailSettings = MailSettings()
+    policy: PolicySettings = PolicySettings()
 
 
 def settings_path(given: str | None) -> str:
@@ -167,7 +173,15 @@ def _unknown_key(error: UnknownFieldError) -> str:
 def _wrong_type(key: str, expected: type, value: object) -> str:
     if expected is float:
         return f"{key} must be a number from 0 to {_highest(key):,.0f}, without quotes, not {value!r}"
-    wanted = {str: "text in quotes", bool: "true or false", list: "a list in brackets", dict: "a [section]"}
+    if key == "policy.rules":
+        return "each rule must stand under [[policy.rules]], with two pairs of brackets"
+    wanted = {
+        int: "a whole number",
+        str: "text in quotes",
+        bool: "true or false",
+        list: "a list in brackets",
+        dict: "a [section]",
+    }
     return f"{key} must be {wanted[expected]}"
 
 
@@ -195,6 +209,7 @@ def _check(settings: Settings) -> None:
     for key, path in (("spool", settings.spool), ("writer_url_file", settings.writer_url_file)):
         if path is not None and not os.path.isabs(path):
             raise InputError(f"{key} must be an absolute path")
+    check_rules(settings.policy.rules)
     if settings.findings.text or settings.findings.links:
         _check_finding_codes([*settings.findings.text, *settings.findings.links])
     if settings.timezone is not None:

@@ -9,6 +9,7 @@ from slurm_gpustats.errors import JobNotFoundError
 from slurm_gpustats.findings import findings_for
 from slurm_gpustats.findings.run_group import RunGroup, judge_group
 from slurm_gpustats.findings.sizing import no_cards
+from slurm_gpustats.model.actions import Action, ActionKind
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.finding import Finding
@@ -59,7 +60,7 @@ def results_for(finder: JobFinder, refs: list[JobRef], clusters: list[str], dupl
 
 def results_from(finder: JobFinder, found: dict[JobRef, list[Run]], duplicates: bool = False) -> JobResults:
     """Judges the runs that have been found for some ids."""
-    jobs = [_job_result(finder, ref, runs, duplicates) for ref, runs in found.items() if runs]
+    jobs = [_job_result(finder, ref, _with_actions(finder, runs), duplicates) for ref, runs in found.items() if runs]
     return JobResults(jobs, [ref for ref, runs in found.items() if not runs])
 
 
@@ -90,6 +91,22 @@ def not_found(refs: list[JobRef]) -> JobNotFoundError:
 
 def judged(finder: JobFinder, run: Run) -> JudgedRun:
     return _with_findings(run, findings_for(run, finder.settings.findings, lambda: finder.cards))
+
+
+def _with_actions(finder: JobFinder, runs: list[Run]) -> list[Run]:
+    """Adds the policy's actions to the runs that it may have cancelled, or may be about to."""
+    has_rules = bool(finder.settings.policy.rules)
+    touched = [run for run in runs if run.node_runs and (run.info.state == "CANCELLED" or (has_rules and not run.end))]
+    if not (touched and finder.sources.site):
+        return runs
+    refs = [JobRef(job_id) for job_id in {run.info.array_job_id or run.info.job_id for run in touched} if job_id]
+    by_run: dict[object, list[Action]] = {}
+    for action in finder.sources.site.actions(Filter(refs)) if refs else ():
+        if action.kind != ActionKind.NOTICE:
+            by_run.setdefault((action.info.cluster, action.info.job_id, action.info.slurm_start), []).append(action)
+    return [
+        run._replace(actions=by_run.get((run.info.cluster, run.info.job_id, run.info.slurm_start), [])) for run in runs
+    ]
 
 
 def _with_findings(run: Run, findings: list[Finding]) -> JudgedRun:

@@ -5,6 +5,7 @@ from datetime import date, timedelta
 from typing import Any, NamedTuple
 
 from slurm_gpustats.errors import InputError
+from slurm_gpustats.model.actions import Action, ActionKind
 from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.queries import DataSource, LossQuery, RunQuery, UsageQuery
@@ -103,6 +104,17 @@ class Reporter:
 
     def health(self) -> WindowReport:
         return WindowReport(health_rows(self._source.health(self._window())), self._start, self._end)
+
+    def actions(self) -> tuple[list[Action], float, float]:
+        """The actions on jobs, and the brake's, with the window's start and end."""
+        if self._where.states or self._where.nodes:
+            raise InputError("the actions have no states or nodes; leave out -s and -N")
+        found = self._source.actions(self._window()._replace(end=self._where.end))
+        return (
+            [each for each in found if each.kind not in (ActionKind.NOTICE, ActionKind.DIGEST)],
+            self._start,
+            self._end,
+        )
 
     def _card_figures(self) -> CardFigures:
         where = self._window()

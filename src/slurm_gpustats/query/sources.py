@@ -3,12 +3,16 @@
 import os
 from collections.abc import Callable
 from functools import cache
+from typing import TYPE_CHECKING
 
 from slurm_gpustats.errors import InputError, UnreachableError
 from slurm_gpustats.model.queries import DataSource
 from slurm_gpustats.model.settings import Settings, socket_path
 from slurm_gpustats.query.finder import JobFinder, Sources
 from slurm_gpustats.store import locations
+
+if TYPE_CHECKING:
+    from slurm_gpustats.store.reader import Reader
 
 
 def open_finder(settings: Settings, config: str | None, warn: Callable[[str], None]) -> JobFinder:
@@ -28,13 +32,14 @@ def _open_site(settings: Settings, config: str | None) -> DataSource | None:
     if os.path.exists(path):
         from slurm_gpustats.service.client import ServiceClient
 
-        return ServiceClient(path, cache(lambda: _open_database(settings)) if has_url else None)
+        return ServiceClient(path, cache(lambda: open_reader(settings)) if has_url else None)
     if not has_url and settings.writer_url_file:
         raise UnreachableError(f"the query service at {path} is not running; tell an admin")
-    return _open_database(settings) if has_url else None
+    return open_reader(settings) if has_url else None
 
 
-def _open_database(settings: Settings) -> DataSource:
+def open_reader(settings: Settings) -> "Reader":
+    """Opens the site's database itself, with the caller's rights."""
     # Imported late, since importing SQLAlchemy takes longer than a whole query through the service.
     from slurm_gpustats.store.database import Database
     from slurm_gpustats.store.reader import Reader

@@ -7,6 +7,7 @@ from typing import Any
 
 from slurm_gpustats.errors import InputError, UnreachableError
 from slurm_gpustats.model import queries
+from slurm_gpustats.model.actions import Action
 from slurm_gpustats.model.codec import encode
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.runs import RecordedRun, RunRow
@@ -44,6 +45,9 @@ class ServiceClient:
 
     def health(self, query: Filter) -> queries.HealthReport:
         return queries.HealthReport(*self._ask("health", query))
+
+    def actions(self, query: Filter) -> list[Action]:
+        return list(self._ask("actions", query))
 
     def _ask(self, method: str, query: Any) -> Any:
         request = json.dumps({"version": protocol_version(), "method": method, "query": encode(query)}).encode() + b"\n"

@@ -8,26 +8,30 @@ from slurm_gpustats.slurm.commands import new_delimiter, run_slurm, split_rows
 from slurm_gpustats.slurm.hook_environment import storable
 from slurm_gpustats.slurm.sacct import task_count, whole_number
 
-_FIELDS = (
+QUEUE_FIELDS = (
     *("Cluster", "JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "HetJobOffset", "UserId", "UserName", "Account"),
     *("Partition", "Name", "State", "tres-alloc", "NodeList", "StartTime", "EndTime", "SubmitTime"),
 )
 
 
 def queued_jobs(job_ids: Sequence[str], timeout: float) -> list[JobInfo]:
+    return list(map(queue_info, queue_rows(QUEUE_FIELDS, ("--states=all", f"--jobs={','.join(job_ids)}"), timeout)))
+
+
+def queue_rows(fields: Sequence[str], options: Sequence[str], timeout: float) -> list[dict[str, str]]:
     delimiter = new_delimiter()
-    fields = ",".join(f"{name}:0{delimiter}" for name in _FIELDS)
-    command = ["squeue", "--all", "--noheader", "--states=all", f"--jobs={','.join(job_ids)}", f"--Format={fields}"]
+    layout = ",".join(f"{name}:0{delimiter}" for name in fields)
+    command = ["squeue", "--all", "--noheader", *options, f"--Format={layout}"]
     try:
         output = run_slurm(command, timeout)
     except UnreachableError as error:
         if "Invalid job id" in str(error):
             return []
         raise
-    return [_info(dict(zip(_FIELDS, row, strict=True))) for row in split_rows(output, delimiter, len(_FIELDS))]
+    return [dict(zip(fields, row, strict=True)) for row in split_rows(output, delimiter, len(fields))]
 
 
-def _info(row: dict[str, str]) -> JobInfo:
+def queue_info(row: dict[str, str]) -> JobInfo:
     state = "RUNNING" if row["State"] in ("COMPLETING", "CONFIGURING") else row["State"]
     started, het_job_id = state != "PENDING" and bool(row["NodeList"]), whole_number(row["HetJobID"]) or None
     return JobInfo(

@@ -24,6 +24,7 @@ from slurm_gpustats.model.metrics import (
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.segments import SEGMENT_GAUGES
 from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.model.spells import Zeros
 from slurm_gpustats.stats.activity import Activity
 from slurm_gpustats.stats.derived import IMPOSSIBLE, NO_READING, memory_share, why_missing
 from slurm_gpustats.stats.idle import IdleResult
@@ -31,6 +32,7 @@ from slurm_gpustats.stats.processes import ProcessLog
 from slurm_gpustats.stats.running import RunningGauge, percentile
 from slurm_gpustats.stats.segment_sums import Counted
 from slurm_gpustats.stats.timeline import TIMELINE_KEYS, TimelineBuilder
+from slurm_gpustats.stats.zeros import WORK_KEYS, ZeroTracker
 
 # A reading covers the time since the one before. After a gap longer than both of these, it covers only one period.
 GAP_SECONDS = 10.0
@@ -44,7 +46,7 @@ class Accumulator:
         self._origin = origin
         self._default_reason = default_reason
         self._activity = Activity(origin, settings)
-        self._timeline = TimelineBuilder()
+        self._timeline, self._zeros = TimelineBuilder(), ZeroTracker()
         self._processes = ProcessLog()
         self._gauges: dict[str, RunningGauge] = {}
         self._numbers: dict[str, float] = {}
@@ -74,6 +76,7 @@ class Accumulator:
         count = figures.numbers.get("process_count")
         self._processes.resume(saved.processes, None if count is None else round(count), saved.empty_seconds)
         self._activity.resume(saved, at)
+        self._zeros = ZeroTracker(saved.zeros or Zeros(unsure_seconds=at))
         if saved.timeline:
             self._timeline.resume(saved.timeline, at)
 
@@ -160,6 +163,7 @@ class Accumulator:
             empty_seconds=0.0 if PROCESS_MEMORY in self._void else self._processes.empty_seconds,
             timeline=self._timeline.encode(self._origin),
             counted_until=self._counted_until,
+            zeros=self._zeros.result(),
         )
 
     def _add_span(
@@ -184,6 +188,8 @@ class Accumulator:
             self._activity.counted.spans.append((key, start, end, value))
         if key in TIMELINE_KEYS:
             self._timeline.add(key, start, end, value)
+        if key in WORK_KEYS:
+            self._zeros.add(key, start, end, value)
         if key == UTIL:
             self._activity.add_utilisation(start, end, value)
         elif key == POWER:

@@ -8,10 +8,11 @@ import sqlalchemy as sa
 from slurm_gpustats.batches import batches
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model import queries
+from slurm_gpustats.model.actions import Action
 from slurm_gpustats.model.filters import Filter, Viewer
 from slurm_gpustats.model.metrics import LONGEST_WAIT
 from slurm_gpustats.model.runs import STILL_RUNNING, RecordedRun, RunRow, SomeRun
-from slurm_gpustats.store import rows, sums
+from slurm_gpustats.store import rows, spells, sums
 from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.filters import loose_run_conditions
 from slurm_gpustats.store.loading import with_gpus, with_node_runs
@@ -73,6 +74,21 @@ class Reader:
 
         with self._database.connect() as connection:
             return health_report(connection, query, self._viewer)
+
+    def actions(self, query: Filter) -> list[Action]:
+        from slurm_gpustats.store.actions import read_actions
+
+        with self._database.connect() as connection:
+            found = read_actions(connection, query, self._viewer, self._most_jobs and self._most_jobs + 1)
+        if self._most_jobs and len(found) > self._most_jobs:
+            raise InputError(f"more than {self._most_jobs:,} actions match; narrow the query with -S, -E or -u")
+        return found
+
+    def past_runs(self, where: Filter, spell_seconds: float) -> tuple[int, list[spells.PastRun]]:
+        """Returns the number of ended runs, and those that may have had such a spell. The service does not offer it."""
+        with self._database.connect() as connection:
+            count = spells.count_ended(connection, where, self._viewer)
+            return count, list(spells.past_runs(connection, where, self._viewer, spell_seconds))
 
     def _select(
         self,

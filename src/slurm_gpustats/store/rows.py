@@ -8,7 +8,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from slurm_gpustats.accounting.health import was_lost
+from slurm_gpustats.accounting.spells import spells_of
 from slurm_gpustats.accounting.usage import DayUsage
+from slurm_gpustats.model.codec import decode, encode
 from slurm_gpustats.model.enums import Ending, GpuMode, RunSource
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import ENERGY, MEMORY, SM_ACTIVITY, UTIL
@@ -23,6 +25,7 @@ from slurm_gpustats.model.runs import (
     window_start,
 )
 from slurm_gpustats.model.segments import NOBODY
+from slurm_gpustats.model.spells import Spell, Zeros
 from slurm_gpustats.store.figure_columns import GAUGES_END, StoredList, Values, figure_values, figures_of, reason_of
 from slurm_gpustats.store.schema import (
     FIGURE_COLUMNS,
@@ -73,7 +76,10 @@ def run_values(run: Run) -> Values:
     values |= _label_values(info) | {"reservation": clipped(info.reservation)}
     values |= zip(USAGE_COLUMNS, run.usage, strict=True)
     values |= zip(_HOST, run.host, strict=False)
+    spells = spells_of(run) if run.end is not None else None
     return values | {
+        "spells": spells and _dumps([list(map(_spell_values, spells.spells)), spells.unsure_seconds]),
+        "longest_spell_seconds": spells and spells.longest,
         "coverage": run.summary.coverage,
         "window_start": window_start(run),
         "window_end": window_end(run),
@@ -163,6 +169,7 @@ def gpu_row(gpu: Gpu, node_run: NodeRun, position: int) -> Values:
         "processes": [_PROCESS.dump(process) for process in gpu.processes],
         "empty": gpu.empty_seconds,
         "shares_instance": gpu.shares_instance,
+        "zeros": encode(gpu.zeros),
     }
     values |= {name: clipped(getattr(gpu, name)) for name in _GPU_FIELDS}
     return values | {
@@ -193,6 +200,7 @@ def gpu_of(row: Sequence[Any], node: str, timeline: bytes | None) -> Gpu:
         shares_instance=details.get("shares_instance", False),
         steps=steps,
         phases=phases or [],
+        zeros=decode(Zeros, zeros) if (zeros := details.get("zeros")) is not None else None,
     )
 
 
@@ -247,6 +255,10 @@ def segment_rows(run: Run) -> list[Values]:
         }
         for position, each in enumerate((*run.steps, *run.phases))
     ]
+
+
+def _spell_values(spell: Spell) -> list[Any]:
+    return [spell.kind, round(spell.start, 1), round(spell.end, 1), spell.is_before_use, spell.is_followed_by_work]
 
 
 def _label_values(info: JobInfo) -> Values:

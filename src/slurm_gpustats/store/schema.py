@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from slurm_gpustats.model.actions import Evidence
 from slurm_gpustats.model.cards import CardSums
 from slurm_gpustats.model.codec import decode, encode
 from slurm_gpustats.model.figures import Idle
@@ -14,7 +15,7 @@ from slurm_gpustats.model.metrics import CATALOGUE, UTIL
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.model.segments import GpuSegment
 
-REVISION = "0005"
+REVISION = "0006"
 LOCK_SLOTS = 1024
 NAME_LENGTH = 190
 
@@ -111,6 +112,8 @@ runs = sa.Table(
     sa.Column("steps", Records(list[SlurmStep])),
     *_columns(Moment, "started_at", "ended_at", "seen_at", "window_start", "window_end"),
     sa.Column("features", sa.Text),
+    sa.Column("spells", sa.Text),
+    sa.Column("longest_spell_seconds", sa.Double),
     *_columns(sa.Boolean, "undated", "interactive"),
     sa.Column("awaits_sync", sa.Boolean, nullable=False),
     *_columns(sa.Double, "time_limit_seconds", "suspended_seconds", "max_rss_bytes", "total_cpu_seconds", "coverage"),
@@ -226,6 +229,24 @@ card_hours = sa.Table(
     sa.Column("hour", Moment, primary_key=True),  # first, for the reports' windows
     sa.Column("uuid", _Name, primary_key=True),
     *_columns(sa.Double, *CardSums._fields),
+)
+
+actions = sa.Table(
+    "actions",
+    metadata,
+    sa.Column("action_key", sa.String(40), primary_key=True, key="key"),
+    sa.Column("acted_at", Moment, nullable=False, key="time"),
+    *(sa.Column(name, sa.String(16), nullable=False) for name in ("kind", "outcome")),
+    sa.Column("rule_name", _Name, key="rule"),
+    sa.Column("run_id", sa.String(16)),
+    *(column for column in _labels() if column.name != "model"),
+    *_columns(sa.BigInteger, "job_id", "array_job_id", "array_task_id", "het_job_id", "slurm_start"),
+    *_columns(sa.Integer, "het_offset", "restart_count"),
+    sa.Column("name", sa.Text),
+    sa.Column("evidence", Records(Evidence)),
+    sa.Index("actions_by_job", "job_id"),  # every pass, and a job's report
+    sa.Index("actions_by_array", "array_job_id"),  # an array's one mail
+    sa.Index("actions_by_time", "time"),  # report actions
 )
 
 # When the database was made, and how far each cluster has been synced.

@@ -10,6 +10,7 @@ from slurm_gpustats.model.runs import RecordedRun
 from slurm_gpustats.store import rows
 from slurm_gpustats.store.loading import node_clock_offset
 from slurm_gpustats.store.schema import (
+    actions,
     card_hours,
     former_run_ids,
     gpu_credits,
@@ -164,6 +165,9 @@ def prune(connection: Connection, timelines_before: float, runs_before: float, a
         for batch in batches(keys, size):
             with connection.begin():
                 connection.execute(table.delete().where(table.c[column].in_(batch)))
+    if apply:
+        with connection.begin():
+            connection.execute(actions.delete().where(actions.c.time < runs_before))
     for batch in batches(run_ids):
         with connection.begin():
             of_runs = connection.scalars(sa.select(run_nodes.c.record_id).where(run_nodes.c.run_id.in_(batch))).all()

@@ -10,6 +10,7 @@ from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.views.actions import policy_notes
 from slurm_gpustats.views.fields import parse_format, shown_state, sort_jobs
 from slurm_gpustats.views.job_list import list_lines
 from slurm_gpustats.views.job_report import LABEL_WIDTH, all_well, labelled, overall_lines, use_verdict
@@ -42,6 +43,8 @@ def group_lines(group: RunGroup, terminal: Terminal, verbose: bool) -> list[str]
     for label, tasks in (("Failed", group.failed), ("May have hung", group.hung)):
         if tasks and group.kind == "array":
             lines += labelled(label, some([run.id for run in sort_jobs(tasks, "JobID")]), terminal)
+    if cancelled := [run.id for run in runs if run.end is not None and policy_notes(run)]:
+        lines += labelled("Policy", f"cancelled {some(cancelled)} as idle; each one's report says why", terminal)
     if group.tasks_to_rerun:  # never wrapped, so that it can be copied
         lines.append(f"{'To run again':{LABEL_WIDTH}}--array={group.tasks_to_rerun}")
     shown = in_report_order(group)

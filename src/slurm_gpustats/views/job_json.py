@@ -15,6 +15,7 @@ from slurm_gpustats.model.node_record import Gpu, Host, NodeRun
 from slurm_gpustats.model.runs import ListedRun, Run, Segment
 from slurm_gpustats.model.units import slurm_bytes
 from slurm_gpustats.reports.usage import usage_figures
+from slurm_gpustats.views.actions import action_row
 from slurm_gpustats.views.fields import dates
 from slurm_gpustats.views.terminal import iso_time
 
@@ -65,6 +66,7 @@ def detailed_job_json(run: Run, findings: list[Finding]) -> Json:
         "findings": [finding._asdict() for finding in findings],
         "steps": [segment_json(step, run) for step in run.steps],
         "phases": [segment_json(phase, run) for phase in run.phases],
+        "actions": list(map(action_row, run.actions)),
     }
 
 

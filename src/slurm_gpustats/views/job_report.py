@@ -11,6 +11,7 @@ from slurm_gpustats.model.metrics import DECODER, ENCODER, ENERGY, IDLE, MEMORY,
 from slurm_gpustats.model.node_record import Host
 from slurm_gpustats.model.runs import Run, Usage
 from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.views.actions import policy_notes
 from slurm_gpustats.views.fields import dates, shown_state
 from slurm_gpustats.views.gpu_rows import gpu_lines
 from slurm_gpustats.views.segment_tables import segment_lines
@@ -130,6 +131,8 @@ def finding_lines(findings: list[Finding], all_well: str | None, terminal: Termi
 
 def all_well(run: Run, settings: FindingSettings, has_advice: bool = False) -> str | None:
     """Returns the one line for a job without findings. It praises the job only if its figures and its end allow."""
+    if run.end is not None and policy_notes(run):
+        return None
     if run.end is not None and run.info.state not in (None, "COMPLETED") and UTIL in run.summary.gauges:
         code = f" with exit code {run.info.exit_code}" if run.info.state == "FAILED" and run.info.exit_code else ""
         return f"It ended as {printable(run.info.state)}{code}. Its GPUs' figures show no cause."
@@ -236,8 +239,8 @@ def _idle(summary: Figures, usage: Usage, gpu_count: int) -> str | None:
 
 
 def trouble_notes(run: Run) -> list[tuple[str, str]]:
-    """What the reader should know about the measuring itself, each with its label."""
-    notes = []
+    """What the reader should know about the policy and about the measuring itself, each with its label."""
+    notes = [("Policy", note) for note in policy_notes(run)]
     for doubt in run.summary.doubts:
         labels = [gpu.label for gpu in run.gpus if any(own.code == doubt.code for own in gpu.figures.doubts)]
         where = ", ".join(labels) if len(labels) <= 3 else units.plural(len(labels), "GPU")

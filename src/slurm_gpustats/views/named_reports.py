@@ -15,6 +15,8 @@ from slurm_gpustats.views import reports
 from slurm_gpustats.views.report_table import Report
 
 _MOST_IDLE_ROWS = 10_000
+_GROUPED = (ReportKind.users, ReportKind.accounts, ReportKind.actions)
+_ACTION_GROUPINGS = ("user", "account", "partition", "cluster")
 
 
 class ReportRequest(NamedTuple):
@@ -27,9 +29,9 @@ class ReportRequest(NamedTuple):
     def checked(self) -> "ReportRequest":
         """Returns this request, or raises an error if an option does not fit its report."""
         kind, is_now = self.kind, self.running or self.idle_for
-        if (is_now and kind != ReportKind.idle) or (self.by and kind not in (ReportKind.users, ReportKind.accounts)):
+        if (is_now and kind != ReportKind.idle) or (self.by and kind not in _GROUPED):
             raise InputError(
-                "--running and --idle-for belong to `report idle`, and --by to `report users` and `accounts`"
+                "--running and --idle-for belong to `report idle`, and --by to `users`, `accounts` and `actions`"
             )
         if not 1 <= self.limit <= _MOST_IDLE_ROWS:
             raise InputError(f"the limit cannot be {self.limit}; choose from 1 to {_MOST_IDLE_ROWS:,}")
@@ -47,6 +49,9 @@ def named_report(
         return reports.idle_now_report(reporter.idle_now(seconds, request.limit), seconds), None
     if kind == ReportKind.idle:
         return reports.idle_report(reporter.idle(request.limit)), None
+    if kind == ReportKind.actions:
+        by = _groupings(request.by, _ACTION_GROUPINGS) if request.by else []
+        return reports.actions_report(*reporter.actions(), by), None
     if kind == ReportKind.health:
         return reports.health_report(reporter.health()), reports.health_for_screen
     if kind == ReportKind.cluster:
@@ -57,9 +62,9 @@ def named_report(
     return reports.usage_report(groupings, reporter.usage(groupings)), None
 
 
-def _groupings(text: str) -> list[str]:
+def _groupings(text: str, known: tuple[str, ...] = GROUPINGS) -> list[str]:
     groupings = list(dict.fromkeys(words([text.lower()])))
     for name in groupings or [""]:
-        if name not in GROUPINGS:
-            raise InputError(f"--by cannot group by {name!r}{suggestion(name, list(GROUPINGS)) or '; see --help'}")
+        if name not in known:
+            raise InputError(f"--by cannot group by {name!r}{suggestion(name, list(known)) or '; see --help'}")
     return groupings

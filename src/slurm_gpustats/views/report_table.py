@@ -41,6 +41,8 @@ def cell_text(value: Any, unit: str) -> str:
         return units.UNKNOWN
     if unit == "text":
         return printable(_joined(value)) or "none"
+    if unit == "time":  # ISO 8601, in the local time zone
+        return str(value)[:16].replace("T", " ")
     if unit == "cell":  # already formatted, and aligned as a number is
         return str(value)
     if unit in ("change", "points"):

@@ -1,8 +1,10 @@
 """The columns, titles and notes of each report."""
 
 from slurm_gpustats.model import units
+from slurm_gpustats.model.actions import Action
 from slurm_gpustats.model.metrics import MEMORY, POWER, TEMPERATURE, UTIL
 from slurm_gpustats.query.reporter import DayReport, WindowReport
+from slurm_gpustats.views.actions import action_row, actions_by, actions_table
 from slurm_gpustats.views.report_table import Column, Report, Row, cell_text
 from slurm_gpustats.views.terminal import iso_time, local_time
 
@@ -134,6 +136,13 @@ def health_for_screen(report: Report) -> Report:
         rows.append(row | {"gpu": label, "details": " ".join(details)})
     columns = [Column("gpu", "GPU"), Column("health", "Health"), Column("jobs", "Job ids", widest=15)]
     return report._replace(columns=[*columns, Column("details", "Problems", wraps=True)], rows=rows)
+
+
+def actions_report(actions: list[Action], start: float, end: float, by: list[str]) -> Report:
+    rows, title = list(map(action_row, actions)), "Actions on idle jobs"
+    notes = ["`--by user` shows who snoozes how much."] if any(row["snoozed_hours"] for row in rows) else []
+    table = actions_by(title, by, rows) if by else actions_table(title, rows, notes)
+    return _over_window(title, table.columns, WindowReport(table.rows, start, end), table.notes)
 
 
 def _over_days(title: str, columns: list[Column], result: DayReport, notes: list[str]) -> Report:

@@ -48,6 +48,14 @@ class Terminal(NamedTuple):
         return text if self.unicode else text.translate(_TO_ASCII).encode("ascii", "backslashreplace").decode()
 
 
+MAIL = Terminal(unicode=False)  # mail programs differ in how they treat anything but ASCII
+
+
+def mail_body(lines: Sequence[str]) -> str:
+    """Some mail programs take a line that starts with ~ as a command, and a lone dot as the end."""
+    return MAIL.finished([f" {line}" if line.startswith("~") or line.strip() == "." else line for line in lines])
+
+
 def detect_terminal(stream: TextIO) -> Terminal:
     is_terminal = stream.isatty()
     color = is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"

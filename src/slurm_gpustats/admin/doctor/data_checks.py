@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from slurm_gpustats.admin.doctor.node_checks import file_system_of, is_networked
+from slurm_gpustats.admin.doctor.policy_checks import check_policy
 from slurm_gpustats.admin.doctor.slurm_checks import Site
 from slurm_gpustats.errors import SgpuError
 from slurm_gpustats.model import units
@@ -34,6 +35,7 @@ def check_database(settings: Settings, site: Site) -> Iterator[Check]:
             yield skipped("writer", "only root can try it") if as_reader else _writer(connection)
             yield from _arrivals(connection)
             yield _clocks(connection)
+            yield from check_policy(connection, settings)
     except SgpuError as error:
         cause, _, cure = str(error).rpartition("; ")
         yield failed("database", cause or cure, f"{cure[:1].upper()}{cure[1:]}.")

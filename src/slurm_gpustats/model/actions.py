@@ -1,0 +1,54 @@
+"""What the policy did, or set out to do."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from slurm_gpustats.model.job_info import JobInfo
+from slurm_gpustats.model.spells import Spell
+
+
+class ActionKind(StrEnum):
+    WARN = "warn"
+    CANCEL = "cancel"
+    SNOOZE = "snooze"
+    NOTICE = "notice"
+    """The mail that follows a cancel."""
+    BRAKE = "brake"
+    DIGEST = "digest"
+
+
+class Outcome(StrEnum):
+    UNCONFIRMED = "unconfirmed"
+    """It is stored and under way, or its pass was killed."""
+    DONE = "done"
+    FAILED = "failed"
+    DROPPED = "dropped"
+    """A cancel that was called off at the last check."""
+
+
+class Evidence(NamedTuple):
+    spell: Spell | None = None
+    gpus: int = 0
+    gpu_hours: float | None = None
+    """For a cancel, the most that it returned: the GPUs times what was left of the time limit."""
+    until: float | None = None
+    """When a snooze ends, or when a warned job is due to be cancelled."""
+    token: str | None = None
+    """A snooze's text, or the one that a warning pointed out as unreadable."""
+    has_fast_clock: bool = False
+    has_own_mail: bool = False
+    """False for an array's task that another task's mail stands for."""
+    note: str | None = None
+
+
+class Action(NamedTuple):
+    key: str
+    """It follows from what is acted on, so two passes cannot both store the same action."""
+    time: float
+    kind: ActionKind
+    outcome: Outcome
+    rule: str | None = None
+    run_id: str | None = None
+    info: JobInfo = JobInfo()
+    """Only the job's ids, start, name and owner are kept."""
+    evidence: Evidence = Evidence()

@@ -1,0 +1,45 @@
+"""Spells in which GPUs were measured to do nothing, which is what the policy acts on."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Zeros(NamedTuple):
+    """The spells in which one GPU read exactly 0% without a break in the readings, its video engines included."""
+
+    spells: list[tuple[float, float, float]] = []
+    """In order: the start and the end in seconds into the run, and the seconds of work before it."""
+    worked: float = 0.0
+    """The seconds of work so far."""
+    is_open: bool = False
+    """Whether the last spell reaches to the newest reading."""
+    unsure_seconds: float = 0.0
+    """A spell up to this long may be missing."""
+
+
+class SpellKind(StrEnum):
+    IDLE = "idle"
+    UNUSED_GPUS = "unused_gpus"
+    HANG = "hang"
+
+
+class Spell(NamedTuple):
+    """A time in which all of a job's GPUs were at zero, or some had never been used, or they seemed to hang."""
+
+    kind: SpellKind
+    start: float
+    end: float
+    is_open: bool = False
+    is_before_use: bool = False
+    """Whether the job had yet to do any real work."""
+    is_followed_by_work: bool = False
+
+
+class RunSpells(NamedTuple):
+    spells: list[Spell] = []
+    unsure_seconds: float = 0.0
+    """An idle spell up to this long may be missing."""
+
+    @property
+    def longest(self) -> float:
+        return max([self.unsure_seconds, *(spell.end - spell.start for spell in self.spells)])

@@ -1,0 +1,78 @@
+"""Turns what is observed of a running job, and what was done to it before, into the actions that are due."""
+
+from collections.abc import Callable
+
+from slurm_gpustats.model.actions import Action, ActionKind, Evidence, Outcome
+from slurm_gpustats.model.policy_settings import Rule
+from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.model.spells import Spell, SpellKind
+from slurm_gpustats.policy import history
+from slurm_gpustats.policy.observe import Observation
+from slurm_gpustats.policy.rules import cancel_time, rules_for, warn_time
+from slurm_gpustats.policy.snooze import token_in
+from slurm_gpustats.slurm.control import Controller, Demand
+from slurm_gpustats.slurm.tres import parse_allocation
+
+
+class Decider:
+    def __init__(self, settings: Settings, controller: Controller, demand: Callable[[], list[Demand]]) -> None:
+        self._settings, self._controller, self._demand = settings, controller, demand
+
+    def due(self, seen: Observation, stored: list[Action], now: float) -> list[Action]:
+        """A new snooze to record, and the warnings and the cancel that are due. `now` is from before Slurm was asked."""
+        rules = rules_for(seen.job.info, self._settings.policy.rules, self._settings.findings)
+        snooze, is_new = self._snooze(seen, stored, now) if rules else (None, False)
+        kept_until = snooze.evidence.until or 0.0 if snooze else 0.0
+        due = [snooze] if snooze and is_new else []
+        is_idle = False
+        for rule in sorted(rules, key=lambda rule: rule.when != SpellKind.IDLE):
+            spell = None if is_idle else seen.spell_for(rule, self._settings.findings)
+            if spell is None or spell.end < warn_time(rule, spell, kept_until):
+                continue
+            is_idle = spell.kind == SpellKind.IDLE  # that says all that the other kinds would
+            spell = spell._replace(start=max(spell.start, self._controller.last_resume(seen.job, now)))
+            if action := self._for_spell(seen, rule, spell, stored, now, kept_until):
+                due.append(action)
+        return due
+
+    def _for_spell(
+        self, seen: Observation, rule: Rule, spell: Spell, stored: list[Action], now: float, kept_until: float
+    ) -> Action | None:
+        info, token = seen.job.info, token_in(seen.job.info.comment)
+        if spell.end < warn_time(rule, spell, kept_until):
+            return None
+        if rule.only_while_others_wait and not self._controller.is_wanted(seen.job, self._demand()):
+            return None
+        unreadable = token.text if token and not token.is_readable else None
+        until = cancel_time(rule, spell, info, now, kept_until)
+        gpus = seen.run.gpus if seen.run else []
+        evidence = Evidence(spell, len(gpus), until=until, token=unreadable, has_fast_clock=seen.has_fast_clock)
+        key = history.key_for(ActionKind.WARN, info, rule.name, round(spell.start), bool(unreadable), bool(until))
+        warning = Action(
+            key, now, ActionKind.WARN, Outcome.UNCONFIRMED, rule.name, seen.run and seen.run.run_id, info, evidence
+        )
+        if history.needs_warning(warning, stored):
+            return warning
+        warned = history.warning_of(stored, info, rule.name, spell)
+        if warned is None or warned.outcome != Outcome.DONE or warned.evidence.until is None:
+            return None
+        due = cancel_time(rule, spell, info, warned.time, kept_until)
+        # The time that the mail named holds, even if the rule has been shortened since.
+        if due is None or spell.end < max(due, warned.evidence.until):
+            return None
+        left = seen.job.limit_end and max(0.0, seen.job.limit_end - now) * sum(gpu.share for gpu in gpus) / 3600
+        evidence = evidence._replace(gpu_hours=left, until=None)
+        return warning._replace(key=history.key_for(ActionKind.CANCEL, info), kind=ActionKind.CANCEL, evidence=evidence)
+
+    def _snooze(self, seen: Observation, stored: list[Action], now: float) -> tuple[Action | None, bool]:
+        """The snooze that the job's comment has, and whether it is seen for the first time."""
+        info, token = seen.job.info, token_in(seen.job.info.comment)
+        if token is None or not token.is_readable or not (seen.run or parse_allocation(info.alloc_tres).has_gpus):
+            return None, False
+        key = history.key_for(ActionKind.SNOOZE, info, token.text)
+        if known := next((each for each in stored if each.key == key), None):
+            return known, False
+        until = token.kept_until(now, self._settings.policy.max_snooze_seconds)
+        evidence = Evidence(gpus=parse_allocation(info.alloc_tres).gpus, until=until, token=token.text)
+        run_id = seen.run and seen.run.run_id
+        return Action(key, now, ActionKind.SNOOZE, Outcome.DONE, None, run_id, info, evidence), True

@@ -1,0 +1,116 @@
+"""The weekly mail to users who lost many GPU-hours, and to the coordinators of such accounts."""
+
+import pwd
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date
+from typing import Any, NamedTuple
+
+from slurm_gpustats.errors import SgpuError
+from slurm_gpustats.model.actions import Action, ActionKind, Evidence, Outcome
+from slurm_gpustats.model.calendar import Calendar
+from slurm_gpustats.model.filters import Filter, JobRef
+from slurm_gpustats.model.job_info import JobInfo
+from slurm_gpustats.model.units import hours, percent
+from slurm_gpustats.policy import history, letters
+from slurm_gpustats.policy.mailer import Letter, Mailer, MailError
+from slurm_gpustats.query.adviser import Adviser
+from slurm_gpustats.query.finder import JobFinder
+from slurm_gpustats.query.reporter import Reporter
+from slurm_gpustats.slurm.rights import viewer_for
+from slurm_gpustats.store.actions import ActionLog
+from slurm_gpustats.views.advice import directive_lines
+from slurm_gpustats.views.terminal import MAIL, cut, printable
+
+_DAYS, _JOBS = 7, 3
+_APART_SECONDS = 6 * 86400.0  # a little under a week, so that a timer that runs late does not skip the next
+
+
+class Digest(NamedTuple):
+    action: Action
+    letter: Letter
+
+
+class Digester:
+    def __init__(self, finder: JobFinder, log: ActionLog, cluster: str, now: float) -> None:
+        self._finder, self._log, self._now = finder, log, now
+        self._where = Filter(clusters=[cluster], end=now)
+        self._week = date.fromisoformat(Calendar(finder.settings.timezone).day(now)).isocalendar()[:2]
+        recent = log.since(now - _APART_SECONDS, ActionKind.DIGEST)
+        self._sent = {(each.info.user, each.info.account) for each in recent if each.outcome != Outcome.FAILED}
+        self._adviser = Adviser(finder)
+
+    def due(self, coordinators: dict[str, list[str]]) -> Iterator[Digest]:
+        for row in self._over_threshold("user"):
+            if (row["user"], None) not in self._sent:
+                yield self._digest(row["user"], None, row)
+        for row in self._over_threshold("account") if coordinators else ():
+            for user in coordinators.get(row["account"], ()):
+                if (user, row["account"]) not in self._sent and self._may_see(user, row["account"]):
+                    yield self._digest(user, row["account"], row)
+
+    def send(self, digest: Digest, mailer: Mailer) -> Action | None:
+        """Returns None if another pass has taken it."""
+        for action in self._log.claim([digest.action], history.is_untried):
+            try:
+                mailer.send(action.info.user, digest.letter)
+                action = action._replace(outcome=Outcome.DONE)
+            except MailError as error:
+                action = action._replace(outcome=Outcome.FAILED, evidence=action.evidence._replace(note=str(error)))
+            self._log.update([action])
+            return action
+        return None
+
+    def _over_threshold(self, by: str) -> list[dict[str, Any]]:
+        least = self._finder.settings.policy.digest_gpu_hours
+        rows = Reporter(self._finder, self._where, _DAYS).usage([by]).rows
+        return [row for row in rows if row[by] and row["lost_gpu_hours"] and row["lost_gpu_hours"] >= least]
+
+    def _may_see(self, user: str, account: str) -> bool:
+        settings = self._finder.settings
+        if not settings.private:
+            return True
+        with suppress(KeyError):
+            viewer = viewer_for(pwd.getpwnam(user).pw_uid, settings.service.admins)
+            return viewer is None or account in viewer.accounts
+        return False
+
+    def _digest(self, user: str, account: str | None, row: dict[str, Any]) -> Digest:
+        where = self._where._replace(accounts=[account]) if account else self._where._replace(users=[user])
+        worst = Reporter(self._finder, where, _DAYS).idle(_JOBS)
+        whose, lost = f"The account {account}" if account else "Your jobs", row["lost_gpu_hours"]
+        before = "Nothing was measured in the week before."
+        if row["lost_percent_before"] is not None:
+            before = f"The week before, it was {hours(row['lost_gpu_hours_before'])}, or {percent(row['lost_percent_before'])}."
+        text = (
+            f"From {worst.first_day} to {worst.last_day}, {whose[0].lower()}{whose[1:]} held {hours(row['gpu_hours'])} "
+            f"GPU-hours, and lost {hours(lost)} of them: {percent(row['lost_percent'])} of those measured. {before}"
+        )
+        lines = [*MAIL.wrap(printable(text)), "", "These jobs lost the most:", ""]
+        for job in worst.rows:
+            lines += self._job_lines(job, with_user=account is not None)
+        lines += ["`sgpu JOBID` has each one's report, and says what to change.", ""]
+        info = JobInfo(where.clusters[0], user=user, account=account)
+        action = Action(
+            history.key_for(ActionKind.DIGEST, info, user, account, self._week),
+            *(self._now, ActionKind.DIGEST, Outcome.UNCONFIRMED),
+            info=info,
+            evidence=Evidence(gpu_hours=lost),
+        )
+        subject = f"{whose} lost {hours(lost)} GPU-hours on {info.cluster} this week"
+        return Digest(action, Letter(subject, lines + letters.site_words(self._finder.settings.policy.text)))
+
+    def _job_lines(self, job: dict[str, Any], with_user: bool) -> list[str]:
+        owner = f" of {job['user']}" if with_user else ""
+        head = f"{job['id']} ({cut(printable(job['name']), 40)}){owner}: {hours(job['lost_gpu_hours'])} GPU-hours"
+        lines = MAIL.wrap(
+            printable(f"{head}, {job['cause']}. {job['message']}" if job["cause"] else f"{head}."), "  ", ""
+        )
+        with suppress(SgpuError):  # a job that has been pruned, or that Slurm never accounted for, has no advice
+            _, advice = self._adviser.for_id(JobRef(run_id=job["run_id"] or "-"), self._where.clusters)
+            if advice.is_change:
+                lines += [
+                    "  Next time, in place of its own options for resources:",
+                    *directive_lines(advice, MAIL.width),
+                ]
+        return [*lines, ""]

@@ -1,0 +1,118 @@
+"""The words of the mail about idle jobs. Subjects hold nothing that a user has written."""
+
+from typing import NamedTuple
+
+from slurm_gpustats.accounting.credit import credit
+from slurm_gpustats.findings.wording.phrases import some
+from slurm_gpustats.model.actions import Action
+from slurm_gpustats.model.policy_settings import PolicySettings, Rule
+from slurm_gpustats.model.runs import RecordedRun
+from slurm_gpustats.model.units import duration, plural
+from slurm_gpustats.policy.mailer import Letter
+from slurm_gpustats.views.actions import job_id, moment, what_was_seen
+from slurm_gpustats.views.gpu_rows import sparkline
+from slurm_gpustats.views.terminal import MAIL, cut, printable
+
+_MOST_CURVES = 8
+_CURVE_POINTS = 56
+_USUAL_SNOOZE_SECONDS = 4 * 3600
+_HEADLINES = {"idle": "is not using its GPUs", "unused_gpus": "has unused GPUs", "hang": "may have hung"}
+_WHAT_TO_DO = {
+    "idle": "If you no longer need it, end it with `scancel {}`, so that others can have its GPUs.",
+    "unused_gpus": "Check that it starts a process for each GPU. When it has ended, `sgpu advise {}` gives a request.",
+    "hang": "Check whether its output still moves. If not, end it with `scancel {}`.",
+}
+
+
+class Subject(NamedTuple):
+    """The job or the array that a mail is about."""
+
+    id: str
+    title: str
+
+
+def warning(actions: list[Action], run: RecordedRun | None, rule: Rule, policy: PolicySettings) -> Letter:
+    """One mail for a job, or for the tasks of an array. `run` is the first of them, with its timelines."""
+    first, subject = actions[0], _subject(actions[0])
+    lines = _seen(actions) + (_curves(run) if run else [])
+    if due := min(filter(None, (action.evidence.until for action in actions)), default=None):
+        who = "a task that stays idle" if first.info.array_job_id else "the job, if it stays idle,"
+        others = ", once other jobs wait for its GPUs" if rule.only_while_others_wait else ""
+        lines += _paragraph(f"From {moment(due)}, {who} will be CANCELLED{others}. Any work starts the count again.")
+        if first.info.array_job_id:
+            after = duration(rule.cancel_after_seconds)
+            lines += _paragraph(f"So will any other task that is idle for {after}, with no further mail for a day.")
+        if seconds := min(_USUAL_SNOOZE_SECONDS, policy.max_snooze_seconds):
+            length = f"{seconds / 3600:g}h" if seconds % 3600 == 0 else f"{seconds:g}s"
+            lines += ["To keep it, run:", "", f"    sgpu snooze {subject.id} --for {length}", ""]
+    else:
+        lines += _paragraph("This is only a warning: the job will not be cancelled for it.")
+    for token in dict.fromkeys(filter(None, (action.evidence.token for action in actions))):
+        lines += _paragraph(
+            f"Its comment has {token!r}, which cannot be read as a snooze and so keeps nothing. "
+            "Write it like sgpu:keep=4h."
+        )
+    lines += _paragraph(_WHAT_TO_DO[rule.when].format(job_id(first)))
+    outcome = " and will be cancelled" if due else ""
+    return Letter(f"{subject.title} {_HEADLINES[rule.when]}{outcome}", lines + _closing(rule, policy))
+
+
+def notice(actions: list[Action], rule: Rule | None, policy: PolicySettings) -> Letter:
+    """The mail after these cancels, of one job or of one array's tasks."""
+    first, subject = actions[0], _subject(actions[0])
+    lines = _seen(actions)
+    lines += _paragraph(
+        f"You had been warned, so the site's rule {first.rule!r} cancelled "
+        f"{'it' if len(actions) == 1 else 'them'} at {moment(first.time)}. `sgpu {subject.id}` has the whole report."
+    )
+    if policy.max_snooze_seconds:
+        lines += _paragraph("If a job has to rest that long, submit it with --comment=sgpu:keep=4h.")
+    headline = "had idle tasks cancelled" if first.info.array_job_id else "was cancelled, as its GPUs were idle"
+    return Letter(f"{subject.title} {headline}", lines + _closing(rule, policy))
+
+
+def brake(cluster: str, why: str) -> Letter:
+    text = (
+        f"{why}. That looks like a fault of the site, such as a file system or a network that hangs. Until it is over, "
+        "nobody is warned or cancelled. `sgpu report idle --running` lists the jobs. The limits are policy.brake_jobs "
+        "and policy.brake_percent."
+    )
+    return Letter(f"sgpu: the brake is on for idle jobs on {cluster}", _paragraph(text))
+
+
+def site_words(*texts: str) -> list[str]:
+    return [printable(line) for text in texts if text for line in (*text.strip().splitlines(), "")]
+
+
+def _subject(action: Action) -> Subject:
+    array = action.info.array_job_id
+    its_id = str(array or job_id(action))
+    return Subject(its_id, f"{'Array' if array else 'Job'} {its_id} on {action.info.cluster}")
+
+
+def _seen(actions: list[Action]) -> list[str]:
+    first, name = actions[0], cut(printable(actions[0].info.name), 60)
+    lines = _paragraph(f"Your job {job_id(first)} ({name}) on {first.info.cluster}: {what_was_seen(first)}.")
+    if others := [job_id(action) for action in actions[1:]]:
+        lines += _paragraph(f"The same goes for {plural(len(others), 'other task')}: {some(others)}.")
+    return lines
+
+
+def _curves(recorded: RecordedRun) -> list[str]:
+    run = credit(recorded)
+    curves = (
+        {cut(printable(gpu.label), 16): [gpu] for gpu in run.gpus}
+        if len(run.gpus) <= _MOST_CURVES
+        else {"all": run.gpus}
+    )
+    width = max(map(len, curves))
+    rows = [f"  {label:{width}}  {sparkline(run, gpus, _CURVE_POINTS, MAIL)}" for label, gpus in curves.items()]
+    return [f"Utilisation over its {duration(run.elapsed)} so far, where _ is idle and # is busy:", "", *rows, ""]
+
+
+def _closing(rule: Rule | None, policy: PolicySettings) -> list[str]:
+    return site_words(rule.text if rule else "", policy.text)
+
+
+def _paragraph(text: str) -> list[str]:
+    return [*MAIL.wrap(printable(text)), ""]

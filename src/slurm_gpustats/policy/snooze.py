@@ -1,0 +1,82 @@
+"""The token in a job's comment by which its owner keeps it: sgpu:keep=4h, or sgpu:keep=2026-11-05T14:30:00Z."""
+
+import re
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from slurm_gpustats.errors import InputError, JobNotFoundError, UnreachableError
+from slurm_gpustats.model.job_info import RUNNING_STATES
+from slurm_gpustats.slurm.control import Controller, LiveJob
+from slurm_gpustats.slurm.times import parse_duration, parse_time
+
+# Anything that may have been meant as a token is found, so that a misspelt one can be pointed out.
+_TOKEN = re.compile(r"""(?i)\bsgpu(?:\s*:\s*\w*|[-_. ]?keep)(?:\s*[=:]\s*|\s+(?=[0-9]))?["']?[^\s,;"']*["']?""")
+_READABLE = re.compile(r"""(?i)sgpu\s*:\s*keep\s*=\s*["']?([^"']+)["']?""")
+_LONGEST_SHOWN = 60
+_LONGEST_COMMENT = 1024  # Slurm's limit
+
+
+class Token(NamedTuple):
+    text: str
+    seconds: float | None = None
+    until: float | None = None
+
+    @property
+    def is_readable(self) -> bool:
+        return self.seconds is not None or self.until is not None
+
+    def kept_until(self, first_seen: float, most_seconds: float) -> float:
+        """A length counts from when the policy first saw the token on the running job, and so does the site's cap."""
+        asked = first_seen + self.seconds if self.seconds is not None else self.until or 0.0
+        return min(asked, first_seen + most_seconds)
+
+
+def token_in(comment: str | None) -> Token | None:
+    """The last token in a comment, if it has any."""
+    found = _TOKEN.findall(comment or "")
+    if not found:
+        return None
+    text, readable = found[-1][:_LONGEST_SHOWN], _READABLE.fullmatch(found[-1])
+    with suppress(InputError):
+        if readable and re.match(r"[0-9]{4}-[0-9]{2}-", readable[1]):
+            return Token(text, until=parse_time(readable[1], 0.0))
+        if readable:
+            return Token(text, parse_length(readable[1]))
+    return Token(text)
+
+
+def parse_length(text: str) -> float:
+    if text.strip().replace(".", "").isdigit():
+        raise InputError(f"give the length {text} a unit, like {text}h or {text}min")
+    return parse_duration(text)
+
+
+def snooze(controller: Controller, job_id: str, until: float) -> list[LiveJob]:
+    """Puts a token in the comment of the job, or of each of an array's tasks, and returns those that now have it."""
+    jobs = _not_ended(controller, job_id)
+    if not jobs:
+        raise JobNotFoundError(f"job {job_id} is not running or waiting; `squeue --me` lists your jobs")
+    token = time.strftime("sgpu:keep=%Y-%m-%dT%H:%M:%SZ", time.gmtime(until))
+    comments = {job.slurm_id: f"{_TOKEN.sub('', job.info.comment or '').strip()} {token}".lstrip() for job in jobs}
+    if any(len(comment.encode()) > _LONGEST_COMMENT for comment in comments.values()):
+        raise InputError(f"the comment of job {job_id} has no room for the snooze; shorten it with `scontrol update`")
+    is_alike = len(set(comments.values())) == 1 and jobs[0].info.het_job_id is None
+    try:
+        for slurm_id, comment in [(job_id, comments[jobs[0].slurm_id])] if is_alike else comments.items():
+            controller.set_comment(slurm_id, comment)
+    except UnreachableError as error:
+        if re.search("(?i)denied|invalid user", str(error)):
+            raise InputError(
+                f"job {job_id} belongs to {jobs[0].info.user}; only they or an admin can keep it"
+            ) from None
+        if "already finished" not in str(error):  # said of an array with tasks that have ended
+            raise
+    jobs = _not_ended(controller, job_id)
+    if not jobs or not all(token in (job.info.comment or "") for job in jobs):
+        raise UnreachableError(f"Slurm did not keep the snooze in the comment of job {job_id}; tell an admin")
+    return jobs
+
+
+def _not_ended(controller: Controller, job_id: str) -> list[LiveJob]:
+    return [job for job in controller.jobs([job_id]) if job.info.state in (*RUNNING_STATES, "CONFIGURING")]

@@ -1,0 +1,58 @@
+"""Keeps a GPU's spells at exactly zero, in constant memory. A timeline is too coarse to cancel a job by."""
+
+from slurm_gpustats.model.metrics import UTIL, VIDEO_KEYS
+from slurm_gpustats.model.spells import Zeros
+from slurm_gpustats.stats.timeline import decode_timeline
+
+WORK_KEYS = frozenset({UTIL, *VIDEO_KEYS})
+_MOST_SPELLS = 16
+_SHORTEST_SECONDS = 2.0
+_GAP_SECONDS = 0.5
+
+
+class ZeroTracker:
+    def __init__(self, saved: Zeros | None = None) -> None:
+        saved = saved or Zeros(unsure_seconds=_SHORTEST_SECONDS)
+        self._spells, self._worked, self._unsure = list(saved.spells), saved.worked, saved.unsure_seconds
+        self._since = 0.0
+        self._until: dict[str, float] = {}
+
+    def add(self, key: str, start: float, end: float, percent: float) -> None:
+        """Takes a reading of one of WORK_KEYS. Work, or a gap in the readings of any of them, ends the spell."""
+        if percent or start > self._until.get(key, 0.0) + _GAP_SECONDS:
+            if start - self._since >= _SHORTEST_SECONDS and UTIL in self._until:
+                self._close(min(start, *self._until.values()))
+            self._since = max(self._since, end if percent else start)
+            self._worked += end - start if percent else 0.0
+        self._until[key] = end
+
+    def result(self) -> Zeros:
+        end = min(self._until.values()) if UTIL in self._until else 0.0
+        last = [self._spell(end)] if end > self._since else []
+        return Zeros(self._spells + last, round(self._worked, 3), bool(last), self._unsure)
+
+    def _spell(self, end: float) -> tuple[float, float, float]:
+        return round(self._since, 2), round(end, 2), round(self._worked, 3)
+
+    def _close(self, end: float) -> None:
+        if end - self._since >= _SHORTEST_SECONDS:
+            self._spells.append(self._spell(end))
+        if len(self._spells) > _MOST_SPELLS:
+            # A rule acts on the first spell that is long enough, so one that outlasts all before it is kept if it can be.
+            lengths = [stop - start for start, stop, _ in self._spells]
+            ranks = [(length > max(lengths[:at], default=0.0), length, at) for at, length in enumerate(lengths)]
+            _, length, position = min(ranks)
+            self._unsure = max(self._unsure, round(length, 2))
+            del self._spells[position]
+
+
+def zeros_from_timeline(stored: bytes) -> Zeros:
+    """Estimates them for a record that has none. A spell may reach up to a bucket further at each end."""
+    timeline = decode_timeline(stored)
+    tracker, longest, length = ZeroTracker(), 0, 0
+    for index, highest in enumerate(timeline.row(UTIL, "max")):
+        length = length + 1 if highest == 0 else 0
+        longest = max(longest, length)
+        if highest is not None:
+            tracker.add(UTIL, index * timeline.width, (index + 1) * timeline.width, highest)
+    return tracker.result()._replace(is_open=False, unsure_seconds=(longest + 2) * timeline.width)
