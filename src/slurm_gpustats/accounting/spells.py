@@ -13,7 +13,7 @@ _MOST_SPELLS = 200  # so that they fit a text column
 
 
 def spells_of(run: RecordedRun | Run) -> RunSpells | None:
-    """The run's spells, in time since the epoch. It has none if anything is in doubt, and None if they were not kept."""
+    """The run's spells, in time since the epoch: none if anything is in doubt, and None if they were not kept."""
     if why_in_doubt(run):
         return RunSpells()
     # No Prolog runs before Slurm's start, so a node that says so has a slow clock.

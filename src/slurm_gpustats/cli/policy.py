@@ -125,7 +125,8 @@ def replay(
     where = where._replace(clusters=context.clusters(words(clusters)), start=since)
     tried = task.variants(settings.policy.rules, list(map(parse_length, words(waits))))
     runs, past = reader.past_runs(where, min(rule.warn_after_seconds for each in tried for rule in each.rules))
-    title = f"Replay of {'the rules' if settings.policy.rules else 'the starting rule'}, {local_time(since, '%F')} to {local_time(until, '%F')}"
+    rules = "the rules" if settings.policy.rules else "the starting rule"
+    title = f"Replay of {rules}, {local_time(since, '%F')} to {local_time(until, '%F')}"
     totals, of_users, jobs = replay_reports(title, runs, tried, task.replay(past, tried, settings, reader.runs))
     harmed = [row for row in jobs.rows if row["worked_again"]]
     if by or as_json or as_csv:

@@ -19,7 +19,7 @@ class Decider:
         self._settings, self._controller, self._demand = settings, controller, demand
 
     def due(self, seen: Observation, stored: list[Action], now: float) -> list[Action]:
-        """A new snooze to record, and the warnings and the cancel that are due. `now` is from before Slurm was asked."""
+        """A new snooze to record, and any warning or cancel that is due. `now` is from before Slurm was asked."""
         rules = rules_for(seen.job.info, self._settings.policy.rules, self._settings.findings)
         snooze, is_new = self._snooze(seen, stored, now) if rules else (None, False)
         kept_until = snooze.evidence.until or 0.0 if snooze else 0.0

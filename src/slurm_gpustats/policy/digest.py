@@ -80,8 +80,9 @@ class Digester:
         worst = Reporter(self._finder, where, _DAYS).idle(_JOBS)
         whose, lost = f"The account {account}" if account else "Your jobs", row["lost_gpu_hours"]
         before = "Nothing was measured in the week before."
-        if row["lost_percent_before"] is not None:
-            before = f"The week before, it was {hours(row['lost_gpu_hours_before'])}, or {percent(row['lost_percent_before'])}."
+        if row["previous_lost_percent"] is not None:
+            earlier = hours(row["previous_lost_gpu_hours"]), percent(row["previous_lost_percent"])
+            before = "The week before, it was {}, or {}.".format(*earlier)
         text = (
             f"From {worst.first_day} to {worst.last_day}, {whose[0].lower()}{whose[1:]} held {hours(row['gpu_hours'])} "
             f"GPU-hours, and lost {hours(lost)} of them: {percent(row['lost_percent'])} of those measured. {before}"

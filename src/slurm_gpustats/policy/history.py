@@ -53,9 +53,10 @@ def array_mail(new: Action, stored: list[Action]) -> Action | None:
             each.evidence.token or not new.evidence.token
         )
         lifetime = _ARRAY_MAIL_SECONDS if each.outcome == Outcome.DONE else ABANDONED_SECONDS
-        if is_alike and says_as_much and each.info.array_job_id == new.info.array_job_id and each.evidence.has_own_mail:
-            if each.outcome != Outcome.FAILED and new.time - each.time < lifetime:
-                return each
+        is_its_mail = each.info.array_job_id == new.info.array_job_id and each.evidence.has_own_mail
+        is_recent = each.outcome != Outcome.FAILED and new.time - each.time < lifetime
+        if is_alike and says_as_much and is_its_mail and is_recent:
+            return each
     return None
 
 

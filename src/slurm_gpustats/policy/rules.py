@@ -36,7 +36,7 @@ def cancel_time(rule: Rule, spell: Spell, info: JobInfo, warned_at: float, kept_
 
 def without_busy_cores(spell: Spell, node_runs: list[NodeRun], cores: float) -> list[Spell] | None:
     """The parts of a spell in which no node had this many cores busy. None if a node's cores are not known."""
-    breaks = []
+    breaks: list[tuple[float, float]] = []
     for node_run in node_runs:
         if not node_run.host_timeline:
             return None

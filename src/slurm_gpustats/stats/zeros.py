@@ -38,7 +38,7 @@ class ZeroTracker:
         if end - self._since >= _SHORTEST_SECONDS:
             self._spells.append(self._spell(end))
         if len(self._spells) > _MOST_SPELLS:
-            # A rule acts on the first spell that is long enough, so one that outlasts all before it is kept if it can be.
+            # A rule acts on the first spell that is long enough, so one that outlasts all before it goes last.
             lengths = [stop - start for start, stop, _ in self._spells]
             ranks = [(length > max(lengths[:at], default=0.0), length, at) for at, length in enumerate(lengths)]
             _, length, position = min(ranks)

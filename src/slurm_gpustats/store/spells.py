@@ -1,8 +1,8 @@
 """Reads ended runs' spells for a replay. It reads no more than that needs, since there may be millions."""
 
 import json
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -43,7 +43,8 @@ def past_runs(connection: sa.Connection, where: Filter, viewer: Viewer | None, s
     select = sa.select(run.run_id, run.window_start, run.window_end, run.allocated_gpu_seconds, run.spells)
     select = select.add_columns(*(run[name] for name in _INFO)).where(*_ended(where, viewer))
     select = select.where((run.longest_spell_seconds >= seconds) | (run.longest_spell_seconds.is_(None) & may_have))
-    for run_id, start, end, allocated, text, *values in connection.execute(select):
+    found: Iterable[Any] = connection.execute(select)
+    for run_id, start, end, allocated, text, *values in found:
         info = JobInfo(**dict(zip(_INFO, values, strict=True)))
         gpus = allocated / max(1e-9, end - start - (info.suspended_seconds or 0.0))
         yield PastRun(run_id, info, start, end, gpus, text and _spells(text))

@@ -1,0 +1,46 @@
+import pytest
+
+from slurm_gpustats.model.settings import MailSettings
+from slurm_gpustats.policy.mailer import Letter, Mailer, MailError
+from slurm_gpustats.policy.snooze import token_in
+from support import machine
+
+
+@pytest.mark.parametrize(
+    "comment", ["sgpu:keep=4h", "a, SGPU:Keep = 4H, b", "'sgpu:keep=\"240min\"'", "sgpu:keep=1h sgpu:keep=04:00:00"]
+)
+def test_a_token_as_people_write_it(comment):
+    assert token_in(comment).seconds == 4 * 3600
+
+
+@pytest.mark.parametrize(
+    "comment", ["sgpu:keep", "sgpu:keep=4", "sgpu:keep=soon", "sgpu-keep=4h", "sgpu:kep=4h", "sgpu:keep=2026-13-01"]
+)
+def test_what_may_have_been_meant_as_a_token_is_found_but_not_read(comment):
+    assert token_in(f"mine {comment}")[:] == (comment, None, None)
+
+
+@pytest.mark.parametrize("comment", [None, "", "measured by sgpu", "keep=4h"])
+def test_other_comments_have_none(comment):
+    assert token_in(comment) is None
+
+
+@pytest.fixture
+def mailer(tmp_path):
+    machine.write_script(tmp_path / "mail", f'{{ printf "%s\\n" "$@"; /bin/cat; }} >{tmp_path}/sent')
+    machine.write_script(tmp_path / "lookup", f"/bin/cat {tmp_path}/address")
+    return lambda **more: Mailer(MailSettings(f"{tmp_path}/mail", **more))
+
+
+def test_users_text_stays_text(mailer, tmp_path):
+    mailer(domain="example.org").send("ann", Letter("a\nBcc: b", ["~!rm", ".", "é"]))
+    assert (tmp_path / "sent").read_text() == "-s\na\\nBcc: b\nann@example.org\n ~!rm\n .\n\\xe9\n"
+
+
+@pytest.mark.parametrize("address", ["", "-Sx", "|cat", "/tmp/file", "a@example.org\nb@example.org"])
+def test_only_one_plain_address_is_taken_from_a_lookup(mailer, tmp_path, address):
+    (tmp_path / "address").write_text(address)
+    with pytest.raises(MailError, match="not a mail address"):
+        mailer(lookup=f"{tmp_path}/lookup").send("ann", Letter("", []))
+    (tmp_path / "address").write_text("a.b@example.org\n")
+    assert mailer(lookup=f"{tmp_path}/lookup --flag").address_of("ann") == "a.b@example.org"
