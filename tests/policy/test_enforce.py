@@ -119,9 +119,9 @@ def test_an_array_gets_one_warning_and_one_notice_and_the_cap_holds(world):
 @pytest.mark.parametrize(
     ("comment", "expected"),
     [
-        ("mine sgpu:keep=4h", ([4, 5], [5])),
+        ("mine sgpu:keep=4h", ([4, 5.25], [5.25])),
         ("sgpu:keep=2027-01-15T11:00:00Z", ([3, 4], [4])),
-        ("sgpu:keep=100days", ([6, 7], [7])),
+        ("sgpu:keep=100days", ([6, 7.25], [7.25])),
         ("sgpu:keep=4", ([1, 2], [2])),
     ],
 )

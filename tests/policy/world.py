@@ -131,7 +131,8 @@ class World:
         return [job for life in newest.values() if {(job := life.live(self.now)).slurm_id, str(life.job_id)} & set(ids)]
 
     def last_resume(self, job, now):
-        return max((end for _, end in self._life(job).suspended if end <= now), default=0)
+        lives = (life for life in self.lives if life.job_id == job.info.job_id and life.runs_at(now))
+        return max((end for life in lives for _, end in life.suspended if end <= now), default=0)
 
     def demand(self):
         return []

@@ -5,9 +5,20 @@ import itertools
 from typing import NamedTuple
 
 from slurm_gpustats.gpu.device import Identity, Probe
-from slurm_gpustats.model.enums import GpuMode, ReadingSource
-from slurm_gpustats.model.metrics import ENERGY, MEMORY, MEMORY_TOTAL, POWER, SM_ACTIVITY, TEMPERATURE, UTIL, XIDS
-from slurm_gpustats.model.readings import Fact, Point, Reading, RunningProcess, Span, Total, XidEvents
+from slurm_gpustats.model.enums import GpuMode, ReadingSource, ReasonCode
+from slurm_gpustats.model.figures import Reason
+from slurm_gpustats.model.metrics import (
+    ENERGY,
+    MEMORY,
+    MEMORY_TOTAL,
+    POWER,
+    SM_ACTIVITY,
+    TEMPERATURE,
+    UTIL,
+    VIDEO_KEYS,
+    XIDS,
+)
+from slurm_gpustats.model.readings import Fact, Missing, Point, Reading, RunningProcess, Span, Total, XidEvents
 from slurm_gpustats.model.settings import SamplerSettings
 
 GIB = 2.0**30
@@ -64,7 +75,11 @@ class SimulatedCard:
     def probes(self, settings: SamplerSettings, since: float = 0.0) -> list[Probe]:
         facts = [Fact(MEMORY_TOTAL, self._script.memory_gib * GIB)]
         facts.append(Fact("power_limit_watts", self._script.power_limit_watts))
-        return [Probe((MEMORY_TOTAL,), lambda now: facts, "once"), Probe((UTIL, POWER, XIDS), self._read)]
+        no_video = [Missing(key, Reason(ReasonCode.NOT_SUPPORTED, "it is not simulated")) for key in VIDEO_KEYS]
+        return [
+            Probe((MEMORY_TOTAL, *VIDEO_KEYS), lambda now: [*facts, *no_video], "once"),
+            Probe((UTIL, POWER, XIDS), self._read),
+        ]
 
     def processes(self) -> list[RunningProcess]:
         held = self._phase_at(self._until)[0].memory_gib * GIB
