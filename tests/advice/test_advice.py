@@ -92,6 +92,7 @@ def test_more_runs_allow_less_caution_and_the_largest_counts():
     [
         *({"state": state} for state in ("FAILED", "CANCELLED", "NODE_FAIL", "PREEMPTED")),
         {"restart_count": 1},
+        {"steps": [SlurmStep("0", state="FAILED")]},
         {"interactive": True},
         {"running": True},
         {"seconds": 20},
@@ -141,7 +142,7 @@ def test_what_a_like_run_ran_out_of_is_not_lowered():
 
 def test_a_hung_job_gets_no_more_time_and_no_smaller_gpu():
     hung = busy(100, gib=2, watts=90, longest_low_power_busy_seconds=3500, low_power_busy_seconds=3500)
-    advice = advised(ran(hung, hours=1, state="TIMEOUT"))
+    advice = advised(ran(hung, cores=(8, 1), hours=1, state="TIMEOUT"))
     assert (advice.is_change, advice.reasons) == (False, ["The request is as it was, since it may have hung."])
 
 
@@ -178,6 +179,23 @@ def test_without_types_the_small_cards_are_excluded(slurm):
     slurm["node"] = [node("n1", "gpu:4"), node("n9", "gpu:4")]
     options = asked(ran(busy(), unused(**A100)))
     assert (options["gres"], options["exclude"]) == ("gpu:1", "n9")
+
+
+@pytest.mark.parametrize(("constraint", "excluded"), [("ib", "n9"), ("ib|big", "n9"), ("ib&big", None)])
+def test_a_constraint_that_small_cards_meet_does_not_keep_the_job_off_them(slurm, constraint, excluded):
+    slurm["node"] = [node("n1", "gpu:4") + " AvailableFeatures=ib,big", node("n9", "gpu:4") + " AvailableFeatures=ib"]
+    assert asked(ran(busy(), unused(**A100), features=constraint)).get("exclude") == excluded
+
+
+def test_a_job_on_mixed_cards_is_kept_off_those_that_are_too_small_for_its_largest_peak(slurm):
+    slurm["node"][0] = node("n1", "gpu:l4:2,gpu:a100:2")
+    small = busy(gib=15, model="NVIDIA L4", memory_total_bytes=24 * GIB)
+    assert asked(ran(small, busy(), unused(**A100)))["exclude"] == "n9"
+
+
+def test_what_the_srun_lines_ask_for_themselves_is_not_taken_from_them():
+    run = ran(busy(), unused(**A100), cores=(32, 1), gib=(200, 1), task_count=2, step_requests="tasks cores memory")
+    assert [asked(run)[key] for key in ("ntasks-per-node", "cpus-per-task", "mem")] == ["2", "16", "200G"]
 
 
 def test_nothing_is_offered_for_pasting_if_the_type_cannot_be_kept():

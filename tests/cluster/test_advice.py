@@ -109,6 +109,14 @@ def test_an_uneven_request_and_an_unchanged_one_run_too(mixed):
     assert pasted(mixed, text, "srun echo task")[1].split() == ["task"] * 3
 
 
+def test_a_script_whose_srun_lines_ask_for_themselves_still_runs(mixed):
+    script = "srun -n4 true && srun -n1 -c2 --mem=600M sleep 2"
+    job_id = mixed[0].submit("--gres=gpu:a100:4", "-n4", "-c2", "--mem=900M", "-wamp1", script=script)
+    text = report(mixed, job_id)
+    assert "--gres=gpu:a100:1" in text
+    pasted(mixed, text, script)
+
+
 def test_shards_stay_shards(mixed):
     cluster, site = mixed
     job_id = cluster.submit("--gres=shard:2", "-t2-0", script="sleep 2")

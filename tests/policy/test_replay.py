@@ -48,7 +48,7 @@ def test_waiting_times_side_by_side(cli, store, is_released):
 def test_it_says_what_it_cannot_tell(cli):
     add(cli, 1, (20, 90, 1.99, 0, 20, 90), is_released=True)
     add(cli, 2, (10, 0), suspended_seconds=600)
-    assert [row["fate"] for row in cli("admin", "replay", "--by=job", "--json").json["rows"]] == [
+    assert sorted(row["fate"] for row in cli("admin", "replay", "--by=job", "--json").json["rows"]) == [
         "unsure: coarse",
         "unsure: suspended",
     ]

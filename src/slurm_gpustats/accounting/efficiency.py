@@ -7,6 +7,7 @@ from slurm_gpustats.model.runs import ListedRun
 from slurm_gpustats.slurm.tres import tres_count
 
 _LEAST_COVERAGE = 0.9
+_NO_LIMIT_SECONDS = 365 * 86400.0  # what Slurm may write for a job without one
 _LAST_POLL_SECONDS = 10.0
 
 
@@ -49,7 +50,8 @@ def memory_use(run: ListedRun) -> Use:
 
 
 def time_use(run: ListedRun) -> Use:
-    return Use(run.info.time_limit_seconds, run.elapsed)
+    limit = run.info.time_limit_seconds
+    return Use(limit if limit and limit < _NO_LIMIT_SECONDS else None, run.elapsed)
 
 
 def _has_host_figures(run: ListedRun) -> bool:

@@ -12,7 +12,7 @@ from slurm_gpustats.model.request import Request, directive
 REPLACES = (
     "Use this in place of all the job's options for nodes, tasks, GPUs, cores, memory and time, --exclusive included."
 )
-_NO_SAFE_REQUEST = "Slurm did not tell the type of its GPUs, and some cards here are too small for it. Add the type."
+_NO_SAFE_REQUEST = "No one type is known for its GPUs, and some cards here are too small for it. Add the type."
 
 
 class Savings(NamedTuple):
@@ -47,6 +47,8 @@ def advise(basis: Basis) -> Advice:
     safe = gpus.without_small_cards(draft, basis)
     draft = safe or draft.noting(_NO_SAFE_REQUEST)
     reasons = [*draft.reasons, *([] if why_not else _left_alone(basis)), *gpus.launch_notes(draft.request, basis)]
+    if basis.run.info.het_job_id is not None:
+        reasons.append(f"This is for component {basis.run.info.het_offset} alone. Keep the lines of the others.")
     savings = _savings(before.request, draft.request, (basis.run.elapsed or 0.0) / 3600)
     return Advice(
         basis.run.run_id, len(basis.like), before.request, draft.request, reasons, savings, is_change and bool(safe)
@@ -62,6 +64,7 @@ def why_unchanged(basis: Basis) -> str | None:
         "its partition or QOS is not judged": is_exempt(run, basis.settings),
         "it may have hung": basis.has("possible_hang") and not basis.is_array and run.info.state != "COMPLETED",
         "it never used a GPU": basis.has("never_used") and not basis.has("out_of_memory"),
+        f"its step {run.info.failed_step} failed": run.info.failed_step and not basis.has("out_of_memory"),
         "it failed": run.info.state == "FAILED" and not basis.has("out_of_memory"),
     }
     return next((f"The request is as it was, since {cause}." for cause, holds in causes.items() if holds), None)
@@ -100,9 +103,7 @@ def _with_host(draft: Draft, basis: Basis) -> Draft:
 
 def _left_alone(basis: Basis) -> list[str]:
     if basis.has_unseen_tasks:
-        whole = (
-            "Ask again when all have ended" if basis.is_array else f"See `sgpu advise {basis.run.info.array_job_id}`"
-        )
+        whole = "Ask again when all have run" if basis.is_array else f"See `sgpu advise {basis.run.info.array_job_id}`"
         return [f"Cores, memory and time are not lowered, as other tasks may need more. {whole}."]
     if not shows_its_needs(basis.run, basis.settings):
         how = "was too short to tell" if basis.run.info.ran_whole else "did not do all its work in one run"

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from slurm_gpustats.accounting.efficiency import cores_use, memory_use
+from slurm_gpustats.accounting.efficiency import cores_use, memory_use, time_use
 from slurm_gpustats.findings.sizing import Inventory
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.request import Request
@@ -25,6 +25,10 @@ class Basis(NamedTuple):
     """Whether `like` are the tasks of an array, which all share one request."""
     has_unseen_tasks: bool = False
     """Whether other tasks share its request, and may need more than any of `like`."""
+
+    def steps_ask_for(self, *kinds: str) -> bool:
+        """Whether the job's srun lines name amounts of their own, which a smaller request may not meet."""
+        return not set(kinds).isdisjoint((self.run.info.step_requests or "").split())
 
     def has(self, *codes: str) -> bool:
         return any(finding.code in codes for finding in self.findings)
@@ -59,7 +63,7 @@ def request_of(run: Run) -> Request:
         tasks=tasks,
         cores_per_task=cores // tasks or None,
         memory_bytes=memory_use(run).allocated,
-        seconds=info.time_limit_seconds,
+        seconds=time_use(run).allocated,
         partition=info.partition,
         account=info.account,
         qos=None if info.qos == "normal" else info.qos,

@@ -1,8 +1,10 @@
 """How many GPUs to ask for, and of which type."""
 
 import math
+import re
 from collections import Counter
 
+from slurm_gpustats.accounting.efficiency import cores_use
 from slurm_gpustats.advice.draft import Basis, Draft
 from slurm_gpustats.advice.gpu_types import Offer, nodes_too_small, offers, type_held
 from slurm_gpustats.advice.like_runs import working_gpus
@@ -15,6 +17,7 @@ from slurm_gpustats.model.request import Request
 from slurm_gpustats.model.units import plural, size
 from slurm_gpustats.slurm import hostlist
 
+_SEVERAL = 1.5
 _LEAST_SLOWDOWN = 3.0  # about what lies between two generations of cards
 
 
@@ -28,10 +31,17 @@ def with_fewer_gpus(draft: Draft, basis: Basis) -> Draft:
         return draft.noting(f"GPUs: still {before.gpus}, as not every like run is known to have used fewer.")
     nodes = min(before.nodes, len({gpu.node for gpu in working}))
     request = before._replace(nodes=nodes, gpus=len(working), tasks=_tasks_for(working, nodes, before))
+    if basis.steps_ask_for("tasks") and nodes == before.nodes:
+        request = request._replace(tasks=before.tasks)
     if before.cores_per_node:
         request = request._replace(cores_per_task=max(1, before.cores_per_node // request.tasks_per_node))
     where = f" on {plural(nodes, 'node')}" if nodes < before.nodes else ""
-    return draft.changed(request, f"GPUs: {len(working)}{where} in place of {before.gpus}, as the rest did nothing.")
+    draft = draft.changed(request, f"GPUs: {len(working)}{where} in place of {before.gpus}, as the rest did nothing.")
+    if basis.steps_ask_for("gpus", *(["tasks"] if nodes < before.nodes else [])):
+        return draft.noting(
+            "Its srun lines ask for tasks, nodes or GPUs themselves. Lower those to match, or they fail."
+        )
+    return draft
 
 
 def _tasks_for(working: list[Gpu], nodes: int, before: Request) -> int:
@@ -59,7 +69,7 @@ def smaller_gpus(draft: Draft, basis: Basis) -> list[Draft]:
     if any(works_hard(each) for run in basis.like for each in judged_gpu_times(run, basis.settings)):
         return []
     peak, own = _peak_bytes(basis), hardware.partition(request.partition)
-    held = _held_bytes(basis)
+    held = min(_held_bytes(basis))
     found: dict[tuple[str, str], Offer] = {}
     for offer in offers(_cards(basis), hardware):
         # A process can use only one MIG slice.
@@ -80,17 +90,21 @@ def smaller_gpus(draft: Draft, basis: Basis) -> list[Draft]:
 def without_small_cards(draft: Draft, basis: Basis) -> Draft | None:
     """Keeps the job off cards that its peak would not fit. Returns None if no request can be sure to."""
     request, hardware, peak = draft.request, basis.hardware, _peak_bytes(basis)
-    held = _held_bytes(basis)
+    held = max(_held_bytes(basis))
     small = nodes_too_small(request.gpu_type, min(0.95 * held, _with_headroom(peak, basis)), _cards(basis), hardware)
     if hardware.nodes:
         small = {
             name for name in small if name in hardware.nodes and request.partition in hardware.nodes[name].partitions
         }
-    if not small or request.constraint:  # the job's own constraint has chosen its cards so far
+    if request.constraint and re.fullmatch(r"[\w.&-]+", request.constraint) and hardware.nodes:
+        small = {name for name in small if set(request.constraint.split("&")) <= set(hardware.nodes[name].features)}
+    if not small:
         return draft
     if not hardware.nodes or not small.isdisjoint(gpu.node for gpu in basis.run.gpus):
         return None
-    reason = f"The excluded nodes have cards that are too small for a peak of {size(peak)}."
+    reason = (
+        f"The excluded nodes have cards too small for a peak of {size(peak)}. Add those that your own --exclude had."
+    )
     return draft.changed(request._replace(exclude=hostlist.compress(small)), reason)
 
 
@@ -99,8 +113,11 @@ def launch_notes(request: Request, basis: Basis) -> list[str]:
     if request.tasks_per_node > 1 and request.gres == "gpu" and request.gpus % request.tasks == 0:
         return [f"If the job had --gpus-per-task, add --gpu-bind=per_task:{request.gpus // request.tasks}."]
     processes = Counter(gpu.node for gpu in working_gpus(basis.run, basis.settings) for _ in gpu.processes)
-    if not basis.run.info.task_count and max(processes.values(), default=0) > 1:
-        return ["If mpirun starts its processes, keep your --ntasks, and divide the cores among them."]
+    busy_cores = (cores_use(basis.run).used or 0.0) / (basis.run.info.node_count or 1)
+    if not basis.run.info.task_count and max([busy_cores, *processes.values()]) >= _SEVERAL:
+        return [
+            "This has one task a node. If mpirun starts the program, raise that, and lower --cpus-per-task to match."
+        ]
     return []
 
 
@@ -116,6 +133,6 @@ def _cards(basis: Basis) -> list[Card]:
     return [card for card in basis.cards() if card.cluster == basis.run.info.cluster]
 
 
-def _held_bytes(basis: Basis) -> float:
+def _held_bytes(basis: Basis) -> list[float]:
     gpus = working_gpus(basis.run, basis.settings) or basis.run.gpus
-    return min(gpu.figures.numbers.get(MEMORY_TOTAL, math.inf) for gpu in gpus)
+    return [gpu.figures.numbers.get(MEMORY_TOTAL, math.inf) for gpu in gpus]

@@ -35,7 +35,11 @@ def with_cores(draft: Draft, basis: Basis) -> Draft:
         )
     like = [_cores_outcome(run, basis) for run in basis.like]
     own = _cores_outcome(basis.run, basis)._replace(limit=before)
-    needed = None if basis.has(*STARVED_CODES) or basis.has_unseen_tasks else next_limit(own, like, limits.CORES)
+    needed = (
+        None
+        if basis.has(*STARVED_CODES) or basis.has_unseen_tasks or basis.steps_ask_for("cores")
+        else next_limit(own, like, limits.CORES)
+    )
     if needed is None:
         return draft
     burst = _burst(basis.run)
@@ -54,6 +58,10 @@ def with_memory(draft: Draft, basis: Basis) -> Draft:
     needed = next_limit(own, like, limits.MEMORY)
     if needed is None or not before or (basis.has_unseen_tasks and not own.ran_out):
         return draft
+    if basis.steps_ask_for("memory"):
+        draft = draft.noting("Its srun lines ask for memory themselves, so change it there too.")
+        if not own.ran_out:
+            return draft
     if not own.ran_out:
         why = f"the peak was {size(_most_used(like))}"
     elif (most := most_memory(draft, basis)) <= before:

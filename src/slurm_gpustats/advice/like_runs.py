@@ -27,5 +27,6 @@ def like_runs(run: Run, named_alike: list[Run], settings: FindingSettings) -> li
         other
         for other in named_alike
         if other.run_id != run.run_id and other.info.is_final and not other.info.is_interactive
+        if other.info.het_offset == run.info.het_offset
         if other.gpu_count == run.gpu_count or len(working_gpus(other, settings)) == working > 0
     ]

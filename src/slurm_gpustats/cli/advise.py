@@ -76,5 +76,7 @@ def _show_backtest(context: Context, where: Filter, wanted: OutputOptions) -> No
 
     end = min(time.time(), where.end or time.time())
     start = end - _YEAR_SECONDS if where.start is None else where.start
+    if start >= end:
+        raise InputError("-S must be in the past, and before -E")
     result = backtest(history(context.finder, where, start, end), context.settings.findings)
     show_report(backtest_report(result, start, end), wanted, Layout(), None)

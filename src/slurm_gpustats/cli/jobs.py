@@ -2,7 +2,7 @@
 
 import os
 import pwd
-import sys
+import shutil
 import time
 from collections.abc import Sequence
 from typing import Annotated
@@ -38,7 +38,6 @@ from slurm_gpustats.views.fields import (
 )
 from slurm_gpustats.views.job_list import format_help, list_csv, list_lines, list_order, listed_runs
 from slurm_gpustats.views.table import Layout
-from slurm_gpustats.views.terminal import detect_terminal
 
 _WIDE_LIST_COLUMNS = 102  # the usual 80, and the three efficiencies
 
@@ -195,7 +194,7 @@ def _explain_gaps(where: Filter, found: Sequence[ListedRun]) -> None:
 def _show_list(
     context: Context, where: Filter, duplicates: bool, layout: Layout, options: FieldOptions, wanted: OutputOptions
 ) -> Sequence[ListedRun]:
-    has_room = wanted.csv or layout.parsable or detect_terminal(sys.stdout).width >= _WIDE_LIST_COLUMNS
+    has_room = wanted.csv or layout.parsable or shutil.get_terminal_size().columns >= _WIDE_LIST_COLUMNS
     default = f"{DEFAULT_FORMAT},{EFFICIENCY_FORMAT}" if has_room else DEFAULT_FORMAT
     fields = list(map(options.adapted, parse_format(layout.format or os.environ.get("SGPU_FORMAT") or default)))
     if wanted.verbose or wanted.plot or wanted.timeline:

@@ -74,7 +74,11 @@ def _with_circumstances(finding: Finding, run: Run) -> Finding:
     if finding.code in IDLE_CODES and run.info.is_interactive:
         return finding._replace(evidence=finding.evidence | {"interactive": True, "running": run.end is None})
     state = "OUT_OF_MEMORY" if run.info.ran_out_of_memory else run.info.state
-    if finding.code in ("never_used", "unused_gpus") and state in ("FAILED", "OUT_OF_MEMORY", "TIMEOUT"):
+    if finding.code in ("never_used", "unused_gpus", "near_memory_limit") and state in (
+        "FAILED",
+        "OUT_OF_MEMORY",
+        "TIMEOUT",
+    ):
         return finding._replace(evidence=finding.evidence | {"state": state})
     return finding
 

@@ -82,6 +82,8 @@ class JobInfo(NamedTuple):
     total_cpu_seconds: float | None = None
     task_count: int | None = None
     """The most tasks that its srun steps ran at once."""
+    step_requests: str | None = None
+    """What its srun lines asked for themselves: some of "tasks gpus cores memory"."""
     waiting_tasks: int | None = None
     """For the one record that stands for an array's waiting tasks, their number. It is never stored."""
 
@@ -106,6 +108,12 @@ class JobInfo(NamedTuple):
         return "OUT_OF_MEMORY" in (self.state, *(step.state for step in self.steps or ()))
 
     @property
+    def failed_step(self) -> str | None:
+        """The number of the first srun step that failed. A script can complete all the same."""
+        return next((step.label for step in self.steps or () if step.state == "FAILED" and step.label.isdigit()), None)
+
+    @property
     def ran_whole(self) -> bool:
         """Whether it did all its work in this one run, at one size, so that its figures show what it needs."""
-        return self.state == "COMPLETED" and not (self.ran_out_of_memory or self.restart_count or self.resizes)
+        was_cut = self.ran_out_of_memory or self.failed_step or self.restart_count or self.resizes
+        return self.state == "COMPLETED" and not was_cut

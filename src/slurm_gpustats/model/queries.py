@@ -17,7 +17,7 @@ class RunQuery(NamedTuple):
     where: Filter = Filter()
     timelines: bool = False
     newest: int | None = None
-    """Only this many: those that ended last."""
+    """Only this many of those that ended last, and some more that await a sync."""
     least_wait_seconds: float | None = None
     """Only runs in which a GPU read as busy at low power for this long on end."""
 

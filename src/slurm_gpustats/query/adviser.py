@@ -78,7 +78,8 @@ class Adviser:
             findings=job.group.findings,
             like=tasks or [run],
             is_array=True,
-            has_unseen_tasks=bool(job.group.waiting) or len(tasks) < len(judged) or not job.is_whole_array,
+            has_unseen_tasks=not job.is_whole_array
+            or any(not each.run.info.is_final or each.run.info.state == "CANCELLED" for each in job.runs),
         )
 
     def _with_like_runs(self, basis: Basis, is_named: bool = False) -> Basis:

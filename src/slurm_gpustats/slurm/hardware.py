@@ -23,6 +23,7 @@ class Node(NamedTuple):
     gpus: dict[str, int]
     """How many it has of each type, in Slurm's order. GPUs without a type are under ""."""
     partitions: list[str]
+    features: list[str]
 
 
 class Partition(NamedTuple):
@@ -116,7 +117,8 @@ def _node(fields: Fields) -> Node:
             gpus[found[1] or ""] = gpus.get(found[1] or "", 0) + int(found[2] or 1)
     cores = _number(fields.get("CPUEfctv")) or _number(fields.get("CPUTot"))
     memory = _number(fields.get("RealMemory")) - _number(fields.get("MemSpecLimit"))
-    return Node(fields["NodeName"], cores, memory * 2**20, gpus, fields.get("Partitions", "").split(","))
+    partitions, features = (fields.get(key, "").split(",") for key in ("Partitions", "AvailableFeatures"))
+    return Node(fields["NodeName"], cores, memory * 2**20, gpus, partitions, features)
 
 
 def _number(text: str | None) -> int:

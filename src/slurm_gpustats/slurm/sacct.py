@@ -20,6 +20,12 @@ _FIELDS = (
     *("AdminComment", "Submit", "Eligible", "ReqTRES", "ReqMem", "Reservation", "MaxRSS", "ElapsedRaw"),
     *("SubmitLine", "Constraints", "TotalCPU", "NTasks"),
 )
+_STEP_OPTIONS = {
+    "tasks": "-[nN] ?[0-9]|--ntasks|--nodes",
+    "gpus": "-G|--gres|--gpus",
+    "cores": "-c ?[0-9]|--cpus-per",
+    "memory": "--mem[ =]|--mem-per",
+}
 
 
 class Sacct:
@@ -99,7 +105,11 @@ def _with_steps(record: SacctRecord, rows: list[dict[str, str]]) -> SacctRecord:
             times = whole_number(row["Start"]), whole_number(row["End"])
             steps[label] = SlurmStep(label, name, state, *times, _suspended(row) or 0.0)
     info = record.info._replace(max_rss_bytes=max_rss, steps=list(steps.values()) or None, task_count=_tasks(rows))
-    return record._replace(info=info)
+    lines = "\n".join(
+        {row["SubmitLine"] for row in rows if row["JobName"] != WATCH_STEP_NAME and "srun" in row["SubmitLine"]}
+    )
+    asked = " ".join(kind for kind, options in _STEP_OPTIONS.items() if re.search(rf" (?:{options})", lines))
+    return record._replace(info=info._replace(step_requests=asked or None))
 
 
 def _tasks(steps: list[dict[str, str]]) -> int | None:

@@ -18,6 +18,8 @@ from slurm_gpustats.store.filters import loose_run_conditions
 from slurm_gpustats.store.loading import with_gpus, with_node_runs
 from slurm_gpustats.store.schema import former_run_ids, marks, runs
 
+_MOST_UNSYNCED = 200
+
 
 class Reader:
     """The DataSource that reads the database. A query that matches more than `most_jobs` runs is refused."""
@@ -35,9 +37,16 @@ class Reader:
             select = sa.select(*rows.RUN_HEAD)
             if query.least_wait_seconds is not None:
                 select = select.where(runs.c[LONGEST_WAIT] >= query.least_wait_seconds)
-            if query.newest is not None:
+            if query.newest is None:
+                heads = self._select(connection, query.where, select, rows.run_head)
+            else:  # those that await a sync may not pass the filter, and must not crowd out those that do
                 select = select.where(runs.c.window_end < STILL_RUNNING).order_by(runs.c.window_end.desc())
-            heads = self._select(connection, query.where, select, rows.run_head, query.newest)
+                limits = ((~runs.c.awaits_sync, query.newest), (runs.c.awaits_sync == sa.true(), _MOST_UNSYNCED))
+                heads = [
+                    head
+                    for condition, most in limits
+                    for head in self._select(connection, query.where, select.where(condition), rows.run_head, most)
+                ]
             return with_gpus(connection, with_node_runs(connection, heads, query.timelines), query.timelines)
 
     def rows(self, query: queries.RowQuery) -> list[RunRow]:

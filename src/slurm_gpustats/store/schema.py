@@ -106,7 +106,7 @@ runs = sa.Table(
     *_columns(sa.BigInteger, "job_id", "array_job_id", "array_task_id", "het_job_id", "slurm_start", "slurm_end"),
     *_columns(sa.BigInteger, "submit", "eligible", "elapsed_when_suspended"),
     *_columns(sa.Integer, "het_offset", "restart_count", "node_count", "gpu_count", "cores", "task_count"),
-    *_columns(_Name, "state", "exit_code", "req_mem", "reservation"),
+    *_columns(_Name, "state", "exit_code", "req_mem", "reservation", "step_requests"),
     *_columns(sa.Text, "name", "comment", "work_dir", "node_list", "nodes", "alloc_tres", "req_tres", "details"),
     sa.Column("resizes", Records(list[Resize])),
     sa.Column("steps", Records(list[SlurmStep])),

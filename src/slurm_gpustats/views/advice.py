@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 def advice_title(advice: Advice) -> str:
+    if advice.request == advice.before:
+        return "The same request as before"
     return "Next time, " + ("cautiously, from this one run" if advice.runs == 1 else f"from {advice.runs} like runs")
 
 
@@ -30,7 +32,7 @@ def directive_lines(advice: Advice, width: int) -> list[str]:
 def advice_notes(advice: Advice) -> list[str]:
     saved = advice.savings
     amounts = {"GPU-hours": saved.gpu_hours, "core-hours": saved.core_hours, "GiB-hours": saved.memory_gib_hours}
-    parts = [f"{units.hours(amount)} {unit}" for unit, amount in amounts.items() if amount]
+    parts = [f"{units.hours(amount)} {unit}" for unit, amount in amounts.items() if amount >= 0.005]
     parts += [f"{units.duration(saved.time_limit_seconds)} of its time limit"] if saved.time_limit_seconds else []
     saving = [f"Each run would save {units.listed(parts)}."] if parts else []
     return [*(advice.reasons or ["The request fits what the job needs."]), *saving, REPLACES]
@@ -63,7 +65,7 @@ def backtest_report(result: "Backtest", start: float, end: float) -> "Report":
     notes = [
         "Slack is what completed runs asked for and did not use, and Share its part of all that they asked for. After "
         "is the same, had each run taken the advice from the like runs before it.",
-        "No run completed in this window."
+        "No run is known to have completed in this window. That takes `sgpu admin sync`."
         if either is None
         else f"{either:.2f}% of {units.plural(result.runs, 'run')} would have run out of memory or time.",
     ]

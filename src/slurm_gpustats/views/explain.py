@@ -21,7 +21,8 @@ _HEADINGS |= {"event": "Event", "fault": "Likely fault", "user_action": "The use
 
 
 def all_entries() -> list[Entry]:
-    findings = [{"name": code, **guide._asdict()} for code, guide in GUIDES.items()]
+    source = "the job's figures; a site can change these limits under [findings] in its settings"
+    findings = [{"name": code, **guide._asdict(), "source": source} for code, guide in GUIDES.items()]
     return [*map(_entry, _ITEMS), *map(_xid_entry, KNOWN_XIDS), *findings]
 
 

@@ -47,6 +47,8 @@ def group_lines(group: RunGroup, terminal: Terminal, verbose: bool) -> list[str]
         lines += labelled("Policy", f"cancelled {some(cancelled)} as idle; each one's report says why", terminal)
     if group.tasks_to_rerun:  # never wrapped, so that it can be copied
         lines.append(f"{'To run again':{LABEL_WIDTH}}--array={group.tasks_to_rerun}")
+        if states["cancelled"]:
+            lines += labelled("", "Cancelled tasks are not in that list.", terminal)
     shown = in_report_order(group)
     if not verbose and len(runs) > _MOST_TASKS:
         troubled = len(group.failed) + len(group.hung)

@@ -55,6 +55,9 @@ def plain_answer(run: Run) -> str | None:
         return "This job never started, so there was nothing to measure."
     if not run.gpus:
         return "This job had no GPU, according to Slurm, so there is nothing to show."
+    why = run.summary.unavailable.get(UTIL)
+    if run.node_runs and run.end is None and why and why.code == ReasonCode.NO_DATA and (run.elapsed or 0) < 10:
+        return "This job has just started. Its first figures are due within a minute."
     if run.node_runs:
         return None
     reason = run.summary.unavailable[UTIL]
@@ -136,6 +139,8 @@ def all_well(run: Run, settings: FindingSettings, has_advice: bool = False) -> s
     if run.end is not None and run.info.state not in (None, "COMPLETED") and UTIL in run.summary.gauges:
         code = f" with exit code {run.info.exit_code}" if run.info.state == "FAILED" and run.info.exit_code else ""
         return f"It ended as {printable(run.info.state)}{code}. Its GPUs' figures show no cause."
+    if run.end is not None and run.info.failed_step:
+        return f"Its step {run.id}.{run.info.failed_step} failed. Its GPUs' figures show no cause."
     return use_verdict("job", run, run.summary, run.end is not None, settings, has_advice)
 
 

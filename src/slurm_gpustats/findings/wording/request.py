@@ -16,7 +16,9 @@ def _oversized_gpu(seen: Evidence) -> Words:
 def _near_memory_limit(seen: Evidence) -> Words:
     return Words(
         f"{seen['gpu']} held {size(seen['peak_bytes'])} of its {size(seen['total_bytes'])} while working.",
-        "If it runs out, lower the batch size or ask for a larger GPU. Some frameworks reserve it all by design.",
+        "The job failed, so it may have run out. If its output says so, lower the batch size or ask for a larger GPU."
+        if seen.get("state") == "FAILED"
+        else "If it runs out, lower the batch size or ask for a larger GPU. Some frameworks reserve it all by design.",
     )
 
 
@@ -42,7 +44,8 @@ def _out_of_memory(seen: Evidence) -> Words:
 def _timed_out(seen: Evidence) -> Words:
     limit = f" of {duration(seen['limit_seconds'])}" if seen["limit_seconds"] else ""
     return Words(
-        f"The job was ended at its time limit{limit}.", "Raise --time, or write checkpoints and resume from them."
+        f"The job was ended at its time limit{limit}.",
+        "Raise --time if the partition allows it, or write checkpoints and resume from them.",
     )
 
 

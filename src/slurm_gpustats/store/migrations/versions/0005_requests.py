@@ -12,5 +12,6 @@ def upgrade() -> None:
     op.add_column("runs", sa.Column("features", sa.Text))
     op.add_column("runs", sa.Column("total_cpu_seconds", sa.Double))
     op.add_column("runs", sa.Column("task_count", sa.Integer))
+    op.add_column("runs", sa.Column("step_requests", sa.String(190)))
     for table in ("runs", "gpus"):
         op.add_column(table, sa.Column("low_power_busy_now_seconds", sa.Double))
