@@ -1,7 +1,7 @@
 """A migrated database, with short ways to write to it and to read it back."""
 
 from slurm_gpustats.accounting.credit import credit
-from slurm_gpustats.model.calendar import Calendar
+from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.queries import RowQuery, RunQuery
 from slurm_gpustats.store.database import Database
@@ -19,11 +19,11 @@ class Store:
 
     def deliver(self, *records):
         with self.database.connect() as connection:
-            return [Writer(connection, Calendar("UTC")).deliver(record) for record in records]
+            return [Writer(connection, Settings(timezone="UTC")).deliver(record) for record in records]
 
     def sync(self, *infos, since=0):
         with self.database.connect() as connection:
-            return Writer(connection, Calendar("UTC")).apply_accounting(list(infos), since)
+            return Writer(connection, Settings(timezone="UTC")).apply_accounting(list(infos), since)
 
     def runs(self, **where):
         """Credited, oldest first."""

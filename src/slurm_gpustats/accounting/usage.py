@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from slurm_gpustats.model.calendar import Calendar
-from slurm_gpustats.model.metrics import ENERGY, UTIL
+from slurm_gpustats.model.metrics import ENERGY, POWER, UTIL
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.runs import Run, Usage, window_start
+from slurm_gpustats.stats.timeline import decode_timeline
 
 
 class DayUsage(NamedTuple):
@@ -13,6 +14,7 @@ class DayUsage(NamedTuple):
     model: str | None
     usage: Usage
     energy_joules: float | None
+    idle_energy_joules: float | None = None
 
 
 def add_usage(parts: list[Usage]) -> Usage:
@@ -41,6 +43,7 @@ def usage_by_day(run: Run, calendar: Calendar) -> list[DayUsage]:
     start = window_start(run)
     usages: dict[tuple[str, str | None], list[Usage]] = {}
     energies: dict[tuple[str, str | None], float] = {}
+    idle_energies: dict[tuple[str, str | None], float] = {}
     for gpu in run.gpus:
         end = (run.seen if run.end is None else run.end) if gpu.held_seconds is None else start + gpu.held_seconds
         held = dict(calendar.split(start, end)) or {calendar.day(start): 1.0}
@@ -59,9 +62,24 @@ def usage_by_day(run: Run, calendar: Calendar) -> list[DayUsage]:
             usages.setdefault((day, gpu.model), []).append(Usage(*(amounts[day] for amounts in by_day)))
         if ENERGY in gpu.figures.numbers:
             energy_weights = {day: sums.energy_joules or 0.0 for day, sums in days.items()}
+            idle_watts = _idle_watts(gpu) if total.idle else 0.0
             for day, joules in _share_out(gpu.figures.numbers[ENERGY], energy_weights, held).items():
                 energies[day, gpu.model] = energies.get((day, gpu.model), 0.0) + joules
-    return [DayUsage(*key, add_usage(parts), energies.get(key)) for key, parts in usages.items()]
+                if total.idle_known:
+                    idle_joules = min(joules, idle_watts * by_day[3][day])
+                    idle_energies[day, gpu.model] = idle_energies.get((day, gpu.model), 0.0) + idle_joules
+    return [DayUsage(*key, add_usage(parts), energies.get(key), idle_energies.get(key)) for key, parts in usages.items()]
+
+
+def _idle_watts(gpu: Gpu) -> float:
+    """Its mean power in the timeline's idle buckets, or else the least that was read."""
+    power = gpu.figures.gauges.get(POWER)
+    if power is None or (gpu.figures.idle and gpu.figures.idle.unused):
+        return (power and power.mean) or 0.0
+    timeline = decode_timeline(gpu.timeline) if gpu.timeline else None
+    buckets = zip(timeline.row(UTIL, "max"), timeline.row(POWER), strict=False) if timeline else ()
+    at_rest = [watts for util, watts in buckets if util == 0 and watts is not None]
+    return sum(at_rest) / len(at_rest) if at_rest else power.min or 0.0
 
 
 def _share_out(amount: float, weights: dict[str, float], held: dict[str, float]) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 import shutil
 import sys
 from pathlib import Path
@@ -115,13 +116,13 @@ def hook_text(plan: Plan, name: str) -> str:
     )
 
 
-def create_database(settings: Settings) -> str | None:
+def create_database(settings: Settings, rejudge: bool = False, progress: Callable[[int], None] | None = None) -> str | None:
     """Creates or migrates the database, and returns the schema revision that it had before."""
     database = open_for_writing(settings, timeout=86400)
     try:
         if database.sqlite_path:
             _make_folder(Path(database.sqlite_path).parent)
-        return migrate(database, 0o600 if settings.private else 0o644)
+        return migrate(database, 0o600 if settings.private else 0o644, settings, rejudge, progress)
     except OSError as error:
         raise InputError(f"cannot make {database.name}: {error.strerror}; run this as root") from None
 

@@ -1,5 +1,6 @@
 """Fills in, from Slurm's accounting, what the node hooks are never told."""
 
+import math
 import time
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from slurm_gpustats.slurm.cluster import local_cluster
 from slurm_gpustats.slurm.control import controllers_cluster
 from slurm_gpustats.slurm.sacct import Sacct
 from slurm_gpustats.slurm.tres import parse_allocation
-from slurm_gpustats.store import upkeep
+from slurm_gpustats.store import demand, upkeep
 from slurm_gpustats.store.locations import open_for_writing
 from slurm_gpustats.store.writer import Writer
 
@@ -27,11 +28,14 @@ _HISTORY_SECONDS = 10 * 365 * 86400.0
 # One sync spends this long on old runs, so that the next is not held up. It then carries on from there.
 _RECHECK_SECONDS = 180.0
 _RECHECK_RUNS = 500
+_OPEN_SECONDS = 2 * 86400.0  # late records can still change the demand of days this recent
+_DAYS_AT_ONCE = 14
 
 
 class Synced(NamedTuple):
     """What a sync did: the runs that it changed, and the jobs that it imported from Jobstats."""
 
+    cluster: str
     reader: str
     changed: int
     imported: int
@@ -61,8 +65,9 @@ def sync(settings: Settings, lister: JobLister, since: float | None, with_jobsta
         earliest = now - _HISTORY_SECONDS if with_jobstats else installed
         usual = max(earliest, (reached or 0) - _OVERLAP_SECONDS)
         start, width = usual if since is None else since, _WINDOW_SECONDS
-        syncer = _Syncer(connection, Calendar(settings.timezone), cluster, start, with_jobstats)
+        syncer = _Syncer(connection, settings, cluster, start, with_jobstats)
         waiting = upkeep.awaiting_sync(connection, cluster, since or now - _GIVE_UP_SECONDS)
+        waiting = sorted({*waiting, *demand.still_waiting(connection, cluster)})
         syncer.update(waiting)
         while start < now:
             jobs = lister.in_window(start, min(now + 1, start + width))
@@ -72,13 +77,26 @@ def sync(settings: Settings, lister: JobLister, since: float | None, with_jobsta
         if since is None or since <= usual:
             upkeep.write_mark(connection, mark, now)
         syncer.recheck_old_runs()
-    return Synced(lister.name, syncer.changed, syncer.imported, syncer.problems)
+        _keep_demand(connection, Calendar(settings.timezone), cluster, min(syncer.earliest_change, now - _OPEN_SECONDS))
+    return Synced(cluster, lister.name, syncer.changed, syncer.imported, syncer.problems)
+
+
+def _keep_demand(connection: Any, calendar: Calendar, cluster: str, changed_since: float) -> None:
+    """Works out each past day's demand that has changed or is missing, newest first, for a limited time."""
+    demand.forget_demand(connection, cluster, calendar.day(changed_since))
+    (first, kept), deadline = demand.days_to_keep(connection, cluster), time.monotonic() + _RECHECK_SECONDS
+    days = calendar.days(calendar.midnight(first), time.time()) if first else []
+    for is_due, group in groupby(reversed(days), lambda day: day.is_whole and day.name not in kept):
+        for batch in batches(list(group), _DAYS_AT_ONCE) if is_due else ():
+            if time.monotonic() < deadline:
+                demand.keep_demand(connection, cluster, list(batch[::-1]))
 
 
 class _Syncer:
-    def __init__(self, connection: Any, calendar: Calendar, cluster: str, since: float, with_jobstats: bool) -> None:
+    def __init__(self, connection: Any, settings: Settings, cluster: str, since: float, with_jobstats: bool) -> None:
         self._connection, self._cluster, self._since, self._with_jobstats = connection, cluster, since, with_jobstats
-        self._writer = Writer(connection, calendar)
+        self._writer = Writer(connection, settings)
+        self.earliest_change = math.inf
         self.changed = self.imported = 0
         self.problems: list[str] = []
 
@@ -98,6 +116,9 @@ class _Syncer:
             for job_id, group in groupby(records, lambda each: each.info.job_id):
                 if job_id in stored:  # else it came as another task of an array, and maybe not with all its records
                     self._update_job(list(group), stored[job_id])
+            waits = [wait for each in records if each.info.job_id in stored and (wait := each.wait)]
+            began = demand.store_waits(self._connection, self._cluster, batch, waits)
+            self.earliest_change = min(self.earliest_change, began or math.inf)
 
     def recheck_old_runs(self) -> None:
         """Holds the runs from before a migration against Slurm, newest first, if that migration has asked for it."""
@@ -112,8 +133,11 @@ class _Syncer:
 
     def _update_job(self, records: list[SacctRecord], stored: list[RecordedRun]) -> None:
         infos = [record.info for record in records]
-        if _has_news(infos, stored):
-            self.changed += self._writer.apply_accounting(infos, self._since)
+        if _has_news(infos, stored) and (changed := self._writer.apply_accounting(infos, self._since)):
+            self.changed += changed
+            settled = {run.info.slurm_start for run in stored if run.info.is_final and run.info.submit}
+            times = (info.eligible or info.slurm_start for info in infos if info.slurm_start not in settled)
+            self.earliest_change = min([self.earliest_change, *filter(None, times)])
         for record in records if self._with_jobstats else ():
             if record.info.slurm_start and (record.info.slurm_end or 0) >= self._since // 1:
                 self._import(record)

@@ -150,20 +150,29 @@ def sync(
     jobstats: Annotated[
         bool, typer.Option("--jobstats", help="Also read Jobstats' history from AdminComment.")
     ] = False,
+    write_jobstats: Annotated[
+        bool, typer.Option("--write-jobstats", help="Also write each finished job's figures there, as Jobstats does.")
+    ] = False,
     reader: Annotated[
         AccountingReader, typer.Option(help="auto is pyslurm where it is installed.")
     ] = AccountingReader.auto,
     config: o.Config = None,
 ) -> None:
     """Fill in names, states and array ids from Slurm. Run it every few minutes, on one machine."""
+    from slurm_gpustats.admin import jobstats_writer
     from slurm_gpustats.admin import sync as task
     from slurm_gpustats.slurm.times import parse_time
 
     start = None if since is None else parse_time(since, time.time())
-    synced = task.sync(Context(config).settings, task.choose_lister(reader), start, jobstats)
-    for problem in synced.problems:
+    settings = Context(config).settings
+    if write_jobstats:
+        jobstats_writer.check_release()
+    synced = task.sync(settings, task.choose_lister(reader), start, jobstats)
+    written = jobstats_writer.write_jobstats(settings, synced.cluster, start) if write_jobstats else None
+    for problem in synced.problems + (written.problems if written else []):
         output.warn(problem)
     history = f"; read {plural(synced.imported, 'job')} from Jobstats" if jobstats else ""
+    history += f"; wrote {plural(written.jobs, 'Jobstats record')}" if written else ""
     output.show([f"Updated {plural(synced.changed, 'run')} from {synced.reader}{history}."])
 
 
@@ -181,12 +190,21 @@ def inventory(node: Node = None, config: o.Config = None) -> None:
 
 
 @app.command()
-def migrate(config: o.Config = None) -> None:
+def migrate(
+    rejudge: Annotated[
+        bool, typer.Option("--rejudge", help="Also find all stored runs' causes anew, by today's thresholds.")
+    ] = False,
+    config: o.Config = None,
+) -> None:
     """Bring the database to this release's schema."""
     from slurm_gpustats.admin.install import create_database
     from slurm_gpustats.store.schema import REVISION
 
-    before = create_database(Context(config).settings)
+    def progress(runs: int) -> None:
+        if sys.stderr.isatty():
+            output.emit(f"\rThe database is in use again. Found the causes of {runs:,} stored runs so far. ", sys.stderr)
+
+    before = create_database(Context(config).settings, rejudge, progress)
     done = "It is up to date" if before == REVISION else f"Migrated from schema {before}" if before else "Created it"
     output.show([f"{done}; the database has schema {REVISION}."])
 

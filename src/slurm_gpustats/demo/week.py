@@ -60,7 +60,7 @@ def add_week(settings: Settings, end: float) -> None:
     chance, hours_by_node = random.Random(7), dict.fromkeys(_NODES, CardHours())
     coarse = settings._replace(sampler=settings.sampler._replace(interval_seconds=600))
     with open_for_writing(settings).connect() as connection:
-        writer = Writer(connection, Calendar(settings.timezone))
+        writer = Writer(connection, settings)
         for job in _schedule(chance, end):
             for record in _records(job, chance, coarse):
                 writer.deliver(record)

@@ -4,7 +4,7 @@ from typing import Any
 
 from slurm_gpustats.findings.gpu_time import GpuTime
 from slurm_gpustats.model.finding import Finding
-from slurm_gpustats.model.metrics import PROCESS_MEMORY
+from slurm_gpustats.model.metrics import MEMORY, PROCESS_MEMORY
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.model.settings import FindingSettings
 
@@ -24,7 +24,8 @@ def _unused(run: Run, unused: list[GpuTime], used: list[GpuTime], settings: Find
     hours = sum(gpu_time.hours(gpu_time.idle.total + gpu_time.paused) for gpu_time in unused)
     severity = "note" if is_brief else "warning"
     if not used:
-        held = max(gpu_time.gpu.figures.peak(PROCESS_MEMORY) or 0.0 for gpu_time in unused)
+        # In a container the driver may list no process. The memory of a shared card has been made the job's own.
+        held = max(each.gpu.figures.peak(PROCESS_MEMORY) or each.gpu.figures.peak(MEMORY) or 0.0 for each in unused)
         return [Finding("never_used", severity, hours, {"gpus": len(unused), "seconds": seconds, "held_bytes": held})]
     evidence = {
         "used": len(used),

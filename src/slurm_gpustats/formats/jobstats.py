@@ -12,9 +12,12 @@ from slurm_gpustats.model.figures import Figures, Gauge, Idle, Reason
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import ALL_KEYS, IDLE, MEMORY, MEMORY_TOTAL, METRICS, UTIL
 from slurm_gpustats.model.node_record import Gpu, Host, NodeRecord, NodeRun
+from slurm_gpustats.model.runs import Run
 from slurm_gpustats.stats.derived import IMPOSSIBLE, memory_share
 
 LARGEST_BYTES = 16 * 2**20
+_NO_RECORD = "JS1:None"
+_LONGEST_COMMENT = 65535  # slurmdbd cuts a longer one without a word
 _MAPS = {UTIL: "gpu_utilization", MEMORY: "gpu_used_memory", MEMORY_TOTAL: "gpu_total_memory"}
 _NOT_KEPT = Reason(ReasonCode.NOT_RECORDED, "Jobstats did not record it")
 
@@ -33,6 +36,31 @@ def node_records(admin_comment: str | None, info: JobInfo) -> list[NodeRecord]:
             record_id = f"jobstats.{info.cluster}.{info.job_id}.{info.slurm_start}.{name}"[-180:]
             records.append(NodeRecord(record_id, 0, RunSource.JOBSTATS, info, node_run, gpus))
     return records
+
+
+def comment_for(run: Run, least_coverage_percent: float) -> str:
+    """A run's record. The format cannot say "unknown", so a run with any GPU that is not known gets none."""
+    nodes: dict[str, dict[str, Any]] = {}
+    for gpu in run.gpus:
+        figures = gpu.figures
+        values = {UTIL: figures.mean(UTIL), MEMORY: figures.peak(MEMORY), MEMORY_TOTAL: figures.numbers.get(MEMORY_TOTAL)}
+        if not gpu.node or gpu.shared or None in values.values() or 100 * figures.coverage < least_coverage_percent:
+            return _NO_RECORD
+        for key, name in _MAPS.items():
+            value = values[key] or 0.0
+            # A GPU that worked at all must not read as 0, which Job Defense Shield takes for never used.
+            shown = (max(0.1, round(value, 1)) if value else 0) if key == UTIL else round(value)
+            nodes.setdefault(gpu.node, {}).setdefault(name, {})[gpu.slot] = shown
+    for node_run in run.node_runs:
+        host = node_run.host
+        known = {"cpus": host.cores, "total_time": host.cpu_seconds}
+        known |= {"used_memory": host.memory_peak_bytes, "total_memory": host.memory_limit_bytes}
+        if None not in known.values():  # readers want all of them or none
+            nodes.setdefault(node_run.node, {}).update({key: round(value or 0, 1) for key, value in known.items()})
+    document = {"gpus": len(run.gpus), "total_time": round(run.elapsed or 0), "nodes": nodes}
+    packed = zlib.compress(json.dumps(document, separators=(",", ":")).encode(), wbits=zlib.MAX_WBITS | 16)
+    comment = "JS1:" + binascii.b2a_base64(packed, newline=False).decode()
+    return comment if run.gpus and document["total_time"] and len(comment) <= _LONGEST_COMMENT else _NO_RECORD
 
 
 def decode_comment(admin_comment: str | None) -> dict[str, Any] | None:

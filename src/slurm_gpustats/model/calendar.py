@@ -2,8 +2,22 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta, tzinfo
+from typing import NamedTuple
 
 from slurm_gpustats.errors import InputError
+
+
+class Day(NamedTuple):
+    """A site-local day, and the part of it that lies in a window."""
+
+    name: str
+    start: float
+    end: float
+    window: tuple[float, float]
+
+    @property
+    def is_whole(self) -> bool:
+        return self.window == (self.start, self.end)
 
 
 class Calendar:
@@ -25,6 +39,15 @@ class Calendar:
             day, _, day_end = self._day_around(start)
             yield day, min(end, day_end) - start
             start = day_end
+
+    def days(self, start: float, end: float) -> list[Day]:
+        """Each day that the interval touches, with the part of it that does."""
+        days = []
+        while start < end:
+            name, day_start, day_end = self._day_around(start)
+            days.append(Day(name, day_start, day_end, (start, min(end, day_end))))
+            start = day_end
+        return days
 
     def _day_around(self, moment: float) -> tuple[str, float, float]:
         """Returns the moment's day, with its start and end.

@@ -126,3 +126,6 @@ class ReportKind(StrEnum):
     cluster = "cluster"
     health = "health"
     actions = "actions"
+    demand = "demand"
+    models = "models"
+    statement = "statement"

@@ -4,11 +4,13 @@ from typing import NamedTuple, Protocol
 
 from slurm_gpustats.model.actions import Action
 from slurm_gpustats.model.cards import Card, CardHour
+from slurm_gpustats.model.demand import DemandQuery, DemandRow
 from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.filters import Filter, Viewer
 from slurm_gpustats.model.runs import RecordedRun, RunRow, Usage
 
 GROUPINGS = ("user", "account", "partition", "qos", "model", "cluster")
+STORED_GROUPINGS = (*GROUPINGS, "day", "size", "fit_gib")
 
 
 class RunQuery(NamedTuple):
@@ -18,8 +20,6 @@ class RunQuery(NamedTuple):
     timelines: bool = False
     newest: int | None = None
     """Only this many of those that ended last, and some more that await a sync."""
-    least_wait_seconds: float | None = None
-    """Only runs in which a GPU read as busy at low power for this long on end."""
 
 
 class RowQuery(NamedTuple):
@@ -37,6 +37,9 @@ class UsageQuery(NamedTuple):
     first_day: str
     last_day: str
     by: list[str] = []
+    exempt_partitions: list[str] = []
+    exempt_qos: list[str] = []
+    """The jobs of these are left out."""
 
 
 class UsageRow(NamedTuple):
@@ -48,19 +51,20 @@ class UsageRow(NamedTuple):
     jobs_on_model: int
     usage: Usage
     energy_joules: float | None
+    lost: dict[str, float] = {}
+    """GPU-seconds, by cause."""
+    idle_energy_joules: float | None = None
 
 
 class LossQuery(NamedTuple):
-    """Asks for the jobs that lost the most GPU time to idleness and underuse."""
+    """Asks for the jobs that lost the most GPU time."""
 
     window: UsageQuery
     low_utilization_percent: float
     healthy_utilization_percent: float
     limit: int
-    exempt_partitions: list[str] = []
-    exempt_qos: list[str] = []
-    also: list[int] = []
-    """Ids of jobs and arrays to return however little they lost, on top of the limit."""
+    by_size: bool = False
+    """Asks instead for those that held the most."""
 
 
 class LossRow(NamedTuple):
@@ -74,6 +78,7 @@ class LossRow(NamedTuple):
     usage: Usage
     underused_seconds: float
     worst_run_ids: list[str]
+    lost: dict[str, float] = {}
 
 
 class CardReport(NamedTuple):
@@ -141,4 +146,5 @@ class DataSource(Protocol):
         """Returns the cards, and also their hourly sums if the filter has a start."""
 
     def health(self, query: Filter) -> HealthReport: ...
+    def demand(self, query: DemandQuery) -> list[DemandRow]: ...
     def actions(self, query: Filter) -> list[Action]: ...

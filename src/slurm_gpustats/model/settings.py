@@ -65,6 +65,8 @@ class RateSettings(NamedTuple):
     gpu_hour_by_model: dict[str, float] = {}
     kwh: float | None = None
     co2_kg_per_kwh: float | None = None
+    pue: float = 1.0
+    """What the building draws for each kWh that the GPUs do."""
 
 
 class RetentionSettings(NamedTuple):
@@ -209,6 +211,8 @@ def _check(settings: Settings) -> None:
     for key, path in (("spool", settings.spool), ("writer_url_file", settings.writer_url_file)):
         if path is not None and not os.path.isabs(path):
             raise InputError(f"{key} must be an absolute path")
+    if not 1 <= settings.rates.pue <= 10:
+        raise InputError("rates.pue must be from 1 to 10")
     check_rules(settings.policy.rules)
     if settings.findings.text or settings.findings.links:
         _check_finding_codes([*settings.findings.text, *settings.findings.links])

@@ -14,12 +14,17 @@ _FRESH_SECONDS = 600.0  # twice the inventory timer's interval
 _RETIRED_SECONDS = 30 * 86400.0
 
 
+def present_cards(cards: list[Card], start: float) -> list[Card]:
+    """Leaves out those that had long been gone by this time."""
+    return [card for card in cards if card.seen > start - _RETIRED_SECONDS]
+
+
 class CardFigures:
     """Sums up the cards' hours between `start` and `end`, by cluster or by node."""
 
     def __init__(self, report: CardReport, faults: list[GpuFault], start: float, end: float, now: float) -> None:
         self._start, self._end, self._now = start, end, now
-        self._cards = [card for card in report.cards if card.seen > start - _RETIRED_SECONDS]
+        self._cards = present_cards(report.cards, start)
         self._hours: dict[str, dict[float, CardSums]] = {}
         for uuid, hour, sums in report.hours:
             self._hours.setdefault(uuid, {})[hour] = sums
@@ -60,8 +65,7 @@ class CardFigures:
         total = reduce(CardSums.plus, by_hour.values(), CardSums())
         fresh = [card for card in cards if card.read_at and self._now - card.read_at < _FRESH_SECONDS]
         memory = sum(card.memory_bytes or 0 for card in cards)
-        # The first hour's sums are whole, so the window reaches back to its start.
-        capacity = len(cards) * (min(self._end, self._now) - self._start // 3600 * 3600)
+        capacity = len(cards) * (min(self._end, self._now) - self._start)
 
         def gauge(mean_of: Callable[[CardSums], float | None], current: list[float | None]) -> Row:
             hourly = [mean for mean in map(mean_of, by_hour.values()) if mean is not None]
@@ -87,6 +91,7 @@ class CardFigures:
             "bandwidth_util_percent": _ratio(total.dram_sum, total.dram_seconds),
             "energy_kwh": total.energy_joules / 3.6e6 if total.power_seconds else None,
             "xids": dict(sum((self._xids.get(card.uuid, Counter()) for card in cards), Counter[str]())),
+            "busy_percent": _ratio(total.util_sum, capacity) if total.util_seconds else None,
         }
 
     def _by_hour(self, cards: list[Card]) -> dict[float, CardSums]:
@@ -99,8 +104,10 @@ class CardFigures:
     def _hourly(self, cards: list[Card]) -> list[Row]:
         return [
             {"hour": hour, "gpu_util_percent": _util(sums), "memory_used_bytes": _memory(sums)}
-            | {"held_gpus": sums.held_seconds / max(1.0, min(3600, self._now - hour))}
+            | {"held_gpus": sums.held_seconds / seconds}
+            | {"busy_gpus": sums.util_sum / 100 / seconds if sums.util_seconds else None}
             for hour, sums in sorted(self._by_hour(cards).items())
+            for seconds in [max(1.0, min(hour + 3600, self._end, self._now) - max(hour, self._start))]
         ]
 
 

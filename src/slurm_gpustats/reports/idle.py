@@ -13,35 +13,21 @@ from slurm_gpustats.model.metrics import WAITING_NOW
 from slurm_gpustats.model.queries import LossRow
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.model.settings import FindingSettings
-from slurm_gpustats.reports.usage import usage_figures
+from slurm_gpustats.reports.usage import hours_by_cause, loss_figures, usage_figures
 
 Row = dict[str, Any]
 
 
-def hang_hours(run: Run, window: Window, settings: FindingSettings) -> float:
-    """The GPU-hours of a suspected hang within a window. They read as busy, so no other figure has them."""
-    hang = None if is_exempt(run, settings) else find_hang(run, judged_gpu_times(run, settings), settings)
-    if hang is None or run.start is None:
-        return 0.0
-    # When a hang began is known only if it lasted to the end. Any other is spread over the run.
-    seconds = hang.finding.evidence["seconds"]
-    is_last = any(gpu.figures.numbers.get(WAITING_NOW, 0.0) >= 0.9 * seconds for gpu in run.gpus)
-    start = max(run.start, run.seen - seconds) if is_last else run.start
-    return hang.busy_hours * overlap((start, run.seen), window) / max(1.0, run.seen - start)
-
-
-def loss_row(
-    loss: LossRow, runs: list[Run], settings: FindingSettings, cards: Inventory, hung_hours: float = 0.0
-) -> Row:
+def loss_row(loss: LossRow, runs: list[Run], settings: FindingSettings) -> Row:
     """Returns the row of one job or array.
 
-    `runs` are its worst runs, less any that were pruned; they give the cause.
+    `runs` are its worst runs, less any that were pruned; they give the words for its cause.
     """
     if len(runs) == 1:
-        findings = findings_for(runs[0], settings, cards)
+        findings = findings_for(runs[0], settings, no_cards)
     else:
         findings = judge_group("", "array", runs, settings, no_cards).findings if runs else []
-    cause = max((each for each in findings if each.gpu_hours), key=lambda each: each.gpu_hours, default=None)
+    figures = loss_figures(loss.usage, loss.lost)
     is_array = bool(runs) and runs[0].info.array_job_id is not None
     return {
         "id": runs[0].id if runs and not is_array else str(loss.job_id),
@@ -55,10 +41,12 @@ def loss_row(
         "jobs": loss.runs,
         **usage_figures(loss.usage),
         "underused_gpu_hours": loss.underused_seconds / 3600,
-        "lost_gpu_hours": (loss.usage.idle + loss.underused_seconds) / 3600 + hung_hours,
-        "cause": cause.code if cause else None,
-        "message": cause.message if cause else None,
-        "suspected_hang_gpu_hours": hung_hours,
+        "lost_gpu_hours": figures["lost_gpu_hours"],
+        "cause": figures["cause"],
+        "message": next((each.message for each in findings if each.code == figures["cause"]), None),
+        "suspected_hang_gpu_hours": loss.lost.get("possible_hang", 0.0) / 3600,
+        "lost_percent": figures["lost_percent"],
+        "lost_by_cause": hours_by_cause(loss.usage, loss.lost),
     }
 
 

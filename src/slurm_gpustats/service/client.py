@@ -9,6 +9,7 @@ from slurm_gpustats.errors import InputError, UnreachableError
 from slurm_gpustats.model import queries
 from slurm_gpustats.model.actions import Action
 from slurm_gpustats.model.codec import encode
+from slurm_gpustats.model.demand import DemandQuery, DemandRow
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.runs import RecordedRun, RunRow
 from slurm_gpustats.service.protocol import LARGEST_REQUEST_BYTES, protocol_version, unpack_result
@@ -45,6 +46,9 @@ class ServiceClient:
 
     def health(self, query: Filter) -> queries.HealthReport:
         return queries.HealthReport(*self._ask("health", query))
+
+    def demand(self, query: DemandQuery) -> list[DemandRow]:
+        return list(self._ask("demand", query))
 
     def actions(self, query: Filter) -> list[Action]:
         return list(self._ask("actions", query))

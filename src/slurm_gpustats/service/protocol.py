@@ -13,6 +13,7 @@ from slurm_gpustats import __version__
 from slurm_gpustats.model import queries
 from slurm_gpustats.model.actions import Action
 from slurm_gpustats.model.codec import decode_trusted, encode
+from slurm_gpustats.model.demand import DemandQuery, DemandRow
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.runs import RecordedRun, RunRow
 
@@ -27,6 +28,7 @@ METHODS: dict[str, tuple[Any, Any]] = {
     "losses": (queries.LossQuery, list[queries.LossRow]),
     "cards": (Filter, queries.CardReport),
     "health": (Filter, queries.HealthReport),
+    "demand": (DemandQuery, list[DemandRow]),
     "actions": (Filter, list[Action]),
 }
 

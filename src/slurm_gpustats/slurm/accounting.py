@@ -4,6 +4,8 @@ import math
 from typing import NamedTuple, Protocol
 
 from slurm_gpustats.model.job_info import JobInfo, Resize
+from slurm_gpustats.model.demand import Wait, size_class
+from slurm_gpustats.slurm.tres import parse_allocation
 
 
 class SacctRecord(NamedTuple):
@@ -11,6 +13,18 @@ class SacctRecord(NamedTuple):
 
     info: JobInfo
     admin_comment: str | None = None
+    tasks_at_once: int = 1
+    """For the one record of an array's tasks that have not started: how many of them could run at once."""
+
+    @property
+    def wait(self) -> Wait | None:
+        """Its wait for GPUs, if it has not started. A job that is held, or depends on another, is not eligible."""
+        info, asked = self.info, parse_allocation(self.info.req_tres)
+        if info.slurm_start or not (asked.has_gpus and info.eligible and info.submit):
+            return None
+        if (info.is_final or info.slurm_end) and (info.slurm_end or 0) <= info.eligible:
+            return None
+        return Wait(info, (asked.gpus or 1) * self.tasks_at_once, size_class(asked.gpus), asked.gpu_type)
 
 
 class ListedJob(NamedTuple):

@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -52,8 +53,9 @@ class Sacct:
         # As Unix times, since a local time is ambiguous in the hour when clocks go back.
         window = (f"--starttime=uts{max(86400, int(start))}", f"--endtime=uts{max(86400, int(end))}")
         return [
-            ListedJob(int(row["JobIDRaw"]), parse_allocation(row["AllocTRES"]).has_gpus, row["AdminComment"] or None)
-            for row in self._rows(("JobIDRaw", "AllocTRES", "AdminComment"), "--allocations", *window)
+            ListedJob(int(row["JobIDRaw"]), parse_allocation(tres).has_gpus, row["AdminComment"] or None)
+            for row in self._rows(("JobIDRaw", "AllocTRES", "ReqTRES", "AdminComment"), "--allocations", *window)
+            for tres in [row["AllocTRES"] or row["ReqTRES"]]
         ]
 
     def _rows(self, fields: Sequence[str], *options: str) -> list[dict[str, str]]:
@@ -183,4 +185,6 @@ def _record(row: dict[str, str]) -> SacctRecord:
         total_cpu_seconds=_cpu_seconds(row["TotalCPU"]),
         waiting_tasks=task_count(row["JobID"].partition("_")[2].strip("[]")) if state == "PENDING" else None,
     )
-    return SacctRecord(without_stand_ins(info), row["AdminComment"] or None)
+    tasks = row["JobID"].partition("_")[2].strip("[]")
+    at_once = min(task_count(tasks) or 1, whole_number(tasks.partition("%")[2]) or sys.maxsize)
+    return SacctRecord(without_stand_ins(info), row["AdminComment"] or None, at_once)

@@ -14,7 +14,7 @@ from slurm_gpustats.store.writer import Writer
 def save(record: NodeRecord, settings: Settings) -> bool:
     """Stores the record, and returns whether it was new."""
     with open_personal(writable=True).connect() as connection:
-        return Writer(connection, Calendar(settings.timezone)).deliver(record) > 0
+        return Writer(connection, settings).deliver(record) > 0
 
 
 def with_free_run_id(record: NodeRecord) -> NodeRecord:

@@ -49,6 +49,9 @@ def day_conditions(query: UsageQuery, viewer: Viewer | None) -> list[Condition]:
             conditions.append(as_sql(criterion, run_days))
         else:
             on_runs.append(as_sql(criterion, runs))
+    for field, exempt in (("partition", query.exempt_partitions), ("qos", query.exempt_qos)):
+        if exempt:
+            conditions.append(as_sql(NoneOf(field, exempt), run_days))
     if on_runs:
         conditions.append(run_days.c.run_id.in_(sa.select(runs.c.run_id).where(*on_runs)))
     return conditions

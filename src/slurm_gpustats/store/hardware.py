@@ -1,6 +1,7 @@
 """Queries about the cards themselves: inventory, hourly sums, faults and behaviour under load."""
 
 import json
+import time
 from typing import Any
 
 import sqlalchemy as sa
@@ -19,6 +20,7 @@ _COUNTS = ("ecc_single_bit_count", "ecc_double_bit_count", "pcie_replay_count")
 _SLOWDOWNS = ("throttle_thermal_percent", "throttle_hardware_percent")
 _NOTABLE_SLOWDOWN_PERCENT = 1.0
 _HEAVY_LOAD_PERCENT = 70.0
+_SHORT_WINDOW_SECONDS = 2 * 86400.0  # in a longer one, how its first and last hour are cut hardly matters
 
 
 def card_report(connection: sa.Connection, where: Filter) -> CardReport:
@@ -40,7 +42,35 @@ def card_report(connection: sa.Connection, where: Filter) -> CardReport:
     if where.end is not None:
         sums = sums.where(hours.hour < where.end)
     rows_in_order = connection.execute(sums.order_by(hours.hour, hours.uuid))
-    return CardReport(found, [CardHour(uuid, hour, CardSums(*values)) for uuid, hour, *values in rows_in_order])
+    card_sums = [CardHour(uuid, hour, CardSums(*values)) for uuid, hour, *values in rows_in_order]
+    now = time.time()
+    window = (where.start, min(now, where.end or now))
+    for hour in {moment // 3600 * 3600 for moment in window if moment % 3600 and moment < now}:
+        held = _held_seconds(connection, hour, window) if window[1] - window[0] <= _SHORT_WINDOW_SECONDS else {}
+        by_time = (min(hour + 3600, window[1]) - max(hour, window[0])) / (min(hour + 3600, now) - hour)
+        card_sums = [_within(each, by_time, held.get(each.uuid)) if each.hour == hour else each for each in card_sums]
+    return CardReport(found, card_sums)
+
+
+def _held_seconds(connection: sa.Connection, hour: float, window: tuple[float, float]) -> dict[str, tuple[float, float]]:
+    """By the jobs' own times: how long each card was held in this hour, and how much of that lies in the window."""
+    select = sa.select(gpus.c.card_uuid, gpus.c.fraction, run_nodes.c.started_at, run_nodes.c.seen_at)
+    select = select.join_from(gpus, run_nodes, gpus.c.record_id == run_nodes.c.record_id)
+    held: dict[str, tuple[float, float]] = {}
+    for uuid, fraction, start, end in connection.execute(select.where(gpus.c.seen_at > hour, run_nodes.c.started_at < hour + 3600)):
+        start, end, (in_all, inside) = max(start, hour), min(end, hour + 3600), held.get(uuid, (0.0, 0.0))
+        overlap = max(0.0, min(end, window[1]) - max(start, window[0]))
+        held[uuid] = in_all + fraction * (end - start), inside + fraction * overlap
+    return held
+
+
+def _within(hour: CardHour, by_time: float, held: tuple[float, float] | None) -> CardHour:
+    """Cuts an hour's sums to the window: what jobs held by their own times, and the rest evenly."""
+    sums = hour.sums
+    by_jobs = held[1] / held[0] if held and held[0] else by_time
+    of_jobs = min(1.0, sums.held_seconds / sums.util_seconds) if sums.util_seconds else 1.0
+    cut = CardSums().plus(sums, of_jobs * by_jobs + (1 - of_jobs) * by_time)
+    return hour._replace(sums=cut._replace(held_seconds=sums.held_seconds * by_jobs, util_sum=sums.util_sum * by_jobs))
 
 
 def health_report(connection: sa.Connection, where: Filter, viewer: Viewer | None) -> HealthReport:

@@ -51,7 +51,7 @@ def open_personal(writable: bool) -> "Database":
 
         try:
             os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-            migrate(Database.at_path(path, writable=True), 0o600)
+            migrate(Database.at_path(path, writable=True), 0o600, Settings())
         except OSError as error:
             raise InputError(f"cannot make {path}: {error.strerror}; point XDG_DATA_HOME elsewhere") from None
     return database

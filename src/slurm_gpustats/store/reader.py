@@ -9,6 +9,7 @@ from slurm_gpustats.batches import batches
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model import queries
 from slurm_gpustats.model.actions import Action
+from slurm_gpustats.model.demand import DemandQuery, DemandRow
 from slurm_gpustats.model.filters import Filter, Viewer
 from slurm_gpustats.model.metrics import LONGEST_WAIT
 from slurm_gpustats.model.runs import STILL_RUNNING, RecordedRun, RunRow, SomeRun
@@ -35,8 +36,6 @@ class Reader:
     def runs(self, query: queries.RunQuery) -> list[RecordedRun]:
         with self._database.connect() as connection:
             select = sa.select(*rows.RUN_HEAD)
-            if query.least_wait_seconds is not None:
-                select = select.where(runs.c[LONGEST_WAIT] >= query.least_wait_seconds)
             if query.newest is None:
                 heads = self._select(connection, query.where, select, rows.run_head)
             else:  # those that await a sync may not pass the filter, and must not crowd out those that do
@@ -83,6 +82,13 @@ class Reader:
 
         with self._database.connect() as connection:
             return health_report(connection, query, self._viewer)
+
+    def demand(self, query: DemandQuery) -> list[DemandRow]:
+        """Like the cards' figures, these sums name no job or user, and so are open to all."""
+        from slurm_gpustats.store.demand import read_demand
+
+        with self._database.connect() as connection:
+            return read_demand(connection, query)
 
     def actions(self, query: Filter) -> list[Action]:
         from slurm_gpustats.store.actions import read_actions

@@ -9,7 +9,9 @@ from slurm_gpustats.accounting.usage import usage_by_day
 from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.node_record import NodeRecord, NodeRun
 from slurm_gpustats.model.runs import RecordedRun
+from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.store import rows
+from slurm_gpustats.store.day_rows import day_rows
 from slurm_gpustats.store.figure_columns import Values
 from slurm_gpustats.store.schema import (
     HOST_POSITION,
@@ -34,8 +36,8 @@ _DELETE_RUN = [table.delete().where(table.c.run_id == _KEY) for table in _OF_RUN
 class RowChanges:
     """Makes changes within a writer's transaction. New rows wait for `write`."""
 
-    def __init__(self, connection: sa.Connection, calendar: Calendar) -> None:
-        self._connection, self._calendar = connection, calendar
+    def __init__(self, connection: sa.Connection, settings: Settings) -> None:
+        self._connection, self._calendar, self._findings = connection, Calendar(settings.timezone), settings.findings
         self._new_rows: dict[sa.Table, list[Values]] = {}
 
     def write(self) -> None:
@@ -71,9 +73,13 @@ class RowChanges:
         """Credits the run, and queues its totals, daily sums, and what each GPU, step and phase is credited with."""
         run = credit(recorded)
         self._insert(runs, [rows.run_values(run)])
-        self._insert(run_days, rows.day_rows(run, usage_by_day(run, self._calendar)))
+        self._insert(run_days, day_rows(run, self._calendar, self._findings))
         self._insert(gpu_credits, rows.credit_rows(run))
         self._insert(run_segments, rows.segment_rows(run))
+
+    def renew_days(self, recorded: RecordedRun) -> None:
+        self._connection.execute(run_days.delete().filter_by(run_id=recorded.run_id))
+        self._insert(run_days, day_rows(credit(recorded), self._calendar, self._findings))
 
     def move(self, node_run: NodeRun, old_run_id: str, new_run_id: str | None) -> None:
         """Moves a stored node run to another run, or deletes it with its GPUs if `new_run_id` is None."""

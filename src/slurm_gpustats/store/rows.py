@@ -73,7 +73,7 @@ def run_values(run: Run) -> Values:
     values |= zip(_JOB_COLUMNS, (run.run_id, run.source, run.start, run.end, run.seen), strict=True)
     values |= zip(_TOTALS, (run.gpu_count, clipped(run.model), run.nodes), strict=True)
     values |= zip(_STORED_INFO, info, strict=False)
-    values |= _label_values(info) | {"reservation": clipped(info.reservation)}
+    values |= label_values(info) | {"reservation": clipped(info.reservation)}
     values |= zip(USAGE_COLUMNS, run.usage, strict=True)
     values |= zip(_HOST, run.host, strict=False)
     spells = spells_of(run) if run.end is not None else None
@@ -204,19 +204,6 @@ def gpu_of(row: Sequence[Any], node: str, timeline: bytes | None) -> Gpu:
     )
 
 
-def day_rows(run: Run, days: list[DayUsage]) -> list[Values]:
-    """Returns the run's rows in `run_days`: one for each day and GPU model."""
-    labels = _label_values(run.info) | {"run_id": run.run_id, "group_id": run.info.array_job_id or run.info.job_id}
-    return [
-        labels
-        | dict(zip(USAGE_COLUMNS, each.usage, strict=True))
-        | {"position": position, "day": date.fromisoformat(each.day), "model": clipped(each.model)}
-        | {"first_day": each.day == days[0].day, "first_model": each.model == days[0].model}
-        | {"energy_joules": each.energy_joules}
-        for position, each in enumerate(days)
-    ]
-
-
 def credit_rows(run: Run) -> list[Values]:
     """Returns the run's rows in `gpu_credits`: what the view sgpu_gpus shows of each GPU that a node has reported."""
     on_node: dict[str | None, list[Gpu]] = {}
@@ -261,7 +248,7 @@ def _spell_values(spell: Spell) -> list[Any]:
     return [spell.kind, round(spell.start, 1), round(spell.end, 1), spell.is_before_use, spell.is_followed_by_work]
 
 
-def _label_values(info: JobInfo) -> Values:
+def label_values(info: JobInfo) -> Values:
     return {name: clipped(getattr(info, name)) for name in _LABELS}
 
 

@@ -10,14 +10,16 @@ from slurm_gpustats.model.actions import Evidence
 from slurm_gpustats.model.cards import CardSums
 from slurm_gpustats.model.codec import decode, encode
 from slurm_gpustats.model.figures import Idle
+from slurm_gpustats.model.finding import LOSS_CAUSES
 from slurm_gpustats.model.job_info import Resize, SlurmStep
 from slurm_gpustats.model.metrics import CATALOGUE, UTIL
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.model.segments import GpuSegment
 
-REVISION = "0006"
+REVISION = "0007"
 LOCK_SLOTS = 1024
 NAME_LENGTH = 190
+NO_BOUND = 1e18
 
 
 class Moment(sa.TypeDecorator[float]):
@@ -40,15 +42,9 @@ class Moment(sa.TypeDecorator[float]):
         return None if value is None else value.replace(tzinfo=UTC).timestamp()
 
 
-class Records(sa.TypeDecorator[Any]):
-    """A value of this type in Python, and JSON text in the database."""
-
+class LongText(sa.TypeDecorator[Any]):
     impl = sa.Text
     cache_ok = True
-
-    def __init__(self, kind: Any) -> None:
-        super().__init__()
-        self.kind = kind
 
     def load_dialect_impl(self, dialect: sa.Dialect) -> sa.types.TypeEngine[Any]:
         if dialect.name in ("mysql", "mariadb"):  # its TEXT holds only 64 KiB
@@ -56,6 +52,16 @@ class Records(sa.TypeDecorator[Any]):
 
             return MEDIUMTEXT()
         return sa.Text()
+
+
+class Records(LongText):
+    """A value of this type in Python, and JSON text in the database."""
+
+    cache_ok = True
+
+    def __init__(self, kind: Any) -> None:
+        super().__init__()
+        self.kind = kind
 
     def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
         return None if value is None else json.dumps(encode(value), separators=(",", ":"))
@@ -208,7 +214,34 @@ run_days = sa.Table(
     sa.Column("first_day", sa.Boolean, nullable=False),
     sa.Column("first_model", sa.Boolean, nullable=False),
     *_labels(),
+    *_columns(sa.Double, "lost_gpu_seconds", "idle_energy_joules", *(f"lost_{cause}" for cause in LOSS_CAUSES)),
+    # What the whole run lost, or NO_BOUND where other runs are ranked together with it. See `sums._may_be_worst`.
+    sa.Column("lost_bound", sa.Double),
+    *_columns(sa.Integer, "size", "fit_gib"),
     sa.Index("run_days_by_day", "day"),  # every report
+    sa.Index("run_days_by_job", "group_id"),  # report idle
+    sa.Index("run_days_by_loss", "lost_gpu_seconds"),  # report idle
+)
+
+# Jobs that wait for GPUs, or were cancelled while they did. The waits of those that started are in `runs`.
+waits = sa.Table(
+    "waits",
+    metadata,
+    sa.Column("cluster", _Name, primary_key=True),
+    *(sa.Column(name, sa.BigInteger, primary_key=True, autoincrement=False) for name in ("job_id", "submit")),
+    *_columns(sa.BigInteger, "eligible", "gave_up"),
+    sa.Column("partition_name", _Name, key="partition"),
+    sa.Column("gpu_type", _Name),
+    *_columns(sa.Integer, "gpus", "size"),
+    sa.Index("waits_by_end", "gave_up"),  # report demand, and sync
+)
+
+demand_days = sa.Table(
+    "demand_days",
+    metadata,
+    sa.Column("cluster", _Name, primary_key=True),
+    sa.Column("day", sa.Date, primary_key=True),
+    sa.Column("sums", LongText),
 )
 
 cards = sa.Table(

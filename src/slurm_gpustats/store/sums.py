@@ -1,5 +1,6 @@
 """The reports' sums, taken in SQL from the daily rows."""
 
+from collections import Counter
 from collections.abc import Sequence
 from datetime import date
 from typing import Any
@@ -7,68 +8,93 @@ from typing import Any
 import sqlalchemy as sa
 
 from slurm_gpustats.accounting.underuse import is_underused, underused_seconds
-from slurm_gpustats.batches import batches
 from slurm_gpustats.errors import InputError
-from slurm_gpustats.model.criteria import NoneOf
 from slurm_gpustats.model.filters import Viewer
-from slurm_gpustats.model.queries import GROUPINGS, LossQuery, LossRow, UsageQuery, UsageRow
+from slurm_gpustats.model.finding import LOSS_CAUSES
+from slurm_gpustats.model.queries import STORED_GROUPINGS, LossQuery, LossRow, UsageQuery, UsageRow
 from slurm_gpustats.model.runs import Usage
-from slurm_gpustats.store.filters import Condition, as_sql, day_conditions
+from slurm_gpustats.store.filters import Condition, day_conditions
 from slurm_gpustats.store.schema import USAGE_COLUMNS, run_days
 
 _WORST_RUNS = 20
+_ROWS_FOR_EACH_JOB = 20
 _days = run_days.c
+_USAGE_SUMS = [sa.func.sum(_days[name]) for name in USAGE_COLUMNS]
+_CAUSE_SUMS = [sa.func.sum(_days[f"lost_{cause}"]) for cause in LOSS_CAUSES]
 
 
 def usage(connection: sa.Connection, query: UsageQuery, viewer: Viewer | None) -> list[UsageRow]:
-    """Sums GPU time and energy over the query's days, for each group."""
-    if not set(query.by) <= set(GROUPINGS):
-        raise InputError(f"sums can be grouped only by {', '.join(GROUPINGS)}")
-    groups = [_days[name] for name in query.by]
-    counted = _counted(query)
-    select = sa.select(_count(counted & _days.first_model), _count(counted), sa.func.sum(_days.energy_joules))
-    select = select.add_columns(*_usage_sums(), *groups).where(*day_conditions(query, viewer)).group_by(*groups)
-    found: Sequence[Any] = connection.execute(select).all()
+    """Sums GPU time, energy and losses over the query's days, for each group."""
+    if not set(query.by) <= set(STORED_GROUPINGS):
+        raise InputError(f"sums can be grouped only by {', '.join(STORED_GROUPINGS)}")
+    groups, counted = [_days[name] for name in query.by], _counted(query)
+    select = sa.select(_count(counted & _days.first_model), _count(counted))
+    select = select.add_columns(sa.func.sum(_days.energy_joules), sa.func.sum(_days.idle_energy_joules))
+    select = select.add_columns(*_USAGE_SUMS, *_CAUSE_SUMS, *groups).where(*day_conditions(query, viewer))
+    found: Sequence[Any] = connection.execute(select.group_by(*groups)).all()
     usage_rows = []
-    for jobs, on_model, energy, *rest in found:
-        sums, group = Usage(*rest[: len(USAGE_COLUMNS)]), rest[len(USAGE_COLUMNS) :]
+    for jobs, on_model, energy, idle_energy, *rest in found:
+        sums, lost = _split(rest)
+        group = [None if value is None else str(value) for value in rest[len(rest) - len(groups) :]]
         if sums.allocated is not None:  # without GROUP BY, a sum over no rows gives one row of NULLs
-            usage_rows.append(UsageRow(group, jobs, on_model, sums, energy))
+            usage_rows.append(UsageRow(group, jobs, on_model, sums, energy, lost, idle_energy))
     return usage_rows
 
 
 def losses(connection: sa.Connection, query: LossQuery, viewer: Viewer | None) -> list[LossRow]:
-    """Returns the jobs and arrays with the most idle plus underused time, each with the ids of its worst runs."""
+    """Returns the jobs and arrays that lost, or else held, the most GPU time, each with the ids of its worst runs."""
     conditions = day_conditions(query.window, viewer)
-    for field, exempt in (("partition", query.exempt_partitions), ("qos", query.exempt_qos)):
-        if exempt:
-            conditions.append(as_sql(NoneOf(field, exempt), run_days))
+    amount = _days.allocated_gpu_seconds if query.by_size else _days.lost_gpu_seconds
+    total, job = sa.func.sum(amount), (_days.cluster, _days.group_id, _days.user, _days.account)
+    candidates = [] if query.by_size else _may_be_worst(connection, conditions, query.limit)
+    ranking = sa.select(*job).where(*conditions, *candidates, amount > 0).group_by(*job).order_by(total.desc(), *job)
+    ranked = [tuple(row) for row in connection.execute(ranking.limit(query.limit))]
+    ids = [group_id for _, group_id, *_ in ranked]
+    conditions.append(_days.group_id.in_(list(filter(None, ids))) | (_days.group_id.is_(None) if None in ids else False))
+
     # Each day of a run is judged on its own.
     working = _days.measured_gpu_seconds - _days.idle_gpu_seconds
     work = _days.busy_gpu_seconds + _days.video_gpu_seconds
     is_low = is_underused(work, working, query.low_utilization_percent)
     underused = sa.case((is_low, underused_seconds(work, working, query.healthy_utilization_percent)), else_=0.0)
-    lost = sa.func.sum(_days.idle_gpu_seconds + underused)
-    job = (_days.cluster, _days.group_id, _days.user, _days.account)
     select = sa.select(*job, _count(_counted(query.window) & _days.first_model), sa.func.sum(underused))
-    select = select.add_columns(*_usage_sums()).where(*conditions).group_by(*job)
-    found: list[Any] = list(connection.execute(select.having(lost > 0).order_by(lost.desc(), *job).limit(query.limit)))
-    listed = {tuple(row[: len(job)]) for row in found}
-    for batch in batches(query.also):
-        more = connection.execute(select.where(_days.group_id.in_(batch)).order_by(*job))
-        found += [row for row in more if tuple(row[: len(job)]) not in listed]
-
+    sums = connection.execute(select.add_columns(*_USAGE_SUMS, *_CAUSE_SUMS).where(*conditions).group_by(*job))
+    of_jobs: dict[tuple[Any, ...], Any] = {tuple(row[: len(job)]): row[len(job) :] for row in sums}
     worst: dict[tuple[Any, ...], list[str]] = {}
-    ids = [group_id for _, group_id, *_ in found if group_id is not None]
-    among = _days.group_id.in_(ids) | _days.group_id.is_(None)
-    of_runs = sa.select(_days.run_id, *job).where(*conditions, among).group_by(_days.run_id, *job)
-    for run_id, *key in connection.execute(of_runs.order_by(lost.desc(), _days.run_id)) if found else ():
+    of_runs = sa.select(_days.run_id, *job).where(*conditions).group_by(_days.run_id, *job)
+    for run_id, *key in connection.execute(of_runs.order_by(total.desc(), _days.run_id)):
         worst.setdefault(tuple(key), []).append(run_id)
     loss_rows = []
-    for cluster, job_id, user, account, runs, seconds, *sums in found:
-        run_ids = worst.get((cluster, job_id, user, account), [])
-        loss_rows.append(LossRow(cluster, job_id, user, account, runs, Usage(*sums), seconds, run_ids[:_WORST_RUNS]))
+    for cluster, job_id, user, account in ranked:
+        runs, seconds, *rest = of_jobs[cluster, job_id, user, account]
+        run_ids, (used, lost) = worst[cluster, job_id, user, account][:_WORST_RUNS], _split(rest)
+        loss_rows.append(LossRow(cluster, job_id, user, account, runs, used, seconds, run_ids, lost))
     return loss_rows
+
+
+def _may_be_worst(connection: sa.Connection, conditions: list[Condition], limit: int) -> list[Condition]:
+    """Rules out most jobs, since summing a year's by job takes many seconds.
+
+    The largest single rows show what the last of the worst jobs has lost at least. A job whose one run lost less in
+    all cannot be among them.
+    """
+    lost = _days.lost_gpu_seconds
+    largest = sa.select(_days.cluster, _days.group_id, _days.user, _days.account, lost).where(*conditions, lost > 0)
+    by_job: Counter[tuple[Any, ...]] = Counter()
+    for *job, seconds in connection.execute(largest.order_by(lost.desc()).limit(limit * _ROWS_FOR_EACH_JOB)):
+        by_job[tuple(job)] += seconds
+    if len(by_job) < limit:
+        return []
+    least = by_job.most_common(limit)[-1][1] * (1 - 1e-9)
+    ids = sa.select(_days.group_id).where(*conditions, _days.lost_bound >= least).correlate(None)
+    unnumbered = connection.scalar(sa.select(_days.run_id).where(_days.group_id.is_(None)).limit(1))
+    return [_days.group_id.in_(ids) | _days.group_id.is_(None) if unnumbered else _days.group_id.in_(ids)]
+
+
+def _split(sums: Sequence[Any]) -> tuple[Usage, dict[str, float]]:
+    """Reads the columns of _USAGE_SUMS and _CAUSE_SUMS."""
+    causes = zip(LOSS_CAUSES, sums[len(USAGE_COLUMNS) :], strict=False)
+    return Usage(*sums[: len(USAGE_COLUMNS)]), {cause: seconds for cause, seconds in causes if seconds}
 
 
 def _counted(query: UsageQuery) -> Condition:
@@ -78,7 +104,3 @@ def _counted(query: UsageQuery) -> Condition:
 
 def _count(condition: Condition) -> sa.ColumnElement[int]:
     return sa.func.count(sa.case((condition, sa.literal_column("1"))))
-
-
-def _usage_sums() -> list[sa.ColumnElement[Any]]:
-    return [sa.func.sum(_days[name]) for name in USAGE_COLUMNS]

@@ -21,6 +21,7 @@ from slurm_gpustats.store.schema import (
     run_segments,
     runs,
     timelines,
+    waits,
 )
 from slurm_gpustats.store.writer import lock
 
@@ -168,6 +169,7 @@ def prune(connection: Connection, timelines_before: float, runs_before: float, a
     if apply:
         with connection.begin():
             connection.execute(actions.delete().where(actions.c.time < runs_before))
+            connection.execute(waits.delete().where(waits.c.gave_up < runs_before))
     for batch in batches(run_ids):
         with connection.begin():
             of_runs = connection.scalars(sa.select(run_nodes.c.record_id).where(run_nodes.c.run_id.in_(batch))).all()

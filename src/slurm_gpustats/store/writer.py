@@ -15,6 +15,7 @@ from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.node_record import NodeRecord, NodeRun
 from slurm_gpustats.model.runs import RecordedRun, window_end, window_start
+from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.slurm.tres import parse_allocation
 from slurm_gpustats.store import rows
 from slurm_gpustats.store.loading import node_clock_offset, with_gpus, with_node_runs
@@ -53,8 +54,8 @@ class Writer:
     `accounting.matching` decides which run a record joins, and has a worked example.
     """
 
-    def __init__(self, connection: sa.Connection, calendar: Calendar) -> None:
-        self._connection, self._rows = connection, RowChanges(connection, calendar)
+    def __init__(self, connection: sa.Connection, settings: Settings) -> None:
+        self._connection, self._rows = connection, RowChanges(connection, settings)
         self._clock_offsets: dict[str, float] = {}
 
     def deliver(self, *records: NodeRecord) -> int:
@@ -98,9 +99,15 @@ class Writer:
                 self._rows.delete_run(run_id)
             for former_id, run_id in reconciled.merged.items():
                 self._rows.keep_former_id(former_id, run_id)
-            for run in with_gpus(self._connection, changed):
+            for run in with_gpus(self._connection, changed, with_timelines=True):
                 self._rows.insert_run(run)
             return len(changed) or len(gone)
+
+    def renew_days(self, job_ids: dict[str, int | None]) -> None:
+        """Works out the daily sums of these runs anew. `job_ids` has each one's job id, by its run id."""
+        with self._transaction(*job_ids, *job_ids.values()):
+            for run in with_gpus(self._connection, self._load(_RUNS, list(job_ids)), with_timelines=True):
+                self._rows.renew_days(run)
 
     @contextmanager
     def _transaction(self, *names: object) -> Iterator[None]:
@@ -170,7 +177,7 @@ class Writer:
                 self._rows.move(other, part.run_id, run.run_id)
         postponed = len(parts) == 1 and _can_wait(parts[0], others, node_run)
         if others and not postponed:
-            run = with_gpus(self._connection, [run])[0]
+            run = with_gpus(self._connection, [run], with_timelines=True)[0]
         self._rows.insert_record(record, node_run, run.run_id)
         if not postponed:
             for part in parts:

@@ -75,18 +75,18 @@ class Delivery:
     ) -> None:
         if not (paths or records or card_hours_files):
             return
-        database, calendar = self._open(settings), Calendar(settings.timezone)
+        database = self._open(settings)
         with _time_limit(database.name, deadline) as renew, database.connect() as connection:
             for some_paths in batches(paths, _BATCH):
                 renew()
-                self._send_files(connection, calendar, some_paths)
+                self._send_files(connection, settings, some_paths)
             for some_records in batches(records, _BATCH):
                 renew()
-                self._store(connection, calendar, {each.record_id: each for each in some_records})
+                self._store(connection, settings, {each.record_id: each for each in some_records})
             for path, changed in card_hours_files.items():
                 renew()
                 with suppress(NewerRecordError):
-                    self._store(connection, calendar, {path: read_card_hours(self._spool, path).record()})
+                    self._store(connection, settings, {path: read_card_hours(self._spool, path).record()})
                 self._card_hours_sent[path] = changed
 
     def _open(self, settings: Settings) -> "Database":
@@ -95,9 +95,9 @@ class Delivery:
             self._database = (url, open_for_writing(settings, self._patience))
         return self._database[1]
 
-    def _send_files(self, connection: Any, calendar: Calendar, paths: Sequence[str]) -> None:
+    def _send_files(self, connection: Any, settings: Settings, paths: Sequence[str]) -> None:
         records = {path: record for path in paths if (record := self._read(path))}
-        refused = self._store(connection, calendar, records)
+        refused = self._store(connection, settings, records)
         for path, record in records.items():
             if path in refused:
                 self._set_aside(path)
@@ -124,7 +124,7 @@ class Delivery:
         self._spool.set_aside(path)
         self.set_aside += 1
 
-    def _store(self, connection: Any, calendar: Calendar, records: Mapping[str, Record]) -> list[str]:
+    def _store(self, connection: Any, settings: Settings, records: Mapping[str, Record]) -> list[str]:
         """Stores the records, and returns the names of any that can never be stored. Database trouble is raised."""
         from slurm_gpustats.store.card_writer import deliver_cards
         from slurm_gpustats.store.database import is_database_trouble
@@ -132,7 +132,7 @@ class Delivery:
 
         try:
             if of_runs := [record for record in records.values() if isinstance(record, NodeRecord)]:
-                Writer(connection, calendar).deliver(*of_runs)
+                Writer(connection, settings).deliver(*of_runs)
             for record in records.values():
                 if isinstance(record, CardRecord):
                     deliver_cards(connection, record)
@@ -140,7 +140,7 @@ class Delivery:
             if is_database_trouble(error) or isinstance(error, SgpuError | MemoryError):
                 raise
             if len(records) > 1:  # one at a time, to find the bad one
-                return [name for name, record in records.items() if self._store(connection, calendar, {name: record})]
+                return [name for name, record in records.items() if self._store(connection, settings, {name: record})]
             cause = str(error).partition("\n")[0][:200]
             self._log.once(f"cannot store {next(iter(records))}: {type(error).__name__}: {cause}")
             return list(records)

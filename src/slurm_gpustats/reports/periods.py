@@ -1,0 +1,24 @@
+"""Days, weeks and months, for reports over time. A week goes by its Monday."""
+
+from datetime import date, timedelta
+
+PERIODS = ("day", "week", "month")
+
+
+def days_after(day: str, days: float) -> str:
+    return (date.fromisoformat(day) + timedelta(days=days)).isoformat()
+
+
+def days_between(first: str, last: str) -> list[str]:
+    """Both are included."""
+    return [days_after(first, days) for days in range((date.fromisoformat(last) - date.fromisoformat(first)).days + 1)]
+
+
+def period_of(day: str, period: str) -> str:
+    if period == "week":
+        return days_after(day, -date.fromisoformat(day).weekday())
+    return day[:7] if period == "month" else day
+
+
+def period_before(name: str, period: str) -> str:
+    return period_of(days_after(f"{name}-01" if period == "month" else name, -1), period)

@@ -1,0 +1,149 @@
+"""The queue: jobs that wait or gave up, and each day's demand, which sync keeps so that a year is quick to report."""
+
+import json
+import re
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date
+from itertools import groupby
+from typing import Any
+
+import sqlalchemy as sa
+
+from slurm_gpustats.accounting.demand import Holding, Waiting, demand_rows
+from slurm_gpustats.batches import batches
+from slurm_gpustats.model.criteria import AnyCase
+from slurm_gpustats.model.calendar import Day
+from slurm_gpustats.model.demand import DemandQuery, DemandRow, Wait, size_class
+from slurm_gpustats.store.filters import Condition, as_sql
+from slurm_gpustats.store.rows import clipped
+from slurm_gpustats.store.schema import cards, demand_days, run_days, runs, waits
+from slurm_gpustats.store.writer import lock
+
+
+def read_demand(connection: sa.Connection, query: DemandQuery) -> list[DemandRow]:
+    """Takes whole days from those that sync has kept, and works out the rest."""
+    kept: dict[str, str] = {}
+    if len(query.clusters) == 1 and query.days:
+        first, last = (date.fromisoformat(day.name) for day in (query.days[0], query.days[-1]))
+        select = sa.select(demand_days.c.day, demand_days.c.sums).where(demand_days.c.day.between(first, last))
+        found = connection.execute(select.where(*_of_clusters(demand_days, query.clusters)))
+        kept = {day.isoformat(): text for day, text in found}
+    rows: list[DemandRow] = []
+    for is_kept, days in groupby(query.days, lambda day: day.is_whole and day.name in kept):
+        if is_kept:
+            rows += (DemandRow(*values) for day in days for values in json.loads(kept[day.name]))
+        else:
+            rows += _worked_out(connection, query.clusters, list(days))
+    return rows
+
+
+def keep_demand(connection: sa.Connection, cluster: str, days: list[Day]) -> None:
+    """Works out these whole days anew, and keeps them."""
+    with connection.begin():
+        rows = _worked_out(connection, [cluster], days)
+    values = [
+        {"cluster": clipped(cluster), "day": date.fromisoformat(day.name)}
+        | {"sums": json.dumps([row for row in rows if row.day == day.name], separators=(",", ":"))}
+        for day in days
+    ]
+    with connection.begin():
+        lock(connection, "demand")
+        same = demand_days.c.day.in_([each["day"] for each in values])
+        connection.execute(demand_days.delete().where(same, demand_days.c.cluster == clipped(cluster)))
+        connection.execute(demand_days.insert(), values)
+
+
+def forget_demand(connection: sa.Connection, cluster: str, first_day: str) -> None:
+    """Drops the days that are kept from this one on, since their runs have changed."""
+    with connection.begin():
+        later = demand_days.c.day >= date.fromisoformat(first_day)
+        connection.execute(demand_days.delete().where(later, demand_days.c.cluster == clipped(cluster)))
+
+
+def days_to_keep(connection: sa.Connection, cluster: str) -> tuple[str | None, set[str]]:
+    """The first day on which any job ran, and the days that are kept already."""
+    with connection.begin():
+        first = connection.scalar(sa.select(sa.func.min(run_days.c.day)))
+        kept = connection.scalars(sa.select(demand_days.c.day).where(demand_days.c.cluster == clipped(cluster)))
+        return first and first.isoformat(), {day.isoformat() for day in kept}
+
+
+def still_waiting(connection: sa.Connection, cluster: str) -> list[int]:
+    with connection.begin():
+        pending = sa.select(waits.c.job_id).where(waits.c.cluster == clipped(cluster), waits.c.gave_up.is_(None))
+        return list(connection.scalars(pending))
+
+
+def store_waits(connection: sa.Connection, cluster: str, job_ids: Sequence[int], found: list[Wait]) -> float | None:
+    """Makes these the waits of these job ids, besides those that had ended. Returns when the first new one began."""
+    values = {
+        (wait.info.job_id, wait.info.submit): {
+            **{name: getattr(wait.info, name) for name in ("job_id", "submit", "eligible")},
+            **{"cluster": clipped(cluster), "partition": clipped((wait.info.partition or "").partition(",")[0])},
+            **{"gpus": wait.gpus, "size": wait.size, "gpu_type": clipped(wait.gpu_type), "gave_up": wait.info.slurm_end},
+        }
+        for wait in found
+    }
+    own = (waits.c.cluster == clipped(cluster), waits.c.job_id.in_(job_ids))
+    with connection.begin():
+        lock(connection, "waits")
+        stored = connection.execute(sa.select(waits.c.job_id, waits.c.submit, waits.c.gave_up).where(*own)).all()
+        connection.execute(waits.delete().where(*own, waits.c.gave_up.is_(None)))
+        ended = {(job_id, submit) for job_id, submit, gave_up in stored if gave_up is not None}
+        for batch in batches([row for key, row in values.items() if key not in ended]):
+            connection.execute(waits.insert(), batch)
+    known = {(job_id, submit) for job_id, submit, _ in stored}
+    return min((row["eligible"] for key, row in values.items() if key not in known), default=None)
+
+
+def _worked_out(connection: sa.Connection, clusters: list[str], days: list[Day]) -> list[DemandRow]:
+    start, end = days[0].window[0], days[-1].window[1]
+    waiting = [*_started(connection, clusters, start, end), *_unstarted(connection, clusters, start, end)]
+    return demand_rows(days, _holdings(connection, clusters, days), waiting)
+
+
+def _holdings(connection: sa.Connection, clusters: list[str], days: list[Day]) -> Iterator[Holding]:
+    day, run = run_days.c, runs.c
+    select = sa.select(day.day, day.cluster, day.partition, day.model, day.size)
+    select = select.add_columns(day.allocated_gpu_seconds, day.idle_gpu_seconds, day.idle_known_gpu_seconds)
+    select = select.add_columns(run.window_start, sa.func.coalesce(run.ended_at, run.seen_at), run.gpu_count, run.nodes)
+    select = select.add_columns(run.idle_startup_seconds, run.idle_tail_seconds, run.idle_unused_seconds + run.idle_middle_seconds)
+    select = select.outerjoin_from(run_days, runs, run.run_id == day.run_id).where(*_of_clusters(run_days, clusters))
+    found: Iterable[Any] = connection.execute(
+        select.where(day.day.between(*(date.fromisoformat(each.name) for each in (days[0], days[-1]))))
+    )
+    for its_day, cluster, partition, model, size, held, idle, known, start, end, count, nodes, *phases in found:
+        startup, tail, between = ((seconds or 0.0) / (count or 1) for seconds in phases)
+        kind = (cluster, partition, model, size or 1)
+        yield Holding(its_day.isoformat(), kind, held, idle, known, start, end, startup, tail, between, nodes)
+
+
+def _started(connection: sa.Connection, clusters: list[str], start: float, end: float) -> Iterator[Waiting]:
+    run = runs.c
+    select = sa.select(run.cluster, run.partition, run.model, run.gpu_count, run.eligible, run.slurm_start)
+    # Slurm 22.05 can give a requeued run the eligible time of the next.
+    within = (run.eligible <= run.slurm_start, run.eligible < end, run.slurm_start >= start, run.window_end >= start)
+    found: Iterable[Any] = connection.execute(select.where(*within, *_of_clusters(runs, clusters)))
+    for cluster, partition, model, gpus, eligible, started in found:
+        yield Waiting((cluster, partition, model, size_class(gpus)), gpus, eligible, started, "started")
+
+
+def _unstarted(connection: sa.Connection, clusters: list[str], start: float, end: float) -> Iterator[Waiting]:
+    wait, now = waits.c, time.time()
+    models = {model: _words(model) for model in connection.scalars(sa.select(cards.c.model).distinct()) if model}
+    select = sa.select(wait.cluster, wait.partition, wait.gpu_type, wait.size, wait.gpus, wait.eligible, wait.gave_up)
+    within = (wait.eligible < min(end, now), wait.gave_up.is_(None) | (wait.gave_up >= start))
+    found: Iterable[Any] = connection.execute(select.where(*within, *_of_clusters(waits, clusters)))
+    for cluster, partition, gpu_type, size, gpus, eligible, gave_up in found:
+        named = [model for model, words in models.items() if gpu_type and _words(gpu_type) <= words]
+        kind = (cluster, partition, named[0] if len(named) == 1 else None, size)
+        yield Waiting(kind, gpus, eligible, gave_up or now, "cancelled" if gave_up else "waiting")
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[a-z0-9]+", name.lower()))
+
+
+def _of_clusters(table: sa.Table, clusters: list[str]) -> list[Condition]:
+    return [as_sql(AnyCase("cluster", clusters), table)] if clusters else []
