@@ -105,7 +105,7 @@ def report(
     config: Config = None,
     **filters: Unpack[Filters],
 ) -> list[Row]:
-    """Returns the rows of `sgpu report KIND --json`: idle, users, accounts, nodes, cluster or health.
+    """Returns the rows of `sgpu report KIND --json`: such as users, idle or demand.
 
     Raises InputError or UnreachableError.
     """

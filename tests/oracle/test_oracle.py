@@ -128,6 +128,10 @@ class Oracle:
                     self._cluster.run("scontrol", "update", f"job={job_id}", "StartTime=now", check=False)
                 elif "held" in reason.lower():
                     self._cluster.run("scontrol", "release", job_id, check=False)
+            for line in self._cluster.run("squeue", "-hr", "-tR", "-o", "%i %M").splitlines():
+                job_id, used = line.split()
+                if int(used.split(":")[0]) >= 2:  # Slurm lost its launch when a node failed, and would wait for ever
+                    self._cluster.run("scancel", job_id, check=False)
             if self._is_stuck():
                 self._cluster.run("scontrol", "reconfigure")
             for node in self._cluster.nodes_in("drain"):

@@ -8,10 +8,10 @@ import pytest
 
 from slurm_gpustats.accounting.credit import credit_record
 from slurm_gpustats.gpu.simulated import Phase
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.model.filters import JobRef
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.runs import Usage
+from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.store.writer import Writer
 from slurm_gpustats.views.job_json import detailed_job_json, job_json
 from support.gpus import GIB, h100
@@ -74,7 +74,9 @@ def test_batches_that_cross_do_not_deadlock(store):
     def deliver(node):
         records = [node_record(job_id, node, node_count=2) for job_id in range(1, 17)]
         with store.database.connect() as connection:
-            return Writer(connection, Settings(timezone="UTC")).deliver(*(records[::-1] if node == "n1" else records * 2))
+            return Writer(connection, Settings(timezone="UTC")).deliver(
+                *(records[::-1] if node == "n1" else records * 2)
+            )
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(deliver, ("n1", "n2"))) == [16, 16]

@@ -97,9 +97,15 @@ def _add_wait(row: dict[str, Any], wait: Waiting, window: Span) -> None:
 
 
 def _add_holding(row: dict[str, Any], holding: Holding, day: Day, queue: _Times | None) -> None:
-    start, end = (day.start, day.end) if holding.start is None else (holding.start, max(holding.end, holding.start + 1e-3))
+    start, end = (
+        (day.start, day.end) if holding.start is None else (holding.start, max(holding.end, holding.start + 1e-3))
+    )
     first, last = max(start, day.start), min(end, day.end)
-    share = max(0.0, min(last, day.window[1]) - max(first, day.window[0])) / (last - first) if last > first else day.is_whole
+    share = (
+        max(0.0, min(last, day.window[1]) - max(first, day.window[0])) / (last - first)
+        if last > first
+        else day.is_whole
+    )
     row["held"] += holding.held * share
     row["idle_known"] += holding.idle_known * share
     row["nodes"].add(holding.nodes or "")

@@ -68,7 +68,9 @@ def usage_by_day(run: Run, calendar: Calendar) -> list[DayUsage]:
                 if total.idle_known:
                     idle_joules = min(joules, idle_watts * by_day[3][day])
                     idle_energies[day, gpu.model] = idle_energies.get((day, gpu.model), 0.0) + idle_joules
-    return [DayUsage(*key, add_usage(parts), energies.get(key), idle_energies.get(key)) for key, parts in usages.items()]
+    return [
+        DayUsage(*key, add_usage(parts), energies.get(key), idle_energies.get(key)) for key, parts in usages.items()
+    ]
 
 
 def _idle_watts(gpu: Gpu) -> float:

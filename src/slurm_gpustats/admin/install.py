@@ -2,9 +2,9 @@
 
 import json
 import os
-from collections.abc import Callable
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -116,7 +116,9 @@ def hook_text(plan: Plan, name: str) -> str:
     )
 
 
-def create_database(settings: Settings, rejudge: bool = False, progress: Callable[[int], None] | None = None) -> str | None:
+def create_database(
+    settings: Settings, rejudge: bool = False, progress: Callable[[int], None] | None = None
+) -> str | None:
     """Creates or migrates the database, and returns the schema revision that it had before."""
     database = open_for_writing(settings, timeout=86400)
     try:

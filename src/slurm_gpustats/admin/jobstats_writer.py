@@ -58,7 +58,11 @@ def write_jobstats(settings: Settings, cluster: str, since: float | None) -> Wri
                 comments[run.info.job_id or 0] = jobstats.comment_for(run, settings.findings.min_coverage_percent)
                 _write(run, cluster, comments[run.info.job_id or 0])
         stored = {each.info.job_id: each.admin_comment for each in Sacct().by_ids(list(comments), False)}
-        problems += [f"job {job_id}: Slurm did not keep its record" for job_id in comments if stored.get(job_id) != comments[job_id]]
+        problems += [
+            f"job {job_id}: Slurm did not keep its record"
+            for job_id in comments
+            if stored.get(job_id) != comments[job_id]
+        ]
         written += len(comments)
     with database.connect() as connection:
         if since is None or since <= reached:

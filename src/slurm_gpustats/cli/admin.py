@@ -202,7 +202,9 @@ def migrate(
 
     def progress(runs: int) -> None:
         if sys.stderr.isatty():
-            output.emit(f"\rThe database is in use again. Found the causes of {runs:,} stored runs so far. ", sys.stderr)
+            output.emit(
+                f"\rThe database is in use again. Found the causes of {runs:,} stored runs so far. ", sys.stderr
+            )
 
     before = create_database(Context(config).settings, rejudge, progress)
     done = "It is up to date" if before == REVISION else f"Migrated from schema {before}" if before else "Created it"

@@ -9,6 +9,7 @@ from slurm_gpustats.cli import output
 from slurm_gpustats.cli.compare import compare
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.cli.jobs import jobs
+from slurm_gpustats.cli.policy import ReplayRows, replay
 from slurm_gpustats.cli.report import report
 from slurm_gpustats.cli.show import OutputOptions, show_named
 from slurm_gpustats.model.enums import ReportKind
@@ -27,10 +28,10 @@ def demo(
     import tempfile
     from pathlib import Path
 
-    from slurm_gpustats.demo.jobs import JOBS, run_demo
-    from slurm_gpustats.demo.week import ARRAY_JOB, PHASES_JOB, SHOWCASE_JOB, STEPS_JOB
+    from slurm_gpustats.demo.history import ARRAY_JOB, CANCELLED_JOB, PHASES_JOB, SHOWCASE_JOB, STEPS_JOB
+    from slurm_gpustats.demo.jobs import JOBS, MAIL_FILE, run_demo
 
-    output.complain("running three short jobs on SIMULATED GPUs, and simulating a week of a small cluster")
+    output.complain("running three short jobs on SIMULATED GPUs, and simulating two months of a small cluster")
     config = str(run_demo(Path(folder or tempfile.mkdtemp(prefix="sgpu-demo-")).absolute()))
     context = Context(config)
     ids = [str(job_id) for job_id in (*JOBS, STEPS_JOB, PHASES_JOB)]
@@ -38,15 +39,27 @@ def demo(
     if as_json:
         return
     _show_many_runs(given, config)
-    for kind in (ReportKind.idle, ReportKind.users):
+    for kind in (ReportKind.idle, ReportKind.users, ReportKind.demand):
         output.show(["", f"$ sgpu report {kind}"])
         report(given, kind, limit=5, config=config)
+    output.show(["", "$ sgpu admin replay --wait 1h,2h,4h"])
+    replay(waits=["1h,2h,4h"], by=ReplayRows.wait, config=config)
+    output.show(["", "What `sgpu admin enforce --apply` mailed about a job that was left open:", ""])
+    output.show(Path(config).with_name(MAIL_FILE).read_text().splitlines())
     examples = [f"{SHOWCASE_JOB} --plot", f"{SHOWCASE_JOB + 1} --html job.html", f"{ARRAY_JOB}", "-a -S now-2days"]
     examples += [f"{STEPS_JOB}.1", f"{STEPS_JOB} --steps", f"{STEPS_JOB} --plot", f"{PHASES_JOB} --html phases.html"]
     examples += [
         f"{SHOWCASE_JOB} --timeline --csv",
         f"compare {ARRAY_JOB}_[0-5] {ARRAY_JOB}_[6-11]",
         "report idle --running",
+        f"{CANCELLED_JOB}",
+        "report actions",
+        "admin digest --verbose",
+        "advise --name one-of-four -u user4",
+        "report users -u user3 --by week -S now-60days",
+        "report demand --by week -S now-60days",
+        "report models -S now-60days",
+        "report statement -A biology --html statement.html",
         "report cluster",
         "report health",
     ]
@@ -61,7 +74,7 @@ def demo(
 
 
 def _show_many_runs(given: typer.Context, config: str) -> None:
-    from slurm_gpustats.demo.week import ARRAY_JOB, SHOWCASE_JOB
+    from slurm_gpustats.demo.history import ARRAY_JOB, SHOWCASE_JOB
 
     ids, fields = [str(SHOWCASE_JOB + number) for number in range(4)], "JobID,JobName,GPUUtil,Idle,Finding"
     output.show(["", f"$ sgpu -j {','.join(ids)} -o {fields}"])

@@ -114,7 +114,7 @@ def jobs(
     sgpu advise     what to ask for next time
     sgpu explain    what a metric, a finding or an Xid means
     sgpu snooze     keep an idle job from being cancelled
-    sgpu report     idle, users, accounts, nodes, cluster, health, actions
+    sgpu report     where the hours go: users, idle, demand, statement and more
     sgpu run        measure a command, with no admin
     sgpu import     read logs of nvidia-smi and dcgmi
     sgpu demo       try it all on simulated GPUs

@@ -13,7 +13,7 @@ from slurm_gpustats.cli.show import OutputOptions
 from slurm_gpustats.model.enums import ReportKind
 from slurm_gpustats.model.queries import GROUPINGS
 from slurm_gpustats.query.defaults import in_month
-from slurm_gpustats.query.filter_words import parse_filter
+from slurm_gpustats.query.filter_words import Words, parse_filter, words
 from slurm_gpustats.views.table import Layout
 
 if TYPE_CHECKING:
@@ -23,7 +23,12 @@ if TYPE_CHECKING:
 def report(
     given: typer.Context,
     kind: Annotated[ReportKind, typer.Argument(metavar="REPORT", help="One of those above.", show_default=False)],
-    by: Annotated[str | None, typer.Option(metavar="LIST", help=f"Group by any of {', '.join(GROUPINGS)}.")] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="LIST", help=f"Group by {', '.join(GROUPINGS)}, cause, day, week or month.")
+    ] = None,
+    fields: Annotated[
+        Words, o.option("-o", "--format", metavar="LIST", help="Columns, by title or key; +X adds.")
+    ] = None,
     running: Annotated[bool, typer.Option("--running", help="With idle: who is idle right now.")] = False,
     idle_for: Annotated[str | None, typer.Option(metavar="TIME", help="With --running: for how long (10min).")] = None,
     limit: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="With idle: this many rows.")] = 20,
@@ -56,9 +61,12 @@ def report(
     """Where the GPU-hours go: all users, the last 7 days (nodes, cluster: 24 hours).
 
     \b
-    idle        allocations ranked by the hours that they lost, with the cause
-    users       GPU-hours allocated, idle and unused, energy and cost
+    users       who lost the most GPU-hours, why, and the trend
     accounts    the same, by account
+    idle        the same, by job
+    demand      the queue beside the GPUs that were held, idle and free
+    models      each model's use, wait, and the memory that its jobs need
+    statement   one account's month on one page; -A names it
     nodes       each node's cards, whether jobs hold them or not
     cluster     the same, for the whole cluster
     health      GPUs with errors, that misreport, or that are slow or hot
@@ -78,7 +86,10 @@ def report(
     if kind == ReportKind.nodes and verbose and not as_json:
         result = cards_report(result)
     show_report(
-        result, wanted, Layout(None, parsable or trailing, trailing, delimiter or "|", not no_header, sort), for_screen
+        result,
+        wanted,
+        Layout(",".join(words(fields)) or None, parsable or trailing, trailing, delimiter or "|", not no_header, sort),
+        for_screen,
     )
 
 
@@ -93,15 +104,18 @@ def show_report(
     from slurm_gpustats.views.terminal import detect_terminal
 
     result = sorted_report(result, layout.sort) if layout.sort else result
+    if layout.format:
+        result, for_screen = result.with_format(layout.format.split(",")), None
     if wanted.html:
         from slurm_gpustats.views.html.page import page
         from slurm_gpustats.views.html.report_page import report_parts
 
-        output.write_file(wanted.html, page(result.title, report_parts(result)))
+        output.write_file(wanted.html, page(result.title, report_parts(result.for_people(wanted.verbose))))
     if wanted.json:
         output.emit(output.json_text({**result.about, "rows": result.rows}))
     elif wanted.csv:
-        output.emit(report_csv(result, layout.header))
+        output.emit(report_csv(result, layout.header, only_columns=bool(layout.format)))
     elif wanted.html != "-":
-        shown = for_screen(result) if for_screen and not layout.parsable else result
-        output.show(report_lines(shown, detect_terminal(sys.stdout), layout))
+        if not layout.parsable:
+            result = for_screen(result) if for_screen else result.for_people(wanted.verbose)
+        output.show(report_lines(result, detect_terminal(sys.stdout), layout))

@@ -4,18 +4,19 @@ import json
 import os
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from slurm_gpustats.admin import install
-from slurm_gpustats.demo.week import CLUSTER, add_week, card_uuid
+from slurm_gpustats.demo.history import CLUSTER, add_history, card_uuid
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.gpu.drivers import DEMO_VARIABLE
 from slurm_gpustats.gpu.simulated import Phase, Script
 from slurm_gpustats.model.codec import encode
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.courier.flush import flush
 from slurm_gpustats.standalone.owner import own_info
 
+MAIL_FILE = "mail.txt"
 _JOB_SECONDS = 12.0
 _BUSY, _REST = Phase(60, 93, 61), Phase(60)
 # The job's id, and what each of its GPUs does.
@@ -32,11 +33,19 @@ min_idle_seconds = 5  # so that jobs of a few seconds are judged
 [rates]
 currency = "EUR"
 gpu_hour = 1.5
+kwh = 0.25
+co2_kg_per_kwh = 0.3
+pue = 1.3
+
+[[policy.rules]]
+name = "idle"
+warn_after_seconds = 3600
+cancel_after_seconds = 7200
 """
 
 
 def run_demo(folder: Path) -> Path:
-    """Installs sgpu in the folder, runs the jobs and adds the simulated week. Returns the settings file's path."""
+    """Installs sgpu in the folder, runs the jobs and adds the simulated history. Returns the settings' path."""
     if folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder} is not empty; give the demo a new folder")
     folder.mkdir(parents=True, exist_ok=True)
@@ -50,19 +59,20 @@ def run_demo(folder: Path) -> Path:
     for job_id, loads in JOBS.items():
         environments.append(_environment(folder, job_id, first_gpu, loads))
         first_gpu += len(loads)
-    try:
-        _run_hook(plan.hook("prolog"), environments)
-        _add_week_and_wait(plan.settings, started + _JOB_SECONDS)
-    finally:
-        _run_hook(plan.hook("epilog"), environments)
+    with ThreadPoolExecutor(1) as pool:  # the history is made while the real jobs run
+        mail = pool.submit(add_history, plan.settings, time.time() // 1)
+        _run_jobs(plan, environments, started + _JOB_SECONDS)
+        (folder / MAIL_FILE).write_text("\n".join(mail.result()))
     flush(plan.settings, 30)
     return plan.settings_file
 
 
-def _add_week_and_wait(settings: Settings, until: float) -> None:
-    """Adds the simulated week while the real jobs run, and then waits until they are due to end."""
-    add_week(settings, time.time() // 1)
-    time.sleep(max(0.0, until - time.monotonic()))
+def _run_jobs(plan: install.Plan, environments: list[dict[str, str]], until: float) -> None:
+    try:
+        _run_hook(plan.hook("prolog"), environments)
+        time.sleep(max(0.0, until - time.monotonic()))
+    finally:
+        _run_hook(plan.hook("epilog"), environments)
 
 
 def _run_hook(hook: Path, environments: list[dict[str, str]]) -> None:

@@ -29,7 +29,9 @@ def losses_of(run: Run, settings: FindingSettings) -> dict[str, Loss]:
             min_idle_seconds=settings.min_idle_seconds / _POOLED_TASKS,
             min_working_seconds=settings.min_working_seconds / _POOLED_TASKS,
         )
-    found = [each for each in decide(run, settings, no_cards, pooled) if each.gpu_hours > 0 and each.code in LOSS_CAUSES]
+    found = [
+        each for each in decide(run, settings, no_cards, pooled) if each.gpu_hours > 0 and each.code in LOSS_CAUSES
+    ]
     losses = {}
     for finding in found:
         working = 3600 * min(finding.gpu_hours, _working_hours(finding, run, pooled))

@@ -43,7 +43,11 @@ def comment_for(run: Run, least_coverage_percent: float) -> str:
     nodes: dict[str, dict[str, Any]] = {}
     for gpu in run.gpus:
         figures = gpu.figures
-        values = {UTIL: figures.mean(UTIL), MEMORY: figures.peak(MEMORY), MEMORY_TOTAL: figures.numbers.get(MEMORY_TOTAL)}
+        values = {
+            UTIL: figures.mean(UTIL),
+            MEMORY: figures.peak(MEMORY),
+            MEMORY_TOTAL: figures.numbers.get(MEMORY_TOTAL),
+        }
         if not gpu.node or gpu.shared or None in values.values() or 100 * figures.coverage < least_coverage_percent:
             return _NO_RECORD
         for key, name in _MAPS.items():

@@ -119,7 +119,11 @@ class Reporter:
         if self._where.states or self._where.nodes:
             raise InputError("the actions have no states or nodes; leave out -s and -N")
         found = self._source.actions(self._window()._replace(end=self._where.end))
-        return [each for each in found if each.kind not in (ActionKind.NOTICE, ActionKind.DIGEST)], self._start, self._end
+        return (
+            [each for each in found if each.kind not in (ActionKind.NOTICE, ActionKind.DIGEST)],
+            self._start,
+            self._end,
+        )
 
     def _sums(self, by: list[str], without_exempt: bool = False) -> UsageSums:
         """The earlier window has as many days as have begun of this one, or else is the period before its first."""
@@ -169,7 +173,11 @@ class Reporter:
 
     def _days(self, without_exempt: bool = False) -> UsageQuery:
         query, rules = UsageQuery(self._where, self._first_day, self._last_day), self._settings.findings
-        return query._replace(exempt_partitions=rules.exempt_partitions, exempt_qos=rules.exempt_qos) if without_exempt else query
+        return (
+            query._replace(exempt_partitions=rules.exempt_partitions, exempt_qos=rules.exempt_qos)
+            if without_exempt
+            else query
+        )
 
     def _window(self) -> Filter:
         return self._where._replace(start=self._start, end=self._end)

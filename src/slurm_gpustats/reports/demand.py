@@ -5,8 +5,8 @@ from functools import cache
 from itertools import accumulate
 from typing import Any
 
-from slurm_gpustats.model.cards import Card
 from slurm_gpustats.model.calendar import Day
+from slurm_gpustats.model.cards import Card
 from slurm_gpustats.model.demand import FIT_GIB, JOB_SIZES, DemandRow
 from slurm_gpustats.model.queries import UsageRow
 from slurm_gpustats.reports.periods import PERIODS, period_of
@@ -21,23 +21,36 @@ _AMOUNTS = ("held", "idle", "waited_for", "idle_while_waiting")
 class Demand:
     """`nodes` has the nodes that Slurm gives for each partition. Those on which its jobs ran are added to them."""
 
-    def __init__(self, rows: list[DemandRow], days: list[Day], cards: list[Card], nodes: dict[str, set[str]], has_all_partitions: bool = True) -> None:
+    def __init__(
+        self,
+        rows: list[DemandRow],
+        days: list[Day],
+        cards: list[Card],
+        nodes: dict[str, set[str]],
+        has_all_partitions: bool = True,
+    ) -> None:
         self._rows = rows
         first = min((row.day for row in rows), default="")
         self._seconds = {day.name: day.window[1] - day.window[0] for day in days if day.name >= first}
         on_nodes: dict[tuple[str | None, str | None], set[str]] = {}
         for cluster, partition, node_list in {(row.cluster, row.partition, row.nodes) for row in rows}:
-            on_nodes.setdefault((cluster, partition), set(nodes.get(partition or "", ()))).update(hostlist.expand(node_list))
+            on_nodes.setdefault((cluster, partition), set(nodes.get(partition or "", ()))).update(
+                hostlist.expand(node_list)
+            )
         self._pools: dict[Pool, set[str]] = {}
         for card in cards:
-            partitions = [name for (cluster, name), its in on_nodes.items() if cluster == card.cluster and card.node in its]
+            partitions = [
+                name for (cluster, name), its in on_nodes.items() if cluster == card.cluster and card.node in its
+            ]
             for partition in partitions or [None] * has_all_partitions:
                 self._pools.setdefault((card.cluster, partition, card.model), set()).add(card.uuid)
         # A MIG slice's model is its card's, followed by its profile.
         self._card_model = cache(lambda model: model and model.partition(" MIG ")[0])
         self._held: dict[str, dict[Pool, float]] = {}
         for row in rows:
-            self._held.setdefault(row.day, defaultdict(float))[row.cluster, row.partition, self._card_model(row.model)] += row.held
+            self._held.setdefault(row.day, defaultdict(float))[
+                row.cluster, row.partition, self._card_model(row.model)
+            ] += row.held
 
     def rows(self, by: list[str]) -> list[Row]:
         """With no grouping, the one row is the total. GPUs are means over the row's time."""
@@ -71,7 +84,11 @@ class Demand:
         return {
             **labels,
             "gpus": cards or None,
-            **{f"{name}_gpus": amount and amount / seconds for name, amount in sums.items() if name != "idle_while_waiting"},
+            **{
+                f"{name}_gpus": amount and amount / seconds
+                for name, amount in sums.items()
+                if name != "idle_while_waiting"
+            },
             "median_wait_seconds": _percentile(waits, 0.5),
             "p95_wait_seconds": _percentile(waits, 0.95),
             "jobs_started": waits.total(),
@@ -84,12 +101,18 @@ class Demand:
         """The row's cards, and the GPU-seconds held on them. Where partitions overlap, those are shared out by cards."""
         own: set[str] = set()
         for pool, uuids in self._pools.items():
-            if all(labels.get(name, its) == its for name, its in zip(("cluster", "partition", "model"), pool, strict=True)):
+            if all(
+                labels.get(name, its) == its for name, its in zip(("cluster", "partition", "model"), pool, strict=True)
+            ):
                 own |= uuids
         shares = {pool: len(uuids & own) / len(uuids) for pool, uuids in self._pools.items()}
         if "partition" not in labels and "model" not in labels:  # the hours of unmeasured jobs, too, were on some card
-            shares = {pool: pool[0] == labels.get("cluster", pool[0]) for day in days for pool in self._held.get(day, ())}
-        return len(own), sum(held * shares.get(pool, 0) for day in days for pool, held in self._held.get(day, {}).items())
+            shares = {
+                pool: pool[0] == labels.get("cluster", pool[0]) for day in days for pool in self._held.get(day, ())
+            }
+        return len(own), sum(
+            held * shares.get(pool, 0) for day in days for pool, held in self._held.get(day, {}).items()
+        )
 
 
 def model_rows(demand: Demand, usage: list[UsageRow]) -> list[Row]:
@@ -109,10 +132,17 @@ def model_rows(demand: Demand, usage: list[UsageRow]) -> list[Row]:
             fitting = {gib: sum(amount for fit, amount in by_fit.items() if fit and fit <= gib) for gib in FIT_GIB}
             kept = ("gpus", "held_percent", "median_wait_seconds", "p95_wait_seconds", "jobs_started")
             rows.append(
-                {"model": row["model"], "job_size": JOB_SIZES.get(row["size"], "all"), "gpu_hours": row["held_gpu_hours"]}
+                {
+                    "model": row["model"],
+                    "job_size": JOB_SIZES.get(row["size"], "all"),
+                    "gpu_hours": row["held_gpu_hours"],
+                }
                 | {key: row[key] for key in kept}
                 | {"known_peak_gpu_hours": known}
-                | {f"fits_{gib}_gib_percent": 100 * amount / known if known else None for gib, amount in fitting.items()}
+                | {
+                    f"fits_{gib}_gib_percent": 100 * amount / known if known else None
+                    for gib, amount in fitting.items()
+                }
             )
     return [row for row in rows if row["model"] or row["gpu_hours"]]
 

@@ -2,14 +2,10 @@
 
 from typing import Any
 
-from slurm_gpustats.findings import findings_for, is_exempt
-from slurm_gpustats.findings.gpu_time import judged_gpu_times
-from slurm_gpustats.findings.hangs import find_hang
+from slurm_gpustats.findings import findings_for
 from slurm_gpustats.findings.idle_now import IdleGpu, hung_gpus, idle_gpus
 from slurm_gpustats.findings.run_group import judge_group
-from slurm_gpustats.findings.segment_times import Window, overlap
-from slurm_gpustats.findings.sizing import Inventory, no_cards
-from slurm_gpustats.model.metrics import WAITING_NOW
+from slurm_gpustats.findings.sizing import no_cards
 from slurm_gpustats.model.queries import LossRow
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.model.settings import FindingSettings

@@ -79,7 +79,15 @@ class UsageSums:
                 before, scale = groups.get(previous) or earlier.get(previous, []), 1.0
             row = labels | self._row(parts, before, scale, "model" in names)
             rows += self._by_cause(labels, row, before, scale) if "cause" in by else [row]
-        return sorted(rows, key=lambda row: (row[period] if period else "", -(row["lost_gpu_hours"] or 0), -(row.get("gpu_hours") or 0), [str(row[name]) for name in by]))
+        return sorted(
+            rows,
+            key=lambda row: (
+                row[period] if period else "",
+                -(row["lost_gpu_hours"] or 0),
+                -(row.get("gpu_hours") or 0),
+                [str(row[name]) for name in by],
+            ),
+        )
 
     def _grouped(self, rows: list[UsageRow], names: list[str]) -> dict[Group, list[UsageRow]]:
         places = [(self._stored.index("day" if name in PERIODS else name), name) for name in names]
@@ -105,7 +113,9 @@ class UsageSums:
         row["lost_change_points"] = _change(row["lost_percent"], earlier["lost_percent"])
         row["idle_energy_kwh"] = _kwh([part.idle_energy_joules for part in parts])
         if "cost" in row:
-            row["lost_cost"] = self._priced(parts, [sum(part.lost.values()) for part in parts]) if usage.measured else None
+            row["lost_cost"] = (
+                self._priced(parts, [sum(part.lost.values()) for part in parts]) if usage.measured else None
+            )
         row |= {f"idle_{key}": amount for key, amount in self._of_energy(row["idle_energy_kwh"]).items()}
         return row | {"lost_by_cause": hours_by_cause(usage, lost)}
 
@@ -116,7 +126,12 @@ class UsageSums:
             if hours:
                 share = 100 * hours / row["measured_gpu_hours"]
                 previous = 100 * earlier.get(cause, 0.0) / measured if measured else None
-                own = {"cause": cause, "lost_gpu_hours": hours, "lost_percent": share, "previous_lost_percent": previous}
+                own = {
+                    "cause": cause,
+                    "lost_gpu_hours": hours,
+                    "lost_percent": share,
+                    "previous_lost_percent": previous,
+                }
                 own["previous_lost_gpu_hours"] = earlier.get(cause, 0.0) * scale / 3600 if measured else None
                 rows.append(labels | own | {"lost_change_points": _change(share, previous)})
         return rows
@@ -139,7 +154,11 @@ class UsageSums:
     def _priced(self, parts: list[UsageRow], seconds: list[float]) -> float | None:
         by_model = self._rates.gpu_hour_by_model
         prices = [_price(part.group[self._stored.index("model")] if by_model else None, self._rates) for part in parts]
-        return None if None in prices else sum((price or 0) * each for price, each in zip(prices, seconds, strict=True)) / 3600
+        return (
+            None
+            if None in prices
+            else sum((price or 0) * each for price, each in zip(prices, seconds, strict=True)) / 3600
+        )
 
 
 def _total(parts: list[UsageRow]) -> Usage:

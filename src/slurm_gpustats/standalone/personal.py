@@ -1,7 +1,6 @@
 """Saves a user's own runs in their own SQLite file."""
 
 from slurm_gpustats.accounting.reconcile import run_id_for
-from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.node_record import NodeRecord
 from slurm_gpustats.model.queries import RunQuery

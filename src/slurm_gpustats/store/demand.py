@@ -12,8 +12,8 @@ import sqlalchemy as sa
 
 from slurm_gpustats.accounting.demand import Holding, Waiting, demand_rows
 from slurm_gpustats.batches import batches
-from slurm_gpustats.model.criteria import AnyCase
 from slurm_gpustats.model.calendar import Day
+from slurm_gpustats.model.criteria import AnyCase
 from slurm_gpustats.model.demand import DemandQuery, DemandRow, Wait, size_class
 from slurm_gpustats.store.filters import Condition, as_sql
 from slurm_gpustats.store.rows import clipped
@@ -80,8 +80,12 @@ def store_waits(connection: sa.Connection, cluster: str, job_ids: Sequence[int],
     values = {
         (wait.info.job_id, wait.info.submit): {
             **{name: getattr(wait.info, name) for name in ("job_id", "submit", "eligible")},
-            **{"cluster": clipped(cluster), "partition": clipped((wait.info.partition or "").partition(",")[0])},
-            **{"gpus": wait.gpus, "size": wait.size, "gpu_type": clipped(wait.gpu_type), "gave_up": wait.info.slurm_end},
+            "cluster": clipped(cluster),
+            "partition": clipped((wait.info.partition or "").partition(",")[0]),
+            "gpus": wait.gpus,
+            "size": wait.size,
+            "gpu_type": clipped(wait.gpu_type),
+            "gave_up": wait.info.slurm_end,
         }
         for wait in found
     }
@@ -108,7 +112,9 @@ def _holdings(connection: sa.Connection, clusters: list[str], days: list[Day]) -
     select = sa.select(day.day, day.cluster, day.partition, day.model, day.size)
     select = select.add_columns(day.allocated_gpu_seconds, day.idle_gpu_seconds, day.idle_known_gpu_seconds)
     select = select.add_columns(run.window_start, sa.func.coalesce(run.ended_at, run.seen_at), run.gpu_count, run.nodes)
-    select = select.add_columns(run.idle_startup_seconds, run.idle_tail_seconds, run.idle_unused_seconds + run.idle_middle_seconds)
+    select = select.add_columns(
+        run.idle_startup_seconds, run.idle_tail_seconds, run.idle_unused_seconds + run.idle_middle_seconds
+    )
     select = select.outerjoin_from(run_days, runs, run.run_id == day.run_id).where(*_of_clusters(run_days, clusters))
     found: Iterable[Any] = connection.execute(
         select.where(day.day.between(*(date.fromisoformat(each.name) for each in (days[0], days[-1]))))

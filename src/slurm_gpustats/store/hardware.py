@@ -52,12 +52,16 @@ def card_report(connection: sa.Connection, where: Filter) -> CardReport:
     return CardReport(found, card_sums)
 
 
-def _held_seconds(connection: sa.Connection, hour: float, window: tuple[float, float]) -> dict[str, tuple[float, float]]:
+def _held_seconds(
+    connection: sa.Connection, hour: float, window: tuple[float, float]
+) -> dict[str, tuple[float, float]]:
     """By the jobs' own times: how long each card was held in this hour, and how much of that lies in the window."""
     select = sa.select(gpus.c.card_uuid, gpus.c.fraction, run_nodes.c.started_at, run_nodes.c.seen_at)
     select = select.join_from(gpus, run_nodes, gpus.c.record_id == run_nodes.c.record_id)
     held: dict[str, tuple[float, float]] = {}
-    for uuid, fraction, start, end in connection.execute(select.where(gpus.c.seen_at > hour, run_nodes.c.started_at < hour + 3600)):
+    for uuid, fraction, start, end in connection.execute(
+        select.where(gpus.c.seen_at > hour, run_nodes.c.started_at < hour + 3600)
+    ):
         start, end, (in_all, inside) = max(start, hour), min(end, hour + 3600), held.get(uuid, (0.0, 0.0))
         overlap = max(0.0, min(end, window[1]) - max(start, window[0]))
         held[uuid] = in_all + fraction * (end - start), inside + fraction * overlap

@@ -7,13 +7,19 @@ from pathlib import Path
 from alembic import command
 from alembic.config import Config
 
-from slurm_gpustats.store.database import Database
 from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.rejudge import rejudge
 from slurm_gpustats.store.schema import REVISION
 
 
-def migrate(database: Database, file_mode: int = 0o644, settings: Settings | None = None, rejudge_all: bool = False, progress: Callable[[int], None] | None = None) -> str | None:
+def migrate(
+    database: Database,
+    file_mode: int = 0o644,
+    settings: Settings | None = None,
+    rejudge_all: bool = False,
+    progress: Callable[[int], None] | None = None,
+) -> str | None:
     """Creates or upgrades the tables, and returns the revision that they had before.
 
     A new SQLite file gets `file_mode`, whatever the umask. With `settings`, stored runs that lack their causes get them.

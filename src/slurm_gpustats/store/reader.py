@@ -11,7 +11,6 @@ from slurm_gpustats.model import queries
 from slurm_gpustats.model.actions import Action
 from slurm_gpustats.model.demand import DemandQuery, DemandRow
 from slurm_gpustats.model.filters import Filter, Viewer
-from slurm_gpustats.model.metrics import LONGEST_WAIT
 from slurm_gpustats.model.runs import STILL_RUNNING, RecordedRun, RunRow, SomeRun
 from slurm_gpustats.store import rows, spells, sums
 from slurm_gpustats.store.database import Database

@@ -16,7 +16,10 @@ _RUNS_AT_ONCE = 100  # each batch holds up the deliveries of its jobs
 
 
 def rejudge(
-    connection: sa.Connection, settings: Settings, everything: bool = False, progress: Callable[[int], None] | None = None
+    connection: sa.Connection,
+    settings: Settings,
+    everything: bool = False,
+    progress: Callable[[int], None] | None = None,
 ) -> int:
     """Judges the runs that a migration left, newest first, and returns their number. It resumes if it was cut off."""
     if everything:

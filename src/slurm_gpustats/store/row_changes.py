@@ -5,7 +5,6 @@ from typing import Any
 import sqlalchemy as sa
 
 from slurm_gpustats.accounting.credit import credit
-from slurm_gpustats.accounting.usage import usage_by_day
 from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.node_record import NodeRecord, NodeRun
 from slurm_gpustats.model.runs import RecordedRun

@@ -2,14 +2,12 @@
 
 import json
 from collections.abc import Callable, Sequence
-from datetime import date
 from typing import Any
 
 import sqlalchemy as sa
 
 from slurm_gpustats.accounting.health import was_lost
 from slurm_gpustats.accounting.spells import spells_of
-from slurm_gpustats.accounting.usage import DayUsage
 from slurm_gpustats.model.codec import decode, encode
 from slurm_gpustats.model.enums import Ending, GpuMode, RunSource
 from slurm_gpustats.model.job_info import JobInfo

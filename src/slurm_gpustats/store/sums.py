@@ -50,7 +50,9 @@ def losses(connection: sa.Connection, query: LossQuery, viewer: Viewer | None) -
     ranking = sa.select(*job).where(*conditions, *candidates, amount > 0).group_by(*job).order_by(total.desc(), *job)
     ranked = [tuple(row) for row in connection.execute(ranking.limit(query.limit))]
     ids = [group_id for _, group_id, *_ in ranked]
-    conditions.append(_days.group_id.in_(list(filter(None, ids))) | (_days.group_id.is_(None) if None in ids else False))
+    conditions.append(
+        _days.group_id.in_(list(filter(None, ids))) | (_days.group_id.is_(None) if None in ids else False)
+    )
 
     # Each day of a run is judged on its own.
     working = _days.measured_gpu_seconds - _days.idle_gpu_seconds

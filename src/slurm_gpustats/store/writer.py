@@ -10,7 +10,6 @@ import sqlalchemy as sa
 from slurm_gpustats.accounting.credit import with_times
 from slurm_gpustats.accounting.matching import belongs_to
 from slurm_gpustats.accounting.reconcile import reconcile, run_id_for
-from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.node_record import NodeRecord, NodeRun

@@ -1,53 +1,14 @@
-"""The columns, titles and notes of each report."""
+"""The columns, titles and notes of the reports on cards and on actions."""
 
 from slurm_gpustats.model import units
 from slurm_gpustats.model.actions import Action
 from slurm_gpustats.model.metrics import MEMORY, POWER, TEMPERATURE, UTIL
-from slurm_gpustats.query.reporter import DayReport, WindowReport
+from slurm_gpustats.query.reporter import WindowReport
 from slurm_gpustats.views.actions import action_row, actions_by, actions_table
-from slurm_gpustats.views.report_table import Column, Report, Row, cell_text
+from slurm_gpustats.views.report_table import Column, Report, cell_text
 from slurm_gpustats.views.terminal import iso_time, local_time
 
-_UNMEASURED = "Unmeas. is time that was not seen, or on a shared card; it is in no other figure."
-
-
-def usage_report(by: list[str], result: DayReport) -> Report:
-    columns = [Column(name, name.title() if name != "qos" else "QOS", widest=22) for name in by]
-    columns += [Column("jobs", "Jobs", ""), Column("gpu_hours", "GPU-h", "h"), Column("idle_gpu_hours", "Idle", "h")]
-    columns += [Column("unused_gpu_hours", "Unused", "h"), Column("unmeasured_gpu_hours", "Unmeas.", "h")]
-    columns += [Column(UTIL, "Util", "%"), Column("energy_kwh", "kWh", "decimal")]
-    columns += [Column("gpu_hours_change_percent", "Trend", "change")]
-    rows = result.rows
-    currency = rows[0].get("currency", "") if rows else ""
-    priced = {"cost": f"Cost {currency}", "idle_cost": "IdleCost", "energy_cost": "PowerCost", "co2_kg": "CO2 kg"}
-    columns += [Column(key, title.strip(), "decimal") for key, title in priced.items() if rows and key in rows[0]]
-    notes = [
-        "Idle is time with no work at all. Unused is all time without a kernel, idle included; about 30% is normal. "
-        f"{_UNMEASURED} Trend is GPU-hours against as many days before."
-    ]
-    return _over_days(f"GPU-hours by {' and '.join(by)}", columns, result, notes)
-
-
-def idle_report(result: DayReport) -> Report:
-    columns = [Column("id", "JobID"), Column("user", "User", widest=10), Column("jobs", "Runs", "")]
-    columns += [Column("gpu_hours", "GPU-h", "h"), Column("idle_gpu_hours", "Idle", "h")]
-    columns += [Column("underused_gpu_hours", "Underused", "h"), Column(UTIL, "Util", "%"), Column("cause", "Cause")]
-    columns.append(Column("suspected_hang_gpu_hours", "Hung?", "h"))
-    notes = [
-        "Ranked by the sum of idle, underused and hung GPU-hours in these days. A hang is only suspected, from GPUs "
-        "that read as busy at low power. `sgpu JOBID` says what to change."
-    ]
-    return _over_days("Idle and underused allocations", columns, result, notes)
-
-
-def idle_now_report(rows: list[Row], idle_for: float) -> Report:
-    columns = [Column("id", "JobID"), Column("user", "User", widest=10), Column("idle_gpus", "IdleGPUs", "")]
-    columns += [Column("gpu_count", "Of", ""), Column("idle_for_seconds", "IdleFor", "s")]
-    columns += [Column("idle_gpu_hours", "Idle GPU-h", "h"), Column("node_list", "Nodes", widest=16)]
-    columns += [Column("suspected_hang_gpus", "Hung?", ""), Column("suspected_hang_seconds", "HungFor", "s")]
-    note = "Hung? counts GPUs that read as busy at low power. That is a suspected hang, and not proof of one."
-    notes = [note] if any(row["suspected_hang_gpus"] for row in rows) else []
-    return Report(f"Running jobs with a GPU idle or hung for {units.duration(idle_for)} or more", columns, rows, notes)
+_HELD, _BUSY = Column("held_percent", "Held %", "%"), Column("busy_percent", "Busy %", "%")
 
 
 def _gauge_columns(key: str, title: str, unit: str) -> list[Column]:
@@ -67,15 +28,22 @@ def cluster_report(result: WindowReport) -> Report:
     columns += [Column("held_percent", "Held", "%"), Column("coverage", "Measured", "ratio")]
     columns += [*_gauge_columns(UTIL, "Util", "%"), *_gauge_columns(MEMORY, "Mem", "B")]
     columns += [Column(f"{POWER}.mean", "Power", "W"), Column(f"{TEMPERATURE}.mean", "Temp", "C")]
-    columns += [Column("bandwidth_util_percent", "Bandwidth", "%"), Column("energy_kwh", "kWh", "decimal")]
+    columns += [Column("bandwidth_util_percent", "Bandwidth", "%"), Column("energy_kwh", "kWh", "decimal"), _BUSY]
     dated = [row | {"hours": [hour | {"hour": iso_time(hour["hour"])} for hour in row["hours"]]} for row in result.rows]
-    return _over_window("Clusters", columns, result._replace(rows=dated), _card_notes())
+    shown = [
+        *columns[:3],
+        _HELD,
+        _BUSY,
+        Column("coverage", "Measured %", "ratio"),
+        Column("energy_kwh", "Energy kWh", "decimal"),
+    ]
+    return over_window("Clusters", columns, result._replace(rows=dated), _card_notes())._replace(shown=shown)
 
 
 def cluster_blocks(report: Report) -> Report:
     """Lays the cluster report out for a screen, with a row for each quantity."""
     figures = {
-        UTIL: ("Utilisation", "%"),
+        UTIL: ("Utilisation while measured", "%"),
         MEMORY: ("Memory used", "B"),
         POWER: ("Power", "W"),
         TEMPERATURE: ("Temperature", "C"),
@@ -88,13 +56,16 @@ def cluster_blocks(report: Report) -> Report:
             )
         notes.append(
             f"{row['cluster']}: {units.plural(row['gpus'], 'GPU')} on {units.plural(row['nodes'], 'node')}, "
-            f"held by jobs {units.percent(row['held_percent'])} of the time "
-            f"and measured {cell_text(row['coverage'], 'ratio')}; "
+            f"of whose time jobs held {units.percent(row['held_percent'])}, "
+            f"kernels ran in {units.percent(row['busy_percent'])} "
+            f"and we measured {cell_text(row['coverage'], 'ratio')}; "
             f"{cell_text(row['energy_kwh'], 'decimal')} kWh; "
             f"memory bandwidth use {units.percent(row['bandwidth_util_percent'])}."
         )
     names = {"cluster": "Cluster", "figure": "Figure", "min": "Min", "mean": "Mean", "max": "Max", "current": "Now"}
-    return Report(report.title, [Column(*name) for name in names.items()], rows, notes + report.notes)
+    return Report(
+        report.title, [Column(*name) for name in names.items()], rows, notes + report.notes, scope=report.scope
+    )
 
 
 def nodes_report(result: WindowReport) -> Report:
@@ -107,7 +78,9 @@ def nodes_report(result: WindowReport) -> Report:
     columns += [Column("held_percent", "Held", "%"), Column("memory_allocated_percent", "MemAlloc", "%")]
     columns += [Column(f"{UTIL}.mean", "Util", "%"), Column(f"{UTIL}.current", "Now", "%")]
     columns += [Column(f"{MEMORY}.mean", "Memory", "B"), Column("driver", "Driver"), Column("xids", "Xids", widest=14)]
-    return _over_window("Nodes", columns, result, [*_card_notes(), "--verbose shows each GPU."])
+    shown = [*columns[:4], _HELD, _BUSY, Column(f"{UTIL}.current", "Busy now %", "%"), *columns[-3:]]
+    notes = ["Held % and Busy %, in which a kernel ran, are both of all the GPUs' time. --verbose shows each GPU."]
+    return over_window("Nodes", [*columns, _BUSY], result, notes + _card_notes())._replace(shown=shown)
 
 
 def cards_report(nodes: Report) -> Report:
@@ -115,13 +88,13 @@ def cards_report(nodes: Report) -> Report:
     rows = [{"node": node["node"], **card} for node in nodes.rows for card in node["cards"]]
     columns = [Column("node", "Node"), Column("minor", "Minor", ""), *_gauge_columns(UTIL, "Util", "%")]
     columns += [*_gauge_columns(MEMORY, "Mem", "B"), Column("xids", "Xids")]
-    return Report(nodes.title, columns, rows, _card_notes())
+    return Report(nodes.title, columns, rows, _card_notes(), scope=nodes.scope)
 
 
 def health_report(result: WindowReport) -> Report:
     columns = [Column("node", "Node"), Column("uuid", "GPU", widest=13), Column("health", "Health")]
     columns += [Column("jobs", "Jobs hit", widest=20), Column("problems", "Problems", wraps=True)]
-    return _over_window("GPUs with errors, slowdowns or misreports", columns, result, [])
+    return over_window("GPUs with errors, slowdowns or misreports", columns, result, [])
 
 
 def health_for_screen(report: Report) -> Report:
@@ -142,16 +115,12 @@ def actions_report(actions: list[Action], start: float, end: float, by: list[str
     rows, title = list(map(action_row, actions)), "Actions on idle jobs"
     notes = ["`--by user` shows who snoozes how much."] if any(row["snoozed_hours"] for row in rows) else []
     table = actions_by(title, by, rows) if by else actions_table(title, rows, notes)
-    return _over_window(title, table.columns, WindowReport(table.rows, start, end), table.notes)
+    return over_window(title, table.columns, WindowReport(table.rows, start, end), table.notes)
 
 
-def _over_days(title: str, columns: list[Column], result: DayReport, notes: list[str]) -> Report:
-    rows, first, last = result
-    days = first if first == last else f"{first} to {last}"
-    return Report(f"{title}, {days}", columns, rows, notes, {"first_day": first, "last_day": last})
-
-
-def _over_window(title: str, columns: list[Column], result: WindowReport, notes: list[str]) -> Report:
-    rows, start, end = result
+def over_window(title: str, columns: list[Column], result: WindowReport, notes: list[str]) -> Report:
+    rows, start, end, total = result
     window = " to ".join(local_time(moment, "%Y-%m-%d %H:%M") for moment in (start, end))
-    return Report(f"{title}, {window}", columns, rows, notes, {"start": iso_time(start), "end": iso_time(end)})
+    return Report(
+        f"{title}, {window}", columns, rows, notes, {"start": iso_time(start), "end": iso_time(end)}, total=total
+    )

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, cast
 from slurm_gpustats.atomic_file import remove_file
 from slurm_gpustats.batches import batches
 from slurm_gpustats.errors import SgpuError, UnreachableError
-from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.cards import CardRecord
 from slurm_gpustats.model.codec import DecodeError
 from slurm_gpustats.model.node_record import NodeRecord

@@ -10,7 +10,7 @@ from plotly.offline import get_plotlyjs
 from slurm_gpustats.model import units
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.views.job_report import PRAISE
-from slurm_gpustats.views.report_table import Column, Report, cell_text, value_at
+from slurm_gpustats.views.report_table import Column, Report, cell_text, total_cells, value_at
 from slurm_gpustats.views.terminal import printable
 
 Figure = dict[str, Any]
@@ -38,6 +38,10 @@ def heading(title: str, about: list[str]) -> str:
     return f"<h1>{text(title)}</h1>{notes(about)}"
 
 
+def subheading(title: str) -> str:
+    return f"<h2>{text(title)}</h2>"
+
+
 def notes(lines: list[str]) -> str:
     return "".join(f'<p class="note">{text(line)}</p>' for line in lines)
 
@@ -59,7 +63,7 @@ def findings(found: list[Finding], all_well: str | None) -> str:
 
 def script(title: str, lines: list[str]) -> str:
     """Shows lines to copy."""
-    return f"<h2>{text(title)}</h2><pre>" + "\n".join(map(text, lines)) + "</pre>"
+    return f"{subheading(title)}<pre>" + "\n".join(map(text, lines)) + "</pre>"
 
 
 def chart(figure: Figure) -> str:
@@ -72,11 +76,15 @@ def table(report: Report) -> str:
     head = "".join(f"<th{_align(column)}><button>{text(column.title)}</button></th>" for column in report.columns)
     rows = ("".join(_cell(value_at(row, column.key), column) for column in report.columns) for row in report.rows)
     body = "".join(f"<tr>{row}</tr>" for row in rows)
-    return f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+    total = "".join(
+        f"<td{_align(c)}>{text(cell)}</td>" for c, cell in zip(report.columns, total_cells(report), strict=False)
+    )
+    foot = total and f"<tfoot><tr>{total}</tr></tfoot>"
+    return f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody>{foot}</table></div>'
 
 
 def _cell(value: Any, column: Column) -> str:
-    shown = cell_text(value, column.unit)
+    shown = column.unknown if value is None else cell_text(value, column.unit)
     order = shown if column.unit == "text" and value is not None else value
     return f'<td{_align(column)} data-value="{escape(json.dumps(order))}">{text(shown)}</td>'
 

@@ -1,15 +1,17 @@
-"""A simulated week of a small cluster, measured by the real meter, so that every report can be tried."""
+"""Two simulated months of a small cluster, measured by the real meter, so that every report can be tried."""
 
 import random
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
+from slurm_gpustats.batches import batches
 from slurm_gpustats.demo.hosts import with_host_timeline
+from slurm_gpustats.demo.policy import enforce_on
+from slurm_gpustats.demo.queue import GPUS_PER_NODE, KINDS, Planned, scheduled
 from slurm_gpustats.demo.segments import marked, pipeline
 from slurm_gpustats.gpu.device import Identity
 from slurm_gpustats.gpu.simulated import GIB, Phase, Script, SimulatedCard
-from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.cards import Card, CardSums
+from slurm_gpustats.model.demand import Wait, size_class
 from slurm_gpustats.model.enums import Ending, GpuMode, RunSource
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import MEMORY, POWER, TEMPERATURE, UTIL
@@ -20,89 +22,84 @@ from slurm_gpustats.node.sampler.replay import replay
 from slurm_gpustats.node.spool.card_hours import HOUR, CardHours, Contribution
 from slurm_gpustats.stats.curves import mean_curve
 from slurm_gpustats.store.card_writer import deliver_cards
+from slurm_gpustats.store.demand import store_waits
 from slurm_gpustats.store.locations import open_for_writing
 from slurm_gpustats.store.writer import Writer
 
 CLUSTER = "demo"
-SHOWCASE_JOB, STEPS_JOB, PHASES_JOB, ARRAY_JOB = 100, 104, 105, 200
-_SPAN = 14 * 24 * HOUR  # the week, and the one before it for the trend
+SHOWCASE_JOB, STEPS_JOB, PHASES_JOB, CANCELLED_JOB, ARRAY_JOB = 100, 104, 105, 106, 200
+_SPAN = 61 * 24 * HOUR
 _LARGE, _SMALL = ("Simulated A100", 80.0, 400.0), ("Simulated L4", 24.0, 72.0)
 _NODES = {"g1": _LARGE, "g2": _LARGE, "g3": _LARGE, "g4": _LARGE, "s1": _SMALL}
-_GPUS_PER_NODE = 4
 _DIVIDED_INTERVAL = 60  # the sampler's longest, for which its log of steps is made
 _HOT_CARD = ("g3", 2)
 _OWNERS = {"training": "user1", "notebook": "user2", "inference": "user3", "sweep": "user3", "one-of-four": "user4"}
 _OWNERS |= {"split-model": "user5", "forgotten": "user2", "fine-tune": "user1", "pipeline": "user4", "epochs": "user5"}
+_OWNERS |= {"docking": "user6", "segmenting": "user7", "left-open": "user2"}
 _DIVIDED = {"pipeline": pipeline, "epochs": marked}
-# The kinds of job that are drawn at random for a node. A kind that is listed five times is five times as likely.
-_SMALL_NODE_KINDS = ["inference", "notebook"]
-_LARGE_NODE_KINDS = ["training"] * 5 + ["notebook", "inference", "one-of-four", "split-model", "forgotten", "fine-tune"]
 _ACCOUNTS = {"user1": "physics", "user2": "biology", "user3": "biology", "user4": "chemistry", "user5": "physics"}
-
-
-class _Planned(NamedTuple):
-    job_id: int
-    kind: str
-    nodes: list[str]
-    start: float
-    seconds: float
-    first_gpu: int = 0
-    task: int | None = None
-    running: bool = False
+_ACCOUNTS |= {"user6": "chemistry", "user7": "biology"}
 
 
 def card_uuid(node: str, number: int) -> str:
     return f"GPU-sim-{node}-{number}"
 
 
-def add_week(settings: Settings, end: float) -> None:
-    """Stores simulated jobs and card hours for the two weeks before `end`: the week shown, and one to compare."""
-    chance, hours_by_node = random.Random(7), dict.fromkeys(_NODES, CardHours())
-    coarse = settings._replace(sampler=settings.sampler._replace(interval_seconds=600))
+def add_history(settings: Settings, end: float) -> list[str]:
+    """Stores simulated jobs, waits and card hours for the two months before `end`. Returns the policy's mail."""
+    chance, held = random.Random(7), {node: list[Contribution]() for node in _NODES}
+    coarse = settings._replace(sampler=settings.sampler._replace(interval_seconds=900))
+    jobs = list(_schedule(chance, end))
     with open_for_writing(settings).connect() as connection:
-        writer = Writer(connection, settings)
-        for job in _schedule(chance, end):
-            for record in _records(job, chance, coarse):
-                writer.deliver(record)
-                held = [part for gpu in record.gpus for part in _hourly(gpu, job.start, job.start + job.seconds)]
-                hours_by_node[record.node_run.node] = hours_by_node[record.node_run.node].plus([], held)
-        for node, card_hours in hours_by_node.items():
-            deliver_cards(connection, _with_unheld_time(node, card_hours, end).record())
+        for batch in batches([job for job in jobs if job.nodes], 50):
+            records = [record for job in batch for record in _records(job, chance, coarse)]
+            Writer(connection, settings).deliver(*records)
+            for record in records:
+                node, start, seen, *_ = record.node_run
+                held[node] += [part for gpu in record.gpus for part in _hourly(gpu, start or seen, seen)]
+        store_waits(connection, CLUSTER, [], [_wait(job) for job in jobs if not job.nodes])
+        for node, contributions in held.items():
+            deliver_cards(connection, _with_unheld_time(node, CardHours().plus([], contributions), end).record())
+
+    def left_open(seconds: float, is_running: bool) -> NodeRecord:
+        job = Planned(CANCELLED_JOB, "left-open", ["s1"], end - 4 * HOUR, seconds, running=is_running)
+        return next(_records(job, chance, settings))._replace(sequence=round(seconds))
+
+    return enforce_on(settings, left_open)
 
 
-def _schedule(chance: random.Random, end: float) -> Iterator[_Planned]:
+def _wait(job: Planned) -> Wait:
+    kind, submit = KINDS[job.kind], int(job.start - job.waited)
+    info = JobInfo(
+        CLUSTER, job.job_id, partition=kind.partition, submit=submit, eligible=submit, slurm_end=int(job.start)
+    )
+    return Wait(info, kind.gpus, size_class(kind.gpus), "a100" if kind.partition == "gpu" else "l4")
+
+
+def _schedule(chance: random.Random, end: float) -> Iterator[Planned]:
     start = end - _SPAN
-    yield _Planned(SHOWCASE_JOB, "fine-tune", ["g1"], end - 9 * HOUR, 6 * HOUR)
-    yield _Planned(SHOWCASE_JOB + 1, "training", ["g2", "g3", "g4"], end - 9 * HOUR, 5 * HOUR)
-    yield _Planned(SHOWCASE_JOB + 2, "forgotten", ["g2"], end - 3.5 * HOUR, 3.5 * HOUR, running=True)
-    yield _Planned(SHOWCASE_JOB + 3, "training", ["g4"], end - 3 * HOUR, 3 * HOUR, running=True)
+    yield Planned(SHOWCASE_JOB, "fine-tune", ["g1"], end - 9 * HOUR, 6 * HOUR)
+    yield Planned(SHOWCASE_JOB + 1, "training", ["g2", "g3", "g4"], end - 9 * HOUR, 5 * HOUR)
+    yield Planned(SHOWCASE_JOB + 2, "forgotten", ["g2"], end - 3.5 * HOUR, 3.5 * HOUR, running=True)
+    yield Planned(SHOWCASE_JOB + 3, "training", ["g4"], end - 3 * HOUR, 3 * HOUR, running=True)
     for task in range(12):
-        rounds, gpu = divmod(task, _GPUS_PER_NODE)
-        yield _Planned(ARRAY_JOB + task, "sweep", ["s1"], end - (9 - rounds) * HOUR, 0.6 * HOUR, gpu, task)
-    job_id = 1000
-    for node in _NODES:
-        kinds = _SMALL_NODE_KINDS if node == "s1" else _LARGE_NODE_KINDS
-        at = start
-        while True:
-            at += chance.uniform(0.1, 3) * HOUR
-            if at >= end - 11 * HOUR:
-                break
-            seconds = min(chance.uniform(3, 18) * HOUR, end - 9.5 * HOUR - at) // 1
-            job_id += 1
-            yield _Planned(job_id, chance.choice(kinds), [node], at // 1, seconds)
-            at += seconds
-    yield _Planned(STEPS_JOB, "pipeline", ["g1"], end - 2.75 * HOUR, 2.5 * HOUR)
-    yield _Planned(PHASES_JOB, "epochs", ["g3"], end - 3.75 * HOUR, 2.5 * HOUR)
+        rounds, gpu = divmod(task, GPUS_PER_NODE)
+        yield Planned(ARRAY_JOB + task, "sweep", ["s1"], end - (9 - rounds) * HOUR, 0.6 * HOUR, gpu, task)
+    yield from scheduled(chance, start, end - 9.5 * HOUR)
+    yield Planned(STEPS_JOB, "pipeline", ["g1"], end - 2.75 * HOUR, 2.5 * HOUR)
+    yield Planned(PHASES_JOB, "epochs", ["g3"], end - 3.75 * HOUR, 2.5 * HOUR)
 
 
-def _load(kind: str, seconds: float, chance: random.Random) -> list[list[Phase]]:
+def _load(job: Planned, chance: random.Random) -> list[list[Phase]]:
     """The phases that each of a node's GPUs goes through in a job of this kind."""
+
+    kind, seconds = job.kind, job.seconds
 
     def work(util: float, gib: float, length: float) -> list[Phase]:
         return [Phase(length / 40, min(100, util + chance.uniform(-5, 5)), gib) for _ in range(40)]
 
     def training(length: float) -> list[Phase]:
-        return [Phase(4, 0, 2), *work(92, 68, length)]
+        return [Phase(4, 0, 2), *work(92, 68 if job.job_id % 3 or job.job_id < 1000 else 37, length)]
 
     crash = [Phase(seconds * 0.3, 0, 3, xid=31)]
     loads: dict[str, Callable[[], list[list[Phase]]]] = {
@@ -111,7 +108,10 @@ def _load(kind: str, seconds: float, chance: random.Random) -> list[list[Phase]]
             [Phase(seconds * 0.12, 0, 2), *work(u, 61, seconds * 0.58), *crash] for u in (91, 88, 86, 84)
         ],
         "notebook": lambda: [[Phase(chance.uniform(900, 4000), 0, 9), Phase(chance.uniform(60, 300), 55, 9)]],
-        "inference": lambda: [work(21, 7, seconds)],
+        "inference": lambda: [work(78 if job.is_mended else 21, 7, seconds)],
+        "docking": lambda: [work(86, chance.choice((8, 15, 19, 35)), seconds)],
+        "segmenting": lambda: [[Phase(chance.uniform(60, 2400), 0, 1), *work(74, chance.choice((9, 18)), seconds)]],
+        "left-open": lambda: [[Phase(120, 60, 9), Phase(seconds, 0, 9)]],
         "sweep": lambda: [[Phase(600, 0, 1), *work(chance.choice((80, 80, 80, 25)), 15, seconds)]],
         "one-of-four": lambda: [training(seconds), *[[Phase(seconds)]] * 3],
         "split-model": lambda: [work(24, 70, seconds) for _ in range(4)],
@@ -120,14 +120,25 @@ def _load(kind: str, seconds: float, chance: random.Random) -> list[list[Phase]]
     return loads[kind]()
 
 
-def _records(job: _Planned, chance: random.Random, settings: Settings) -> Iterator[NodeRecord]:
+def _records(job: Planned, chance: random.Random, settings: Settings) -> Iterator[NodeRecord]:
     user, end = _OWNERS[job.kind], job.start + job.seconds
     info = JobInfo(
-        CLUSTER, job.job_id, int(job.start), 0, 60000 + int(user[-1]), user, _ACCOUNTS[user], "gpu", "normal"
+        CLUSTER,
+        job.job_id,
+        int(job.start),
+        0,
+        60000 + int(user[-1]),
+        user,
+        _ACCOUNTS[user],
+        "small" if job.nodes == ["s1"] else "gpu",
+        "normal",
     )
     state = "RUNNING" if job.running else {"fine-tune": "FAILED", "forgotten": "TIMEOUT"}.get(job.kind, "COMPLETED")
     info = info._replace(
         name=job.kind, node_count=len(job.nodes), state=state, slurm_end=None if job.running else int(end)
+    )
+    info = info._replace(
+        submit=int(job.start - job.waited), eligible=int(job.start - job.waited), node_list=",".join(job.nodes)
     )
     info = info if job.task is None else info._replace(array_job_id=ARRAY_JOB, array_task_id=job.task)
     divided = _DIVIDED[job.kind](job.seconds) if job.kind in _DIVIDED else None
@@ -135,7 +146,7 @@ def _records(job: _Planned, chance: random.Random, settings: Settings) -> Iterat
         info = info._replace(steps=divided.slurm_steps(job.start))
         settings = settings._replace(sampler=settings.sampler._replace(interval_seconds=_DIVIDED_INTERVAL))
     for node in job.nodes:
-        gpus, loads = [], divided.loads if divided else _load(job.kind, job.seconds, chance)
+        gpus, loads = [], divided.loads if divided else _load(job, chance)
         for number, phases in enumerate(loads, job.first_gpu):
             heat = 45.0 if (node, number) == _HOT_CARD else 0.0
             phases = [
@@ -144,8 +155,7 @@ def _records(job: _Planned, chance: random.Random, settings: Settings) -> Iterat
             card = SimulatedCard(Script(card_uuid(node, number), phases, *_NODES[node]))
             clock, script = VirtualClock(job.start), divided.script if divided else None
             gpus.append(replay(card, node, str(number), clock, job.seconds, settings, script=script))
-        cores = 2 if job.kind == "inference" else 8 * len(gpus)
-        busy = 0.98 if job.kind == "inference" else 0.4
+        cores, busy = (2, 0.98) if job.kind == "inference" and not job.is_mended else (8 * len(gpus), 0.4)
         host = Host(cores, cores * busy * job.seconds, job.seconds, 40 * GIB, 128 * GIB)
         info = _with_request(info, job, len(gpus), cores)
         yield NodeRecord(
@@ -158,7 +168,7 @@ def _records(job: _Planned, chance: random.Random, settings: Settings) -> Iterat
         )
 
 
-def _with_request(info: JobInfo, job: _Planned, gpus: int, cores: int) -> JobInfo:
+def _with_request(info: JobInfo, job: Planned, gpus: int, cores: int) -> JobInfo:
     """Adds what Slurm would have allocated, given each node's GPUs and cores."""
     nodes, gpu_type = len(job.nodes), _NODES[job.nodes[0]][0].split()[-1].lower()
     tres = f"cpu={cores * nodes},mem={128 * nodes}G,node={nodes},gres/gpu:{gpu_type}={gpus * nodes}"
@@ -197,7 +207,7 @@ def _sums(seconds: float, util: float, memory: float, watts: float, degrees: flo
 def _with_unheld_time(node: str, card_hours: CardHours, end: float) -> CardHours:
     """Adds the node's cards, and idle readings for the time between jobs, as the inventory timer would."""
     model, gib, limit = _NODES[node]
-    uuids = [card_uuid(node, number) for number in range(_GPUS_PER_NODE)]
+    uuids = [card_uuid(node, number) for number in range(GPUS_PER_NODE)]
     cards = [
         Card(uuid, node, CLUSTER, minor, model, GpuMode.FULL, gib * GIB, [], "simulated", end)
         for minor, uuid in enumerate(uuids)

@@ -1,0 +1,56 @@
+"""The real policy at work on a simulated job: it is warned, stays idle, and is cancelled."""
+
+from collections.abc import Callable, Sequence
+
+from slurm_gpustats.model.job_info import JobInfo
+from slurm_gpustats.model.node_record import NodeRecord
+from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.policy.enforce import Site, enforce
+from slurm_gpustats.policy.mailer import Letter, Mailer
+from slurm_gpustats.slurm.control import Controller, LiveJob
+from slurm_gpustats.store.actions import ActionLog
+from slurm_gpustats.store.locations import open_for_writing
+from slurm_gpustats.store.reader import Reader
+from slurm_gpustats.store.writer import Writer
+
+PASS_SECONDS = (3900.0, 7700.0)
+"""How far into the job the two passes come."""
+
+
+class _SimulatedController(Controller):
+    def __init__(self, info: JobInfo) -> None:
+        self.info = info
+
+    def jobs(self, ids: Sequence[str] = ()) -> list[LiveJob]:
+        limit_end = (self.info.slurm_start or 0) + (self.info.time_limit_seconds or 0)
+        return [LiveJob(self.info, str(self.info.job_id), limit_end=limit_end)]
+
+    def last_resume(self, job: LiveJob, now: float) -> float:
+        return 0.0
+
+    def cancel(self, job: LiveJob) -> None:
+        self.info = self.info._replace(state="CANCELLED")
+
+
+class _Outbox(Mailer):
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    def send(self, user: str | None, letter: Letter) -> None:
+        self.lines += [f"To: {user}", f"Subject: {letter.subject}", "", *letter.lines]
+
+
+def enforce_on(settings: Settings, record_at: Callable[[float, bool], NodeRecord]) -> list[str]:
+    """Returns the mail that was sent. `record_at` gives the job's record after some seconds, running or ended."""
+    database, outbox = open_for_writing(settings), _Outbox()
+    with database.connect() as connection:
+        writer, log = Writer(connection, settings), ActionLog(connection, settings.cluster or "")
+        for seconds in PASS_SECONDS:
+            record = record_at(seconds, True)
+            writer.deliver(record)
+            controller, clock = _SimulatedController(record.info), record.node_run.seen.__float__
+            enforce(Site(settings, settings.cluster or "", controller, Reader(database).runs, log, outbox, clock), True)
+        ended = record_at(PASS_SECONDS[-1] + 1, False)
+        writer.deliver(ended)
+        writer.apply_accounting([ended.info._replace(state="CANCELLED")])
+    return outbox.lines

@@ -1,0 +1,41 @@
+"""The reports on the queue, and on which GPUs the jobs need."""
+
+from slurm_gpustats.model.demand import FIT_GIB
+from slurm_gpustats.query.reporter import DayReport, WindowReport
+from slurm_gpustats.views.loss_reports import over_days
+from slurm_gpustats.views.report_table import Column, Report
+from slurm_gpustats.views.reports import over_window
+
+_WAITS = [Column("median_wait_seconds", "Median wait", "s"), Column("p95_wait_seconds", "95% wait", "s")]
+
+
+def demand_report(by: list[str], result: WindowReport) -> Report:
+    shown = [Column(name, name.title(), widest=18 if len(by) == 1 else 12, unknown="any") for name in by]
+    means = {"held": "Held", "idle": "Idle", "free": "Free", "waited_for": "Waited"}
+    shown += [Column(f"{key}_gpus", f"{title} GPUs", "decimal") for key, title in means.items()]
+    shown += [*_WAITS, Column("idle_while_waiting_gpu_hours", "Idle+queue GPU-h", "h")][: 3 if len(by) < 3 else 2]
+    more = [Column("gpus", "All GPUs", ""), Column("jobs_started", "Jobs started", "")]
+    more += [Column("jobs_cancelled_waiting", "Jobs cancelled waiting", "")]
+    notes = [
+        "GPUs are means over the time. Idle GPUs are among those held, and Waited GPUs are what eligible jobs had asked "
+        "for. Idle+queue is the idle time that fell while a job waited in the same partition. Waits are those of the "
+        "jobs that started."
+    ]
+    if result.total and not (result.total["jobs_started"] or result.total["waited_for_gpus"]):
+        notes.append("No wait is known in this window. Waits come from `sgpu admin sync`.")
+    report = over_window(f"Demand for GPUs by {' and '.join(by)}", shown + more, result, notes)
+    return report._replace(shown=shown, more=more)
+
+
+def models_report(result: DayReport) -> Report:
+    shown = [Column("model", "Model", widest=20), Column("job_size", "GPUs/job"), Column("gpu_hours", "GPU-h", "h")]
+    shown += [Column("held_percent", "Held %", "%"), _WAITS[0]]
+    shown += [Column(f"fits_{gib}_gib_percent", f"{gib} GiB", "%") for gib in FIT_GIB]
+    more = [Column("gpus", "All GPUs", ""), _WAITS[1], Column("known_peak_gpu_hours", "Known peak GPU-h", "h")]
+    notes = [
+        "Held % is of the time of all that model's cards. Under each size is the share of the row's GPU-hours whose "
+        "peak memory would fit it, with no headroom. Some frameworks take all the memory that there is."
+    ]
+    return over_days("GPU models and what their jobs need", shown + more, result, notes)._replace(
+        shown=shown, more=more
+    )
