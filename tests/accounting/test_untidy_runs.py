@@ -53,6 +53,24 @@ def test_slurm_moves_the_start_when_a_node_has_booted(db, told):
         ]
 
 
+def test_a_run_of_no_length_whose_submit_time_slurm_has_changed_is_stored_once(db):
+    for submit in (START - 1, START):
+        db.sync(accounted(seconds=0, state="NODE_FAIL", submit=submit))
+    assert [run.info.submit for run in db.runs()] == [START]
+
+
+@pytest.mark.parametrize("is_synced_between", [False, True])
+def test_a_start_that_slurm_has_no_record_of_adds_no_hours(db, is_synced_between):
+    first = accounted(seconds=2, state="NODE_FAIL", submit=START, node_list="n3")
+    db.deliver(node_record(node="n2", start=START + 4, seconds=30, restart_count=1))
+    if is_synced_between:
+        db.sync(first, accounted(start=START + 3, state="RUNNING", submit=START + 2, node_list="n2"))
+    db.deliver(node_record(start=START + 35, seconds=8, restart_count=2))
+    for _ in range(2):
+        db.sync(first, accounted(start=START + 35, seconds=8, submit=START + 2))
+    assert [(run.info.state, run.usage.allocated) for run in db.runs()] == [("NODE_FAIL", 2), ("COMPLETED", 8)]
+
+
 @pytest.mark.parametrize("second_end", [START + 89, None])
 def test_an_end_that_slurm_wrote_into_a_resized_run_two_requeues_before(second_end):
     runs = joined(

@@ -21,6 +21,7 @@ class TrueRun(NamedTuple):
     has_gpus: bool
     is_resized: bool
     submit: int
+    nodes: str
 
 
 def sacct(cluster, job_ids):
@@ -63,10 +64,15 @@ def true_runs(cluster, job_ids=None):
             gpus > 0,
             False,
             int(submit),
+            nodes,
         )
         if before:
             run = run._replace(
-                submit=before.submit, start=before.start, gpu_seconds=before.gpu_seconds + gpu_seconds, is_resized=True
+                submit=before.submit,
+                nodes=before.nodes,
+                start=before.start,
+                gpu_seconds=before.gpu_seconds + gpu_seconds,
+                is_resized=True,
             )
         if state == "RESIZING":
             resizing[raw_id] = run
@@ -112,22 +118,24 @@ def wrong_cards(cluster, truth, jobs):
     """Checks that each Prolog's record is in the run that Slurm then had, with the cards that the job could open."""
     by_start, found = {(job["job_id"], machine.moment(job["start"])): job for job in jobs}, []
 
-    def job_at(job_id, moment):
+    def job_at(job_id, moment, node):
         its = [run for run in truth if run.job_id == job_id and run.submit <= moment]
+        if not its:
+            return f"Slurm has no run of job_id={job_id} at {moment}", _NO_JOB
+        # Its launch can reach a node after the next run has begun elsewhere, and Slurm can lose a run altogether.
+        its = [run for run in its[-2:] if node in run.nodes.split(",")]
         # A hook can be so slow that the job has been requeued meanwhile, but not started again. And Slurm can move a
         # start to after the Prolog, when a node has booted.
         started = [run for run in its if run.start <= moment or run.start == run.end]
         run = max(started or its, key=lambda run: run.submit, default=None)
-        if run is None:
-            return f"Slurm has no run of job_id={job_id} at {moment}", _NO_JOB
-        return run, by_start.get((job_id, run.start), _NO_JOB)
+        return run, by_start.get((job_id, run.start), _NO_JOB) if run else _NO_JOB
 
     for job_id, node, moment in cluster.prologs():
-        run, job = job_at(job_id, moment)
-        if not _is_measured(job, node):
+        run, job = job_at(job_id, moment, node)
+        if run and not _is_measured(job, node):
             found.append(f"no record of {node}: {run}")
     for job_id, node, moment, opened in cluster.opened():
-        run, job = job_at(job_id, moment)
+        run, job = job_at(job_id, moment, node)
         gpus = [gpu for gpu in job["gpus"] if gpu["node"] == node]
         # A sampler that was stopped at once may not have found its cards. Then they are unknown, which is not wrong.
         known = {gpu["uuid"] for gpu in gpus if gpu["uuid"]}

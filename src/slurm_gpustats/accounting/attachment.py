@@ -70,7 +70,15 @@ def misfits(node_run: NodeRun, uid: int | None, runs: Sequence[SlurmRun]) -> lis
 def is_of_ended_run(node_run: NodeRun, runs: Sequence[SlurmRun]) -> bool:
     """Whether the Prolog came during one of these runs that is over, so that it cannot be of any other."""
     node_run = node_run_less(node_run, node_run.usual_clock_offset)
-    return any(run.info.is_final and _started_during(node_run, run) for run in runs)
+    return any(
+        run.info.is_final and (_started_during(node_run, run) or _started_while_waiting(node_run, run)) for run in runs
+    )
+
+
+def _started_while_waiting(node_run: NodeRun, run: SlurmRun) -> bool:
+    """Slurm 22.05 keeps no record of a start on a node that fails as it boots. The job then seems to have waited."""
+    is_its_count = node_run.restart_count in run.restart_counts and bool(node_run.restart_count)
+    return is_its_count and (run.info.submit or math.inf) <= (node_run.start or 0.0) < run.start
 
 
 def _started_during(node_run: NodeRun, run: SlurmRun) -> bool:

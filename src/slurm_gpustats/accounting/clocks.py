@@ -50,7 +50,7 @@ def on_slurms_clock(run: RecordedRun) -> RecordedRun:
         return run
     return run._replace(
         node_runs=[node_run_less(each, wrong[each.node]) if each.node in wrong else each for each in run.node_runs],
-        gpus=[_gpu_less(gpu, wrong[gpu.node]) if gpu.node and gpu.node in wrong else gpu for gpu in run.gpus],
+        gpus=[gpu_less(gpu, wrong[gpu.node]) if gpu.node and gpu.node in wrong else gpu for gpu in run.gpus],
     )
 
 
@@ -63,7 +63,7 @@ def node_run_less(node_run: NodeRun, seconds: float) -> NodeRun:
     )
 
 
-def _gpu_less(gpu: Gpu, seconds: float) -> Gpu:
+def gpu_less(gpu: Gpu, seconds: float) -> Gpu:
     processes = [each._replace(first=each.first - seconds, last=each.last - seconds) for each in gpu.processes]
     steps, phases = (
         [each._replace(start=each.start - seconds, end=each.end - seconds) for each in segments or ()]

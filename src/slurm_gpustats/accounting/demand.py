@@ -80,8 +80,10 @@ def demand_rows(days: list[Day], holdings: Iterable[Holding], waits: list[Waitin
     for holding in holdings:
         if holding.day in by_name:
             _add_holding(row(holding.day, holding.kind), holding, by_name[holding.day], queues.get(holding.kind[:2]))
+    for each in sums.values():
+        each["nodes"] = hostlist.compress(hostlist.expand(",".join(each["nodes"])))
     return [
-        DemandRow(day, *kind, **each | {"nodes": hostlist.compress(hostlist.expand(",".join(each["nodes"])))})
+        DemandRow(day, *kind, **each)
         for (day, kind), each in sums.items()
         if each["held"] or each["waited_for"] or each["waits"]
     ]

@@ -78,7 +78,9 @@ def _is_in_question(run: RecordedRun, accounted: list[JobInfo], targets: list[Sl
     start, end = run.info.slurm_start or 0, run.info.slurm_end or 0
     # A job id has one run at a time, so a run that overlaps one of Slurm's is that run, or a piece of it.
     return any(
-        _is_same_run(run.info, target.info) or (target.start < end and start <= (target.info.slurm_end or math.inf))
+        _is_same_run(run.info, target.info)
+        or (target.start < end and start <= (target.info.slurm_end or math.inf))
+        or (target.start, target.info.slurm_end) == (start, end)
         for target in targets
     )
 
@@ -101,7 +103,9 @@ def _attach(stored: list[RecordedRun], targets: list[SlurmRun]) -> tuple[list[li
         fits = misfits(node_run, holder.info.uid, targets)[: 1 if node_run.start is None else None]
         if not fits:  # its clock may be far off, so it stays in its run if Slurm has that
             fits = [
-                (_NO_FIT, position) for position, each in enumerate(targets) if _is_same_run(holder.info, each.info)
+                (_NO_FIT, position)
+                for position, each in enumerate(targets)
+                if _is_same_run(holder.info, each.info) and not _is_on_other_node(node_run, holder, each)
             ]
         choices += [(_rank(node_run, misfit, fits), number, position) for misfit, position in fits]
     by_node: list[dict[str, _Record]] = [{} for _ in targets]
@@ -111,6 +115,11 @@ def _attach(stored: list[RecordedRun], targets: list[SlurmRun]) -> tuple[list[li
             by_node[position][records[number].node_run.node] = unattached.pop(number)
     attached = [[each for each in its.values() if not each.node_run.is_history] or [*its.values()] for its in by_node]
     return attached, [record for record in unattached.values() if not _is_repeat(record.node_run, targets)]
+
+
+def _is_on_other_node(node_run: NodeRun, holder: RecordedRun, target: SlurmRun) -> bool:
+    """Whether Slurm's run lacks this node, though the names of the stored run's other nodes are Slurm's."""
+    return node_run.node not in target.nodes and any(other.node in target.nodes for other in holder.node_runs)
 
 
 def _rank(node_run: NodeRun, misfit: Misfit, fits: list[tuple[Misfit, int]]) -> tuple[float, ...]:

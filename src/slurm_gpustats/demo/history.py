@@ -2,25 +2,29 @@
 
 import random
 from collections.abc import Callable, Iterator
+from functools import cache
 
+from slurm_gpustats.accounting.clocks import gpu_less
 from slurm_gpustats.batches import batches
 from slurm_gpustats.demo.hosts import with_host_timeline
 from slurm_gpustats.demo.policy import enforce_on
-from slurm_gpustats.demo.queue import GPUS_PER_NODE, KINDS, Planned, scheduled
-from slurm_gpustats.demo.segments import marked, pipeline
+from slurm_gpustats.demo.queue import FIRST_QUEUED_JOB, GPUS_PER_NODE, KINDS, PARTITIONS, Planned, scheduled
+from slurm_gpustats.demo.segments import DividedJob, marked, pipeline
 from slurm_gpustats.gpu.device import Identity
 from slurm_gpustats.gpu.simulated import GIB, Phase, Script, SimulatedCard
 from slurm_gpustats.model.cards import Card, CardSums
 from slurm_gpustats.model.demand import Wait, size_class
 from slurm_gpustats.model.enums import Ending, GpuMode, RunSource
+from slurm_gpustats.model.figures import XidCount
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import MEMORY, POWER, TEMPERATURE, UTIL
 from slurm_gpustats.model.node_record import Gpu, Host, NodeRecord, NodeRun
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.model.settings import SamplerSettings, Settings
 from slurm_gpustats.node.sampler.clock import VirtualClock
 from slurm_gpustats.node.sampler.replay import replay
 from slurm_gpustats.node.spool.card_hours import HOUR, CardHours, Contribution
 from slurm_gpustats.stats.curves import mean_curve
+from slurm_gpustats.stats.timeline import Row, shifted
 from slurm_gpustats.store.card_writer import deliver_cards
 from slurm_gpustats.store.demand import store_waits
 from slurm_gpustats.store.locations import open_for_writing
@@ -32,6 +36,7 @@ _SPAN = 61 * 24 * HOUR
 _LARGE, _SMALL = ("Simulated A100", 80.0, 400.0), ("Simulated L4", 24.0, 72.0)
 _NODES = {"g1": _LARGE, "g2": _LARGE, "g3": _LARGE, "g4": _LARGE, "s1": _SMALL}
 _DIVIDED_INTERVAL = 60  # the sampler's longest, for which its log of steps is made
+_COARSE_INTERVAL = 900
 _HOT_CARD = ("g3", 2)
 _OWNERS = {"training": "user1", "notebook": "user2", "inference": "user3", "sweep": "user3", "one-of-four": "user4"}
 _OWNERS |= {"split-model": "user5", "forgotten": "user2", "fine-tune": "user1", "pipeline": "user4", "epochs": "user5"}
@@ -48,11 +53,11 @@ def card_uuid(node: str, number: int) -> str:
 def add_history(settings: Settings, end: float) -> list[str]:
     """Stores simulated jobs, waits and card hours for the two months before `end`. Returns the policy's mail."""
     chance, held = random.Random(7), {node: list[Contribution]() for node in _NODES}
-    coarse = settings._replace(sampler=settings.sampler._replace(interval_seconds=900))
+    coarse = settings._replace(sampler=settings.sampler._replace(interval_seconds=_COARSE_INTERVAL))
     jobs = list(_schedule(chance, end))
     with open_for_writing(settings).connect() as connection:
         for batch in batches([job for job in jobs if job.nodes], 50):
-            records = [record for job in batch for record in _records(job, chance, coarse)]
+            records = [record for job in batch for record in _records(job, coarse)]
             Writer(connection, settings).deliver(*records)
             for record in records:
                 node, start, seen, *_ = record.node_run
@@ -63,7 +68,7 @@ def add_history(settings: Settings, end: float) -> list[str]:
 
     def left_open(seconds: float, is_running: bool) -> NodeRecord:
         job = Planned(CANCELLED_JOB, "left-open", ["s1"], end - 4 * HOUR, seconds, running=is_running)
-        return next(_records(job, chance, settings))._replace(sequence=round(seconds))
+        return next(_records(job, settings))._replace(sequence=round(seconds))
 
     return enforce_on(settings, left_open)
 
@@ -99,7 +104,7 @@ def _load(job: Planned, chance: random.Random) -> list[list[Phase]]:
         return [Phase(length / 40, min(100, util + chance.uniform(-5, 5)), gib) for _ in range(40)]
 
     def training(length: float) -> list[Phase]:
-        return [Phase(4, 0, 2), *work(92, 68 if job.job_id % 3 or job.job_id < 1000 else 37, length)]
+        return [Phase(4, 0, 2), *work(92, 68 if seconds > 8 * HOUR or job.job_id < FIRST_QUEUED_JOB else 37, length)]
 
     crash = [Phase(seconds * 0.3, 0, 3, xid=31)]
     loads: dict[str, Callable[[], list[list[Phase]]]] = {
@@ -120,7 +125,36 @@ def _load(job: Planned, chance: random.Random) -> list[list[Phase]]:
     return loads[kind]()
 
 
-def _records(job: Planned, chance: random.Random, settings: Settings) -> Iterator[NodeRecord]:
+def _measured(job: Planned, node: str, settings: Settings, divided: DividedJob | None = None) -> list[Gpu]:
+    gpus, loads = [], divided.loads if divided else _load(job, random.Random(job.job_id + job.seconds))
+    for number, phases in enumerate(loads, job.first_gpu):
+        heat = 45.0 if (node, number) == _HOT_CARD else 0.0
+        phases = [p._replace(heat_slowdown=heat if p.util > 70 else 0.0, xid=None if number else p.xid) for p in phases]
+        card = SimulatedCard(Script(card_uuid(node, number), phases, *_NODES[node]))
+        clock, script = VirtualClock(job.start), divided.script if divided else None
+        gpus.append(replay(card, node, str(number), clock, job.seconds, settings, script=script))
+    return gpus
+
+
+@cache
+def _model_job(kind: str, seconds: float, is_mended: bool) -> list[Gpu]:
+    """Measuring each of hundreds of jobs would take minutes, so those of one kind and length share their readings."""
+    node = PARTITIONS[KINDS[kind].partition][0]
+    coarse = Settings(sampler=SamplerSettings(interval_seconds=_COARSE_INTERVAL))
+    return _measured(Planned(FIRST_QUEUED_JOB, kind, [node], 0.0, seconds, is_mended=is_mended), node, coarse)
+
+
+def _copied(job: Planned, node: str) -> list[Gpu]:
+    gpus = []
+    for number, gpu in enumerate(_model_job(job.kind, job.seconds, job.is_mended), job.first_gpu):
+        gpu, uuid = gpu_less(gpu, -job.start), card_uuid(node, number)
+        xids = {code: XidCount(1, job.start, job.start) for code in gpu.figures.xids or ()}
+        own = gpu._replace(node=node, slot=str(number), uuid=uuid, card_uuid=uuid, days={})
+        gpus.append(own._replace(figures=gpu.figures._replace(xids=xids)))
+    return gpus
+
+
+def _records(job: Planned, settings: Settings) -> Iterator[NodeRecord]:
     user, end = _OWNERS[job.kind], job.start + job.seconds
     info = JobInfo(
         CLUSTER,
@@ -146,24 +180,19 @@ def _records(job: Planned, chance: random.Random, settings: Settings) -> Iterato
         info = info._replace(steps=divided.slurm_steps(job.start))
         settings = settings._replace(sampler=settings.sampler._replace(interval_seconds=_DIVIDED_INTERVAL))
     for node in job.nodes:
-        gpus, loads = [], divided.loads if divided else _load(job, chance)
-        for number, phases in enumerate(loads, job.first_gpu):
-            heat = 45.0 if (node, number) == _HOT_CARD else 0.0
-            phases = [
-                p._replace(heat_slowdown=heat if p.util > 70 else 0.0, xid=None if number else p.xid) for p in phases
-            ]
-            card = SimulatedCard(Script(card_uuid(node, number), phases, *_NODES[node]))
-            clock, script = VirtualClock(job.start), divided.script if divided else None
-            gpus.append(replay(card, node, str(number), clock, job.seconds, settings, script=script))
+        gpus = (
+            _measured(job, node, settings, divided) if divided or job.job_id < FIRST_QUEUED_JOB else _copied(job, node)
+        )
         cores, busy = (2, 0.98) if job.kind == "inference" and not job.is_mended else (8 * len(gpus), 0.4)
         host = Host(cores, cores * busy * job.seconds, job.seconds, 40 * GIB, 128 * GIB)
         info = _with_request(info, job, len(gpus), cores)
+        node_run = NodeRun(node, job.start, end, None if job.running else Ending.EPILOG, host)
         yield NodeRecord(
             f"demo.{job.job_id}.{node}",
             0,
             RunSource.DEMO,
             info,
-            with_host_timeline(NodeRun(node, job.start, end, None if job.running else Ending.EPILOG, host), gpus),
+            with_host_timeline(node_run, gpus) if job.job_id < FIRST_QUEUED_JOB else node_run,
             gpus,
         )
 
@@ -180,12 +209,18 @@ def _hourly(gpu: Gpu, start: float, end: float) -> Iterator[Contribution]:
     """Cuts a GPU's run into pieces of at most an hour, each with the sums that its timeline shows."""
     pieces = int((end - start) // HOUR) + 1
     seconds = (end - start) / pieces
-    curves = [mean_curve([gpu], key, start, end, pieces) for key in (UTIL, MEMORY, POWER, TEMPERATURE)]
+    curves = _curves(shifted(gpu.timeline or b"", -start), end - start, pieces)
     for piece, values in enumerate(zip(*curves, strict=True)):
         sums = _sums(seconds, *(value or 0.0 for value in values))._replace(held_seconds=seconds)
         yield Contribution(
             Identity(gpu.uuid or "", gpu.uuid or ""), start + piece * seconds, start + (piece + 1) * seconds, sums
         )
+
+
+@cache
+def _curves(timeline: bytes, seconds: float, pieces: int) -> list[Row]:
+    gpus = [Gpu(None, "0", timeline=timeline)]
+    return [mean_curve(gpus, key, 0.0, seconds, pieces) for key in (UTIL, MEMORY, POWER, TEMPERATURE)]
 
 
 def _sums(seconds: float, util: float, memory: float, watts: float, degrees: float) -> CardSums:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 HOUR, DAY = 3600, 86400
 GPUS_PER_NODE = 4
+FIRST_QUEUED_JOB = 1001
+_LENGTHS = 5
 PARTITIONS = {"gpu": ["g1", "g2", "g3", "g4"], "small": ["s1"]}
 _PATIENCE_SECONDS = 14 * HOUR
 _MENDED_DAYS_AGO = 20  # user3 was told that their jobs lack cores
@@ -49,7 +51,7 @@ class Planned(NamedTuple):
 def scheduled(chance: random.Random, start: float, end: float) -> Iterator[Planned]:
     """Each job takes the GPUs that are free first, or is cancelled if that takes too long. All end before `end`."""
     free_at = {node: [start] * GPUS_PER_NODE for nodes in PARTITIONS.values() for node in nodes}
-    for job_id, (submit, name) in enumerate(sorted(_arrivals(chance, start, end)), 1001):
+    for job_id, (submit, name) in enumerate(sorted(_arrivals(chance, start, end)), FIRST_QUEUED_JOB):
         kind = KINDS[name]
         begin, node, first = min(
             (max(submit + 5, *free_at[node][first : first + kind.gpus]), node, first)
@@ -57,10 +59,11 @@ def scheduled(chance: random.Random, start: float, end: float) -> Iterator[Plann
             for node in PARTITIONS[kind.partition][-2 if kind.gpus < GPUS_PER_NODE else 0 :]
             for first in range(0, GPUS_PER_NODE, kind.gpus)
         )
-        seconds = min(chance.uniform(*kind.hours) * HOUR, end - begin) // 1
+        shortest, longest = kind.hours
+        seconds = round((shortest + (longest - shortest) * chance.randrange(_LENGTHS) / (_LENGTHS - 1)) * HOUR * 0.97)
         if begin - submit > _PATIENCE_SECONDS and submit + _PATIENCE_SECONDS < end:
             yield Planned(job_id, name, [], submit + _PATIENCE_SECONDS, 0, waited=_PATIENCE_SECONDS)
-        elif seconds >= HOUR:
+        elif begin + seconds <= end:
             free_at[node][first : first + kind.gpus] = [begin + seconds + 10] * kind.gpus
             is_mended = name == "inference" and submit > end - _MENDED_DAYS_AGO * DAY
             yield Planned(job_id, name, [node], begin, seconds, first, waited=begin - submit, is_mended=is_mended)

@@ -26,6 +26,8 @@ class Card(NamedTuple):
     memory_used_bytes: float | None = None
     power_watts: float | None = None
     temperature_celsius: float | None = None
+    first_seen: float | None = None
+    """The store fills it in."""
 
 
 class CardSums(NamedTuple):

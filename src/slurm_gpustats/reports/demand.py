@@ -1,5 +1,6 @@
 """Rows of `sgpu report demand` and `sgpu report models`."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from functools import cache
 from itertools import accumulate
@@ -32,6 +33,8 @@ class Demand:
         self._rows = rows
         first = min((row.day for row in rows), default="")
         self._seconds = {day.name: day.window[1] - day.window[0] for day in days if day.name >= first}
+        self._ends = {day.name: day.end for day in days}
+        self._first_seen = {card.uuid: card.first_seen or 0.0 for card in cards}
         on_nodes: dict[tuple[str | None, str | None], set[str]] = {}
         for cluster, partition, node_list in {(row.cluster, row.partition, row.nodes) for row in rows}:
             on_nodes.setdefault((cluster, partition), set(nodes.get(partition or "", ()))).update(
@@ -77,13 +80,17 @@ class Demand:
         if sums["held"] and not any(part.idle_known for part in parts):
             sums["idle"] = sums["idle_while_waiting"] = None
         cards, held = self._cards_and_held(labels, days)
-        sums["free"] = max(0.0, cards * seconds - held) if cards else None
+        since = sorted(
+            self._first_seen[uuid] for uuid in cards
+        )  # a card counts from the day on which it was first seen
+        capacity = sum(bisect_left(since, self._ends[day]) * self._seconds[day] for day in days)
+        sums["free"] = max(0.0, capacity - held) if capacity else None
         waits: Counter[str] = Counter()
         for part in parts:
             waits.update(part.waits)
         return {
             **labels,
-            "gpus": cards or None,
+            "gpus": len(cards) or None,
             **{
                 f"{name}_gpus": amount and amount / seconds
                 for name, amount in sums.items()
@@ -94,11 +101,11 @@ class Demand:
             "jobs_started": waits.total(),
             "jobs_cancelled_waiting": sum(part.cancelled for part in parts),
             **{f"{name}_gpu_hours": amount and amount / 3600 for name, amount in sums.items()},
-            "held_percent": 100 * sums["held"] / (cards * seconds) if cards else None,
+            "held_percent": 100 * sums["held"] / capacity if capacity else None,
         }
 
-    def _cards_and_held(self, labels: Row, days: list[str]) -> tuple[int, float]:
-        """The row's cards, and the GPU-seconds held on them. Where partitions overlap, those are shared out by cards."""
+    def _cards_and_held(self, labels: Row, days: list[str]) -> tuple[set[str], float]:
+        """The row's cards, and the GPU-seconds held on them, shared out by cards where partitions overlap."""
         own: set[str] = set()
         for pool, uuids in self._pools.items():
             if all(
@@ -110,9 +117,7 @@ class Demand:
             shares = {
                 pool: pool[0] == labels.get("cluster", pool[0]) for day in days for pool in self._held.get(day, ())
             }
-        return len(own), sum(
-            held * shares.get(pool, 0) for day in days for pool, held in self._held.get(day, {}).items()
-        )
+        return own, sum(held * shares.get(pool, 0) for day in days for pool, held in self._held.get(day, {}).items())
 
 
 def model_rows(demand: Demand, usage: list[UsageRow]) -> list[Row]:

@@ -70,7 +70,7 @@ class UsageSums:
         groups, earlier = self._grouped(self._now, names), self._grouped(self._before, names)
         if period and by == [period]:
             groups = {(period_of(day, period),): [] for day in days} | groups
-        rows = []
+        rows: list[Row] = []
         for group, parts in groups.items():
             labels = dict(zip(names, group, strict=True))
             before, scale = earlier.get(group, []), self._scale

@@ -116,9 +116,8 @@ def _holdings(connection: sa.Connection, clusters: list[str], days: list[Day]) -
         run.idle_startup_seconds, run.idle_tail_seconds, run.idle_unused_seconds + run.idle_middle_seconds
     )
     select = select.outerjoin_from(run_days, runs, run.run_id == day.run_id).where(*_of_clusters(run_days, clusters))
-    found: Iterable[Any] = connection.execute(
-        select.where(day.day.between(*(date.fromisoformat(each.name) for each in (days[0], days[-1]))))
-    )
+    first, last = date.fromisoformat(days[0].name), date.fromisoformat(days[-1].name)
+    found: Iterable[Any] = connection.execute(select.where(day.day.between(first, last)))
     for its_day, cluster, partition, model, size, held, idle, known, start, end, count, nodes, *phases in found:
         startup, tail, between = ((seconds or 0.0) / (count or 1) for seconds in phases)
         kind = (cluster, partition, model, size or 1)

@@ -22,7 +22,8 @@ def migrate(
 ) -> str | None:
     """Creates or upgrades the tables, and returns the revision that they had before.
 
-    A new SQLite file gets `file_mode`, whatever the umask. With `settings`, stored runs that lack their causes get them.
+    A new SQLite file gets `file_mode`, whatever the umask.
+    With `settings`, stored runs that lack their causes get them.
     """
     if database.sqlite_path and not os.path.exists(database.sqlite_path):
         os.close(os.open(database.sqlite_path, os.O_CREAT | os.O_WRONLY, file_mode))

@@ -251,7 +251,7 @@ cards = sa.Table(
     *_columns(_Name, "node", "cluster", "model", "mode", "driver"),
     sa.Column("minor", sa.Integer),
     sa.Column("slices", sa.Text),
-    *_columns(Moment, "seen", "read_at"),
+    *_columns(Moment, "seen", "read_at", "first_seen"),
     *_columns(sa.Double, "memory_bytes", "held", "util_percent", "memory_used_bytes"),
     *_columns(sa.Double, "power_watts", "temperature_celsius"),
 )

@@ -17,9 +17,9 @@ def demand_report(by: list[str], result: WindowReport) -> Report:
     more = [Column("gpus", "All GPUs", ""), Column("jobs_started", "Jobs started", "")]
     more += [Column("jobs_cancelled_waiting", "Jobs cancelled waiting", "")]
     notes = [
-        "GPUs are means over the time. Idle GPUs are among those held, and Waited GPUs are what eligible jobs had asked "
-        "for. Idle+queue is the idle time that fell while a job waited in the same partition. Waits are those of the "
-        "jobs that started."
+        "GPUs are means over the time. Idle GPUs are among those held, and Waited GPUs are what eligible jobs had "
+        "asked for. Idle+queue is the idle time that fell while a job waited in the same partition. Waits are those "
+        "of the jobs that started."
     ]
     if result.total and not (result.total["jobs_started"] or result.total["waited_for_gpus"]):
         notes.append("No wait is known in this window. Waits come from `sgpu admin sync`.")

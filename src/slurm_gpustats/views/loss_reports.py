@@ -41,7 +41,7 @@ def usage_report(by: list[str], result: DayReport) -> Report:
     total = result.total or {}
     currency = total.get("currency", "")
     released = {"cost": f"Cost {currency}", "idle_cost": "IdleCost", "energy_cost": "PowerCost", "co2_kg": "CO2 kg"}
-    columns += _priced(released, total) + [LOST, _SHARE, _TREND, _CAUSE, _MEASURED]
+    columns += [*_priced(released, total), LOST, _SHARE, _TREND, _CAUSE, _MEASURED]
     shown = [*names, LOST, _SHARE, _TREND, _CAUSE, _MEASURED, *([_HELD, _JOBS] if len(by) == 1 and not period else [])]
     priced = {"cost": "Cost", "lost_cost": "Lost cost", "energy_cost": "Energy cost"}
     more = [_HELD, _JOBS, *_DETAILS, Column("energy_kwh", "Energy kWh", "decimal")]

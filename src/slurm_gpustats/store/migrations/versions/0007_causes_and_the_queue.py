@@ -4,7 +4,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 from alembic import op
-from sqlalchemy.dialects.mysql import MEDIUMTEXT
+from sqlalchemy.dialects.mysql import DATETIME, MEDIUMTEXT
 
 revision = "0007"
 down_revision = "0006"
@@ -15,6 +15,7 @@ _CAUSES = (
     *("possible_hang", "other"),
 )
 _NAME = sa.String(190)
+_MOMENT = sa.DateTime().with_variant(DATETIME(fsp=6), "mysql", "mariadb")
 _TABLE_OPTIONS = {"mysql_charset": "utf8mb4", "mysql_collate": "utf8mb4_bin"}
 # Until its run is judged, or for good if that has been pruned, a day has its idle time, and underuse by the defaults.
 _WORKING, _WORK = "(measured_gpu_seconds - idle_gpu_seconds)", "(busy_gpu_seconds + video_gpu_seconds)"
@@ -50,6 +51,10 @@ def upgrade() -> None:
         sa.Column("sums", sa.Text().with_variant(MEDIUMTEXT(), "mysql", "mariadb")),
         **_TABLE_OPTIONS,  # type: ignore[arg-type]
     )
+    op.add_column("cards", sa.Column("first_seen", _MOMENT))
+    cards = sa.table("cards", sa.column("uuid"), sa.column("first_seen"))
+    for uuid, hour in op.get_bind().execute(sa.text("SELECT uuid, MIN(hour) FROM card_hours GROUP BY uuid")).all():
+        op.get_bind().execute(cards.update().where(cards.c.uuid == uuid).values(first_seen=hour))
     if op.get_bind().scalar(sa.text("SELECT COUNT(*) FROM runs")):
         marks = sa.table("marks", sa.column("name"), sa.column("moment", sa.DateTime))
         op.execute(marks.insert().values(name="unjudged before", moment=datetime(3001, 1, 1)))
