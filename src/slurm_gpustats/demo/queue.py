@@ -73,7 +73,7 @@ def _arrivals(chance: random.Random, start: float, end: float) -> Iterator[tuple
     """Most come in five days of each seven, and in eight hours of each day. Demand grows by half over the time."""
     days = int((end - start) // DAY) + 1
     for day in range(days):
-        pace = (0.35 if day % 7 >= 5 else 1.0) * (0.9 + 0.5 * day / days)
+        pace = (0.35 if day % 7 >= 5 else 1.0) * (1.35 + 0.6 * day / days)
         for name, kind in KINDS.items():
             for _ in range(int(pace * kind.a_day + chance.random())):
                 yield (start + day * DAY + chance.triangular(0, 20, 6) * HOUR) // 1, name

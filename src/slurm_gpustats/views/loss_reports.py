@@ -12,7 +12,7 @@ from slurm_gpustats.views.report_table import Column, Report, Row
 LOST = Column("lost_gpu_hours", "Lost GPU-h", "h")
 _SHARE = Column("lost_percent", "Lost %", "%")
 _TREND = Column("lost_change_points", "Trend pts", "points")
-_CAUSE = Column("cause", "Main cause")
+_CAUSE = Column("cause", "Main cause", unknown="none")
 _MEASURED = Column("measured_gpu_hours", "Measured GPU-h", "h")
 _HELD = Column("gpu_hours", "Held GPU-h", "h")
 _JOBS = Column("jobs", "Jobs", "")
@@ -91,6 +91,8 @@ def statement_report(account: str, result: Statement, pue: float) -> Report:
         ),
     ]
     notes = [_WHAT_IS_LOST]
+    if result.days and result.days[-1]["day"] < days.last_day:
+        notes.append(f"The period is not over; these figures reach to {result.days[-1]['day']}.")
     if total.get("energy_kwh") is not None:
         building = f" Its cost and CO2 include the building's share, at a PUE of {pue:g}." if pue > 1 else ""
         notes.append(f"Energy is what the GPUs drew, without the rest of the nodes or any shared card.{building}")
