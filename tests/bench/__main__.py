@@ -6,7 +6,7 @@ import platform
 import sys
 from pathlib import Path
 
-from bench import accuracy, advising, delivery, hooks, importing, marking, overhead, queries
+from bench import accuracy, advising, delivery, hooks, importing, marking, overhead, queries, reporting
 from bench.timing import Lab
 from support import gpus, machine
 
@@ -17,6 +17,7 @@ PARTS = {
     "accuracy": accuracy.measure,
     "delivery": delivery.measure,
     "queries": queries.measure,
+    "reports": reporting.measure,
     "import": importing.measure,
     "python": marking.measure,
     "advice": advising.measure,
@@ -27,7 +28,7 @@ def main():
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all by default")
     parser.add_argument("--logs", type=Path, metavar="DIR", help="real nvidia-smi logs, to replay for accuracy")
-    parser.add_argument("--gpu-runs", type=int, default=5_000_000, metavar="N", help="in the database (4 KB each)")
+    parser.add_argument("--gpu-runs", type=int, default=5_000_000, metavar="N", help="in the year that is reported")
     options = parser.parse_args()
     if unknown := set(options.parts) - PARTS.keys():
         parser.error(f"no part is named {', '.join(unknown)}")

@@ -10,6 +10,7 @@ from support.measuring import SETTINGS, START, accounted, node_record
 
 TEMPLATES, USERS, ACCOUNTS, TIMELINE_DAYS = 200, 2000, 150, 30
 NEWEST = round(time.time()) - 3 * 86400
+TABLES = ("runs", "run_nodes", "gpus", "gpu_credits", "timelines", "run_days")
 SIZES = {1: 65, 2: 10, 4: 18, 8: 6, 16: 1}
 
 
@@ -23,6 +24,8 @@ def write_templates(store, bench):
             *((seconds / 50, chance.randint(20, 100)) for _ in range(45)),
             (FOREVER, 0),
         ]
+        if job_id % 6 == 0:  # it never uses its GPUs
+            load = [(FOREVER, 0)]
         interval = max(5, seconds / 100)
         card = chance.choice((a100, h100))(
             "GPU-a", util=load, memory=chance.randint(1, 79) * GIB, ring_spacing=interval / 5
@@ -31,7 +34,9 @@ def write_templates(store, bench):
             [card], seconds, settings=SETTINGS._replace(sampler=SETTINGS.sampler._replace(interval_seconds=interval))
         )
         gpu = gpu._replace(timeline=gpu.timeline[:1] + struct.pack("<d", NEWEST) + gpu.timeline[9:])  # as in copy 0
-        store.sync(accounted(job_id, START, seconds, size, qos="normal", work_dir="/home/u/project"))
+        eligible = int(START - chance.lognormvariate(5, 2))
+        more = {"qos": "normal", "work_dir": "/home/u/project", "submit": eligible, "eligible": eligible}
+        store.sync(accounted(job_id, START, seconds, size, **more))
         for node in range(0, size, 8):
             gpus = [
                 gpu._replace(node=f"n{node}", slot=str(slot), card_uuid=f"GPU-{node + slot}")
@@ -39,12 +44,12 @@ def write_templates(store, bench):
             ]
             store.deliver(node_record(job_id, f"n{node}", seconds=seconds, loads=())._replace(gpus=gpus))
         total += size
-    for table in ("runs", "run_nodes", "gpus", "gpu_credits", "timelines", "run_days"):
+    for table in TABLES:
         store.sql(f"CREATE TABLE template_{table} AS SELECT * FROM {table}; TRUNCATE {table}")
     return total
 
 
-def multiply(server, name, copies, of):
+def multiply(server, name, copies, of, tables=TABLES):
     """Adds these numbered copies of the templates, of so many that fill the year. Copy 0 is the newest."""
     shift = f"({NEWEST - START} - copy::bigint * {361 * 86400 // of})"
     owner = f"abs(hashtext(run_id || copy) % {USERS}) * abs(hashtext(copy || run_id) % {USERS}) / {USERS}"
@@ -52,7 +57,7 @@ def multiply(server, name, copies, of):
         "run_id": "'r' || left(md5(run_id || copy), 15)",
         "record_id": "record_id || '.' || copy",
         **{key: f"{key} + copy * {TEMPLATES}" for key in ("job_id", "story")},
-        **{key: f"{key} + {shift}" for key in ("slurm_start", "slurm_end")},
+        **{key: f"{key} + {shift}" for key in ("slurm_start", "slurm_end", "submit", "eligible")},
         **{
             key: f"{key} + {shift} * interval '1 s'"
             for key in ("started_at", "ended_at", "seen_at", "window_start", "window_end")
@@ -62,7 +67,7 @@ def multiply(server, name, copies, of):
         "user_name": f"'user' || {owner}",
         "account": f"'account' || {owner} % {ACCOUNTS}",
     }
-    for table in ("runs", "run_nodes", "gpus", "gpu_credits", "timelines", "run_days"):
+    for table in tables:
         columns = [column.name for column in metadata.tables[table].c]
         recent = f"WHERE copy < {of * TIMELINE_DAYS // 361 + 1}" if table == "timelines" else ""
         series = f"generate_series({copies.start}, {copies.stop - 1}, {copies.step}) AS copy"

@@ -6,12 +6,13 @@ import sys
 import time
 
 from bench import history
-from bench.timing import Row, medians, ratio_row
+from bench.timing import medians, ratio_row
 from support.cluster import Cluster
 from support.databases import PostgreSql
 from support.measuring import Bench
 from support.store import Store
 
+GPU_RUNS = 500_000
 LISTED = 10_000
 FOUR_GPU_JOB = 160  # among the newest copy of the templates
 
@@ -22,7 +23,7 @@ def measure(lab):
         cluster = stack.enter_context(contextlib.closing(Cluster())).start()
         store = Store(server.new_database())
         site = stack.enter_context(lab.site(database=store.url, slurm_conf=cluster.conf))
-        copies = -(-lab.options.gpu_runs // history.write_templates(store, Bench(lab.library, site.scenario)))
+        copies = -(-GPU_RUNS // history.write_templates(store, Bench(lab.library, site.scenario)))
         fill_slurms_accounting(cluster)
 
         def sgpu(*arguments):
@@ -31,16 +32,7 @@ def measure(lab):
         def other(program, *arguments):
             return [shutil.which(program, path=f"{sys.prefix}/bin:{site.path}"), *arguments], cluster.environment
 
-        year, name = sgpu("report", "users", "-S", "now-365days"), store.database.url.database
-        history.multiply(server, name, range(0, copies, 10), copies)
-        [tenth] = medians(5, year)
-        for first in range(1, 10):
-            history.multiply(server, name, range(first, copies, 10), copies)
-        [whole], size = medians(5, year), f"{store.count('gpus'):,} GPU-runs"
-        yield Row(f"`report users`, a year, {size}", f"{whole / 1000:.2f} s", target="≤ 2 s", met=whole <= 2000)
-        yield ratio_row("The same", whole, "a tenth of them", tenth, 10)
-        for report in ("idle", "health"):
-            yield Row(f"`report {report}`, a week", f"{medians(3, sgpu('report', report))[0] / 1000:.2f} s")
+        history.multiply(server, store.database.url.database, range(copies), copies)
 
         imports = [str(lab.venv / "bin/python"), "-c", "import typer, sqlalchemy, psycopg"], {}
         ours, theirs = medians(20, sgpu(FOUR_GPU_JOB), imports)

@@ -6,8 +6,9 @@ import pytest
 
 from slurm_gpustats.accounting.credit import credit_record
 from slurm_gpustats.errors import InputError
-from slurm_gpustats.formats.jobstats import node_records
+from slurm_gpustats.formats.jobstats import comment_for, decode_comment, node_records
 from slurm_gpustats.model.metrics import MEMORY, UTIL
+from support import judging
 from support.measuring import accounted, node_record
 
 NODE = {"gpu_utilization": {"0": 0, "2": 80}, "gpu_used_memory": {"0": 5, "2": 6, "10": 7}}
@@ -55,3 +56,23 @@ def test_our_own_figures_win(store, ours_first):
     records = [node_record(loads=(33, 33, 33)), *history({"n1": NODE})]
     store.deliver(*records[:: 1 if ours_first else -1])
     assert [(run.source, run.summary.mean(UTIL)) for run in store.runs()] == [("hook", 33)]
+
+
+def test_what_we_write_reads_back_and_is_never_0_for_unknown():
+    def written(*gpus, **more):
+        return comment_for(judging.job(*gpus, **more), 80)
+
+    sized = {"memory_used_bytes": 2**30, "memory_total_bytes": 2**33}
+    node = decode_comment(written(judging.gpu(55.54, **sized), judging.gpu(0.01, **sized)))["nodes"]["n1"]
+    assert (node["gpu_utilization"], node["gpu_used_memory"]["0"], "cpus" in node) == (
+        {"0": 55.5, "1": 0.1},
+        2**30,
+        False,
+    )
+    for unknown in (
+        judging.unmeasured(),
+        judging.gpu(),
+        judging.gpu(shared=True, **sized),
+        judging.gpu(90, 600, **sized),
+    ):
+        assert written(judging.gpu(**sized), unknown) == "JS1:None"

@@ -51,6 +51,14 @@ def test_the_database_migrates_with_its_figures(release, new_database, migrated,
         assert columns[view][: len(names)] == names
 
 
+def test_stored_runs_get_their_causes_in_the_upgrade(release, new_database, migrated, cli):
+    migrated(new_database())
+    jobs = release.json("database_figures")["jobs"].values()
+    named = {code for job in jobs for code, hours in job["findings"].items() if hours}
+    rows = cli("report", "users", "--by=cause", *release.json("about")["window"], "--json").json["rows"]
+    assert {row["cause"] for row in rows} >= named != set()
+
+
 def test_a_migrated_database_has_the_schema_of_a_new_one(release, new_database, migrated, cli):
     """It fails if a released migration is edited."""
 

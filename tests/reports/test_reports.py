@@ -55,7 +55,7 @@ def test_totals_equal_a_plain_calculation(store, report):
             assert row["jobs"] == sum(each[:2] == (month, row["user"]) for each in jobs)
             costs = (2 * row["gpu_hours"], row["energy_kwh"] / 2, row["energy_kwh"] / 10)
             assert (row["cost"], row["energy_cost"], row["co2_kg"]) == pytest.approx(costs)
-    for row in report("users", "--month", "2026-12"):
+    for row in report("users", "-S", "2026-12-01", "-E", "2026-12-11"):
         assert row["previous_gpu_hours"] == pytest.approx(expected["2026-11", row["user"], "gpu_hours"])
 
 

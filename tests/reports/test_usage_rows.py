@@ -8,7 +8,7 @@ from pytest import approx
 from slurm_gpustats.model.queries import UsageRow
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.model.settings import RateSettings
-from slurm_gpustats.reports.usage import usage_figures, usage_rows
+from slurm_gpustats.reports.usage import UsageSums, stored_groupings, usage_figures
 from support.records import HOUR, KWH
 
 TREND = ("previous_gpu_hours", "previous_idle_gpu_hours", "gpu_hours_change_percent", "gpu_util_change_points")
@@ -22,7 +22,8 @@ def part(*group, hours=10, busy=0, idle=0, kwh=None, jobs=1, jobs_on_model=1):
 
 
 def report(now, before=(), by=("user",), **rates):
-    return usage_rows(list(by), now, list(before), RateSettings(**rates))
+    rates = RateSettings(**rates)
+    return UsageSums(stored_groupings(by, rates), now, list(before), rates).rows(list(by))
 
 
 def columns(rows, *names):

@@ -77,11 +77,13 @@ def sync(settings: Settings, lister: JobLister, since: float | None, with_jobsta
         if since is None or since <= usual:
             upkeep.write_mark(connection, mark, now)
         syncer.recheck_old_runs()
-        _keep_demand(connection, Calendar(settings.timezone), cluster, min(syncer.earliest_change, now - _OPEN_SECONDS))
+        keep_past_demand(
+            connection, Calendar(settings.timezone), cluster, min(syncer.earliest_change, now - _OPEN_SECONDS)
+        )
     return Synced(cluster, lister.name, syncer.changed, syncer.imported, syncer.problems)
 
 
-def _keep_demand(connection: Any, calendar: Calendar, cluster: str, changed_since: float) -> None:
+def keep_past_demand(connection: Any, calendar: Calendar, cluster: str, changed_since: float) -> None:
     """Works out each past day's demand that has changed or is missing, newest first, for a limited time."""
     demand.forget_demand(connection, cluster, calendar.day(changed_since))
     (first, kept), deadline = demand.days_to_keep(connection, cluster), time.monotonic() + _RECHECK_SECONDS

@@ -1,0 +1,57 @@
+"""The reports and the replay, over a year of a large cluster on PostgreSQL."""
+
+import contextlib
+import time
+
+from bench import history
+from bench.timing import Row, medians
+from slurm_gpustats.admin.sync import keep_past_demand
+from slurm_gpustats.model.calendar import Calendar
+from support.databases import PostgreSql
+from support.measuring import Bench
+from support.store import Store
+
+REPORTS = (
+    "users",
+    "accounts --by month",
+    "users --by cause",
+    "idle",
+    "demand --by week",
+    "models",
+    "statement -A account0",
+)
+
+
+def measure(lab):
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(contextlib.closing(PostgreSql())).start()
+        store = Store(server.new_database())
+        site = stack.enter_context(lab.site(database=store.url))
+        copies = -(-lab.options.gpu_runs // history.write_templates(store, Bench(lab.library, site.scenario)))
+        # These reports read the other tables only for the jobs that they name, so those are filled for a month alone.
+        name, month = store.database.url.database, copies // 12
+        history.multiply(server, name, range(month), copies)
+        history.multiply(server, name, range(month, copies), copies, ("runs", "run_days"))
+        while store.count("demand_days") < 360:
+            with store.database.connect() as connection:
+                keep_past_demand(connection, Calendar(), "test", time.time())
+        [(gpu_runs, runs)] = store.sql("SELECT SUM(gpu_count), COUNT(*) FROM runs")
+
+        def seconds(*arguments, times=3):
+            return medians(times, (site.command(*arguments), site.environment()))[0] / 1000
+
+        year = ("-S", "now-365days")
+        direct = [seconds("report", *report.split(), *year) for report in REPORTS]
+        with site.service():
+            for report, alone in zip(REPORTS, direct, strict=True):
+                served = seconds("report", *report.split(), *year)
+                what = f"`report {report}`, a year of {gpu_runs:,} GPU-runs"
+                yield Row(
+                    what, f"{alone:.2f} s", f"through the service: {served:.2f} s", target="≤ 2 s", met=alone <= 2
+                )
+        for report in ("idle", "demand", "health"):
+            week = seconds("report", report)
+            yield Row(f"`report {report}`, a week", f"{week:.2f} s", target="≤ 2 s", met=week <= 2)
+        replay = seconds("admin", "replay", *year, "--wait=1h,2h,4h", times=1)
+        what = f"`admin replay` of {runs:,} runs, three waiting times"
+        yield Row(what, f"{replay:.1f} s", target="≤ 60 s a million", met=replay <= 60e-6 * runs)
