@@ -10,11 +10,11 @@ _WAITS = [Column("median_wait_seconds", "Median wait", "s"), Column("p95_wait_se
 
 
 def demand_report(by: list[str], result: WindowReport) -> Report:
-    shown = [Column(name, name.title(), widest=18 if len(by) == 1 else 12, unknown="any") for name in by]
+    shown = [Column(name, name.title(), widest=18 if len(by) == 1 else 14, unknown="any") for name in by]
     means = {"held": "Held", "idle": "Idle", "free": "Free", "waited_for": "Waited"}
     shown += [Column(f"{key}_gpus", f"{title} GPUs", "decimal") for key, title in means.items()]
-    shown += [*_WAITS, Column("idle_while_waiting_gpu_hours", "Idle+queue GPU-h", "h")][: 3 if len(by) < 3 else 2]
-    more = [Column("gpus", "All GPUs", ""), Column("jobs_started", "Jobs started", "")]
+    shown += [*_WAITS[: 2 if len(by) == 1 else 1], Column("idle_while_waiting_gpu_hours", "Idle+queue GPU-h", "h")]
+    more = [*_WAITS[1 : len(by)], Column("gpus", "All GPUs", ""), Column("jobs_started", "Jobs started", "")]
     more += [Column("jobs_cancelled_waiting", "Jobs cancelled waiting", "")]
     notes = [
         "GPUs are means over the time. Idle GPUs are among those held, and Waited GPUs are what eligible jobs had "
