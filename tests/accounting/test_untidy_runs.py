@@ -264,3 +264,10 @@ def test_the_doctor_names_a_wrong_clock_until_it_is_set(cli):
         "by Slurm's times, the clock of n1 is 90 s slow, n2 is 45 s fast",
     )
     assert clocks(2, {"n1": 0, "n2": 1})[0] == "ok"
+
+
+def test_a_run_that_slurm_showed_as_roots_for_a_moment_is_not_counted_twice(store):
+    store.deliver(node_record())
+    for uid in (0, 1000):
+        store.sync(accounted(submit=int(START), uid=uid))
+    assert [(run.info.uid, len(run.node_runs)) for run in store.runs()] == [(1000, 1)]

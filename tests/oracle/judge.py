@@ -123,7 +123,7 @@ def wrong_cards(cluster, truth, jobs):
         if not its:
             return f"Slurm has no run of job_id={job_id} at {moment}", _NO_JOB
         # Its launch can reach a node after the next run has begun elsewhere, and Slurm can lose a run altogether.
-        its = [run for run in its[-2:] if node in run.nodes.split(",")]
+        its = [run for run in its[-2:] if node in run.nodes.split(",") and moment <= (run.end or moment) + 5]
         # A hook can be so slow that the job has been requeued meanwhile, but not started again. And Slurm can move a
         # start to after the Prolog, when a node has booted.
         started = [run for run in its if run.start <= moment or run.start == run.end]

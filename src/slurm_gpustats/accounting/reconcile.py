@@ -71,6 +71,9 @@ def _is_in_question(run: RecordedRun, accounted: list[JobInfo], targets: list[Sl
 
     They do not if it is a user's whose jobs Slurm does not show, or is over and has been purged from the accounting.
     """
+    # For a moment, Slurm can show a short array task as root's. So the same run may come back with another user.
+    if run.info.submit and any((run.info.submit, run.info.slurm_start) == (t.info.submit, t.start) for t in targets):
+        return True
     if run.info.uid is not None and all(info.uid not in (None, run.info.uid) for info in accounted):
         return False
     if not run.info.is_final:
