@@ -45,6 +45,12 @@ def test_waiting_times_side_by_side(cli, store, is_released):
     assert "Jobs that worked again" in cli("admin", "replay").out
 
 
+def test_it_counts_the_runs_that_wait_for_a_sync(cli):
+    add(cli, 1, (10, 0))
+    cli.store.deliver(node_record(2, start=BEGAN))
+    assert "Not yet synced: 1 run." in cli("admin", "replay").out
+
+
 def test_it_says_what_it_cannot_tell(cli):
     add(cli, 1, (20, 90, 1.99, 0, 20, 90), is_released=True)
     add(cli, 2, (10, 0), suspended_seconds=600)

@@ -2,12 +2,21 @@ import pytest
 
 from slurm_gpustats.model.settings import MailSettings
 from slurm_gpustats.policy.mailer import Letter, Mailer, MailError
-from slurm_gpustats.policy.snooze import token_in
+from slurm_gpustats.policy.snooze import token_in, with_token
 from support import machine
 
 
 @pytest.mark.parametrize(
-    "comment", ["sgpu:keep=4h", "a, SGPU:Keep = 4H, b", "'sgpu:keep=\"240min\"'", "sgpu:keep=1h sgpu:keep=04:00:00"]
+    "comment",
+    [
+        "sgpu:keep=4h",
+        "a, SGPU:Keep = 4H, b",
+        "'sgpu:keep=\"240min\"'",
+        "sgpu:keep=1h sgpu:keep=04:00:00",
+        "sgpu:keep=4h.",
+        "(sgpu:keep=4h)",
+        "sgpu:keep=4h see sgpu:docs",
+    ],
 )
 def test_a_token_as_people_write_it(comment):
     assert token_in(comment).seconds == 4 * 3600
@@ -20,9 +29,13 @@ def test_what_may_have_been_meant_as_a_token_is_found_but_not_read(comment):
     assert token_in(f"mine {comment}")[:] == (comment, None, None)
 
 
-@pytest.mark.parametrize("comment", [None, "", "measured by sgpu", "keep=4h"])
+@pytest.mark.parametrize("comment", [None, "", "measured by sgpu", "keep=4h", "ask about sgpu: notes"])
 def test_other_comments_have_none(comment):
     assert token_in(comment) is None
+
+
+def test_a_new_token_replaces_the_old_one_and_none_of_the_users_words():
+    assert with_token("sgpu: notes, sgpu:wiki sgpu:keep=1h", "NEW") == "sgpu: notes, sgpu:wiki NEW"
 
 
 @pytest.fixture

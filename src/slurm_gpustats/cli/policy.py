@@ -138,7 +138,10 @@ def replay(
         return
     terminal = detect_terminal(sys.stdout)
     lines = report_lines(totals, terminal, Layout())
-    for table, name in ((jobs._replace(title="Jobs that worked again", rows=harmed), "job"), (of_users, "user")):
+    for table, name in (
+        (jobs._replace(title="Jobs that worked again", rows=harmed), "job"),
+        (of_users._replace(title="By user"), "user"),
+    ):
         more = [f"`--by {name}` lists all {len(table.rows):,}."] if len(table.rows) > _SHOWN_ROWS else []
         if table.rows:
             lines += ["", *report_lines(table._replace(rows=table.rows[:_SHOWN_ROWS], notes=more), terminal, Layout())]

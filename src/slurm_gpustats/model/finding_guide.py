@@ -105,3 +105,10 @@ GUIDES = {
         "Write checkpoints at intervals. A requeue does not send the signal of --signal."),
 }
 # fmt: on
+
+
+def cause_in_words(cause: str) -> str:
+    """A sentence on a cause of lost hours, for readers who do not know its code."""
+    if cause not in GUIDES:
+        return "The GPUs were idle in spells too short to have one cause."
+    return GUIDES[cause].means.partition(". ")[0].removesuffix(".") + "."

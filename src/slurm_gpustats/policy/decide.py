@@ -73,6 +73,8 @@ class Decider:
         if known := next((each for each in stored if each.key == key), None):
             return known, False
         until = token.kept_until(now, self._settings.policy.max_snooze_seconds)
+        if until <= now:  # it ran out before the job started
+            return None, False
         evidence = Evidence(gpus=parse_allocation(info.alloc_tres).gpus, until=until, token=token.text)
         run_id = seen.run and seen.run.run_id
         return Action(key, now, ActionKind.SNOOZE, Outcome.DONE, None, run_id, info, evidence), True

@@ -10,6 +10,7 @@ from slurm_gpustats.errors import SgpuError
 from slurm_gpustats.model.actions import Action, ActionKind, Evidence, Outcome
 from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.filters import Filter, JobRef
+from slurm_gpustats.model.finding_guide import cause_in_words
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.units import hours, percent
 from slurm_gpustats.policy import history, letters
@@ -104,9 +105,8 @@ class Digester:
     def _job_lines(self, job: dict[str, Any], with_user: bool) -> list[str]:
         owner = f" of {job['user']}" if with_user else ""
         head = f"{job['id']} ({cut(printable(job['name']), 40)}){owner}: {hours(job['lost_gpu_hours'])} GPU-hours"
-        lines = MAIL.wrap(
-            printable(f"{head}, {job['cause']}. {job['message']}" if job["cause"] else f"{head}."), "  ", ""
-        )
+        why = job["message"] or (job["cause"] and cause_in_words(job["cause"]))
+        lines = MAIL.wrap(printable(f"{head}, {job['cause']}. {why}" if why else f"{head}."), "  ", "")
         with suppress(SgpuError):  # a job that has been pruned, or that Slurm never accounted for, has no advice
             _, advice = self._adviser.for_id(JobRef(run_id=job["run_id"] or "-"), self._where.clusters)
             if advice.is_change:

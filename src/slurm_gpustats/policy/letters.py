@@ -41,7 +41,9 @@ def warning(actions: list[Action], run: RecordedRun | None, rule: Rule, policy: 
         lines += _paragraph(f"From {moment(due)}, {who} will be CANCELLED{others}. Any work starts the count again.")
         if first.info.array_job_id:
             after = duration(rule.cancel_after_seconds)
-            lines += _paragraph(f"So will any other task that is idle for {after}, with no further mail for a day.")
+            lines += _paragraph(
+                f"So will any task that is idle for {after}, now or later, with no new warning for a day."
+            )
         if seconds := min(_USUAL_SNOOZE_SECONDS, policy.max_snooze_seconds):
             length = f"{seconds / 3600:g}h" if seconds % 3600 == 0 else f"{seconds:g}s"
             lines += ["To keep it, run:", "", f"    sgpu snooze {subject.id} --for {length}", ""]
@@ -65,6 +67,8 @@ def notice(actions: list[Action], rule: Rule | None, policy: PolicySettings) -> 
         f"You had been warned, so the site's rule {first.rule!r} cancelled "
         f"{'it' if len(actions) == 1 else 'them'} at {moment(first.time)}. `sgpu {subject.id}` has the whole report."
     )
+    if first.info.array_job_id:
+        lines += _paragraph("Tasks of this array that are cancelled in the next day get no mail of their own.")
     if policy.max_snooze_seconds:
         lines += _paragraph("If a job has to rest that long, submit it with --comment=sgpu:keep=4h.")
     headline = "had idle tasks cancelled" if first.info.array_job_id else "was cancelled, as its GPUs were idle"

@@ -7,6 +7,7 @@ from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.runs import RecordedRun
 from slurm_gpustats.model.units import plural
 from slurm_gpustats.policy.replay import Fate, Variant
+from slurm_gpustats.store.spells import EndedRuns
 from slurm_gpustats.views.report_table import Column, Report, Row
 from slurm_gpustats.views.terminal import iso_time
 
@@ -31,12 +32,12 @@ class Replayed(NamedTuple):
     """The jobs that would have been cancelled or that cannot be told, first those that worked again."""
 
 
-def replay_reports(title: str, runs: int, tried: list[Variant], fates: Iterable[Fate]) -> Replayed:
+def replay_reports(title: str, runs: EndedRuns, tried: list[Variant], fates: Iterable[Fate]) -> Replayed:
     waits = [
         each.wait_seconds or min(filter(None, (r.cancel_after_seconds for r in each.rules)), default=None)
         for each in tried
     ]
-    totals = [_sums(wait) | {"runs": runs} for wait in waits]
+    totals = [_sums(wait) | {"runs": runs.total, "unsynced_runs": runs.unsynced} for wait in waits]
     users: dict[tuple[int, str | None], Row] = {}
     jobs = []
     for fate in fates:
@@ -53,9 +54,9 @@ def replay_reports(title: str, runs: int, tried: list[Variant], fates: Iterable[
     columns = [Column("id", "JobID"), Column("user", "User", widest=10), Column("name", "Name", widest=14), _WAIT]
     columns += [Column("cancelled_at", "Cancelled", "time"), Column("fate", "Then")]
     return Replayed(
-        Report(f"{title}, {plural(runs, 'run')}", [_WAIT, *_SUMS], totals, _notes(totals, tried)),
-        Report("By user", [Column("user", "User", widest=10), _WAIT, *_SUMS], by_hours),
-        Report("Jobs", columns, jobs),
+        Report(f"{title}, {plural(runs.total, 'run')}", [_WAIT, *_SUMS], totals, _notes(totals, tried)),
+        Report(f"{title}, by user", [Column("user", "User", widest=10), _WAIT, *_SUMS], by_hours),
+        Report(f"{title}, by job", columns, jobs),
     )
 
 
@@ -99,6 +100,11 @@ def _notes(totals: list[Row], tried: list[Variant]) -> list[str]:
     unsure = {why: max(row[f"unsure_{why}"] for row in totals) for why in _WHY_UNSURE}
     if causes := [f"{count:,} {_WHY_UNSURE[why]}" for why, count in unsure.items() if count]:
         notes.append(f"Unsure jobs might have been cancelled too: up to {'; '.join(causes)}.")
+    if unsynced := totals[0]["unsynced_runs"]:
+        notes.append(
+            f"Not yet synced: {plural(unsynced, 'run')}. Those on cards that can be shared are left out until "
+            "`sgpu admin sync` has run."
+        )
     if any(rule.only_while_others_wait for rule in tried[0].rules):
         notes.append("It is assumed that other jobs were always waiting, so the real rule would do less.")
     return notes

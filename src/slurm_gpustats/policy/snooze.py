@@ -11,7 +11,9 @@ from slurm_gpustats.slurm.control import Controller, LiveJob
 from slurm_gpustats.slurm.times import parse_duration, parse_time
 
 # Anything that may have been meant as a token is found, so that a misspelt one can be pointed out.
-_TOKEN = re.compile(r"""(?i)\bsgpu(?:\s*:\s*\w*|[-_. ]?keep)(?:\s*[=:]\s*|\s+(?=[0-9]))?["']?[^\s,;"']*["']?""")
+_TOKEN = re.compile(
+    r"""(?i)\bsgpu(?::\w+|\s*:\s*keep|[-_. ]?keep)(?:\s*[=:]\s*|\s+(?=[0-9]))?["']?[^\s,;"')\]]*(?<![.!?])["']?"""
+)
 _READABLE = re.compile(r"""(?i)sgpu\s*:\s*keep\s*=\s*["']?([^"']+)["']?""")
 _LONGEST_SHOWN = 60
 _LONGEST_COMMENT = 1024  # Slurm's limit
@@ -33,11 +35,19 @@ class Token(NamedTuple):
 
 
 def token_in(comment: str | None) -> Token | None:
-    """The last token in a comment, if it has any."""
-    found = _TOKEN.findall(comment or "")
-    if not found:
-        return None
-    text, readable = found[-1][:_LONGEST_SHOWN], _READABLE.fullmatch(found[-1])
+    """The last readable token in a comment, or else the last that may have been meant as one."""
+    tokens = [_read(found) for found in _TOKEN.findall(comment or "")]
+    return max(reversed(tokens), key=lambda token: token.is_readable, default=None)
+
+
+def with_token(comment: str | None, token: str) -> str:
+    """Puts the token in place of any earlier one. What only looks like a token may be the user's own words."""
+    rest = _TOKEN.sub(lambda found: "" if "keep" in found[0].lower() else found[0], comment or "")
+    return f"{rest.strip()} {token}".lstrip()
+
+
+def _read(found: str) -> Token:
+    text, readable = found[:_LONGEST_SHOWN], _READABLE.fullmatch(found)
     with suppress(InputError):
         if readable and re.match(r"[0-9]{4}-[0-9]{2}-", readable[1]):
             return Token(text, until=parse_time(readable[1], 0.0))
@@ -58,7 +68,7 @@ def snooze(controller: Controller, job_id: str, until: float) -> list[LiveJob]:
     if not jobs:
         raise JobNotFoundError(f"job {job_id} is not running or waiting; `squeue --me` lists your jobs")
     token = time.strftime("sgpu:keep=%Y-%m-%dT%H:%M:%SZ", time.gmtime(until))
-    comments = {job.slurm_id: f"{_TOKEN.sub('', job.info.comment or '').strip()} {token}".lstrip() for job in jobs}
+    comments = {job.slurm_id: with_token(job.info.comment, token) for job in jobs}
     if any(len(comment.encode()) > _LONGEST_COMMENT for comment in comments.values()):
         raise InputError(f"the comment of job {job_id} has no room for the snooze; shorten it with `scontrol update`")
     is_alike = len(set(comments.values())) == 1 and jobs[0].info.het_job_id is None

@@ -98,7 +98,7 @@ class Reader:
             raise InputError(f"more than {self._most_jobs:,} actions match; narrow the query with -S, -E or -u")
         return found
 
-    def past_runs(self, where: Filter, spell_seconds: float) -> tuple[int, list[spells.PastRun]]:
+    def past_runs(self, where: Filter, spell_seconds: float) -> tuple[spells.EndedRuns, list[spells.PastRun]]:
         """Returns the number of ended runs, and those that may have had such a spell. The service does not offer it."""
         with self._database.connect() as connection:
             count = spells.count_ended(connection, where, self._viewer)

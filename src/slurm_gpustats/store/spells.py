@@ -31,8 +31,15 @@ class PastRun(NamedTuple):
     """None for a run that was measured before spells were kept."""
 
 
-def count_ended(connection: sa.Connection, where: Filter, viewer: Viewer | None) -> int:
-    return connection.scalar(sa.select(sa.func.count()).select_from(runs).where(*_ended(where, viewer))) or 0
+class EndedRuns(NamedTuple):
+    total: int
+    unsynced: int
+
+
+def count_ended(connection: sa.Connection, where: Filter, viewer: Viewer | None) -> EndedRuns:
+    counts = sa.select(sa.func.count(), sa.func.count(runs.c.state)).where(*_ended(where, viewer))
+    total, synced = connection.execute(counts).one()
+    return EndedRuns(total, total - synced)
 
 
 def past_runs(connection: sa.Connection, where: Filter, viewer: Viewer | None, seconds: float) -> Iterator[PastRun]:

@@ -6,7 +6,7 @@ from slurm_gpustats.model.actions import Action, ActionKind, Outcome
 from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.runs import RecordedRun, Run
 from slurm_gpustats.model.spells import SpellKind
-from slurm_gpustats.model.units import duration
+from slurm_gpustats.model.units import duration, plural
 from slurm_gpustats.views.terminal import iso_time, local_time
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def what_was_seen(action: Action) -> str:
     if spell is None:
         return action.evidence.note or ""
     what = {
-        SpellKind.IDLE: "its GPU was at 0%" if gpus == 1 else f"all {gpus} of its GPUs were at 0%",
+        SpellKind.IDLE: "its GPU was at 0%" if gpus == 1 else f"all of its {gpus} GPUs were at 0%",
         SpellKind.UNUSED_GPUS: f"some of its {gpus} GPUs were never used, while others worked,",
         SpellKind.HANG: "a GPU read as busy at low power, as in a hang,",
     }[spell.kind]
@@ -77,6 +77,7 @@ def action_row(action: Action, is_dry_run: bool = False) -> dict[str, Any]:
         "snoozed_hours": max(0.0, (evidence.until or 0.0) - action.time) / 3600 if is_snooze else None,
         "returned_gpu_hours_at_most": evidence.gpu_hours if is_cancel and is_plain else None,
         "reason": evidence.note if action.outcome == Outcome.FAILED and evidence.note else reason,
+        "own_mail": evidence.has_own_mail if action.kind == ActionKind.WARN and not is_dry_run else None,
     }
 
 
@@ -86,6 +87,8 @@ def actions_table(title: str, rows: list[dict[str, Any]], notes: list[str]) -> "
     columns = [Column("time", "Time", "time"), Column("id", "JobID"), Column("user", "User", widest=10)]
     columns += [Column("action", "Action"), Column("rule", "Rule", widest=12), Column("seconds", "IdleFor", "s")]
     columns += [Column("returned_gpu_hours_at_most", "Returned GPU-h", "h")]
+    if shared := sum(row["own_mail"] is False for row in rows):
+        notes = [*notes, f"An array's first mail stands for {plural(shared, 'later warning')} of its tasks."]
     has_cancels = any(row["action"] == ActionKind.CANCEL for row in rows)
     return Report(title, columns, rows, [*notes, *([_UPPER_BOUND] if has_cancels else [])])
 
