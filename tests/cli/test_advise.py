@@ -37,7 +37,7 @@ def test_advice_rests_on_the_users_own_like_runs(cli, store):
     for job_id, info in enumerate([{}, {}, {"name": "other"}, {"uid": 5, "user": "v"}, {"interactive": True}, {}], 1):
         add(cli, job_id, **info)
     advice = cli("advise", 6, "--json").json
-    assert (advice["schema"], advice["runs"], advice["changed"], len(advice["reasons"])) == (1, 3, True, 3)
+    assert (advice["schema"], advice["runs"], advice["changed"], len(advice["reasons"])) == (1, 3, True, 4)
     assert advice["sbatch"] == [
         *("--nodes=1", "--gres=gpu:a100:1", "--ntasks=1", "--cpus-per-task=4", "--mem=15G", "--time=00:45:00"),
         *("--partition=p", "--account=a"),

@@ -159,7 +159,8 @@ def differences(released, today, place=""):
     elif isinstance(released, list) and isinstance(today, list) and len(released) == len(today):
         parts = [(value, today[index], f"{place}[{index}]") for index, value in enumerate(released)]
     else:
-        wanted = pytest.approx(released, rel=1e-9) if isinstance(released, float) else released
+        # An upgrade sums the days again, from times that were stored in whole microseconds.
+        wanted = pytest.approx(released, rel=1e-6) if isinstance(released, float) else released
         return [] if today == wanted else [f"{place} was {released!r}, and is {today!r}"]
     return [difference for part in parts for difference in differences(*part)]
 
@@ -173,6 +174,8 @@ def _corrected(released):
             "summary": released["summary"] | unknown,
             "gpus": [gpu | {key: None for key in unknown if key in gpu} for gpu in released["gpus"]],
         }
+    if "underused_gpu_hours" in released:  # underuse was estimated from the job's mean, and is now its findings' hours
+        return released | {"lost_gpu_hours": pytest.approx(released["lost_gpu_hours"], rel=0.01)}
     if "summary" in released and released.get("suspended_seconds"):
         return released | {"summary": _without_suspension(released["summary"])}
     return released

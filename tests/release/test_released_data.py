@@ -36,6 +36,9 @@ def test_the_database_migrates_with_its_figures(release, new_database, migrated,
         "chart": questions.chart(sgpu, 1),
         "views": {view: questions.view_rows(url, view) for view in released["views"]},
     }
+    for figures in (released, today):  # these now rank by the hours lost, not held
+        for name in ("user", "account"):
+            figures["reports"][f"{name}s"].sort(key=lambda row, name=name: row.get(name, ""))
     # That release's sgpu_gpus missed the rules for a wrong GPU and for suspension, which its own `sgpu JOBID` had.
     for row in released["views"]["sgpu_gpus"]:
         [gpu] = [

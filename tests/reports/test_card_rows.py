@@ -53,6 +53,7 @@ def test_a_card_that_nothing_measured_is_counted_and_its_figures_are_unknown():
         "bandwidth_util_percent": None,
         "energy_kwh": None,
         "xids": {},
+        "busy_percent": None,
         "hours": [],
     }
 
@@ -74,11 +75,21 @@ def test_the_share_held_and_the_coverage_are_of_all_cards_over_the_whole_window(
     assert (row["held_gpu_hours"], row["held_percent"], row["coverage"]) == (2, 25, 0.125)
 
 
+def test_a_card_counts_from_when_it_was_first_seen():
+    cards = [card("a", first_seen=START + 2.5 * HOUR), card("b", first_seen=NOW)]
+    assert cluster(cards, [hour("a", 2, held_seconds=HOUR / 2)])["held_percent"] == 25
+
+
 @pytest.mark.parametrize(
     ("window", "percent"),
-    [({"start": START + 1800}, 25), ({"end": NOW + DAY}, 25), ({"end": START + 2 * HOUR}, 50), ({"now": START}, None)],
+    [
+        ({"start": START + 1800}, approx(100 / 3.5)),
+        ({"end": NOW + DAY}, 25),
+        ({"end": START + 2 * HOUR}, 50),
+        ({"now": START}, None),
+    ],
 )
-def test_the_window_runs_from_a_whole_hour_and_never_into_the_future(window, percent):
+def test_the_window_never_runs_into_the_future(window, percent):
     assert cluster([card()], [hour("a", 0, held_seconds=HOUR)], **window)["held_percent"] == percent
 
 
@@ -138,9 +149,15 @@ def test_xids_add_up_over_the_runs_on_a_nodes_own_cards():
 def test_each_hour_has_its_means_and_the_gpus_held_in_the_part_of_it_that_has_passed():
     busy = {"util_seconds": 100, "util_sum": 8000, "memory_seconds": 10, "memory_sum": 300}
     hours = [hour("a", 4, held_seconds=900), hour("a", 0, held_seconds=HOUR, **busy), hour("b", 0, held_seconds=1800)]
-    assert cluster([card("a"), card("b")], hours, now=NOW + 900)["hours"] == [
-        {"hour": START, "gpu_util_percent": 80, "memory_used_bytes": 30, "held_gpus": 1.5},
-        {"hour": NOW, "gpu_util_percent": None, "memory_used_bytes": None, "held_gpus": 1},
+    assert cluster([card("a"), card("b")], hours, end=NOW + 900, now=NOW + 900)["hours"] == [
+        {
+            "hour": START,
+            "gpu_util_percent": 80,
+            "memory_used_bytes": 30,
+            "held_gpus": 1.5,
+            "busy_gpus": approx(80 / HOUR),
+        },
+        {"hour": NOW, "gpu_util_percent": None, "memory_used_bytes": None, "held_gpus": 1, "busy_gpus": None},
     ]
 
 

@@ -1,19 +1,18 @@
 """The hours that `sgpu report idle` holds against an allocation, and the cause that it names."""
 
-from slurm_gpustats.findings.sizing import no_cards
 from slurm_gpustats.model.figures import Idle
-from slurm_gpustats.model.metrics import MEMORY, MEMORY_TOTAL, SM_ACTIVITY
+from slurm_gpustats.model.finding import LOSS_CAUSES
 from slurm_gpustats.model.queries import LossRow
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.model.settings import FindingSettings
 from slurm_gpustats.reports.idle import idle_now_rows, loss_row
-from support.records import HOUR, START, credited, gauge, gpu, mig_slice, node_run
+from support.records import HOUR, START, credited, gpu, mig_slice, node_run
 
 LOSS = LossRow("c", 7, "ann", "physics", 3, Usage(10 * HOUR, 8 * HOUR, HOUR, 2 * HOUR, 8 * HOUR), 4 * HOUR, [])
 
 
-def row_of(*runs):
-    return loss_row(LOSS, list(runs), FindingSettings(), no_cards)
+def row_of(*runs, **lost):
+    return loss_row(LOSS._replace(lost=lost), list(runs), FindingSettings())
 
 
 def idled(startup=0, tail=0, **more):
@@ -33,8 +32,8 @@ def idle_now(*runs):
     return idle_now_rows(list(runs), 600, START + HOUR, FindingSettings())
 
 
-def test_lost_hours_are_the_idle_and_the_underused_even_after_the_runs_were_pruned():
-    assert row_of() == {
+def test_lost_hours_and_their_main_cause_outlast_the_runs():
+    assert row_of(idle_tail=2 * HOUR, cpu_bound=4 * HOUR) == {
         "id": "7",
         "run_id": None,
         "job_id": 7,
@@ -52,9 +51,11 @@ def test_lost_hours_are_the_idle_and_the_underused_even_after_the_runs_were_prun
         "gpu_util_percent": 12.5,
         "underused_gpu_hours": 4,
         "lost_gpu_hours": 6,
-        "cause": None,
+        "cause": "cpu_bound",
         "message": None,
         "suspected_hang_gpu_hours": 0,
+        "lost_percent": 75,
+        "lost_by_cause": dict.fromkeys(LOSS_CAUSES, 0) | {"idle_tail": 2, "cpu_bound": 4},
     }
 
 
@@ -63,23 +64,12 @@ def test_a_job_goes_by_the_id_that_sacct_shows():
     assert (row["id"], row["run_id"], row["name"], row["array"]) == ("6+1", "r1", "train", False)
 
 
-def test_the_cause_is_the_finding_with_most_hours():
-    assert row_of(idled(startup=900, tail=300))["cause"] == "slow_start"
-    assert row_of(idled(startup=300, tail=900))["cause"] == "idle_tail"
-
-
 def test_a_single_runs_cause_is_worded_as_its_own():
-    assert "runs" not in row_of(idled(tail=900))["message"]
+    assert "runs" not in row_of(idled(tail=900), idle_tail=900)["message"]
 
 
-def test_a_finding_that_costs_no_hours_is_no_cause():
-    assert row_of(credited([gpu(90, idle=Idle(), numbers={"ecc_double_bit_count": 1})]))["cause"] is None
-
-
-def test_a_job_is_judged_though_it_could_fit_a_smaller_card():
-    gauges = {MEMORY: gauge(5, max=5), SM_ACTIVITY: gauge(35)}
-    run = credited([gpu(60, gauges=gauges, numbers={MEMORY_TOTAL: 80}, idle=Idle(tail=900))])
-    assert row_of(run)["cause"] == row_of(run, run._replace(run_id="r2"))["cause"] == "idle_tail"
+def test_a_job_that_lost_nothing_has_no_cause():
+    assert row_of(idled())["cause"] is None
 
 
 def test_an_array_goes_by_its_own_id_and_is_judged_on_its_summed_hours():
@@ -88,7 +78,7 @@ def test_an_array_goes_by_its_own_id_and_is_judged_on_its_summed_hours():
         idled(**phase, run_id=f"r{task}", name=f"t{task}", job_id=8 + task, array_job_id=7, array_task_id=task)
         for task, phase in enumerate(phases)
     ]
-    row = row_of(*tasks)
+    row = row_of(*tasks, slow_start=1200, idle_tail=900)
     assert (row["id"], row["array"], row["run_id"], row["name"], row["cause"]) == ("7", True, "r0", "t0", "slow_start")
     assert "2 of 3 runs" in row["message"]
 

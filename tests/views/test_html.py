@@ -82,15 +82,16 @@ def test_a_large_job_has_a_heat_map(browser, cli, show):
 def test_a_reports_table_sorts(cli, show):
     for job_id, (user, util) in enumerate(((HOSTILE, 9), ("b", 100), ("c", 20))):
         cli.store.deliver(node_record(job_id, loads=(util,), user=user))
-    find = show("report", "users", "--month", "2026-09")
-    [util] = [header for header in find("th") if header.text == "Util"]
+    find = show("report", "users", "--month", "2026-09", "--format=user,gpu_util_percent")
+    [util] = [header for header in find("th") if header.text == "Util %"]
     for expected in (["b", "c", HOSTILE], [HOSTILE, "c", "b"]):
         util.click()
-        assert [cell.text for cell in find("td:first-child")] == expected
+        assert [cell.text for cell in find("tbody td:first-child")] == expected
     assert find(".barlayer .point")
 
 
 @pytest.mark.parametrize("arguments", ["report idle", "report health", "report nodes", "report cluster", "-a"])
 def test_the_other_pages_open(cli, show, arguments):
-    cli.store.deliver(node_record())
-    assert len(show(*arguments.split())("table")) == 1
+    cli.store.deliver(node_record(loads=(0,)))
+    find = show(*arguments.split(), "-S2026-09-21", "-E2026-09-22")
+    assert len(find("table")) == (arguments in ("report idle", "-a")) and find("h1")

@@ -71,7 +71,10 @@ class Reporter:
     def usage(self, by: list[str], without_exempt: bool = False) -> DayReport:
         sums = self._sums(by, without_exempt)
         days = self._passed_days() if set(by) & set(PERIODS) else []
-        return DayReport(sums.rows(by, days), self._first_day, self._last_day, sums.total())
+        total = sums.total()
+        if days:  # each row has the period before it to compare with, and their sum has none
+            total |= {key: None for key in total if key.startswith("previous_") or "_change_" in key}
+        return DayReport(sums.rows(by, days), self._first_day, self._last_day, total)
 
     def idle(self, limit: int, by_size: bool = False) -> DayReport:
         """The jobs that lost the most or, with `by_size`, that held the most."""

@@ -65,7 +65,7 @@ class CardFigures:
         total = reduce(CardSums.plus, by_hour.values(), CardSums())
         fresh = [card for card in cards if card.read_at and self._now - card.read_at < _FRESH_SECONDS]
         memory = sum(card.memory_bytes or 0 for card in cards)
-        capacity = len(cards) * (min(self._end, self._now) - self._start)
+        capacity = sum(map(self._seconds_present, cards))
 
         def gauge(mean_of: Callable[[CardSums], float | None], current: list[float | None]) -> Row:
             hourly = [mean for mean in map(mean_of, by_hour.values()) if mean is not None]
@@ -93,6 +93,11 @@ class CardFigures:
             "xids": dict(sum((self._xids.get(card.uuid, Counter()) for card in cards), Counter[str]())),
             "busy_percent": _ratio(total.util_sum, capacity) if total.util_seconds else None,
         }
+
+    def _seconds_present(self, card: Card) -> float:
+        """The part of the window since the card was first seen, or since its first hour if that is earlier."""
+        since = min([card.first_seen or self._start, *self._hours.get(card.uuid, ())])
+        return max(0.0, min(self._end, self._now) - max(self._start, since))
 
     def _by_hour(self, cards: list[Card]) -> dict[float, CardSums]:
         by_hour: dict[float, CardSums] = {}

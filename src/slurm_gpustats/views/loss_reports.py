@@ -4,6 +4,7 @@ A report's `columns` are what -P prints, and keep their order and titles. People
 """
 
 from slurm_gpustats.model import units
+from slurm_gpustats.model.finding_guide import cause_in_words
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.query.reporter import DayReport, Statement
 from slurm_gpustats.reports.periods import PERIODS
@@ -34,7 +35,8 @@ def usage_report(by: list[str], result: DayReport) -> Report:
         report = over_days(
             f"Lost GPU-hours by {' and '.join(by)}", columns, result, [f"{_WHAT_IS_LOST} {trend} {_CAUSES}."]
         )
-        return report._replace(bar=LOST.key if len(by) == 1 else None)
+        total = {key: value for key, value in (report.total or {}).items() if key != "cause"}  # it is of all causes
+        return report._replace(bar=LOST.key if len(by) == 1 else None, total=total)
     columns = [*names, _JOBS, *_released_hours(), Column("unused_gpu_hours", "Unused", "h")]
     columns += [Column("unmeasured_gpu_hours", "Unmeas.", "h"), Column(UTIL, "Util", "%")]
     columns += [Column("energy_kwh", "kWh", "decimal"), Column("gpu_hours_change_percent", "Trend", "change")]
@@ -82,15 +84,16 @@ def statement_report(account: str, result: Statement, pue: float) -> Report:
     cost = _priced({"cost": f"Cost {total.get('currency', '')}"}, total)
     days = result.members._replace(total=None)
     largest = [Column("id", "JobID"), Column("user", "User", widest=10), Column("name", "Name", widest=16)]
+    causes = [row | {"means": cause_in_words(row["cause"])} for row in result.causes]
     sections = [
-        usage_report(["cause"], days._replace(rows=result.causes))._replace(
-            title="Causes", shown=[Column("cause", "Cause"), LOST, _SHARE]
+        usage_report(["cause"], days._replace(rows=causes))._replace(
+            title="Causes", shown=[Column("cause", "Cause"), LOST, _SHARE, Column("means", "Means", widest=60)]
         ),
         idle_report(days._replace(rows=result.jobs))._replace(
             title="Largest jobs", shown=[*largest, _HELD, LOST, _CAUSE]
         ),
     ]
-    notes = [_WHAT_IS_LOST]
+    notes = [_WHAT_IS_LOST if result.members.rows else "No job of this account ran then. Is its name right?"]
     if result.days and result.days[-1]["day"] < days.last_day:
         notes.append(f"The period is not over; these figures reach to {result.days[-1]['day']}.")
     if total.get("energy_kwh") is not None:
