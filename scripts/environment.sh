@@ -13,7 +13,7 @@ prepare_environment() { # demo|test
     [ -n "$python" ] || { echo "Python 3.11 or later, with venv, is needed; name it in PYTHON" >&2; exit 2; }
     echo "Installing into $venv ..." >&2
     [ -x "$venv/bin/pip" ] || "$python" -m venv "$venv"
-    if [ "$1" = test ]; then package='.[test]'; else package=.; fi
+    if [ "$1" = test ]; then package='.[test]'; else package='.[web]'; fi
     "$venv/bin/pip" install --quiet --disable-pip-version-check --constraint constraints.txt --editable "$package"
     echo "$wanted" >"$venv/.prepared"
 }

@@ -1,3 +1,16 @@
 """The commands. They import lazily, since start-up is most of a query's time."""
 
-COMMANDS = ("report", "watch", "compare", "advise", "explain", "snooze", "run", "mark", "import", "demo", "admin")
+COMMANDS = (
+    "report",
+    "watch",
+    "compare",
+    "advise",
+    "explain",
+    "snooze",
+    "web",
+    "run",
+    "mark",
+    "import",
+    "demo",
+    "admin",
+)

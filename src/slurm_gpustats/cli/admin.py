@@ -39,10 +39,16 @@ def install(
         str | None, typer.Option(metavar="DIR", help="On each node's own disk; else /var/spool/sgpu.")
     ] = None,
     no_database: Annotated[bool, typer.Option("--no-database", help="Write the files alone, as for an image.")] = False,
+    ondemand: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Instead, write the portal as an Open OnDemand app.")
+    ] = None,
 ) -> None:
     """Write the settings and hooks, and create the database. It prints the lines for slurm.conf."""
     from slurm_gpustats.admin import install as task
 
+    if ondemand:
+        _install_ondemand(ondemand, folder)
+        return
     plan = task.plan_install(folder, database, writer_url_file, spool)
     task.check_trust(plan)
     roles = task.roles_for(plan.settings)
@@ -61,6 +67,21 @@ def install(
         output.show(["The database is ready."])
     output.show(["", "Add to slurm.conf, and restart Slurm's daemons:", "", *task.slurm_lines(plan)])
     output.show(["", "Then check it all with `sgpu admin doctor --job`."])
+
+
+def _install_ondemand(app_folder: str, settings_folder: str) -> None:
+    from pathlib import Path
+
+    from slurm_gpustats.admin.ondemand import write_app
+    from slurm_gpustats.cli.web import need_web_extra
+    from slurm_gpustats.model.settings import DEFAULT_PATH, load_settings, settings_path
+
+    need_web_extra()
+    config = os.path.abspath(os.path.join(settings_folder, "sgpu.toml"))
+    config = os.path.abspath(settings_path(Context.leading_config)) if config == DEFAULT_PATH else config
+    load_settings(config)
+    write_app(Path(app_folder), config)
+    output.show([f"Wrote the app to {app_folder}. It reads by {config}."])
 
 
 @app.command()

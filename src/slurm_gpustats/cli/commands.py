@@ -1,6 +1,6 @@
 """Gathers the subcommands into one Typer app. Plain `sgpu` and `sgpu JOBID` are in `jobs`."""
 
-from slurm_gpustats.cli import admin, advise, compare, demo, explain, mark, measure, policy, report, watch
+from slurm_gpustats.cli import admin, advise, compare, demo, explain, mark, measure, policy, report, watch, web
 from slurm_gpustats.cli.abbreviations import AbbreviatingCommand
 from slurm_gpustats.cli.options import new_app
 
@@ -11,10 +11,12 @@ app.command("compare")(compare.compare)
 app.command("advise")(advise.advise)
 app.command("explain")(explain.explain)
 app.command("snooze")(policy.snooze)
+app.command("web")(web.web)
 app.command("run", context_settings={"allow_interspersed_args": False})(measure.run)
 app.command("mark")(mark.mark)
 app.command("import")(measure.import_logs)
 app.command("demo")(demo.demo)
 for command in (policy.replay, policy.enforce, policy.digest):
     admin.app.command()(command)
+admin.app.command("web")(web.site_web)
 app.add_typer(admin.app, name="admin")

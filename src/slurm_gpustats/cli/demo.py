@@ -12,6 +12,7 @@ from slurm_gpustats.cli.jobs import jobs
 from slurm_gpustats.cli.policy import ReplayRows, replay
 from slurm_gpustats.cli.report import report
 from slurm_gpustats.cli.show import OutputOptions, show_named
+from slurm_gpustats.cli.web import need_web_extra, web
 from slurm_gpustats.model.enums import ReportKind
 
 
@@ -21,6 +22,7 @@ def demo(
         str | None, typer.Option("--dir", metavar="DIR", help="A new folder; else a temporary one.")
     ] = None,
     as_json: o.Json = False,
+    in_browser: Annotated[bool, typer.Option("--web", help="Then serve the portal on its data.")] = False,
 ) -> None:
     """Run the real hooks, sampler and database on simulated GPUs. It needs no root and no Slurm."""
     import shlex
@@ -31,8 +33,14 @@ def demo(
     from slurm_gpustats.demo.history import ARRAY_JOB, CANCELLED_JOB, PHASES_JOB, SHOWCASE_JOB, STEPS_JOB
     from slurm_gpustats.demo.jobs import JOBS, MAIL_FILE, run_demo
 
+    if in_browser:
+        need_web_extra()
     output.complain("running three short jobs on SIMULATED GPUs, and simulating two months of a small cluster")
     config = str(run_demo(Path(folder or tempfile.mkdtemp(prefix="sgpu-demo-")).absolute()))
+    if in_browser:
+        output.complain("open this address in a browser; Ctrl-C ends the portal")
+        web(config=config)
+        return
     context = Context(config)
     ids = [str(job_id) for job_id in (*JOBS, STEPS_JOB, PHASES_JOB)]
     show_named(context, ids, context.clusters(None), OutputOptions(json=as_json))

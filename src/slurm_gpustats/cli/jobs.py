@@ -115,6 +115,7 @@ def jobs(
     sgpu explain    what a metric, a finding or an Xid means
     sgpu snooze     keep an idle job from being cancelled
     sgpu report     where the hours go: users, idle, demand, statement and more
+    sgpu web        all of this in a browser
     sgpu run        measure a command, with no admin
     sgpu import     read logs of nvidia-smi and dcgmi
     sgpu demo       try it all on simulated GPUs

@@ -30,6 +30,13 @@ class AnyCase(NamedTuple):
     values: Collection[str]
 
 
+class Contains(NamedTuple):
+    """The field has this text in it, in capitals or not."""
+
+    field: str
+    text: str
+
+
 class NoneOf(NamedTuple):
     """The field has none of these values. An unknown value passes."""
 
@@ -61,7 +68,7 @@ class AllOf(NamedTuple):
     parts: Sequence["Criterion"]
 
 
-Criterion = OneOf | AnyCase | NoneOf | AtLeast | AtMost | OnNodes | AnyOf | AllOf
+Criterion = OneOf | AnyCase | Contains | NoneOf | AtLeast | AtMost | OnNodes | AnyOf | AllOf
 
 
 def criteria_of(where: Filter, viewer: Viewer | None = None) -> list[Criterion]:
@@ -78,6 +85,8 @@ def criteria_of(where: Filter, viewer: Viewer | None = None) -> list[Criterion]:
         criteria.append(AnyOf([OneOf("uid", [viewer.uid]), AllOf([OneOf("account", viewer.accounts), *members])]))
     if where.refs:
         criteria.append(_has_id(where.refs))
+    if where.name_part:
+        criteria.append(Contains("name", where.name_part))
     if where.nodes:
         criteria.append(OnNodes(where.nodes))
     if where.start is not None:  # Slurm cuts its times down to whole seconds

@@ -93,6 +93,7 @@ class Filter(NamedTuple):
     running: bool = False
     queued: bool = False
     """Whether a run's time in the queue counts as well, as it does in sacct's window."""
+    name_part: str | None = None
 
 
 class Viewer(NamedTuple):

@@ -10,6 +10,7 @@ from slurm_gpustats.model.filters import Filter, Viewer
 from slurm_gpustats.model.runs import RecordedRun, RunRow, Usage
 
 GROUPINGS = ("user", "account", "partition", "qos", "model", "cluster")
+ROW_ORDERS = ("end", "start", "id", "name", "user", "state", "gpu_count", "gpu_hours", "gpu_util_percent")
 STORED_GROUPINGS = (*GROUPINGS, "day", "size", "fit_gib")
 
 
@@ -28,6 +29,10 @@ class RowQuery(NamedTuple):
     where: Filter = Filter()
     gauges: list[str] | None = None
     """The only gauges that the rows need, which makes a long list quicker. None means all."""
+    order: str | None = None
+    """One of ROW_ORDERS, with a leading - for the highest first. With it, the rows are those of one page."""
+    limit: int = 0
+    offset: int = 0
 
 
 class UsageQuery(NamedTuple):

@@ -90,6 +90,14 @@ class MailSettings(NamedTuple):
     admin: str = "root"
 
 
+class WebSettings(NamedTuple):
+    socket: str = "/run/sgpu/web.sock"
+    proxy_group: str | None = None
+    """The group that may open the socket. Without it, only the user who runs the portal can."""
+    hosts: list[str] = []
+    prefix: str = ""
+
+
 class Settings(NamedTuple):
     database: str | None = None
     writer_url_file: str | None = None
@@ -107,6 +115,7 @@ class Settings(NamedTuple):
     service: ServiceSettings = ServiceSettings()
     mail: MailSettings = MailSettings()
     policy: PolicySettings = PolicySettings()
+    web: WebSettings = WebSettings()
 
 
 def settings_path(given: str | None) -> str:

@@ -60,7 +60,7 @@ def results_for(finder: JobFinder, refs: list[JobRef], clusters: list[str], dupl
 
 def results_from(finder: JobFinder, found: dict[JobRef, list[Run]], duplicates: bool = False) -> JobResults:
     """Judges the runs that have been found for some ids."""
-    jobs = [_job_result(finder, ref, _with_actions(finder, runs), duplicates) for ref, runs in found.items() if runs]
+    jobs = [_job_result(finder, ref, with_actions(finder, runs), duplicates) for ref, runs in found.items() if runs]
     return JobResults(jobs, [ref for ref, runs in found.items() if not runs])
 
 
@@ -77,10 +77,10 @@ def results_of_runs(finder: JobFinder, runs: list[Run]) -> JobResults:
     return JobResults([JobResult([judged(finder, run)]) for run in runs])
 
 
-def running_results(finder: JobFinder, uid: int, clusters: list[str]) -> JobResults:
+def running_results(finder: JobFinder, uid: int, clusters: list[str], most: int | None = None) -> JobResults:
     """Returns the results of one user's running jobs."""
     runs = finder.runs(RunQuery(Filter(users=[str(uid)], clusters=clusters, running=True), timelines=True))
-    return results_of_runs(finder, sorted(runs, key=lambda run: run.info.job_id or 0))
+    return results_of_runs(finder, sorted(runs, key=lambda run: run.info.job_id or 0)[:most])
 
 
 def not_found(refs: list[JobRef]) -> JobNotFoundError:
@@ -93,7 +93,7 @@ def judged(finder: JobFinder, run: Run) -> JudgedRun:
     return _with_findings(run, findings_for(run, finder.settings.findings, lambda: finder.cards))
 
 
-def _with_actions(finder: JobFinder, runs: list[Run]) -> list[Run]:
+def with_actions(finder: JobFinder, runs: list[Run]) -> list[Run]:
     """Adds the policy's actions to the runs that it may have cancelled, or may be about to."""
     has_rules = bool(finder.settings.policy.rules)
     touched = [run for run in runs if run.node_runs and (run.info.state == "CANCELLED" or (has_rules and not run.end))]

@@ -3,7 +3,18 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from slurm_gpustats.model.criteria import AllOf, AnyCase, AnyOf, AtLeast, AtMost, Criterion, NoneOf, OneOf, OnNodes
+from slurm_gpustats.model.criteria import (
+    AllOf,
+    AnyCase,
+    AnyOf,
+    AtLeast,
+    AtMost,
+    Contains,
+    Criterion,
+    NoneOf,
+    OneOf,
+    OnNodes,
+)
 from slurm_gpustats.model.filters import JobRef
 from slurm_gpustats.model.runs import AnyRun, ListedRun, SomeRun, window_end, window_start
 from slurm_gpustats.slurm import hostlist
@@ -23,6 +34,8 @@ def meets(run: ListedRun, criterion: Criterion) -> bool:
         case AnyCase(field, values):
             text = _value(run, field)
             return text in values or (text is not None and text.lower() in map(str.lower, values))
+        case Contains(field, part):
+            return part.lower() in (_value(run, field) or "").lower()
         case NoneOf(field, values):
             return _value(run, field) not in values
         case AtLeast(field, value):

@@ -10,7 +10,7 @@ from slurm_gpustats.model.demand import DemandQuery
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.queries import DataSource, LossQuery, RunQuery, UsageQuery
 from slurm_gpustats.query.finder import JobFinder
-from slurm_gpustats.reports.cards import CardFigures, present_cards
+from slurm_gpustats.reports.cards import CardFigures, card_states, present_cards
 from slurm_gpustats.reports.demand import Demand, model_rows
 from slurm_gpustats.reports.health import health_rows
 from slurm_gpustats.reports.idle import idle_now_rows, loss_row
@@ -76,6 +76,11 @@ class Reporter:
             total |= {key: None for key in total if key.startswith("previous_") or "_change_" in key}
         return DayReport(sums.rows(by, days), self._first_day, self._last_day, total)
 
+    def total(self) -> Row:
+        """The window's sums alone, with no trend."""
+        query = self._days()._replace(by=stored_groupings([], self._settings.rates))
+        return UsageSums(query.by, self._source.usage(query), [], self._settings.rates).total()
+
     def idle(self, limit: int, by_size: bool = False) -> DayReport:
         """The jobs that lost the most or, with `by_size`, that held the most."""
         rules = self._settings.findings
@@ -113,6 +118,11 @@ class Reporter:
 
     def nodes(self) -> WindowReport:
         return WindowReport(self._card_figures().node_rows(), self._start, self._end)
+
+    def cards_now(self) -> list[Row]:
+        """Each card's present state. Its faults are those in the window."""
+        cards = present_cards(self._source.cards(Filter(clusters=self._where.clusters)).cards, self._now)
+        return card_states(cards, self.health().rows, self._now, self._settings.idle.threshold_percent)
 
     def health(self) -> WindowReport:
         return WindowReport(health_rows(self._source.health(self._window())), self._start, self._end)

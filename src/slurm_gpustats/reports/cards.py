@@ -8,6 +8,7 @@ from typing import Any
 from slurm_gpustats.model.cards import Card, CardSums
 from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.model.queries import CardReport, GpuFault
+from slurm_gpustats.slurm.hostlist import natural_order
 
 Row = dict[str, Any]
 _FRESH_SECONDS = 600.0  # twice the inventory timer's interval
@@ -17,6 +18,27 @@ _RETIRED_SECONDS = 30 * 86400.0
 def present_cards(cards: list[Card], start: float) -> list[Card]:
     """Leaves out those that had long been gone by this time."""
     return [card for card in cards if card.seen > start - _RETIRED_SECONDS]
+
+
+def card_states(cards: list[Card], health: list[Row], now: float, idle_percent: float) -> list[Row]:
+    """Each card is faulty, silent, free, busy, idle (though held), or held with its use unknown."""
+    problems = {row["uuid"]: "; ".join(row["problems"]) for row in health if row["health"] == "failure"}
+    rows = []
+    for card in sorted(cards, key=lambda card: (natural_order(card.node), card.minor or 0)):
+        is_fresh = now - (card.read_at or 0) < _FRESH_SECONDS
+        util = card.util_percent if is_fresh else None
+        states = {
+            "faulty": card.uuid in problems,
+            "silent": now - card.seen >= _FRESH_SECONDS,
+            "free": not (is_fresh and card.held),
+            "held": util is None,
+            "idle": (util or 0.0) < idle_percent,
+            "busy": True,
+        }
+        state = next(state for state, holds in states.items() if holds)
+        row = {"node": card.node, "uuid": card.uuid, "model": card.model, "state": state, "gpu_util_percent": util}
+        rows.append(row | {"problem": problems.get(card.uuid)})
+    return rows
 
 
 class CardFigures:

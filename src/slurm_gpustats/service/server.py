@@ -58,7 +58,7 @@ class Service(socketserver.ThreadingUnixStreamServer):
         self._database = Database(url, timeout=QUERY_SECONDS, pool_size=_DATABASE_CONNECTIONS)
         Reader(self._database).about()  # a wrong URL or schema should stop the start, not each query
         try:
-            _clear(path)
+            clear_socket(path)
             super().__init__(path, socketserver.BaseRequestHandler)
             os.chmod(path, 0o666)
         except OSError as error:
@@ -146,7 +146,7 @@ def _reply(connection: socket.socket, answer: bytes) -> None:
     connection.sendall(answer + b"\n")
 
 
-def _clear(path: str) -> None:
+def clear_socket(path: str) -> None:
     """Removes the socket of a service that is gone, and nothing else."""
     folder = os.path.dirname(path)
     if not os.path.isdir(folder):

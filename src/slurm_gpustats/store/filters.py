@@ -12,6 +12,7 @@ from slurm_gpustats.model.criteria import (
     AnyOf,
     AtLeast,
     AtMost,
+    Contains,
     Criterion,
     NoneOf,
     OneOf,
@@ -65,6 +66,8 @@ def as_sql(criterion: Criterion, table: sa.Table) -> Condition:
             return is_listed | table.c[field].is_(None) if None in values else is_listed
         case AnyCase(field, values):
             return _in_any_case(table.c[field], values)
+        case Contains(field, text):
+            return table.c[field].icontains(text, autoescape=True)
         case NoneOf(field, values):
             return table.c[field].is_(None) | table.c[field].not_in(values)
         case AtLeast(field, value):

@@ -19,6 +19,9 @@ from slurm_gpustats.store.loading import with_gpus, with_node_runs
 from slurm_gpustats.store.schema import former_run_ids, marks, runs
 
 _MOST_UNSYNCED = 200
+_MOST_ON_A_PAGE = 10_000
+_ORDER_COLUMNS = {"end": "window_end", "start": "window_start", "id": "job_id", "gpu_hours": "allocated_gpu_seconds"}
+_ORDER_COLUMNS["gpu_util_percent"] = "gpu_util_percent_mean"
 
 
 class Reader:
@@ -50,7 +53,11 @@ class Reader:
     def rows(self, query: queries.RowQuery) -> list[RunRow]:
         with self._database.connect() as connection:
             columns, build = rows.run_row_reader(query.gauges)
-            return self._select(connection, query.where, sa.select(*columns), build)
+            if query.order is None:
+                return self._select(connection, query.where, sa.select(*columns), build)
+            select = sa.select(*columns).where(*loose_run_conditions(query.where, self._viewer))
+            select = select.order_by(*_order(query.order), runs.c.run_id).offset(max(0, query.offset))
+            return list(map(build, connection.execute(select.limit(max(0, min(query.limit, _MOST_ON_A_PAGE))))))
 
     def merged_into(self, query: list[str]) -> dict[str, str]:
         table = former_run_ids
@@ -120,3 +127,12 @@ class Reader:
             if self._most_jobs and len(found) > self._most_jobs:
                 raise InputError(f"more than {self._most_jobs:,} jobs match; narrow the query with -S, -E or -u")
         return [found[run_id] for run_id in sorted(found)]
+
+
+def _order(order: str) -> list[sa.ColumnElement[Any]]:
+    """Unknown values come last in either direction. Every run has an end, which is left to its index."""
+    key = order.removeprefix("-")
+    if key not in queries.ROW_ORDERS:
+        raise InputError(f"runs can be sorted only by {', '.join(queries.ROW_ORDERS)}")
+    column = runs.c[_ORDER_COLUMNS.get(key, key)]
+    return [*([] if key == "end" else [column.is_(None)]), column.desc() if order.startswith("-") else column.asc()]

@@ -219,6 +219,8 @@ run_days = sa.Table(
     sa.Column("lost_bound", sa.Double),
     *_columns(sa.Integer, "size", "fit_gib"),
     sa.Index("run_days_by_day", "day"),  # every report
+    sa.Index("run_days_by_uid", "uid", "day"),  # the portal's home page
+    sa.Index("run_days_by_user", "user", "day"),  # the same, and the digest
     sa.Index("run_days_by_job", "group_id"),  # report idle
     sa.Index("run_days_by_loss", "lost_gpu_seconds"),  # report idle
 )

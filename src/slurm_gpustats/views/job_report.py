@@ -68,15 +68,14 @@ def plain_answer(run: Run) -> str | None:
     return f"Its GPUs were not measured: {reason.message}. An admin can find out why with `sgpu admin doctor`."
 
 
+def title_and_status(run: Run) -> tuple[str, str]:
+    restarts = run.info.restart_count
+    marks = [shown_state(run), f"restart {restarts}" if restarts else None, _SOURCES.get(run.source)]
+    return f"{'Run' if run.id == run.run_id else 'Job'} {run.id}", printable(", ".join(filter(None, marks)))
+
+
 def heading(run: Run, terminal: Terminal) -> list[str]:
-    info = run.info
-    title = f"{'Run' if run.id == run.run_id else 'Job'} {run.id}"
-    marks = [
-        shown_state(run),
-        f"restart {info.restart_count}" if info.restart_count else None,
-        _SOURCES.get(run.source),
-    ]
-    status = printable(", ".join(filter(None, marks)))
+    info, (title, status) = run.info, title_and_status(run)
     name = cut(printable(info.name or ""), max(8, terminal.width - len(title) - len(status) - 4))
     lines = ["  ".join(filter(None, (terminal.paint(title, "bold"), name, status)))]
     owners = {"user": info.user, "account": info.account, "partition": info.partition}

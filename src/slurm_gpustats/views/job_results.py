@@ -1,6 +1,6 @@
 """Job results as text, JSON, CSV or a page. Each form imports its code only when used, to keep `sgpu JOBID` quick."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from slurm_gpustats.advice import with_sbatch_lines
 from slurm_gpustats.findings.run_group import RunGroup
@@ -11,6 +11,9 @@ from slurm_gpustats.query.step_results import step_results
 from slurm_gpustats.views.advice import advice_json, advice_lines
 from slurm_gpustats.views.job_report import all_well, finding_lines, job_lines
 from slurm_gpustats.views.terminal import Terminal
+
+if TYPE_CHECKING:
+    from slurm_gpustats.views.html.page import Part
 
 
 def results_lines(
@@ -79,8 +82,13 @@ def results_csv(results: JobResults, row_per_gpu: bool) -> str:
 
 
 def results_page(results: JobResults, settings: Settings) -> str:
-    from slurm_gpustats.views.html.job_page import group_parts, job_parts, step_parts
     from slurm_gpustats.views.html.page import page
+
+    return page("sgpu " + " ".join(judged.run.id for judged in results.runs[:3]), results_parts(results, settings))
+
+
+def results_parts(results: JobResults, settings: Settings) -> "list[Part]":
+    from slurm_gpustats.views.html.job_page import group_parts, job_parts, step_parts
 
     parts = []
     for job in results.jobs:
@@ -90,8 +98,8 @@ def results_page(results: JobResults, settings: Settings) -> str:
         for run, findings in _runs_to_show(job):
             parts += job_parts(run, findings, settings, job.advice)
         if job.group:
-            parts += group_parts(job.group, None if _runs_to_show(job) else job.advice)
-    return page("sgpu " + " ".join(judged.run.id for judged in results.runs[:3]), parts)
+            parts += group_parts(job.group, settings, None if _runs_to_show(job) else job.advice)
+    return parts
 
 
 def _runs_to_show(job: JobResult) -> list[JudgedRun]:

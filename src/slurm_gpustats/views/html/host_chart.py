@@ -4,7 +4,7 @@ from typing import Any
 
 from slurm_gpustats.stats.curves import host_curve
 from slurm_gpustats.stats.host_timeline import HOST_CORES, HOST_MEMORY
-from slurm_gpustats.views.html.job_charts import COLORS, MOST_LINES, PANEL_PIXELS, JobCharts
+from slurm_gpustats.views.html.job_charts import COLORS, LEGEND, MOST_LINES, PANEL_PIXELS, JobCharts
 from slurm_gpustats.views.html.page import Figure, text
 
 _PANELS = ((HOST_CORES, "Cores in use", 1, "", [0.56, 1]), (HOST_MEMORY, "Host, GiB", 2**30, "2", [0.06, 0.5]))
@@ -15,7 +15,10 @@ class HostChart(JobCharts):
         node_runs = [node_run for node_run in self._run.node_runs if node_run.host_timeline]
         lines = [(text(node_run.node), [node_run]) for node_run in node_runs]
         lines = lines if len(lines) <= MOST_LINES else [(f"mean of {len(lines)} nodes", node_runs)]
-        data, layout = [], dict[str, Any](height=2 * PANEL_PIXELS + 90, hovermode="x unified", showlegend=True)
+        data, layout = (
+            [],
+            dict[str, Any](height=2 * PANEL_PIXELS + 90, hovermode="x unified", showlegend=True, legend=LEGEND),
+        )
         for key, title, divisor, axis, domain in _PANELS:
             scale = {"domain": domain, "fixedrange": True, "rangemode": "tozero"}
             layout[f"yaxis{axis}"] = {"title": {"text": title}, **scale}

@@ -19,6 +19,8 @@ _PANELS = {UTIL: ("Utilisation, %", 1), SM_ACTIVITY: ("SM activity, %", 1), MEMO
 _PANELS |= {POWER: ("Power, W", 1), BANDWIDTH: ("GB/s (estimate)", 10**9)}
 COLORS = ("#2a78c2", "#e08a1e", "#2e8b57", "#c8372d", "#8461b8", "#8a5a44", "#d265a8", "#17a2b0")
 PANEL_PIXELS = 140
+LEGEND = {"orientation": "h", "y": 1, "yanchor": "bottom"}  # beside the chart, it would shift its time axis
+_MOST_CELLS, _FEWEST_COLUMNS, _MOST_IN_A_MEAN = 16_000, 32, 32
 
 
 class JobCharts:
@@ -40,7 +42,7 @@ class JobCharts:
         keys = [key for key in _PANELS if any(key in gpu.figures.gauges for gpu in self._gpus)]
         lines = [(text(gpu.label), [gpu]) for gpu in self._gpus]
         lines = lines if len(lines) <= MOST_LINES else [(f"mean of {len(lines)} GPUs", self._gpus)]
-        data, layout = [], dict[str, Any](height=PANEL_PIXELS * len(keys) + 90, hovermode="x unified")
+        data, layout = [], dict[str, Any](height=PANEL_PIXELS * len(keys) + 90, hovermode="x unified", legend=LEGEND)
         for panel, key in enumerate(keys):
             axis, top = str(panel + 1) if panel else "", 1 - panel / len(keys)
             scale = {"range": [0, 103]} if key.endswith("_percent") else {"rangemode": "tozero"}
@@ -61,16 +63,30 @@ class JobCharts:
         """Adds the job's steps and phases to its timelines."""
         return with_lanes(figure, lanes_of(self._run, self._length / MAX_BUCKETS), self._unit_seconds)
 
-    def heat_map(self) -> Figure:
-        rows = [self._curve([gpu], UTIL) for gpu in self._gpus]
-        trace = {"type": "heatmap", "z": rows, "y": [text(gpu.label) for gpu in self._gpus], "zmin": 0, "zmax": 100}
-        trace |= {"colorscale": "Viridis", "colorbar": {"title": {"text": "Util, %"}}, "hoverongaps": False, **self._x}
-        axes = {"xaxis": self._time_axis(), "yaxis": {"autorange": "reversed", "type": "category"}}
-        return {"data": [trace], "layout": {"height": min(900, 120 + 14 * len(rows)), **axes}}
+    def heat_map(self, key: str) -> Figure:
+        points = min(self._points, max(_FEWEST_COLUMNS, _MOST_CELLS // len(self._gpus)))
+        curves = (self._curve([gpu], key, points) for gpu in self._gpus)
+        rows = [[None if value is None else round(value) for value in curve] for curve in curves]
+        step = self._length / points / self._unit_seconds
+        trace = {"type": "heatmap", "z": rows, "y": [text(gpu.label) for gpu in self._gpus], "x0": step / 2, "dx": step}
+        scale = {"title": {"text": _PANELS[key][0]}, "orientation": "h", "thickness": 10, "y": 1, "yanchor": "bottom"}
+        trace |= {"colorscale": "Viridis", "colorbar": scale, "hoverongaps": False, "zmin": 0}
+        trace["zmax"] = 100 if key == UTIL else max((value or 0 for row in rows for value in row), default=0)
+        labels = {
+            "autorange": "reversed",
+            "type": "category",
+            "fixedrange": True,
+            "showgrid": False,
+            "automargin": False,
+        }
+        layout = {"xaxis": self._time_axis() | {"showgrid": False}, "yaxis": labels}
+        return {"data": [trace], "layout": {"height": min(900, 140 + 14 * len(rows)), **layout}}
 
-    def _curve(self, gpus: list[Gpu], key: str) -> Row:
+    def _curve(self, gpus: list[Gpu], key: str, points: int | None = None) -> Row:
         known = [gpu for gpu in gpus if key in gpu.figures.gauges]
-        curve = mean_curve(known, key, self._start, self._start + self._length, self._points)
+        # The mean of hundreds of GPUs is drawn from a sample of them. The heat maps have each one.
+        sample = known[:: 1 + len(known) // (_MOST_IN_A_MEAN + 1)]
+        curve = mean_curve(sample, key, self._start, self._start + self._length, points or self._points)
         return [None if value is None else round(value / _PANELS[key][1], 1) for value in curve]
 
     def _time_axis(self) -> dict[str, Any]:

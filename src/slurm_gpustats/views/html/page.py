@@ -1,104 +1,115 @@
-"""The page and its parts. All text passes through `escape` here."""
+"""The parts that a page is made of. A file and the portal render them with the same templates, which escape all text."""
 
 import json
+from collections.abc import Callable
+from functools import cache
 from html import escape
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from plotly.offline import get_plotlyjs
+import jinja2
 
 from slurm_gpustats.model import units
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.views.job_report import PRAISE
-from slurm_gpustats.views.report_table import Column, Report, cell_text, total_cells, value_at
+from slurm_gpustats.views.report_table import Column, Report, Row, cell_text, total_cells, value_at
 from slurm_gpustats.views.terminal import printable
 
 Figure = dict[str, Any]
-_POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
+Linker = Callable[[str, Row], str | None]
+"""Gives the address that a row's cell under this key leads to, if any."""
+TEMPLATES, STATIC = Path(__file__).with_name("templates"), Path(__file__).with_name("static")
 
 
-def page(title: str, parts: list[str]) -> str:
-    style, script = ((Path(__file__).parent / name).read_text(encoding="utf-8") for name in ("page.css", "page.js"))
-    return f"""<!doctype html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
-<title>{text(title)}</title><style>{style}</style></head>
-<body>{"".join(parts)}
-<script>{get_plotlyjs()}</script>
-<script>{script}</script></body></html>
-"""
+class Part(NamedTuple):
+    macro: str
+    """Its name in parts.html."""
+    arguments: dict[str, Any]
+
+
+def page(title: str, parts: list[Part]) -> str:
+    """A file that needs nothing else, and so has no links."""
+    assets = {"style": STATIC / "page.css", "script": STATIC / "page.js", "plotly": plotly_path()}
+    texts = {name: path.read_text(encoding="utf-8") for name, path in assets.items()}
+    return (
+        _environment().get_template("file.html").render(title=title, parts=parts, link=lambda key, row: None, **texts)
+    )
+
+
+def plotly_path() -> Path:
+    """Importing Plotly would take longer than a page does."""
+    spec = find_spec("plotly")
+    assert spec and spec.origin
+    return Path(spec.origin).parent / "package_data/plotly.min.js"
+
+
+def set_up(environment: jinja2.Environment) -> jinja2.Environment:
+    environment.trim_blocks = environment.lstrip_blocks = True
+    environment.finalize = lambda value: printable(value) if type(value) is str else value
+    environment.filters |= {"hours": units.hours, "figure_json": _figure_json}
+    environment.globals |= {"cell": _cell, "total_cells": total_cells}
+    return environment
 
 
 def text(value: str | None) -> str:
-    """Escapes text for HTML. A chart's labels need it too, since Plotly reads tags in them."""
+    """Escapes a chart's label, since Plotly reads tags in it."""
     return escape(printable(value), quote=False)
 
 
-def heading(title: str, about: list[str]) -> str:
-    return f"<h1>{text(title)}</h1>{notes(about)}"
+def heading(title: str, about: list[str], name: str | None = None, status: str | None = None) -> Part:
+    return Part("heading", {"title": title, "about": about, "name": name, "status": status})
 
 
-def subheading(title: str) -> str:
-    return f"<h2>{text(title)}</h2>"
+def subheading(title: str) -> Part:
+    return Part("subheading", {"title": title})
 
 
-def notes(lines: list[str]) -> str:
-    return "".join(f'<p class="note">{text(line)}</p>' for line in lines)
+def notes(lines: list[str]) -> Part:
+    return Part("notes", {"lines": lines})
 
 
-def tiles(figures: dict[str, str]) -> str:
+def alerts(labelled: list[tuple[str, str]]) -> Part:
+    return Part("alerts", {"labelled": labelled})
+
+
+def tiles(figures: dict[str, str], remarks: dict[str, str] | None = None) -> Part:
     """Shows headline figures, given by label, as a row of boxes."""
-    return (
-        '<div class="tiles">' + "".join(f"<div><b>{text(v)}</b>{text(k)}</div>" for k, v in figures.items()) + "</div>"
-    )
+    return Part("tiles", {"figures": figures, "remarks": remarks or {}})
 
 
-def findings(found: list[Finding], all_well: str | None) -> str:
+def findings(found: list[Finding], all_well: str | None) -> Part:
     """Shows the findings or, if there are none, the line `all_well`."""
-    if not found:
-        kind = "good" if all_well and all_well.startswith(PRAISE) else "note"
-        return f'<div class="finding {kind}">{text(all_well)}</div>' if all_well else ""
-    return "".join(map(_finding, found))
+    return Part("findings", {"found": found, "all_well": all_well, "is_praise": (all_well or "").startswith(PRAISE)})
 
 
-def script(title: str, lines: list[str]) -> str:
+def script(title: str, lines: list[str], remarks: list[str]) -> Part:
     """Shows lines to copy."""
-    return f"{subheading(title)}<pre>" + "\n".join(map(text, lines)) + "</pre>"
+    return Part("script", {"title": title, "lines": lines, "remarks": remarks})
 
 
-def chart(figure: Figure) -> str:
-    layout = {"margin": {"l": 70, "r": 20, "t": 30, "b": 45}, "font": {"family": "system-ui, sans-serif"}}
-    data = json.dumps(figure | {"layout": layout | figure["layout"]}, separators=(",", ":")).replace("<", "\\u003c")
-    return f'<div class="chart"><script type="application/json">{data}</script></div>'
+def chart(figure: Figure, label: str, is_timeline: bool = False) -> Part:
+    """The timelines that follow each other on a page share one cursor and one zoom."""
+    return Part("chart", {"figure": figure, "label": label, "is_timeline": is_timeline})
 
 
-def table(report: Report) -> str:
-    head = "".join(f"<th{_align(column)}><button>{text(column.title)}</button></th>" for column in report.columns)
-    rows = ("".join(_cell(value_at(row, column.key), column) for column in report.columns) for row in report.rows)
-    body = "".join(f"<tr>{row}</tr>" for row in rows)
-    total = "".join(
-        f"<td{_align(c)}>{text(cell)}</td>" for c, cell in zip(report.columns, total_cells(report), strict=False)
-    )
-    foot = total and f"<tfoot><tr>{total}</tr></tfoot>"
-    return f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody>{foot}</table></div>'
+def table(report: Report) -> Part:
+    return Part("table", {"report": report})
 
 
-def _cell(value: Any, column: Column) -> str:
+@cache
+def _environment() -> jinja2.Environment:
+    return set_up(jinja2.Environment(loader=jinja2.FileSystemLoader(TEMPLATES), autoescape=True))
+
+
+def _figure_json(figure: Figure) -> str:
+    return json.dumps(figure, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def _cell(row: Row, column: Column) -> tuple[str, str]:
+    """The text of a cell, and what it is sorted by."""
+    value = value_at(row, column.key)
     shown = column.unknown if value is None else cell_text(value, column.unit)
-    order = shown if column.unit == "text" and value is not None else value
-    return f'<td{_align(column)} data-value="{escape(json.dumps(order))}">{text(shown)}</td>'
-
-
-def _align(column: Column) -> str:
-    return ' class="text"' if column.unit == "text" else ""
-
-
-def _finding(finding: Finding) -> str:
-    stake = f" ({units.hours(finding.gpu_hours)} GPU-hours)" if finding.gpu_hours >= 0.005 else ""
-    sbatch = f" <code>{text(finding.sbatch)}</code>" if finding.sbatch else ""
-    is_web = finding.link and finding.link.startswith(("https://", "http://"))
-    link = f' <a href="{escape(finding.link or "")}">More</a>' if is_web else f" {text(finding.link or '')}"
-    return (
-        f'<div class="finding {finding.severity}"><p><b>{finding.code}</b>{stake}: {text(finding.message)}</p>'
-        f"<p>{text(finding.fix)}{sbatch}{link}</p></div>"
-    )
+    if isinstance(value, float):
+        value = round(value, 4)
+    return shown, json.dumps(value if value is None or isinstance(value, int | float) else shown)

@@ -32,6 +32,8 @@ def report_figure(report: Report) -> page.Figure | None:
         if column.unit == "text" and (column.key != "cause" or "jobs" not in first)
     ]
     names = [page.text(" ".join(str(row.get(each.key) or each.unknown) for each in naming)) for row in rows]
+    is_unknown = (row.get("lost_gpu_hours", 0) is None or row.get("busy_percent", 0) is None for row in rows)
+    names = [f"{name} (not measured)" if unknown else name for name, unknown in zip(names, is_unknown, strict=True)]
     if "lost_by_cause" in first:
         return _bars(names, "Lost GPU-hours", _by_cause([[row] for row in rows]))
     if "lost_gpu_hours" in first:

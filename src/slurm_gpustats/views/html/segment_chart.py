@@ -4,6 +4,7 @@ from typing import Any
 
 from slurm_gpustats.views.html.page import Figure, text
 from slurm_gpustats.views.segment_lanes import Lane
+from slurm_gpustats.views.terminal import printable
 
 _LANE_PIXELS, _GAP_PIXELS, _MARGIN_PIXELS = 24, 10, 75
 _MOST_LINES = 40
@@ -50,6 +51,7 @@ def _bars(lanes: list[Lane], unit_seconds: float) -> dict[str, Any]:
         "base": [each.start / unit_seconds for _, each in placed],
         "x": [(each.end - each.start) / unit_seconds for _, each in placed],
         "text": [text(each.name + ("" if each.is_unbroken else ", on and off")) for _, each in placed],
+        "meta": [printable(each.name) for _, each in placed],
         "marker": {
             "color": ["#cfdcea" if each.is_unbroken else "#eef2f6" for _, each in placed],
             "line": {"color": _LINE["color"], "width": 1},

@@ -32,6 +32,8 @@ def upgrade() -> None:
         f"UPDATE run_days SET lost_gpu_seconds = {_LOST}, lost_bound = CASE WHEN {_LOST} > 0 THEN 1e18 ELSE 0 END, "
         f"lost_other = NULLIF(idle_gpu_seconds, 0), lost_low_utilization = {_UNDERUSED}"
     )
+    op.create_index("run_days_by_uid", "run_days", ["uid", "day"])
+    op.create_index("run_days_by_user", "run_days", ["user_name", "day"])
     op.create_index("run_days_by_job", "run_days", ["story"])
     op.create_index("run_days_by_loss", "run_days", ["lost_gpu_seconds"])
     op.create_table(

@@ -1,0 +1,102 @@
+const PRINT_WIDTH = 700; // an A4 or Letter sheet, less its margins
+const REFRESH_MILLISECONDS = 30000;
+const charts = [...document.querySelectorAll(".chart")];
+
+// Charts take their colours from the page, so that they follow light and dark.
+function theme() {
+  const color = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+  const axis = { gridcolor: color("line"), zerolinecolor: color("unknown"), linecolor: color("line") };
+  const surfaces = { paper_bgcolor: color("card"), plot_bgcolor: color("card"), hoverlabel: { bgcolor: color("shade") } };
+  const font = { family: "system-ui, sans-serif", color: color("text") };
+  return { layout: { ...surfaces, font, xaxis: axis, yaxis: axis, margin: { l: 70, r: 20, t: 30, b: 45 } } };
+}
+
+function draw(chart) {
+  const figure = JSON.parse(chart.querySelector("script").textContent);
+  const options = { responsive: true, displayModeBar: false, showTips: false };
+  Plotly.newPlot(chart, figure.data, { ...figure.layout, template: theme() }, options);
+}
+
+// The timelines of one job follow each other.
+function timelineGroups() {
+  const groups = [];
+  for (const chart of charts.filter((each) => each.matches(".timeline"))) {
+    if (chart.previousElementSibling.matches(".timeline")) groups.at(-1).push(chart);
+    else groups.push([chart]);
+  }
+  return groups;
+}
+
+function join(group) {
+  const whole = [...group[0].layout.xaxis.range];
+  const zoom = (range) => {
+    for (const chart of group) {
+      if (String(chart.layout.xaxis.range) !== String(range)) Plotly.relayout(chart, { "xaxis.range": [...range] });
+    }
+  };
+  const moveCursor = (left) => group.forEach((chart) => chart.style.setProperty("--cursor", `${left}px`));
+  for (const chart of group) {
+    chart.on("plotly_relayout", () => zoom(chart.layout.xaxis.range));
+    chart.addEventListener("mousemove", (event) => moveCursor(event.clientX - chart.getBoundingClientRect().left));
+    chart.addEventListener("mouseleave", () => moveCursor(-9));
+  }
+
+  // A step or a phase zooms when its band is clicked, and has a button for the keyboard.
+  const bands = group[0].data.find((trace) => trace.type === "bar") ?? { base: [] };
+  const ranges = bands.base.map((start, index) => [start, start + bands.x[index]]);
+  group[0].addEventListener("click", ({ clientX, clientY }) => {
+    const boxes = [...group[0].querySelectorAll(".barlayer .point path")].map((band) => band.getBoundingClientRect());
+    const hit = boxes.findIndex((box) => box.left <= clientX && clientX <= box.right && box.top <= clientY && clientY <= box.bottom);
+    if (hit >= 0) zoom(ranges[hit]);
+  });
+  const buttons = Object.assign(document.createElement("div"), { className: "zooms" });
+  for (const [name, range] of [["Whole job", whole], ...ranges.slice(0, 12).map((each, index) => [bands.meta[index], each])]) {
+    const button = Object.assign(document.createElement("button"), { type: "button", textContent: name });
+    button.addEventListener("click", () => zoom(range));
+    buttons.append(button);
+  }
+  group[0].before(buttons);
+}
+
+function sortBy(header) {
+  const descending = header.getAttribute("aria-sort") !== "descending";
+  for (const other of header.parentElement.children) other.removeAttribute("aria-sort");
+  header.setAttribute("aria-sort", descending ? "descending" : "ascending");
+  const body = header.closest("table").tBodies[0];
+  const valueOf = (row) => JSON.parse(row.cells[header.cellIndex].dataset.value);
+  const rows = [...body.rows].sort((first, second) => {
+    const [a, b] = [valueOf(first), valueOf(second)];
+    if (a === null || b === null) return (a === null) - (b === null); // unknown comes last, either way
+    const order = typeof a === "number" ? a - b : a.localeCompare(b, undefined, { numeric: true });
+    return descending ? -order : order;
+  });
+  body.append(...rows);
+}
+
+function copy(button) {
+  // The clipboard is open only to https and localhost, so the lines are also selected.
+  getSelection().selectAllChildren(button.previousElementSibling);
+  navigator.clipboard?.writeText(button.previousElementSibling.textContent).then(() => (button.textContent = "Copied"), () => {});
+}
+
+// A part that is being used is left as it is, so that the keyboard's focus is not lost.
+async function refresh(part) {
+  if (document.hidden || part.contains(document.activeElement)) return;
+  const answer = await fetch(location.href).catch(() => null);
+  const fresh = answer?.ok && new DOMParser().parseFromString(await answer.text(), "text/html").querySelector("[data-live]");
+  if (fresh) part.replaceChildren(...fresh.childNodes);
+  else part.querySelector(".updated").textContent = "These figures are no longer being updated. Reload the page.";
+}
+
+charts.forEach(draw);
+timelineGroups().forEach(join);
+document.addEventListener("click", ({ target }) => {
+  if (target.closest("th")?.querySelector("button")) sortBy(target.closest("th"));
+  if (target.matches(".copy")) copy(target);
+});
+for (const part of document.querySelectorAll("[data-live]")) setInterval(() => refresh(part), REFRESH_MILLISECONDS);
+
+const relayout = (change) => charts.forEach((chart) => Plotly.relayout(chart, change));
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => relayout({ template: theme() }));
+addEventListener("beforeprint", () => relayout({ width: PRINT_WIDTH }));
+addEventListener("afterprint", () => relayout({ width: null }));

@@ -1,0 +1,142 @@
+"""The Flask application: what every request goes through, and what every answer gets."""
+
+import gzip
+import zlib
+from functools import cache
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import jinja2
+from flask import Flask, Response, g, redirect, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+from werkzeug.exceptions import BadRequest, HTTPException, NotFound
+
+from slurm_gpustats.errors import JobNotFoundError, SgpuError, UnreachableError
+from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.query.finder import JobFinder
+from slurm_gpustats.views.html import page
+from slurm_gpustats.views.report_table import Row
+from slurm_gpustats.web import jobs, overviews, reports
+from slurm_gpustats.web.access import Access, OwnAccess, cookie_name
+from slurm_gpustats.web.parameters import EVERYONE
+
+_LONGEST_QUERY_BYTES = 4096
+_LEAST_COMPRESSED_BYTES = 1024
+# Plotly sets styles in the page, so those cannot be forbidden. Scripts are.
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
+    "img-src 'self' data: blob:; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Vary": "Accept-Encoding",
+}
+_ERROR_TITLES = {400: "That cannot be shown", 401: "Sign in first", 404: "Not found", 503: "Try again in a moment"}
+
+
+def create_app(settings: Settings, access: Access, hosts: list[str] | None) -> Flask:
+    """`hosts` are the names under which it may be asked for. None leaves that check to what is in front."""
+    app = Flask(__name__, static_folder=None)
+    app.jinja_env.loader = jinja2.FileSystemLoader([Path(__file__).with_name("templates"), page.TEMPLATES])
+    page.set_up(app.jinja_env).globals |= {"link": _link, "asset": _asset_address}
+    app.json.sort_keys = False  # type: ignore[attr-defined]
+    for routes in (overviews.routes, jobs.routes, reports.routes):
+        app.register_blueprint(routes)
+    app.add_url_rule("/static/<name>", "asset", _asset)
+
+    @app.before_request
+    def admit() -> ResponseReturnValue | None:
+        # A page of any site can make a name of its own point here, and would then be allowed to read the answers.
+        if hosts is not None and urlsplit(f"//{request.host}").hostname not in hosts:
+            raise BadRequest("This portal does not go by that host name. An admin can add it to web.hosts.")
+        if len(request.query_string) > _LONGEST_QUERY_BYTES:
+            raise BadRequest(f"An address can have up to {_LONGEST_QUERY_BYTES} bytes of parameters.")
+        if request.endpoint == "asset":
+            return None
+        g.visitor, g.warnings = access.visitor(request), []
+        g.finder = JobFinder(settings, g.visitor.sources, g.warnings.append)
+        return _with_cookie(access.token) if isinstance(access, OwnAccess) and access.token else None
+
+    app.after_request(_finished)
+    app.register_error_handler(HTTPException, lambda error: _error(error.code, error.description))
+    app.register_error_handler(SgpuError, _own_error)
+    return app
+
+
+def _with_cookie(token: str) -> ResponseReturnValue | None:
+    """Moves the token from a page's address into a cookie, so that an address that is passed on does not hold it."""
+    if "token" not in request.args or request.path.startswith("/api/") or not request.endpoint:
+        return None
+    kept = {name: value for name, value in request.args.items() if name != "token" and not name.startswith("_")}
+    answer = redirect(url_for(request.endpoint, **kept | (request.view_args or {})))
+    answer.set_cookie(cookie_name(request), token, httponly=True, samesite="Lax")
+    return answer
+
+
+def _finished(answer: Response) -> Response:
+    answer.headers.update(_HEADERS)
+    answer.headers.setdefault("Cache-Control", "no-store")
+    if "gzip" in request.accept_encodings and len(answer.get_data()) > _LEAST_COMPRESSED_BYTES:
+        is_asset = request.endpoint == "asset" and answer.status_code == 200
+        answer.set_data(_compressed_asset(answer.get_data()) if is_asset else gzip.compress(answer.get_data(), 4))
+        answer.headers["Content-Encoding"] = "gzip"
+    return answer
+
+
+def _own_error(error: SgpuError) -> ResponseReturnValue:
+    if isinstance(error, JobNotFoundError):
+        return _error(404, f"{str(error).partition(';')[0].capitalize()}, or it is not yours to see.")
+    return _error(503 if isinstance(error, UnreachableError) else 400, f"{str(error)[:1].upper()}{str(error)[1:]}.")
+
+
+def _error(status: int, message: str) -> ResponseReturnValue:
+    if request.path.startswith("/api/"):
+        return {"schema": 1, "error": message}, status
+    return render_template("error.html", title=_ERROR_TITLES.get(status, "Something is wrong"), message=message), status
+
+
+def _link(key: str, row: Row) -> str | None:
+    """An account leads to its users, a user to their costliest jobs, and a job to its page."""
+    kept = {name: request.args.get(name) or None for name in (*reports.WINDOW, "account")}
+    if key == "id":
+        # A run's id stays its own when the job is requeued, or its id is used again.
+        own = None if row.get("array") or "." in row["id"] else row.get("run_id")
+        return url_for("jobs.job", job_id=own or row["id"], cluster=kept["cluster"])
+    if key == "account":
+        return url_for("reports.report", name="users", **kept | {"account": row[key]})  # type: ignore[arg-type]
+    if key == "user" and request.blueprint == "reports" and "id" not in row:
+        return url_for("reports.report", name="idle", user=row[key], **kept)  # type: ignore[arg-type]
+    if key == "user" and row[key] != EVERYONE:
+        return url_for("jobs.job_list", user=row[key], **kept)  # type: ignore[arg-type]
+    return None
+
+
+@cache
+def _assets() -> dict[str, Path]:
+    return {path.name: path for path in (*page.STATIC.iterdir(), page.plotly_path())}
+
+
+@cache
+def _asset_content(name: str) -> bytes:
+    return _assets()[name].read_bytes()
+
+
+@cache
+def _compressed_asset(content: bytes) -> bytes:
+    return gzip.compress(content, 4)
+
+
+@cache
+def _asset_version(name: str) -> str:
+    return f"{zlib.crc32(_asset_content(name)):08x}"
+
+
+def _asset_address(name: str) -> str:
+    return url_for("asset", name=name, v=_asset_version(name))
+
+
+def _asset(name: str) -> Response:
+    if name not in _assets():
+        raise NotFound
+    kind = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}[name.rpartition(".")[2]]
+    return Response(_asset_content(name), mimetype=kind, headers={"Cache-Control": "max-age=31536000, immutable"})

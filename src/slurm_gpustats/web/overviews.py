@@ -1,0 +1,72 @@
+"""The home page, and the cluster as it is now."""
+
+import time
+from collections import Counter
+
+from flask import Blueprint, g, render_template
+
+from slurm_gpustats.model import units
+from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.model.finding_guide import GUIDES
+from slurm_gpustats.query.job_results import running_results, with_actions
+from slurm_gpustats.query.reporter import Reporter
+from slurm_gpustats.views.actions import policy_notes
+from slurm_gpustats.views.demand_reports import demand_report
+from slurm_gpustats.views.html.job_table import job_table
+from slurm_gpustats.views.loss_reports import usage_report
+from slurm_gpustats.views.terminal import local_time
+from slurm_gpustats.web.parameters import clusters, parameters
+
+routes = Blueprint("overviews", __name__)
+_SPANS = {1: "Today", 7: "Last 7 days", 30: "Last 30 days"}
+_MOST_RUNNING, _MOST_ACCOUNTS = 25, 10
+_QUEUE_SECONDS = 60
+
+
+@routes.get("/")
+def home() -> str:
+    finder, visitor, where = g.finder, g.visitor, Filter(clusters=clusters(parameters("cluster")))
+    running = running_results(finder, visitor.uid, where.clusters, _MOST_RUNNING + 1)
+    runs = with_actions(finder, [each.run for each in running.runs])
+    own = where._replace(users=[str(visitor.uid)])
+    totals = {label: Reporter(finder, own, days).total() for days, label in _SPANS.items()}
+    worst = next(iter(Reporter(finder, own, max(_SPANS)).idle(1).rows), None)
+    accounts = None
+    if visitor.rights is None or visitor.rights.accounts:
+        led = where._replace(accounts=visitor.rights.accounts if visitor.rights else [])
+        accounts = usage_report(["account"], Reporter(finder, led, 7).usage(["account"])).for_people()
+    return render_template(
+        "home.html",
+        running=job_table(runs[:_MOST_RUNNING], with_curves=True),
+        has_more=len(runs) > _MOST_RUNNING,
+        warnings=[(f"Job {run.id}", note) for run in runs for note in policy_notes(run)],
+        figures={label: f"{units.hours(total['gpu_hours'])} GPU-hours" for label, total in totals.items()},
+        remarks={
+            label: f"{units.hours(total['lost_gpu_hours'])} lost, {units.percent(total['lost_percent'])} of those measured"
+            for label, total in totals.items()
+            if total["lost_gpu_hours"] is not None
+        },
+        worst=worst,
+        guide=worst and GUIDES.get(worst["cause"]),
+        accounts=accounts and accounts._replace(rows=accounts.rows[:_MOST_ACCOUNTS]),
+        updated=local_time(time.time(), "%T"),
+    )
+
+
+@routes.get("/cluster")
+def cluster() -> str:
+    where, now = Filter(clusters=clusters(parameters("cluster"))), time.time()
+    cards = Reporter(g.finder, where, 1).cards_now()
+    nodes: dict[str, list[dict[str, object]]] = {}
+    for card in cards:
+        nodes.setdefault(card["node"], []).append(card)
+    queue = demand_report(
+        ["partition"], Reporter(g.finder, where._replace(start=now - _QUEUE_SECONDS), 1).demand(["partition"])
+    )
+    return render_template(
+        "cluster.html",
+        nodes=nodes,
+        counts=Counter(card["state"] for card in cards),
+        queue=queue.with_format(["partition", "gpus", "waited_for_gpus"]),
+        updated=local_time(now, "%T"),
+    )

@@ -1,0 +1,89 @@
+"""Every report, as a page and as the CLI's JSON and CSV."""
+
+from typing import Any
+
+from flask import Blueprint, g, redirect, render_template, url_for
+from flask.typing import ResponseReturnValue
+from werkzeug.exceptions import NotFound
+
+from slurm_gpustats.model.enums import ReportKind
+from slurm_gpustats.views.html.report_page import report_parts
+from slurm_gpustats.views.named_reports import GROUPINGS_OF, ReportRequest, named_report
+from slurm_gpustats.views.report_table import Report, report_csv
+from slurm_gpustats.views.reports import health_for_screen
+from slurm_gpustats.web.jobs import csv_file, wants_csv
+from slurm_gpustats.web.parameters import FILTERS, filter_of, number, parameters, this_page
+
+routes = Blueprint("reports", __name__)
+TITLES = {
+    ReportKind.accounts: "Accounts",
+    ReportKind.users: "Users",
+    ReportKind.idle: "Jobs",
+    ReportKind.demand: "Demand",
+    ReportKind.models: "Models",
+    ReportKind.statement: "Statement",
+    ReportKind.actions: "Actions",
+    ReportKind.nodes: "Nodes",
+    ReportKind.cluster: "Cluster",
+    ReportKind.health: "Health",
+}
+WINDOW = ("start", "end", "month", "cluster")
+_PARAMETERS = (*FILTERS, "by", "limit", "running")
+_OF_JOBS = ("user", "account", "partition")
+_FIELDS = {
+    ReportKind.demand: ("partition",),
+    ReportKind.models: ("partition",),
+    ReportKind.nodes: (),
+    ReportKind.cluster: (),
+}
+_MOST_JOBS, _MOST_SHOWN = 200, 500
+
+
+@routes.get("/reports")
+def first_report() -> ResponseReturnValue:
+    return redirect(url_for(".report", name=ReportKind.accounts))
+
+
+@routes.get("/reports/<name>")
+def report(name: str) -> ResponseReturnValue:
+    kind, given = _kind(name), parameters(*_PARAMETERS, "format")
+    parts = []
+    if kind != ReportKind.statement or "account" in given:
+        result = _report(kind, given)
+        if wants_csv(given):
+            return csv_file(name, report_csv(result))
+        result = health_for_screen(result) if kind == ReportKind.health else result.for_people()
+        if len(result.rows) > _MOST_SHOWN:
+            cut = f"These are the first {_MOST_SHOWN} of {len(result.rows):,} rows; the CSV has them all."
+            result = result._replace(rows=result.rows[:_MOST_SHOWN], notes=[cut, *result.notes])
+        parts = report_parts(result)
+    window = {key: value for key, value in given.items() if key in WINDOW}
+    return render_template(
+        "report.html",
+        kind=kind,
+        given=given,
+        parts=parts,
+        has_charts=True,
+        others={each: (title, url_for(".report", name=each, **window)) for each, title in TITLES.items()},  # type: ignore[arg-type]
+        fields=_FIELDS.get(kind, _OF_JOBS),
+        groupings=GROUPINGS_OF.get(kind, ()),
+        windows={days: this_page(given, ["end", "month"], start=f"now-{days}days") for days in (1, 7, 30, 90, 365)},
+        csv=this_page(given, format="csv"),
+    )
+
+
+@routes.get("/api/v1/reports/<name>")
+def report_as_json(name: str) -> dict[str, Any]:
+    result = _report(_kind(name), parameters(*_PARAMETERS))
+    return {"schema": 1, **result.about, "rows": result.rows}
+
+
+def _kind(name: str) -> ReportKind:
+    if name not in ReportKind.__members__:
+        raise NotFound(f"There is no such report. Choose one of {', '.join(ReportKind)}.")
+    return ReportKind(name)
+
+
+def _report(kind: ReportKind, given: dict[str, str]) -> Report:
+    asked = ReportRequest(kind, given.get("by"), "running" in given, None, number(given, "limit", 20, _MOST_JOBS))
+    return named_report(g.finder, filter_of(given), asked.checked())[0]

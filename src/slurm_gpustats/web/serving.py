@@ -1,0 +1,73 @@
+"""The three ways in: a user's own portal, the site's behind a proxy, and an Open OnDemand app."""
+
+import grp
+import os
+import secrets
+import socket
+from collections.abc import Callable
+
+from flask import Flask
+
+from slurm_gpustats.errors import InputError
+from slurm_gpustats.model.settings import Settings, load_settings
+from slurm_gpustats.query.sources import open_finder
+from slurm_gpustats.service.server import clear_socket
+from slurm_gpustats.web.access import THREADS, OwnAccess, SiteAccess
+from slurm_gpustats.web.app import create_app
+
+_LOOPBACK_NAMES = ["127.0.0.1", "localhost"]
+_LARGEST_HEADER_BYTES = 32768
+
+
+def serve_own(settings: Settings, config: str | None, port: int, tell: Callable[[str], None]) -> None:
+    """`tell` is given the address, once it can be opened."""
+    token, sources = secrets.token_urlsafe(32), open_finder(settings, config, tell).sources
+    app = create_app(settings, OwnAccess(settings, sources, token), _LOOPBACK_NAMES)
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise InputError(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; choose another") from None
+    tell(f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}")
+    _serve(app, listener, "")
+
+
+def serve_site(settings: Settings, url: str, tell: Callable[[str], None]) -> None:
+    web = settings.web
+    hosts = [name.lower() for name in web.hosts or (*_LOOPBACK_NAMES, socket.gethostname(), socket.getfqdn())]
+    app, listener = create_app(settings, SiteAccess(settings, url), hosts), socket.socket(socket.AF_UNIX)
+    try:
+        group = grp.getgrnam(web.proxy_group).gr_gid if web.proxy_group else -1
+        clear_socket(web.socket)
+        listener.bind(web.socket)
+        # Whoever can open the socket can claim to be any user. It takes no connection until its rights are set.
+        os.chown(web.socket, -1, group)
+        os.chmod(web.socket, 0o660 if web.proxy_group else 0o600)
+        listener.listen()
+    except KeyError:
+        raise InputError(f"there is no group {web.proxy_group!r}; set web.proxy_group to the proxy's") from None
+    except OSError as error:
+        raise InputError(
+            f"cannot listen on {web.socket}: {error.strerror or error}; check the settings under [web]"
+        ) from None
+    tell(f"Listening on {web.socket}; jobs are {'private' if settings.private else 'public'}.")
+    try:
+        _serve(app, listener, web.prefix)
+    finally:
+        os.unlink(web.socket)
+
+
+def ondemand_app(config: str | None) -> Flask:
+    """Open OnDemand has signed the user in, and runs this as them, on a socket of their own."""
+    settings = load_settings(config)
+    access = OwnAccess(settings, open_finder(settings, config, print).sources, None)
+    return create_app(settings, access, [name.lower() for name in settings.web.hosts] or None)
+
+
+def _serve(app: Flask, listener: socket.socket, prefix: str) -> None:
+    import logging
+
+    import waitress
+
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns whenever a request has to wait
+    limits = {"max_request_header_size": _LARGEST_HEADER_BYTES, "max_request_body_size": 1}
+    waitress.serve(app, sockets=[listener], threads=THREADS, url_prefix=prefix, ident="sgpu", _quiet=True, **limits)
