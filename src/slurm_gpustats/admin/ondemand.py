@@ -13,12 +13,18 @@ category: Jobs
 icon: fas://chart-bar
 description: How well your jobs used their GPUs, and what to change.
 """
+_ENTRY = """\
+from slurm_gpustats.web.serving import ondemand_app
+
+application = ondemand_app({config!r})
+"""
 
 
 def write_app(folder: Path, config: str) -> None:
     files = {
         "manifest.yml": _MANIFEST,
-        "passenger_wsgi.py": f"from slurm_gpustats.web.serving import ondemand_app\n\napplication = ondemand_app({config!r})\n",
+        "passenger_wsgi.py": _ENTRY.format(config=config),
+        # OnDemand's wrapper for Passenger prefers an app's own Python to the system's.
         "bin/python": f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n',
     }
     try:

@@ -45,7 +45,7 @@ class _Rights:
 
 
 class OwnAccess:
-    """The portal runs as its one user, and reads as `sgpu` would. Without a token, what is in front must keep others out."""
+    """The portal runs as its one user, and reads as `sgpu` would. With no token, a server in front keeps others out."""
 
     def __init__(self, settings: Settings, sources: Sources, token: str | None) -> None:
         self._sources, self._rights, self.token = sources, _Rights(settings), token

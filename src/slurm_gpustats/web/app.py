@@ -68,7 +68,7 @@ def _with_cookie(token: str) -> ResponseReturnValue | None:
     if "token" not in request.args or request.path.startswith("/api/") or not request.endpoint:
         return None
     kept = {name: value for name, value in request.args.items() if name != "token" and not name.startswith("_")}
-    answer = redirect(url_for(request.endpoint, **kept | (request.view_args or {})))
+    answer = redirect(url_for(request.endpoint, **kept | (request.view_args or {})))  # type: ignore[arg-type]
     answer.set_cookie(cookie_name(request), token, httponly=True, samesite="Lax")
     return answer
 
@@ -76,7 +76,7 @@ def _with_cookie(token: str) -> ResponseReturnValue | None:
 def _finished(answer: Response) -> Response:
     answer.headers.update(_HEADERS)
     answer.headers.setdefault("Cache-Control", "no-store")
-    if "gzip" in request.accept_encodings and len(answer.get_data()) > _LEAST_COMPRESSED_BYTES:
+    if request.accept_encodings["gzip"] and len(answer.get_data()) > _LEAST_COMPRESSED_BYTES:
         is_asset = request.endpoint == "asset" and answer.status_code == 200
         answer.set_data(_compressed_asset(answer.get_data()) if is_asset else gzip.compress(answer.get_data(), 4))
         answer.headers["Content-Encoding"] = "gzip"

@@ -42,7 +42,7 @@ def home() -> str:
         warnings=[(f"Job {run.id}", note) for run in runs for note in policy_notes(run)],
         figures={label: f"{units.hours(total['gpu_hours'])} GPU-hours" for label, total in totals.items()},
         remarks={
-            label: f"{units.hours(total['lost_gpu_hours'])} lost, {units.percent(total['lost_percent'])} of those measured"
+            label: f"{units.hours(total['lost_gpu_hours'])} lost, or {units.percent(total['lost_percent'])}"
             for label, total in totals.items()
             if total["lost_gpu_hours"] is not None
         },

@@ -5,6 +5,7 @@ import os
 import secrets
 import socket
 from collections.abc import Callable
+from typing import Any
 
 from flask import Flask
 
@@ -69,5 +70,5 @@ def _serve(app: Flask, listener: socket.socket, prefix: str) -> None:
     import waitress
 
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns whenever a request has to wait
-    limits = {"max_request_header_size": _LARGEST_HEADER_BYTES, "max_request_body_size": 1}
+    limits: dict[str, Any] = {"max_request_header_size": _LARGEST_HEADER_BYTES, "max_request_body_size": 1}
     waitress.serve(app, sockets=[listener], threads=THREADS, url_prefix=prefix, ident="sgpu", _quiet=True, **limits)

@@ -1,4 +1,4 @@
-"""The parts that a page is made of. A file and the portal render them with the same templates, which escape all text."""
+"""The parts of a page. A file and the portal render them with the same templates, which escape all text."""
 
 import json
 from collections.abc import Callable
