@@ -128,6 +128,26 @@ def slurm_site(new_site, cluster):
 
 
 @pytest.fixture(scope="session")
+def browser():
+    from selenium import webdriver
+
+    machine.need("chromium", "chromedriver")
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    flags = ["headless", "disable-gpu", "disable-quic", "disable-background-networking", "disable-component-update"]
+    flags += [
+        "disable-dev-shm-usage",
+        "window-size=1200,1400",
+        "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ]
+    for flag in flags + ["no-sandbox"] * (os.geteuid() == 0):
+        options.add_argument(f"--{flag}")
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
+        yield browser
+
+
+@pytest.fixture(scope="session")
 def postgresql():
     with contextlib.closing(PostgreSql()) as server:
         yield server

@@ -1,9 +1,9 @@
-"""The reports and the replay, over a year of a large cluster on PostgreSQL."""
+"""The reports, the replay and the portal, over a year of a large cluster on PostgreSQL."""
 
 import contextlib
 import time
 
-from bench import history
+from bench import history, portal
 from bench.timing import Row, medians
 from slurm_gpustats.admin.sync import keep_past_demand
 from slurm_gpustats.model.calendar import Calendar
@@ -55,3 +55,4 @@ def measure(lab):
         replay = seconds("admin", "replay", *year, "--wait=1h,2h,4h", times=1)
         what = f"`admin replay` of {runs:,} runs, three waiting times"
         yield Row(what, f"{replay:.1f} s", target="≤ 60 s a million", met=replay <= 60e-6 * runs)
+        yield from portal.measure(site, store)

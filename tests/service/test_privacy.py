@@ -1,5 +1,6 @@
 """Real Unix users ask a real service, and Slurm says who coordinates what."""
 
+import itertools
 import json
 import pwd
 import re
@@ -9,7 +10,9 @@ import time
 import pytest
 
 from slurm_gpustats.gpu.simulated import Phase
-from support import machine
+from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.web.app import create_app
+from support import machine, web
 from support.measuring import accounted, node_record
 from support.store import Store
 
@@ -83,3 +86,27 @@ def test_anothers_job_looks_like_one_that_does_not_exist(cluster, private):
     private.sgpu("admin", "inventory", "--node", "n1")
     for report in ("nodes", "cluster"):
         assert OTHER not in json.dumps(private.rows(report, uid=uid(OWNER)))
+
+
+def test_each_sees_their_own_on_every_route_of_the_portal_behind_nginx(private):
+    everything = {9001, 9002, 9003}
+    visible = {"nobody": set(), OWNER: {9001}, COORDINATOR: {9001, 9002}, OPERATOR: everything}
+    lists = ["/jobs?user=all", "/jobs?user=all&format=csv", "/api/v1/jobs?user=all", "/reports/idle"]
+    others = ["/", "/cluster", "/reports", "/static/page.css", "/reports/idle?running=1", *web.report_paths("lab")]
+    of_one = ["/jobs/{}", "/api/v1/jobs/{}", "/compare?a={0}&b={0}"]
+    routes = create_app(Settings(), None, None).url_map
+    walked = {routes.bind("").match(path.format(1).partition("?")[0])[0] for path in lists + others + of_one}
+    assert walked == {rule.endpoint for rule in routes.iter_rules()}
+    with web.behind_nginx(private, visible) as port:
+        for user, jobs in visible.items():
+            headers = web.signed_in(user) | {"X-Remote-User": "root"}
+            for path in lists + others:
+                status, text, _ = web.get(port, f"/gpu{path}", **headers)
+                shown = {job_id for job_id in everything if re.search(rf"(?<![\w.]){job_id}\b(?!\.\d)", text)}
+                assert status in (200, 302) and (shown == jobs if path in lists else shown <= jobs), (user, path)
+                assert ("elsewhere" not in text or user == OPERATOR) and not re.search(r'(href|src)="/(?!gpu/)', text)
+            for job_id, path in itertools.product(everything, of_one):
+                seen, absent = (web.get(port, f"/gpu{path.format(each)}", **headers) for each in (job_id, 9999))
+                is_hidden = (seen.status, seen.text.replace(str(job_id), "9999")) == (404, absent.text)
+                assert seen.status == 200 if job_id in jobs else is_hidden, (user, path, job_id)
+        assert web.get(port, "/gpu/jobs", X_Remote_User="root").status == 401

@@ -139,7 +139,7 @@ def install_package(folder):
             pip, quiet = [sys.executable, "-m", "pip"], {"check": True, "umask": 0o022, "capture_output": True}
             subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", folder, CHECKOUT], **quiet)
             subprocess.run([sys.executable, "-m", "venv", venv], **quiet)
-            wheel = f"{next(folder.glob('*.whl'))}[postgresql,mysql]"
+            wheel = f"{next(folder.glob('*.whl'))}[postgresql,mysql,web]"
             subprocess.run([venv / "bin/pip", "install", "--constraint", CHECKOUT / "constraints.txt", wheel], **quiet)
             (folder / "ready").touch()
     return venv

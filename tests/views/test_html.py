@@ -1,32 +1,14 @@
 """The pages, in headless Chromium."""
 
-import os
-import shutil
-
 import pytest
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 from slurm_gpustats.gpu.simulated import Phase
-from support import machine
 from support.measuring import node_record, segmented_record, step, with_host
 
 pytestmark = pytest.mark.xdist_group("browser")
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\">"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    machine.need("chromium", "chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    flags = ["headless", "disable-gpu", "disable-quic", "disable-background-networking", "disable-component-update"]
-    flags += ["disable-dev-shm-usage", "window-size=1200,1400", "host-resolver-rules=MAP * ~NOTFOUND"]
-    for flag in flags + ["no-sandbox"] * (os.geteuid() == 0):
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
-        yield browser
 
 
 @pytest.fixture

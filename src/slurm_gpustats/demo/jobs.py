@@ -30,6 +30,9 @@ cluster = "{cluster}"
 [findings]
 min_idle_seconds = 5  # so that jobs of a few seconds are judged
 
+[service]
+admins = [{user}]  # so that the portal's home page shows the whole cluster
+
 [rates]
 currency = "EUR"
 gpu_hour = 1.5
@@ -50,6 +53,7 @@ def run_demo(folder: Path) -> Path:
         raise InputError(f"{folder} is not empty; give the demo a new folder")
     folder.mkdir(parents=True, exist_ok=True)
     paths = {"database": f"sqlite:///{folder / 'sgpu.db'}", "spool": str(folder / "spool")}
+    paths["user"] = own_info().user or "you"
     (folder / "sgpu.toml").write_text(_SETTINGS.format(cluster=CLUSTER, **{k: json.dumps(v) for k, v in paths.items()}))
     plan = install.plan_install(str(folder), None, None, None)
     install.write_files(plan)

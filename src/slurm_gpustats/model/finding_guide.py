@@ -111,4 +111,4 @@ def cause_in_words(cause: str) -> str:
     """A sentence on a cause of lost hours, for readers who do not know its code."""
     if cause not in GUIDES:
         return "The GPUs were idle in spells too short to have one cause."
-    return GUIDES[cause].means.partition(". ")[0].removesuffix(".") + "."
+    return f"{GUIDES[cause].label}."

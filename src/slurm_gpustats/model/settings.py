@@ -91,7 +91,7 @@ class MailSettings(NamedTuple):
 
 
 class WebSettings(NamedTuple):
-    socket: str = "/run/sgpu/web.sock"
+    socket: str = "/run/sgpu-web/web.sock"
     proxy_group: str | None = None
     """The group that may open the socket. Without it, only the user who runs the portal can."""
     hosts: list[str] = []

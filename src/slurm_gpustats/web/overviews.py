@@ -11,16 +11,18 @@ from slurm_gpustats.model.finding_guide import GUIDES
 from slurm_gpustats.query.job_results import running_results, with_actions
 from slurm_gpustats.query.reporter import Reporter
 from slurm_gpustats.views.actions import policy_notes
-from slurm_gpustats.views.demand_reports import demand_report
 from slurm_gpustats.views.html.job_table import job_table
 from slurm_gpustats.views.loss_reports import usage_report
+from slurm_gpustats.views.report_table import Column, Report
 from slurm_gpustats.views.terminal import local_time
 from slurm_gpustats.web.parameters import clusters, parameters
 
 routes = Blueprint("overviews", __name__)
 _SPANS = {1: "Today", 7: "Last 7 days", 30: "Last 30 days"}
 _MOST_RUNNING, _MOST_ACCOUNTS = 25, 10
-_QUEUE_SECONDS = 60
+_QUEUE_SECONDS = 1
+_QUEUE_COLUMNS = [Column("partition", "Partition"), Column("gpus", "All GPUs", "")]
+_QUEUE_COLUMNS += [Column("waited_for_gpus", "GPUs waited for", "decimal")]
 
 
 @routes.get("/")
@@ -60,13 +62,11 @@ def cluster() -> str:
     nodes: dict[str, list[dict[str, object]]] = {}
     for card in cards:
         nodes.setdefault(card["node"], []).append(card)
-    queue = demand_report(
-        ["partition"], Reporter(g.finder, where._replace(start=now - _QUEUE_SECONDS), 1).demand(["partition"])
-    )
+    queue = Reporter(g.finder, where._replace(start=now - _QUEUE_SECONDS), 1).demand(["partition"]).rows
     return render_template(
         "cluster.html",
         nodes=nodes,
         counts=Counter(card["state"] for card in cards),
-        queue=queue.with_format(["partition", "gpus", "waited_for_gpus"]),
+        queue=Report("the queue", _QUEUE_COLUMNS, [row for row in queue if row["waited_for_gpus"]]),
         updated=local_time(now, "%T"),
     )

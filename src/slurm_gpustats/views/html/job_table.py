@@ -10,13 +10,11 @@ from slurm_gpustats.views.report_table import Column, Report, Row
 from slurm_gpustats.views.terminal import iso_time
 
 _CURVE_POINTS, _MOST_CURVES = 40, 8
-_NAMES = [Column("id", "Job"), Column("name", "Name"), Column("user", "User"), Column("state", "State")]
-_FIGURES = [
-    Column("start", "Start", "time"),
-    Column("elapsed_seconds", "Elapsed", "s"),
-    Column("gpu_count", "GPUs", ""),
-]
-_FIGURES += [Column("gpu_hours", "Held GPU-h", "h"), Column(UTIL, "Util %", "%")]
+# The figures come first, since a phone shows only a few columns without scrolling.
+_FIRST = [Column("id", "Job"), Column("name", "Name"), Column(UTIL, "Util %", "%")]
+_LAST = [Column("state", "State"), Column("user", "User"), Column("start", "Start", "time")]
+_LAST += [Column("elapsed_seconds", "Elapsed", "s"), Column("gpu_count", "GPUs", "")]
+_LAST += [Column("gpu_hours", "Held GPU-h", "h")]
 _OF_ROWS = [Column("memory_peak_bytes", "Memory peak", "B"), Column("idle_percent", "Idle %", "%")]
 _OF_RUNS = [Column("curve", "Utilisation over time", "curve"), Column("finding", "Main finding")]
 
@@ -24,7 +22,7 @@ _OF_RUNS = [Column("curve", "Utilisation over time", "curve"), Column("finding",
 def job_table(runs: Sequence[ListedRun], with_curves: bool = False) -> Report:
     """Curves and findings need whole runs that have been judged."""
     rows = [_row(run) | (_curve(run) if with_curves and isinstance(run, Run) else {}) for run in runs]
-    return Report("jobs", _NAMES + _FIGURES + (_OF_RUNS if with_curves else _OF_ROWS), rows)
+    return Report("jobs", _FIRST + (_OF_RUNS if with_curves else _OF_ROWS) + _LAST, rows)
 
 
 def _row(run: ListedRun) -> Row:

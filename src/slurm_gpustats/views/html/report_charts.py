@@ -1,5 +1,6 @@
 """The chart that suits a report's rows. It draws what the report ranks by."""
 
+from collections import Counter
 from typing import Any
 
 from slurm_gpustats.model.demand import FIT_GIB
@@ -29,7 +30,7 @@ def report_figure(report: Report) -> page.Figure | None:
     naming = [
         column
         for column in report.columns[:2]
-        if column.unit == "text" and (column.key != "cause" or "jobs" not in first)
+        if column.unit == "text" and column.key != "mode" and (column.key != "cause" or "jobs" not in first)
     ]
     names = [page.text(" ".join(str(row.get(each.key) or each.unknown) for each in naming)) for row in rows]
     is_unknown = (row.get("lost_gpu_hours", 0) is None or row.get("busy_percent", 0) is None for row in rows)
@@ -48,6 +49,11 @@ def report_figure(report: Report) -> page.Figure | None:
             _series("running a kernel", rows, "busy_percent", _BLUE),
         ]
         return _bars(names, "% of the GPUs' time", series, is_stacked=False)
+    if "snoozes" in first:
+        return _bars(names, "Hours snoozed", [_series("snoozed", rows, "snoozed_hours", _BLUE)])
+    if "action" in first:
+        counts = Counter(row["action"] for row in report.rows)
+        return _bars(list(counts), "Actions", [("actions", list(counts.values()), {"color": _BLUE})])
     return None
 
 

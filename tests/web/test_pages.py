@@ -1,0 +1,126 @@
+"""What the portal's routes answer."""
+
+import csv
+import re
+import time
+
+import pytest
+
+from slurm_gpustats.model.enums import ReportKind
+from support.measuring import node_record
+from support.web import report_paths
+
+HOSTILE = "=1+<img src=x onerror=alert(1)></script>"
+
+
+def listed(client, query=""):
+    return [job["id"] for job in client.get(f"/api/v1/jobs?{query}").json["jobs"]]
+
+
+def test_the_list_is_searched_sorted_and_paged_by_the_database(cli, store, add, new_app):
+    cli.use(store)
+    add(1, 30, name="Train_a")
+    add(2, 90, 90, name="trainXb")
+    add(3, name="50%")
+    add(4, 10, uid=4321, user="v", account="b")
+    client = new_app().test_client()
+    assert listed(client) == ["1", "2", "3"]
+    assert listed(client, "user=all&account=b") == listed(client, "user=v") == ["4"]
+    assert [listed(client, f"search={part}") for part in ("TRAIN", "n_", "%25")] == [["1", "2"], ["1"], ["3"]]
+    assert listed(client, "sort=gpu_util_percent") == ["1", "2", "3"]  # unknown comes last, either way
+    assert listed(client, "sort=-gpu_util_percent") == ["2", "1", "3"]
+    assert [listed(client, f"limit=2&page={page}") for page in (1, 2, 3)] == [["1", "2"], ["3"], []]
+    rows = csv.reader(client.get("/jobs?sort=-gpu_util_percent&limit=2&format=csv").text.splitlines())
+    assert [row[0] for row in rows][1:] == ["2", "1"]
+    assert client.get("/jobs?search=2").location == "/jobs/2"
+
+
+def test_its_json_is_the_commands(cli, add, client):
+    add(1, 90, 0)
+    add(2, 20, user="v", uid=4321)
+    assert client.get("/api/v1/jobs/1").json == cli(1, "--json").json
+    assert client.get("/api/v1/jobs").json["jobs"] == cli("-S", "now-7days", "--json").json["jobs"]
+    for kind in ReportKind:
+        start, end = time.strftime("%F", time.gmtime(time.time() - 3 * 86400)), f"uts{round(time.time()) - 60}"
+        account = {"account": "a"} if kind == ReportKind.statement else {}
+        theirs = cli("report", kind, "-S", start, "-E", end, *(["-Aa"] if account else []), "--json").json
+        assert client.get(f"/api/v1/reports/{kind}", query_string={"start": start, "end": end} | account).json == theirs
+
+
+def test_every_page_has_a_way_on_when_there_are_no_jobs(client):
+    for path in ("/", "/jobs", "/cluster", "/compare", "/reports/statement", *report_paths("a")):
+        assert client.get(path).status_code == 200, path
+    assert "Look at all users" in client.get("/jobs").text
+    missing = client.get("/jobs/7")
+    assert (missing.status_code, "your recent jobs" in missing.text) == (404, True)
+
+
+def test_users_text_stays_text(add, client):
+    add(1, 0, name=HOSTILE, user=HOSTILE, account=HOSTILE, partition=HOSTILE)
+    for path in ("/", "/jobs", "/jobs/1", "/compare?a=1&b=1", "/reports/users", "/reports/idle", "/reports/demand"):
+        answer = client.get(path)
+        assert "&lt;img" in answer.text and "<img" not in answer.text, path
+        assert "script-src 'self';" in answer.headers["Content-Security-Policy"]
+    for name in ("search", "user", "start", "sort", HOSTILE):
+        assert "<img" not in client.get("/jobs", query_string={name: HOSTILE}).text
+    for path in ("/jobs", "/reports/users"):
+        cells = [cell for row in csv.reader(client.get(f"{path}?format=csv").text.splitlines()) for cell in row]
+        assert f"'{HOSTILE}" in cells and HOSTILE not in cells
+
+
+@pytest.mark.parametrize(
+    ("path", "words"),
+    [
+        ("/jobs?usr=u", "did you mean user"),
+        ("/jobs?sort=colour", "cannot be sorted by"),
+        ("/jobs?page=0", "from 1 to 1,000"),
+        ("/jobs?limit=1e9", "from 1 to 1,000"),
+        ("/jobs?start=soon", "soon"),
+        ("/jobs?state=DONE", "DONE"),
+        ("/jobs?user=a&user=b", "once"),
+        ("/jobs?search=%00", "printable"),
+        (f"/jobs?search={'x' * 201}", "up to 200"),
+        (f"/jobs?{'x' * 4097}", "4096 bytes"),
+        ("/jobs/1,2", "one job"),
+        ("/jobs/abc", "abc"),
+        (f"/jobs/{'9' * 30}", "999"),
+        ("/reports/users?by=colour", "cannot group by"),
+        ("/reports/users?month=2026-13", "2026-13"),
+        ("/reports/users?by=day&start=1971-01-01", "at most 4,000 days"),
+        ("/reports/nodes?user=u", "about cards"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_bad_parameter_is_named(client, path, words):
+    page, data = client.get(path), client.get(f"/api/v1{path}")
+    assert (page.status_code, data.status_code) == (400, 400)
+    assert words in page.text and words in data.json["error"]
+
+
+def test_the_token_is_needed_and_moves_into_a_cookie(new_app):
+    client = new_app("right").test_client()
+    assert {client.get(path).status_code for path in ("/", "/jobs?token=wrong", "/api/v1/jobs?token=é")} == {401}
+    assert client.get("/api/v1/jobs", headers={"Authorization": "token right"}).status_code == 200
+    moved = client.get("/jobs?token=right&user=v")
+    assert (moved.location, "HttpOnly" in moved.headers["Set-Cookie"]) == ("/jobs?user=v", True)
+    assert client.get("/").status_code == 200
+    assert client.get("/", headers={"Host": "elsewhere.example"}).status_code == 400
+    assert client.post("/jobs").status_code == 405
+
+
+def test_a_requeued_job_shows_each_run_and_an_array_its_tasks_in_order(add, client):
+    add(1, 0, start=round(time.time()) - 9000, state="REQUEUED")
+    add(1, 90)
+    assert len(set(re.findall(r'href="/jobs/(r\w+)"', client.get("/jobs/1").text))) == 2
+    for task in (10, 9, 2):
+        add(20 + task, 50, array_job_id=20, array_task_id=task)
+    assert re.findall(r">20_(\d+)</a>", client.get("/jobs/20").text) == ["2", "9", "10"]
+
+
+def test_home_has_my_running_job_and_the_thing_to_change(cli, add, client):
+    add(1, 90, 0, name="half")
+    record = node_record(8, start=time.time() - 610, loads=(0,), ending=None, uid=cli.store.runs()[0].info.uid)
+    cli.store.deliver(record)
+    text = client.get("/").text
+    assert "(half)</a> lost the most" in text and "Only 1 of 2 GPUs worked" in text
+    assert ">8</a>" in text.partition("Running now")[2]
