@@ -11,7 +11,7 @@ from selenium.webdriver.common.keys import Keys
 from werkzeug.serving import make_server
 
 from slurm_gpustats.gpu.simulated import Phase
-from slurm_gpustats.model.cards import Card
+from slurm_gpustats.model.cards import Card, CardRecord
 from slurm_gpustats.store.card_writer import deliver_cards
 from slurm_gpustats.web.reports import TITLES
 from support import machine
@@ -71,7 +71,7 @@ def tab(browser, new_app):
 @pytest.mark.parametrize(("width", "scheme"), [(1200, "light"), (390, "dark")])
 def test_from_home_through_every_screen(cli, add, tab, width, scheme):
     add(1, 90, 0, name="half")
-    add(2, [Phase(600, 90, 8), Phase(600, xid=79)])
+    add(2, [Phase(600, 86, 8), Phase(600, xid=79)])
     add(3, 40, array_job_id=3, array_task_id=0)
     add(4, array_job_id=3, array_task_id=1)
     now = time.time()
@@ -81,7 +81,7 @@ def test_from_home_through_every_screen(cli, add, tab, width, scheme):
         for uuid, (held, util) in uses.items()
     ]
     with cli.store.database.connect() as connection:
-        deliver_cards(connection, [*cards, Card("d", "n2", "test", seen=now - 3600)], [])
+        deliver_cards(connection, CardRecord(cards=[*cards, Card("d", "n2", "test", seen=now - 3600)], hours=[]))
     tab.emulate(width, scheme)
     tab.open("/")
     tab.check("Your GPU use")

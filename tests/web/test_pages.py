@@ -39,7 +39,7 @@ def test_its_json_is_the_commands(cli, add, client):
     add(1, 90, 0)
     add(2, 20, user="v", uid=4321)
     assert client.get("/api/v1/jobs/1").json == cli(1, "--json").json
-    assert client.get("/api/v1/jobs").json["jobs"] == cli("-S", "now-7days", "--json").json["jobs"]
+    assert client.get("/api/v1/jobs?user=all").json["jobs"] == cli("-a", "-S", "now-7days", "--json").json["jobs"]
     for kind in ReportKind:
         start, end = time.strftime("%F", time.gmtime(time.time() - 3 * 86400)), f"uts{round(time.time()) - 60}"
         account = {"account": "a"} if kind == ReportKind.statement else {}
@@ -85,7 +85,7 @@ def test_users_text_stays_text(add, client):
         ("/jobs/abc", "abc"),
         (f"/jobs/{'9' * 30}", "999"),
         ("/reports/users?by=colour", "cannot group by"),
-        ("/reports/users?month=2026-13", "2026-13"),
+        ("/reports/users?month=2026-13", "month"),
         ("/reports/users?by=day&start=1971-01-01", "at most 4,000 days"),
         ("/reports/nodes?user=u", "about cards"),
     ],
