@@ -60,7 +60,7 @@ def test_the_ondemand_app_runs_under_passenger_as_its_user(site):
     command += [f"--log-file={own}/log", f"--instance-registry-dir={own}", "--no-install-runtime"]
     command += ["--disable-security-update-check", "--disable-anonymous-telemetry"]
     environment = site.environment(PATH=machine.PATH, HOME=own, TMPDIR=own)
-    with web.running(machine.as_user(machine.NOBODY, command), env=environment, cwd=own):
+    with web.running(machine.as_user(machine.NOBODY, command), env=environment, cwd=app):
         machine.wait_for((own / "app.sock").exists)
         page = web.get(own / "app.sock", "/jobs")
         assert (page.status, ">7</a>" in page.text, "<span>nobody</span>" in page.text) == (200, True, True)
