@@ -85,8 +85,9 @@ def test_users_text_stays_text(add, client):
         ("/jobs/abc", "abc"),
         (f"/jobs/{'9' * 30}", "999"),
         ("/reports/users?by=colour", "cannot group by"),
-        ("/reports/users?month=2026-13", "month"),
+        ("/reports/users?month=2026-13", "Month like 2026-11, and without From or Until"),
         ("/reports/users?by=day&start=1971-01-01", "at most 4,000 days"),
+        ("/reports/idle?running=0", "only be 1"),
         ("/reports/nodes?user=u", "about cards"),
     ],
     ids=lambda value: value[:30],
@@ -124,3 +125,15 @@ def test_home_has_my_running_job_and_the_thing_to_change(cli, add, client):
     text = client.get("/").text
     assert "(half)</a> lost the most" in text and "Only 1 of 2 GPUs worked" in text
     assert ">8</a>" in text.partition("Running now")[2]
+
+
+def test_links_and_forms_keep_the_window_and_the_filters(add, client):
+    add(1, 0, start=1_790_000_000, uid=4321, name="train")
+    month = time.strftime("%Y-%m", time.gmtime())
+    assert f"/reports/idle?account=a&amp;month={month}" in client.get("/reports/statement?account=a").text
+    text = client.get("/reports/statement?account=a&month=2026-09&name=train").text
+    assert "/reports/idle?user=u&amp;month=2026-09&amp;account=a" in text and '"/reports/nodes?month=2026-09"' in text
+    assert 'name="month" value="2026-09"' in client.get("/jobs?month=2026-09").text
+    for user in ("", "All"):
+        assert listed(client, f"user={user}&start=2026-09-21&end=2026-09-21&nodes=n1") == ["1"]
+    assert "past the end" in client.get("/jobs?page=9").text

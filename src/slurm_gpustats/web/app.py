@@ -1,6 +1,7 @@
 """The Flask application: what every request goes through, and what every answer gets."""
 
 import gzip
+import re
 import zlib
 from functools import cache
 from pathlib import Path
@@ -31,6 +32,9 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Vary": "Accept-Encoding",
 }
+# The queries word their errors for the command line.
+_NAMES_OF_FLAGS = {"-S": "From", "-E": "Until", "--month": "Month", "--by": "Group by", "-A": "Account"}
+_NAMES_OF_FLAGS |= {"-r": "Partition", "-M": "Cluster", "-N": "Nodes", "-s": "State", "-u": "User"}
 _ERROR_TITLES = {400: "That cannot be shown", 401: "Sign in first", 404: "Not found", 503: "Try again in a moment"}
 
 
@@ -86,7 +90,9 @@ def _finished(answer: Response) -> Response:
 def _own_error(error: SgpuError) -> ResponseReturnValue:
     if isinstance(error, JobNotFoundError):
         return _error(404, f"{str(error).partition(';')[0].capitalize()}, or it is not yours to see.")
-    return _error(503 if isinstance(error, UnreachableError) else 400, f"{str(error)[:1].upper()}{str(error)[1:]}.")
+    message = re.sub(r"(?<![\w'-])--?[A-Za-z]+\b", lambda flag: _NAMES_OF_FLAGS.get(flag[0], flag[0]), str(error))
+    sentence = message[:1].upper() + message[1:] + ("" if message.endswith("?") else ".")
+    return _error(503 if isinstance(error, UnreachableError) else 400, sentence)
 
 
 def _error(status: int, message: str) -> ResponseReturnValue:
@@ -97,17 +103,19 @@ def _error(status: int, message: str) -> ResponseReturnValue:
 
 def _link(key: str, row: Row) -> str | None:
     """An account leads to its users, a user to their costliest jobs, and a job to its page."""
-    kept = {name: request.args.get(name) or None for name in (*reports.WINDOW, "account")}
+    kept = {name: g.get("given", {}).get(name) for name in (*reports.WINDOW, "account")}
     if key == "id":
         # A run's id stays its own when the job is requeued, or its id is used again.
         own = None if row.get("array") or "." in row["id"] else row.get("run_id")
         return url_for("jobs.job", job_id=own or row["id"], cluster=kept["cluster"])
+    if key == "jobs" and isinstance(row[key], list) and row[key]:
+        return url_for("jobs.job", job_id=row[key][0], cluster=kept["cluster"])
     if key == "account":
-        return url_for("reports.report", name="users", **kept | {"account": row[key]})  # type: ignore[arg-type]
+        return url_for("reports.report", name="users", **kept | {"account": row[key]})
     if key == "user" and request.blueprint == "reports" and "id" not in row:
-        return url_for("reports.report", name="idle", user=row[key], **kept)  # type: ignore[arg-type]
+        return url_for("reports.report", name="idle", user=row[key], **kept)
     if key == "user" and row[key] != EVERYONE:
-        return url_for("jobs.job_list", user=row[key], **kept)  # type: ignore[arg-type]
+        return url_for("jobs.job_list", user=row[key], **kept)
     return None
 
 

@@ -7,6 +7,7 @@ from flask import Blueprint, Response, g, redirect, render_template, url_for
 from flask.typing import ResponseReturnValue
 
 from slurm_gpustats.errors import InputError
+from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.queries import ROW_ORDERS
 from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.compared import sides
@@ -22,6 +23,7 @@ from slurm_gpustats.views.html.job_table import job_table
 from slurm_gpustats.views.job_json import job_json
 from slurm_gpustats.views.job_list import list_csv
 from slurm_gpustats.views.job_results import results_json, results_parts
+from slurm_gpustats.views.terminal import local_time
 from slurm_gpustats.web.parameters import EVERYONE, FILTERS, clusters, filter_of, number, parameters, this_page
 
 routes = Blueprint("jobs", __name__)
@@ -36,7 +38,8 @@ def job_list() -> ResponseReturnValue:
     given = parameters(*_LIST_PARAMETERS, "format")
     if looks_like_jobs(given.get("search", "")) and "," not in given["search"]:
         return redirect(url_for(".job", job_id=given["search"], cluster=given.get("cluster")))
-    found = _listed(given, _PAGE_ROWS, with_findings=True)
+    where = _list_filter(given)
+    found = _listed(where, given, _PAGE_ROWS, with_findings=True)
     if wants_csv(given):
         return csv_file("jobs", list_csv(found.runs, parse_format(_CSV_FIELDS)))
     order, page_number = given.get("sort", "-end"), number(given, "page", 1, _MOST_PAGES)
@@ -54,13 +57,17 @@ def job_list() -> ResponseReturnValue:
         earlier=page_number > 1 and this_page(given, page=page_number - 1),
         later=found.has_more and this_page(given, page=page_number + 1),
         csv=this_page(given, format="csv"),
+        whole_csv=found.has_more and this_page(given, ["page"], format="csv", limit=_MOST_ROWS),
+        first=page_number > 1 and this_page(given, ["page"]),
+        window=[local_time(moment or time.time(), "%F %R") for moment in (where.start, where.end)],
         wider=this_page(given, ["page", "month", "end"], user=EVERYONE, start="now-90days"),
     )
 
 
 @routes.get("/api/v1/jobs")
 def job_list_json() -> dict[str, Any]:
-    found = _listed(parameters(*_LIST_PARAMETERS), 100, with_findings=False)
+    given = parameters(*_LIST_PARAMETERS)
+    found = _listed(_list_filter(given), given, 100, with_findings=False)
     return {"schema": 1, "jobs": list(map(job_json, found.runs)), "has_more": found.has_more}
 
 
@@ -70,7 +77,8 @@ def job(job_id: str) -> str:
     if any(ref.step for ref in parse_step_refs([job_id])):
         results = asking_for_steps(results, parse_step_refs([job_id]))
     parts = results_parts(results, g.finder.settings)
-    return render_template("job.html", job_id=job_id, parts=parts, has_charts=True)
+    info = next((each.run.info for each in results.runs), None)
+    return render_template("job.html", job_id=job_id, info=info, parts=parts, has_charts=True)
 
 
 @routes.get("/api/v1/jobs/<job_id>")
@@ -100,13 +108,19 @@ def csv_file(name: str, text: str) -> Response:
     return Response(text, mimetype="text/csv", headers={"Content-Disposition": f'attachment; filename="{name}.csv"'})
 
 
-def _listed(given: dict[str, str], rows: int, with_findings: bool) -> JobPage:
+def _list_filter(given: dict[str, str]) -> Filter:
     """By default, the visitor's own jobs of the last week."""
     where = filter_of(given)._replace(name_part=given.get("search"))
     if "user" not in given:
         where = where._replace(users=[str(g.visitor.uid)])
     if where.start is None:
         where = where._replace(start=(where.end or time.time()) - _DEFAULT_DAYS * 86400)
+    elif where.start == where.end and ":" not in given.get("end", ""):  # that day, as in the reports
+        where = where._replace(end=where.start + 86400)
+    return where
+
+
+def _listed(where: Filter, given: dict[str, str], rows: int, with_findings: bool) -> JobPage:
     size, page_number = number(given, "limit", rows, _MOST_ROWS), number(given, "page", 1, _MOST_PAGES)
     return job_page(g.finder, where, given.get("sort", "-end"), size, page_number, with_findings)
 

@@ -1,6 +1,7 @@
 """The parameters of a request, checked, and turned into the CLI's filters."""
 
 from collections.abc import Collection
+from urllib.parse import urlencode
 
 from flask import g, request, url_for
 
@@ -9,7 +10,7 @@ from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.query.defaults import clusters_meant, in_month
 from slurm_gpustats.query.filter_words import parse_filter, words
 
-FILTERS = ("user", "account", "partition", "qos", "state", "name", "cluster", "start", "end", "month")
+FILTERS = ("user", "nodes", "account", "partition", "qos", "state", "name", "cluster", "start", "end", "month")
 EVERYONE = "all"
 _LONGEST_VALUE = 200
 
@@ -24,6 +25,9 @@ def parameters(*known: str) -> dict[str, str]:
             raise InputError(f"give {name} once, as up to {_LONGEST_VALUE} printable characters")
         if values[0].strip() and name != "token":
             given[name] = values[0].strip()
+    if "user" in request.args and given.get("user", EVERYONE).lower() == EVERYONE:
+        given["user"] = EVERYONE  # also where the field was cleared
+    g.given = given  # links pass the window on
     return given
 
 
@@ -45,7 +49,7 @@ def filter_of(given: dict[str, str]) -> Filter:
     users = [] if given.get("user") == EVERYONE else listed("user")
     accounts, partitions, qos, states, names = map(listed, ("account", "partition", "qos", "state", "name"))
     where = parse_filter(
-        users, accounts, partitions, qos, states, names, None, None, given.get("start"), given.get("end")
+        users, accounts, partitions, qos, states, names, None, listed("nodes"), given.get("start"), given.get("end")
     )
     where = in_month(where, given["month"], g.finder.settings) if "month" in given else where
     return where._replace(clusters=clusters(given))
@@ -54,4 +58,4 @@ def filter_of(given: dict[str, str]) -> Filter:
 def this_page(given: dict[str, str], without: Collection[str] = (), **changed: object) -> str:
     """The address of this page with some parameters changed."""
     kept = {name: value for name, value in given.items() if name not in without}
-    return url_for(request.endpoint or "", **(request.view_args or {}), **kept | changed)  # type: ignore[arg-type]
+    return f"{url_for(request.endpoint or '', **(request.view_args or {}))}?{urlencode(kept | changed)}"

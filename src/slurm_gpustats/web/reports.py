@@ -1,11 +1,14 @@
 """Every report, as a page and as the CLI's JSON and CSV."""
 
+import time
 from typing import Any
 
 from flask import Blueprint, g, redirect, render_template, url_for
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import NotFound
 
+from slurm_gpustats.errors import InputError
+from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.enums import ReportKind
 from slurm_gpustats.views.html.report_page import report_parts
 from slurm_gpustats.views.named_reports import GROUPINGS_OF, ReportRequest, named_report
@@ -36,7 +39,7 @@ _FIELDS = {
     ReportKind.nodes: (),
     ReportKind.cluster: (),
 }
-_MOST_JOBS, _MOST_SHOWN = 200, 500
+_JOBS, _MOST_JOBS, _MOST_SHOWN = 20, 200, 500
 
 
 @routes.get("/reports")
@@ -47,24 +50,27 @@ def first_report() -> ResponseReturnValue:
 @routes.get("/reports/<name>")
 def report(name: str) -> ResponseReturnValue:
     kind, given = _kind(name), parameters(*_PARAMETERS, "format")
-    parts = []
-    if kind != ReportKind.statement or "account" in given:
+    parts, is_cut = [], False
+    if kind == ReportKind.statement and not {"start", "end"} & given.keys():
+        given.setdefault("month", Calendar(g.finder.settings.timezone).day(time.time())[:7])
+    if kind != ReportKind.statement or "account" in given or "format" in given:
         result = _report(kind, given)
         if wants_csv(given):
             return csv_file(name, report_csv(result))
+        is_cut = kind == ReportKind.idle and not {"by", "limit"} & given.keys() and len(result.rows) == _JOBS
         result = health_for_screen(result) if kind == ReportKind.health else result.for_people()
         if len(result.rows) > _MOST_SHOWN:
             cut = f"These are the first {_MOST_SHOWN} of {len(result.rows):,} rows; the CSV has them all."
             result = result._replace(rows=result.rows[:_MOST_SHOWN], notes=[cut, *result.notes])
         parts = report_parts(result)
-    window = {key: value for key, value in given.items() if key in WINDOW}
     return render_template(
         "report.html",
         kind=kind,
         given=given,
         parts=parts,
         has_charts=True,
-        others={each: (title, url_for(".report", name=each, **window)) for each, title in TITLES.items()},  # type: ignore[arg-type]
+        others={each: (title, _address(each, given)) for each, title in TITLES.items()},
+        longer=is_cut and this_page(given, limit=_MOST_JOBS),
         fields=_FIELDS.get(kind, _OF_JOBS),
         groupings=GROUPINGS_OF.get(kind, ()),
         windows={days: this_page(given, ["end", "month"], start=f"now-{days}days") for days in (1, 7, 30, 90, 365)},
@@ -78,6 +84,12 @@ def report_as_json(name: str) -> dict[str, Any]:
     return {"schema": 1, **result.about, "rows": result.rows}
 
 
+def _address(kind: ReportKind, given: dict[str, str]) -> str:
+    """That of another report, with the window and those of the filters that it takes."""
+    kept = {key: value for key, value in given.items() if key in (*WINDOW, *_FIELDS.get(kind, _OF_JOBS))}
+    return url_for(".report", name=kind, **kept)  # type: ignore[arg-type]
+
+
 def _kind(name: str) -> ReportKind:
     if name not in ReportKind.__members__:
         raise NotFound(f"There is no such report. Choose one of {', '.join(ReportKind)}.")
@@ -85,5 +97,7 @@ def _kind(name: str) -> ReportKind:
 
 
 def _report(kind: ReportKind, given: dict[str, str]) -> Report:
-    asked = ReportRequest(kind, given.get("by"), "running" in given, None, number(given, "limit", 20, _MOST_JOBS))
+    if given.get("running", "1") != "1":
+        raise InputError("running can only be 1; leave it out for all jobs")
+    asked = ReportRequest(kind, given.get("by"), "running" in given, None, number(given, "limit", _JOBS, _MOST_JOBS))
     return named_report(g.finder, filter_of(given), asked.checked())[0]

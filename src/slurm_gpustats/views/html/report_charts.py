@@ -49,6 +49,9 @@ def report_figure(report: Report) -> page.Figure | None:
             _series("running a kernel", rows, "busy_percent", _BLUE),
         ]
         return _bars(names, "% of the GPUs' time", series, is_stacked=False)
+    if "problems" in first:
+        hit = [len(row["jobs"]) for row in rows]
+        return _bars(names, "Jobs hit", [("jobs", hit, {"color": _ORANGE})])
     if "snoozes" in first:
         return _bars(names, "Hours snoozed", [_series("snoozed", rows, "snoozed_hours", _BLUE)])
     if "action" in first:

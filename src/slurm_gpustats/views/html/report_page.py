@@ -14,7 +14,11 @@ def report_parts(report: Report) -> list[page.Part]:
         parts.append(page.chart(over_time(report.about["days"], "day", height=230), "GPU-hours by day"))
     elif figure := report.rows and report_figure(report):
         parts.append(page.chart(figure, f"Chart of {report.title}"))
-    parts.append(page.table(report) if report.rows else page.notes(["Nothing to report."]))
+    parts.append(
+        page.table(report)
+        if report.rows
+        else page.notes(["Nothing to report in this window. Check any names, or widen it."])
+    )
     for section in (each for each in report.sections if each.rows):
         parts += [page.subheading(section.title), page.table(section.for_people())]
     return [*parts, page.notes(report.notes)]
