@@ -271,3 +271,13 @@ def test_a_run_that_slurm_showed_as_roots_for_a_moment_is_not_counted_twice(stor
     for uid in (0, 1000):
         store.sync(accounted(submit=int(START), uid=uid))
     assert [(run.info.uid, len(run.node_runs)) for run in store.runs()] == [(1000, 1)]
+
+
+def test_a_job_that_ended_in_a_node_failure_adds_no_restart_to_the_next_with_its_id(db):
+    began = START + 500
+    for count, start in enumerate((began, began + 8)):
+        db.deliver(node_record(start=start, seconds=2, restart_count=count))
+    failed = accounted(start=START, seconds=7, state="NODE_FAIL", submit=START)
+    first = accounted(start=began, seconds=4, state="REQUEUED", submit=began)
+    db.sync(failed, first, accounted(start=began + 8, seconds=3, submit=began + 4))
+    assert [[each.start for each in run.node_runs] for run in db.runs()] == [[], [began], [began + 8]]
