@@ -281,3 +281,13 @@ def test_a_job_that_ended_in_a_node_failure_adds_no_restart_to_the_next_with_its
     first = accounted(start=began, seconds=4, state="REQUEUED", submit=began)
     db.sync(failed, first, accounted(start=began + 8, seconds=3, submit=began + 4))
     assert [[each.start for each in run.node_runs] for run in db.runs()] == [[], [began], [began + 8]]
+
+
+def test_a_nodes_records_keep_their_order_though_its_clock_is_ahead_by_more_than_the_runs_are_apart(db):
+    starts = (START, START + 35)
+    db.sync(*(accounted(start=start, seconds=2, submit=start) for start in starts))
+    for start, load in zip(starts, (10, 90), strict=True):
+        db.deliver(node_record(start=start + 45, seconds=6, loads=(load,)))
+    db.sync(*(accounted(start=start, seconds=2, submit=start) for start in starts))
+    by_start = sorted(db.runs(), key=lambda run: run.info.slurm_start)
+    assert [run.summary.peak(UTIL) for run in by_start] == [10, 90]

@@ -19,16 +19,16 @@ from support.cluster import need_slurm
 
 pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("oracle")]
 _LIVES_AT_ONCE = 7
+_JOB_IDS = 100  # a long run uses each again, some minutes later
 _LIVES_IN_A_ROUND = 42
 
 
 @pytest.fixture
-def cluster(new_site, request):
+def cluster(new_site):
     need_slurm()
     if not os.access("/sys/fs/cgroup/devices", os.W_OK):
         pytest.skip("needs cgroup v1, since Slurm's v2 needs systemd")
-    job_ids = min(100, max(16, request.config.getoption("--oracle-jobs")))
-    with contextlib.closing(UntidyCluster(new_site, job_ids)) as cluster:
+    with contextlib.closing(UntidyCluster(new_site, _JOB_IDS)) as cluster:
         yield cluster.start()
 
 

@@ -116,8 +116,25 @@ def _attach(stored: list[RecordedRun], targets: list[SlurmRun]) -> tuple[list[li
     for _, number, position in sorted(choices):
         if number in unattached and records[number].node_run.node not in by_node[position]:
             by_node[position][records[number].node_run.node] = unattached.pop(number)
+    _keep_order(by_node)
     attached = [[each for each in its.values() if not each.node_run.is_history] or [*its.values()] for its in by_node]
     return attached, [record for record in unattached.values() if not _is_repeat(record.node_run, targets)]
+
+
+def _keep_order(by_node: list[dict[str, _Record]]) -> None:
+    """Puts a node's records in the order of their runs, where only their times had placed them.
+
+    A clock that is far off can bring a record nearer to the next run than to its own, but it keeps the order.
+    """
+    alike: dict[tuple[str, int | None, int | None], list[int]] = {}
+    for position, records in enumerate(by_node):
+        for node, (node_run, holder) in records.items():
+            if node_run.start is not None and node_run.slurm_start is None:
+                alike.setdefault((node, holder.info.uid, node_run.restart_count), []).append(position)
+    for (node, _, _), positions in alike.items():
+        in_order = sorted((by_node[each][node] for each in positions), key=lambda record: record.node_run.start or 0.0)
+        for position, record in zip(positions, in_order, strict=True):
+            by_node[position][node] = record
 
 
 def _is_on_other_node(node_run: NodeRun, holder: RecordedRun, target: SlurmRun) -> bool:
