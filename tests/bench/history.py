@@ -36,7 +36,8 @@ def write_templates(store, bench):
         gpu = gpu._replace(timeline=gpu.timeline[:1] + struct.pack("<d", NEWEST) + gpu.timeline[9:])  # as in copy 0
         eligible = int(START - chance.lognormvariate(5, 2))
         more = {"qos": "normal", "work_dir": "/home/u/project", "submit": eligible, "eligible": eligible}
-        store.sync(accounted(job_id, START, seconds, size, **more))
+        nodes = ",".join(f"n{node}" for node in range(0, size, 8))
+        store.sync(accounted(job_id, START, seconds, size, node_list=nodes, **more))
         for node in range(0, size, 8):
             gpus = [
                 gpu._replace(node=f"n{node}", slot=str(slot), card_uuid=f"GPU-{node + slot}")
@@ -44,6 +45,7 @@ def write_templates(store, bench):
             ]
             store.deliver(node_record(job_id, f"n{node}", seconds=seconds, loads=())._replace(gpus=gpus))
         total += size
+    assert store.count("runs") == TEMPLATES  # each record has joined Slurm's run
     for table in TABLES:
         store.sql(f"CREATE TABLE template_{table} AS SELECT * FROM {table}; TRUNCATE {table}")
     return total
