@@ -108,7 +108,7 @@ def _link(key: str, row: Row) -> str | None:
         # A run's id stays its own when the job is requeued, or its id is used again.
         own = None if row.get("array") or "." in row["id"] else row.get("run_id")
         return url_for("jobs.job", job_id=own or row["id"], cluster=kept["cluster"])
-    if key == "jobs" and isinstance(row[key], list) and row[key]:
+    if key == "jobs" and isinstance(row[key], list) and len(row[key]) == 1:
         return url_for("jobs.job", job_id=row[key][0], cluster=kept["cluster"])
     if key == "account":
         return url_for("reports.report", name="users", **kept | {"account": row[key]})
