@@ -78,3 +78,15 @@ def behind_nginx(site, users):
     with site_portal(site, 'prefix = "/gpu"\nproxy_group = "www-data"'), running(nginx, env={"PATH": machine.PATH}):
         machine.wait_for((folder / "nginx.pid").exists)
         yield port
+
+
+def wait_until_drawn(browser):
+    """Plotly draws a chart again a moment after the page has loaded, with new elements."""
+    browser.execute_async_script(
+        """
+        const done = arguments[0];
+        let timer = setTimeout(done, 400);
+        const restart = () => { clearTimeout(timer); timer = setTimeout(done, 400); };
+        new MutationObserver(restart).observe(document, {subtree: true, childList: true});
+        """
+    )

@@ -6,6 +6,7 @@ from selenium.webdriver.common.by import By
 
 from slurm_gpustats.gpu.simulated import Phase
 from support.measuring import node_record, segmented_record, step, with_host
+from support.web import wait_until_drawn
 
 pytestmark = pytest.mark.xdist_group("browser")
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\">"
@@ -16,6 +17,7 @@ def show(browser, cli):
     def open_page(*arguments):
         cli(*arguments, "--html", cli.folder / "page.html")
         browser.get((cli.folder / "page.html").as_uri())
+        wait_until_drawn(browser)
         assert [entry for entry in browser.get_log("browser") if entry["level"] == "SEVERE"] == []
         assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
         return lambda selector: browser.find_elements(By.CSS_SELECTOR, selector)
@@ -57,7 +59,7 @@ def test_steps_and_phases_are_drawn_and_their_names_stay_text(browser, cli, show
 
 def test_a_large_job_has_a_heat_map(browser, cli, show):
     cli.store.deliver(*(node_record(node=node, loads=(90, 80, 70, 60), node_count=3) for node in ("n1", "n2", "n3")))
-    assert len(show(7)(".heatmaplayer image")) == 1
+    assert len(show(7)(".heatmaplayer image")) == 2
     assert browser.execute_script("return document.querySelectorAll('.chart')[1].data[0].z.length") == 12
 
 

@@ -16,6 +16,7 @@ from slurm_gpustats.store.card_writer import deliver_cards
 from slurm_gpustats.web.reports import TITLES
 from support import machine
 from support.measuring import node_record, segmented_record, step, with_host
+from support.web import wait_until_drawn
 
 pytestmark = pytest.mark.xdist_group("browser")
 
@@ -27,6 +28,7 @@ class Tab:
 
     def open(self, path):
         self._browser.get(self._address + path)
+        wait_until_drawn(self._browser)
 
     def find(self, selector):
         return self._browser.find_elements(By.CSS_SELECTOR, selector)
