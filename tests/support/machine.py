@@ -107,6 +107,11 @@ def is_alive(pid):
         return False
 
 
+def parent_of(pid):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
+
+
 def end_processes_naming(text):
     """Again and again, since a killed sampler is started anew."""
     while pids := processes_naming(text):

@@ -139,7 +139,9 @@ class Site:
         return machine.wait_for(lambda: [line for line in self.syslog if text in line], 20, f"{text} in {self.syslog}")
 
     def samplers(self):
-        return [pid for pid, command in machine.processes_naming(self.folder).items() if _SAMPLER.match(command)]
+        """A child that a sampler is just starting, such as the courier, still has the sampler's command line."""
+        found = [pid for pid, command in machine.processes_naming(self.folder).items() if _SAMPLER.match(command)]
+        return [pid for pid in found if machine.parent_of(pid) not in (None, *found)]
 
     def watchdogs(self):
         return [pid for pid, command in machine.processes_naming(self.folder).items() if "sgpu-watchdog" in command]
