@@ -99,17 +99,21 @@ def processes_naming(text):
     return found
 
 
+def _stat_of(pid):
+    """The fields after the name in /proc/PID/stat, or None if the process is gone."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
+
+
 def is_alive(pid):
     """A zombie is not: containers often have no init that reaps them."""
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
+    stat = _stat_of(pid)
+    return stat is not None and stat[0] != "Z"
 
 
 def parent_of(pid):
-    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-        return int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
+    stat = _stat_of(pid)
+    return stat and int(stat[1])
 
 
 def end_processes_naming(text):
