@@ -192,6 +192,8 @@ class Cli:
             "SGPU_CONFIG": self.config,
             "XDG_DATA_HOME": folder,
             "PATH": folder,
+            "SGPU_MARKS_DIR": folder / "marks",
+            "SGPU_DEBUG": 1,
             "LANG": "C.UTF-8",
         }.items():
             monkeypatch.setenv(name, str(value))

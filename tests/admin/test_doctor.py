@@ -46,6 +46,7 @@ FAULTS = {
     "prolog": ("failed", lambda site: edit(site.slurm_conf, "Prolog=", "#")),
     "epilog": ("warning", after_another_epilog),
     "prolog_flags": ("failed", lambda site: edit(site.slurm_conf, "Contain", "Serial")),
+    "slurm_conf": ("failed", lambda site: edit(site.slurm_conf, "PrologFlags", "prologflags=X11\nPrologFlags")),
     "hook_files": ("failed", lambda site: (site.etc / "prolog.sh").chmod(0o644)),
     "ownership": ("failed", lambda site: site.config.chmod(0o666)),
     "driver": ("failed", lambda site: site.play([a100("GPU-a")], [fault("Init", 18)])),

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from slurm_gpustats import __version__
 from support import machine
 
 
@@ -67,6 +68,8 @@ def test_from_a_git_url_to_the_demo_without_root_or_slurm(venv):
             command = machine.as_user(uid, ["env", "-i", f"HOME={folder}/home", folder / "venv/bin/sgpu", *arguments])
             return subprocess.run(command, capture_output=True, text=True, cwd="/")
 
+        commit = subprocess.run([*git, "rev-parse", "--short=12", "HEAD"], capture_output=True, text=True).stdout
+        assert sgpu("--version").stdout == f"sgpu {__version__} (commit {commit.strip()})\n"
         demo = sgpu("demo", "--dir", folder / "home/demo")
         assert (demo.returncode, demo.stdout.count("SIMULATED")) == (0, 5), demo.stderr
         assert all(word in demo.stdout for word in ("Good:", "unused_gpus", "slow_start", "GPU-hours by user"))

@@ -4,11 +4,14 @@ import random
 import struct
 import time
 
+from slurm_gpustats.model.cards import CardSums
+from slurm_gpustats.store.card_days import keep_card_days
 from slurm_gpustats.store.schema import metadata
 from support.gpus import FOREVER, GIB, a100, h100
 from support.measuring import SETTINGS, START, accounted, node_record
+from support.records import xids
 
-TEMPLATES, USERS, ACCOUNTS, TIMELINE_DAYS = 200, 2000, 150, 30
+TEMPLATES, USERS, ACCOUNTS, NODES, TIMELINE_DAYS = 200, 2000, 150, 250, 30
 NEWEST = round(time.time()) - 3 * 86400
 TABLES = ("runs", "run_nodes", "gpus", "gpu_credits", "timelines", "run_days")
 SIZES = {1: 65, 2: 10, 4: 18, 8: 6, 16: 1}
@@ -21,7 +24,7 @@ def write_templates(store, bench):
         seconds = round(min(3 * 86400, max(30, chance.lognormvariate(7.8, 1.8))))
         load = [
             (seconds * chance.uniform(0.01, 0.2), 0),
-            *((seconds / 50, chance.randint(20, 100)) for _ in range(45)),
+            *((seconds / 50, chance.randint(85 if job_id % 3 == 1 else 20, 100)) for _ in range(45)),
             (FOREVER, 0),
         ]
         if job_id % 6 == 0:  # it never uses its GPUs
@@ -34,6 +37,8 @@ def write_templates(store, bench):
             [card], seconds, settings=SETTINGS._replace(sampler=SETTINGS.sampler._replace(interval_seconds=interval))
         )
         gpu = gpu._replace(timeline=gpu.timeline[:1] + struct.pack("<d", NEWEST) + gpu.timeline[9:])  # as in copy 0
+        # The wide spacing of the longer jobs' samples would pass for a fault. One job in 200 has a real one.
+        gpu = gpu._replace(figures=gpu.figures._replace(doubts=[], xids=xids(31) if job_id == 100 else {}))
         eligible = int(START - chance.lognormvariate(5, 2))
         more = {"qos": "normal", "work_dir": "/home/u/project", "submit": eligible, "eligible": eligible}
         nodes = ",".join(f"n{node}" for node in range(0, size, 8))
@@ -51,7 +56,7 @@ def write_templates(store, bench):
     return total
 
 
-def multiply(server, name, copies, of, tables=TABLES):
+def multiply(server, name, copies, of, tables=TABLES, only="true"):
     """Adds these numbered copies of the templates, of so many that fill the year. Copy 0 is the newest."""
     shift = f"({NEWEST - START} - copy::bigint * {361 * 86400 // of})"
     owner = f"abs(hashtext(run_id || copy) % {USERS}) * abs(hashtext(copy || run_id) % {USERS}) / {USERS}"
@@ -62,19 +67,53 @@ def multiply(server, name, copies, of, tables=TABLES):
         **{key: f"{key} + {shift}" for key in ("slurm_start", "slurm_end", "submit", "eligible")},
         **{
             key: f"{key} + {shift} * interval '1 s'"
-            for key in ("started_at", "ended_at", "seen_at", "window_start", "window_end")
+            for key in ("started_at", "ended_at", "seen_at", "troubled_at", "window_start", "window_end")
         },
         "day": f"day + floor(({shift} + {START % 86400}) / 86400.0)::int",
+        "node": f"'n' || abs(hashtext(record_id || copy) % {NODES})",
+        "card_uuid": f"'GPU-' || abs(hashtext(record_id || copy) % {NODES}) || '-' || slot",
+        "nodes": f"'n' || abs(hashtext(run_id || copy) % {NODES})",
         "uid": f"10000 + {owner}",
         "user_name": f"'user' || {owner}",
         "account": f"'account' || {owner} % {ACCOUNTS}",
     }
     for table in tables:
         columns = [column.name for column in metadata.tables[table].c]
-        recent = f"WHERE copy < {of * TIMELINE_DAYS // 361 + 1}" if table == "timelines" else ""
+        recent = f"WHERE copy < {of * TIMELINE_DAYS // 361 + 1}" if table == "timelines" else f"WHERE {only}"
         series = f"generate_series({copies.start}, {copies.stop - 1}, {copies.step}) AS copy"
         values = ", ".join(changed.get(column, column) for column in columns)
         server.sql(
             f"INSERT INTO {table} ({', '.join(columns)}) SELECT {values} FROM {series}, template_{table} {recent}", name
         )
     server.sql("VACUUM ANALYZE; CHECKPOINT", name)
+
+
+def add_cards(server, store):
+    """Eight cards on each node, with a year of hours.
+
+    Sync summarises the last days, and SQL multiplies one of those. The hours of the other days are never read, so only
+    those of the window's first day are stored.
+    """
+    name, now, today = store.database.url.database, "(now() AT TIME ZONE 'UTC')", int(time.time() // 86400)
+    sums = ", ".join("3600" if field.endswith("seconds") else "random() * 360000" for field in CardSums._fields)
+    hours = f"INSERT INTO card_hours (hour, uuid, {', '.join(CardSums._fields)}) SELECT hour, uuid, {sums} FROM "
+    hours += "generate_series(date_trunc('day', {0}), {1}, interval '1 hour') AS hour, cards;"
+    server.sql(
+        "INSERT INTO cards (uuid, node, cluster, minor, model, mode, slices, seen, first_seen, held) "
+        f"SELECT 'GPU-' || n || '-' || m, 'n' || n, 'test', m, model, 'full', '[]', {now}, {now} - interval '1 year', 0 "
+        f"FROM generate_series(0, {NODES - 1}) AS n, generate_series(0, 7) AS m, "
+        "(SELECT model, row_number() OVER () AS kind FROM (SELECT DISTINCT model FROM template_runs) AS models) AS kinds "
+        "WHERE kind = n % 2 + 1;" + hours.format(f"{now} - interval '8 days'", now),
+        name,
+    )
+    with store.database.connect() as connection:
+        keep_card_days(connection, 600)
+    for table in ("kept_card_days", "card_days", "card_load_days"):
+        changed = {"day": "day - back", "first_hour": "first_hour - back * 86400"}
+        changed["name"] = "CASE WHEN scope = 'hour' THEN (name::bigint - back * 86400)::text ELSE name END"
+        columns = [column.name for column in metadata.tables[table].c]
+        values = ", ".join(changed.get(column, column) for column in columns)
+        earlier = f"generate_series(1, 358) AS back, {table} WHERE day = {today - 8}"
+        server.sql(f"INSERT INTO {table} ({', '.join(columns)}) SELECT {values} FROM {earlier}", name)
+    first_day = f"{now} - interval '365 days'"
+    server.sql(hours.format(first_day, f"{first_day} + interval '1 day'") + "VACUUM ANALYZE; CHECKPOINT", name)

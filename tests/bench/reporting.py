@@ -19,7 +19,26 @@ REPORTS = (
     "demand --by week",
     "models",
     "statement -A account0",
+    "demand",
+    "nodes",
+    "cluster",
+    "health",
+    "actions",
 )
+
+
+def fill(server, store, bench, gpu_runs):
+    copies = -(-gpu_runs // history.write_templates(store, bench))
+    # The reports read the other tables only for jobs that they name and for faults, so the rest is there for a month.
+    name, month = store.database.url.database, copies // 12
+    history.multiply(server, name, range(month), copies)
+    history.multiply(server, name, range(month, copies), copies, ("runs", "run_days"))
+    faulty = "record_id IN (SELECT record_id FROM template_gpus WHERE troubled_at IS NOT NULL)"
+    history.multiply(server, name, range(month, copies), copies, ("run_nodes", "gpus"), faulty)
+    history.add_cards(server, store)
+    while store.count("demand_days") < 360:
+        with store.database.connect() as connection:
+            keep_past_demand(connection, Calendar(), "test", time.time())
 
 
 def measure(lab):
@@ -27,14 +46,7 @@ def measure(lab):
         server = stack.enter_context(contextlib.closing(PostgreSql())).start()
         store = Store(server.new_database())
         site = stack.enter_context(lab.site(database=store.url))
-        copies = -(-lab.options.gpu_runs // history.write_templates(store, Bench(lab.library, site.scenario)))
-        # These reports read the other tables only for the jobs that they name, so those are filled for a month alone.
-        name, month = store.database.url.database, copies // 12
-        history.multiply(server, name, range(month), copies)
-        history.multiply(server, name, range(month, copies), copies, ("runs", "run_days"))
-        while store.count("demand_days") < 360:
-            with store.database.connect() as connection:
-                keep_past_demand(connection, Calendar(), "test", time.time())
+        fill(server, store, Bench(lab.library, site.scenario), lab.options.gpu_runs)
         [(gpu_runs, runs)] = store.sql("SELECT SUM(gpu_count), COUNT(*) FROM runs")
 
         def seconds(*arguments, times=3):
@@ -49,9 +61,6 @@ def measure(lab):
                 yield Row(
                     what, f"{alone:.2f} s", f"through the service: {served:.2f} s", target="≤ 2 s", met=alone <= 2
                 )
-        for report in ("idle", "demand", "health"):
-            week = seconds("report", report)
-            yield Row(f"`report {report}`, a week", f"{week:.2f} s", target="≤ 2 s", met=week <= 2)
         replay = seconds("admin", "replay", *year, "--wait=1h,2h,4h", times=1)
         what = f"`admin replay` of {runs:,} runs, three waiting times"
         yield Row(what, f"{replay:.1f} s", target="≤ 60 s a million", met=replay <= 60e-6 * runs)

@@ -85,7 +85,7 @@ def test_formats(cli):
     assert max(map(len, cli("-a", "-S2026-01-01").out.splitlines())) <= 80
     assert cli("-j1", "-P", "-oALL").out.count("|") == 2 * (len(all_fields()) - 2)  # all but Finding
     assert len(cli("--helpformat").out.splitlines()) == len(all_fields()) + 1
-    assert cli("--version").out == f"sgpu {__version__}\n"
+    assert cli("--version").out.split()[:2] == ["sgpu", __version__]
 
 
 @pytest.mark.usefixtures("ids")

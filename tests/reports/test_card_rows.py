@@ -5,10 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
+from slurm_gpustats.model.card_summary import card_report
 from slurm_gpustats.model.cards import Card, CardHour, CardSums
 from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.model.figures import Figures
-from slurm_gpustats.model.queries import CardReport, GpuFault
+from slurm_gpustats.model.queries import GpuFault
 from slurm_gpustats.reports.cards import CardFigures
 from support.records import DAY, HOUR, KWH, START, xids
 
@@ -25,7 +26,7 @@ def hour(uuid, number, **sums):
 
 
 def figures(cards, hours=(), faults=(), start=START, end=NOW, now=NOW):
-    return CardFigures(CardReport(cards, list(hours)), list(faults), start, end, now)
+    return CardFigures(card_report(cards, hours), list(faults), start, end, now)
 
 
 def cluster(*arguments, **more):

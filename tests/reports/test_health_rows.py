@@ -6,7 +6,7 @@ from slurm_gpustats.gpu.nvidia.xid_catalogue import describe_xid
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Doubt, Figures
 from slurm_gpustats.model.metrics import UTIL
-from slurm_gpustats.model.queries import GpuFault, GpuLoad, HealthReport
+from slurm_gpustats.model.queries import GpuFault, GpuLoad
 from slurm_gpustats.reports.health import health_rows
 from support.records import DIED, HOUR, LOST, xids
 
@@ -20,7 +20,7 @@ def load(uuid, mhz=2000, degrees=60, **fields):
 
 
 def report(*faults, loads=()):
-    return health_rows(HealthReport(list(faults), list(loads)))
+    return health_rows(list(faults), list(loads))
 
 
 def lags(*loads):

@@ -1,4 +1,4 @@
-"""Real database servers in temporary folders, on Unix sockets alone."""
+"""Real database servers in temporary folders, on Unix sockets. With `tls`, they also listen on loopback."""
 
 import glob
 import itertools
@@ -13,11 +13,44 @@ from support import machine
 _NAMES = (f"db{number}" for number in itertools.count())
 
 
+def make_certificate(certificate, key):
+    command = [
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "ec",
+        "-pkeyopt",
+        "ec_paramgen_curve:P-256",
+        "-nodes",
+        "-days",
+        "2",
+    ]
+    command += [
+        "-subj",
+        "/CN=localhost",
+        "-addext",
+        "subjectAltName=DNS:localhost",
+        "-out",
+        certificate,
+        "-keyout",
+        key,
+    ]
+    subprocess.run(command, check=True, capture_output=True)
+
+
 class _Server:
     def __init__(self):
         self.folder = machine.public_folder("sgpu-db-")
         self.process = None
         self.uid = None
+
+    def _listen_with_tls(self):
+        """Makes a certificate for localhost that signs itself."""
+        machine.need("openssl")
+        [self.port], self.certificate, self.key = machine.free_ports(1), self.folder / "crt", self.folder / "key"
+        make_certificate(self.certificate, self.key)
+        os.chown(self.key, self.uid or os.geteuid(), -1)
 
     def start(self):
         if self.process is None:
@@ -76,8 +109,9 @@ class _Server:
 
 class PostgreSql(_Server):
     stop_signal = signal.SIGINT
+    port = 5432
 
-    def __init__(self, options=("fsync=off",)):
+    def __init__(self, options=("fsync=off",), tls=False):
         programs = sorted(glob.glob("/usr/lib/postgresql/*/bin/postgres")) or ["postgres"]
         machine.need(programs[-1], "psql")
         super().__init__()
@@ -97,14 +131,20 @@ class PostgreSql(_Server):
             "--no-locale",
         ]
         self._run(initdb, uid=self.uid)
-        (self.folder / "data/pg_hba.conf").write_text("local all admin trust\nlocal all all scram-sha-256\n")
+        rules = "local all admin trust\nlocal all all scram-sha-256\n"
+        if tls:
+            self._listen_with_tls()
+            self._options += ("listen_addresses=127.0.0.1", f"port={self.port}", "ssl=on")
+            self._options += (f"ssl_cert_file={self.certificate}", f"ssl_key_file={self.key}")
+            rules += "hostssl all all 127.0.0.1/32 scram-sha-256\n"
+        (self.folder / "data/pg_hba.conf").write_text(rules)
 
     def url(self, name, user="admin"):
         return f"postgresql://{user}@/{name}?host={self.folder}"
 
     def sql(self, text, database="postgres", check=True):
         command = ["psql", "-X", "-At", "-v", "ON_ERROR_STOP=1", "-h", self.folder, "-U", "admin", database]
-        return self._run(command, check, input=text)
+        return self._run([*command, f"--port={self.port}"], check, input=text)
 
     def _command(self):
         settings = ("listen_addresses=", f"unix_socket_directories={self.folder}", *self._options)
@@ -117,7 +157,7 @@ class PostgreSql(_Server):
 class MariaDb(_Server):
     stop_signal = signal.SIGTERM
 
-    def __init__(self):
+    def __init__(self, tls=False):
         machine.need("mariadbd", "mariadb", "mariadb-install-db")
         super().__init__()
         self.socket = self.folder / "socket"
@@ -125,6 +165,11 @@ class MariaDb(_Server):
         self._options += ["--innodb-log-file-size=16M", "--innodb-flush-log-at-trx-commit=2"]
         self._options += ["--user=root"] * (os.geteuid() == 0)
         self._run(["mariadb-install-db", *self._options, "--skip-test-db", "--auth-root-authentication-method=normal"])
+        self._network = ["--skip-networking"]
+        if tls:
+            self._listen_with_tls()
+            self._network = ["--bind-address=127.0.0.1", f"--port={self.port}", "--require-secure-transport"]
+            self._network += [f"--ssl-cert={self.certificate}", f"--ssl-key={self.key}"]
 
     def url(self, name, user="root"):
         return f"mysql://{user}@localhost/{name}?unix_socket={self.socket}"
@@ -135,4 +180,4 @@ class MariaDb(_Server):
         )
 
     def _command(self):
-        return ["mariadbd", *self._options, "--skip-networking", f"--socket={self.socket}"]
+        return ["mariadbd", *self._options, *self._network, f"--socket={self.socket}"]

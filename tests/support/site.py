@@ -23,6 +23,8 @@ class Site:
         self.venv, self.folder = venv, machine.public_folder()
         self.etc, self.spool, self.scenario = self.folder / "etc", self.folder / "spool", self.folder / "scenario"
         self.config = self.etc / "sgpu.toml"
+        self.spare_spools = self.folder / "marks-spool"
+        self.host = os.uname().nodename.partition(".")[0]
         self.syslog = []
         self.slurm_conf = slurm_conf or self.folder / "slurm.conf"
         if slurm_conf is None:

@@ -9,7 +9,6 @@ import subprocess
 from support import gpus, machine
 from systemd.virtual_machine import VirtualMachine
 
-UNITS = machine.CHECKOUT / "etc/systemd"
 SLURM_CONF = "/etc/slurm-controller/slurm.conf"
 _SCOPE = "/sys/fs/cgroup/system.slice/*slurmstepd.scope"
 JOB_CGROUPS = f"find {_SCOPE} -mindepth 1 -maxdepth 1 -type d ! -name system"
@@ -87,7 +86,7 @@ chown slurm /etc/slurm-controller/slurmdbd.conf
 ldconfig
 ln -sf /opt/sgpu/bin/sgpu /usr/local/bin/sgpu
 rm -rf /etc/sgpu /var/lib/sgpu /var/spool/sgpu {SCENARIO}.processes
-sgpu admin install
+sgpu admin install --units /etc/systemd/system --node n1
 systemctl enable slurmdbd slurmctld slurmd sgpu-flush.service
 """
 
@@ -96,7 +95,6 @@ def write_files(root, library):
     for name, text in _FILES.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
-    shutil.copytree(UNITS, root / "etc/systemd/system", dirs_exist_ok=True)
     shutil.copy(library / "libnvidia-ml.so.1", root / "usr/local/lib")
     scenario = root / SCENARIO[1:]
     scenario.parent.mkdir(exist_ok=True)

@@ -1,9 +1,8 @@
-"""The units in etc/systemd, as they are shipped."""
+"""The units, as install writes them."""
 
 import pytest
 
 from support import machine
-from systemd.node import UNITS
 
 
 def run_by_timer(node, name):
@@ -20,8 +19,7 @@ def run_by_timer(node, name):
 
 
 def test_systemd_finds_no_fault_in_any_unit(node):
-    names = " ".join(unit.name for unit in UNITS.iterdir())
-    assert node.run(f"systemd-analyze verify --man=no {names} 2>&1") == ""
+    assert node.run("systemd-analyze verify --man=no /etc/systemd/system/sgpu-* 2>&1") == ""
 
 
 def test_the_inventory_timer_records_free_cards(node):
@@ -48,7 +46,7 @@ def test_the_service_answers_a_user_and_comes_back_after_a_kill(node):
             node.wait_for(f"[ ! -e /proc/{pid} ]")
     finally:
         node.run("systemctl disable --now sgpu-serve; chmod 755 /var/lib/sgpu")
-    assert node.run("find /run -path '/run/sgpu/*'") == ""
+    assert node.run("find /run/sgpu -type s") == ""
 
 
 def test_after_a_power_cut_in_mid_job_flush_delivers_and_sync_closes_the_run(node):

@@ -22,7 +22,7 @@ def export_text(source: DataSource, settings: Settings) -> str:
 
 
 def _cards(source: DataSource, now: float) -> list[Family]:
-    cards = source.cards(Filter()).cards
+    cards = [card for card in source.cards(Filter()).cards if not card.gone_at]
     labelled = [({"cluster": c.cluster, "node": c.node, "uuid": c.uuid, "model": c.model}, c) for c in cards]
     fresh = [(labels, card) for labels, card in labelled if card.read_at and now - card.read_at < _FRESH_SECONDS]
 

@@ -1,23 +1,26 @@
-"""Writes the settings and the hooks, and makes the database. It edits no file of Slurm's."""
+"""Writes the settings, the hooks and the units, and makes the database. It edits no file of Slurm's."""
 
 import json
 import os
 import shutil
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from slurm_gpustats.admin.site import Site
 from slurm_gpustats.admin.trust import import_locations, only_root_can_change, weaknesses
+from slurm_gpustats.admin.units import unit_files
 from slurm_gpustats.atomic_file import write_atomically
-from slurm_gpustats.errors import InputError
+from slurm_gpustats.errors import InputError, UnreachableError
 from slurm_gpustats.model.settings import Settings, load_settings
-from slurm_gpustats.node.hooks import HOOKS, SYSTEM_PATH, hook_script
+from slurm_gpustats.node.hooks import HOOKS, SYSTEM_PATH, hook_script, hook_value
 from slurm_gpustats.node.spool.folders import Spool
 from slurm_gpustats.store.database import Database
-from slurm_gpustats.store.locations import open_for_writing, writer_url
+from slurm_gpustats.store.locations import open_as_owner, open_for_writing, read_url_file
 from slurm_gpustats.store.migrate import migrate
-from slurm_gpustats.store.roles import role_sql
+from slurm_gpustats.store.roles import Roles, role_sql
 
 _SYSTEM_DATABASE = "/var/lib/sgpu/sgpu.db"
 
@@ -37,14 +40,10 @@ class Plan(NamedTuple):
         return self.folder / f"{name}.sh"
 
 
-def plan_install(folder: str, database: str | None, writer_url_file: str | None, spool: str | None) -> Plan:
+def plan_install(folder: str, options: dict[str, str | None]) -> Plan:
     """Decides what to install. An existing settings file wins over the options, since it is never overwritten."""
     home, is_root = Path(os.path.abspath(folder)), os.geteuid() == 0
-    given = {
-        "database": database,
-        "writer_url_file": writer_url_file and os.path.abspath(writer_url_file),
-        "spool": spool and os.path.abspath(spool),
-    }
+    given = {key: value if key == "database" else value and os.path.abspath(value) for key, value in options.items()}
     plan = Plan(home, Settings(), [])
     if plan.settings_file.exists():
         settings = load_settings(str(plan.settings_file))
@@ -55,10 +54,13 @@ def plan_install(folder: str, database: str | None, writer_url_file: str | None,
         return Plan(home, settings, notes)
     own_file = f"sqlite:///{_SYSTEM_DATABASE if is_root else home / 'sgpu.db'}"
     settings = Settings(
-        database=database or (None if writer_url_file else own_file),
-        writer_url_file=given["writer_url_file"],
-        spool=given["spool"] or (Settings().spool if is_root else str(home / "spool")),
+        database=given.get("database") or (None if given.get("writer_url_file") else own_file),
+        writer_url_file=given.get("writer_url_file"),
+        owner_url_file=given.get("owner_url_file"),
+        spool=given.get("spool") or (Settings().spool if is_root else str(home / "spool")),
     )
+    if settings.owner_url_file and not settings.writer_url_file:
+        raise InputError("with --owner-url-file, nodes need a role of their own; add --writer-url-file")
     return Plan(home, settings, _warnings(settings))
 
 
@@ -77,16 +79,19 @@ def check_trust(plan: Plan) -> None:
         import_locations(sys.executable)
         return
     files = [str(plan.settings_file), *(str(plan.hook(name)) for name in HOOKS), str(plan.folder), settings.spool]
-    for weakness in weaknesses(sys.executable, [*files, *filter(None, [settings.writer_url_file])]):
+    for weakness in weaknesses(sys.executable, [*files, *url_files(settings)]):
         raise InputError(f"root would run code that others can replace: {weakness}; {weakness.cure}")
     if secret := exposed_secret(settings):
-        raise InputError(f"other users can read the writer's password; run `chmod 600 {secret}`")
+        raise InputError(f"other users can read the database's password; run `chmod 600 {secret}`")
+
+
+def url_files(settings: Settings) -> list[str]:
+    return [path for path in (settings.writer_url_file, settings.owner_url_file) if path]
 
 
 def exposed_secret(settings: Settings) -> str | None:
-    """Returns the path of the writer's URL file if other users have access to it."""
-    path = settings.writer_url_file
-    return path if path and os.path.exists(path) and os.stat(path).st_mode & 0o077 else None
+    """Returns the path of a file with the writer's or the owner's URL, if other users have access to it."""
+    return next((path for path in url_files(settings) if os.path.exists(path) and os.stat(path).st_mode & 0o077), None)
 
 
 def write_files(plan: Plan) -> list[Path]:
@@ -110,17 +115,41 @@ def write_files(plan: Plan) -> list[Path]:
     return changed
 
 
+def write_units(folder: str, settings_file: str, node: str | None) -> tuple[list[Path], list[str]]:
+    """Writes the systemd units and the cron file. Returns the paths that changed, and warnings."""
+    settings, path, site = load_settings(settings_file), _search_path(), Site()
+    if os.geteuid() == 0:
+        for weakness in weaknesses(sys.executable, [settings_file]):
+            raise InputError(f"root would run code that others can replace: {weakness}; {weakness.cure}")
+    files = unit_files(settings, Path(settings_file), path, node or site.this_node())
+    try:
+        _make_folder(Path(folder))
+        changed = [Path(folder, name) for name, text in files.items() if _write(Path(folder, name), text, 0o644)]
+    except OSError as error:
+        raise InputError(f"cannot write in {folder}: {error.strerror}; run this as root") from None
+    if shutil.which("sacct", path=path):
+        return changed, []
+    cause = "lie in a folder that others can change" if shutil.which("sacct") else "are not on PATH"
+    return changed, [f"Slurm's commands {cause}, so the units will not find them; mend that, and run this again"]
+
+
 def hook_text(plan: Plan, name: str) -> str:
-    return hook_script(
-        name, sys.executable, str(plan.settings_file), os.path.normpath(plan.settings.spool), _hook_path()
-    )
+    """Keeps an installed hook's PATH where Slurm's commands are not on ours, as in a package's upgrade."""
+    path = _search_path()
+    if not shutil.which("squeue") and plan.hook(name).exists():
+        path = hook_value(plan.hook(name).read_text(errors="replace"), "PATH") or path
+    return hook_script(name, sys.executable, str(plan.settings_file), os.path.normpath(plan.settings.spool), path)
 
 
 def create_database(
     settings: Settings, rejudge: bool = False, progress: Callable[[int], None] | None = None
 ) -> str | None:
     """Creates or migrates the database, and returns the schema revision that it had before."""
-    database = open_for_writing(settings, timeout=86400)
+    # The owner's URL is on one machine alone, and the others have nothing to do once the schema is right.
+    lacks_owner = settings.owner_url_file and not os.path.exists(settings.owner_url_file)
+    if lacks_owner and not open_for_writing(settings).is_outdated():
+        settings = settings._replace(owner_url_file=None)
+    database = open_as_owner(settings)
     try:
         if database.sqlite_path:
             _make_folder(Path(database.sqlite_path).parent)
@@ -129,21 +158,36 @@ def create_database(
         raise InputError(f"cannot make {database.name}: {error.strerror}; run this as root") from None
 
 
-def roles_for(settings: Settings) -> str | None:
-    """Returns the SQL that makes the database's roles, or None if it needs none."""
-    has_writer = settings.writer_url_file and os.path.exists(settings.writer_url_file)
-    writer = writer_url(settings) if has_writer else settings.database
-    if not writer:
+def roles_for(settings: Settings, may_connect: bool) -> str | None:
+    """Returns the SQL that makes the database's roles, or None if it needs none or has them all."""
+    writer, owner = (
+        Database(read_url_file(path)) if path and os.path.exists(path) else None
+        for path in (settings.writer_url_file, settings.owner_url_file)
+    )
+    reader = Database(settings.database) if settings.database else None
+    any_of_them = writer or reader
+    if any_of_them is None or any_of_them.sqlite_path:
         return None
-    return role_sql(Database(settings.database or writer), Database(writer), writer_is_known=bool(has_writer))
+    writer_exists = bool(may_connect and writer and _answers(writer))
+    if writer_exists and (owner is None or _answers(owner)) and (reader is None or _answers(reader)):
+        return None
+    writing = (writer and writer.url.username) or "sgpu_writer"
+    reading = reader.url.username if reader and reader.url.username != writing else None
+    owning = (owner and owner.url.username) or (settings.owner_url_file and "sgpu_owner")
+    if owning == writing:
+        raise InputError(f"the owner and the nodes both have the role {writing}; give the owner one of its own")
+    roles = Roles(any_of_them.url.database or "sgpu", owning, writing, reading or "sgpu_reader")
+    return role_sql(any_of_them.backend, roles, writer_exists and owner is not None and not _answers(owner))
 
 
-def slurm_lines(plan: Plan) -> list[str]:
-    return [f"Prolog={plan.hook('prolog')}", f"Epilog={plan.hook('epilog')}", "PrologFlags=Alloc"]
+def _answers(database: Database) -> bool:
+    with suppress(UnreachableError), database.connect(check_schema=False):
+        return True
+    return False
 
 
-def _hook_path() -> str:
-    """Returns the hooks' PATH, with squeue's folder if that is safe, since samplers now and then ask squeue.
+def _search_path() -> str:
+    """Returns the PATH of the hooks and the units, with the folder of Slurm's commands if that is safe.
 
     That folder comes last, because many sites keep it on a network file system.
     """
@@ -158,6 +202,7 @@ def _settings_text(settings: Settings) -> str:
     comments = {
         "database": "The URL that users read by.",
         "writer_url_file": "A file that only root can read, with the URL that nodes write by.",
+        "owner_url_file": "The same, with the URL that `sgpu admin migrate` uses. Keep it on one machine.",
         "spool": "Records wait here, on each node's own disk. After a change, run `sgpu admin install` again.",
     }
     values = {key: getattr(settings, key) for key in comments}
@@ -166,7 +211,7 @@ def _settings_text(settings: Settings) -> str:
         for key, value in values.items()
         if value
     ]
-    return "\n".join(["# Settings of slurm-gpustats. Its docs/settings.md lists them all.\n", *entries])
+    return "\n".join(["# Settings of slurm-gpustats. The manual lists them all.\n", *entries])
 
 
 def _make_folder(path: Path) -> None:

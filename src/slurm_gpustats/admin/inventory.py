@@ -3,11 +3,13 @@
 import os
 import time
 
+from slurm_gpustats.admin.nodes import slurms_gpu_nodes
+from slurm_gpustats.admin.site import Site, short_host_name
 from slurm_gpustats.errors import InputError, UnreachableError
 from slurm_gpustats.gpu.device import Found, Slot
 from slurm_gpustats.model.cards import Card, CardSums
 from slurm_gpustats.model.settings import Settings
-from slurm_gpustats.node.courier.flush import open_spool
+from slurm_gpustats.node.courier.flush import flush, open_spool
 from slurm_gpustats.node.sampler.clock import RunClock
 from slurm_gpustats.node.sampler.discovery import Discovery
 from slurm_gpustats.node.sampler.freed_cards import FreedCards
@@ -16,14 +18,30 @@ from slurm_gpustats.node.spool.card_hours import Contribution, add_card_hours, c
 from slurm_gpustats.node.spool.record_file import NewerRecordError
 from slurm_gpustats.node.spool.run_files import held_devices
 from slurm_gpustats.slurm.cluster import local_cluster
+from slurm_gpustats.store.locations import open_for_writing
+from slurm_gpustats.store.nodes import note_inventory
 
 _READING_SECONDS = 1.0
 _DRIVER_SECONDS = 20.0
+_DELIVERY_SECONDS = 30.0
 _LONGEST_REACH_SECONDS = 900.0  # a reading stands for the time since the last, but no longer than this
 
 
-def take_inventory(settings: Settings, node: str) -> list[Card]:
-    """Lists the node's cards, reads the free ones for a moment, and adds the result to the card-hours file."""
+def record_inventory(settings: Settings, node: str | None) -> list[Card]:
+    """Takes the inventory, and delivers it with whatever else the node holds."""
+    node = node or _slurms_name(settings)
+    cards, is_whole = take_inventory(settings, node)
+    flush(settings, _DELIVERY_SECONDS)
+    with open_for_writing(settings, _DELIVERY_SECONDS).connect() as connection:
+        note_inventory(connection, (_cluster(settings), node), [card.uuid for card in cards] if is_whole else None)
+    return cards
+
+
+def take_inventory(settings: Settings, node: str) -> tuple[list[Card], bool]:
+    """Lists the node's cards, reads the free ones for a moment, and adds the result to the card-hours file.
+
+    Returns the cards, and whether all that the driver has are among them.
+    """
     spool = open_spool(settings)
     held = held_devices(spool)
 
@@ -42,7 +60,7 @@ def take_inventory(settings: Settings, node: str) -> list[Card]:
     time.sleep(_READING_SECONDS)
     session.finish()
 
-    now, cluster = time.time(), settings.cluster or os.environ.get("SLURM_CLUSTER_NAME") or local_cluster()
+    now, cluster = time.time(), _cluster(settings)
     cards = session.discovery.inventory(cluster, node, now)
     try:
         covered = read_card_hours(spool, card_hours_path(spool, node)).covered
@@ -56,4 +74,22 @@ def take_inventory(settings: Settings, node: str) -> list[Card]:
         add_card_hours(spool, node, cards, contributions)
     except (OSError, NewerRecordError) as error:
         raise InputError(f"cannot write to the spool {spool.path}: {error}") from None
-    return cards
+    return cards, len(cards) == len(session.discovery.cards)
+
+
+def _cluster(settings: Settings) -> str | None:
+    return settings.cluster or os.environ.get("SLURM_CLUSTER_NAME") or local_cluster()
+
+
+def _slurms_name(settings: Settings) -> str:
+    """The host name is used only where Slurm has no other, since a wrong name would take the cards from their node."""
+    site, host = Site(), short_host_name()
+    if name := site.this_node():
+        return name
+    # A dynamic node is not in slurm.conf, and slurmd -N can give any name. The samplers were told it.
+    files = open_spool(settings).card_hours_files()
+    told = [os.path.basename(path).removesuffix(".json") for path in sorted(files, key=lambda path: -files[path])]
+    known = slurms_gpu_nodes(site)
+    if name := next((name for name in (*told, host) if name in known or not known), None):
+        return name
+    raise InputError(f"Slurm has no GPU node named {host}; give its name for this one with --node")

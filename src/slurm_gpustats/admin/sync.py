@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -9,6 +11,7 @@ from slurm_gpustats.batches import batches
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.formats import jobstats
 from slurm_gpustats.model.calendar import Calendar
+from slurm_gpustats.model.demand import Wait
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.runs import RecordedRun
 from slurm_gpustats.model.settings import Settings
@@ -18,6 +21,8 @@ from slurm_gpustats.slurm.control import controllers_cluster
 from slurm_gpustats.slurm.sacct import Sacct
 from slurm_gpustats.slurm.tres import parse_allocation
 from slurm_gpustats.store import demand, upkeep
+from slurm_gpustats.store.card_days import keep_card_days
+from slurm_gpustats.store.database import is_bad_record, short_cause
 from slurm_gpustats.store.locations import open_for_writing
 from slurm_gpustats.store.writer import Writer
 
@@ -80,7 +85,8 @@ def sync(settings: Settings, lister: JobLister, since: float | None, with_jobsta
         keep_past_demand(
             connection, Calendar(settings.timezone), cluster, min(syncer.earliest_change, now - _OPEN_SECONDS)
         )
-    return Synced(cluster, lister.name, syncer.changed, syncer.imported, syncer.problems)
+        keep_card_days(connection, _RECHECK_SECONDS)
+    return Synced(cluster, lister.name, syncer.changed, syncer.imported, list(dict.fromkeys(syncer.problems)))
 
 
 def keep_past_demand(connection: Any, calendar: Calendar, cluster: str, changed_since: float) -> None:
@@ -117,10 +123,10 @@ class _Syncer:
             records = [each for each in Sacct().by_ids(batch) if each.info.cluster == self._cluster]
             for job_id, group in groupby(records, lambda each: each.info.job_id):
                 if job_id in stored:  # else it came as another task of an array, and maybe not with all its records
-                    self._update_job(list(group), stored[job_id])
+                    with self._skipping_bad(f"job {job_id}"):
+                        self._update_job(list(group), stored[job_id])
             waits = [wait for each in records if each.info.job_id in stored and (wait := each.wait)]
-            began = demand.store_waits(self._connection, self._cluster, batch, waits)
-            self.earliest_change = min(self.earliest_change, began or math.inf)
+            self._store_waits(batch, waits)
 
     def recheck_old_runs(self) -> None:
         """Holds the runs from before a migration against Slurm, newest first, if that migration has asked for it."""
@@ -132,6 +138,28 @@ class _Syncer:
                 upkeep.write_mark(self._connection, mark, earliest)
             else:
                 upkeep.remove_mark(self._connection, mark)
+
+    @contextmanager
+    def _skipping_bad(self, what: str) -> Iterator[None]:
+        """A record that cannot be stored is named, and stops no other."""
+        try:
+            yield
+        except Exception as error:
+            if not is_bad_record(error):
+                raise
+            self.problems.append(f"{what} cannot be stored: {short_cause(error)}")
+
+    def _store_waits(self, job_ids: Sequence[int], waits: list[Wait]) -> None:
+        try:
+            began = demand.store_waits(self._connection, self._cluster, job_ids, waits)
+            self.earliest_change = min(self.earliest_change, began or math.inf)
+        except Exception as error:
+            if len(job_ids) == 1 or not is_bad_record(error):
+                with self._skipping_bad(f"the wait of job {job_ids[0]}"):
+                    raise
+                return
+            for job_id in job_ids:  # one at a time, to find the bad one
+                self._store_waits([job_id], [wait for wait in waits if wait.info.job_id == job_id])
 
     def _update_job(self, records: list[SacctRecord], stored: list[RecordedRun]) -> None:
         infos = [record.info for record in records]

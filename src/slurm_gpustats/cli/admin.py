@@ -1,4 +1,4 @@
-"""`sgpu admin`."""
+"""The commands of `sgpu admin` that keep a site running: doctor, flush, sync, inventory, prune, export and serve."""
 
 import os
 import sys
@@ -12,12 +12,9 @@ import typer
 from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
-from slurm_gpustats.errors import CheckFailedError, InputError, UnreachableError
+from slurm_gpustats.errors import CheckFailedError, InputError
 from slurm_gpustats.model.diagnosis import Diagnosis
 from slurm_gpustats.model.units import plural
-
-app = o.new_app(help="Install, check and maintain slurm-gpustats.")
-Node = Annotated[str | None, typer.Option(metavar="NAME", help="Slurm's name for this node, if not its host name.")]
 
 
 class AccountingReader(StrEnum):
@@ -26,65 +23,6 @@ class AccountingReader(StrEnum):
     pyslurm = "pyslurm"
 
 
-@app.command()
-def install(
-    folder: Annotated[str, typer.Option("--dir", metavar="DIR", help="For the settings and the hooks.")] = "/etc/sgpu",
-    database: Annotated[
-        str | None, typer.Option(metavar="URL", help="The URL that users read by; else SQLite.")
-    ] = None,
-    writer_url_file: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Root-only, with the writer's URL.")
-    ] = None,
-    spool: Annotated[
-        str | None, typer.Option(metavar="DIR", help="On each node's own disk; else /var/spool/sgpu.")
-    ] = None,
-    no_database: Annotated[bool, typer.Option("--no-database", help="Write the files alone, as for an image.")] = False,
-    ondemand: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Instead, write the portal as an Open OnDemand app.")
-    ] = None,
-) -> None:
-    """Write the settings and hooks, and create the database. It prints the lines for slurm.conf."""
-    from slurm_gpustats.admin import install as task
-
-    if ondemand:
-        _install_ondemand(ondemand, folder)
-        return
-    plan = task.plan_install(folder, database, writer_url_file, spool)
-    task.check_trust(plan)
-    roles = task.roles_for(plan.settings)
-    changed = task.write_files(plan)
-    for note in plan.notes:
-        output.warn(note)
-    output.show([f"changed: {path}" for path in changed] or ["unchanged: the files are up to date"])
-    if roles:
-        output.show(["", "The database's administrator makes the roles, once, with real passwords:", "", roles, ""])
-    if not no_database:
-        try:
-            task.create_database(plan.settings)
-        except UnreachableError as error:
-            cause, cure = str(error).rpartition("; ")[0], "run the SQL above, let this machine in, and install again"
-            raise UnreachableError(f"{cause}; {cure}" if roles else str(error)) from None
-        output.show(["The database is ready."])
-    output.show(["", "Add to slurm.conf, and restart Slurm's daemons:", "", *task.slurm_lines(plan)])
-    output.show(["", "Then check it all with `sgpu admin doctor --job`."])
-
-
-def _install_ondemand(app_folder: str, settings_folder: str) -> None:
-    from pathlib import Path
-
-    from slurm_gpustats.admin.ondemand import write_app
-    from slurm_gpustats.cli.web import need_web_extra
-    from slurm_gpustats.model.settings import DEFAULT_PATH, load_settings, settings_path
-
-    need_web_extra()
-    config = os.path.abspath(os.path.join(settings_folder, "sgpu.toml"))
-    config = os.path.abspath(settings_path(Context.leading_config)) if config == DEFAULT_PATH else config
-    load_settings(config)
-    write_app(Path(app_folder), config)
-    output.show([f"Wrote the app to {app_folder}. It reads by {config}."])
-
-
-@app.command()
 def doctor(
     job: Annotated[
         bool, typer.Option("--job", help="Also submit a short job, and follow it into the database.")
@@ -102,7 +40,7 @@ def doctor(
         int | None,
         typer.Option("--seconds", min=12, max=600, metavar="N", help="How long that load runs: 12 to 600, else 50."),
     ] = None,
-    node: Node = None,
+    node: o.Node = None,
     as_json: o.Json = False,
     config: o.Config = None,
 ) -> None:
@@ -149,21 +87,22 @@ def _check_card(seconds: int | None, record: str | None) -> tuple[Diagnosis, str
     return check_card(seconds)
 
 
-@app.command()
 def flush(
     timeout: Annotated[float, typer.Option(min=0.1, max=86400, metavar="SECONDS", help="Give up after this.")] = 30,
+    resend: Annotated[
+        bool, typer.Option("--resend", help="Also send again what was delivered in the last days, after a restore.")
+    ] = False,
     config: o.Config = None,
 ) -> None:
     """Return once this node's finished records are in the database."""
     from slurm_gpustats.node.courier.flush import flush as flush_spool
 
-    flushed = flush_spool(Context(config).settings, timeout)
+    flushed = flush_spool(Context(config).settings, timeout, resend)
     if flushed.set_aside:
         output.warn(f"{plural(flushed.set_aside, 'file')} could not be read: set aside in the spool's rejected folder")
     output.show([f"Delivered {plural(flushed.delivered, 'record')}; none is waiting."])
 
 
-@app.command()
 def sync(
     since: Annotated[
         str | None, typer.Option("-S", "--starttime", metavar="TIME", help="Go back to this time.")
@@ -197,42 +136,14 @@ def sync(
     output.show([f"Updated {plural(synced.changed, 'run')} from {synced.reader}{history}."])
 
 
-@app.command()
-def inventory(node: Node = None, config: o.Config = None) -> None:
+def inventory(node: o.Node = None, config: o.Config = None) -> None:
     """Record this node's cards, and read those that no job holds. Run it every five minutes."""
-    from slurm_gpustats.admin.inventory import take_inventory
-    from slurm_gpustats.node.courier.flush import flush as flush_spool
-    from slurm_gpustats.node.sampler.job_context import node_name
+    from slurm_gpustats.admin.inventory import record_inventory
 
-    settings = Context(config).settings
-    cards = take_inventory(settings, node or node_name(os.environ))
-    flush_spool(settings, 30)
+    cards = record_inventory(Context(config).settings, node)
     output.show([f"Recorded {plural(len(cards), 'card')}."])
 
 
-@app.command()
-def migrate(
-    rejudge: Annotated[
-        bool, typer.Option("--rejudge", help="Also find all stored runs' causes anew, by today's thresholds.")
-    ] = False,
-    config: o.Config = None,
-) -> None:
-    """Bring the database to this release's schema."""
-    from slurm_gpustats.admin.install import create_database
-    from slurm_gpustats.store.schema import REVISION
-
-    def progress(runs: int) -> None:
-        if sys.stderr.isatty():
-            output.emit(
-                f"\rThe database is in use again. Found the causes of {runs:,} stored runs so far. ", sys.stderr
-            )
-
-    before = create_database(Context(config).settings, rejudge, progress)
-    done = "It is up to date" if before == REVISION else f"Migrated from schema {before}" if before else "Created it"
-    output.show([f"{done}; the database has schema {REVISION}."])
-
-
-@app.command()
 def prune(
     timelines: Annotated[str | None, typer.Option(metavar="AGE", help="Timelines older than this (90days).")] = None,
     runs: Annotated[
@@ -254,7 +165,6 @@ def prune(
     output.show([f"Removed {counts}." if apply else f"Would remove {counts}. This was a dry run; add --apply."])
 
 
-@app.command()
 def export(
     file: Annotated[str, typer.Option("--output", metavar="FILE", help="Replaced in one step; - is stdout.")] = "-",
     config: o.Config = None,
@@ -269,7 +179,6 @@ def export(
     output.write_file(file, export_text(context.finder.sources.site, context.settings))
 
 
-@app.command()
 def serve(
     url_file: Annotated[
         str | None, typer.Option(metavar="FILE", help="Holds the URL to read by, kept from users.")
@@ -281,11 +190,14 @@ def serve(
 
     from slurm_gpustats.model.settings import socket_path
     from slurm_gpustats.service.server import Service
+    from slurm_gpustats.slurm.rights import rights_trouble
     from slurm_gpustats.store.locations import read_url_file, writer_url
 
     context = Context(config)
     settings, path = context.settings, socket_path(context.settings, context.config)
     url = read_url_file(url_file) if url_file else settings.database or writer_url(settings)
+    if settings.private and (trouble := rights_trouble()):
+        output.warn(trouble)
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
     with Service(path, url, settings) as service:
         output.show([f"Listening on {path}; jobs are {'private' if settings.private else 'public'}."])

@@ -1,27 +1,49 @@
 """The `sgpu` command: picks what to import, and turns every error into one line and an exit status."""
 
+import errno
 import gc
 import os
 import sys
+from contextlib import suppress
 
 from slurm_gpustats.cli import COMMANDS
-from slurm_gpustats.errors import SgpuError
+from slurm_gpustats.errors import InputError, SgpuError
 
+_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 _PLAIN_FLAGS = {"--json": "json", "--verbose": "verbose", "-v": "verbose"}
 
 
 def main() -> None:
     # A query makes many small objects and then exits, so garbage collection would only slow it.
     gc.set_threshold(200_000, 20, 20)
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # it was closed, as by >&-
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     try:
         _dispatch(sys.argv[1:])
         sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_output()
     except KeyboardInterrupt:
         sys.exit(130)
     except SgpuError as error:
         _fail(str(error), error.exit_status)
+    except MemoryError:
+        _fail("there is not enough memory for this; ask for less at a time", InputError.exit_status)
+    except OSError as error:
+        if is_output := error.filename is None and error.errno in _WRITE_ERRORS:
+            _drop_output()
+        what = "cannot write the output" if is_output else f"cannot use {error.filename or 'the system'}"
+        _fail(f"{what}: {error.strerror or error}", InputError.exit_status)
+    except Exception as error:
+        if os.environ.get("SGPU_DEBUG"):
+            raise
+        _fail(f"a fault in sgpu itself: {error!r:.300}; report it, with what SGPU_DEBUG=1 prints", os.EX_SOFTWARE)
+
+
+def _drop_output() -> None:
+    """Python would try to write what is left once more as it exits, and print a traceback."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _dispatch(arguments: list[str]) -> None:
@@ -89,5 +111,6 @@ def _show_plain_ids(config: str | None, arguments: list[str]) -> bool:
 def _fail(message: str, status: int) -> None:
     from slurm_gpustats.cli.output import complain
 
-    complain(message)
+    with suppress(OSError):  # stderr may be on the full disk too
+        complain(message)
     sys.exit(status)

@@ -9,7 +9,6 @@ from typing import Annotated
 
 import typer
 
-from slurm_gpustats import __version__
 from slurm_gpustats.cli import COMMANDS, output
 from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli.abbreviations import AbbreviatingCommand
@@ -25,6 +24,7 @@ from slurm_gpustats.query.defaults import with_defaults
 from slurm_gpustats.query.filter_words import Words, parse_filter
 from slurm_gpustats.query.job_results import judged, not_found, results_of_runs
 from slurm_gpustats.query.matching_runs import runs_by_ref
+from slurm_gpustats.release import release_name
 from slurm_gpustats.slurm.ids import looks_like_jobs, parse_step_refs
 from slurm_gpustats.views.field_options import FieldOptions, Window
 from slurm_gpustats.views.fields import (
@@ -122,7 +122,7 @@ def jobs(
     sgpu admin      install, check and maintain
     """
     if version or help_format:
-        output.show([f"sgpu {__version__}"] if version else format_help())
+        output.show([f"sgpu {release_name()}"] if version else format_help())
         return
     for word in ids or ():
         if word[:1].isalpha() and not looks_like_jobs(word):

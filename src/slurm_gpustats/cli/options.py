@@ -36,6 +36,7 @@ AllClusters = Annotated[bool, typer.Option("-L", "--allclusters", hidden=True)]
 Start = Annotated[str | None, option("-S", "--starttime", metavar="TIME", help="From 2026-11-05, 14:30, now-2days.")]
 End = Annotated[str | None, option("-E", "--endtime", metavar="TIME", help="Until this time.")]
 Month = Annotated[str | None, option("--month", metavar="YYYY-MM", help="In this month.")]
+Node = Annotated[str | None, option("--node", metavar="NAME", help="Slurm's name for this node; else slurm.conf's.")]
 
 Json = Annotated[bool, option("--json", help="As JSON.")]
 Csv = Annotated[bool, option("--csv", help="As CSV.")]

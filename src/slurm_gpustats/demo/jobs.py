@@ -55,7 +55,7 @@ def run_demo(folder: Path) -> Path:
     paths = {"database": f"sqlite:///{folder / 'sgpu.db'}", "spool": str(folder / "spool")}
     paths["user"] = own_info().user or "you"
     (folder / "sgpu.toml").write_text(_SETTINGS.format(cluster=CLUSTER, **{k: json.dumps(v) for k, v in paths.items()}))
-    plan = install.plan_install(str(folder), None, None, None)
+    plan = install.plan_install(str(folder), {})
     install.write_files(plan)
     install.create_database(plan.settings)
 

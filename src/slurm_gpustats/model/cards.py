@@ -27,7 +27,8 @@ class Card(NamedTuple):
     power_watts: float | None = None
     temperature_celsius: float | None = None
     first_seen: float | None = None
-    """The store fills it in."""
+    gone_at: float | None = None
+    """When it was replaced or removed, or its node was retired. The store fills in these two."""
 
 
 class CardSums(NamedTuple):

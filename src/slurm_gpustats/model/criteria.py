@@ -6,10 +6,10 @@ runs that have just been brought up to date from Slurm.
 
 import math
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from slurm_gpustats.model.enums import RunSource
-from slurm_gpustats.model.filters import Filter, JobRef, Viewer, check_ranges
+from slurm_gpustats.model.filters import Filter, JobRef, Viewer, check_size
 from slurm_gpustats.model.job_info import RUNNING_STATES
 from slurm_gpustats.model.runs import STILL_RUNNING
 
@@ -21,6 +21,13 @@ class OneOf(NamedTuple):
     field: str
     values: Collection[object]
     """None among them lets an unknown value pass."""
+
+
+class OneOfPairs(NamedTuple):
+    """Two fields of whole numbers, such as an array's id and a task's, have one of these pairs of values."""
+
+    fields: tuple[str, str]
+    pairs: Collection[tuple[int, int | None]]
 
 
 class AnyCase(NamedTuple):
@@ -68,11 +75,12 @@ class AllOf(NamedTuple):
     parts: Sequence["Criterion"]
 
 
-Criterion = OneOf | AnyCase | Contains | NoneOf | AtLeast | AtMost | OnNodes | AnyOf | AllOf
+Criterion = OneOf | OneOfPairs | AnyCase | Contains | NoneOf | AtLeast | AtMost | OnNodes | AnyOf | AllOf
 
 
 def criteria_of(where: Filter, viewer: Viewer | None = None) -> list[Criterion]:
     """Returns the criteria that a run must all meet to pass the filter and be visible to the viewer."""
+    check_size(where)
     listed = {"account": where.accounts, "partition": where.partitions, "qos": where.qos, "name": where.names}
     criteria: list[Criterion] = [AnyCase(field, values) for field, values in listed.items() if values]
     if where.clusters:  # a log, or a run on a workstation, belongs to no cluster
@@ -88,7 +96,7 @@ def criteria_of(where: Filter, viewer: Viewer | None = None) -> list[Criterion]:
     if where.name_part:
         criteria.append(Contains("name", where.name_part))
     if where.nodes:
-        criteria.append(OnNodes(where.nodes))
+        criteria.append(OnNodes(frozenset(where.nodes)))
     if where.start is not None:  # Slurm cuts its times down to whole seconds
         criteria.append(AtLeast("window_end", where.start // 1))
     if where.end is not None:
@@ -115,6 +123,8 @@ def loosened(criterion: Criterion) -> Criterion:
 def fields_of(criterion: Criterion) -> set[str]:
     if isinstance(criterion, AnyOf | AllOf):
         return {field for part in criterion.parts for field in fields_of(part)}
+    if isinstance(criterion, OneOfPairs):
+        return set(criterion.fields)
     return {"nodes" if isinstance(criterion, OnNodes) else criterion.field}
 
 
@@ -153,18 +163,14 @@ def _was_in_state(where: Filter) -> Criterion:
 
 
 def _has_id(refs: list[JobRef]) -> Criterion:
-    """The criterion for these ids.
-
-    Those that differ only in their last field share one list, so 7_1,7_2 becomes: array 7, and task 1 or 2.
-    """
-    check_ranges(refs)
-    lists: dict[tuple[tuple[tuple[str, object], ...], str], set[object]] = {}
+    """The criterion for these ids. It has a part for each kind of id, however many there are."""
+    by_fields: dict[tuple[str, ...], set[Any]] = {}
     for ref in refs:
         for values in ref.id_fields():
-            *shared, (field, value) = values.items()
-            lists.setdefault((tuple(shared), field), set()).add(value)
-    alternatives: list[Criterion] = []
-    for (shared_values, field), last_values in lists.items():
-        same = [OneOf(name, [value]) for name, value in shared_values]
-        alternatives.append(AllOf([*same, OneOf(field, last_values)]))
-    return AnyOf(alternatives)
+            by_fields.setdefault(tuple(values), set()).add(tuple(values.values()))
+    return AnyOf(
+        [
+            OneOfPairs((fields[0], fields[1]), its) if fields[1:] else OneOf(fields[0], {value for (value,) in its})
+            for fields, its in by_fields.items()
+        ]
+    )

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from slurm_gpustats.errors import InputError
 
 MOST_RANGED_TASKS = 10_000
+MOST_IDS = 100_000
+MOST_NAMES = 15_000  # each can be two parameters of a statement, and SQLite takes 32,766
 
 
 class JobRef(NamedTuple):
@@ -94,6 +96,16 @@ class Filter(NamedTuple):
     queued: bool = False
     """Whether a run's time in the queue counts as well, as it does in sacct's window."""
     name_part: str | None = None
+
+
+def check_size(where: Filter) -> None:
+    """Refuses a filter that is too large to look up."""
+    if len(where.refs) > MOST_IDS:
+        raise InputError(f"more than {MOST_IDS:,} job ids are named; ask for fewer at a time")
+    lists = (where.users, where.accounts, where.partitions, where.qos, where.states, where.names, where.nodes)
+    if sum(map(len, (*lists, where.clusters))) + sum(bool(ref.run_id) for ref in where.refs) > MOST_NAMES:
+        raise InputError(f"the filter has more than {MOST_NAMES:,} nodes, users and other names; narrow it")
+    check_ranges(where.refs)
 
 
 class Viewer(NamedTuple):

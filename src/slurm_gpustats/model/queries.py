@@ -3,7 +3,7 @@
 from typing import NamedTuple, Protocol
 
 from slurm_gpustats.model.actions import Action
-from slurm_gpustats.model.cards import Card, CardHour
+from slurm_gpustats.model.card_summary import CardReport
 from slurm_gpustats.model.demand import DemandQuery, DemandRow
 from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.filters import Filter, Viewer
@@ -45,6 +45,8 @@ class UsageQuery(NamedTuple):
     exempt_partitions: list[str] = []
     exempt_qos: list[str] = []
     """The jobs of these are left out."""
+    held_only: bool = False
+    """Asks for the held time alone, which takes half as long. The rows' other figures mean nothing."""
 
 
 class UsageRow(NamedTuple):
@@ -86,11 +88,6 @@ class LossRow(NamedTuple):
     lost: dict[str, float] = {}
 
 
-class CardReport(NamedTuple):
-    cards: list[Card]
-    hours: list[CardHour]
-
-
 class GpuFault(NamedTuple):
     """A GPU's errors, slowdowns and misreports in one run."""
 
@@ -115,11 +112,6 @@ class GpuLoad(NamedTuple):
     temperature_celsius: float | None
     jobs: list[str] = []
     """The first and the last of those jobs, by id."""
-
-
-class HealthReport(NamedTuple):
-    faults: list[GpuFault]
-    loads: list[GpuLoad]
 
 
 class About(NamedTuple):
@@ -148,8 +140,9 @@ class DataSource(Protocol):
     def usage(self, query: UsageQuery) -> list[UsageRow]: ...
     def losses(self, query: LossQuery) -> list[LossRow]: ...
     def cards(self, query: Filter) -> CardReport:
-        """Returns the cards, and also their hourly sums if the filter has a start."""
+        """Returns the cards, and also a summary of their hours if the filter has a start."""
 
-    def health(self, query: Filter) -> HealthReport: ...
+    def faults(self, query: Filter) -> list[GpuFault]: ...
+    def loads(self, query: Filter) -> list[GpuLoad]: ...
     def demand(self, query: DemandQuery) -> list[DemandRow]: ...
     def actions(self, query: Filter) -> list[Action]: ...

@@ -9,6 +9,9 @@ from slurm_gpustats.model.codec import UnknownFieldError, WrongTypeError, decode
 from slurm_gpustats.model.policy_settings import PolicySettings, check_rules
 
 DEFAULT_PATH = "/etc/sgpu/sgpu.toml"
+LARGEST_BYTES = 2**18
+_MOST_DOTS = 1000
+_TOO_DEEP = "its keys or brackets are nested too deeply; no setting needs more than three levels"
 GPU_ORDERS = ("auto", "nvml", "minor", "slurm", "visible")
 
 
@@ -72,6 +75,8 @@ class RateSettings(NamedTuple):
 class RetentionSettings(NamedTuple):
     timeline_days: float = 90.0
     run_days: float = 730.0
+    spool_days: float = 7.0
+    """How long a node keeps the records that it has delivered, so that it can send them again."""
 
 
 class ServiceSettings(NamedTuple):
@@ -101,6 +106,7 @@ class WebSettings(NamedTuple):
 class Settings(NamedTuple):
     database: str | None = None
     writer_url_file: str | None = None
+    owner_url_file: str | None = None
     spool: str = "/var/spool/sgpu"
     spool_limit_mib: float = 512.0
     cluster: str | None = None
@@ -134,7 +140,7 @@ def load_settings(given: str | None) -> Settings:
     path = settings_path(given)
     try:
         with open(path, "rb") as file:
-            content = file.read()
+            content = file.read(LARGEST_BYTES + 1)
     except OSError as error:
         if isinstance(error, FileNotFoundError) and path == DEFAULT_PATH and not given:
             return Settings()
@@ -148,11 +154,17 @@ def load_settings(given: str | None) -> Settings:
 def parse_settings(content: bytes) -> Settings:
     import tomllib
 
+    if len(content) > LARGEST_BYTES:
+        raise InputError(f"the file is larger than {LARGEST_BYTES // 1024} KiB; check that it is the right one")
+    if any(map(_is_deep_key, content.splitlines())):
+        raise InputError(_TOO_DEEP)
     try:
         table = tomllib.loads(content.decode(json.detect_encoding(content)))
     except UnicodeDecodeError:
         raise InputError("the file is not UTF-8 text; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
+    except RecursionError:
+        raise InputError(_TOO_DEEP) from None
+    except ValueError as error:  # a number of thousands of digits is no TOMLDecodeError
         raise InputError(f"not valid TOML: {error}; mend that line") from None
     try:
         settings = decode(Settings, table)
@@ -163,6 +175,11 @@ def parse_settings(content: bytes) -> Settings:
     _check_ranges(table, "")
     _check(settings)
     return settings
+
+
+def _is_deep_key(line: bytes) -> bool:
+    """tomllib takes time and memory that are quadratic in the parts of a dotted key."""
+    return line.count(b".") > _MOST_DOTS and not line.lstrip().startswith(b"#")
 
 
 def setting_keys(kind: Any = Settings, prefix: str = "") -> list[str]:
@@ -217,8 +234,8 @@ def _check(settings: Settings) -> None:
         raise InputError(f"sampler.gpu_order must be one of {', '.join(GPU_ORDERS)}")
     if settings.findings.healthy_utilization_percent <= settings.findings.low_utilization_percent:
         raise InputError("findings.healthy_utilization_percent must be above findings.low_utilization_percent")
-    for key, path in (("spool", settings.spool), ("writer_url_file", settings.writer_url_file)):
-        if path is not None and not os.path.isabs(path):
+    for key in ("spool", "writer_url_file", "owner_url_file"):
+        if (path := getattr(settings, key)) is not None and not (os.path.isabs(path) and path.isprintable()):
             raise InputError(f"{key} must be an absolute path")
     if not 1 <= settings.rates.pue <= 10:
         raise InputError("rates.pue must be from 1 to 10")

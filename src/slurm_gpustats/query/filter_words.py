@@ -1,10 +1,11 @@
 """Turns the words that a user gives for a filter, on the command line or in Python, into a Filter."""
 
+import re
 import time
 from contextlib import suppress
 
 from slurm_gpustats.errors import InputError
-from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.model.filters import Filter, check_size
 from slurm_gpustats.slurm import hostlist
 from slurm_gpustats.slurm.ids import parse_job_refs, parse_states
 from slurm_gpustats.slurm.times import parse_time
@@ -24,9 +25,15 @@ def _with_ranges(given: Words) -> list[str]:
     for text in given or ():
         with suppress(InputError):
             names += hostlist.expand(text) if "[" in text and " " not in text else []
-    if len(names) > _MOST_NAMES:
-        raise InputError(f"a list has more than {_MOST_NAMES:,} names; narrow it")
+        if len(names) > _MOST_NAMES:
+            raise InputError(f"a list has more than {_MOST_NAMES:,} names; narrow it")
     return names
+
+
+def _as_stored(name: str) -> list[str]:
+    """A byte that is not UTF-8 is stored as "?" by the hooks, and as U+FFFD by sync."""
+    from_hooks = name.replace("\0", "").encode(errors="replace").decode()
+    return list(dict.fromkeys([from_hooks, re.sub("[\ud800-\udfff]", "\ufffd", name.replace("\0", ""))]))
 
 
 def parse_filter(
@@ -49,8 +56,8 @@ def parse_filter(
         partitions=_with_ranges(partitions),
         qos=words(qos),
         states=parse_states(words(states)),
-        names=_with_ranges(names),
-        nodes=[node for each in nodes or () for node in hostlist.expand(each)],
+        names=[name for each in _with_ranges(names) for name in _as_stored(each)],
+        nodes=list(dict.fromkeys(hostlist.expand(",".join(nodes or ())))),
         start=None if start is None else parse_time(start, now),
         end=None if end is None else parse_time(end, now),
     )
@@ -60,4 +67,5 @@ def parse_filter(
         word.isprintable() for word in (*where.users, *where.accounts, *where.partitions, *where.qos, *where.nodes)
     ):
         raise InputError("a user, account, partition, QOS or node is named with an unprintable character; retype it")
+    check_size(where)
     return where

@@ -42,7 +42,10 @@ class JobFinder:
 
     @cached_property
     def cards(self) -> list[Card]:
-        return self.sources.site.cards(Filter()).cards if self.sources.site else []
+        """Those that the site has now."""
+        return (
+            [card for card in self.sources.site.cards(Filter()).cards if not card.gone_at] if self.sources.site else []
+        )
 
     def named(
         self, refs: list[JobRef], clusters: list[str], timelines: bool = True, just_ended: bool = False

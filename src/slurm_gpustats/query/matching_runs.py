@@ -13,6 +13,7 @@ from slurm_gpustats.model.criteria import (
     Criterion,
     NoneOf,
     OneOf,
+    OneOfPairs,
     OnNodes,
 )
 from slurm_gpustats.model.filters import JobRef
@@ -31,6 +32,8 @@ def meets(run: ListedRun, criterion: Criterion) -> bool:
     match criterion:
         case OneOf(field, values):
             return _value(run, field) in values
+        case OneOfPairs(fields, pairs):
+            return tuple(_value(run, field) for field in fields) in pairs
         case AnyCase(field, values):
             text = _value(run, field)
             return text in values or (text is not None and text.lower() in map(str.lower, values))
@@ -43,7 +46,7 @@ def meets(run: ListedRun, criterion: Criterion) -> bool:
         case AtMost(field, value):
             return (known := _value(run, field)) is not None and known <= value
         case OnNodes(nodes):
-            return not set(hostlist.expand(run.nodes or "")).isdisjoint(nodes)
+            return any(node in nodes for node in hostlist.expand(run.nodes or ""))
         case AnyOf(parts):
             return any(meets(run, part) for part in parts)
         case AllOf(parts):

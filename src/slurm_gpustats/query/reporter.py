@@ -110,7 +110,7 @@ class Reporter:
     def models(self) -> DayReport:
         start, end = self._calendar.midnight(self._first_day), self._calendar.midnight(days_after(self._last_day, 1))
         demand = self._demand(start, min(end, self._now), with_nodes=bool(self._where.partitions))
-        usage = self._source.usage(self._days()._replace(by=["model", "size", "fit_gib"]))
+        usage = self._source.usage(self._days()._replace(by=["model", "size", "fit_gib"], held_only=True))
         return DayReport(model_rows(demand, usage), self._first_day, self._last_day)
 
     def cluster(self) -> WindowReport:
@@ -122,10 +122,12 @@ class Reporter:
     def cards_now(self) -> list[Row]:
         """Each card's present state. Its faults are those in the window."""
         cards = present_cards(self._source.cards(Filter(clusters=self._where.clusters)).cards, self._now)
-        return card_states(cards, self.health().rows, self._now, self._settings.idle.threshold_percent)
+        faulty = health_rows(self._source.faults(self._window()), [])
+        return card_states(cards, faulty, self._now, self._settings.idle.threshold_percent)
 
     def health(self) -> WindowReport:
-        return WindowReport(health_rows(self._source.health(self._window())), self._start, self._end)
+        rows = health_rows(self._source.faults(self._window()), self._source.loads(self._window()))
+        return WindowReport(rows, self._start, self._end)
 
     def actions(self) -> tuple[list[Action], float, float]:
         """The actions on jobs, and the brake's, with the window's start and end."""
@@ -175,14 +177,15 @@ class Reporter:
             for partition in node.partitions:
                 nodes.setdefault(partition, set()).add(node.name)
         cards = present_cards(self._source.cards(Filter(clusters=where.clusters)).cards, start)
+        if not with_nodes:  # expanding a year of node lists takes a while
+            rows = [row._replace(partition=None, nodes="") for row in rows]
         return Demand(rows, days, cards, nodes, has_all_partitions=not wanted)
 
     def _card_figures(self) -> CardFigures:
         where = self._window()
         if where._replace(nodes=[], clusters=[], start=None, end=None) != Filter():
             raise InputError("this report is about cards, not jobs; narrow it with -N, -M, -S, -E or --month alone")
-        faults = self._source.health(where).faults
-        return CardFigures(self._source.cards(where), faults, self._start, self._end, self._now)
+        return CardFigures(self._source.cards(where), self._source.faults(where), self._start, self._end, self._now)
 
     def _days(self, without_exempt: bool = False) -> UsageQuery:
         query, rules = UsageQuery(self._where, self._first_day, self._last_day), self._settings.findings

@@ -2,22 +2,22 @@
 
 from collections import Counter
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
+from slurm_gpustats.model.card_summary import GAUGES, CardReport, Summary, added, merged, summary_of
 from slurm_gpustats.model.cards import Card, CardSums
 from slurm_gpustats.model.enums import GpuMode
-from slurm_gpustats.model.queries import CardReport, GpuFault
+from slurm_gpustats.model.queries import GpuFault
 from slurm_gpustats.slurm.hostlist import natural_order
 
 Row = dict[str, Any]
 _FRESH_SECONDS = 600.0  # twice the inventory timer's interval
-_RETIRED_SECONDS = 30 * 86400.0
+_SILENT_SECONDS = 30 * 86400.0
 
 
 def present_cards(cards: list[Card], start: float) -> list[Card]:
-    """Leaves out those that had long been gone by this time."""
-    return [card for card in cards if card.seen > start - _RETIRED_SECONDS]
+    """Leaves out those that were known to be gone by this time, or had long been silent."""
+    return [card for card in cards if (card.gone_at or card.seen + _SILENT_SECONDS) > start]
 
 
 def card_states(cards: list[Card], health: list[Row], now: float, idle_percent: float) -> list[Row]:
@@ -46,10 +46,13 @@ class CardFigures:
 
     def __init__(self, report: CardReport, faults: list[GpuFault], start: float, end: float, now: float) -> None:
         self._start, self._end, self._now = start, end, now
-        self._cards = present_cards(report.cards, start)
-        self._hours: dict[str, dict[float, CardSums]] = {}
-        for uuid, hour, sums in report.hours:
-            self._hours.setdefault(uuid, {})[hour] = sums
+        self._of_cards = _merged_by([(uuid, summary) for _, uuid, summary in report.of_cards])
+        cards = present_cards(report.cards, start)
+        self._cards = [card for card in cards if (card.first_seen or start) <= end or card.uuid in self._of_cards]
+        self._of_nodes = _merged_by([((cluster, node), summary) for cluster, node, summary in report.of_nodes])
+        self._hours: dict[str | None, dict[float, CardSums]] = {}
+        for cluster, hour, sums in report.hours:
+            self._hours.setdefault(cluster, {})[hour] = sums
         self._xids: dict[str | None, Counter[str]] = {}
         for fault in faults:
             counts = {code: count.times for code, count in (fault.figures.xids or {}).items()}
@@ -57,22 +60,30 @@ class CardFigures:
 
     def cluster_rows(self) -> list[Row]:
         return [
-            {"cluster": cluster, "nodes": len({card.node for card in cards}), **self._figures(cards)}
-            | {"hours": self._hourly(cards)}
+            {"cluster": cluster, "nodes": len({card.node for card in self._at_end(cards)})}
+            | self._figures(cards, summary_of(self._hours.get(cluster, {})))
+            | {"hours": self._hourly(self._hours.get(cluster, {}))}
             for cluster, cards in self._grouped(lambda card: card.cluster).items()
         ]
 
     def node_rows(self) -> list[Row]:
         rows = []
         for (cluster, node), cards in self._grouped(lambda card: (card.cluster, card.node)).items():
-            row = {"cluster": cluster, "node": node, "mode": _distinct(card.mode for card in cards)}
-            row |= {
-                "model": _distinct(card.model for card in cards),
-                "driver": _distinct(card.driver for card in cards),
-            }
-            each = [{"uuid": card.uuid, "minor": card.minor, **self._figures([card])} for card in cards]
-            rows.append(row | self._figures(cards) | {"cards": each})
+            row = {"cluster": cluster, "node": node}
+            for name in ("mode", "model", "driver"):
+                row[name] = _distinct(getattr(card, name) for card in self._at_end(cards) or cards)
+            each = [
+                {"uuid": card.uuid, "minor": card.minor, **self._figures([card], self._summary(card))} for card in cards
+            ]
+            rows.append(row | self._figures(cards, self._of_nodes.get((cluster, node), Summary())) | {"cards": each})
         return rows
+
+    def _summary(self, card: Card) -> Summary:
+        return self._of_cards.get(card.uuid, Summary())
+
+    def _at_end(self, cards: list[Card]) -> list[Card]:
+        """A card that went during the window has its hours in the sums, but is not counted."""
+        return [card for card in cards if card.gone_at is None or card.gone_at > min(self._end, self._now)]
 
     def _grouped(self, key: Callable[[Card], Any]) -> dict[Any, list[Card]]:
         groups: dict[Any, list[Card]] = {}
@@ -82,18 +93,16 @@ class CardFigures:
             groups.setdefault(key(card), []).append(card)
         return groups
 
-    def _figures(self, cards: list[Card]) -> Row:
-        by_hour = self._by_hour(cards)
-        total = reduce(CardSums.plus, by_hour.values(), CardSums())
+    def _figures(self, all_cards: list[Card], extremes: Summary) -> Row:
+        total, cards = added(self._summary(card).sums for card in all_cards), self._at_end(all_cards)
         fresh = [card for card in cards if card.read_at and self._now - card.read_at < _FRESH_SECONDS]
         memory = sum(card.memory_bytes or 0 for card in cards)
-        capacity = sum(map(self._seconds_present, cards))
+        capacity = sum(map(self._seconds_present, all_cards))
 
-        def gauge(mean_of: Callable[[CardSums], float | None], current: list[float | None]) -> Row:
-            hourly = [mean for mean in map(mean_of, by_hour.values()) if mean is not None]
-            known = [value for value in current if value is not None]
-            figures = {"min": min(hourly, default=None), "mean": mean_of(total), "max": max(hourly, default=None)}
-            return figures | {"current": sum(known) / len(known) if known else None}
+        def gauge(key: str, current: list[float | None]) -> Row:
+            at, known = list(GAUGES).index(key), [value for value in current if value is not None]
+            figures = {"min": extremes.lows[at], "mean": _mean(total, key), "max": extremes.highs[at]}
+            return {key: figures | {"current": sum(known) / len(known) if known else None}}
 
         held_memory = sum(card.held * (card.memory_bytes or 0) for card in fresh if self._now - card.seen < 150)
         return {
@@ -106,56 +115,45 @@ class CardFigures:
             "held_gpu_hours": total.held_seconds / 3600,
             "held_percent": _ratio(100 * total.held_seconds, capacity),
             "coverage": _ratio(total.util_seconds, capacity),
-            "gpu_util_percent": gauge(_util, [card.util_percent for card in fresh]),
-            "memory_used_bytes": gauge(_memory, [card.memory_used_bytes for card in fresh]),
-            "power_watts": gauge(_power, [card.power_watts for card in fresh]),
-            "temperature_celsius": gauge(_temperature, [card.temperature_celsius for card in fresh]),
+            **gauge("gpu_util_percent", [card.util_percent for card in fresh]),
+            **gauge("memory_used_bytes", [card.memory_used_bytes for card in fresh]),
+            **gauge("power_watts", [card.power_watts for card in fresh]),
+            **gauge("temperature_celsius", [card.temperature_celsius for card in fresh]),
             "bandwidth_util_percent": _ratio(total.dram_sum, total.dram_seconds),
             "energy_kwh": total.energy_joules / 3.6e6 if total.power_seconds else None,
-            "xids": dict(sum((self._xids.get(card.uuid, Counter()) for card in cards), Counter[str]())),
+            "xids": dict(sum((self._xids.get(card.uuid, Counter()) for card in all_cards), Counter[str]())),
             "busy_percent": _ratio(total.util_sum, capacity) if total.util_seconds else None,
         }
 
     def _seconds_present(self, card: Card) -> float:
-        """The part of the window since the card was first seen, or since its first hour if that is earlier."""
-        since = min([card.first_seen or self._start, *self._hours.get(card.uuid, ())])
-        return max(0.0, min(self._end, self._now) - max(self._start, since))
+        """The part of the window from when the card was first seen, or its first hour, until it was gone."""
+        since = min(card.first_seen or self._start, self._summary(card).first_hour or self._end)
+        return max(0.0, min(self._end, self._now, card.gone_at or self._end) - max(self._start, since))
 
-    def _by_hour(self, cards: list[Card]) -> dict[float, CardSums]:
-        by_hour: dict[float, CardSums] = {}
-        for card in cards:
-            for hour, sums in self._hours.get(card.uuid, {}).items():
-                by_hour[hour] = by_hour[hour].plus(sums) if hour in by_hour else sums
-        return by_hour
-
-    def _hourly(self, cards: list[Card]) -> list[Row]:
+    def _hourly(self, by_hour: dict[float, CardSums]) -> list[Row]:
         return [
-            {"hour": hour, "gpu_util_percent": _util(sums), "memory_used_bytes": _memory(sums)}
+            {"hour": hour, **{key: _mean(sums, key) for key in ("gpu_util_percent", "memory_used_bytes")}}
             | {"held_gpus": sums.held_seconds / seconds}
             | {"busy_gpus": sums.util_sum / 100 / seconds if sums.util_seconds else None}
-            for hour, sums in sorted(self._by_hour(cards).items())
+            for hour, sums in sorted(by_hour.items())
             for seconds in [max(1.0, min(hour + 3600, self._end, self._now) - max(hour, self._start))]
         ]
+
+
+def _merged_by(entries: list[tuple[Any, Summary]]) -> dict[Any, Summary]:
+    parts: dict[Any, list[Summary]] = {}
+    for key, summary in entries:
+        parts.setdefault(key, []).append(summary)
+    return {key: merged(its) for key, its in parts.items()}
 
 
 def _ratio(amount: float, base: float) -> float | None:
     return amount / base if base > 0 else None
 
 
-def _util(sums: CardSums) -> float | None:
-    return _ratio(sums.util_sum, sums.util_seconds)
-
-
-def _memory(sums: CardSums) -> float | None:
-    return _ratio(sums.memory_sum, sums.memory_seconds)
-
-
-def _power(sums: CardSums) -> float | None:
-    return _ratio(sums.energy_joules, sums.power_seconds)
-
-
-def _temperature(sums: CardSums) -> float | None:
-    return _ratio(sums.temperature_sum, sums.temperature_seconds)
+def _mean(sums: CardSums, key: str) -> float | None:
+    amount, seconds = GAUGES[key]
+    return _ratio(getattr(sums, amount), getattr(sums, seconds))
 
 
 def _distinct(values: Any) -> str | None:

@@ -34,7 +34,7 @@ class Demand:
         first = min((row.day for row in rows), default="")
         self._seconds = {day.name: day.window[1] - day.window[0] for day in days if day.name >= first}
         self._ends = {day.name: day.end for day in days}
-        self._first_seen = {card.uuid: card.first_seen or 0.0 for card in cards}
+        self._cards = {card.uuid: card for card in cards}
         on_nodes: dict[tuple[str | None, str | None], set[str]] = {}
         for cluster, partition, node_list in {(row.cluster, row.partition, row.nodes) for row in rows}:
             on_nodes.setdefault((cluster, partition), set(nodes.get(partition or "", ()))).update(
@@ -74,23 +74,26 @@ class Demand:
 
     def _row(self, labels: Row, parts: list[DemandRow]) -> Row:
         periods = {name: label for name, label in labels.items() if name in PERIODS}
-        days = [day for day in self._seconds if all(period_of(day, name) == label for name, label in periods.items())]
+        days = list(self._seconds)
+        for name, label in periods.items():
+            days = [day for day in days if period_of(day, name) == label]
         seconds = sum(self._seconds[day] for day in days) or 1.0
         sums: Row = {name: sum(getattr(part, name) for part in parts) for name in _AMOUNTS}
         if sums["held"] and not any(part.idle_known for part in parts):
             sums["idle"] = sums["idle_while_waiting"] = None
         cards, held = self._cards_and_held(labels, days)
-        since = sorted(
-            self._first_seen[uuid] for uuid in cards
-        )  # a card counts from the day on which it was first seen
-        capacity = sum(bisect_left(since, self._ends[day]) * self._seconds[day] for day in days)
+        # A card counts on the days that end after it was first seen, and before it was gone.
+        since = sorted(self._cards[uuid].first_seen or 0.0 for uuid in cards)
+        gone = sorted(filter(None, (self._cards[uuid].gone_at for uuid in cards)))
+        present = {day: bisect_left(since, self._ends[day]) - bisect_left(gone, self._ends[day]) for day in days}
+        capacity = sum(count * self._seconds[day] for day, count in present.items())
         sums["free"] = max(0.0, capacity - held) if capacity else None
         waits: Counter[str] = Counter()
         for part in parts:
             waits.update(part.waits)
         return {
             **labels,
-            "gpus": len(cards) or None,
+            "gpus": len(cards) - (bisect_left(gone, self._ends[days[-1]]) if days else 0) or None,
             **{
                 f"{name}_gpus": amount and amount / seconds
                 for name, amount in sums.items()

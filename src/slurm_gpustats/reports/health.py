@@ -8,7 +8,7 @@ from slurm_gpustats.accounting.summary import gravest, merge_doubts, merge_xids
 from slurm_gpustats.gpu.nvidia.xid_catalogue import describe_xid
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Figures
-from slurm_gpustats.model.queries import GpuFault, GpuLoad, HealthReport
+from slurm_gpustats.model.queries import GpuFault, GpuLoad
 
 Row = dict[str, Any]
 _SLOWER_PERCENT = 10.0
@@ -29,13 +29,13 @@ _NUMBERS = ("ecc_single_bit_count", "ecc_double_bit_count", "pcie_replay_count")
 _SHARES = ("throttle_thermal_percent", "throttle_hardware_percent")
 
 
-def health_rows(report: HealthReport) -> list[Row]:
+def health_rows(found: list[GpuFault], loads: list[GpuLoad]) -> list[Row]:
     """Returns a row for each card with a problem, failures first."""
     faults: dict[str, list[GpuFault]] = {}
-    for fault in report.faults:
+    for fault in found:
         faults.setdefault(fault.card_uuid or f"{fault.node}:{fault.slot}", []).append(fault)
-    laggards = _laggards(report.loads)
-    cards: dict[str, GpuFault | GpuLoad] = {load.card_uuid: load for load in report.loads if load.card_uuid in laggards}
+    laggards = _laggards(loads)
+    cards: dict[str, GpuFault | GpuLoad] = {load.card_uuid: load for load in loads if load.card_uuid in laggards}
     cards |= {uuid: each[-1] for uuid, each in faults.items()}
     rows = [_row(card, faults.get(uuid, []), laggards.get(uuid, {})) for uuid, card in cards.items()]
     return sorted(

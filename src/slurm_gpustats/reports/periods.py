@@ -1,6 +1,7 @@
 """Days, weeks and months, for reports over time. A week goes by its Monday."""
 
 from datetime import date, timedelta
+from functools import lru_cache
 
 PERIODS = ("day", "week", "month")
 
@@ -14,6 +15,7 @@ def days_between(first: str, last: str) -> list[str]:
     return [days_after(first, days) for days in range((date.fromisoformat(last) - date.fromisoformat(first)).days + 1)]
 
 
+@lru_cache(maxsize=4096)
 def period_of(day: str, period: str) -> str:
     if period == "week":
         return days_after(day, -date.fromisoformat(day).weekday())

@@ -8,6 +8,7 @@ from typing import Any
 from slurm_gpustats.errors import InputError, UnreachableError
 from slurm_gpustats.model import queries
 from slurm_gpustats.model.actions import Action
+from slurm_gpustats.model.card_summary import CardReport
 from slurm_gpustats.model.codec import encode
 from slurm_gpustats.model.demand import DemandQuery, DemandRow
 from slurm_gpustats.model.filters import Filter
@@ -41,11 +42,14 @@ class ServiceClient:
     def losses(self, query: queries.LossQuery) -> list[queries.LossRow]:
         return list(self._ask("losses", query))
 
-    def cards(self, query: Filter) -> queries.CardReport:
-        return queries.CardReport(*self._ask("cards", query))
+    def cards(self, query: Filter) -> CardReport:
+        return CardReport(*self._ask("cards", query))
 
-    def health(self, query: Filter) -> queries.HealthReport:
-        return queries.HealthReport(*self._ask("health", query))
+    def faults(self, query: Filter) -> list[queries.GpuFault]:
+        return list(self._ask("faults", query))
+
+    def loads(self, query: Filter) -> list[queries.GpuLoad]:
+        return list(self._ask("loads", query))
 
     def demand(self, query: DemandQuery) -> list[DemandRow]:
         return list(self._ask("demand", query))

@@ -12,6 +12,7 @@ from typing import Any, get_args
 from slurm_gpustats import __version__
 from slurm_gpustats.model import queries
 from slurm_gpustats.model.actions import Action
+from slurm_gpustats.model.card_summary import CardReport
 from slurm_gpustats.model.codec import decode_trusted, encode
 from slurm_gpustats.model.demand import DemandQuery, DemandRow
 from slurm_gpustats.model.filters import Filter
@@ -26,8 +27,9 @@ METHODS: dict[str, tuple[Any, Any]] = {
     "merged_into": (list[str], dict[str, str]),
     "usage": (queries.UsageQuery, list[queries.UsageRow]),
     "losses": (queries.LossQuery, list[queries.LossRow]),
-    "cards": (Filter, queries.CardReport),
-    "health": (Filter, queries.HealthReport),
+    "cards": (Filter, CardReport),
+    "faults": (Filter, list[queries.GpuFault]),
+    "loads": (Filter, list[queries.GpuLoad]),
     "demand": (DemandQuery, list[DemandRow]),
     "actions": (Filter, list[Action]),
 }

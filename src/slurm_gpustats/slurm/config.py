@@ -12,6 +12,7 @@ from slurm_gpustats.slurm import hostlist
 _PAIR = re.compile(r'([A-Za-z]\w*)\s*=\s*(?:"([^"]*)"|(\S*))')
 _MAX_INCLUDE_DEPTH = 8
 _MOST_GPUS = 1024
+SCOPING_KEYS = {"nodename", "partitionname", "nodeset", "downnodes", "frontendname"}
 
 Line = dict[str, str]
 DeviceFiles = tuple[str, ...]
@@ -59,8 +60,7 @@ def read_lines(path: str, cluster: str = "", depth: int = 0) -> Iterator[Line]:
 
 def global_values(lines: list[Line]) -> Line:
     """The settings on lines that are not about particular nodes or partitions."""
-    scoped = {"nodename", "partitionname", "nodeset", "downnodes"}
-    return {key: value for line in lines if not scoped & line.keys() for key, value in line.items()}
+    return {key: value for line in lines if not SCOPING_KEYS & line.keys() for key, value in line.items()}
 
 
 def flags(value: str | None) -> frozenset[str]:

@@ -3,7 +3,7 @@
 import re
 
 from slurm_gpustats.errors import InputError, suggestion
-from slurm_gpustats.model.filters import JobRef, StepRef, check_ranges
+from slurm_gpustats.model.filters import Filter, JobRef, StepRef, check_size
 
 _STEP = r"(?:\.(?:0*(?P<number>[0-9]{1,10}(?:-[0-9]{1,10})?)|(?P<name>batch|extern|interactive)))?"
 _JOB = re.compile(r"([0-9]{1,10})(?:_([0-9]{1,10})|\+([0-9]{1,4})|_\[([^\]%]*)(?:%[0-9]+)?\]|_\*)?" + _STEP)
@@ -52,7 +52,7 @@ def parse_step_refs(texts: list[str]) -> list[StepRef]:
             raise InputError(f"{item!r} is not a job id; write it like 7, 7_3, 7_[1-3] or 7+1, or give a run id")
     if texts and not refs:
         raise InputError("the job id is empty; write it like 7, 7_3 or 7+1")
-    check_ranges(ref.job for ref in refs)
+    check_size(Filter([ref.job for ref in refs]))
     return list(dict.fromkeys(refs))
 
 

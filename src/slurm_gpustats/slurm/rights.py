@@ -1,12 +1,16 @@
 """Who may see whose jobs, by the rules of Slurm's PrivateData=jobs."""
 
 import pwd
+import shutil
 
 from slurm_gpustats.errors import UnreachableError
 from slurm_gpustats.model.filters import Viewer
 from slurm_gpustats.slurm.commands import run_slurm
+from slurm_gpustats.syslog import Syslog
 
 _SECONDS = 5
+_UNKNOWN_RIGHTS = "operators and coordinators see only their own jobs"
+_LOG = Syslog()
 
 
 def viewer_for(uid: int, admins: list[str]) -> Viewer | None:
@@ -19,8 +23,17 @@ def viewer_for(uid: int, admins: list[str]) -> Viewer | None:
     try:
         name = pwd.getpwuid(uid).pw_name
         return None if name in admins else _by_slurms_rules(uid, name)
-    except (KeyError, UnreachableError):
+    except UnreachableError as error:
+        _LOG.once(f"{_UNKNOWN_RIGHTS}: {error}", cause="rights")
         return Viewer(uid)
+    except KeyError:
+        return Viewer(uid)
+
+
+def rights_trouble() -> str | None:
+    """Why Slurm will never be asked for anyone's rights, if that is so."""
+    cure = "put Slurm's commands on PATH, as `sgpu admin install --units` does"
+    return None if shutil.which("sacctmgr") else f"{_UNKNOWN_RIGHTS}, since sacctmgr is not found; {cure}"
 
 
 def _by_slurms_rules(uid: int, name: str) -> Viewer | None:

@@ -3,14 +3,18 @@
 import json
 from itertools import groupby
 from operator import itemgetter
+from typing import Any
 
 import sqlalchemy as sa
 
 from slurm_gpustats.batches import batches
 from slurm_gpustats.model.cards import CardHour, CardRecord
+from slurm_gpustats.store.card_days import forget_card_days
 from slurm_gpustats.store.rows import clipped
 from slurm_gpustats.store.schema import card_hours, cards
 from slurm_gpustats.store.writer import lock
+
+_FILE_SECONDS = 4 * 3600.0  # a card-hours file reaches back less far than this
 
 
 def deliver_cards(connection: sa.Connection, record: CardRecord) -> None:
@@ -19,7 +23,8 @@ def deliver_cards(connection: sa.Connection, record: CardRecord) -> None:
     if not uuids:
         return
     with connection.begin():
-        lock(connection, uuids[0])
+        nodes = sorted({clipped(card.node) for card in record.cards})
+        lock(connection, uuids[0], *nodes)
         known = sa.select(cards.c.uuid, cards.c.seen, cards.c.first_seen).where(cards.c.uuid.in_(uuids))
         stored = {uuid: (seen, first_seen) for uuid, seen, first_seen in connection.execute(known)}
         if newer := [card for card in record.cards if card.seen > stored.get(card.uuid, (0,))[0] + 1e-5]:
@@ -28,8 +33,24 @@ def deliver_cards(connection: sa.Connection, record: CardRecord) -> None:
             newer = [card._replace(first_seen=stored.get(card.uuid, (0, 0))[1] or first_hour) for card in newer]
             values = [{name: clipped(value) for name, value in card._asdict().items()} for card in newer]
             connection.execute(cards.insert(), [row | {"slices": json.dumps(row["slices"])} for row in values])
+            _mark_replaced(connection, nodes)
         if record.hours:
             _write_hours(connection, record.hours, uuids)
+
+
+def _mark_replaced(connection: sa.Connection, nodes: list[str]) -> None:
+    """A card is gone once another has been seen in its place since. If it is seen again, its row is written anew."""
+    card = cards.c
+    select = sa.select(card.cluster, card.node, card.minor, card.uuid, card.seen, card.first_seen)
+    present = select.where(card.node.in_(nodes), card.minor.is_not(None), card.gone_at.is_(None))
+    newest: dict[tuple[object, ...], Any] = {}
+    for row in connection.execute(present.order_by(card.seen.desc())).all():
+        successor = newest.setdefault(tuple(row[:3]), row)
+        if successor.seen > row.seen:
+            connection.execute(cards.update().where(card.uuid == row.uuid).values(gone_at=row.seen))
+            is_new = (successor.first_seen or 0) > row.seen - _FILE_SECONDS
+            if is_new and (successor.first_seen or 0) < row.seen:  # so that their place is not counted twice
+                connection.execute(cards.update().where(card.uuid == successor.uuid).values(first_seen=row.seen))
 
 
 def _write_hours(connection: sa.Connection, hours: list[CardHour], uuids: list[str]) -> None:
@@ -52,5 +73,6 @@ def _write_hours(connection: sa.Connection, hours: list[CardHour], uuids: list[s
             card_hours.delete().where(columns.hour == hour, columns.uuid.in_([uuid for uuid, _ in keys]))
         )
     if grown:
+        forget_card_days(connection, {hour for _, hour in grown})
         values = [{"hour": hour, "uuid": uuid, **sums._asdict()} for (uuid, hour), sums in grown.items()]
         connection.execute(card_hours.insert(), values)

@@ -1,6 +1,7 @@
 """The queue: jobs that wait or gave up, and each day's demand, which sync keeps so that a year is quick to report."""
 
 import json
+import math
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -127,8 +128,11 @@ def _holdings(connection: sa.Connection, clusters: list[str], days: list[Day]) -
 def _started(connection: sa.Connection, clusters: list[str], start: float, end: float) -> Iterator[Waiting]:
     run = runs.c
     select = sa.select(run.cluster, run.partition, run.model, run.gpu_count, run.eligible, run.slurm_start)
+    waited = (run.eligible < math.ceil(end), run.slurm_start >= math.ceil(start))  # an index serves whole numbers
+    # With the last of their starts as a bound, a past day reads few rows, and not all the later ones.
+    last_start = connection.scalar(sa.select(sa.func.max(run.slurm_start)).where(*waited))
     # Slurm 22.05 can give a requeued run the eligible time of the next.
-    within = (run.eligible <= run.slurm_start, run.eligible < end, run.slurm_start >= start, run.window_end >= start)
+    within = (*waited, run.slurm_start <= (last_start or 0), run.eligible <= run.slurm_start, run.window_end >= start)
     found: Iterable[Any] = connection.execute(select.where(*within, *_of_clusters(runs, clusters)))
     for cluster, partition, model, gpus, eligible, started in found:
         yield Waiting((cluster, partition, model, size_class(gpus)), gpus, eligible, started, "started")

@@ -13,6 +13,10 @@ Values = dict[str, Any]
 GAUGES_END = 3 * len(GAUGE_KEYS)
 _READING_SOURCES = {source.value: source for source in ReadingSource}  # quicker than calling the enumeration
 _NO_GAUGE = (None, None, None)
+_FAULT_COUNTS = ("ecc_single_bit_count", "ecc_double_bit_count", "pcie_replay_count")
+_SLOWDOWNS = ("throttle_thermal_percent", "throttle_hardware_percent")
+FAULT_KEYS = (*_FAULT_COUNTS, *_SLOWDOWNS)
+_NOTABLE_SLOWDOWN_PERCENT = 1.0
 T = TypeVar("T")
 
 
@@ -45,6 +49,12 @@ def troubles_of(details: Values) -> Figures:
         interruption=reason_of(details["interruption"]),
         doubts=[_DOUBT.load([ReasonCode(code), *rest]) for code, *rest in details.get("doubts", ())],
     )
+
+
+def has_fault(values: Values) -> bool:
+    """Whether these figure columns show an error, or a slowdown worth reporting."""
+    is_slowed = any((values[key] or 0) >= _NOTABLE_SLOWDOWN_PERCENT for key in _SLOWDOWNS)
+    return is_slowed or any(values[key] for key in ("xid_count", *_FAULT_COUNTS))
 
 
 def reason_of(stored: Sequence[str] | None) -> Reason | None:

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Collection
 from datetime import date
+from typing import Any
 
 import sqlalchemy as sa
 
+from slurm_gpustats.batches import IDS_PER_QUERY
 from slurm_gpustats.model.criteria import (
     AllOf,
     AnyCase,
@@ -16,6 +18,7 @@ from slurm_gpustats.model.criteria import (
     Criterion,
     NoneOf,
     OneOf,
+    OneOfPairs,
     OnNodes,
     criteria_of,
     fields_of,
@@ -26,6 +29,7 @@ from slurm_gpustats.model.queries import UsageQuery
 from slurm_gpustats.store.schema import run_days, run_nodes, runs
 
 Condition = sa.ColumnElement[bool]
+_NO_SECOND = 2**30 - 1
 
 
 def run_conditions(where: Filter, viewer: Viewer | None) -> list[Condition]:
@@ -62,8 +66,10 @@ def as_sql(criterion: Criterion, table: sa.Table) -> Condition:
     match criterion:
         case OneOf(field, values):
             known = [value for value in values if value is not None]
-            is_listed = table.c[field].in_(known) if known else sa.false()
+            is_listed = _is_among(table.c[field], known) if known else sa.false()
             return is_listed | table.c[field].is_(None) if None in values else is_listed
+        case OneOfPairs((first, second), pairs):
+            return _pair_is_among(table.c[first], table.c[second], pairs)
         case AnyCase(field, values):
             return _in_any_case(table.c[field], values)
         case Contains(field, text):
@@ -75,11 +81,31 @@ def as_sql(criterion: Criterion, table: sa.Table) -> Condition:
         case AtMost(field, value):
             return table.c[field] <= value
         case OnNodes(nodes):
-            return sa.exists().where(run_nodes.c.run_id == table.c.run_id, run_nodes.c.node.in_(nodes))
+            return sa.exists().where(run_nodes.c.run_id == table.c.run_id, run_nodes.c.node.in_(sorted(nodes)))
         case AnyOf(parts):
             return sa.or_(*(as_sql(part, table) for part in parts))
         case AllOf(parts):
             return sa.and_(*(as_sql(part, table) for part in parts))
+
+
+def _is_among(column: sa.ColumnElement[Any], values: list[Any]) -> Condition:
+    """A long list of numbers is written into the statement, since each database limits its parameters."""
+    is_long = len(values) > IDS_PER_QUERY and all(type(value) is int for value in values)
+    return column.in_(
+        sa.bindparam(None, values, sa.BigInteger, expanding=True, literal_execute=True) if is_long else values
+    )
+
+
+def _pair_is_among(
+    first: sa.ColumnElement[int], second: sa.ColumnElement[int], pairs: Collection[tuple[int, int | None]]
+) -> Condition:
+    """Each pair becomes one number, since thousands of ORs are too deep for a database. Slurm's ids have 32 bits."""
+    possible = [
+        (one, _NO_SECOND if two is None else two) for one, two in pairs if one < 2**32 and (two or 0) < _NO_SECOND
+    ]
+    combined = first * sa.literal(_NO_SECOND + 1, sa.BigInteger) + sa.func.coalesce(second, _NO_SECOND)
+    numbers = [one * (_NO_SECOND + 1) + two for one, two in possible]
+    return _is_among(first, list({one for one, _ in possible})) & _is_among(combined, numbers)
 
 
 def _in_any_case(column: sa.ColumnElement[str], texts: Collection[str]) -> Condition:
@@ -92,5 +118,6 @@ def _in_any_case(column: sa.ColumnElement[str], texts: Collection[str]) -> Condi
 
 
 def _either_case(character: str) -> str:
+    """Brackets also keep the pattern valid where a database's encoding makes a "?" of the character."""
     forms = sorted({form for form in (character, character.lower(), character.upper()) if len(form) == 1})
-    return f"[{''.join(forms)}]" if len(forms) > 1 else re.escape(character)
+    return f"[{''.join(forms)}]" if len(forms) > 1 or not character.isascii() else re.escape(character)

@@ -2,29 +2,29 @@
 
 import json
 import time
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
+from slurm_gpustats.model.card_summary import CardReport, card_report
 from slurm_gpustats.model.cards import Card, CardHour, CardSums
-from slurm_gpustats.model.criteria import AnyCase
+from slurm_gpustats.model.criteria import AnyCase, criteria_of
 from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.model.filters import Filter, Viewer
-from slurm_gpustats.model.queries import CardReport, GpuFault, GpuLoad, HealthReport
-from slurm_gpustats.store import rows
-from slurm_gpustats.store.figure_columns import troubles_of
+from slurm_gpustats.model.queries import GpuFault, GpuLoad
+from slurm_gpustats.store import card_days, rows
+from slurm_gpustats.store.card_days import DAY, GPUS_OF_RUNS, Span
+from slurm_gpustats.store.figure_columns import FAULT_KEYS, troubles_of
 from slurm_gpustats.store.filters import Condition, as_sql, run_conditions
-from slurm_gpustats.store.schema import card_hours, cards, gpus, run_nodes, runs
+from slurm_gpustats.store.schema import LOAD_COLUMNS, card_hours, card_load_days, cards, gpus, run_nodes, runs
 
-_COUNTS = ("ecc_single_bit_count", "ecc_double_bit_count", "pcie_replay_count")
-_SLOWDOWNS = ("throttle_thermal_percent", "throttle_hardware_percent")
-_NOTABLE_SLOWDOWN_PERCENT = 1.0
-_HEAVY_LOAD_PERCENT = 70.0
 _SHORT_WINDOW_SECONDS = 2 * 86400.0  # in a longer one, how its first and last hour are cut hardly matters
+_PIECE_SECONDS = 7 * DAY  # of hours in memory at once
 
 
-def card_report(connection: sa.Connection, where: Filter) -> CardReport:
-    """Returns the cards of the filter's nodes and clusters, and their hourly sums if it has a start."""
+def read_cards(connection: sa.Connection, where: Filter) -> CardReport:
+    """Returns the cards of the filter's nodes and clusters, and a summary of their hours if it has a start."""
     chosen: list[Condition] = [cards.c.node.in_(where.nodes)] if where.nodes else []
     if where.clusters:
         chosen.append(as_sql(AnyCase("cluster", where.clusters), cards))
@@ -35,21 +35,38 @@ def card_report(connection: sa.Connection, where: Filter) -> CardReport:
         for card in found
     ]
     if where.start is None:
-        return CardReport(found, [])
-    hours = card_hours.c
-    sums = sa.select(hours.uuid, hours.hour, *(hours[name] for name in CardSums._fields))
-    sums = sums.where(hours.hour > where.start - 3600, hours.uuid.in_(sa.select(cards.c.uuid).where(*chosen)))
-    if where.end is not None:
-        sums = sums.where(hours.hour < where.end)
-    rows_in_order = connection.execute(sums.order_by(hours.hour, hours.uuid))
-    card_sums = [CardHour(uuid, hour, CardSums(*values)) for uuid, hour, *values in rows_in_order]
+        return CardReport(found)
     now = time.time()
     window = (where.start, min(now, where.end or now))
-    for hour in {moment // 3600 * 3600 for moment in window if moment % 3600 and moment < now}:
+    first_hour = connection.scalar(sa.select(sa.func.min(card_hours.c.hour))) or now
+    stored = (max(where.start, first_hour // DAY * DAY), min(where.end or now, now + DAY))
+    # The kept days have the hours of whole clusters.
+    days, spans = ([], [stored]) if where.nodes else card_days.split_window(connection, stored)
+    parts = [card_days.kept_report(connection, days, found)] if days else []
+    for piece in (piece for span in spans for piece in _pieces(span)):
+        hours = list(card_days.hours_in(connection, piece, *chosen))
+        parts.append(card_report(found, _cut_to_window(connection, hours, window, now)))
+    return CardReport(
+        found,
+        [each for part in parts for each in part.of_cards],
+        [each for part in parts for each in part.of_nodes],
+        [each for part in parts for each in part.hours],
+    )
+
+
+def _pieces(span: Span) -> Iterator[Span]:
+    start, end = span
+    while start < end:
+        yield start, (start := min(end, start // DAY * DAY + _PIECE_SECONDS))
+
+
+def _cut_to_window(connection: sa.Connection, hours: list[CardHour], window: Span, now: float) -> list[CardHour]:
+    edges = {moment // 3600 * 3600 for moment in window if moment % 3600 and moment < now}
+    for hour in edges & {each.hour for each in hours}:
         held = _held_seconds(connection, hour, window) if window[1] - window[0] <= _SHORT_WINDOW_SECONDS else {}
         by_time = (min(hour + 3600, window[1]) - max(hour, window[0])) / (min(hour + 3600, now) - hour)
-        card_sums = [_within(each, by_time, held.get(each.uuid)) if each.hour == hour else each for each in card_sums]
-    return CardReport(found, card_sums)
+        hours = [_within(each, by_time, held.get(each.uuid)) if each.hour == hour else each for each in hours]
+    return hours
 
 
 def _held_seconds(
@@ -77,49 +94,54 @@ def _within(hour: CardHour, by_time: float, held: tuple[float, float] | None) ->
     return hour._replace(sums=cut._replace(held_seconds=sums.held_seconds * by_jobs, util_sum=sums.util_sum * by_jobs))
 
 
-def health_report(connection: sa.Connection, where: Filter, viewer: Viewer | None) -> HealthReport:
-    """Returns the faults in the filter's runs, and each card's clock and temperature under heavy load."""
-    joined = runs.join(run_nodes, run_nodes.c.run_id == runs.c.run_id)
-    joined = joined.join(gpus, gpus.c.record_id == run_nodes.c.record_id)
-    conditions = run_conditions(where._replace(nodes=[]), viewer)
-    if where.start is not None:
-        conditions.append(gpus.c.seen_at >= where.start)
-    if where.nodes:
-        conditions.append(run_nodes.c.node.in_(where.nodes))
-    card = (gpus.c.card_uuid, run_nodes.c.node, gpus.c.model)
-    base = sa.select(*card).select_from(joined).where(*conditions)
-    return HealthReport(_faults(connection, base), _loads(connection, base.group_by(*card).order_by(*card)))
-
-
-def _faults(connection: sa.Connection, base: sa.Select[Any]) -> list[GpuFault]:
-    keys = (*_COUNTS, *_SLOWDOWNS)
-    troubled: list[Condition] = [gpus.c[key] > 0 for key in ("xid_count", *_COUNTS)]
-    troubled += [gpus.c[key] >= _NOTABLE_SLOWDOWN_PERCENT for key in _SLOWDOWNS]
-    select = base.add_columns(gpus.c.slot, gpus.c.details, *(gpus.c[key] for key in keys), *rows.RUN_HEAD)
-    select = select.where((sa.or_(*troubled) & gpus.c.card_uuid.is_not(None)) | (gpus.c.suspect == sa.true()))
+def read_faults(connection: sa.Connection, where: Filter, viewer: Viewer | None) -> list[GpuFault]:
+    """Returns the errors, slowdowns and misreports in the filter's runs."""
+    gpu = gpus.c
+    select = sa.select(gpu.card_uuid, run_nodes.c.node, gpu.model, gpu.slot, gpu.details).select_from(GPUS_OF_RUNS)
+    select = select.add_columns(*(gpu[key] for key in FAULT_KEYS), *rows.RUN_ID)
+    select = select.where(gpu.troubled_at >= max(0.0, where.start or 0.0), *_of_runs(where, viewer))
+    found: Sequence[Any] = connection.execute(select.order_by(runs.c.window_end, gpu.uuid)).all()
     faults = []
-    for uuid, node, model, slot, details, *rest in connection.execute(select.order_by(runs.c.window_end, gpus.c.uuid)):
-        numbers = {key: value for key, value in zip(keys, rest, strict=False) if value is not None}
-        job = rows.run_head(rest[len(keys) :]).id
-        faults.append(
-            GpuFault(uuid, node, model, slot, job, troubles_of(json.loads(details))._replace(numbers=numbers))
-        )
+    for uuid, node, model, slot, details, *rest in found:
+        numbers = {key: value for key, value in zip(FAULT_KEYS, rest, strict=False) if value is not None}
+        figures = troubles_of(json.loads(details))._replace(numbers=numbers)
+        faults.append(GpuFault(uuid, node, model, slot, rows.id_of(rest[len(FAULT_KEYS) :]), figures))
     return faults
 
 
-def _loads(connection: sa.Connection, base: sa.Select[Any]) -> list[GpuLoad]:
-    seconds = gpus.c.util_measured_seconds
+def read_loads(connection: sa.Connection, where: Filter, viewer: Viewer | None) -> list[GpuLoad]:
+    """Returns each card's clock and temperature in those of the filter's runs that loaded it heavily."""
+    conditions, seen_at, start = _of_runs(where, viewer), gpus.c.seen_at, max(0.0, where.start or 0.0)
+    picks_runs = viewer or where._replace(clusters=[], nodes=[], start=None, end=None) != Filter()
+    days, spans = ([], []) if picks_runs else card_days.split_window(connection, (start, where.end or time.time()))
+    times: list[tuple[Condition, ...]] = [(seen_at >= start,)]
+    if days:  # a run that started in the window counts, though it was last seen after it
+        after = (days[-1] + 1) * DAY
+        times = [(seen_at >= first, seen_at < last) for first, last in spans if last < after] + [(seen_at >= after,)]
+    selects = [card_days.heavy_loads(*conditions, *each) for each in times]
+    if days:
+        kept = card_load_days.c
+        card = (kept.cluster, kept.card_uuid, kept.node, kept.model)
+        select = sa.select(*card, *(sa.func.sum(kept[name]) for name in LOAD_COLUMNS[:-2]))
+        select = select.add_columns(sa.func.min(kept.first_job), sa.func.max(kept.last_job)).group_by(*card)
+        of_clusters = [as_sql(each, card_load_days) for each in criteria_of(Filter(clusters=where.clusters))]
+        on_nodes = [kept.node.in_(where.nodes)] if where.nodes else []
+        selects.append(select.where(card_days.among(kept.day, days), *of_clusters, *on_nodes))
+    by_card: dict[tuple[Any, ...], list[Any]] = {}
+    for row in (list(row) for select in selects for row in connection.execute(select)):
+        by_card.setdefault(tuple(row[1:4]), []).append(row[4:])
+    return [_load(card, by_card[card]) for card in sorted(by_card, key=str)]
 
-    def mean(column: sa.Column[Any]) -> sa.ColumnElement[Any]:
-        return sa.func.sum(column * seconds) / sa.func.sum(sa.case((column.is_not(None), seconds)))
 
-    select = base.add_columns(
-        sa.func.sum(seconds), mean(gpus.c.sm_clock_mhz_mean), mean(gpus.c.temperature_celsius_mean)
-    )
-    select = select.add_columns(sa.func.min(runs.c.job_id), sa.func.max(runs.c.job_id))
-    select = select.where(gpus.c.card_uuid.is_not(None))
-    heavy = select.where(gpus.c.gpu_util_percent_mean >= _HEAVY_LOAD_PERCENT, gpus.c.mode == GpuMode.FULL)
-    return [
-        GpuLoad._make((*figures, [str(job_id) for job_id in dict.fromkeys((first, last)) if job_id is not None]))
-        for *figures, first, last in connection.execute(heavy)
-    ]
+def _of_runs(where: Filter, viewer: Viewer | None) -> list[Condition]:
+    on_nodes = [run_nodes.c.node.in_(where.nodes)] if where.nodes else []
+    return [*run_conditions(where._replace(nodes=[]), viewer), *on_nodes]
+
+
+def _load(card: tuple[Any, ...], parts: list[list[Any]]) -> GpuLoad:
+    """Each part has the LOAD_COLUMNS."""
+    *amounts, firsts, lasts = ([each for each in column if each is not None] for column in zip(*parts, strict=True))
+    seconds, clock, clock_seconds, heat, heat_seconds = map(sum, amounts)
+    means = (clock / clock_seconds if clock_seconds else None, heat / heat_seconds if heat_seconds else None)
+    jobs = [str(job_id) for job_id in dict.fromkeys((min(firsts), max(lasts)))] if firsts else []
+    return GpuLoad._make((*card, seconds, *means, jobs))

@@ -9,6 +9,7 @@ from slurm_gpustats.model.settings import Settings
 if TYPE_CHECKING:
     from slurm_gpustats.store.database import Database
 
+_LONGEST_URL = 2**16
 NOT_SET_UP = "no database is set; an admin runs `sgpu admin install`, or name the settings with --config or SGPU_CONFIG"
 
 
@@ -23,15 +24,24 @@ def writer_url(settings: Settings) -> str:
 def read_url_file(path: str) -> str:
     try:
         with open(path, encoding="utf-8-sig", errors="replace") as file:
-            return file.read().strip()
+            return file.read(_LONGEST_URL).strip()
     except OSError as error:
-        raise InputError(f"cannot read the database URL in {path}: {error.strerror}; only root may") from None
+        cure = "only root may" if isinstance(error, PermissionError) else "run this where the file is, or make it"
+        raise InputError(f"cannot read the database URL in {path}: {error.strerror}; {cure}") from None
 
 
 def open_for_writing(settings: Settings, timeout: float = 60.0) -> "Database":
     from slurm_gpustats.store.database import Database
 
     return Database(writer_url(settings), writable=True, timeout=timeout)
+
+
+def open_as_owner(settings: Settings) -> "Database":
+    """Opens the database with the right to change its schema, and all the time that this may take."""
+    from slurm_gpustats.store.database import Database
+
+    url = read_url_file(settings.owner_url_file) if settings.owner_url_file else writer_url(settings)
+    return Database(url, writable=True, timeout=86400)
 
 
 def personal_path() -> str:

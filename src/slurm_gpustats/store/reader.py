@@ -9,6 +9,7 @@ from slurm_gpustats.batches import batches
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model import queries
 from slurm_gpustats.model.actions import Action
+from slurm_gpustats.model.card_summary import CardReport
 from slurm_gpustats.model.demand import DemandQuery, DemandRow
 from slurm_gpustats.model.filters import Filter, Viewer
 from slurm_gpustats.model.runs import STILL_RUNNING, RecordedRun, RunRow, SomeRun
@@ -77,17 +78,23 @@ class Reader:
         with self._database.connect() as connection:
             return sums.losses(connection, query, self._viewer)
 
-    def cards(self, query: Filter) -> queries.CardReport:
-        from slurm_gpustats.store.hardware import card_report
+    def cards(self, query: Filter) -> CardReport:
+        from slurm_gpustats.store.hardware import read_cards
 
         with self._database.connect() as connection:
-            return card_report(connection, query)
+            return read_cards(connection, query)
 
-    def health(self, query: Filter) -> queries.HealthReport:
-        from slurm_gpustats.store.hardware import health_report
+    def faults(self, query: Filter) -> list[queries.GpuFault]:
+        from slurm_gpustats.store.hardware import read_faults
 
         with self._database.connect() as connection:
-            return health_report(connection, query, self._viewer)
+            return read_faults(connection, query, self._viewer)
+
+    def loads(self, query: Filter) -> list[queries.GpuLoad]:
+        from slurm_gpustats.store.hardware import read_loads
+
+        with self._database.connect() as connection:
+            return read_loads(connection, query, self._viewer)
 
     def demand(self, query: DemandQuery) -> list[DemandRow]:
         """Like the cards' figures, these sums name no job or user, and so are open to all."""

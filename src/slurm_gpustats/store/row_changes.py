@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from slurm_gpustats.accounting.credit import credit
 from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.node_record import NodeRecord, NodeRun
-from slurm_gpustats.model.runs import RecordedRun
+from slurm_gpustats.model.runs import STILL_RUNNING, RecordedRun
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.store import rows
 from slurm_gpustats.store.day_rows import day_rows
@@ -24,12 +24,24 @@ from slurm_gpustats.store.schema import (
     timelines,
 )
 
+LONGEST_RUN_DAYS = 3660
 _OF_RECORD = (timelines, gpus, run_nodes)
 _OF_RUN = (run_segments, gpu_credits, run_days, runs)
 _KEY: sa.BindParameter[Any] = sa.bindparam("key")
 _INSERT = {table: table.insert() for table in (*_OF_RECORD, *_OF_RUN)}
 _DELETE_RECORD = [table.delete().where(table.c.record_id == _KEY) for table in _OF_RECORD]
 _DELETE_RUN = [table.delete().where(table.c.run_id == _KEY) for table in _OF_RUN]
+
+
+def _check_times(run: RecordedRun) -> None:
+    """A run has a row for each of its days, so one wrong time could mean millions. Raises ValueError."""
+    told = (run.info.slurm_start, run.info.slurm_end, run.start, run.end)
+    moments = [each for each in (*told, *(at for its in run.node_runs for at in (its.start, its.seen))) if each]
+    if moments and not (min(moments) >= 0 and max(moments) < STILL_RUNNING):
+        raise ValueError("it has a time before 1970 or after 2999")
+    spans = [(its.start, its.seen) for its in run.node_runs] + [(run.info.slurm_start, run.info.slurm_end)]
+    if any(start is not None and (end or 0) - start > LONGEST_RUN_DAYS * 86400 for start, end in spans):
+        raise ValueError(f"it lasts for more than {LONGEST_RUN_DAYS:,} days")
 
 
 class RowChanges:
@@ -70,6 +82,7 @@ class RowChanges:
 
     def insert_run(self, recorded: RecordedRun) -> None:
         """Credits the run, and queues its totals, daily sums, and what each GPU, step and phase is credited with."""
+        _check_times(recorded)
         run = credit(recorded)
         self._insert(runs, [rows.run_values(run)])
         self._insert(run_days, day_rows(run, self._calendar, self._findings))

@@ -24,7 +24,15 @@ from slurm_gpustats.model.runs import (
 )
 from slurm_gpustats.model.segments import NOBODY
 from slurm_gpustats.model.spells import Spell, Zeros
-from slurm_gpustats.store.figure_columns import GAUGES_END, StoredList, Values, figure_values, figures_of, reason_of
+from slurm_gpustats.store.figure_columns import (
+    GAUGES_END,
+    StoredList,
+    Values,
+    figure_values,
+    figures_of,
+    has_fault,
+    reason_of,
+)
 from slurm_gpustats.store.schema import (
     FIGURE_COLUMNS,
     GAUGE_KEYS,
@@ -37,6 +45,7 @@ from slurm_gpustats.store.schema import (
 )
 
 _STORED_INFO = JobInfo._fields[: JobInfo._fields.index("waiting_tasks")]
+_ID_FIELDS = ("job_id", "array_job_id", "array_task_id", "het_job_id", "het_offset")
 _LABELS = ("cluster", "uid", "user", "account", "partition", "qos")
 _GPU_FIELDS = ("slot", "uuid", "card_uuid", "model", "mode", "shards", "shared", "fraction")
 _JOB_COLUMNS = ("run_id", "source", "started_at", "ended_at", "seen_at")
@@ -55,6 +64,7 @@ def _select(table: sa.Table, *names: str) -> list[sa.Column[Any]]:
 
 # Rows are read by position, which is several times as quick as by name.
 RUN_HEAD = _select(runs, *_JOB_COLUMNS, *_STORED_INFO)
+RUN_ID = _select(runs, "run_id", "source", *_ID_FIELDS)
 NODE_RUN = _select(run_nodes, "run_id", "record_id", "node", "started_at", "seen_at", "ending", "details", *_HOST)
 GPU = _select(gpus, "details", "steps", "phases", *_GPU_FIELDS, *FIGURE_COLUMNS)
 
@@ -91,6 +101,11 @@ def run_head(row: Sequence[Any]) -> RecordedRun:
     run_id, source, start, end, seen = row[: len(_JOB_COLUMNS)]
     info = JobInfo(*row[len(_JOB_COLUMNS) : len(RUN_HEAD)])
     return RecordedRun(run_id, RunSource(source), info, start, end, seen)
+
+
+def id_of(row: Sequence[Any]) -> str:
+    """The id by which people know the run with these columns of RUN_ID."""
+    return RecordedRun(row[0], RunSource(row[1]), JobInfo(**dict(zip(_ID_FIELDS, row[2:], strict=True)))).id
 
 
 def run_row_reader(gauges: list[str] | None) -> tuple[list[sa.ColumnElement[Any]], Callable[[Sequence[Any]], RunRow]]:
@@ -170,10 +185,12 @@ def gpu_row(gpu: Gpu, node_run: NodeRun, position: int) -> Values:
         "zeros": encode(gpu.zeros),
     }
     values |= {name: clipped(getattr(gpu, name)) for name in _GPU_FIELDS}
+    is_suspect = bool(gpu.figures.doubts) or was_lost(gpu.figures)
     return values | {
         "record_id": node_run.record_id,
         "position": position,
-        "suspect": bool(gpu.figures.doubts) or was_lost(gpu.figures),
+        "suspect": is_suspect,
+        "troubled_at": node_run.seen if is_suspect or (gpu.card_uuid and has_fault(values)) else None,
         "seen_at": node_run.seen,
         "details": _dumps(details),
         "steps": gpu.steps,

@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from slurm_gpustats.model.actions import Evidence
+from slurm_gpustats.model.card_summary import GAUGES
 from slurm_gpustats.model.cards import CardSums
 from slurm_gpustats.model.codec import decode, encode
 from slurm_gpustats.model.figures import Idle
@@ -16,7 +17,7 @@ from slurm_gpustats.model.metrics import CATALOGUE, UTIL
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.model.segments import GpuSegment
 
-REVISION = "0007"
+REVISION = "0008"
 LOCK_SLOTS = 1024
 NAME_LENGTH = 190
 NO_BOUND = 1e18
@@ -80,6 +81,8 @@ FIGURE_COLUMNS = [
 ]
 USAGE_COLUMNS = [f"{name}_gpu_seconds" for name in Usage._fields]
 HOST_COLUMNS = ["cpu_seconds", "cpu_measured_seconds", "host_memory_peak_bytes", "host_memory_limit_bytes"]
+EXTREME_COLUMNS = [f"{key}_{extreme}" for extreme in ("min", "max") for key in GAUGES]
+LOAD_COLUMNS = ["seconds", "clock_sum", "clock_seconds", "heat_sum", "heat_seconds", "first_job", "last_job"]
 
 _Name = sa.String(NAME_LENGTH)
 metadata = sa.MetaData()
@@ -97,6 +100,10 @@ def _labels() -> list[sa.Column[Any]]:
         sa.Column("user_name", _Name, key="user"),
         sa.Column("partition_name", _Name, key="partition"),
     ]
+
+
+def _integer_key(*names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, sa.Integer, primary_key=True, autoincrement=False) for name in names]
 
 
 def _record_key() -> list[sa.Column[Any]]:
@@ -130,6 +137,7 @@ runs = sa.Table(
     sa.Index("runs_by_uid", "uid", "window_end"),  # sgpu
     sa.Index("runs_by_user", "user", "window_end"),  # sgpu -u
     sa.Index("runs_by_end", "window_end"),  # sgpu -a, health, prune
+    sa.Index("runs_by_start", "slurm_start", "eligible"),  # report demand
     sa.Index("runs_to_sync", "awaits_sync", "window_end"),  # sync
 )
 
@@ -168,10 +176,12 @@ gpus = sa.Table(
     sa.Column("shared", sa.Boolean),
     sa.Column("suspect", sa.Boolean),  # it misreported, or was lost
     sa.Column("seen_at", Moment),
+    sa.Column("troubled_at", Moment),  # the same, if it is suspect or had an error or a slowdown
     *_columns(sa.Double, "fraction", *FIGURE_COLUMNS),
     sa.Column("details", sa.Text),
     *_columns(Records(list[GpuSegment]), "steps", "phases"),
     sa.Index("gpus_by_time", "seen_at"),  # report health, nodes and cluster, which would else scan all rows
+    sa.Index("gpus_by_trouble", "troubled_at"),  # the same
 )
 
 # What is credited to the job of each row of `gpus`. The view sgpu_gpus reads it, so no rule is repeated in SQL.
@@ -253,9 +263,10 @@ cards = sa.Table(
     *_columns(_Name, "node", "cluster", "model", "mode", "driver"),
     sa.Column("minor", sa.Integer),
     sa.Column("slices", sa.Text),
-    *_columns(Moment, "seen", "read_at", "first_seen"),
+    *_columns(Moment, "seen", "read_at", "first_seen", "gone_at"),
     *_columns(sa.Double, "memory_bytes", "held", "util_percent", "memory_used_bytes"),
     *_columns(sa.Double, "power_watts", "temperature_celsius"),
+    sa.Index("cards_by_node", "node"),  # every delivery
 )
 
 card_hours = sa.Table(
@@ -264,6 +275,38 @@ card_hours = sa.Table(
     sa.Column("hour", Moment, primary_key=True),  # first, for the reports' windows
     sa.Column("uuid", _Name, primary_key=True),
     *_columns(sa.Double, *CardSums._fields),
+)
+
+# The UTC days, counted from 1970, whose rows in the next two tables are up to date.
+kept_card_days = sa.Table("kept_card_days", metadata, *_integer_key("day"))
+
+card_days = sa.Table(
+    "card_days",
+    metadata,
+    *_integer_key("day", "position"),
+    sa.Column("scope", sa.String(4)),  # card, node or hour: what `name` names
+    *_columns(_Name, "cluster", "name"),
+    *_columns(sa.Double, *CardSums._fields, *EXTREME_COLUMNS, "first_hour"),
+)
+
+card_load_days = sa.Table(
+    "card_load_days",
+    metadata,
+    *_integer_key("day", "position"),
+    *_columns(_Name, "cluster", "card_uuid", "node", "model"),
+    *_columns(sa.Double, *LOAD_COLUMNS[:-2]),
+    *_columns(sa.BigInteger, *LOAD_COLUMNS[-2:]),
+)
+
+# What each node said of itself when it last delivered. Its times are by the database's clock.
+nodes = sa.Table(
+    "nodes",
+    metadata,
+    *(sa.Column(name, _Name, primary_key=True) for name in ("cluster", "node")),
+    sa.Column("release_name", _Name, key="release"),  # a reserved word
+    *_columns(sa.Integer, "backlog", "set_aside"),
+    sa.Column("clock_offset_seconds", sa.Double),
+    *_columns(Moment, "contact_at", "inventory_at", "earlier_inventory_at", "retired_at"),
 )
 
 actions = sa.Table(
@@ -291,7 +334,7 @@ marks = sa.Table("marks", metadata, sa.Column("name", _Name, primary_key=True), 
 write_locks = sa.Table(
     "write_locks",
     metadata,
-    sa.Column("slot", sa.Integer, primary_key=True, autoincrement=False),
+    *_integer_key("slot"),
     sa.Column("turns", sa.BigInteger, nullable=False),
 )
 

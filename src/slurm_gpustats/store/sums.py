@@ -28,6 +28,10 @@ def usage(connection: sa.Connection, query: UsageQuery, viewer: Viewer | None) -
     if not set(query.by) <= set(STORED_GROUPINGS):
         raise InputError(f"sums can be grouped only by {', '.join(STORED_GROUPINGS)}")
     groups, counted = [_days[name] for name in query.by], _counted(query)
+    if query.held_only:
+        held = sa.select(sa.func.sum(_days.allocated_gpu_seconds), *groups).where(*day_conditions(query, viewer))
+        totals = connection.execute(held.group_by(*groups))
+        return [UsageRow(_texts(row[1:]), 0, 0, Usage(allocated=row[0]), None) for row in totals if row[0]]
     select = sa.select(_count(counted & _days.first_model), _count(counted))
     select = select.add_columns(sa.func.sum(_days.energy_joules), sa.func.sum(_days.idle_energy_joules))
     select = select.add_columns(*_USAGE_SUMS, *_CAUSE_SUMS, *groups).where(*day_conditions(query, viewer))
@@ -35,7 +39,7 @@ def usage(connection: sa.Connection, query: UsageQuery, viewer: Viewer | None) -
     usage_rows = []
     for jobs, on_model, energy, idle_energy, *rest in found:
         sums, lost = _split(rest)
-        group = [None if value is None else str(value) for value in rest[len(rest) - len(groups) :]]
+        group = _texts(rest[len(rest) - len(groups) :])
         if sums.allocated is not None:  # without GROUP BY, a sum over no rows gives one row of NULLs
             usage_rows.append(UsageRow(group, jobs, on_model, sums, energy, lost, idle_energy))
     return usage_rows
@@ -91,6 +95,10 @@ def _may_be_worst(connection: sa.Connection, conditions: list[Condition], limit:
     ids = sa.select(_days.group_id).where(*conditions, _days.lost_bound >= least).correlate(None)
     unnumbered = connection.scalar(sa.select(_days.run_id).where(_days.group_id.is_(None)).limit(1))
     return [_days.group_id.in_(ids) | _days.group_id.is_(None) if unnumbered else _days.group_id.in_(ids)]
+
+
+def _texts(group: Sequence[Any]) -> list[str | None]:
+    return [None if value is None else str(value) for value in group]
 
 
 def _split(sums: Sequence[Any]) -> tuple[Usage, dict[str, float]]:

@@ -11,12 +11,14 @@ from slurm_gpustats.store import rows
 from slurm_gpustats.store.loading import node_clock_offset
 from slurm_gpustats.store.schema import (
     actions,
+    card_days,
     card_hours,
+    card_load_days,
     former_run_ids,
     gpu_credits,
     gpus,
+    kept_card_days,
     marks,
-    metadata,
     run_nodes,
     run_segments,
     runs,
@@ -102,48 +104,6 @@ def run_heads(connection: Connection, cluster: str, job_ids: list[int]) -> list[
         ]
 
 
-def silent_nodes(connection: Connection, since: float) -> list[str]:
-    """Returns the nodes that have a running job but have not reported on it since this time."""
-    still_running = sa.select(runs.c.run_id).where(runs.c.window_end > since + 86400 * 365)
-    silent = sa.select(run_nodes.c.node).distinct().where(run_nodes.c.run_id.in_(still_running))
-    with connection.begin():
-        return sorted(connection.scalars(silent.where(run_nodes.c.ending.is_(None), run_nodes.c.seen_at < since)))
-
-
-def unreported_jobs(connection: Connection, start: float, end: float) -> list[RecordedRun]:
-    """GPU jobs that Slurm started in this window and that no node reported."""
-    select = sa.select(*rows.RUN_HEAD).where(runs.c.window_end > start, runs.c.window_start.between(start, end))
-    with connection.begin():
-        return list(map(rows.run_head, connection.execute(select.where(runs.c.source == RunSource.SLURM))))
-
-
-def changeable_tables(connection: Connection) -> list[str]:
-    """The tables whose rows this connection may change. It tries, with statements that match no row."""
-    changeable = []
-    for table in metadata.sorted_tables:
-        column = next(iter(table.c))
-        nothing = sa.select(column).where(sa.false())
-        for statement in (
-            table.delete().where(sa.false()),
-            table.update().where(sa.false()).values({column: column}),
-            table.insert().from_select([column], nothing),
-        ):
-            try:
-                connection.execute(statement)
-                changeable.append(table.name)
-                break
-            except sa.exc.DBAPIError as error:
-                if error.connection_invalidated:
-                    raise
-            finally:
-                connection.rollback()
-    return changeable
-
-
-def table_names() -> list[str]:
-    return [table.name for table in metadata.sorted_tables]
-
-
 def prune(connection: Connection, timelines_before: float, runs_before: float, apply: bool) -> Pruned:
     """Deletes old timelines, runs and card hours or, without `apply`, only counts them.
 
@@ -169,6 +129,8 @@ def prune(connection: Connection, timelines_before: float, runs_before: float, a
     if apply:
         with connection.begin():
             connection.execute(actions.delete().where(actions.c.time < runs_before))
+            for table in (kept_card_days, card_days, card_load_days):
+                connection.execute(table.delete().where(table.c.day <= runs_before // 86400))
             connection.execute(waits.delete().where(waits.c.gave_up < runs_before))
     for batch in batches(run_ids):
         with connection.begin():

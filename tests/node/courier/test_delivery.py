@@ -13,7 +13,7 @@ from slurm_gpustats.node.spool.record_file import NODE_RECORD, pack, unpack
 from support import machine
 from support.measuring import START, node_record, with_host
 
-# Runs the real courier, which kills itself at its Nth commit, unlink or INSERT, before or after it.
+# Runs the real courier, which kills itself at its Nth commit, rename or INSERT, before or after it.
 DYING_COURIER = """
 import os, sys, sqlalchemy as sa
 from slurm_gpustats.node.courier import process as courier
@@ -24,8 +24,8 @@ def step(*_):
         os.kill(os.getpid(), 9)
 sa.event.listen(sa.Engine, "commit", step)
 sa.event.listen(sa.Engine, "after_cursor_execute", lambda c, k, sql, *_: sql.startswith("INSERT") and step())
-unlink = os.unlink
-os.unlink = lambda path: (step(), unlink(path), step())
+replace = os.replace
+os.replace = lambda *paths: (step(), replace(*paths), step())
 courier.run_courier(*sys.argv[2:])
 """
 
@@ -123,7 +123,7 @@ def test_the_courier_is_killed_at_each_step(site, store):
         assert start_courier(site).wait(60) == 0
         if status == 0:
             break
-    assert step == 10  # six tables, the commit, and both sides of the unlink
+    assert step == 11  # six tables, the commit, both sides of the rename, and the commit of the node's contact
     assert_exactly_once(site, store, range(1, step + 1))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from release.frozen import RELEASES
-from slurm_gpustats.node.hooks import HOOKS, does_the_same, hook_script
+from slurm_gpustats.node.hooks import HOOKS, hook_script, is_usable
 from support import machine
 
 V1 = [Path("/sys/fs/cgroup", controller) for controller in ("freezer", "devices")]
@@ -81,4 +81,4 @@ def test_a_hook_stays_in_a_cgroup_that_is_not_its_jobs(site, make_cgroups):
 @pytest.mark.parametrize("edit", [("leave_job_cgroups $$", ""), ("/system/", "/other/")])
 def test_a_hook_whose_leaving_is_edited_is_not_the_same(name, edit):
     current = hook_script(name, "/python", "/settings", "/spool")
-    assert (does_the_same(current, current), does_the_same(current.replace(*edit), current)) == (True, False)
+    assert (is_usable(current, current), is_usable(current.replace(*edit), current)) == (True, False)

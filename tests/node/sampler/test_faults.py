@@ -1,5 +1,6 @@
 """`Site.hook` holds each hook to exit 0 in silence. Here the rest is held: the log, the figures and the reason."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -156,7 +157,13 @@ def test_a_spool_that_cannot_be_made(site):
     site.hook("prolog")
     site.hook("epilog")
     site.wait_until_quiet()
-    assert (why(site.jobs(7)[0]["gpus"][0]), len(site.logged("spool"))) == ("spool_unusable", 1)
+    assert (site.jobs(7)[0]["gpus"][0]["gpu_util_percent"]["max"], len(site.logged("stands in"))) == (50, 1)
+    shutil.rmtree(site.spare_spools)
+    site.spare_spools.touch()
+    site.hook("prolog", 8)
+    site.hook("epilog", 8)
+    site.wait_until_quiet()
+    assert (why(site.jobs(8)[0]["gpus"][0]), len(site.logged("not measured"))) == ("spool_unusable", 1)
 
 
 def test_a_spool_that_a_user_has_made_is_never_read(site):
@@ -170,22 +177,45 @@ def test_a_spool_that_a_user_has_made_is_never_read(site):
     assert [job["job_id"] for job in site.jobs("-j7,666")] == [7]
 
 
-def test_a_full_disk(site):
+@contextlib.contextmanager
+def small_disk(site, limit):
     machine.need("mount", root=True)
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64k,mode=700", "tmpfs", site.spool]).returncode:
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", f"{limit},mode=700", "tmpfs", site.spool]).returncode:
         pytest.skip("needs the right to mount")
     try:
         (site.spool / "live").mkdir()
+        yield
+    finally:
+        subprocess.run(["umount", "--lazy", site.spool], check=True)
+
+
+def test_a_full_disk(site):
+    with small_disk(site, "size=64k"):
         with pytest.raises(OSError, match="No space"):
             (site.spool / "filler").write_bytes(bytes(2**17))
         site.hook("prolog")
         site.logged("No space")
         site.hook("epilog")
         site.wait_until_quiet()
-    finally:
-        subprocess.run(["umount", "--lazy", site.spool], check=True)
     assert site.jobs(7)[0]["gpus"][0]["gpu_util_percent"]["max"] == 50
     assert len(site.syslog) == 1
+
+
+def test_a_disk_that_runs_out_of_inodes(site):
+    with small_disk(site, "nr_inodes=40"):
+        site.hook("prolog")
+        site.wait_for_checkpoint()
+        with pytest.raises(OSError, match="No space"):
+            for number in range(40):
+                (site.spool / f"filler{number}").touch()
+        site.hook("prolog", 8, "1")
+        site.hook("epilog")
+        machine.wait_for(lambda: len(site.samplers()) == 1, 10, "the first job's sampler to end")
+        site.hook("epilog", 8, "1")
+        site.wait_until_quiet()
+        assert "nearly out of" in site.sgpu("admin", "doctor", status=4).stdout
+    for job in site.jobs("7,8"):
+        assert (job["gpus"][0]["gpu_util_percent"]["max"], job["hosts"][0]["ended_by"]) == (50, "epilog")
 
 
 def test_broken_settings_lose_nothing(site):
@@ -204,6 +234,7 @@ def test_a_record_that_neither_the_spool_nor_broken_settings_can_take_is_logged(
     site.configure("databse = 1")
     shutil.rmtree(site.spool)
     site.spool.touch()
+    site.spare_spools.touch()
     site.hook("prolog")
     site.hook("epilog")
     assert site.logged("the record of job 7 is lost")

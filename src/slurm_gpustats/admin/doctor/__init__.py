@@ -2,6 +2,7 @@
 
 from slurm_gpustats.admin.doctor import data_checks, node_checks, slurm_checks
 from slurm_gpustats.admin.doctor.trial import trial_job
+from slurm_gpustats.admin.site import Site, short_host_name
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.diagnosis import Check, Diagnosis, failed, passed
 from slurm_gpustats.model.settings import load_settings, settings_path
@@ -14,8 +15,8 @@ def diagnose(config: str | None, node: str | None, job_options: list[str] | None
         settings = load_settings(path)
     except InputError as error:
         return Diagnosis([failed("settings", str(error), "Mend the file, or run `sgpu admin install`.")], None, [])
-    site = slurm_checks.read_site()
-    node = node or site.this_node()
+    site = Site()
+    node = node or site.this_node() or short_host_name()
     gpu_check, gpus = node_checks.check_gpus(settings, site, node)
     checks: list[Check] = [
         passed("settings", f"{path} is sound"),

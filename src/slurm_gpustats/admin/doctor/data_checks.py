@@ -7,21 +7,22 @@ from typing import Any
 
 from slurm_gpustats.admin.doctor.node_checks import file_system_of, is_networked
 from slurm_gpustats.admin.doctor.policy_checks import check_policy
-from slurm_gpustats.admin.doctor.slurm_checks import Site
+from slurm_gpustats.admin.nodes import Status, node_states
+from slurm_gpustats.admin.site import Site
 from slurm_gpustats.errors import SgpuError
 from slurm_gpustats.model import units
 from slurm_gpustats.model.diagnosis import Check, failed, passed, skipped, warned
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.slurm import hostlist
-from slurm_gpustats.store import upkeep
+from slurm_gpustats.slurm.cluster import local_cluster
+from slurm_gpustats.store import roles, upkeep
 from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.locations import open_for_writing
 
-_SILENT_SECONDS = 600.0
 _SYNC_SECONDS = 3600.0
 _MOST_NAMED_NODES = 5
-_ROLES = "`sgpu admin install` prints the SQL for the two roles."
-_SERVER = "Use PostgreSQL or MariaDB; docs/admin.md has the steps."
+_ROLES = "`sgpu admin install` prints the SQL for the roles."
+_SERVER = "Use PostgreSQL or MariaDB: see --database in `sgpu admin install --help`."
 
 
 def check_database(settings: Settings, site: Site) -> Iterator[Check]:
@@ -33,7 +34,9 @@ def check_database(settings: Settings, site: Site) -> Iterator[Check]:
         with database.connect() as connection:
             yield passed("database", f"{database.name} answers, with this release's schema")
             yield skipped("writer", "only root can try it") if as_reader else _writer(connection)
-            yield from _arrivals(connection)
+            if not database.sqlite_path:
+                yield from _server(connection, as_writer=not as_reader)
+            yield from _arrivals(connection, site, settings)
             yield _clocks(connection)
             yield from check_policy(connection, settings)
     except SgpuError as error:
@@ -61,7 +64,7 @@ def _sqlite(path: str, settings: Settings, site: Site) -> Check:
 
 
 def _writer(connection: Any) -> Check:
-    if locked := sorted(set(upkeep.table_names()) - set(upkeep.changeable_tables(connection))):
+    if locked := roles.unchangeable_tables(connection):
         return failed("writer", f"the writer cannot change {', '.join(locked)}", _ROLES)
     return passed("writer", "the writer can change rows")
 
@@ -69,7 +72,7 @@ def _writer(connection: Any) -> Check:
 def _reader(settings: Settings) -> Check:
     try:
         with Database(settings.database or "", timeout=20).connect() as connection:
-            changeable = upkeep.changeable_tables(connection)
+            changeable = roles.changeable_tables(connection)
     except SgpuError as error:
         if settings.private or not settings.database:
             return passed("reader", "users cannot reach the database themselves")
@@ -82,28 +85,35 @@ def _reader(settings: Settings) -> Check:
     return passed("reader", "users can read, and cannot change a row")
 
 
-def _arrivals(connection: Any) -> Iterator[Check]:
+def _server(connection: Any, as_writer: bool) -> Iterator[Check]:
+    if encoding := connection.info.get("narrow_encoding"):
+        message = f"the database's encoding is {encoding}, so other characters in names are stored as ?"
+        yield warned("encoding", message, "Dump it, and restore it into one made with ENCODING 'UTF8'.")
+    if as_writer and roles.can_change_schema(connection):
+        cure = "Set owner_url_file, and run `sgpu admin install`, which prints the SQL."
+        yield warned("owner", "every node has the password of a role that can drop the tables", cure)
+    elif as_writer:
+        yield passed("owner", "nodes cannot change the schema")
+
+
+def _arrivals(connection: Any, site: Site, settings: Settings) -> Iterator[Check]:
     """Checks that every node with GPU jobs is reporting, and that sync runs."""
-    now = time.time()
-    unreported = upkeep.unreported_jobs(
-        connection, max(now - 86400, upkeep.read_mark(connection, "installed") or 0), now - 120
-    )
-    silent = {*upkeep.silent_nodes(connection, now - _SILENT_SECONDS)}
-    silent |= {node for run in unreported for node in hostlist.expand(run.info.node_list or "")}
-    if silent:
-        message = f"no word from {hostlist.compress(silent)}, which ran GPU jobs"
-        yield failed(
-            "silent_nodes", message, "Run the doctor there. For a node that died, `sgpu admin sync` closes its runs."
-        )
+    now, states = time.time(), node_states(connection, site, settings.cluster or local_cluster())
+    if quiet := [state.node for state in states if state.status == Status.QUIET]:
+        cure = "`sgpu admin nodes` says what was expected. Run the doctor there, or retire a node that is gone."
+        yield failed("silent_nodes", f"no word from {hostlist.compress(quiet)}", cure)
     else:
         yield passed("silent_nodes", "no node has gone silent")
+    if missing := [state.node for state in states if state.misses_jobs]:
+        message = f"the latest GPU job on {hostlist.compress(missing)} was not reported, though the node is in touch"
+        yield warned("unreported_jobs", message, "Run `sgpu admin doctor --job --sbatch=--nodelist=NODE` there.")
     synced = upkeep.latest_sync(connection)
     if synced is None or now - synced > _SYNC_SECONDS:
         when = f"last ran {units.duration(now - synced)} ago" if synced else "has never run"
         yield warned(
             "sync",
             f"sync {when}, so reports lack arrays and shard sizes",
-            "Enable sgpu-sync.timer, or the cron line, from etc/.",
+            "On one machine, enable sgpu-sync.timer, which `sgpu admin install --units DIR` writes.",
         )
     else:
         yield passed("sync", f"sync ran {units.duration(now - synced)} ago")

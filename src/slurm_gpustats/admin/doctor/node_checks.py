@@ -9,8 +9,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from slurm_gpustats.admin.doctor.slurm_checks import Site
-from slurm_gpustats.admin.install import exposed_secret
+from slurm_gpustats.admin.install import exposed_secret, url_files
+from slurm_gpustats.admin.site import Site
 from slurm_gpustats.admin.trust import weaknesses
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.gpu.device import Found
@@ -20,7 +20,7 @@ from slurm_gpustats.model.diagnosis import Check, NumberedGpu, failed, passed, s
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.settings import Settings
-from slurm_gpustats.node.hooks import HOOKS, does_the_same, hook_script, hook_value
+from slurm_gpustats.node.hooks import HOOKS, hook_script, hook_value, is_usable
 from slurm_gpustats.node.sampler.card_listing import NO_ANSWER
 from slurm_gpustats.node.sampler.discovery import Discovery
 from slurm_gpustats.node.spool.folders import Spool
@@ -28,7 +28,6 @@ from slurm_gpustats.slurm.config import read_node_config
 
 _DRIVER_SECONDS = 20.0
 _LATE_SECONDS = 120.0
-_LEAST_FREE_BYTES = 64 * 2**20
 
 
 def check_hook_files(settings_file: str, settings: Settings) -> Iterator[Check]:
@@ -47,7 +46,7 @@ def check_hook_files(settings_file: str, settings: Settings) -> Iterator[Check]:
             yield failed("hook_files", f"{hook} runs {python}, which is gone", again)
             return
         current = hook_script(hook.stem, python, its_settings, spool, path)
-        if spool != os.path.normpath(settings.spool) or not does_the_same(text, current):
+        if spool != os.path.normpath(settings.spool) or not is_usable(text, current):
             yield failed("hook_files", f"{hook} is of another release or another spool, or has been edited", again)
             return
         if missing := [name for name in ("flock", "setsid", "logger") if not shutil.which(name, path=path)]:
@@ -59,7 +58,7 @@ def check_hook_files(settings_file: str, settings: Settings) -> Iterator[Check]:
 
 def _trust(python: str, files: list[str], settings: Settings) -> Check:
     try:
-        found = list(islice(weaknesses(python, [*files, *filter(None, [settings.writer_url_file])]), 1))
+        found = list(islice(weaknesses(python, [*files, *url_files(settings)]), 1))
     except InputError as error:
         return failed("ownership", str(error), "Install sgpu again, and run `sgpu admin install`.")
     except OSError as error:
@@ -68,7 +67,7 @@ def _trust(python: str, files: list[str], settings: Settings) -> Check:
         return failed("ownership", f"others can alter what root runs: {found[0]}", f"As root, {found[0].cure}.")
     if secret := exposed_secret(settings):
         return failed(
-            "ownership", "other users can read the writer's password", f"Run `chmod 600 {secret}`, and change it."
+            "ownership", "other users can read the database's password", f"Run `chmod 600 {secret}`, and change it."
         )
     return passed("ownership", "only root can alter what root runs")
 
@@ -121,12 +120,14 @@ def check_spool(settings: Settings) -> Iterator[Check]:
     kind, status = file_system_of(spool.path), os.stat(spool.path)
     if status.st_mode & 0o077:
         yield failed("spool", f"other users can enter {spool.path}", f"Run `chmod 700 {spool.path}`.")
-    elif shutil.disk_usage(spool.path).free < _LEAST_FREE_BYTES:
-        yield failed("spool", f"the disk of {spool.path} is nearly full", "Free some space, or move the spool.")
+    elif shortage := spool.shortage():
+        yield failed("spool", f"the disk of {spool.path} is nearly out of {shortage}", "Free some, or move the spool.")
     elif kind in ("tmpfs", "ramfs") or is_networked(kind):
         harm = "can hang a hook" if is_networked(kind) else "loses undelivered records at a reboot"
         yield warned(
-            "spool", f"{spool.path} is on {kind}, which {harm}", "Set `spool` to a local disk, and install again."
+            "spool",
+            f"{spool.path} is on {kind}, which {harm}",
+            "Set `spool` to a local disk, if the node has one, and install again.",
         )
     else:
         yield passed("spool", f"{spool.path} is private, on {kind}")
@@ -135,7 +136,7 @@ def check_spool(settings: Settings) -> Iterator[Check]:
 
 def _undelivered(spool: Spool) -> Check:
     ages = []
-    for path in spool.undelivered():
+    for path in (*spool.undelivered(), *spool.spare.undelivered()):
         with suppress(OSError):
             ages.append(time.time() - os.lstat(path).st_mtime)
     waiting = f"{units.plural(len(ages), 'record')} in the spool, the oldest for {units.duration(max(ages, default=0))}"

@@ -1,14 +1,13 @@
 """Takes records from the spool to the database. The courier and `sgpu admin flush` may both do so at once."""
 
+import random
 import signal
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, cast
 
-from slurm_gpustats.atomic_file import remove_file
 from slurm_gpustats.batches import batches
-from slurm_gpustats.errors import SgpuError, UnreachableError
 from slurm_gpustats.model.cards import CardRecord
 from slurm_gpustats.model.codec import DecodeError
 from slurm_gpustats.model.node_record import NodeRecord
@@ -16,6 +15,7 @@ from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.spool.card_hours import read_card_hours
 from slurm_gpustats.node.spool.folders import Spool
 from slurm_gpustats.node.spool.record_file import CARD_RECORD, NODE_RECORD, NewerRecordError, read_file
+from slurm_gpustats.release import release_name
 from slurm_gpustats.store.locations import open_for_writing, writer_url
 from slurm_gpustats.syslog import Syslog
 
@@ -23,8 +23,16 @@ if TYPE_CHECKING:
     from slurm_gpustats.store.database import Database
 
 PATIENCE_SECONDS = 60.0
+_LONGEST_BACKOFF_SECONDS = 300.0
 _BATCH = 16
+_CONTACT_SECONDS = 10.0
+_RECENT_SECONDS = 3600.0
 Record = NodeRecord | CardRecord
+
+
+def backoff(failures: int) -> float:
+    """The seconds to wait after this many failures, with jitter so that the nodes do not all retry at once."""
+    return min(_LONGEST_BACKOFF_SECONDS, 2.0 ** min(failures, 10)) * random.uniform(0.5, 1.0)
 
 
 class _TimeUp(BaseException):
@@ -38,6 +46,8 @@ class Delivery:
         self._spool, self._log, self._patience = spool, log, patience
         self._database: tuple[str, Database] | None = None
         self._card_hours_sent: dict[str, float] = {}
+        self._places: set[tuple[str | None, str]] = set()
+        self._contact_at = -_CONTACT_SECONDS
         self.too_new: dict[str, str] = {}
         """The error for each file that a later release wrote, by path. Such files stay where they are."""
         self.delivered = self.set_aside = 0
@@ -57,12 +67,19 @@ class Delivery:
     def send(
         self, settings: Settings, records: list[NodeRecord], with_card_hours: bool, deadline: float | None = None
     ) -> None:
-        """Sends the outbox and these records over one connection. A file is removed once its record is stored."""
-        self._send(settings, self.waiting(), records, self.changed_card_hours() if with_card_hours else {}, deadline)
+        """Sends the outbox and these records over one connection. A file leaves once its record is stored."""
+        paths = self.waiting()
+        try:
+            self._send(settings, paths, records, self.changed_card_hours() if with_card_hours else {}, deadline)
+        finally:
+            if paths or deadline:
+                self._spool.trim_delivered(settings.retention.spool_days)
 
     def send_alone(self, settings: Settings, record: NodeRecord) -> None:
         """Sends one record without touching the spool, which may be broken, or another user's."""
-        self._send(settings, [], [record], {}, None)
+        database = self._open(settings)
+        with _time_limit(database, None), database.connect() as connection:
+            self._store(connection, settings, {record.record_id: record})
 
     def _send(
         self,
@@ -75,10 +92,12 @@ class Delivery:
         if not (paths or records or card_hours_files):
             return
         database = self._open(settings)
-        with _time_limit(database.name, deadline) as renew, database.connect() as connection:
+        with _time_limit(database, deadline) as renew, database.connect() as connection:
             for some_paths in batches(paths, _BATCH):
                 renew()
                 self._send_files(connection, settings, some_paths)
+                if time.monotonic() > self._contact_at + _CONTACT_SECONDS and some_paths[-1] != paths[-1]:
+                    self._note_contact(connection)  # a long backlog should show while it lasts
             for some_records in batches(records, _BATCH):
                 renew()
                 self._store(connection, settings, {each.record_id: each for each in some_records})
@@ -87,6 +106,16 @@ class Delivery:
                 with suppress(NewerRecordError):
                     self._store(connection, settings, {path: read_card_hours(self._spool, path).record()})
                 self._card_hours_sent[path] = changed
+            self._note_contact(connection)
+
+    def _note_contact(self, connection: Any) -> None:
+        """Tells the database that the nodes whose records this spool holds are in touch, for `sgpu admin nodes`."""
+        from slurm_gpustats.store.nodes import note_contact
+
+        backlog, set_aside = len(self._spool.undelivered()), self._spool.rejected_count()
+        for place in self._places:
+            note_contact(connection, place, release_name(), backlog, set_aside)
+        self._places, self._contact_at = set(), time.monotonic()
 
     def _open(self, settings: Settings) -> "Database":
         url = writer_url(settings)
@@ -101,7 +130,7 @@ class Delivery:
             if path in refused:
                 self._set_aside(path)
             else:
-                remove_file(path)
+                self._spool.keep_delivered(path)
                 if isinstance(record, NodeRecord):
                     self.delivered += 1
 
@@ -126,7 +155,7 @@ class Delivery:
     def _store(self, connection: Any, settings: Settings, records: Mapping[str, Record]) -> list[str]:
         """Stores the records, and returns the names of any that can never be stored. Database trouble is raised."""
         from slurm_gpustats.store.card_writer import deliver_cards
-        from slurm_gpustats.store.database import is_database_trouble
+        from slurm_gpustats.store.database import is_bad_record, short_cause
         from slurm_gpustats.store.writer import Writer
 
         try:
@@ -136,18 +165,25 @@ class Delivery:
                 if isinstance(record, CardRecord):
                     deliver_cards(connection, record)
         except Exception as error:
-            if is_database_trouble(error) or isinstance(error, SgpuError | MemoryError):
+            if not is_bad_record(error):
                 raise
             if len(records) > 1:  # one at a time, to find the bad one
                 return [name for name, record in records.items() if self._store(connection, settings, {name: record})]
-            cause = str(error).partition("\n")[0][:200]
-            self._log.once(f"cannot store {next(iter(records))}: {type(error).__name__}: {cause}")
+            self._log.once(f"cannot store {next(iter(records))}: {short_cause(error)}")
             return list(records)
+        self._places |= {place for record in records.values() for place in _places_of(record)}
         return []
 
 
+def _places_of(record: Record) -> set[tuple[str | None, str]]:
+    if isinstance(record, NodeRecord):
+        return {(record.info.cluster, record.node_run.node)}
+    # The file lasts, so it can be that of a name which the node no longer has.
+    return {(card.cluster, card.node) for card in record.cards if abs(time.time() - card.seen) < _RECENT_SECONDS}
+
+
 @contextmanager
-def _time_limit(database: str, deadline: float | None) -> Iterator[Any]:
+def _time_limit(database: "Database", deadline: float | None) -> Iterator[Any]:
     """Raises UnreachableError if the block takes too long.
 
     It yields a function that restarts the timer. A server can accept a connection and never answer, and not every
@@ -166,7 +202,7 @@ def _time_limit(database: str, deadline: float | None) -> Iterator[Any]:
         renew()
         yield renew
     except _TimeUp:
-        raise UnreachableError(f"the database {database} did not answer in time; check the server") from None
+        raise database.unusable("it did not answer in time") from None
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)

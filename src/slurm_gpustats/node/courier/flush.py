@@ -8,13 +8,15 @@ from typing import NamedTuple
 from slurm_gpustats.errors import InputError, UnreachableError
 from slurm_gpustats.model.node_record import NodeRecord
 from slurm_gpustats.model.settings import Settings
-from slurm_gpustats.node.courier.delivery import Delivery
+from slurm_gpustats.node.courier.delivery import Delivery, backoff
 from slurm_gpustats.node.courier.orphans import OrphanCollector
 from slurm_gpustats.node.spool.folders import Spool
 from slurm_gpustats.node.spool.record_file import NewerRecordError
 from slurm_gpustats.node.spool.run_files import list_run_files
 from slurm_gpustats.node.spool.wake_fifo import wake
 from slurm_gpustats.syslog import Syslog
+
+_LEAST_TRY_SECONDS = 0.5  # a shorter try would end in a timeout, which hides the cause
 
 
 class Flushed(NamedTuple):
@@ -33,26 +35,40 @@ def open_spool(settings: Settings) -> Spool:
     return spool
 
 
-def flush(settings: Settings, timeout: float) -> Flushed:
-    """Delivers all that the spool holds, waiting for samplers that are finishing.
+def flush(settings: Settings, timeout: float, resend: bool = False) -> Flushed:
+    """Delivers all that the node holds, waiting for samplers that are finishing. Raises UnreachableError on timeout.
 
-    Raises UnreachableError on timeout.
+    With `resend`, that includes the delivered records which it has kept.
     """
-    spool, log, deadline = open_spool(settings), Syslog("flush: "), time.monotonic() + timeout
+    deadline, spare = time.monotonic() + timeout, Spool(settings.spool, settings.spool_limit_mib).spare
+    counts = []
+    for path in [spare.path] * os.path.isdir(spare.path) + [settings.spool]:
+        spool = open_spool(settings._replace(spool=path))
+        if resend:
+            spool.resend()
+        counts.append(_flush(spool, settings, deadline))
+    return Flushed(*map(sum, zip(*counts, strict=True)))
+
+
+def _flush(spool: Spool, settings: Settings, deadline: float) -> Flushed:
+    log, timeout, failures = Syslog("flush: "), max(0.1, deadline - time.monotonic()), 0
     delivery = Delivery(spool, log, timeout)  # no signal ends SQLite's wait for a lock
     orphans = OrphanCollector(spool, settings.sampler.slurm_check_seconds, log, hung_seconds=min(5.0, timeout / 2))
     while True:
         running, ending = _look_at_runs(spool, orphans)
         try:
-            delivery.send(settings, running, with_card_hours=True, deadline=deadline)
+            # What is running needs to be sent only once, however long a sampler takes to finish.
+            delivery.send(settings, [] if ending else running, with_card_hours=True, deadline=deadline)
             if not ending and not delivery.waiting():
                 break
-            trouble = "a sampler has not finished"
+            trouble, failures = "a sampler has not finished", 0
         except UnreachableError as error:
-            trouble = str(error)
-        if time.monotonic() + 0.2 >= deadline:
-            raise UnreachableError(f"{len(delivery.waiting()) + ending} records wait in the spool: {trouble}")
-        time.sleep(0.1)
+            trouble, failures = str(error), failures + 1
+        pause = backoff(failures - 1) if failures else 0.1
+        if time.monotonic() + pause + (_LEAST_TRY_SECONDS if failures else 0.1) >= deadline:
+            waiting = len(delivery.waiting()) + ending
+            raise UnreachableError(f"{waiting} records wait in the spool: {trouble}" if waiting else trouble)
+        time.sleep(pause)
     wake(spool.courier_fifo)  # a courier that is waiting to retry may have nothing left to do, and can exit
     for path, why in delivery.too_new.items():
         raise InputError(f"left {path} as it is: {why}")

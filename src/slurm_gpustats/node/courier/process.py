@@ -16,7 +16,7 @@ import slurm_gpustats
 from slurm_gpustats.errors import InputError, SgpuError
 from slurm_gpustats.model.node_record import NodeRecord
 from slurm_gpustats.model.settings import Settings, load_settings
-from slurm_gpustats.node.courier.delivery import Delivery
+from slurm_gpustats.node.courier.delivery import Delivery, backoff
 from slurm_gpustats.node.courier.orphans import OrphanCollector
 from slurm_gpustats.node.job_cgroups import leave_job_cgroups
 from slurm_gpustats.node.sampler.record_sender import RECORD_ON_STDIN
@@ -29,13 +29,7 @@ from slurm_gpustats.syslog import Syslog
 
 _REPORT_SECONDS = 55.0
 _LOOK_SECONDS = 10.0
-_LONGEST_BACKOFF_SECONDS = 300.0
 _IN_MEMORY_SECONDS = 86400.0
-
-
-def backoff(failures: int) -> float:
-    """The seconds to wait after this many failures, with jitter so that the nodes do not all retry at once."""
-    return min(_LONGEST_BACKOFF_SECONDS, 2.0 ** min(failures, 10)) * random.uniform(0.5, 1.0)
 
 
 class Courier:
@@ -55,6 +49,7 @@ class Courier:
         # A sampler writes its record and then tries the lock; we unlock and then look for work. So none is missed.
         while (lock := try_lock(self._spool.courier_lock)) is not None:
             self._spool.sweep()
+            self._spool.trim_delivered(self._settings.retention.spool_days)
             still_ours = self._serve(lock)
             os.close(lock)
             if not (still_ours and self._has_work()):

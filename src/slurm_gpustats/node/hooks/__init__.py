@@ -2,13 +2,14 @@
 
 import re
 import shlex
+import zlib
 from pathlib import Path
 
 from slurm_gpustats.slurm.hook_environment import SAVED_VARIABLES
 
 HOOKS = ("prolog", "epilog")
-_ADDED_PARTS = ("leave_job", "marks")
-_ADDED_CALLS = ("leave_job_cgroups $$", "open_marks", "remove_marks")
+_SHARED_PARTS = ("leave_job", "marks")
+_RELEASED_CHECKSUMS = (0x554428FB, 0xA1156181)
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -18,23 +19,17 @@ def hook_script(hook: str, python: str, settings: str, spool: str, path: str = S
     filled = {name: shlex.quote(value) for name, value in values.items()}
     filled["SAVED_VARIABLES"] = "".join(f'\\\n        "{name}=${{{name}-}}" ' for name in SAVED_VARIABLES).rstrip()
     common = re.sub(r"@([A-Z_]+)@", lambda found: filled[found[1]], _template("common"))
-    return "\n".join(["#!/bin/sh", common, *map(_template, (*_ADDED_PARTS, hook))])
+    return "\n".join(["#!/bin/sh", common, *map(_template, (*_SHARED_PARTS, hook))])
 
 
 def _template(name: str) -> str:
     return (Path(__file__).parent / f"{name}.sh").read_text()
 
 
-def does_the_same(installed: str, current: str) -> bool:
-    """Whether a hook is the current one or that of release 0.1.0, comments apart.
-
-    That release has another name for the courier, and the sampler does the work of the parts that it lacks.
-    """
-    released = current
-    for added in (*map(_template, _ADDED_PARTS), *_ADDED_CALLS):
-        released = released.replace(added, "")
-    released = released.replace("slurm_gpustats.node courier", "slurm_gpustats.tasks.courier")
-    return _commands(installed) in (_commands(current), _commands(released))
+def is_usable(installed: str, current: str) -> bool:
+    """Whether a hook is the current one, or that of release 0.1.0, which still works. Comments do not count."""
+    fixed = [line for line in _commands(installed) if not line.startswith(("PATH=", "python=", "settings=", "spool="))]
+    return _commands(installed) == _commands(current) or zlib.crc32("\n".join(fixed).encode()) in _RELEASED_CHECKSUMS
 
 
 def _commands(script: str) -> list[str]:

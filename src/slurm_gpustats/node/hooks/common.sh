@@ -10,6 +10,7 @@ cd / || exit
 python=@PYTHON@
 settings=@SETTINGS@
 spool=@SPOOL@
+spare_spool=${SGPU_MARKS_DIR:-/run/sgpu}-spool$spool
 
 job=${SLURM_CLUSTER_NAME-}.${SLURMD_NODENAME-}.${SLURM_JOB_ID-}
 case ${SLURM_JOB_ID:-none} in *[!0-9]*) exit ;; esac
@@ -41,6 +42,15 @@ remake_spool() {
     [ -e "$spool" ] || mkdir -p "$spool"
     # shellcheck disable=SC3067
     [ -O "$spool" ] && [ ! -h "$spool" ] && mkdir -p "$spool/live"
+}
+
+# Opens this .claim file on descriptor 9, in the spool or, if that can take no file, in a spare one in memory.
+open_claim() { # NAME
+    claim=$spool/live/$1
+    { spool_is_ours || remake_spool; } && command exec 9>>"$claim.claim" && return
+    spool=$spare_spool
+    claim=$spool/live/$1
+    { spool_is_ours || remake_spool; } && command exec 9>>"$claim.claim"
 }
 
 # Users control some of these values, so they are only ever passed as arguments of printf.

@@ -1,12 +1,18 @@
 # Slurm can run the Epilog without the GPU variables, or with a wrong restart count: go by the job id alone.
-set -- "$spool/live/$job".*.claim
-if [ ! -e "$1" ] || ! spool_is_ours; then
+usual_spool=$spool
+unfinished=
+set --
+for spool in "$spare_spool" "$usual_spool"; do
+    for file in "$spool/live/$job".*.claim; do
+        [ -e "$file" ] && spool_is_ours && set -- "$@" "$file"
+    done
+done
+if [ $# -eq 0 ]; then
     has_gpus || exit
-    claim=$spool/live/$job.epilog$$
-    if { spool_is_ours || remake_spool; } && command exec 9>>"$claim.claim" && flock -n 9; then
+    if open_claim "$job.epilog$$" && flock -n 9; then
         save_environment >&9
     else
-        detach "$python" -I -m slurm_gpustats.node unspooled "$settings" "$spool" "$claim"
+        detach "$python" -I -m slurm_gpustats.node unspooled "$settings" "$usual_spool" "$claim"
         exit
     fi
     detach "$python" -I -m slurm_gpustats.node unmeasured "$settings" "$spool" "$claim"
@@ -16,7 +22,8 @@ fi
 
 for file; do
     claim=${file%.claim}
-    [ -e "$claim.stop" ] || true >"$claim.stop"
+    # A disk that is out of inodes takes no further file, but still a change of mode.
+    [ -e "$claim.stop" ] || [ -x "$file" ] || true >"$claim.stop" || chmod u+x "$file"
     [ ! -p "$claim.fifo" ] || printf x 1<>"$claim.fifo"
 done
 
@@ -25,8 +32,8 @@ patience=3
 for file; do
     flock -s -w "$patience" 0 <"$file"
     patience=0.1
-    [ ! -e "$file" ] || unfinished=yes
+    [ ! -e "$file" ] || unfinished=${file%/live/*}
 done
 # A sampler that died or hangs leaves its .claim file; the courier saves what it had measured.
-[ -z "${unfinished-}" ] || detach "$python" -I -m slurm_gpustats.node courier "$settings" "$spool"
+[ -z "$unfinished" ] || detach "$python" -I -m slurm_gpustats.node courier "$settings" "$unfinished"
 remove_marks

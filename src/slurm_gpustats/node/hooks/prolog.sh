@@ -1,17 +1,17 @@
 has_gpus || exit
 leave_job_cgroups $$
-if ! spool_is_ours; then
-    remake_spool || { log "cannot use the spool $spool, so the job is not measured"; exit; }
-    log "the spool $spool was missing, and has been made again"
-fi
+usual_spool=$spool
+spool_is_ours || ! remake_spool || log "the spool $spool was missing, and has been made again"
 
-claim=$spool/live/$job.${SLURM_JOB_UID-}-${SLURM_JOB_RESTART_COUNT-}-${SLURM_JOB_START_TIME-}
+name=$job.${SLURM_JOB_UID-}-${SLURM_JOB_RESTART_COUNT-}-${SLURM_JOB_START_TIME-}
 # With a start time, an existing .claim file is this very run's. Without one, it may be left from a reused job id.
-[ -n "${SLURM_JOB_START_TIME-}" ] && [ -e "$claim.claim" ] && exit
-command exec 9>>"$claim.claim" || { log "cannot write to the spool $spool, so the job is not measured"; exit; }
+[ -n "${SLURM_JOB_START_TIME-}" ] && { [ -e "$spool/live/$name.claim" ] || [ -e "$spare_spool/live/$name.claim" ]; } && exit
+open_claim "$name" || { log "cannot write to the spool $usual_spool, so the job is not measured"; exit; }
+[ "$spool" = "$usual_spool" ] || log "cannot write to the spool $usual_spool, so $spool stands in for it"
 # The sampler inherits this lock, and holds it for as long as it lives.
 flock -n 9 || exit
 [ ! -e "$claim.stop" ] || rm -f "$claim.stop"
+[ ! -x "$claim.claim" ] || chmod u-x "$claim.claim"
 save_environment >"$claim.claim"
 open_marks
 

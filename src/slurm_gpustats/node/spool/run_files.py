@@ -2,7 +2,8 @@
 
 NAME.claim       made by the Prolog, with the job's variables; locked for as long as the sampler lives
 NAME.json        the latest checkpoint
-NAME.stop        made by the Epilog, which then wakes the sampler through NAME.fifo
+NAME.stop        made by the Epilog, which then wakes the sampler through NAME.fifo. If the disk can take no
+                 further file, the Epilog makes NAME.claim executable instead
 NAME.stale       made by the sampler of a later run of the same job
 NAME.card-UUID   the run holds shards of this GPU; the file is not empty if another run has held some meanwhile
 """
@@ -42,6 +43,9 @@ class RunFiles:
 
     def stopped_at(self) -> float | None:
         """When the Epilog came, or None if it has not."""
+        with suppress(OSError):
+            if (status := os.stat(self.path)).st_mode & 0o100:
+                return status.st_ctime
         return _modified(f"{self._stem}.stop")
 
     def is_stale(self) -> bool:
@@ -114,7 +118,7 @@ def list_run_files(folder: str) -> list[RunFiles]:
 def held_devices(spool: Spool) -> set[str | None]:
     """The UUIDs of the GPUs that running jobs hold, as far as their checkpoints can be read."""
     held: set[str | None] = set()
-    for files in list_run_files(spool.live):
+    for files in (*list_run_files(spool.live), *list_run_files(spool.spare.live)):
         with suppress(OSError, DecodeError, NewerRecordError):
             record = files.read_checkpoint()
             held |= {gpu.uuid for gpu in (record.gpus if record else ())}

@@ -1,0 +1,159 @@
+"""`sgpu admin install` and `sgpu admin migrate`."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from slurm_gpustats.cli import options as o
+from slurm_gpustats.cli import output
+from slurm_gpustats.cli.context import Context
+from slurm_gpustats.errors import InputError, UnreachableError
+
+if TYPE_CHECKING:
+    from slurm_gpustats.admin.install import Plan
+
+
+def install(
+    folder: Annotated[
+        str | None, typer.Option("--dir", metavar="DIR", help="For the settings and the hooks; else /etc/sgpu.")
+    ] = None,
+    database: Annotated[
+        str | None, typer.Option(metavar="URL", help="The URL that users read by; else SQLite.")
+    ] = None,
+    writer_url_file: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Root-only, with the URL that nodes write by.")
+    ] = None,
+    owner_url_file: Annotated[
+        str | None, typer.Option(metavar="FILE", help="On this machine alone, with the URL that migrate uses.")
+    ] = None,
+    spool: Annotated[
+        str | None, typer.Option(metavar="DIR", help="On each node's own disk; else /var/spool/sgpu.")
+    ] = None,
+    no_database: Annotated[bool, typer.Option("--no-database", help="Write the files alone, as for an image.")] = False,
+    units: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Write the systemd units and the cron file there.")
+    ] = None,
+    node: o.Node = None,
+    ondemand: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Instead, write the portal as an Open OnDemand app.")
+    ] = None,
+) -> None:
+    """Write the settings and hooks, and create the database. It prints the lines for slurm.conf."""
+    from slurm_gpustats.admin import install as task
+    from slurm_gpustats.model.settings import DEFAULT_PATH, settings_path
+
+    if node and units is None:
+        raise InputError("--node is for the units; add --units DIR")
+    named = os.path.abspath(os.path.join(folder, "sgpu.toml") if folder else settings_path(Context.leading_config))
+    if ondemand:
+        _install_ondemand(ondemand, named)
+        return
+    given = {"database": database, "writer_url_file": writer_url_file, "owner_url_file": owner_url_file, "spool": spool}
+    # On a machine that has its settings, --units alone needs nothing else done.
+    if units is None or any(given.values()) or no_database or not os.path.exists(named):
+        plan = task.plan_install(folder or os.path.dirname(DEFAULT_PATH), given)
+        _install(plan, no_database)
+        named = str(plan.settings_file)
+    if units is not None:
+        _install_units(units, named, node)
+
+
+def migrate(
+    rejudge: Annotated[
+        bool, typer.Option("--rejudge", help="Also find all stored runs' causes anew, by today's thresholds.")
+    ] = False,
+    config: o.Config = None,
+) -> None:
+    """Bring the database to this release's schema. If it is cut off, run it again."""
+    from slurm_gpustats.admin.install import create_database
+    from slurm_gpustats.store.schema import REVISION
+
+    def progress(runs: int) -> None:
+        if sys.stderr.isatty():
+            output.emit(
+                f"\rThe database is in use again. Found the causes of {runs:,} stored runs so far. ", sys.stderr
+            )
+
+    before = create_database(Context(config).settings, rejudge, progress)
+    done = "It is up to date" if before == REVISION else f"Migrated from schema {before}" if before else "Created it"
+    output.show([f"{done}; the database has schema {REVISION}."])
+
+
+def _install(plan: "Plan", no_database: bool) -> None:
+    from slurm_gpustats.admin import install as task
+
+    task.check_trust(plan)
+    roles = task.roles_for(plan.settings, may_connect=not no_database)
+    changed = task.write_files(plan)
+    for note in plan.notes:
+        output.warn(note)
+    _show_changed(changed)
+    if roles:
+        output.show(["", "The database's administrator makes the roles, once, with real passwords:", "", roles, ""])
+    if not no_database:
+        try:
+            task.create_database(plan.settings)
+        except UnreachableError as error:
+            cause, cure = str(error).rpartition("; ")[0], "run the SQL above, let this machine in, and install again"
+            raise UnreachableError(f"{cause}; {cure}" if roles else str(error)) from None
+        output.show(["The database is ready."])
+    _show_wiring(plan)
+    output.show(["", "Then check it all with `sgpu admin doctor --job`."])
+
+
+def _show_wiring(plan: "Plan") -> None:
+    from slurm_gpustats.admin.site import Site
+    from slurm_gpustats.admin.wiring import wiring
+    from slurm_gpustats.node.hooks import HOOKS
+
+    site = Site()
+    lines, steps = wiring(site, {hook: str(plan.hook(hook)) for hook in HOOKS})
+    if site.problem:
+        output.warn(f"cannot read Slurm's settings ({site.problem}); set SLURM_CONF, or merge the lines by hand")
+        head = "slurm.conf needs these lines. Where it has one of the keys, add to that line: only the last counts."
+    else:
+        head = f"Put these lines in {site.slurm_conf}, in place of those with the same keys. They keep your own values."
+    output.show(["", head, "", *lines, ""])
+    if steps:
+        output.show(["This Slurm takes one Prolog= and one Epilog=, so on every compute node:", "", *steps, ""])
+    output.show(
+        [f"Copy {plan.folder} to every compute node first: a missing hook drains it. Then restart Slurm's daemons."]
+    )
+
+
+def _show_changed(paths: Sequence[object]) -> None:
+    output.show([f"changed: {path}" for path in paths] or ["unchanged: the files are up to date"])
+
+
+def _install_units(folder: str, settings_file: str, node: str | None) -> None:
+    from slurm_gpustats.admin.install import write_units
+
+    changed, notes = write_units(folder, settings_file, node)
+    for note in notes:
+        output.warn(note)
+    _show_changed(changed)
+    output.show(
+        [
+            "",
+            "Run `systemctl daemon-reload`, and then `systemctl enable --now` with:",
+            "  on one machine   sgpu-sync.timer, or else copy sgpu.cron to /etc/cron.d/sgpu",
+            "  on GPU nodes     sgpu-inventory.timer sgpu-flush.service",
+            "  on login nodes   sgpu-serve.service, for quicker or private queries",
+        ]
+    )
+
+
+def _install_ondemand(app_folder: str, config: str) -> None:
+    from pathlib import Path
+
+    from slurm_gpustats.admin.ondemand import write_app
+    from slurm_gpustats.cli.web import need_web_extra
+    from slurm_gpustats.model.settings import load_settings
+
+    need_web_extra()
+    load_settings(config)
+    write_app(Path(app_folder), config)
+    output.show([f"Wrote the app to {app_folder}. It reads by {config}."])

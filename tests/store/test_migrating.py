@@ -1,0 +1,94 @@
+"""A migration that is cut off, at any statement, gives the same database when it is run again."""
+
+import contextlib
+import itertools
+
+import pytest
+import sqlalchemy as sa
+from alembic import command
+
+from release.frozen import RELEASES
+from slurm_gpustats.errors import InputError
+from slurm_gpustats.store.database import Database
+from slurm_gpustats.store.migrate import migrate
+from slurm_gpustats.store.schema import REVISION, VIEWS, metadata
+
+CHANGES = ("CREATE", "ALTER", "DROP", "INSERT", "UPDATE")
+
+
+class Killed(BaseException):
+    """Not an Exception, so the connection is dropped as it is. That is all that a server sees of a kill."""
+
+
+@pytest.fixture(params=["sqlite", "postgresql", "mariadb"])
+def new_url(request, tmp_path):
+    if request.param == "sqlite":
+        numbers = itertools.count()
+        return lambda: f"sqlite:///{tmp_path}/{next(numbers)}.db"
+    return request.getfixturevalue(request.param).start().new_database
+
+
+@contextlib.contextmanager
+def killed_after(count):
+    def step(connection, cursor, statement, *_):
+        nonlocal count
+        count -= statement.lstrip().startswith(CHANGES)
+        if not count:
+            cursor.close()  # or SQLite would keep its lock
+            raise Killed
+
+    sa.event.listen(sa.Engine, "after_cursor_execute", step)
+    try:
+        yield
+    finally:
+        sa.event.remove(sa.Engine, "after_cursor_execute", step)
+
+
+def migrate_with_every_cut(url, revisions, monkeypatch):
+    """Each try gets one statement further than the last. Returns the number of cuts."""
+    cuts, upgrade = 0, command.upgrade
+    for revision in revisions:
+        with monkeypatch.context() as patch:  # one at a time, or an engine that undoes it all would repeat too much
+            patch.setattr(command, "upgrade", lambda config, _, revision=revision: upgrade(config, f"{revision:04}"))
+            for count in itertools.count(1):
+                with contextlib.suppress(Killed), killed_after(count):
+                    migrate(Database(url, writable=True))
+                    break
+                cuts += 1
+    return cuts
+
+
+def contents(url):
+    with Database(url).connect() as connection:
+        about = sa.inspect(connection)
+        return {
+            name: (
+                [column["name"] for column in about.get_columns(name)],
+                [] if name in VIEWS else sorted(index["name"] for index in about.get_indexes(name)),
+                sorted(
+                    str(row[:1] if name == "marks" else row)  # one is the time of the install
+                    for row in connection.exec_driver_sql(f"SELECT * FROM {name}")
+                ),
+            )
+            for name in (*metadata.tables, *VIEWS)
+        }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_new", [True, False], ids=["the first", "the others, on a release's data"])
+def test_each_migration_resumes_after_each_of_its_statements(new_url, monkeypatch, is_new):
+    cut, whole = new_url(), new_url()
+    for url in () if is_new else (cut, whole):
+        RELEASES[0].write_database(url)
+    cuts = migrate_with_every_cut(cut, [1] if is_new else range(2, int(REVISION) + 1), monkeypatch)
+    for url in (cut, whole):
+        migrate(Database(url, writable=True))
+    assert (cuts > 25, contents(cut)) == (True, contents(whole))
+
+
+def test_another_programs_table_is_not_taken_for_ours(new_url):
+    database = Database(new_url(), writable=True)
+    with database.connect(check_schema=False) as connection, connection.begin():
+        connection.exec_driver_sql("CREATE TABLE runs (theirs INT)")
+    with pytest.raises(InputError, match="another program's table runs"):
+        migrate(database)
