@@ -100,9 +100,10 @@ def add_cards(server, store):
     hours += "generate_series(date_trunc('day', {0}), {1}, interval '1 hour') AS hour, cards;"
     server.sql(
         "INSERT INTO cards (uuid, node, cluster, minor, model, mode, slices, seen, first_seen, held) "
-        f"SELECT 'GPU-' || n || '-' || m, 'n' || n, 'test', m, model, 'full', '[]', {now}, {now} - interval '1 year', 0 "
+        "SELECT 'GPU-' || n || '-' || m, 'n' || n, 'test', m, model, 'full', '[]', "
+        f"{now}, {now} - interval '1 year', 0 "
         f"FROM generate_series(0, {NODES - 1}) AS n, generate_series(0, 7) AS m, "
-        "(SELECT model, row_number() OVER () AS kind FROM (SELECT DISTINCT model FROM template_runs) AS models) AS kinds "
+        "(SELECT model, row_number() OVER () AS kind FROM template_runs GROUP BY model) AS kinds "
         "WHERE kind = n % 2 + 1;" + hours.format(f"{now} - interval '8 days'", now),
         name,
     )
@@ -116,4 +117,7 @@ def add_cards(server, store):
         earlier = f"generate_series(1, 358) AS back, {table} WHERE day = {today - 8}"
         server.sql(f"INSERT INTO {table} ({', '.join(columns)}) SELECT {values} FROM {earlier}", name)
     first_day = f"{now} - interval '365 days'"
-    server.sql(hours.format(first_day, f"{first_day} + interval '1 day'") + "VACUUM ANALYZE; CHECKPOINT", name)
+    server.sql(hours.format(first_day, f"{first_day} + interval '1 day'"), name)
+    with store.database.connect() as connection:
+        keep_card_days(connection, 600)
+    server.sql("VACUUM ANALYZE; CHECKPOINT", name)

@@ -8,10 +8,8 @@ from pytest import approx
 from slurm_gpustats.model.card_summary import card_report
 from slurm_gpustats.model.cards import Card, CardHour, CardSums
 from slurm_gpustats.model.enums import GpuMode
-from slurm_gpustats.model.figures import Figures
-from slurm_gpustats.model.queries import GpuFault
 from slurm_gpustats.reports.cards import CardFigures
-from support.records import DAY, HOUR, KWH, START, xids
+from support.records import DAY, HOUR, KWH, START
 
 NOW = START + 4 * HOUR
 UNKNOWN = {"min": None, "mean": None, "max": None, "current": None}
@@ -25,8 +23,8 @@ def hour(uuid, number, **sums):
     return CardHour(uuid, START + number * HOUR, CardSums(**sums))
 
 
-def figures(cards, hours=(), faults=(), start=START, end=NOW, now=NOW):
-    return CardFigures(card_report(cards, hours), list(faults), start, end, now)
+def figures(cards, hours=(), xids=None, start=START, end=NOW, now=NOW):
+    return CardFigures(card_report(cards, hours)._replace(xids=xids or {}), start, end, now)
 
 
 def cluster(*arguments, **more):
@@ -140,10 +138,9 @@ def test_energy_adds_up_and_bandwidth_is_a_mean_over_time():
     assert (row["energy_kwh"], row["bandwidth_util_percent"]) == (1.5, 50)
 
 
-def test_xids_add_up_over_the_runs_on_a_nodes_own_cards():
-    seen = ("a", xids(31, 31, 79)), ("a", xids(31)), ("b", xids(31)), ("b", None), ("c", xids(13))
-    faults = [GpuFault(uuid, "n1", None, "0", "7", Figures(xids=each)) for uuid, each in seen]
-    rows = figures([card("a"), card("b"), card("c", "n2")], faults=faults).node_rows()
+def test_xids_add_up_over_a_nodes_own_cards():
+    seen = {"a": {"31": 3, "79": 1}, "b": {"31": 1}, "c": {"13": 1}}
+    rows = figures([card("a"), card("b"), card("c", "n2")], xids=seen).node_rows()
     assert [row["xids"] for row in rows] == [{"31": 4, "79": 1}, {"13": 1}]
 
 

@@ -40,7 +40,7 @@ def test_kept_days_change_no_figure_and_a_late_delivery_still_counts(cli, store)
             keep_card_days(connection, 60)
 
     def reports():
-        windows = [(today - 9 * DAY, today), (today - 5.3 * DAY, today - 1.6 * DAY)]
+        windows = [(today - 70 * DAY, today), (today - 5.3 * DAY, today - 1.6 * DAY)]
         return flat(
             [
                 cli("report", *name.split(), f"-Suts{start:.0f}", f"-Euts{end:.0f}", "--json").json["rows"]
@@ -49,18 +49,21 @@ def test_kept_days_change_no_figure_and_a_late_delivery_still_counts(cli, store)
             ]
         )
 
-    deliver(today - hours * HOUR for hours in range(2, 160, 3))
-    for days in range(1, 7):
-        hot = [Phase(HOUR, 90, 8, heat_slowdown=40 + days)]
+    deliver(today - hours * HOUR for hours in (*range(2, 160, 3), *range(160, 1600, 50)))
+    for days in (1, 2, 3, 5, 20, 35):
+        hot = [Phase(HOUR, 90, 8, heat_slowdown=40 + days % 7)]
         store.deliver(node_record(days, start=today - days * DAY, seconds=HOUR, loads=(90, hot, 90)))
     from_hours = reports()
     keep()
-    assert (store.count("kept_card_days") >= 6, any("slower" in key and its for key, its in from_hours.items())) == (
+    assert (
+        store.sql("SELECT MIN(day) FROM kept_card_days")[0][0] < 0,
+        any("slower" in key and its for key, its in from_hours.items()),
+    ) == (
         True,
         True,
     )
     assert reports() == approx(from_hours)
-    deliver([today - 3 * DAY + 3 * HOUR])
+    deliver([today - 33 * DAY + 3 * HOUR])
     late = reports()
     store.sql("DELETE FROM kept_card_days")
     assert (late != approx(from_hours), reports()) == (True, approx(late))

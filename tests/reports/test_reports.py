@@ -10,7 +10,7 @@ import pytest
 
 from slurm_gpustats.gpu.device import Identity, Slot
 from slurm_gpustats.gpu.simulated import Phase
-from slurm_gpustats.model.cards import Card, CardSums
+from slurm_gpustats.model.cards import Card, CardRecord, CardSums
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.node.sampler.unmeasured import describe
 from slurm_gpustats.node.spool.card_hours import CardHours, Contribution
@@ -141,6 +141,14 @@ def test_nodes_and_cluster_count_cards_that_no_job_holds(store, report, cli):
         assert (row["memory_used_bytes"]["max"], row["temperature_celsius"]["mean"]) == (8 * GIB, None)
     assert "2 GPUs on 1 node" in cli("report", "cluster").out
     assert len(cli("report", "nodes", "--verbose", "-n").out.splitlines()) == 2
+
+
+def test_a_node_has_the_xids_of_its_cards_in_the_window(store, report):
+    with store.database.connect() as connection:
+        deliver_cards(connection, CardRecord([Card("GPU-n1-0", "n1", "test", seen=START)], []))
+    for job_id, hours in enumerate((-9, 1, 2, 9), 1):
+        store.deliver(node_record(job_id, start=START + hours * HOUR, loads=([Phase(600, 90, 8, xid=31)],)))
+    assert [row["xids"] for row in report("nodes", f"-Suts{START}", f"-Euts{START + 5 * HOUR}")] == [{"31": 2}]
 
 
 def test_health_names_the_cards_and_the_jobs(store, report):

@@ -30,6 +30,8 @@ class CardReport(NamedTuple):
     """By cluster and node."""
     hours: list[tuple[str | None, float, CardSums]] = []
     """By cluster and hour. In all three lists, a key can come more than once, for different days."""
+    xids: dict[str, dict[str, int]] = {}
+    """How often each card had each Xid, by its UUID."""
 
 
 def card_report(cards: list[Card], hours: Iterable[CardHour]) -> CardReport:

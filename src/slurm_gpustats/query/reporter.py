@@ -93,9 +93,9 @@ class Reporter:
         return DayReport(rows, self._first_day, self._last_day)
 
     def statement(self, limit: int) -> Statement:
-        by_user, jobs = self._sums(["user"]), self.idle(limit, by_size=True).rows
+        by_user, jobs = self._sums(["user"], also="day"), self.idle(limit, by_size=True).rows
         members = DayReport(by_user.rows(["user"]), self._first_day, self._last_day, by_user.total())
-        return Statement(members, jobs, by_user.rows(["cause"]), self.usage(["day"]).rows)
+        return Statement(members, jobs, by_user.rows(["cause"]), by_user.rows(["day"], self._passed_days()))
 
     def idle_now(self, idle_for: float, limit: int) -> list[Row]:
         running = self._finder.runs(RunQuery(self._where._replace(running=True, start=None, end=None)))
@@ -140,12 +140,17 @@ class Reporter:
             self._end,
         )
 
-    def _sums(self, by: list[str], without_exempt: bool = False) -> UsageSums:
-        """The earlier window has as many days as have begun of this one, or else is the period before its first."""
+    def _sums(self, by: list[str], without_exempt: bool = False, also: str | None = None) -> UsageSums:
+        """The earlier window has as many days as have begun of this one, or else is the period before its first.
+
+        `also` is a further grouping that the sums must allow.
+        """
         periods = [name for name in by if name in PERIODS]
         if len(periods) > 1:
             raise InputError("--by takes only one of day, week and month")
-        query = self._days(without_exempt)._replace(by=stored_groupings(by, self._settings.rates))
+        query = self._days(without_exempt)._replace(
+            by=stored_groupings([*by, also] if also else by, self._settings.rates)
+        )
         start = self._calendar.midnight(self._first_day)
         end = min(self._now, self._calendar.midnight(days_after(self._last_day, 1)))
         days = max(1, len(list(self._calendar.split(start, end))))
@@ -185,7 +190,7 @@ class Reporter:
         where = self._window()
         if where._replace(nodes=[], clusters=[], start=None, end=None) != Filter():
             raise InputError("this report is about cards, not jobs; narrow it with -N, -M, -S, -E or --month alone")
-        return CardFigures(self._source.cards(where), self._source.faults(where), self._start, self._end, self._now)
+        return CardFigures(self._source.cards(where), self._start, self._end, self._now)
 
     def _days(self, without_exempt: bool = False) -> UsageQuery:
         query, rules = UsageQuery(self._where, self._first_day, self._last_day), self._settings.findings

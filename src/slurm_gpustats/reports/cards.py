@@ -7,7 +7,6 @@ from typing import Any
 from slurm_gpustats.model.card_summary import GAUGES, CardReport, Summary, added, merged, summary_of
 from slurm_gpustats.model.cards import Card, CardSums
 from slurm_gpustats.model.enums import GpuMode
-from slurm_gpustats.model.queries import GpuFault
 from slurm_gpustats.slurm.hostlist import natural_order
 
 Row = dict[str, Any]
@@ -44,7 +43,7 @@ def card_states(cards: list[Card], health: list[Row], now: float, idle_percent: 
 class CardFigures:
     """Sums up the cards' hours between `start` and `end`, by cluster or by node."""
 
-    def __init__(self, report: CardReport, faults: list[GpuFault], start: float, end: float, now: float) -> None:
+    def __init__(self, report: CardReport, start: float, end: float, now: float) -> None:
         self._start, self._end, self._now = start, end, now
         self._of_cards = _merged_by([(uuid, summary) for _, uuid, summary in report.of_cards])
         cards = present_cards(report.cards, start)
@@ -53,10 +52,7 @@ class CardFigures:
         self._hours: dict[str | None, dict[float, CardSums]] = {}
         for cluster, hour, sums in report.hours:
             self._hours.setdefault(cluster, {})[hour] = sums
-        self._xids: dict[str | None, Counter[str]] = {}
-        for fault in faults:
-            counts = {code: count.times for code, count in (fault.figures.xids or {}).items()}
-            self._xids.setdefault(fault.card_uuid, Counter()).update(counts)
+        self._xids = report.xids
 
     def cluster_rows(self) -> list[Row]:
         return [
@@ -121,7 +117,9 @@ class CardFigures:
             **gauge("temperature_celsius", [card.temperature_celsius for card in fresh]),
             "bandwidth_util_percent": _ratio(total.dram_sum, total.dram_seconds),
             "energy_kwh": total.energy_joules / 3.6e6 if total.power_seconds else None,
-            "xids": dict(sum((self._xids.get(card.uuid, Counter()) for card in all_cards), Counter[str]())),
+            "xids": dict(
+                sum(map(Counter, filter(None, (self._xids.get(card.uuid) for card in all_cards))), Counter[str]())
+            ),
             "busy_percent": _ratio(total.util_sum, capacity) if total.util_seconds else None,
         }
 

@@ -44,11 +44,15 @@ _DOUBT = StoredList(Doubt, "code", "message", "keys", "seconds")
 def troubles_of(details: Values) -> Figures:
     """Returns the figures that are kept in `details` alone: Xids, doubts, and why figures are unknown."""
     return Figures(
-        xids=details["xids"] and {code: _XID.load(count) for code, count in details["xids"].items()},
+        xids=xids_of(details),
         unavailable=_unavailable(tuple(map(tuple, details["unavailable"]))),
         interruption=reason_of(details["interruption"]),
         doubts=[_DOUBT.load([ReasonCode(code), *rest]) for code, *rest in details.get("doubts", ())],
     )
+
+
+def xids_of(details: Values) -> dict[str, XidCount] | None:
+    return None if details["xids"] is None else {code: _XID.load(count) for code, count in details["xids"].items()}
 
 
 def has_fault(values: Values) -> bool:

@@ -15,9 +15,9 @@ from slurm_gpustats.model.filters import Filter, Viewer
 from slurm_gpustats.model.queries import GpuFault, GpuLoad
 from slurm_gpustats.store import card_days, rows
 from slurm_gpustats.store.card_days import DAY, GPUS_OF_RUNS, Span
-from slurm_gpustats.store.figure_columns import FAULT_KEYS, troubles_of
+from slurm_gpustats.store.figure_columns import FAULT_KEYS, troubles_of, xids_of
 from slurm_gpustats.store.filters import Condition, as_sql, run_conditions
-from slurm_gpustats.store.schema import LOAD_COLUMNS, card_hours, card_load_days, cards, gpus, run_nodes, runs
+from slurm_gpustats.store.schema import card_hours, card_load_days, cards, gpus, run_nodes, runs
 
 _SHORT_WINDOW_SECONDS = 2 * 86400.0  # in a longer one, how its first and last hour are cut hardly matters
 _PIECE_SECONDS = 7 * DAY  # of hours in memory at once
@@ -51,7 +51,20 @@ def read_cards(connection: sa.Connection, where: Filter) -> CardReport:
         [each for part in parts for each in part.of_cards],
         [each for part in parts for each in part.of_nodes],
         [each for part in parts for each in part.hours],
+        _xids(connection, window),
     )
+
+
+def _xids(connection: sa.Connection, window: Span) -> dict[str, dict[str, int]]:
+    """A run's Xids of one code count if the first came by the window's end, and the run lasted into the window."""
+    select = sa.select(gpus.c.card_uuid, gpus.c.details).where(gpus.c.troubled_at >= max(0.0, window[0]))
+    counts: dict[str, dict[str, int]] = {}
+    for uuid, details in connection.execute(select.where(gpus.c.xid_count > 0, gpus.c.card_uuid.is_not(None))).all():
+        for code, count in (xids_of(json.loads(details)) or {}).items():
+            if count.first <= window[1]:
+                of_card = counts.setdefault(uuid, {})
+                of_card[code] = of_card.get(code, 0) + count.times
+    return counts
 
 
 def _pieces(span: Span) -> Iterator[Span]:
@@ -113,20 +126,16 @@ def read_loads(connection: sa.Connection, where: Filter, viewer: Viewer | None) 
     """Returns each card's clock and temperature in those of the filter's runs that loaded it heavily."""
     conditions, seen_at, start = _of_runs(where, viewer), gpus.c.seen_at, max(0.0, where.start or 0.0)
     picks_runs = viewer or where._replace(clusters=[], nodes=[], start=None, end=None) != Filter()
-    days, spans = ([], []) if picks_runs else card_days.split_window(connection, (start, where.end or time.time()))
-    times: list[tuple[Condition, ...]] = [(seen_at >= start,)]
-    if days:  # a run that started in the window counts, though it was last seen after it
-        after = (days[-1] + 1) * DAY
-        times = [(seen_at >= first, seen_at < last) for first, last in spans if last < after] + [(seen_at >= after,)]
-    selects = [card_days.heavy_loads(*conditions, *each) for each in times]
+    end = where.end or time.time()
+    days, spans = ([], [(start, end)]) if picks_runs else card_days.split_window(connection, (start, end))
+    # A run that started in the window counts, though it was last seen after it.
+    last = spans.pop()[0] if spans and spans[-1][1] == end else end
+    times = [(seen_at >= first) & (seen_at < stop) for first, stop in spans] + [seen_at >= last]
+    selects = [card_days.heavy_loads(*conditions, each) for each in times]
     if days:
-        kept = card_load_days.c
-        card = (kept.cluster, kept.card_uuid, kept.node, kept.model)
-        select = sa.select(*card, *(sa.func.sum(kept[name]) for name in LOAD_COLUMNS[:-2]))
-        select = select.add_columns(sa.func.min(kept.first_job), sa.func.max(kept.last_job)).group_by(*card)
         of_clusters = [as_sql(each, card_load_days) for each in criteria_of(Filter(clusters=where.clusters))]
-        on_nodes = [kept.node.in_(where.nodes)] if where.nodes else []
-        selects.append(select.where(card_days.among(kept.day, days), *of_clusters, *on_nodes))
+        on_nodes = [card_load_days.c.node.in_(where.nodes)] if where.nodes else []
+        selects.append(card_days.kept_loads(days, *of_clusters, *on_nodes))
     by_card: dict[tuple[Any, ...], list[Any]] = {}
     for row in (list(row) for select in selects for row in connection.execute(select)):
         by_card.setdefault(tuple(row[1:4]), []).append(row[4:])

@@ -277,7 +277,7 @@ card_hours = sa.Table(
     *_columns(sa.Double, *CardSums._fields),
 )
 
-# The UTC days, counted from 1970, whose rows in the next two tables are up to date.
+# The UTC days, counted from 1970, whose rows in the next two tables are up to date. See card_days.py.
 kept_card_days = sa.Table("kept_card_days", metadata, *_integer_key("day"))
 
 card_days = sa.Table(

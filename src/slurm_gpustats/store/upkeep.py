@@ -8,16 +8,14 @@ from slurm_gpustats.batches import batches
 from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.runs import RecordedRun
 from slurm_gpustats.store import rows
+from slurm_gpustats.store.card_days import prune_card_days
 from slurm_gpustats.store.loading import node_clock_offset
 from slurm_gpustats.store.schema import (
     actions,
-    card_days,
     card_hours,
-    card_load_days,
     former_run_ids,
     gpu_credits,
     gpus,
-    kept_card_days,
     marks,
     run_nodes,
     run_segments,
@@ -129,8 +127,7 @@ def prune(connection: Connection, timelines_before: float, runs_before: float, a
     if apply:
         with connection.begin():
             connection.execute(actions.delete().where(actions.c.time < runs_before))
-            for table in (kept_card_days, card_days, card_load_days):
-                connection.execute(table.delete().where(table.c.day <= runs_before // 86400))
+            prune_card_days(connection, runs_before)
             connection.execute(waits.delete().where(waits.c.gave_up < runs_before))
     for batch in batches(run_ids):
         with connection.begin():
