@@ -17,6 +17,7 @@ from slurm_gpustats.cli.context import Context
 from support import gpus, machine
 from support.cluster import Cluster, need_slurm
 from support.databases import MariaDb, PostgreSql
+from support.fuzzing import Fuzzer
 from support.measuring import Bench
 from support.site import Site
 from support.store import Store
@@ -32,6 +33,7 @@ hypothesis.settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that lacks root or a program")
     parser.addoption("--quick", action="store_true", help="leave out the tests that need a server or an installation")
+    parser.addoption("--fuzz-seconds", type=float, help="fuzz each parser for this long, with a new seed")
     parser.addoption("--oracle-jobs", type=int, default=14, help="how many random jobs to hold against Slurm")
     parser.addoption("--oracle-seed", type=int, default=1, help="the seed of those jobs' lives")
 
@@ -221,6 +223,11 @@ class Cli:
         result = Result(*(stream.buffer.getvalue().decode() for stream in streams[1:]))
         assert status in (code, None), result
         return result
+
+
+@pytest.fixture
+def fuzz(request):
+    return Fuzzer(request.config.getoption("--fuzz-seconds"))
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from slurm_gpustats.errors import InputError
 from slurm_gpustats.views.terminal import detect_terminal, printable
 
 SCHEMA = 1
+_LONGEST_MESSAGE = 900
 
 
 def show(lines: Sequence[str], stream: TextIO | None = None) -> None:
@@ -34,7 +35,9 @@ def json_text(document: dict[str, Any], stream: TextIO | None = None) -> str:
 
 
 def complain(message: str) -> None:
-    """Prints a message on stderr, as one line."""
+    """Prints a message on stderr, as one line. A very long one repeats the user's input, so it loses its middle."""
+    if len(message) > _LONGEST_MESSAGE:
+        message = f"{message[: _LONGEST_MESSAGE // 2]} ... {message[-_LONGEST_MESSAGE // 2 :]}"
     show([f"sgpu: {printable(' '.join(message.splitlines()))}"], sys.stderr)
 
 

@@ -35,7 +35,7 @@ def parse_time(text: str, now: float) -> float:
 def parse_duration(text: str) -> float:
     """The seconds in text like 90, 30min, 2h, 1days or [D-]HH:MM:SS."""
     spelled = text.strip().lower()
-    if clock := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", spelled):
+    if clock := re.fullmatch(r"(?:(\d{1,9})-)?(\d{1,9}):(\d\d):(\d\d)", spelled):
         return float(
             sum(int(part or 0) * unit for part, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
         )
