@@ -1,0 +1,15 @@
+#!/bin/sh
+# After an install or an upgrade, of the deb or the RPM. It never fails, and leaves the database to the admin.
+prefix=/opt/slurm-gpustats
+
+if [ ! -e /etc/sgpu/sgpu.toml ]; then
+    echo "slurm-gpustats: set it up with 'sgpu admin install'. The guide is /usr/share/doc/slurm-gpustats/docs/admin.md."
+elif grep -qs "^python=$prefix/" /etc/sgpu/prolog.sh; then
+    "$prefix/bin/sgpu" admin install --no-database >/dev/null ||
+        echo "slurm-gpustats: the hooks were not renewed; run 'sgpu admin install --no-database'." >&2
+    echo "slurm-gpustats: run 'sgpu admin migrate' once for the cluster. Until then, records wait on the nodes."
+elif [ -e /etc/sgpu/prolog.sh ]; then
+    echo "slurm-gpustats: the hooks run another install; '$prefix/bin/sgpu admin install --no-database' moves them to this one."
+fi
+[ ! -d /run/systemd/system ] || systemctl try-restart sgpu-serve.service sgpu-web.service 2>/dev/null
+exit 0

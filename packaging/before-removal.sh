@@ -1,0 +1,40 @@
+#!/bin/sh
+# Before the deb or the RPM is removed. It never fails, and deletes neither the settings nor any data.
+case ${1-} in remove | 0) ;; *) exit 0 ;; esac # else this is an upgrade
+prefix=/opt/slurm-gpustats
+
+end_ours() { # MODES, as a pattern
+    for process in /proc/[0-9]*; do
+        case $(readlink "$process/exe") in "$prefix"/*) ;; *) continue ;; esac
+        tr '\0' ' ' <"$process/cmdline" | grep -qE "slurm_gpustats[.]node ($1) " && kill "${process#/proc/}"
+    done 2>/dev/null
+}
+
+# A missing hook drains the node, so ours stay, and do nothing. Installing the package again revives them.
+for hook in /etc/sgpu/prolog.sh /etc/sgpu/epilog.sh; do
+    if grep -qs "^python=$prefix/" "$hook"; then
+        {
+            printf '#!/bin/sh\n# slurm-gpustats has been removed. Delete this file once slurm.conf no longer names it.\nexit 0\n'
+            grep -E '^(PATH|python)=' "$hook"
+        } >"$hook.new" && chmod 755 "$hook.new" && mv "$hook.new" "$hook"
+        had_hooks=yes
+    fi
+done
+
+# No Epilog will stop a sampler now, and one that outlived its job would block a reset of the GPU.
+end_ours 'sample|resume'
+if [ -n "${had_hooks-}" ]; then
+    sleep 2
+    "$prefix/bin/sgpu" admin flush --timeout 15 >/dev/null
+    echo "slurm-gpustats: the hooks in /etc/sgpu now do nothing. Take them, and any MailProg of ours, out of slurm.conf before you delete them."
+fi
+end_ours courier
+
+if [ -d /run/systemd/system ]; then
+    grep -ls "^ExecStart=$prefix/" /etc/systemd/system/sgpu-*.service | while read -r unit; do
+        systemctl disable --now "$(basename "$unit" .service).timer" 2>/dev/null
+        systemctl disable --now "$(basename "$unit")" 2>/dev/null
+    done
+fi
+grep -qs "$prefix/" /etc/cron.d/sgpu && echo "slurm-gpustats: delete /etc/cron.d/sgpu, or cron will keep mailing about it."
+exit 0
