@@ -3,6 +3,8 @@
 import json
 import os
 
+from slurm_gpustats import __version__
+from slurm_gpustats.cli.report_server import ReportQuery, ReportServer
 from slurm_gpustats.errors import InputError, SgpuError
 from slurm_gpustats.gpu.simulated import Phase
 from slurm_gpustats.model.calendar import Calendar
@@ -21,6 +23,7 @@ from slurm_gpustats.slurm.config import read_node_config
 from slurm_gpustats.slurm.ids import looks_like_jobs, parse_step_refs
 from slurm_gpustats.slurm.times import parse_duration, parse_time
 from slurm_gpustats.store.url import parse_url
+from slurm_gpustats.views.terminal import Terminal
 from support.measuring import START, node_record, segmented_record, step, with_host
 
 SLURM_CONF = """ClusterName=c
@@ -129,13 +132,17 @@ def test_the_services_requests(fuzz, cli):
     )
     usage = UsageQuery(Filter(start=START), "2026-09-01", "2026-09-30", ["user"])
     queries = {"runs": RunQuery(where, True, 3), "rows": RowQuery(where, ["x"], "-end", 5, 1), "usage": usage}
-    queries |= {"losses": LossQuery(usage, 35, 70, 5), "merged_into": ["r"], "about": None}
+    queries |= {"losses": LossQuery(usage, 35, 70, 5), "merged_into": ["r"], "about": None, "job_ids": where}
     queries |= dict.fromkeys(("cards", "faults", "loads", "actions"), Filter(start=START, end=START + 9))
     queries["demand"] = DemandQuery(["test"], Calendar("UTC").days(START, START + 90000))
     sound = [
         json.dumps({"version": protocol_version(), "method": name, "query": encode(its)})
         for name, its in queries.items()
     ]
+    report = ReportQuery(
+        7, False, True, False, Terminal(width=99), str(cli.config), __version__, ["UTC", os.environ["SLURM_CONF"]]
+    )
+    sound.append(json.dumps({"report": encode(report)}))
     cli.store.deliver(node_record())
-    with Service(str(cli.folder / "s"), cli.store.url, Settings()) as service:
-        fuzz.documents(lambda request: list(service._answer(request, 0, _Caller())), sound, SgpuError, tries=500)
+    with Service(str(cli.folder / "s"), cli.store.url, Settings(), ReportServer(None).report) as service:
+        fuzz.documents(lambda request: service._answer(request, 0, _Caller()), sound, SgpuError, tries=500)

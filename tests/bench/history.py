@@ -13,6 +13,7 @@ from support.records import xids
 
 TEMPLATES, USERS, ACCOUNTS, NODES, TIMELINE_DAYS = 200, 2000, 150, 250, 30
 NEWEST = round(time.time()) - 3 * 86400
+NOW = "(now() AT TIME ZONE 'UTC')"
 TABLES = ("runs", "run_nodes", "gpus", "gpu_credits", "timelines", "run_days")
 SIZES = {1: 65, 2: 10, 4: 18, 8: 6, 16: 1}
 
@@ -88,25 +89,27 @@ def multiply(server, name, copies, of, tables=TABLES, only="true"):
     server.sql("VACUUM ANALYZE; CHECKPOINT", name)
 
 
-def add_cards(server, store):
-    """Eight cards on each node, with a year of hours.
-
-    Sync summarises the last days, and SQL multiplies one of those. The hours of the other days are never read, so only
-    those of the window's first day are stored.
-    """
-    name, now, today = store.database.url.database, "(now() AT TIME ZONE 'UTC')", int(time.time() // 86400)
-    sums = ", ".join("3600" if field.endswith("seconds") else "random() * 360000" for field in CardSums._fields)
-    hours = f"INSERT INTO card_hours (hour, uuid, {', '.join(CardSums._fields)}) SELECT hour, uuid, {sums} FROM "
-    hours += "generate_series(date_trunc('day', {0}), {1}, interval '1 hour') AS hour, cards;"
-    server.sql(
+def add_cards(store):
+    """Eight cards on each node."""
+    store.sql(
         "INSERT INTO cards (uuid, node, cluster, minor, model, mode, slices, seen, first_seen, held) "
         "SELECT 'GPU-' || n || '-' || m, 'n' || n, 'test', m, model, 'full', '[]', "
-        f"{now}, {now} - interval '1 year', 0 "
-        f"FROM generate_series(0, {NODES - 1}) AS n, generate_series(0, 7) AS m, "
+        f"{NOW}, {NOW} - interval '1 year', 0 FROM generate_series(0, {NODES - 1}) AS n, generate_series(0, 7) AS m, "
         "(SELECT model, row_number() OVER () AS kind FROM template_runs GROUP BY model) AS kinds "
-        "WHERE kind = n % 2 + 1;" + hours.format(f"{now} - interval '8 days'", now),
-        name,
+        "WHERE kind = mod(n, 2) + 1"
     )
+
+
+def add_card_hours(server, store):
+    """Sync summarises the last days of the year, and SQL multiplies one of those.
+
+    The hours of the other days are never read, so only those of the window's first day are stored.
+    """
+    name, today = store.database.url.database, int(time.time() // 86400)
+    sums = ", ".join("3600" if field.endswith("seconds") else "random() * 360000" for field in CardSums._fields)
+    hours = f"INSERT INTO card_hours (hour, uuid, {', '.join(CardSums._fields)}) SELECT hour, uuid, {sums} FROM "
+    hours += "generate_series(date_trunc('day', {0}), {1}, interval '1 hour') AS hour, cards"
+    server.sql(hours.format(f"{NOW} - interval '8 days'", NOW), name)
     with store.database.connect() as connection:
         keep_card_days(connection, 600)
     for table in ("kept_card_days", "card_days", "card_load_days"):
@@ -116,7 +119,7 @@ def add_cards(server, store):
         values = ", ".join(changed.get(column, column) for column in columns)
         earlier = f"generate_series(1, 358) AS back, {table} WHERE day = {today - 8}"
         server.sql(f"INSERT INTO {table} ({', '.join(columns)}) SELECT {values} FROM {earlier}", name)
-    first_day = f"{now} - interval '365 days'"
+    first_day = f"{NOW} - interval '365 days'"
     server.sql(hours.format(first_day, f"{first_day} + interval '1 day'"), name)
     with store.database.connect() as connection:
         keep_card_days(connection, 600)

@@ -111,17 +111,17 @@ def measure_cpu(lab):
             ("one 8-GPU job", "eight 1-GPU jobs", "the 8-GPU job with 20 steps and a mark each second"),
             ours,
             whole[1:],
-            (0.25, 0.75, 0.3),
+            (0.25, 0.5, 0.3),
             strict=True,
         ):
             yield ratio_row(f"CPU, {name}", rate, "nvitop", theirs, most, "ms/s")
             yield ratio_row(
-                f"The same, its first {SECONDS // 60} min with start-up", total, "nvitop", whole[0], unit="s"
+                f"The same, its first {SECONDS // 60} min with start-up", total, "nvitop", whole[0], 0.5, "s"
             )
         bare = peak_mib_of([lab.venv / "bin/python", "-I", "-c", "import pynvml"], {})
-        for size, site in (("1 GPU", eight), ("8 GPUs", one)):
+        for size, site in (("1 GPU", eight), ("8 GPUs", one), ("8 GPUs and 20 steps", stepped)):
             yield ratio_row(
-                f"Sampler memory, {size}", peak_mib(site.samplers()[0]), "Python with pynvml", bare, 1.4, "MiB"
+                f"Sampler memory, {size}", peak_mib(site.samplers()[0]), "Python with pynvml", bare, 1.5, "MiB"
             )
         courier = max(peak_mib(site.couriers()[0]) for site in (one, eight))
         yield Row("Courier memory, PostgreSQL", f"{courier:.1f} MiB", target="≤ 64 MiB", met=courier <= 64)

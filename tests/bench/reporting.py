@@ -35,7 +35,8 @@ def fill(server, store, bench, gpu_runs):
     history.multiply(server, name, range(month, copies), copies, ("runs", "run_days"))
     faulty = "record_id IN (SELECT record_id FROM template_gpus WHERE troubled_at IS NOT NULL)"
     history.multiply(server, name, range(month, copies), copies, ("run_nodes", "gpus"), faulty)
-    history.add_cards(server, store)
+    history.add_cards(store)
+    history.add_card_hours(server, store)
     while store.count("demand_days") < 360:
         with store.database.connect() as connection:
             keep_past_demand(connection, Calendar(), "test", time.time())

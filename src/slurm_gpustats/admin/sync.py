@@ -18,9 +18,10 @@ from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.slurm.accounting import JobLister, ListedJob, SacctRecord
 from slurm_gpustats.slurm.cluster import local_cluster
 from slurm_gpustats.slurm.control import controllers_cluster
+from slurm_gpustats.slurm.job_counter import read_job_counter
 from slurm_gpustats.slurm.sacct import Sacct
 from slurm_gpustats.slurm.tres import parse_allocation
-from slurm_gpustats.store import demand, upkeep
+from slurm_gpustats.store import demand, sync_state, upkeep
 from slurm_gpustats.store.card_days import keep_card_days
 from slurm_gpustats.store.database import is_bad_record, short_cause
 from slurm_gpustats.store.locations import open_for_writing
@@ -63,6 +64,7 @@ def choose_lister(name: str) -> JobLister:
 def sync(settings: Settings, lister: JobLister, since: float | None, with_jobstats: bool) -> Synced:
     """Updates the runs that await a sync, and all of Slurm's jobs since the last sync, or since `since`."""
     cluster, now = settings.cluster or local_cluster() or controllers_cluster(), time.time()
+    counter = read_job_counter()
     with open_for_writing(settings, timeout=600).connect() as connection:
         installed = upkeep.read_mark(connection, "installed") or now
         mark = f"{'imported' if with_jobstats else 'synced'} {cluster}"
@@ -81,6 +83,8 @@ def sync(settings: Settings, lister: JobLister, since: float | None, with_jobsta
             start, width = start + width, _WINDOW_SECONDS if jobs else min(2 * width, 12 * _WINDOW_SECONDS)
         if since is None or since <= usual:
             upkeep.write_mark(connection, mark, now)
+            if counter and counter.cluster == cluster:
+                sync_state.note_job_counter(connection, cluster, counter.next_id, now)
         syncer.recheck_old_runs()
         keep_past_demand(
             connection, Calendar(settings.timezone), cluster, min(syncer.earliest_change, now - _OPEN_SECONDS)
@@ -163,6 +167,9 @@ class _Syncer:
 
     def _update_job(self, records: list[SacctRecord], stored: list[RecordedRun]) -> None:
         infos = [record.info for record in records]
+        is_of_interest = stored or any(parse_allocation(info.alloc_tres).has_gpus for info in infos)
+        if is_of_interest and len({info.submit for info in (*infos, *(run.info for run in stored))} - {None}) > 1:
+            sync_state.note_several_records(self._connection, self._cluster, infos[0].job_id or 0, time.time())
         if _has_news(infos, stored) and (changed := self._writer.apply_accounting(infos, self._since)):
             self.changed += changed
             settled = {run.info.slurm_start for run in stored if run.info.is_final and run.info.submit}

@@ -188,6 +188,7 @@ def serve(
     """Answer queries on a Unix socket. That is quicker, and private if the settings say so."""
     import signal
 
+    from slurm_gpustats.cli.report_server import ReportServer
     from slurm_gpustats.model.settings import socket_path
     from slurm_gpustats.service.server import Service
     from slurm_gpustats.slurm.rights import rights_trouble
@@ -199,7 +200,7 @@ def serve(
     if settings.private and (trouble := rights_trouble()):
         output.warn(trouble)
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
-    with Service(path, url, settings) as service:
+    with Service(path, url, settings, ReportServer(context.config).report) as service:
         output.show([f"Listening on {path}; jobs are {'private' if settings.private else 'public'}."])
         try:
             service.serve_forever()

@@ -94,15 +94,20 @@ def _leading_config(arguments: list[str]) -> tuple[str | None, list[str]]:
 
 def _show_plain_ids(config: str | None, arguments: list[str]) -> bool:
     """Handles `sgpu JOBID` without Typer, whose import would double its time. Returns False for any other command."""
+    ids = [word for word in arguments if word not in _PLAIN_FLAGS]
+    chosen = {_PLAIN_FLAGS[word] for word in arguments if word in _PLAIN_FLAGS}
+    if len(ids) == 1 and ids[0].isascii() and ids[0].isdigit() and len(ids[0]) <= 10:
+        from slurm_gpustats.cli.served_report import show_served_report
+
+        if show_served_report(config, int(ids[0]), "json" in chosen, "verbose" in chosen):
+            return True
     from slurm_gpustats.slurm.ids import looks_like_jobs
 
-    ids = [word for word in arguments if word not in _PLAIN_FLAGS]
     if not ids or not all(map(looks_like_jobs, ids)):
         return False
     from slurm_gpustats.cli.context import Context
     from slurm_gpustats.cli.show import OutputOptions, show_named
 
-    chosen = {_PLAIN_FLAGS[word] for word in arguments if word in _PLAIN_FLAGS}
     context = Context(config)
     show_named(context, ids, context.clusters(None), OutputOptions(json="json" in chosen, verbose="verbose" in chosen))
     return True

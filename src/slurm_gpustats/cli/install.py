@@ -43,7 +43,7 @@ def install(
 ) -> None:
     """Write the settings and hooks, and create the database. It prints the lines for slurm.conf."""
     from slurm_gpustats.admin import install as task
-    from slurm_gpustats.model.settings import DEFAULT_PATH, settings_path
+    from slurm_gpustats.places import DEFAULT_PATH, settings_path
 
     if node and units is None:
         raise InputError("--node is for the units; add --units DIR")

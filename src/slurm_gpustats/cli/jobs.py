@@ -4,8 +4,9 @@ import os
 import pwd
 import shutil
 import time
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Annotated, Any
 
 import typer
 
@@ -18,7 +19,7 @@ from slurm_gpustats.cli.step_list import show_step_list
 from slurm_gpustats.errors import InputError, JobNotFoundError, suggestion
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.queries import RunQuery
-from slurm_gpustats.model.runs import ListedRun
+from slurm_gpustats.model.runs import ListedRun, RunRow
 from slurm_gpustats.model.units import SLURM_UNITS
 from slurm_gpustats.query.defaults import with_defaults
 from slurm_gpustats.query.filter_words import Words, parse_filter
@@ -192,12 +193,32 @@ def _explain_gaps(where: Filter, found: Sequence[ListedRun]) -> None:
             output.warn(f"this machine has no user {user!r}; check the spelling and the capitals")
 
 
+def _stream_json(context: Context, where: Filter, duplicates: bool, sort: str | None) -> Sequence[ListedRun]:
+    """Returns of each run only what tells which ids were found, or just one run if no id was named."""
+    from slurm_gpustats.query.adviser import Adviser
+    from slurm_gpustats.views.job_results import results_json
+    from slurm_gpustats.views.job_stream import runs_in_order
+
+    finder, adviser, found = context.finder, Adviser(context.finder), list[ListedRun]()
+
+    def jobs() -> Iterator[dict[str, Any]]:
+        for run in chain.from_iterable(runs_in_order(finder, where, duplicates, sort)):
+            if where.refs or not found:
+                found.append(RunRow(run.run_id, run.source, run.info._replace(steps=None)))
+            yield from results_json(adviser.with_advice(results_of_runs(finder, [run])))["jobs"]
+
+    output.emit_json_jobs(jobs(), {"groups": []})
+    return found
+
+
 def _show_list(
     context: Context, where: Filter, duplicates: bool, layout: Layout, options: FieldOptions, wanted: OutputOptions
 ) -> Sequence[ListedRun]:
     has_room = wanted.csv or layout.parsable or shutil.get_terminal_size().columns >= _WIDE_LIST_COLUMNS
     default = f"{DEFAULT_FORMAT},{EFFICIENCY_FORMAT}" if has_room else DEFAULT_FORMAT
     fields = list(map(options.adapted, parse_format(layout.format or os.environ.get("SGPU_FORMAT") or default)))
+    if wanted.verbose and wanted.json and not (wanted.timeline or wanted.html):
+        return _stream_json(context, where, duplicates, layout.sort)
     if wanted.verbose or wanted.plot or wanted.timeline:
         runs = context.finder.runs(RunQuery(where, timelines=True), duplicates)
         runs = sort_jobs(

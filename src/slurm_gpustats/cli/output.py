@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
 from slurm_gpustats.atomic_file import write_atomically
@@ -31,7 +31,22 @@ def emit(text: str, stream: TextIO | None = None) -> None:
 
 def json_text(document: dict[str, Any], stream: TextIO | None = None) -> str:
     # Indenting makes the json module use its slow pure-Python encoder, so it is done only for a terminal.
-    return json.dumps({"schema": SCHEMA, **document}, indent=2 if (stream or sys.stdout).isatty() else None) + "\n"
+    return json_dump(document, indented=(stream or sys.stdout).isatty())
+
+
+def json_dump(document: dict[str, Any], indented: bool) -> str:
+    return json.dumps({"schema": SCHEMA, **document}, indent=2 if indented else None) + "\n"
+
+
+def emit_json_jobs(jobs: Iterable[dict[str, Any]], rest: dict[str, Any]) -> None:
+    """Writes what `json_text` would of {"jobs": jobs, **rest}, one job at a time."""
+    indented, has_begun = sys.stdout.isatty(), False
+    head, between, tail = json_dump({"jobs": [None, None], **rest}, indented).split("null")
+    for job in jobs:
+        text = json.dumps(job, indent=2 if indented else None).replace("\n", between[1:])
+        emit((between if has_begun else head) + text)
+        has_begun = True
+    emit(tail if has_begun else json_dump({"jobs": [], **rest}, indented))
 
 
 def complain(message: str) -> None:

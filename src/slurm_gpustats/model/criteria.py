@@ -88,11 +88,15 @@ def criteria_of(where: Filter, viewer: Viewer | None = None) -> list[Criterion]:
     if where.users:
         uids = [int(user) for user in where.users if user.isascii() and user.isdigit() and len(user) <= 10]
         criteria.append(AnyOf([OneOf("user", where.users), OneOf("uid", uids)]))
+    if where.uid is not None:
+        criteria.append(OneOf("uid", [where.uid]))
     if viewer:
         members = [] if viewer.members is None else [OneOf("user", viewer.members)]
         criteria.append(AnyOf([OneOf("uid", [viewer.uid]), AllOf([OneOf("account", viewer.accounts), *members])]))
     if where.refs:
         criteria.append(_has_id(where.refs))
+    if where.raw_job_ids:
+        criteria.append(OneOf("job_id", set(where.raw_job_ids)))
     if where.name_part:
         criteria.append(Contains("name", where.name_part))
     if where.nodes:

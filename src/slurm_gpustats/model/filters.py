@@ -96,11 +96,15 @@ class Filter(NamedTuple):
     queued: bool = False
     """Whether a run's time in the queue counts as well, as it does in sacct's window."""
     name_part: str | None = None
+    uid: int | None = None
+    """Unlike one of `users`, it cannot be a name, so an index gives its runs in order."""
+    raw_job_ids: list[int | None] = []
+    """Cuts a long list into parts. Unlike a ref, an array's id stands for one task alone."""
 
 
 def check_size(where: Filter) -> None:
     """Refuses a filter that is too large to look up."""
-    if len(where.refs) > MOST_IDS:
+    if len(where.refs) + len(where.raw_job_ids) > MOST_IDS:
         raise InputError(f"more than {MOST_IDS:,} job ids are named; ask for fewer at a time")
     lists = (where.users, where.accounts, where.partitions, where.qos, where.states, where.names, where.nodes)
     if sum(map(len, (*lists, where.clusters))) + sum(bool(ref.run_id) for ref in where.refs) > MOST_NAMES:

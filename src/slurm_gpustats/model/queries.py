@@ -114,6 +114,18 @@ class GpuLoad(NamedTuple):
     """The first and the last of those jobs, by id."""
 
 
+class SyncQuery(NamedTuple):
+    cluster: str
+    job_id: int
+
+
+class SyncState(NamedTuple):
+    """When sync last began, and the id that Slurm would have given to the next job then."""
+
+    moment: float
+    next_job_id: int
+
+
 class About(NamedTuple):
     """When sgpu was installed, and what the caller may see."""
 
@@ -133,6 +145,12 @@ class DataSource(Protocol):
     def runs(self, query: RunQuery) -> list[RecordedRun]: ...
 
     def rows(self, query: RowQuery) -> list[RunRow]: ...
+
+    def job_ids(self, query: Filter) -> list[int | None]:
+        """The raw job ids of the runs that `rows` would give."""
+
+    def sync_state(self, query: SyncQuery) -> SyncState | None:
+        """None unless Slurm had only one record of this id at the last sync."""
 
     def merged_into(self, query: list[str]) -> dict[str, str]:
         """For each of these run ids whose run has been merged into another, returns that other's id."""

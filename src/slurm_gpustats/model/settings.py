@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from slurm_gpustats.errors import InputError, suggestion
 from slurm_gpustats.model.codec import UnknownFieldError, WrongTypeError, decode
 from slurm_gpustats.model.policy_settings import PolicySettings, check_rules
+from slurm_gpustats.places import DEFAULT_PATH, settings_path, usual_socket
 
-DEFAULT_PATH = "/etc/sgpu/sgpu.toml"
 LARGEST_BYTES = 2**18
 _MOST_DOTS = 1000
 _TOO_DEEP = "its keys or brackets are nested too deeply; no setting needs more than three levels"
@@ -124,15 +124,9 @@ class Settings(NamedTuple):
     web: WebSettings = WebSettings()
 
 
-def settings_path(given: str | None) -> str:
-    return given or os.environ.get("SGPU_CONFIG") or DEFAULT_PATH
-
-
 def socket_path(settings: Settings, given: str | None) -> str:
     """Returns the query service's socket. `given` is the settings file that was named, if any."""
-    path = os.path.abspath(settings_path(given))
-    folder = "/run/sgpu" if path == DEFAULT_PATH else os.path.dirname(path)
-    return settings.service.socket or os.path.join(folder, "sgpu.sock")
+    return settings.service.socket or usual_socket(given)
 
 
 def load_settings(given: str | None) -> Settings:

@@ -16,14 +16,15 @@ from slurm_gpustats.slurm.hardware import Hardware
 
 _MOST_LIKE_GPUS = 160  # a report must stay quick, so a job on many GPUs gets fewer like runs
 _FEWEST_LIKE_RUNS = 3
-_MOST_KEPT_NAMES = 32
+_MOST_KEPT_GPUS = 200
 _PAGE_SECONDS = 7 * 86400.0
 
 
 class Adviser:
-    def __init__(self, finder: JobFinder) -> None:
+    def __init__(self, finder: JobFinder, hardware: dict[str | None, Hardware] | None = None) -> None:
+        """`hardware` keeps what Slurm has told of each cluster, if that is to outlive this adviser."""
         self._finder, self._settings = finder, finder.settings.findings
-        self._hardware: dict[str | None, Hardware] = {}
+        self._hardware = {} if hardware is None else hardware
         self._named: dict[object, list[Run]] = {}
 
     def with_advice(self, results: JobResults) -> JobResults:
@@ -89,9 +90,9 @@ class Adviser:
         most = max(_FEWEST_LIKE_RUNS, min(MOST_LIKE_RUNS, _MOST_LIKE_GPUS // run.gpu_count))
         key = (info.cluster, info.uid, info.name, most)
         if key not in self._named:
-            if len(self._named) >= _MOST_KEPT_NAMES:
+            while sum(1 + sum(each.gpu_count for each in runs) for runs in self._named.values()) > _MOST_KEPT_GPUS:
                 del self._named[next(iter(self._named))]
-            where = Filter(users=[str(info.uid)], names=[info.name or ""], clusters=[info.cluster or ""])
+            where = Filter(uid=info.uid, names=[info.name or ""], clusters=[info.cluster or ""])
             try:
                 self._named[key] = self._finder.latest(where, most)
             except UnreachableError:  # Slurm is down; with fewer runs, the advice is only more cautious

@@ -14,7 +14,7 @@ from slurm_gpustats.model.enums import ReasonCode, RunSource
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.job_info import JobInfo
-from slurm_gpustats.model.queries import About, DataSource, RowQuery, RunQuery
+from slurm_gpustats.model.queries import About, DataSource, RowQuery, RunQuery, SyncQuery
 from slurm_gpustats.model.runs import AnyRun, ListedRun, RecordedRun, Run, RunRow, SomeRun, awaits_sync
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.query.matching_runs import meets, runs_by_ref
@@ -53,10 +53,12 @@ class JobFinder:
         """Returns every run that each id names, including jobs that only Slurm knows.
 
         Slurm is always asked, since even the id of a job that is long over may have been given to another since. With
-        `just_ended`, so is its controller, which knows of a job before the accounting does.
+        `just_ended`, its accounting and its controller both are, since the controller knows of a job first.
         """
         query = RunQuery(self._with_current_ids(Filter(refs=refs, clusters=clusters)), timelines)
         runs = self.sources.site.runs(query) if self.sources.site else []
+        if len(refs) == 1 and not just_ended and self._is_all_there_is(refs[0], runs):
+            return {refs[0]: [self.credited(runs[0])]}
         stored = runs_by_ref(query.where.refs, runs)
         ids = [str(ref) for ref in refs if ref.run_id is None]
         ids += _ids([run for ref, its in stored.items() if ref.run_id for run in its if awaits_sync(run)])
@@ -75,6 +77,16 @@ class JobFinder:
             {ref: its for ref, its in found.items() if not any(run.node_runs for run in its)}, query
         )
         return {ref: [self.credited(run) for run in its] for ref, its in found.items()}
+
+    def without_sacct(self, ref: JobRef, clusters: list[str]) -> list[Run]:
+        """The same as `named`, for one id. It is empty if that would take sacct, or the user's own database."""
+        runs = self.sources.site.runs(RunQuery(Filter([ref], clusters=clusters), True)) if self.sources.site else []
+        return [self.credited(runs[0])] if self._is_all_there_is(ref, runs) else []
+
+    def job_ids(self, where: Filter) -> list[int | None]:
+        """The raw ids of the stored runs that may pass a filter."""
+        sources = filter(None, (self.sources.site, self.sources.personal()))
+        return list({job_id for source in sources for job_id in source.job_ids(where)})
 
     def rows(self, query: RowQuery, duplicates: bool = False, timelines: bool = False) -> list[ListedRun]:
         """The runs that pass a filter, for a list. With `duplicates`, every run of a job id and not just its newest.
@@ -109,6 +121,18 @@ class JobFinder:
         while ref.run_id in self._merged:
             ref = JobRef(run_id=self._merged[ref.run_id or ""])
         return ref
+
+    def _is_all_there_is(self, ref: JobRef, runs: list[RecordedRun]) -> bool:
+        """Whether the id names one plain, measured and synced run, to which sacct can add nothing."""
+        from slurm_gpustats.query import slurm_lookup
+
+        if not (self.sources.site and len(runs) == 1 and ref == JobRef(runs[0].info.job_id) and runs[0].node_runs):
+            return False
+        info = runs[0].info
+        if not (info.is_final and info.submit and info.cluster) or info.array_job_id or info.het_job_id:
+            return False
+        synced = self.sources.site.sync_state(SyncQuery(info.cluster, info.job_id or 0))
+        return synced is not None and slurm_lookup.is_still_the_newest(info, synced)
 
     def _with_current_ids(self, where: Filter) -> Filter:
         if self.sources.site and (run_ids := [ref.run_id for ref in where.refs if ref.run_id]):

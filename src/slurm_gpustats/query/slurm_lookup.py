@@ -1,12 +1,15 @@
 """Asks Slurm which runs some job ids have, for a query that cannot wait for sync."""
 
+import time
 from contextlib import suppress
 
 from slurm_gpustats.errors import UnreachableError
 from slurm_gpustats.model.job_info import REQUEUE_STATES, JobInfo
+from slurm_gpustats.model.queries import SyncState
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.slurm.cluster import local_cluster
 from slurm_gpustats.slurm.commands import SlurmAbsentError
+from slurm_gpustats.slurm.job_counter import read_job_counter
 from slurm_gpustats.slurm.queue import queued_jobs
 from slurm_gpustats.slurm.sacct import Sacct
 
@@ -22,6 +25,20 @@ def accounted_runs(ids: list[str], clusters: list[str], settings: Settings, with
         return [record.info for record in Sacct(_SLURM_SECONDS, elsewhere).by_ids(ids, with_steps)]
     except SlurmAbsentError:
         return []
+
+
+def is_still_the_newest(info: JobInfo, synced: SyncState) -> bool:
+    """Whether the controller shows that, since the last sync, this ended job's id was neither reused nor requeued."""
+    counter, job_id = read_job_counter(), info.job_id or 0
+    if counter is None or counter.cluster != info.cluster:
+        return False
+    if counter.may_have_given_out(job_id, synced.next_job_id, synced.moment, time.time()):
+        return False
+    try:
+        queued = queued_jobs([str(job_id)], _SLURM_SECONDS)
+    except UnreachableError:
+        return False
+    return all((each.submit, each.is_final) == (info.submit, True) for each in queued)
 
 
 def queue_may_know_more(ids: list[str], accounted: list[JobInfo]) -> bool:

@@ -33,6 +33,13 @@ class ServiceClient:
     def rows(self, query: queries.RowQuery) -> list[RunRow]:
         return list(self._ask("rows", query))
 
+    def job_ids(self, query: Filter) -> list[int | None]:
+        return list(self._ask("job_ids", query))
+
+    def sync_state(self, query: queries.SyncQuery) -> queries.SyncState | None:
+        state: queries.SyncState | None = self._ask("sync_state", query)
+        return state
+
     def merged_into(self, query: list[str]) -> dict[str, str]:
         return dict(self._ask("merged_into", query))
 

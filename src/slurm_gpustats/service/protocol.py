@@ -24,6 +24,8 @@ METHODS: dict[str, tuple[Any, Any]] = {
     "about": (None, queries.About),
     "runs": (queries.RunQuery, list[RecordedRun]),
     "rows": (queries.RowQuery, list[RunRow]),
+    "job_ids": (Filter, list[int | None]),
+    "sync_state": (queries.SyncQuery, queries.SyncState | None),
     "merged_into": (list[str], dict[str, str]),
     "usage": (queries.UsageQuery, list[queries.UsageRow]),
     "losses": (queries.LossQuery, list[queries.LossRow]),

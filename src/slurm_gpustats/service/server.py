@@ -8,7 +8,7 @@ import stat
 import struct
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -52,7 +52,9 @@ class Service(socketserver.ThreadingUnixStreamServer):
     daemon_threads = True
     request_queue_size = 512
 
-    def __init__(self, path: str, url: str, settings: Settings) -> None:
+    def __init__(self, path: str, url: str, settings: Settings, report: Callable[[Any, Reader], str | None]) -> None:
+        """`report` writes a job's report for a request, or declines."""
+        self._report = report
         self._settings, self._log = settings, Syslog("service: ")
         self._callers: dict[int, _Caller] = {}
         self._database = Database(url, timeout=QUERY_SECONDS, pool_size=_DATABASE_CONNECTIONS)
@@ -79,6 +81,8 @@ class Service(socketserver.ThreadingUnixStreamServer):
         with _holding(caller.queries, QUERY_SECONDS, "your other queries are taking too long"):
             reader = Reader(self._database, self._viewer(uid, caller), MOST_JOBS)
             try:
+                if method == "report":
+                    return pack_result(self._report(arguments[0], reader))
                 return pack_result(getattr(reader, method)(*arguments))
             except SgpuError:
                 raise
@@ -127,6 +131,8 @@ def _read_request(connection: socket.socket) -> bytes:
 def _parse(request: bytes) -> tuple[str, list[Any]]:
     try:
         message = json.loads(request)
+        if "report" in message:  # its answer is text, so the records need not match
+            return "report", [message["report"]]
         if message["version"] != protocol_version():
             raise _OtherReleaseError("the query service is of another release; an admin must restart it")
         query_type = METHODS[message["method"]][0]

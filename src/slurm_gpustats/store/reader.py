@@ -60,6 +60,19 @@ class Reader:
             select = select.order_by(*_order(query.order), runs.c.run_id).offset(max(0, query.offset))
             return list(map(build, connection.execute(select.limit(max(0, min(query.limit, _MOST_ON_A_PAGE))))))
 
+    def job_ids(self, query: Filter) -> list[int | None]:
+        select = sa.select(runs.c.job_id).distinct().where(*loose_run_conditions(query, self._viewer))
+        with self._database.connect() as connection:
+            found = list(connection.scalars(select.limit(self._most_jobs and self._most_jobs + 1)))
+        self._check_count(len(found))
+        return found
+
+    def sync_state(self, query: queries.SyncQuery) -> queries.SyncState | None:
+        from slurm_gpustats.store.sync_state import read_sync_state
+
+        with self._database.connect() as connection:
+            return read_sync_state(connection, query)
+
     def merged_into(self, query: list[str]) -> dict[str, str]:
         table = former_run_ids
         select = sa.select(table).where(~sa.exists().where(runs.c.run_id == table.c.former_id))  # an id can come back
@@ -131,9 +144,12 @@ class Reader:
         for refs in list(batches(where.refs)) or [[]]:
             conditions = loose_run_conditions(where._replace(refs=list(refs)), self._viewer)
             found |= {row[0]: build(row) for row in connection.execute(select.where(*conditions).limit(limit)).all()}
-            if self._most_jobs and len(found) > self._most_jobs:
-                raise InputError(f"more than {self._most_jobs:,} jobs match; narrow the query with -S, -E or -u")
+            self._check_count(len(found))
         return [found[run_id] for run_id in sorted(found)]
+
+    def _check_count(self, jobs: int) -> None:
+        if self._most_jobs and jobs > self._most_jobs:
+            raise InputError(f"more than {self._most_jobs:,} jobs match; narrow the query with -S, -E or -u")
 
 
 def _order(order: str) -> list[sa.ColumnElement[Any]]:

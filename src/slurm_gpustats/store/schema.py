@@ -328,7 +328,13 @@ actions = sa.Table(
 )
 
 # When the database was made, and how far each cluster has been synced.
-marks = sa.Table("marks", metadata, sa.Column("name", _Name, primary_key=True), sa.Column("moment", Moment))
+marks = sa.Table(
+    "marks",
+    metadata,
+    sa.Column("name", _Name, primary_key=True),
+    sa.Column("moment", Moment),
+    sa.Column("number", sa.BigInteger),
+)
 
 # A writer first updates the row that its job id hashes to. Other writers of that job then wait, on any database.
 write_locks = sa.Table(

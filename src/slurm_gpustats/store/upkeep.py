@@ -26,6 +26,7 @@ from slurm_gpustats.store.schema import (
 from slurm_gpustats.store.writer import lock
 
 Connection = sa.Connection
+SEVERAL_RECORDS = "several records "
 
 
 class Pruned(NamedTuple):
@@ -43,11 +44,11 @@ def read_mark(connection: Connection, name: str) -> float | None:
     return moment
 
 
-def write_mark(connection: Connection, name: str, moment: float) -> None:
+def write_mark(connection: Connection, name: str, moment: float, number: int | None = None) -> None:
     with connection.begin():
         lock(connection, name)
         connection.execute(marks.delete().where(marks.c.name == rows.clipped(name)))
-        connection.execute(marks.insert().values(name=rows.clipped(name), moment=moment))
+        connection.execute(marks.insert().values(name=rows.clipped(name), moment=moment, number=number))
 
 
 def remove_mark(connection: Connection, name: str) -> None:
@@ -127,6 +128,9 @@ def prune(connection: Connection, timelines_before: float, runs_before: float, a
     if apply:
         with connection.begin():
             connection.execute(actions.delete().where(actions.c.time < runs_before))
+            connection.execute(
+                marks.delete().where(marks.c.name.startswith(SEVERAL_RECORDS), marks.c.moment < runs_before)
+            )
             prune_card_days(connection, runs_before)
             connection.execute(waits.delete().where(waits.c.gave_up < runs_before))
     for batch in batches(run_ids):

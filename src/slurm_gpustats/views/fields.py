@@ -235,12 +235,26 @@ def keys_behind(fields: list[Field], order: str) -> set[str]:
 
 def sort_jobs(runs: list[Listed], order: str, adapt: Callable[[Field], Field] = lambda field: field) -> list[Listed]:
     """Sorts by a --sort list such as User,-GPUUtil. Unknown values come last in either direction."""
-    for field, descending in reversed(_sort_keys(order)):
-        values = list(map(id_order, runs)) if field.key == "id" else adapt(field).values(runs)
-        known = [(value, run) for value, run in zip(values, runs, strict=True) if value is not None]
-        known.sort(key=lambda pair: pair[0], reverse=descending)
-        runs = [run for _, run in known] + [run for value, run in zip(values, runs, strict=True) if value is None]
-    return runs
+    return [runs[position] for position in sorted_positions(sort_values(runs, order, adapt), order)]
+
+
+def sort_values(
+    runs: Sequence[ListedRun], order: str, adapt: Callable[[Field], Field] = lambda field: field
+) -> list[tuple[Any, ...]]:
+    """Each run's values of the order's fields."""
+    fields = [field for field, _ in _sort_keys(order)]
+    return list(zip(*(map(id_order, runs) if it.key == "id" else adapt(it).values(runs) for it in fields), strict=True))
+
+
+def sorted_positions(values: list[tuple[Any, ...]], order: str) -> list[int]:
+    positions = list(range(len(values)))
+    for at, (_, descending) in reversed(list(enumerate(_sort_keys(order)))):
+        column = [each[at] for each in values]
+        known = sorted(
+            (each for each in positions if column[each] is not None), key=column.__getitem__, reverse=descending
+        )
+        positions = known + [each for each in positions if column[each] is None]
+    return positions
 
 
 def _sort_keys(order: str) -> list[tuple[Field, bool]]:

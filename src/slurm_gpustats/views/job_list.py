@@ -27,10 +27,15 @@ def listed_runs(
 ) -> list[ListedRun]:
     """A list's runs in their order, with no more loaded than its fields need."""
     order = list_order(sort)
+    return sort_jobs(unsorted_runs(finder, where, duplicates, fields, order, all_gauges), order, adapt)
+
+
+def unsorted_runs(
+    finder: JobFinder, where: Filter, duplicates: bool, fields: list[Field], order: str, all_gauges: bool = False
+) -> list[ListedRun]:
     keys = keys_behind(fields, order)
     query = RowQuery(where, None if all_gauges else [metric.key for metric in CATALOGUE if metric.key in keys])
-    rows = rows_with_findings(finder, query, duplicates) if FINDING.key in keys else finder.rows(query, duplicates)
-    return sort_jobs(rows, order, adapt)
+    return rows_with_findings(finder, query, duplicates) if FINDING.key in keys else finder.rows(query, duplicates)
 
 
 def list_order(sort: str | None) -> str:

@@ -130,7 +130,19 @@ def test_the_sampler_imports_only_the_standard_library_and_its_own_part(site):
     names = [name.split(".") for name in imported(log.read_text()) - imported(bare)]
     assert {name[0] for name in names} - sys.stdlib_module_names == {"slurm_gpustats", "pynvml"}
     own = {name[1] for name in names if name[0] == "slurm_gpustats" and len(name) > 1}
-    assert own <= {"node", "gpu", "slurm", "formats", "stats", "model", "atomic_file", "errors", "marks", "syslog"}
+    assert own <= {
+        "node",
+        "gpu",
+        "slurm",
+        "formats",
+        "stats",
+        "model",
+        "atomic_file",
+        "errors",
+        "marks",
+        "places",
+        "syslog",
+    }
     assert ["slurm_gpustats", "node", "courier"] not in names
 
 

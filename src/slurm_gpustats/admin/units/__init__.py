@@ -8,7 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from slurm_gpustats.errors import InputError
-from slurm_gpustats.model.settings import DEFAULT_PATH, Settings
+from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.places import DEFAULT_PATH
 
 _TEMPLATES = Path(__file__).parent
 

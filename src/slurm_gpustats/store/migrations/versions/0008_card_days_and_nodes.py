@@ -30,6 +30,7 @@ def upgrade() -> None:
     op.execute(f"UPDATE gpus SET troubled_at = seen_at WHERE {_TROUBLED}")
     op.create_index("gpus_by_trouble", "gpus", ["troubled_at"])
     op.create_index("runs_by_start", "runs", ["slurm_start", "eligible"])
+    op.add_column("marks", sa.Column("number", sa.BigInteger))
     op.add_column("cards", sa.Column("gone_at", _MOMENT))
     op.create_index("cards_by_node", "cards", ["node"])
     extremes = " ".join(f"{key}_{extreme}" for extreme in ("min", "max") for key in _GAUGES)

@@ -1,0 +1,66 @@
+"""The service's side of `served_report`: it writes the report that the caller's own process would have."""
+
+import os
+import time
+from typing import Any, NamedTuple
+
+from slurm_gpustats import __version__
+from slurm_gpustats.cli import output
+from slurm_gpustats.cli.served_report import SHARED_VARIABLES
+from slurm_gpustats.model.cards import Card
+from slurm_gpustats.model.codec import decode
+from slurm_gpustats.model.filters import JobRef
+from slurm_gpustats.model.queries import DataSource
+from slurm_gpustats.model.settings import load_settings
+from slurm_gpustats.places import settings_path
+from slurm_gpustats.query.adviser import Adviser
+from slurm_gpustats.query.defaults import clusters_meant
+from slurm_gpustats.query.finder import JobFinder, Sources
+from slurm_gpustats.query.job_results import results_from
+from slurm_gpustats.slurm.hardware import Hardware
+from slurm_gpustats.views.job_results import results_json, results_lines
+from slurm_gpustats.views.terminal import Terminal
+
+_HARDWARE_SECONDS = 60.0
+
+
+class ReportQuery(NamedTuple):
+    job_id: int
+    as_json: bool
+    verbose: bool
+    indented: bool
+    terminal: Terminal
+    settings: str
+    release: str
+    variables: list[str | None]
+
+
+class ReportServer:
+    """It takes only jobs that need no sacct, which would show root more than it shows the caller."""
+
+    def __init__(self, config: str | None) -> None:
+        self._config = os.path.abspath(settings_path(config))
+        self._hardware: dict[str | None, Hardware] = {}
+        self._cards: list[Card] = []
+        self._known_until = 0.0
+
+    def report(self, request: Any, source: DataSource) -> str | None:
+        """None leaves the job to the caller."""
+        query = decode(ReportQuery, request)
+        own = (self._config, __version__, [os.environ.get(name) for name in SHARED_VARIABLES])
+        if (query.settings, query.release, query.variables) != own or not 80 <= query.terminal.width <= 120:
+            return None
+        settings, warnings = load_settings(self._config), list[str]()  # the caller would read today's too
+        finder, ref = JobFinder(settings, Sources(source, lambda: None), warnings.append), JobRef(query.job_id)
+        if not (runs := finder.without_sacct(ref, clusters_meant(settings))):
+            return None
+        # Listing a large cluster's nodes and cards takes longer than all the rest, so callers share the lists.
+        if time.monotonic() > self._known_until:
+            self._cards, self._hardware, self._known_until = finder.cards, {}, time.monotonic() + _HARDWARE_SECONDS
+        finder.cards = self._cards
+        results = Adviser(finder, self._hardware).with_advice(results_from(finder, {ref: runs}))
+        if warnings:
+            return None
+        if query.as_json:
+            return output.json_dump(results_json(results), query.indented)
+        return query.terminal.finished(results_lines(results, settings, query.terminal, query.verbose))

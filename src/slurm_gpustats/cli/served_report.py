@@ -1,0 +1,38 @@
+"""Asks the service for a job's finished report, since importing the code that writes one takes longer than sacct."""
+
+import json
+import os
+import socket
+import sys
+
+from slurm_gpustats import __version__
+from slurm_gpustats.places import settings_path, usual_socket
+from slurm_gpustats.views.terminal import detect_terminal
+
+SHARED_VARIABLES = ("TZ", "SLURM_CONF")
+"""The report depends on these, so the service declines unless it has the same."""
+_SECONDS = 10.0
+
+
+def show_served_report(config: str | None, job_id: int, as_json: bool, verbose: bool) -> bool:
+    """Returns False, having shown nothing, if there is no service or it leaves the job to the caller."""
+    path = usual_socket(config)
+    if not os.path.exists(path):
+        from slurm_gpustats.model.settings import load_settings, socket_path
+
+        path = socket_path(load_settings(config), config)
+    query = {"job_id": job_id, "as_json": as_json, "verbose": verbose, "indented": sys.stdout.isatty()}
+    query |= {"terminal": detect_terminal(sys.stdout)._asdict(), "settings": os.path.abspath(settings_path(config))}
+    query |= {"release": __version__, "variables": [os.environ.get(name) for name in SHARED_VARIABLES]}
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(_SECONDS)
+            connection.connect(path)
+            connection.sendall(json.dumps({"report": query}).encode() + b"\n")
+            with connection.makefile("rb") as answer:
+                text = json.load(answer).get("result")
+    except (OSError, ValueError):  # the usual way will say what is wrong
+        return False
+    if text:
+        sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
+    return bool(text)
