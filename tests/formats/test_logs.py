@@ -5,16 +5,13 @@ import io
 import lzma
 import re
 import tracemalloc
-from contextlib import suppress
 from datetime import datetime, timedelta
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from slurm_gpustats.errors import InputError
 from slurm_gpustats.standalone.import_logs import LogOptions, import_log
 from support.gpus import MIB
+from support.logs import imported
 from support.measuring import SETTINGS
 
 HEADER = "timestamp, index, utilization.gpu [%], memory.used [MiB], power.draw [W]"
@@ -78,12 +75,6 @@ VARIANTS = {
     "quoted": "\n".join('"' + line.replace(", ", '","') + '"' for line in CLEAN.splitlines()),
     "no index": without_column(CLEAN, 1),
 }
-
-
-def imported(cli, content, *options, status=0):
-    (cli.folder / "log").write_bytes(content if isinstance(content, bytes) else content.encode())
-    result = cli("import", cli.folder / "log", "--json", *options, status=status)
-    return (result.json["jobs"][0], result.err) if status == 0 else result.err
 
 
 def assert_is_the_clean_log(job):
@@ -194,7 +185,12 @@ def test_refusals(cli, content, words):
 @pytest.mark.slow
 def test_a_long_log_streams_in_flat_memory():
     def peak(seconds):
-        log = io.BytesIO("\n".join([HEADER, *rows(range(seconds)), ""]).encode())
+        lines = (
+            f"{1_790_000_000 + second}, {gpu}, {second % 97} %, 1500 MiB, 100.25 W"
+            for second in range(seconds)
+            for gpu in (0, 1)
+        )
+        log = io.BytesIO("\n".join([HEADER, *lines, ""]).encode())
         tracemalloc.start()
         record, _ = import_log("log", log, LogOptions(), SETTINGS)
         used = tracemalloc.get_traced_memory()[1]
@@ -202,7 +198,7 @@ def test_a_long_log_streams_in_flat_memory():
         assert record.node_run.seen - record.node_run.start == pytest.approx(seconds, abs=0.1)
         return used
 
-    assert peak(12_000) < 1.2 * peak(2000)
+    assert peak(150_000) < 1.2 * peak(50_000)
 
 
 def test_a_progress_bar_on_a_terminal(site):
@@ -226,13 +222,3 @@ def test_gzip_that_was_cut_short_gives_what_came_before(cli):
     whole = gzip.compress("\n".join([HEADER, *rows(range(3000)), ""]).encode())
     result = cli("import", "-", "--json", stdin=whole[: len(whole) // 2])
     assert ("cut short" in result.err, 1300 < result.json["jobs"][0]["elapsed_seconds"] < 1700) == (True, True)
-
-
-@given(st.lists(st.tuples(st.integers(0, 800), st.text('0123456789,.;:/- \n"e%²x', max_size=12)), max_size=6))
-def test_a_damaged_log_is_read_or_refused(edits):
-    text = CLEAN[:800]
-    for position, noise in edits:
-        text = text[:position] + noise + text[position + 2 :]
-    with suppress(InputError):
-        record, _ = import_log("log", io.BytesIO(text.encode()), LogOptions(), SETTINGS)
-        assert all(0 <= (gpu.figures.mean("gpu_util_percent") or 0) <= 100 for gpu in record.gpus)

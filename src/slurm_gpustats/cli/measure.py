@@ -89,13 +89,13 @@ def _report_run(
 def import_logs(
     files: Annotated[list[str], typer.Argument(metavar="FILE", help="Plain or gzip; - is standard input.")],
     columns: Annotated[
-        str | None, typer.Option(metavar="LIST", help="For a log with no header: its --query-gpu list.")
+        str | None, typer.Option(metavar="LIST", help="Each column's --query-gpu field, or TITLE=FIELD for some.")
     ] = None,
     interval: Annotated[
         str | None, typer.Option(metavar="SECONDS", help="Between readings, in place of timestamps.")
     ] = None,
     gpus: Annotated[
-        int | None, typer.Option(min=1, max=64, metavar="N", help="The GPUs whose rows take turns.")
+        int | None, typer.Option(min=1, max=64, metavar="N", help="How many GPUs, if the rows do not say.")
     ] = None,
     date_order: Annotated[DateOrder | None, typer.Option(help="For dates like 01/02/2026.")] = None,
     save: Annotated[bool, typer.Option("--save", help="Keep the runs in your own database.")] = False,
@@ -107,7 +107,9 @@ def import_logs(
     verbose: o.Verbose = False,
     config: o.Config = None,
 ) -> None:
-    """Report on logs of `nvidia-smi --query-gpu=... --format=csv -l`, `nvidia-smi dmon` and `dcgmi dmon`."""
+    """Report on logs of `nvidia-smi` (its tables, CSV or dmon), of `dcgmi dmon`, and on CSV that a script wrote."""
+    # Else numpy starts a thread for each core, which a login node's limits may forbid. We need none.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from slurm_gpustats.slurm.times import parse_duration
     from slurm_gpustats.standalone.import_logs import LogOptions, import_log
 

@@ -3,31 +3,24 @@
 import hashlib
 import os
 import time
-from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
+
+import numpy as np
 
 from slurm_gpustats.accounting.reconcile import run_id_for
 from slurm_gpustats.formats.logs import columns
-from slurm_gpustats.formats.logs.layout import RowReader
-from slurm_gpustats.formats.logs.text import Lines
+from slurm_gpustats.formats.logs.reader import LogReader
+from slurm_gpustats.formats.logs.rows import Floats, GpuName
 from slurm_gpustats.formats.logs.timing import Timed, Timing
-from slurm_gpustats.model.enums import Ending, GpuMode, ReadingSource, ReasonCode, RunSource
-from slurm_gpustats.model.figures import Reason
-from slurm_gpustats.model.metrics import MEMORY, MEMORY_TOTAL, METRICS, POWER, UTIL, VIDEO_KEYS
+from slurm_gpustats.model.enums import Ending, GpuMode, RunSource
+from slurm_gpustats.model.metrics import GRAPHICS_ACTIVITY, MEMORY, MEMORY_TOTAL, UTIL
 from slurm_gpustats.model.node_record import Gpu, Host, NodeRecord, NodeRun
-from slurm_gpustats.model.readings import Fact, Missing, Reading, Span, Total
 from slurm_gpustats.model.settings import Settings
-from slurm_gpustats.model.units import plural
 from slurm_gpustats.slurm.hook_environment import storable
+from slurm_gpustats.standalone.bulk_accumulator import NOT_IN_LOG, BulkAccumulator
 from slurm_gpustats.standalone.owner import own_info
-from slurm_gpustats.stats.accumulator import Accumulator
 
 _NODE = "gpu"
-_NOT_IN_LOG = Reason(ReasonCode.NOT_RECORDED, "the log has no such column")
-_BLANK = Reason(ReasonCode.NO_DATA, "the log has no value for it")
-_GRAPHICS = "graphics_activity_percent"
-# The accumulator relates utilisation to the video engines, and power and memory to utilisation, so order matters.
-_ORDER = dict.fromkeys(VIDEO_KEYS, -1) | {POWER: 1, MEMORY: 1}
 
 
 class LogOptions(NamedTuple):
@@ -42,91 +35,96 @@ class Imported(NamedTuple):
     warnings: list[str]
 
 
-def import_log(name: str, file: BinaryIO, options: LogOptions, settings: Settings) -> Imported:
-    lines = Lines(file)
-    reader = RowReader(lines, options.columns, options.date_order)
-    timing = Timing(reader, options.interval, options.gpus)
-    origin = time.time() if timing.origin is None else timing.origin
-    logged: dict[str, _LoggedGpu] = {}
-    for timed in timing:
-        gpu = logged.get(timed.gpu) or logged.setdefault(timed.gpu, _LoggedGpu(origin, settings))
-        gpu.add(timed, reader.layout.source if reader.layout else ReadingSource.LOG)
+class _LoggedGpu:
+    """`since` and `until` count from the log's first row, which is at `origin`."""
 
-    in_order = sorted(logged.items(), key=lambda item: (len(item[0]), item[0]))
-    gpus = [gpu.result(label, position) for position, (label, gpu) in enumerate(in_order)]
-    length = max(gpu.until for gpu in logged.values())
-    node_run = NodeRun(_NODE, origin, origin + length, Ending.LOG, Host(unavailable=_NOT_IN_LOG))
+    def __init__(self, origin: float, first: Timed, settings: Settings) -> None:
+        self.name_position, self.turn = first.gpu
+        self.since, self.until = min(0.0, float(first.start[0])), 0.0
+        self.accumulator = BulkAccumulator(origin + self.since, settings)
+        self._digests: dict[str, hashlib._Hash] = {}
+
+    def add(self, timed: Timed) -> None:
+        start, end, self.until = timed.start - self.since, timed.end - self.since, float(timed.end[-1])
+        for key, column in timed.rows.values.items():
+            self._digests.setdefault(key, hashlib.sha256()).update(column[~np.isnan(column)].tobytes())
+        if (lasts := end > start).any():
+            values = _with_implied(timed.rows[lasts].values)
+            self.accumulator.add_rows(start[lasts], end[lasts], values, timed.rows.source)
+
+    def fingerprint(self) -> list[tuple[str, str]]:
+        return sorted((key, digest.hexdigest()) for key, digest in self._digests.items())
+
+
+def import_log(name: str, file: BinaryIO, options: LogOptions, settings: Settings) -> Imported:
+    reader = LogReader(file, options.columns, options.date_order, needs_dates=not options.interval)
+    timing, now = Timing(reader, options.interval, options.gpus), time.time()
+    by_key: dict[tuple[int, int], _LoggedGpu] = {}
+    for timed in timing:
+        if timed.gpu not in by_key:
+            by_key[timed.gpu] = _LoggedGpu(timing.origin or now, timed, settings)
+        by_key[timed.gpu].add(timed)
+
+    named = sorted(((reader.gpus.names[gpu.name_position], gpu) for gpu in by_key.values()), key=_order)
+    named, notes = _without_repeats(named)
+    slots = _slots([name for name, _ in named])
+    gpus = [gpu.accumulator.close(_described(name, slot)) for (name, gpu), slot in zip(named, slots, strict=True)]
+    origin = timing.origin or now
+    since, until = min(gpu.since for _, gpu in named), max(gpu.until for _, gpu in named)
+    node_run = NodeRun(_NODE, origin + since, origin + until, Ending.LOG, Host(unavailable=NOT_IN_LOG))
     info = own_info()._replace(name=storable(os.path.basename(name)), undated=timing.origin is None or None)
     # The id comes from the values and not the file's bytes, so the same log, compressed or saved anew, is the same run.
-    run_id = run_id_for(timing.origin, round(length, 3), [gpu.fingerprint() for _, gpu in in_order])
+    run_id = run_id_for(timing.origin, round(until, 3), [gpu.fingerprint() for _, gpu in named])
     return Imported(
         NodeRecord(run_id, 0, RunSource.IMPORT, info, node_run, gpus, run_id),
-        [*timing.notes, *_warnings(lines, reader)],
+        list(dict.fromkeys([*timing.notes, *notes, *reader.notes()])),
     )
 
 
-class _LoggedGpu:
-    def __init__(self, origin: float, settings: Settings) -> None:
-        self._accumulator = Accumulator(origin, settings, _NOT_IN_LOG)
-        self._digest = hashlib.sha256()
-        self._labels: dict[str, str] = {}
-        self._held: dict[str, float | None] = {}
-        self._source = ReadingSource.LOG
-        self._since = self.until = 0.0
-
-    def add(self, timed: Timed, source: ReadingSource) -> None:
-        """Adds a row. Logs often poll faster than the sensors change, so up to a second of equal rows is joined."""
-        if timed.row.values != self._held or timed.start != self.until or timed.end - self._since > 1:
-            self._flush()
-            self._held, self._since, self._source = timed.row.values, timed.start, source
-        self._labels, self.until = timed.row.labels, timed.end
-
-    def fingerprint(self) -> str:
-        return self._digest.hexdigest()
-
-    def result(self, label: str, position: int) -> Gpu:
-        self._flush()
-        uuid, is_slice = storable(self._labels.get(columns.UUID)), label.startswith(("GPU-I", "GPU-CI"))
-        number = label.replace("GPU-", "").replace("GPU", "").replace(" ", "")
-        slot = number if columns.INDEX in self._labels else str(position)
-        model = storable(self._labels.get(columns.MODEL))
-        return self._accumulator.result(
-            Gpu(_NODE, storable(slot) or "0", uuid, model, GpuMode.MIG if is_slice else GpuMode.FULL)
-        )
-
-    def _flush(self) -> None:
-        if self._held:
-            self._digest.update(repr(sorted(self._held.items())).encode())
-            self._accumulator.add(self._readings(dict(self._held)), self.until, 0.0)
-        self._held = {}
-
-    def _readings(self, values: dict[str, float | None]) -> Iterator[Reading]:
-        used, free, reserved = values.get(MEMORY), values.pop(columns.FREE, None), values.pop(columns.RESERVED, None)
-        if values.get(MEMORY_TOTAL) is None and used is not None and free is not None:
-            values[MEMORY_TOTAL] = used + free + (reserved or 0)
-        if values.get(UTIL) is None and _GRAPHICS in values:
-            values[UTIL] = values[_GRAPHICS]
-        for key in sorted(values, key=lambda key: _ORDER.get(key, 0)):
-            value, kind = values[key], METRICS[key].kind
-            if value is None:
-                yield Missing(key, _BLANK)
-            elif kind == "fact":
-                yield Fact(key, value)
-            else:
-                yield (
-                    Total(key, value) if kind == "counter" else Span(key, self._since, self.until, value, self._source)
-                )
+def _with_implied(values: dict[str, Floats]) -> dict[str, Floats]:
+    """Fills in the memory's size and the utilisation from the columns that imply them."""
+    free, reserved = values.pop(columns.FREE, None), values.pop(columns.RESERVED, 0.0)
+    implied = {UTIL: values.get(GRAPHICS_ACTIVITY)}
+    if free is not None and MEMORY in values:
+        implied[MEMORY_TOTAL] = values[MEMORY] + free + np.nan_to_num(reserved)
+    for key, column in implied.items():
+        if column is not None:
+            values[key] = np.where(np.isnan(values[key]), column, values[key]) if key in values else column
+    return values
 
 
-def _warnings(lines: Lines, reader: RowReader) -> list[str]:
-    warnings = []
-    if reader.first_skipped:
-        number, text = reader.first_skipped
-        warnings.append(f"skipped {plural(reader.skipped, 'line')}, the first being line {number}: {text!r}")
-    if lines.gzip_cut_short:
-        warnings.append("its gzip data is cut short; what came before is used")
-    if reader.stamps.guessed:
-        warnings.append(
-            f"{reader.stamps.guessed} may have the day or the month first; if the date is wrong, give --date-order"
-        )
-    return warnings
+def _order(named: tuple[GpuName, _LoggedGpu]) -> list[tuple[int, str]]:
+    name, gpu = named
+    parts = (name.host, name.task, name.number, name.uuid, name.bus, name.serial, str(gpu.turn))
+    return [(len(part), part) for part in parts]  # so that 2 comes before 10
+
+
+def _without_repeats(named: list[tuple[GpuName, _LoggedGpu]]) -> tuple[list[tuple[GpuName, _LoggedGpu]], list[str]]:
+    """Tasks on one node may all log its GPUs. Each GPU is kept once, from the task that logged it longest."""
+    kept: dict[object, tuple[GpuName, _LoggedGpu]] = {}
+    for name, gpu in named:
+        key = (name._replace(task="") if name.uuid or name.host else name, gpu.turn)
+        kept[key] = max(kept.get(key, (name, gpu)), (name, gpu), key=lambda each: each[1].accumulator.integral(UTIL)[0])
+    notes = ["several tasks logged the same GPU, which is counted once"] if len(kept) < len(named) else []
+    unsure = [name.bus or name.number for name, _ in named if name.task.isdigit() and not (name.uuid or name.host)]
+    if len({name.task for name, _ in named}) > 1 and len(set(unsure)) < len(unsure):
+        notes.append("each task's GPUs are counted as its own; if tasks may have seen the same ones, log uuid too")
+    if len({name.is_numbered for name, _ in named}) > 1:
+        notes.append("some rows name no GPU, and are counted as another one's; if they are not, split the file")
+    return list(kept.values()), notes
+
+
+def _slots(names: list[GpuName]) -> list[str]:
+    """Each GPU's index, after its host or task if there are several. Where that is not enough, they are counted."""
+    places = [name.host or (f"task{name.task}" if name.task.isdigit() else name.task) for name in names]
+    numbers = [name.number.replace("GPU-", "").replace("GPU", "").replace(" ", "") for name in names]
+    if not all(numbers) or len(set(zip(places, numbers, strict=True))) < len(names):
+        numbers = [str(places[:position].count(place)) for position, place in enumerate(places)]
+    if len(set(places)) == 1:
+        return numbers
+    return [f"{place[:100]}/{number}" if place else number for place, number in zip(places, numbers, strict=True)]
+
+
+def _described(name: GpuName, slot: str) -> Gpu:
+    mode = GpuMode.MIG if name.number.startswith(("GPU-I", "GPU-CI")) else GpuMode.FULL
+    return Gpu(_NODE, storable(slot) or "0", storable(name.uuid), storable(name.model), mode)

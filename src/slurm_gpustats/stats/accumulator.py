@@ -38,7 +38,7 @@ from slurm_gpustats.stats.zeros import WORK_KEYS, ZeroTracker
 GAP_SECONDS = 10.0
 GAP_PERIODS = 5
 _MAX_XID_CODES = 64
-_AT_WORK_SECONDS = 5.0
+AT_WORK_SECONDS = 5.0
 
 
 class Accumulator:
@@ -288,7 +288,7 @@ class Accumulator:
 
     def _note_working_memory(self, at: float, used: float) -> None:
         last_use = self._activity.last_use
-        if last_use is not None and at - last_use <= _AT_WORK_SECONDS:
+        if last_use is not None and at - last_use <= AT_WORK_SECONDS:
             self._numbers["memory_working_peak_bytes"] = max(used, self._numbers.get("memory_working_peak_bytes", 0))
 
     def _estimate_bandwidth(self, start: float, end: float, percent: float) -> None:

@@ -11,7 +11,7 @@ from slurm_gpustats.stats.idle import IdleResult, IdleTracker
 from slurm_gpustats.stats.running import SecondMeans, Stretch
 from slurm_gpustats.stats.segment_sums import Counted
 
-_BUSY_PERCENT = 90.0
+BUSY_PERCENT = 90.0
 _ROUNDING = 1e-9
 
 
@@ -73,7 +73,7 @@ class Activity:
         self.add_energy(start, end, watts)
         if self._recent_seconds:
             self.recent_percent = self._recent_sum / self._recent_seconds
-        busy = bool(self._recent_seconds) and (self.recent_percent or 0) >= _BUSY_PERCENT
+        busy = bool(self._recent_seconds) and (self.recent_percent or 0) >= BUSY_PERCENT
         self._recent_sum = self._recent_seconds = 0.0
         if start > self._power_until + 1:
             self._waiting_now = 0.0

@@ -24,6 +24,14 @@ class IdleResult(NamedTuple):
     short_by_day: ByDay = {}
 
 
+class Pauses(NamedTuple):
+    """The quiet time among some uses, and the part of it that is too short to count as idle."""
+
+    seconds: float
+    short_count: int
+    short_seconds: float
+
+
 class _Burst(NamedTuple):
     """Uses of the GPU that belong together, with the quiet time before them and between them."""
 
@@ -45,7 +53,7 @@ class IdleTracker:
     """Divides a GPU's quiet time into start-up, middle and tail. Pauses under `min_seconds` are counted apart."""
 
     def __init__(self, min_seconds: float) -> None:
-        self._min_seconds = min_seconds
+        self._min_seconds, self.shortest_idle = min_seconds, min_seconds - _ROUNDING
         self._bursts: list[_Burst] = []
         self._gap: ByDay = {}
         self._quiet: ByDay = {}
@@ -83,6 +91,13 @@ class IdleTracker:
             self._bursts[work] = [reduce(self._join, self._bursts[work])]
         self._bursts.append(use)
 
+    def prolong_work(self, day: str, end: float, busy: float, pauses: Pauses) -> None:
+        """Adds many uses at once. The last thing added must be a use, and more than blips must lie on either side."""
+        short = {day: pauses.short_seconds} if pauses.short_count else {}
+        uses = _Burst(end, busy, {}, pauses.seconds - pauses.short_seconds, pauses.short_count, short)
+        self._bursts[-1] = self._join(self._bursts[-1], uses)
+        self._quiet = _plus(self._quiet, {day: pauses.seconds})
+
     def result(self) -> IdleResult:
         since_last_use = sum(self._gap.values())
         if not self._bursts:
@@ -107,7 +122,7 @@ class IdleTracker:
         middle, count = earlier.middle + later.middle, earlier.short_count + later.short_count
         short = _plus(earlier.short, later.short)
         gap = sum(later.lead.values())
-        if gap >= self._min_seconds - _ROUNDING:
+        if gap >= self.shortest_idle:
             middle += gap
         elif gap:
             count, short = count + 1, _plus(short, later.lead)

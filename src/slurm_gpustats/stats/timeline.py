@@ -92,9 +92,12 @@ class _Buckets:
             if value > highs[index]:
                 highs[index] = value
         if value > self.scale:
-            self.scale, self.clean = value * 1.25, 0
+            self.rescale(value)
         elif index < self.clean:
             self.clean = index
+
+    def rescale(self, highest: float) -> None:
+        self.scale, self.clean = highest * 1.25, 0
 
     def correct(self, index: int, difference: float, seconds: float) -> None:
         if index < len(self.seconds) and self.seconds[index]:
@@ -135,15 +138,20 @@ class TimelineBuilder:
         self._width = 1.0
         self._series: dict[str, _Buckets] = {}
 
-    def add(self, key: str, start: float, end: float, value: float) -> None:
+    def series_until(self, key: str, end: float) -> tuple[_Buckets, float]:
+        """A series and the width of its buckets, after widening them to reach `end`."""
         series = self._series.get(key) or self._series.setdefault(key, _Buckets(key))
         while end > self._width * MAX_BUCKETS:
             self._width *= 2
             for each in self._series.values():
                 each.widen()
+        return series, self._width
+
+    def add(self, key: str, start: float, end: float, value: float) -> None:
+        series, width = self.series_until(key, end)
         while start < end:
-            index = int(start // self._width)
-            stop = min(end, (index + 1) * self._width)
+            index = int(start // width)
+            stop = min(end, (index + 1) * width)
             series.add(index, value, stop - start)
             start = stop
 

@@ -1,4 +1,7 @@
-"""Logs of nvidia-smi and dcgmi, as people really have them. Each module is one stage of a stream:
+"""Logs of nvidia-smi and dcgmi, as people really have them. A log streams through these stages, many rows at a time:
 
-text (bytes to lines), layout (lines to rows), cells and stamps (text to values), timing (rows to spans of time).
+1. `text` and `screen`: bytes to blocks of lines.
+2. `reader`: lines to `rows`, through `smi_tables` or `delimited`. For the latter, `layout` reads a header with
+   `titles` and `columns`. Both turn text into values with `cells` and `stamps`.
+3. `timing` and `turns`: rows to each GPU's spans of time.
 """

@@ -1,38 +1,80 @@
-"""Turns the text of a log's cell into a number."""
+"""Turns a log's cells into numbers."""
 
+import math
 import re
-from collections.abc import Callable
 from functools import lru_cache
 
-from slurm_gpustats.formats.logs.columns import UNIT_FACTORS, Column
+import numpy as np
 
-_NUMBER = re.compile(r"([+-]?[\d.,'’\s\ufffd]*\d\.?(?:e[+-]?\d+)?)[\s\ufffd]*([a-z%°]*)")
+from slurm_gpustats.formats.logs.columns import Column, units_of
+from slurm_gpustats.formats.logs.rows import Floats
+from slurm_gpustats.formats.logs.shapes import (
+    LONGEST_CELL,
+    Cells,
+    by_shape,
+    cells_of,
+    digit_places,
+    text_of,
+    whole_numbers,
+)
+
+_HIGHEST_EXPONENT = 60
+_NUMBER = re.compile(r"([+-]?[0.,'’\s\ufffd]*0\.?)(e[+-]?0+)?[\s\ufffd]*([a-z%°]*)")
+_GROUP_MARKS = re.compile(r"['’\s\ufffd]")
 _GROUPED = re.compile(r"\d{1,3}(?:[.,]\d{3})+")
-_BLANK = re.compile(r"|-+|#?n/?[aw]|nan|null|none|\[.*\]|<<<.*>>>|not supported|unknown error|err!|.*\.\.\.")
+_BLANK = re.compile(
+    r"|-+|#?n/?[aw]|nan|null|none|\[.*\]|<<<.*>>>|not supported|unknown error|err!|#[a-z/0]+[!?]|.*\.\.\."
+)
 _WORDS = {"active": 1.0, "not active": 0.0}
 
 
-class JunkError(ValueError):
-    """The cell is neither a number nor one of the ways of saying that there is none."""
+class CellReader:
+    """Reads one column's cells in its metric's unit. A blank gives NaN, and junk gives infinity."""
 
+    def __init__(self, column: Column) -> None:
+        self.column, self._units = column, units_of(column.key)
+        self.highest_bare: float | None = None
+        """The highest number for which neither the title nor its cell gave a unit."""
+        self.has_bare_fraction = False
 
-def cell_reader(column: Column) -> Callable[[str], float | None]:
-    """A function that reads the column's cells in the metric's unit. It gives None for a blank, or raises JunkError."""
+    def read(self, cells: Cells) -> Floats:
+        values = np.empty(len(cells))
+        for shape, positions in by_shape(cells):
+            values[positions] = self._read_alike(cells[positions], shape)
+        return values
 
-    @lru_cache(maxsize=4096)  # a log repeats few values many times
-    def read(cell: str) -> float | None:
-        text = cell.strip().strip("'").lower()
-        if text in _WORDS:
-            return _WORDS[text] * column.factor
-        if _BLANK.fullmatch(text):
-            return None
+    def _read_alike(self, cells: Cells, shape: bytes) -> Floats | float:
+        text, column = text_of(shape).strip().strip("'").lower(), self.column
         found = _NUMBER.fullmatch(text)
-        if not found or (found[2] and found[2] not in UNIT_FACTORS):
-            raise JunkError(cell)
-        factor = UNIT_FACTORS[found[2]] if found[2] else column.factor
-        return _number(found[1], column.whole and factor == column.factor) * factor
+        if not found or (found[3] and found[3] not in self._units):
+            return _WORDS[text] * column.factor if text in _WORDS else math.nan if is_blank(text) else math.inf
+        written, exponent, unit = found.groups("")
+        factor = self._units[unit] if unit else column.factor
+        plain = _plain_number(written, column.whole and factor == column.factor)
+        if plain.count(".") > 1:
+            return math.inf
+        places, count = digit_places(shape, 0, len(shape)), plain.count("0")
+        numbers = whole_numbers(cells, places[:count]) / 10.0 ** len(plain.partition(".")[2])
+        if exponent:
+            power = np.minimum(whole_numbers(cells, places[count:]), _HIGHEST_EXPONENT)
+            numbers = numbers / 10**power if "-" in exponent else numbers * 10**power
+        if column.is_unit_assumed and not unit:
+            self.highest_bare = max(float(numbers.max()), self.highest_bare or 0.0)
+            self.has_bare_fraction |= bool((numbers != np.floor(numbers)).any())
+        return numbers * (-factor if plain.startswith("-") else factor)
 
-    return read
+
+def is_junk(cell: str, column: Column) -> bool:
+    return _is_junk_shape(re.sub("[1-9]", "0", cell[:LONGEST_CELL]), column)
+
+
+@lru_cache(maxsize=1024)
+def _is_junk_shape(shape: str, column: Column) -> bool:
+    return math.isinf(CellReader(column).read(cells_of([shape]))[0])
+
+
+def is_blank(text: str) -> bool:
+    return bool(_BLANK.fullmatch(text.lower()))
 
 
 def may_be_cut(cell: str, earlier: str) -> bool:
@@ -40,20 +82,15 @@ def may_be_cut(cell: str, earlier: str) -> bool:
     shape, earlier_shape = (re.sub(r"^\d+", "0", text.strip()) for text in (cell, earlier))
     if re.sub(r"\d", "0", shape) != re.sub(r"\d", "0", earlier_shape):
         return len(shape) < len(earlier_shape) and earlier.strip()[:1].isdigit()
-    return cell.strip().isdigit() and len(cell.strip()) < len(earlier.strip()) and int(cell) != 0
+    return cell.strip().isdigit() and len(cell.strip()) < len(earlier.strip()) and cell.strip("0 ") != ""
 
 
-def _number(text: str, whole: bool) -> float:
-    digits = re.sub(r"['’\s\ufffd]", "", text)
+def _plain_number(text: str, whole: bool) -> str:
+    """The number without marks that group its digits, and with a point for its decimal mark."""
+    digits = _GROUP_MARKS.sub("", text)
     if whole and _GROUPED.fullmatch(digits):
-        digits = re.sub(r"[.,]", "", digits)
-    elif "," in digits:  # whichever of "," and "." comes last is the decimal mark
-        digits = (
-            digits.replace(",", "")
-            if digits.rfind(".") > digits.rfind(",")
-            else digits.replace(".", "").replace(",", ".")
-        )
-    try:
-        return float(digits)
-    except ValueError:
-        raise JunkError(text) from None
+        return re.sub(r"[.,]", "", digits)
+    # Whichever of "," and "." comes last is the decimal mark.
+    if digits.rfind(".") > digits.rfind(","):
+        return digits.replace(",", "")
+    return digits.replace(".", "").replace(",", ".")

@@ -1,6 +1,5 @@
 """What each tool calls its columns."""
 
-import re
 from typing import NamedTuple
 
 from slurm_gpustats.formats.dcgmi import PROFILING_FIELDS
@@ -9,14 +8,19 @@ from slurm_gpustats.model.metrics import (
     ENERGY,
     MEMORY,
     MEMORY_TOTAL,
+    METRICS,
     POWER,
     SM_ACTIVITY,
     TEMPERATURE,
     UTIL,
 )
 
-TIME, DATE, INDEX, UUID, BUS, MODEL = "time", "date", "index", "uuid", "bus", "model"
-LABELS = (TIME, DATE, INDEX, UUID, BUS, MODEL)
+TIME, DATE, ELAPSED = "time", "date", "elapsed"
+HOST, INDEX, UUID, BUS, SERIAL, MODEL = "host", "index", "uuid", "bus", "serial", "model"
+# A SERIAL is any text that tells cards apart where it differs, but may be the same on all.
+DEVICE = "device"  # a script's name for the GPU, which may be its number or any other text
+GPU_LABELS = (HOST, INDEX, DEVICE, UUID, BUS, SERIAL, MODEL)
+LABELS = (TIME, DATE, ELAPSED, *GPU_LABELS)
 FREE, RESERVED = "memory_free", "memory_reserved"
 MIB = 2.0**20
 
@@ -25,11 +29,14 @@ class Column(NamedTuple):
     key: str
     """A metric's key, or one of LABELS, FREE and RESERVED."""
     factor: float = 1.0
-    """The multiplier from the tool's usual unit to the metric's."""
+    """The multiplier from the tool's usual unit to the metric's. NaN if only a cell's own unit can tell."""
     rank: int = 0
     """Of several columns for one metric, the one with the lowest rank that has a value is used."""
     whole: bool = False
     """The tool prints whole numbers, so 1.410 is a spreadsheet's 1410."""
+    title: str = ""
+    is_unit_assumed: bool = False
+    """A script wrote the title, and gave no unit."""
 
 
 def _megahertz(*names: str) -> dict[str, Column]:
@@ -54,6 +61,9 @@ QUERY_COLUMNS = {
     "gpu_uuid": Column(UUID),
     "pci.bus_id": Column(BUS),
     "gpu_bus_id": Column(BUS),
+    "pci.bus": Column(SERIAL, rank=1),
+    "serial": Column(SERIAL),
+    "gpu_serial": Column(SERIAL),
     "name": Column(MODEL),
     "gpu_name": Column(MODEL),
     "utilization.gpu": Column(UTIL),
@@ -132,18 +142,19 @@ DCGM_COLUMNS = {
     **{f"nvl{way}": Column(f"nvlink_{way}_bytes_per_second") for way in ("rx", "tx")},
 }
 
-_BY_PLAIN_NAME = {re.sub(r"[^a-z0-9]", "", name): column for name, column in QUERY_COLUMNS.items()}
-_UNIT = re.compile(r"\s*[\[(]([^\])]*)[\])]\s*$")
+_BYTES = {"b": 1.0, "bytes": 1.0, "kib": 1024.0, "kb": 1024.0} | dict.fromkeys(("mib", "mb"), MIB)
+_UNITS = {
+    "%": dict.fromkeys(("%", "pct", "percent", "percentage", "perc"), 1.0) | {"fraction": 100.0, "ratio": 100.0},
+    "B": _BYTES | dict.fromkeys(("gib", "gb"), 1024 * MIB),
+    "W": {"w": 1.0, "watt": 1.0, "watts": 1.0, "mw": 1e-3, "kw": 1e3},
+    "MHz": {"mhz": 1.0, "ghz": 1e3},
+    "C": dict.fromkeys(("c", "°c", "celsius", "degc"), 1.0),
+    "s": dict.fromkeys(("s", "sec", "secs", "seconds"), 1.0) | {"ms": 1e-3, "min": 60.0, "minutes": 60.0},
+}
+ALL_UNITS = frozenset(unit for units in _UNITS.values() for unit in units)
 
 
-def query_column(title: str) -> Column | None:
-    """The column for a title like `memory.used [MiB]`, in any case and with any punctuation. None if unknown."""
-    unit = _UNIT.search(title)
-    column = _BY_PLAIN_NAME.get(re.sub(r"[^a-z0-9]", "", _UNIT.sub("", title).lower()))
-    if column and unit and (factor := UNIT_FACTORS.get(unit[1].strip().lower())):
-        return column._replace(factor=factor, whole=column.whole and factor == column.factor)
-    return column
-
-
-UNIT_FACTORS = {"%": 1.0, "w": 1.0, "mw": 1e-3, "kw": 1e3, "mhz": 1.0, "ghz": 1e3, "c": 1.0, "°c": 1.0}
-UNIT_FACTORS |= {"b": 1.0, "kib": 1024.0, "mib": MIB, "mb": MIB, "gib": 1024 * MIB, "gb": 1024 * MIB}
+def units_of(key: str) -> dict[str, float]:
+    """The units, in lower case, that a column may be in, each with its multiplier."""
+    unit = METRICS[key].unit if key in METRICS else {FREE: "B", RESERVED: "B", ELAPSED: "s"}.get(key, "")
+    return _UNITS.get(unit, {})

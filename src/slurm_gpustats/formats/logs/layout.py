@@ -1,212 +1,179 @@
-"""Finds a log's header and turns the lines under it into rows. Any other line is counted and skipped."""
+"""Reads a header, or --columns: how to split the lines under it, and what each cell holds."""
 
-import csv
 import re
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
 
 from slurm_gpustats.errors import InputError, suggestion
 from slurm_gpustats.formats import dcgmi
 from slurm_gpustats.formats.logs import columns as names
-from slurm_gpustats.formats.logs.cells import JunkError, cell_reader, may_be_cut
 from slurm_gpustats.formats.logs.columns import Column
-from slurm_gpustats.formats.logs.stamps import StampReader
-from slurm_gpustats.formats.logs.text import Lines
+from slurm_gpustats.formats.logs.splitting import DCGM, DELIMITERS, SPACES, Splitter
+from slurm_gpustats.formats.logs.titles import Title, advice, read_title
 from slurm_gpustats.model.enums import ReadingSource
+from slurm_gpustats.model.metrics import MEMORY, MEMORY_TOTAL, POWER_LIMIT, UTIL
 
-_DELIMITERS = (";", "\t", "|", ",")
-_UNITS_LINE = re.compile(r"\s*(#\s*(Idx|YYYY|HH:MM).*|I[Dd](\s+\D*)?)")
-_LINES_BEFORE_HEADER = 200_000
+_MOST_COLUMNS = 500
 _LONGEST_HEADER = 20_000
-
-
-class Row(NamedTuple):
-    line: int
-    time: float | None
-    gpu: str | None
-    values: dict[str, float | None]
-    labels: dict[str, str]
-    after_header: bool
+_LONGEST_TITLE = 100
+_TITLES_TRIED = 50
+# Every header that names a metric has one of these. Looking for them spares most other lines a closer look.
+_METRIC_WORD = re.compile(r"gpu|util|mem|vram|fb|power|pwr|temp|clock|clk|ecc|entity|usage|load")
+_CONSTANTS = (MEMORY_TOTAL, POWER_LIMIT)
+_DIGITS = re.compile(r"\d+")  # without their numbers, a job's lines repeat, and are read once
+_NUMBER = re.compile(r"\s*[\d.]+\s*(%|MiB|W)?\s*")
 
 
 class Layout:
-    """How to split a log's lines into cells, and which cell holds which label or metric."""
+    """Which cell holds which label or metric. `notes` tells the user of the columns that are not read."""
 
-    def __init__(self, columns: list[Column | None], split: Callable[[str], list[str]], source: ReadingSource) -> None:
-        self.split, self.source, self.width = split, source, len(columns)
+    def __init__(self, columns: list[Column | None], delimiter: str) -> None:
+        self.splitter, self.width = Splitter(delimiter, len(columns)), len(columns)
+        self.source = ReadingSource.DCGM if delimiter == DCGM else ReadingSource.LOG
         known = [(position, column) for position, column in enumerate(columns) if column]
-        self.labels = {column.key: position for position, column in known if column.key in names.LABELS}
-        by_rank = sorted((each for each in known if each[1].key not in names.LABELS), key=lambda each: -each[1].rank)
-        self.metrics = [(position, column.key, cell_reader(column)) for position, column in by_rank]
+        known.sort(key=lambda each: -each[1].rank)
+        self.labels = {column.key: (position, column) for position, column in known if column.key in names.LABELS}
+        self.metrics = [(position, column) for position, column in known if column.key not in names.LABELS]
+        self.notes: list[str] = []
+        self.refusal = ""
+        """Why the rows under this header must not be read."""
+        if names.DATE in self.labels and names.TIME not in self.labels:
+            self.labels[names.TIME] = self.labels.pop(names.DATE)
+        # Job scripts often print the cards' sizes once, above the log.
+        is_timed = bool(self.labels.keys() & {names.TIME, names.ELAPSED})
+        self.has_readings = any(is_timed or column.key not in _CONSTANTS for _, column in self.metrics)
+        self.positions = [position for position, _ in known]
 
 
-class RowReader:
-    """Iterates over a log's rows. `columns` is the option --columns, for a log without a header."""
+class Headers:
+    """Finds layouts. `option` is --columns: a name for each column, or TITLE=NAME for some."""
 
-    def __init__(self, lines: Lines, columns: str | None, date_order: str | None) -> None:
-        self._lines, self._date_order = lines, date_order
-        self._given = columns.split(",") if columns else None
-        self._header = ""
-        self._earlier_cells: list[str] = []
-        self.layout: Layout | None = None
-        self.stamps = StampReader(date_order, looks_european=False)
-        self.skipped = 0
-        self.first_skipped: tuple[int, str] | None = None
-        if self._given:
-            _check_given(self._given)
+    def __init__(self, option: str | None) -> None:
+        entries = option.split(",") if option else []
+        if len(entries) > _MOST_COLUMNS:
+            raise InputError(f"--columns names more than {_MOST_COLUMNS} columns")
+        pairs = [entry.rpartition("=") for entry in entries]
+        self._meanings = {title.strip().lower(): name for title, sign, name in pairs if sign}
+        self.given = [_given_column(name) for _, _, name in pairs]
+        if self._meanings:
+            if len(self._meanings) != len(entries):
+                raise InputError("--columns takes a name for each column, or TITLE=NAME for some, but not both")
+            self.given = []
+        elif entries and not any(column and column.key not in names.LABELS for column in self.given):
+            raise InputError("--columns names no metric; use nvidia-smi's names, such as utilization.gpu")
+        self.layout_of = lru_cache(maxsize=64)(self._layout_of)
+        self.without_header = [Layout(self.given, mark) for mark in (*DELIMITERS, SPACES)]
 
-    def __iter__(self) -> Iterator[Row]:
-        after_header = False
-        for line in self._lines:
-            if line == self._header:
-                after_header = True
-            elif row := self._row(line, after_header):
-                after_header = False
-                yield row
-            elif self._take_header(line):
-                after_header = True
-            elif self._given and not self._earlier_cells and (row := self._try_given(line)):
-                yield row
-            elif line.strip(' \t,;|"') and not _UNITS_LINE.fullmatch(line):
-                self._skip(line)
-
-    def why_empty(self) -> str:
-        """The error message for a log in which no row was found."""
-        example = f" (line {self.first_skipped[0]} is {self.first_skipped[1]!r})" if self.first_skipped else ""
-        if self.first_skipped and not self.layout and not self.first_skipped[1].expandtabs().isprintable():
-            return f"it is not text{example}; save a spreadsheet as CSV, and unpack any archive but gzip"
-        if self._given:
-            return f"no line fits the {len(self._given)} of --columns{example}; name each column, with _ to ignore one"
-        if self.layout:
-            return f"it has a header but no rows that fit it{example}"
-        if not self.first_skipped:
-            return "it is empty"
-        return f"it has no header that names GPU metrics{example}; name them, like --columns timestamp,utilization.gpu"
-
-    def _row(self, line: str, after_header: bool) -> Row | None:
-        layout = self.layout
-        cells = layout.split(line) if layout else []
-        while layout and len(cells) > layout.width and not cells[-1].strip():
-            cells.pop()
-        if not layout or len(cells) != layout.width or not line.strip(' \t,;|"'):
+    def _layout_of(self, line: str) -> Layout | None:
+        """None unless the line is a header."""
+        if len(line) > _LONGEST_HEADER or not (self._meanings or _METRIC_WORD.search(line.lower())):
             return None
-        if self._lines.is_unfinished and self._earlier_cells and may_be_cut(cells[-1], self._earlier_cells[-1]):
+        layout = _dcgm_layout(line) or _dmon_layout(line) or self._titled_layout(line)
+        if layout and layout.width > _MOST_COLUMNS:
+            raise InputError(f"its header has more than {_MOST_COLUMNS} columns; keep those of the GPUs alone")
+        return layout if layout and (layout.refusal or layout.has_readings) else None
+
+    def _titled_layout(self, line: str) -> Layout | None:
+        """The layout by the delimiter that gives most known titles."""
+        # The command that made the log is often pasted above it. The other is a title of nvidia-smi's own table.
+        if "--" in line or "Memory-Usage" in line:
             return None
-        try:
-            values: dict[str, float | None] = {}
-            for position, key, read in layout.metrics:
-                if (value := read(cells[position])) is not None or key not in values:
-                    values[key] = value
-            labels = {key: cells[position].strip() for key, position in layout.labels.items()}
-            stamp = f"{labels[names.DATE]} {labels.get(names.TIME)}" if names.DATE in labels else labels.get(names.TIME)
-            time = None if stamp is None else self.stamps.read(stamp)
-        except JunkError:
+        titles, delimiter = max(self._readings(line), key=lambda each: _known(each[0]), default=([], ""))
+        if not _is_header(titles):
             return None
-        gpu = labels.get(names.INDEX, labels.get(names.UUID, labels.get(names.BUS)))
-        if gpu is not None and not (gpu.isdigit() or gpu.startswith(("GPU", "MIG")) or names.INDEX not in labels):
-            return None
-        self._earlier_cells = cells
-        return Row(self._lines.number, time, gpu, values, labels, after_header)
+        if len(self.given) == len(titles) and not all(title.is_nvidias for title in titles):
+            return Layout(self.given, delimiter)
+        return _layout_from(titles, delimiter)
 
-    def _take_header(self, line: str) -> bool:
-        layout = len(line) < _LONGEST_HEADER and (_dcgm_layout(line) or _dmon_layout(line) or _query_layout(line))
-        if not layout or not layout.metrics:
-            return False
-        if not self._earlier_cells:
-            self.stamps = StampReader(self._date_order, looks_european=";" in line)
-        self._header, self.layout = line, layout
-        return True
+    def _readings(self, line: str) -> Iterator[tuple[list[Title], str]]:
+        for delimiter in [mark for mark in DELIMITERS if mark in line] or DELIMITERS[:1]:
+            cells = Splitter(delimiter).cells(line)
+            likely = (cell for cell in cells[:_MOST_COLUMNS] if _METRIC_WORD.search(cell.lower()))
+            has_metric = self._meanings or any(
+                _is_metric(_read_title(_DIGITS.sub("0", cell[:_LONGEST_TITLE])))
+                for cell in islice(likely, _TITLES_TRIED)
+            )
+            if has_metric and not any(_NUMBER.fullmatch(cell[:_LONGEST_TITLE]) for cell in cells):
+                yield [self._title(cell[:_LONGEST_TITLE]) for cell in cells], delimiter
+        # Prose has spaces too, so with these every word must be a title.
+        if not any(mark in line for mark in DELIMITERS) and len(words := line.lstrip("# ").split()) in range(3, 30):
+            titles = [self._title(word[:_LONGEST_TITLE]) for word in words]
+            if _known(titles) == len(titles) and titles[0].column and titles[0].column.key in names.LABELS:
+                yield titles, SPACES
 
-    def _try_given(self, line: str) -> Row | None:
-        """Reads the line by the names in --columns, and keeps the first delimiter that fits."""
-        columns = [names.query_column(name) for name in self._given or ()]
-        for delimiter in _DELIMITERS:
-            self.layout = Layout(columns, _splitter(delimiter, len(columns)), ReadingSource.LOG)
-            self.stamps = StampReader(self._date_order, looks_european=delimiter == ";")
-            if row := self._row(line, False):
-                return row
-        self.layout = None
-        return None
-
-    def _skip(self, line: str) -> None:
-        self.skipped += 1
-        self.first_skipped = self.first_skipped or (self._lines.number, line.strip()[:70])
-        if not self._earlier_cells and self.skipped > _LINES_BEFORE_HEADER:
-            raise InputError(self.why_empty())
+    def _title(self, text: str) -> Title:
+        meaning = self._meanings.get(text.strip().strip("'#").strip().lower()) if self._meanings else None
+        title = _read_title(text, meaning)
+        return title if meaning is None else title._replace(is_nvidias=True, names_gpu=True)
 
 
-def _check_given(given: list[str]) -> None:
-    for name in given:
-        # Fields that we do not use are fine, but any other unknown name is probably a typo.
-        if not names.query_column(name) and name.strip() not in ("", "_") and not _is_other_field(name.strip()):
-            hint = suggestion(name, list(names.QUERY_COLUMNS)) or ";"
-            raise InputError(f"--columns names the unknown field {name!r}{hint} write _ for a column to ignore")
-    columns = [names.query_column(name) for name in given]
-    if not any(column and column.key not in names.LABELS for column in columns):
-        raise InputError("--columns names no metric; use nvidia-smi's names, such as utilization.gpu")
+_read_title = lru_cache(maxsize=1024)(read_title)
 
 
-def _is_other_field(name: str) -> bool:
-    """Whether the name looks like a real nvidia-smi field that we do not use."""
-    others = (
-        "pstate",
-        "fan.",
-        "pcie.",
-        "pci.",
-        "driver_",
-        "serial",
-        "count",
-        "vbios",
-        "clocks",
-        "ecc.",
-        "mig.",
-        "compute",
-    )
-    return name.startswith(others)
+def _given_column(name: str) -> Column | None:
+    title = read_title(name[:_LONGEST_TITLE])
+    # Fields that we do not use are fine, but any other unknown name is probably a typo.
+    if not title.column and name.strip() not in ("", "_") and (title.doubt or not title.is_nvidias):
+        hint = suggestion(name[:_LONGEST_TITLE], list(names.QUERY_COLUMNS)) or ";"
+        raise InputError(f"--columns names the unknown field {title.text!r}{hint} write _ for a column to ignore")
+    return title.column
 
 
-def _splitter(delimiter: str, width: int) -> Callable[[str], list[str]]:
-    def split(line: str) -> list[str]:
-        if '"' in line:
-            try:
-                return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            except csv.Error:
-                return []
-        cells = line.split(delimiter)
-        if len(cells) > width and delimiter == "," and line.count(", ") == width - 1:
-            # nvidia-smi follows each of its commas with a space, which tells them from decimal commas.
-            return line.rstrip(",").split(", ")
-        return cells
-
-    return split
+def _known(titles: list[Title]) -> int:
+    return sum(bool(title.column or title.doubt or title.text.lower() == "gpu") for title in titles)
 
 
-def _query_layout(line: str) -> Layout | None:
-    """The layout for a header of `nvidia-smi --query-gpu`, by the delimiter that gives most known titles."""
-    if "--" in line:  # the command that made the log is often pasted above it
-        return None
-    best, most_known = None, 0
-    for delimiter in _DELIMITERS:
-        titles = _splitter(delimiter, len(line))(line)
-        while titles and not titles[-1].strip():
-            titles.pop()
-        columns = [names.query_column(title) for title in titles]
-        known = len(columns) - columns.count(None)
-        if known > most_known:
-            best, most_known = Layout(columns, _splitter(delimiter, len(columns)), ReadingSource.LOG), known
-    return best
+def _is_metric(title: Title) -> bool:
+    return bool(title.doubt or (title.column and title.column.key not in names.LABELS))
 
 
-def _words(line: str) -> list[str]:
-    return line.replace(",", " ").split()
+def _is_header(titles: list[Title]) -> bool:
+    """Words such as "power" occur in a job's output too, so one alone is not enough."""
+    metrics = list(filter(_is_metric, titles))
+    if any(title.text.lower() == "pid" for title in titles):  # a list of processes has their memory, not the GPU's
+        metrics = [title for title in metrics if title.column and title.column.key != MEMORY]
+    is_plain = any(title.is_nvidias or (title.names_gpu and " " not in title.text) for title in metrics)
+    return bool(metrics) and (is_plain or _known(titles) > 1 or (len(titles) == 1 and "%" in titles[0].text))
+
+
+def _layout_from(titles: list[Title], delimiter: str) -> Layout:
+    # Beside gpu_mem_used, mem_used is the host's.
+    of_gpu = {title.column[:3:2] for title in titles if title.column and title.names_gpu}
+    titles = [
+        title._replace(column=None)
+        if title.column and title.column[:3:2] in of_gpu and not (title.names_gpu or title.is_nvidias)
+        else title
+        for title in titles
+    ]
+    refusal, keys = "", {title.column.key for title in titles if title.column}
+    for position, title in enumerate(titles):
+        if title.text.lower() == "gpu" and not title.column:
+            titles[position] = title._replace(column=Column(names.DEVICE, rank=1))
+            if not keys & {UTIL, names.INDEX, names.DEVICE}:
+                refusal = f"{title.text!r} may be the GPU's number or its utilisation; {advice(title.text, 'index')}"
+    if len({title.gpu_number for title in titles if title.column and title.gpu_number}) > 1:
+        refusal = (
+            "it has several GPUs side by side in a row; read one at a time, with --columns naming each column and _ "
+            "for those of the others"
+        )
+    layout = Layout([title.column for title in titles], delimiter)
+    layout.notes = [f"ignored the column {title.text!r}, which {title.doubt}" for title in titles if title.doubt]
+    layout.refusal = refusal or ("" if layout.metrics else "".join(layout.notes[:1]))
+    if unused := [
+        title.text for title in titles if title.text and not (title.column or title.doubt or title.is_nvidias)
+    ]:
+        listed = ", ".join(map(repr, unused[:20])) + (f" and {len(unused) - 20} more" if len(unused) > 20 else "")
+        layout.notes.append(f"ignored {listed}; to read such a column, name its field, like --columns 'TITLE=index'")
+    return layout
 
 
 def _dmon_layout(line: str) -> Layout | None:
-    titles = _words(line.lower().replace("#", " "))
+    titles = Splitter(SPACES).cells(line.lower().replace("#", " "))
     if not line.lstrip().startswith("#") or "gpu" not in titles[:3] or "pid" in titles:
         return None
     columns = [names.DMON_COLUMNS.get(title) for title in titles]
-    return Layout(columns, _words, ReadingSource.LOG) if 2 * sum(map(bool, columns)) > len(columns) else None
+    return Layout(columns, SPACES) if 2 * sum(map(bool, columns)) > len(columns) else None
 
 
 def _dcgm_layout(line: str) -> Layout | None:
@@ -214,8 +181,4 @@ def _dcgm_layout(line: str) -> Layout | None:
     if not titles:
         return None
 
-    def split(row: str) -> list[str]:
-        words = row.split()
-        return [" ".join(words[:2]), *words[2:]] if words and words[0].startswith("GPU") else []
-
-    return Layout([names.DCGM_COLUMNS.get(title.lower()) for title in ("entity", *titles)], split, ReadingSource.DCGM)
+    return Layout([names.DCGM_COLUMNS.get(title.lower()) for title in ("entity", *titles)], DCGM)

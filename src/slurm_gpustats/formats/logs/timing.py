@@ -1,164 +1,221 @@
-"""Gives each row its GPU and its span of time.
+"""Gives each row its GPU and its span of time. Where the file leaves them open, the error names an option."""
 
-A round is one reading of all the GPUs, with a row for each. Where the file does not show the GPU or the time, the error
-names the option that does.
-"""
-
-from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice, pairwise
-from statistics import median
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from slurm_gpustats.errors import InputError
-from slurm_gpustats.formats.logs.layout import Row, RowReader
+from slurm_gpustats.formats.logs.reader import LogReader
+from slurm_gpustats.formats.logs.rows import (
+    Floats,
+    Integers,
+    Rows,
+    check_gpu_count,
+    joined,
+    positions_by_value,
+    run_starts,
+)
+from slurm_gpustats.formats.logs.turns import Turns, apparent_count, count_turns, is_one_card, looks_like_several
 from slurm_gpustats.stats.accumulator import GAP_PERIODS, GAP_SECONDS
 
 _SAMPLE_ROWS = 2000
-_MOST_GPUS = 64
+_ROWS_HELD = 40_000
+_GLANCE_ROWS = 500
 _MOST_ROWS_PER_STAMP = 10_000
 _LONGEST_SECONDS = 5 * 365 * 86400.0
-_BURST_SHARE = 0.25  # rows this much closer together than the rounds are one round
+_LONG_PERIOD = 600.0
+_ROUND = "round"  # a column that we add, under --interval
 
 
 class Timed(NamedTuple):
-    """A row, with its GPU and the span of time that it stands for."""
+    """Some rows of one GPU, with the spans of time that they stand for."""
 
-    gpu: str
-    start: float
-    end: float
-    """Like `start`, in seconds since the first row."""
-    row: Row
+    gpu: tuple[int, int]
+    """The number of its name, and its turn among the GPUs of that name."""
+    start: Floats
+    end: Floats
+    """Like `start`, in seconds since the log's first row. It is negative for a node that began before."""
+    rows: Rows
+
+
+@dataclass
+class _Named:
+    """The rows that have one name. They are worked on some thousands at a time, however many names there are."""
+
+    waiting: list[Rows] = field(default_factory=list)
+    turns: Turns | None = None
+    last: Rows | None = None
+    turn: int = -1
+    round: int = -1
+
+
+@dataclass
+class _Pace:
+    """One GPU's usual period, and its rows of the latest timestamp, whose end is not known yet."""
+
+    period: float
+    latest: Rows
 
 
 class Timing:
-    """Iterates over a log's rows as `Timed`. The first rows decide the number of GPUs and the usual period."""
+    """Iterates over a log's rows as `Timed`. `interval` and `gpus` are those options."""
 
-    def __init__(self, reader: RowReader, interval: float | None, gpus: int | None) -> None:
-        self._reader, self._interval = reader, interval
-        rows = iter(reader)
-        sample = list(islice(rows, _SAMPLE_ROWS))
-        if not sample:
-            raise InputError(reader.why_empty())
-        self._rows = chain(sample, rows)
-        self._first_time = sample[0].time
-        if self._first_time is None and interval is None:
-            raise InputError("it has no timestamps; give the seconds between readings, like --interval 1")
+    def __init__(self, reader: LogReader, interval: float | None, gpus: int | None) -> None:
+        self._reader, self._interval, self._given = reader, interval, gpus
+        self._named: dict[int, _Named] = {}
+        self._paces: dict[tuple[int, int], _Pace] = {}
+        self._rounds: dict[tuple[str, str], list[int]] = {}
+        self._round_of_gpu: dict[int, int] = {}
+        self._first_time = 0.0
+        self._earliest = self._latest = 0.0
+        self.origin: float | None = None
+        """The time of the first row, if the log has dates. It is set before the first `Timed`."""
         self.notes: list[str] = []
-        self._round_gap = 0.0
-        self._gpus = gpus or 1
-        if sample[0].gpu is None:
-            self._count_gpus(sample, gpus)
-        self._period = interval or self._usual_period(sample)
-        self.origin = self._first_time if reader.stamps.dated else None
 
     def __iter__(self) -> Iterator[Timed]:
-        named = self._named(self._rows)
-        return self._by_interval(named, self._interval) if self._interval else self._by_stamps(named)
+        for rows in self._reader:
+            if not self._named:
+                self._begin(float(rows.time[0]))
+            if self._interval:
+                rows.values[_ROUND] = self._count_rounds(rows.gpu)
+            enough = max(_SAMPLE_ROWS, _ROWS_HELD // len(self._reader.gpus.names))
+            for number, positions in positions_by_value(rows.gpu):
+                named = self._named.setdefault(number, _Named())
+                named.waiting.append(rows[positions])
+                if sum(map(len, named.waiting)) >= enough:
+                    yield from self._time(number, named)
+        # The longest go first, since a GPU with a single row borrows their period.
+        for number, named in sorted(self._named.items(), key=lambda item: -sum(map(len, item[1].waiting))):
+            if named.waiting:
+                yield from self._time(number, named)
+        for gpu, pace in self._paces.items():
+            yield self._checked(_spread(gpu, pace.latest, pace.latest.time - self._first_time, pace.period))
 
-    def _named(self, rows: Iterator[Row]) -> Iterator[tuple[str, Row]]:
-        """Pairs each row with its GPU. Without a column for that, the row's position in its round is used."""
-        position, last_time, seen = 0, None, set[str]()
-        for row in rows:
-            gpu = row.gpu
-            if gpu is None:
-                # Starting each round afresh keeps a lost line from shifting all that follows.
-                paused = self._round_gap and abs((row.time or 0) - (last_time or 0)) > self._round_gap
-                position = 0 if row.after_header or paused else position % self._gpus
-                gpu, position, last_time = str(position), position + 1, row.time
-            if gpu not in seen:
-                seen.add(gpu)
-                if len(seen) > _MOST_GPUS:
-                    raise InputError(
-                        f"line {row.line} names more than {_MOST_GPUS} GPUs; check the header, or --columns"
-                    )
-            yield gpu, row
-
-    def _by_interval(self, rows: Iterator[tuple[str, Row]], interval: float) -> Iterator[Timed]:
-        """Gives each round one interval. A round ends when a GPU repeats, so a lost row shifts no GPU's times."""
-        rounds, in_round = 0, set[str]()
-        for gpu, row in rows:
-            if gpu in in_round:
-                rounds, in_round = rounds + 1, set()
-            in_round.add(gpu)
-            yield Timed(gpu, rounds * interval, (rounds + 1) * interval, row)
-
-    def _by_stamps(self, rows: Iterator[tuple[str, Row]]) -> Iterator[Timed]:
-        """Each row lasts until its GPU's next row, or for one period if a gap in the log follows it."""
-        longest, waiting = max(GAP_SECONDS, GAP_PERIODS * self._period), dict[str, tuple[float, list[Row]]]()
-        for gpu, row in rows:
-            if row.time is None:
-                raise InputError(f"from line {row.line} it has no timestamps; split the file, or give --interval")
-            at = row.time - (self._first_time or 0.0)
-            since, earlier = waiting.get(gpu) or (at, [])
-            if at < since or not -longest < at < _LONGEST_SECONDS:
-                cause = f"time runs backwards by {since - at:,.6g} s" if at < since else "time jumps by years"
-                raise InputError(
-                    f"{cause} at line {row.line}; sort or split the file, or ignore its times with --interval"
-                )
-            if at > since:
-                yield from _spread(gpu, since, at if at - since <= longest else since + self._period, earlier)
-                earlier = []
-            elif len(earlier) > _MOST_ROWS_PER_STAMP:
-                raise InputError(
-                    f"time stands still at line {row.line}; give the seconds between readings with --interval"
-                )
-            earlier.append(row)
-            waiting[gpu] = (at, earlier)
-        for gpu, (since, earlier) in waiting.items():
-            yield from _spread(gpu, since, since + self._period, earlier)
-
-    def _usual_period(self, sample: list[Row]) -> float:
-        named = list(self._named(iter(sample)))
-        times = [row.time or 0.0 for gpu, row in named if gpu == named[0][0]]
-        gaps = [later - earlier for earlier, later in pairwise(times) if later > earlier]
-        if not gaps and len(times) > 1 and times[-1] < times[0]:
+    def _begin(self, first_time: float) -> None:
+        if not np.isnan(first_time):
+            self._first_time, self.origin = first_time, first_time if self._reader.stamps.dated else None
+        elif not self._interval:
             raise InputError(
-                f"time runs backwards at line {sample[1].line}; sort the file, or ignore its times with --interval"
+                self._reader.with_ignored("it has no timestamps; give the seconds between readings, like --interval 1")
             )
-        if not gaps or (self._reader.stamps.resolution >= 60 and len(set(times)) < len(times)):
-            raise InputError(
-                "its timestamps are too few or too coarse; give the seconds between readings with --interval"
-            )
-        return median(gaps)
 
-    def _count_gpus(self, sample: list[Row], given: int | None) -> None:
-        """Works out how many GPUs a log without an index column has, from repeated headers or bursts of rows."""
-        gaps = [(later.time or 0) - (earlier.time or 0) for earlier, later in pairwise(sample)]
-        widest = sorted(gaps)[len(gaps) - 1 - len(gaps) // _MOST_GPUS] if gaps else 0.0
-        between_headers = _usual_run([row.after_header for row in sample[1:]])
-        limits = [widest * _BURST_SHARE, median([gap for gap in gaps if gap > 0.05] or [0.0]) * _BURST_SHARE]
-        limit = min((limit for limit in limits if limit), default=0.0)
-        in_bursts = _usual_run([gap > limit for gap in gaps]) if limit else None
-        if in_bursts and in_bursts > 1 and (not given or given == in_bursts):
-            self._round_gap = limit
-        if given:
-            return
-        if in_bursts and in_bursts > 1 and limit / _BURST_SHARE <= self._reader.stamps.resolution * 1.001:
-            in_bursts, self._round_gap = None, 0.0  # it may as well be one GPU, read faster than the stamps tick
-        # Bursts are the better sign: a restarted log also repeats its header, but with many rounds in between.
-        count = in_bursts if self._first_time is not None and in_bursts else between_headers
-        if count is None and self._first_time is not None and gaps and 10 * gaps.count(0.0) > len(gaps):
-            raise InputError("rows share a timestamp and none names its GPU; say how many there are, like --gpus 1")
-        if count is None and self._first_time is None:
+    def _count_rounds(self, gpus: Integers) -> Floats:
+        """A node's round ends when one of its GPUs repeats, so a lost row shifts no GPU's times."""
+        of_node = [self._rounds.setdefault((name.task, name.host), [0]) for name in self._reader.gpus.names]
+        rounds, seen = [], self._round_of_gpu
+        for gpu in gpus.tolist():
+            current = of_node[gpu]
+            if seen.get(gpu) == current[0]:
+                current[0] += 1
+            seen[gpu] = current[0]
+            rounds.append(current[0])
+        return np.array(rounds, float)
+
+    def _time(self, number: int, named: _Named) -> Iterator[Timed]:
+        rows, named.waiting = joined(named.waiting), []
+        name = self._reader.gpus.names[number]
+        turns = named.turns = named.turns or self._count_turns(number, rows[:_SAMPLE_ROWS])
+        if turns.gpus == 1 and not (self._given or is_one_card(name)):
+            sample = rows[-_GLANCE_ROWS:]  # not just the first rows, since another node may join the log later
+            if count := apparent_count(sample, name, self._reader.stamps.resolution):
+                raise looks_like_several(sample, name, count)
+        for turn, positions in positions_by_value(_take_turns(rows, named, turns)):
+            own = rows[positions] if turns.gpus > 1 else rows
+            if self._interval:
+                rounds = own.values.pop(_ROUND)
+                yield self._checked(Timed((number, turn), rounds * self._interval, (rounds + 1) * self._interval, own))
+            elif timed := self._by_stamps((number, turn), own):
+                yield self._checked(timed)
+
+    def _count_turns(self, number: int, sample: Rows) -> Turns:
+        names = self._reader.gpus.names
+        share = self._given and max(1, self._given // len(names))
+        turns = count_turns(sample, names[number], share, self._reader.stamps.resolution)
+        if turns is None and np.isnan(sample.time[0]):
             self.notes.append(
                 "no column names the GPU, so all rows are taken as one GPU's; if there are more, give --gpus"
             )
-        self._gpus = count or 1
+        turns, name = turns or Turns(), names[number]
+        shares_stamps = np.count_nonzero(np.diff(sample.time) == 0) > 0.49 * (len(sample) - 1)
+        if shares_stamps and turns.gpus == 1 and not (self._given or is_one_card(name)):
+            self.notes.append("rows with one index share a timestamp; if they are of several nodes, log uuid too")
+        check_gpu_count(turns.gpus + sum(named.turns.gpus for named in self._named.values() if named.turns))
+        return turns
+
+    def _by_stamps(self, gpu: tuple[int, int], rows: Rows) -> Timed | None:
+        """Each row lasts until its GPU's next row, or for one period if a gap in the log follows it."""
+        if (undated := np.isnan(rows.time)).any():
+            line = rows.line[undated.argmax()]
+            raise InputError(f"from line {line} it has no timestamps; split the file, or give --interval")
+        pace = self._paces.get(gpu)
+        rows = joined([pace.latest, rows]) if pace else rows
+        at = rows.time - self._first_time
+        if len(back := np.flatnonzero(np.diff(at) < 0)):
+            raise InputError(
+                f"time runs backwards by {at[back[0]] - at[back[0] + 1]:,.6g} s at line {rows.line[back[0] + 1]}; if "
+                "it has several nodes, split it; else sort it, or ignore its times with --interval"
+            )
+        done = int(np.searchsorted(at, at[-1]))
+        self._paces[gpu] = pace = _Pace(
+            pace.period if pace else self._usual_period(rows), rows[np.arange(done, len(at))]
+        )
+        timed = _spread(gpu, rows, at, pace.period)
+        return Timed(gpu, timed.start[:done], timed.end[:done], rows[:done]) if done else None
+
+    def _usual_period(self, rows: Rows) -> float:
+        gaps = np.diff(rows.time[:_SAMPLE_ROWS])
+        shared = next((pace.period for pace in self._paces.values()), None)
+        if shared and not len(gaps):
+            return shared
+        if not gaps.any() or (self._reader.stamps.resolution >= 60 and not gaps.all()):
+            raise InputError(
+                "its timestamps are too few or too coarse; give the seconds between readings with --interval"
+            )
+        period = float(np.median(gaps[gaps > 0]))
+        if period > _LONG_PERIOD:
+            self.notes.append("its readings are over 10 minutes apart, and each stands for all the time until the next")
+        # GPUs that one logger reads have one period, so that they end together.
+        return shared if shared and abs(period - shared) < 0.1 * shared else period
+
+    def _checked(self, timed: Timed) -> Timed:
+        self._earliest, self._latest = min(self._earliest, timed.start[0]), max(self._latest, timed.end[-1])
+        if self._latest - self._earliest > _LONGEST_SECONDS:
+            line = timed.rows.line[np.argmax(timed.end - self._earliest > _LONGEST_SECONDS)]
+            remedy = "check --interval" if self._interval else "split the file, or ignore its times with --interval"
+            raise InputError(f"at line {line} it spans more than 5 years; {remedy}")
+        return timed
 
 
-def _usual_run(breaks: list[bool]) -> int | None:
-    """The number of rows from one break to the next, or None unless it is nearly always the same."""
-    positions = [-1, *(position for position, is_break in enumerate(breaks) if is_break)]
-    lengths = Counter(later - earlier for earlier, later in pairwise(positions))
-    if not lengths:
-        return None
-    length, times = lengths.most_common(1)[0]
-    return length if times >= 0.7 * lengths.total() and length <= _MOST_GPUS // 4 else None
+def _take_turns(rows: Rows, named: _Named, turns: Turns) -> Integers:
+    """Each row's turn in its round. Starting each round afresh keeps a lost line from shifting all that follows."""
+    if turns.gpus == 1:
+        return np.zeros(len(rows), np.intp)
+    before, position = named.last or rows[:1], np.arange(len(rows))
+    afresh = np.diff(rows.header_line, prepend=before.header_line) != 0
+    if turns.pause:
+        afresh |= abs(np.diff(rows.time, prepend=before.time)) > turns.pause
+    turn: Integers = (position - np.maximum.accumulate(np.where(afresh, position, -1 - named.turn))) % turns.gpus
+    rounds = named.round + np.cumsum(turn == 0)
+    if _ROUND in rows.values:
+        rows.values[_ROUND] = rounds.astype(float)
+    named.last, named.turn, named.round = rows[position[-1:]], int(turn[-1]), int(rounds[-1])
+    return turn
 
 
-def _spread(gpu: str, start: float, end: float, rows: list[Row]) -> Iterator[Timed]:
-    """Divides a span evenly among rows that share a timestamp."""
-    step = (end - start) / len(rows)
-    for position, row in enumerate(rows, 1):
-        yield Timed(gpu, start + (position - 1) * step, end if position == len(rows) else start + position * step, row)
+def _spread(gpu: tuple[int, int], rows: Rows, at: Floats, period: float) -> Timed:
+    """Divides the time from each timestamp to the next evenly among the rows that share it."""
+    first = run_starts(at)
+    counts, since = np.diff(first, append=len(at)), at[first]
+    if counts.max() > _MOST_ROWS_PER_STAMP:
+        raise InputError(
+            f"time stands still for over {_MOST_ROWS_PER_STAMP:,} rows from line {rows.line[first[counts.argmax()]]}; "
+            "give the seconds between readings with --interval"
+        )
+    following = np.append(since[1:], np.inf)
+    until = np.where(following - since <= max(GAP_SECONDS, GAP_PERIODS * period), following, since + period)
+    step, position = np.repeat((until - since) / counts, counts), np.arange(len(at)) - np.repeat(first, counts)
+    end = at + (position + 1) * step
+    end[first + counts - 1] = until
+    return Timed(gpu, at + position * step, end, rows)
