@@ -9,12 +9,22 @@ courier      takes the spool's records to the database
 Installed hooks name these modes, so they must keep working in every release.
 """
 
+import gc
 import os
+import re
 import signal
 import sys
 
 from slurm_gpustats.node.job_cgroups import leave_job_cgroups
 from slurm_gpustats.syslog import Syslog
+
+
+def _forget_parser() -> None:
+    """The settings are read once. Unloading their parser leaves its 0.3 MiB to the GPUs' figures."""
+    for name in [name for name in sys.modules if name.startswith("tomllib")]:
+        del sys.modules[name]
+    re.purge()
+    gc.collect()
 
 
 def main(mode: str, settings_path: str, spool_path: str, *rest: str) -> None:
@@ -28,6 +38,7 @@ def main(mode: str, settings_path: str, spool_path: str, *rest: str) -> None:
         return
 
     leave_job_cgroups()
+    gc.disable()  # imports leave little garbage, so looking for it would only slow the start
     from slurm_gpustats.node.sampler.record_sender import RecordSender
     from slurm_gpustats.node.sampler.start import start_sampler
     from slurm_gpustats.node.spool.run_files import RunFiles
@@ -38,6 +49,9 @@ def main(mode: str, settings_path: str, spool_path: str, *rest: str) -> None:
     log = Syslog(f"job {os.environ.get('SLURM_JOB_ID')}: ")
     try:
         sender = RecordSender(settings_path, spool_path, [sys.executable, *arguments_for("courier")], log)
+        _forget_parser()
+        gc.freeze()
+        gc.enable()
         start_sampler(mode, RunFiles(rest[0]), sender, [*arguments_for("resume"), *rest])
     except Exception as error:
         log.once(f"the sampler failed: {error!r}")

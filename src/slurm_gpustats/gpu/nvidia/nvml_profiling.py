@@ -73,14 +73,8 @@ class _Gpm:
         self._card, self._instance, self._metrics = card, identity.instance, metrics
         self._samples: list[Any] = []
         self._since: float | None = None
-        self._request = nvml.c_nvmlGpmMetricsGet_t()
-        self._request.version = nvml.NVML_GPM_METRICS_GET_VERSION
         # A whole card has a call of its own for its decoders.
-        ids = sorted({*metrics.values(), *(_DECODERS if self._instance else ())})
-        self._request.numMetrics = len(ids)
-        self._results = {metric_id: self._request.metrics[position] for position, metric_id in enumerate(ids)}
-        for metric_id, result in self._results.items():
-            result.metricId = metric_id
+        self._ids = sorted({*metrics.values(), *(_DECODERS if self._instance else ())})
 
     def read(self, now: float) -> list[Reading]:
         if self._since is not None and now - self._since < _SHORTEST_SPAN:
@@ -94,22 +88,28 @@ class _Gpm:
         since, self._since = self._since, now
         if since is None:
             return []
-        self._request.sample1, self._request.sample2 = self._samples
-        insist("GpmMetricsGet", self._request)
         # The first span also stands for the moment that the sampler took to start.
-        start = 0.0 if since < _START_UP_SECONDS else since
-        return [*self._busiest_decoder(start, now), *(self._reading(key, start, now) for key in self._metrics)]
+        results, start = self._results(), 0.0 if since < _START_UP_SECONDS else since
+        readings = [_reading(key, results[metric_id], start, now) for key, metric_id in self._metrics.items()]
+        decoders = [results[each].value for each in _DECODERS if each in results and not results[each].nvmlReturn]
+        return [Span(DECODER, start, now, max(decoders), ReadingSource.GPM), *readings] if decoders else readings
 
-    def _busiest_decoder(self, start: float, end: float) -> list[Reading]:
-        results = [self._results[metric_id] for metric_id in _DECODERS] if self._instance else []
-        values = [result.value for result in results if not result.nvmlReturn]
-        return [Span(DECODER, start, end, max(values), ReadingSource.GPM)] if values else []
+    def _results(self) -> dict[int, Any]:
+        """By metric id. The request takes 19 KiB, so it is not kept from one poll to the next."""
+        request = nvml.c_nvmlGpmMetricsGet_t()
+        request.version, request.numMetrics = nvml.NVML_GPM_METRICS_GET_VERSION, len(self._ids)
+        request.sample1, request.sample2 = self._samples
+        results = dict(zip(self._ids, request.metrics[: len(self._ids)], strict=True))
+        for metric_id, result in results.items():
+            result.metricId = metric_id
+        insist("GpmMetricsGet", request)
+        return results
 
-    def _reading(self, key: str, start: float, end: float) -> Reading:
-        result = self._results[self._metrics[key]]
-        if result.nvmlReturn:
-            return Missing(key, error_for(result.nvmlReturn).reason)
-        return Span(key, start, end, result.value * (_MIB if key in _LINKS else 1), ReadingSource.GPM)
+
+def _reading(key: str, result: Any, start: float, end: float) -> Reading:
+    if result.nvmlReturn:
+        return Missing(key, error_for(result.nvmlReturn).reason)
+    return Span(key, start, end, result.value * (_MIB if key in _LINKS else 1), ReadingSource.GPM)
 
 
 def _pcie_probe(card: Any, settings: SamplerSettings) -> Probe:

@@ -22,7 +22,7 @@ from slurm_gpustats.node.sampler.unmeasured import interrupted
 from slurm_gpustats.node.sampler.watchdog import Watchdog
 from slurm_gpustats.node.spool.card_hours import Contribution, add_card_hours
 from slurm_gpustats.node.spool.locks import try_lock
-from slurm_gpustats.node.spool.record_file import NewerRecordError
+from slurm_gpustats.node.spool.record_file import NODE_RECORD, NewerRecordError, pack, unpack, write_file
 from slurm_gpustats.node.spool.run_files import FINISHED_BY_SAMPLER, RunFiles
 from slurm_gpustats.node.spool.wake_fifo import open_wake_fifo
 from slurm_gpustats.slurm.liveness import slurm_says_alive
@@ -46,7 +46,7 @@ class Sampler:
         self._host, self._steps = job.host_meter(), job.step_watch()
         self._announced: set[str] = set()
         self._freed = FreedCards(self._spool, job.node, [slot.label for slot in job.slots])
-        self._last_alive: NodeRecord | None = None
+        self._last_alive: bytes | None = None  # packed, since a record of eight GPUs takes up 0.4 MiB
         self._slurm_answer: bool | None = None
         self._seems_gone = self._terminated = False
         saved = self._take_over_files()
@@ -95,11 +95,11 @@ class Sampler:
             record = self._record(Ending.EPILOG)
         elif self._terminated:
             self._update_card_hours()
-            self._checkpoint(self._record())
+            self._checkpoint(self._packed_record())
             return
         else:
             self._sender.log.once("no Epilog came, so the run ends at the job's last sign of life")
-            record = self._last_alive or self._record()
+            record = unpack(self._last_alive, NODE_RECORD) if self._last_alive else self._record()
             record = record._replace(node_run=record.node_run._replace(ending=Ending.LAST_SIGN_OF_LIFE))
         self._sender.finish(record._replace(sequence=FINISHED_BY_SAMPLER), self._files)
 
@@ -115,7 +115,7 @@ class Sampler:
         old = self._session
         old.finish()
         record, handover = self._record(), self._watchdog.handover
-        self._checkpoint(record)
+        self._checkpoint(pack(NODE_RECORD, record))
         # The time that the wrong card has been booked for cannot be taken back, so the right one is booked from there.
         booked = dict(handover.in_card_hours)
         for slot, gpu in old.corrections().items():
@@ -130,7 +130,7 @@ class Sampler:
     def _restart_if_blocked(self) -> None:
         """Restarts the sampler if a call that must not overlap hangs, since it holds up every card."""
         if (call := GUARD.blocking_call(HANG_SECONDS)) and self._watchdog.can_restart:
-            self._checkpoint(self._record())
+            self._checkpoint(self._packed_record())
             self._watchdog.restart_without(call)
 
     def _record(self, ending: Ending | None = None) -> NodeRecord:
@@ -147,9 +147,12 @@ class Sampler:
         )
         return self._job.record(self._record_id, round(now * 1000), node_run, gpus)
 
+    def _packed_record(self) -> bytes:
+        return pack(NODE_RECORD, self._record())
+
     def _checkpoint_while_alive(self) -> bool:
         """Writes a checkpoint unless the job seems gone. Returns False when it is time to give up on the job."""
-        record, has_steps = self._record(), self._steps.alive()
+        record, has_steps = self._packed_record(), self._steps.alive()
         answer, self._slurm_answer = self._slurm_answer, None
         # squeue's answer outranks the step sockets, which may be those of the job's next run.
         gone = answer is False or (has_steps is False and not answer)
@@ -165,11 +168,11 @@ class Sampler:
             self._last_alive = record
         return True
 
-    def _checkpoint(self, record: NodeRecord) -> None:
+    def _checkpoint(self, packed: bytes) -> None:
         try:
             if self._files.made_at() is None:
                 self._restore_files()
-            self._files.write_checkpoint(record)
+            write_file(self._files.checkpoint, packed)
         except OSError as error:
             self._sender.log_spool_trouble(error)
 

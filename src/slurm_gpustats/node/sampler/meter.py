@@ -174,6 +174,21 @@ class Meter:
         return [Processes(own, doubtful, others=len(running) - len(own))]
 
 
+class ProbeTask:
+    """One probe, as a poll thread runs it. There are about forty for each GPU, so it is kept small."""
+
+    __slots__ = ("_meter", "_probe")
+
+    def __init__(self, meter: Meter, probe: Probe) -> None:
+        self._meter, self._probe = meter, probe
+
+    def run(self, period: float) -> bool:
+        return self._meter.poll(self._probe, period)
+
+    def on_hang(self) -> None:
+        self._meter.note_hang(self._probe.keys)
+
+
 def avoided_calls(card_index: int) -> list[Doubt]:
     """The doubts to report about this card's calls that crashed or hung an earlier sampler."""
     crashed = {

@@ -3,17 +3,28 @@
 import threading
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Protocol
 
 from slurm_gpustats.node.sampler.poll_schedule import PollSchedule
 
 _MOST_STUCK_THREADS = 4
 
 
-class Task(NamedTuple):
-    run: Callable[[float], bool]
-    """Takes the present period, and returns whether to run again."""
-    on_hang: Callable[[], None] = lambda: None
+class Task(Protocol):
+    def run(self, period: float, /) -> bool:
+        """Takes the present period, and returns whether to run again."""
+
+    def on_hang(self) -> None: ...
+
+
+class PlainTask:
+    """A task that has nothing to report if it hangs."""
+
+    def __init__(self, run: Callable[[float], bool]) -> None:
+        self.run = run
+
+    def on_hang(self) -> None:
+        pass
 
 
 class PollThread:

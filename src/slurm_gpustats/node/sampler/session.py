@@ -3,7 +3,6 @@
 import threading
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from slurm_gpustats.gpu.device import Device, Found, KnownDevice, ListedDevice, Probe, Slot
@@ -18,9 +17,9 @@ from slurm_gpustats.node.sampler.corrections import Chosen, as_saved, correction
 from slurm_gpustats.node.sampler.discovery import Discovery
 from slurm_gpustats.node.sampler.freed_cards import FreedCards
 from slurm_gpustats.node.sampler.gpu_segments import Divisions
-from slurm_gpustats.node.sampler.meter import Meter, OwnerOf, Trouble, avoided_calls
+from slurm_gpustats.node.sampler.meter import Meter, OwnerOf, ProbeTask, Trouble, avoided_calls
 from slurm_gpustats.node.sampler.poll_schedule import BoundaryPolls, PollSchedule
-from slurm_gpustats.node.sampler.poll_thread import PollThread, Task
+from slurm_gpustats.node.sampler.poll_thread import PlainTask, PollThread, Task
 from slurm_gpustats.node.sampler.stray_watch import Sighting, StrayWatch
 from slurm_gpustats.node.sampler.unmeasured import describe, unmeasured
 from slurm_gpustats.slurm.cgroups import Owner
@@ -30,6 +29,7 @@ HANG_SECONDS = 3.0
 FAST_PERIOD, FAST_JITTER = 1.0, 0.5
 SLOW_FACTOR = 6
 _SHORTEST_PERIOD = 0.25
+_POLLS_PER_AGE = 8  # a young job is polled about this often in a time as long as it has run
 _DISCOVERY_PATIENCE = 1.0
 _SLOW_OPENING_SECONDS = 10.0
 _LAST_OPENING_SECONDS = 1.0
@@ -55,7 +55,7 @@ class Target(NamedTuple):
 
 def tick_period(elapsed: float, interval: float) -> float:
     """The seconds between polls: short at first, so that a brief job is seen too, and growing to `interval`."""
-    return min(interval, max(_SHORTEST_PERIOD, elapsed / 20))
+    return min(interval, max(_SHORTEST_PERIOD, elapsed / _POLLS_PER_AGE))
 
 
 class Session:
@@ -127,7 +127,7 @@ class Session:
             read(self._clock.now())
             return True
 
-        self._threads.append(PollThread([Task(run)], self._tick, self._on_bug))
+        self._threads.append(PollThread([PlainTask(run)], self._tick, self._on_bug))
 
     def gpus(self) -> list[Gpu]:
         """Each of the target's GPUs with its figures so far, or with the reason why it has none."""
@@ -258,7 +258,7 @@ class Session:
 
     def _start_polling(self, meter: Meter) -> None:
         def tasks(probes: list[Probe]) -> list[Task]:
-            return [Task(partial(meter.poll, probe), partial(meter.note_hang, probe.keys)) for probe in probes]
+            return [ProbeTask(meter, probe) for probe in probes]
 
         def start_fast(probes: list[Probe]) -> None:
             if probes:
@@ -272,7 +272,7 @@ class Session:
         self._interval = min(self._interval, meter.longest_period)
         start_fast([probe for probe in probes if probe.pace == "fast"])
         at_ticks = [probe for probe in probes if probe.pace not in ("fast", "slow")]
-        self._threads.append(PollThread([*tasks(at_ticks), Task(end_poll)], self._tick, self._on_bug))
+        self._threads.append(PollThread([*tasks(at_ticks), PlainTask(end_poll)], self._tick, self._on_bug))
         if slow := [probe for probe in probes if probe.pace == "slow"]:
             self._slow_threads.append(PollThread(tasks(slow), self._slow, self._on_bug))
 

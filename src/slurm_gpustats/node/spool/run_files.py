@@ -15,7 +15,7 @@ from slurm_gpustats.atomic_file import remove_file
 from slurm_gpustats.model.codec import DecodeError
 from slurm_gpustats.model.node_record import NodeRecord
 from slurm_gpustats.node.spool.folders import Spool
-from slurm_gpustats.node.spool.record_file import NODE_RECORD, NewerRecordError, pack, read_file, write_file
+from slurm_gpustats.node.spool.record_file import NODE_RECORD, NewerRecordError, read_file
 from slurm_gpustats.node.spool.wake_fifo import wake
 
 # Sequence numbers of final records. A running job's record has its age in milliseconds, so these two outrank it.
@@ -66,9 +66,6 @@ class RunFiles:
             return read_file(self.checkpoint, NODE_RECORD)
         except FileNotFoundError:
             return None
-
-    def write_checkpoint(self, record: NodeRecord) -> None:
-        write_file(self.checkpoint, pack(NODE_RECORD, record))
 
     def outdate_earlier_runs(self) -> None:
         """Marks this job's other runs as stale if they had no Epilog, and wakes their samplers."""
