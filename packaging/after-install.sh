@@ -3,7 +3,7 @@
 prefix=/opt/slurm-gpustats
 
 if [ ! -e /etc/sgpu/sgpu.toml ]; then
-    echo "slurm-gpustats: set it up with 'sgpu admin install'. The guide is /usr/share/doc/slurm-gpustats/docs/admin.md."
+    echo "slurm-gpustats: set it up with 'sgpu admin install'. The guide is /usr/share/doc/slurm-gpustats/docs/admins/install.md."
 elif grep -qs "^python=$prefix/" /etc/sgpu/prolog.sh; then
     "$prefix/bin/sgpu" admin install --no-database >/dev/null ||
         echo "slurm-gpustats: the hooks were not renewed; run 'sgpu admin install --no-database'." >&2

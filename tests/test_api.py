@@ -144,7 +144,9 @@ def test_the_documented_example_runs(cli, capsys):
     cli.store.deliver(
         with_host(node_record(2, loads=([Phase(300), Phase(300, 80, 8)],), name="late", **own), (600, 2, 3))
     )
-    [example] = re.findall(r"(?s)```python\n(import pandas.*?)```", (CHECKOUT / "docs/python.md").read_text())
+    [example] = re.findall(
+        r"(?s)```python\n(import pandas.*?)```", (CHECKOUT / "docs/researchers/python.md").read_text()
+    )
     names = {}
     exec(example, names)
     assert names["jobs"]["gpu_util_percent.mean"].tolist() == pytest.approx([92, 40], abs=0.5)

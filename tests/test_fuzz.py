@@ -1,7 +1,10 @@
 """Any input gives a result or one line. `--fuzz-seconds` makes a long run of each."""
 
+import io
 import json
 import os
+
+import pytest
 
 from slurm_gpustats import __version__
 from slurm_gpustats.cli.report_server import ReportQuery, ReportServer
@@ -16,14 +19,17 @@ from slurm_gpustats.model.queries import LossQuery, RowQuery, RunQuery, UsageQue
 from slurm_gpustats.model.settings import Settings, parse_settings
 from slurm_gpustats.node.spool.folders import Spool
 from slurm_gpustats.node.spool.record_file import CARD_RECORD, NODE_RECORD, pack
+from slurm_gpustats.query.job_results import results_of
 from slurm_gpustats.service.protocol import protocol_version
 from slurm_gpustats.service.server import Service, _Caller
 from slurm_gpustats.slurm import hostlist
 from slurm_gpustats.slurm.config import read_node_config
 from slurm_gpustats.slurm.ids import looks_like_jobs, parse_step_refs
 from slurm_gpustats.slurm.times import parse_duration, parse_time
+from slurm_gpustats.standalone.import_logs import LogOptions, import_log
 from slurm_gpustats.store.url import parse_url
 from slurm_gpustats.views.terminal import Terminal
+from support.damaged_logs import COLUMNS, damaged_log
 from support.measuring import START, node_record, segmented_record, step, with_host
 
 SLURM_CONF = """ClusterName=c
@@ -146,3 +152,22 @@ def test_the_services_requests(fuzz, cli):
     cli.store.deliver(node_record())
     with Service(str(cli.folder / "s"), cli.store.url, Settings(), ReportServer(None).report) as service:
         fuzz.documents(lambda request: service._answer(request, 0, _Caller()), sound, SgpuError, tries=500)
+
+
+@pytest.mark.filterwarnings("error")
+def test_logs(fuzz):
+    def make(chance):
+        choices = ([None] * 15 + COLUMNS, [None] * 4 + [1, 1e-6, 86400], [None] * 4 + [1, 3], [None, None, "dmy"])
+        return LogOptions(*map(chance.choice, choices)), damaged_log(chance)
+
+    def parse(given):
+        try:
+            record, _ = import_log("log", io.BytesIO(given[1]), given[0], Settings())
+        except InputError as error:
+            assert str(error).isprintable() and len(str(error)) < 1000
+            raise
+        json.dumps([gpu.figures for gpu in record.gpus], allow_nan=False)
+        assert all(0 <= (gpu.figures.mean("gpu_util_percent") or 0) <= 100 for gpu in record.gpus)
+        assert len({gpu.slot for gpu in record.gpus}) == len(record.gpus) and results_of([record], Settings())
+
+    fuzz.made_by(make, parse, InputError, tries=250)

@@ -1,4 +1,4 @@
-"""Per-job GPU accounting for Slurm. docs/python.md describes these functions.
+"""Per-job GPU accounting for Slurm. docs/researchers/python.md describes these functions.
 
 A job that only marks its phases must not pay for the queries, so they are imported when first used.
 """

@@ -1,7 +1,7 @@
 """Marks a job's phases. This is the whole of the job's side, and it loads nothing that Python has not loaded already.
 
 A mark is one line, written to a FIFO that the sampler reads. The line is a name alone, or a time, a verb and a name
-with tabs between them. docs/steps.md has the limits.
+with tabs between them. docs/researchers/steps.md has the limits.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""Measures the figures in docs/performance.md, and prints each with its target. Exits 1 if a target is missed."""
+"""Measures the figures in docs/admins/performance.md, and prints each with its target. Exits 1 if one is missed."""
 
 import argparse
 import os

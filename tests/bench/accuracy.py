@@ -2,13 +2,13 @@
 
 import bisect
 import io
+import math
 import re
 import statistics
 from itertools import accumulate
 
 from bench.timing import Row
-from slurm_gpustats.formats.logs.layout import RowReader
-from slurm_gpustats.formats.logs.text import Lines
+from slurm_gpustats.formats.logs.reader import LogReader
 from slurm_gpustats.formats.logs.timing import Timing
 from slurm_gpustats.model.metrics import UTIL
 from support import machine
@@ -75,6 +75,7 @@ def steps_of(path):
             "utilization.gpu" if n == util else "timestamp" if ":" in cell else "_" for n, cell in enumerate(cells)
         )
     interval = None if "timestamp" in (columns or first) else 1.0
-    rows = list(Timing(RowReader(Lines(io.BytesIO(content)), columns, None), interval, None))
-    known = [each for each in rows if each.gpu == rows[0].gpu and each.row.values.get(UTIL) is not None]
-    return [(each.end - each.start, each.row.values[UTIL]) for each in known]
+    parts = list(Timing(LogReader(io.BytesIO(content), columns, None, not interval), interval, None))
+    first_gpu = [each for each in parts if each.gpu == parts[0].gpu and UTIL in each.rows.values]
+    steps = [pair for each in first_gpu for pair in zip(each.end - each.start, each.rows.values[UTIL], strict=True)]
+    return [(float(seconds), float(value)) for seconds, value in steps if seconds and not math.isnan(value)]

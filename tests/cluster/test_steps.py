@@ -110,7 +110,7 @@ def test_a_running_job_with_overlapping_steps_a_watcher_and_a_killed_sampler(clu
 
 
 def test_marks_from_the_command_python_and_the_documented_line(cluster, site):
-    page = (machine.CHECKOUT / "docs/steps.md").read_text()
+    page = (machine.CHECKOUT / "docs/researchers/steps.md").read_text()
     [line] = re.findall(r"^echo train .*$", page, re.MULTILINE)
     line = line.replace("/run/sgpu", "$SGPU_MARKS_DIR")
     python = "import slurm_gpustats as s, time\nwith s.phase('=eval\\x1b[2J'): time.sleep(1)"

@@ -1,4 +1,4 @@
-"""Drives the real Slurm through random lives, and holds sgpu against what Slurm says. See docs/testing.md."""
+"""Drives the real Slurm through random lives, and holds sgpu against what Slurm says."""
 
 import contextlib
 import heapq

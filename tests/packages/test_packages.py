@@ -12,12 +12,14 @@ import pytest
 
 from slurm_gpustats import __version__
 from support import gpus, machine
+from support.manual import commands_under
 
 PREFIX = "/opt/slurm-gpustats"
+APT, RPM = (f"cd /tmp; {line}" for line in commands_under("admins/install", "1. Install the package"))
 # Debian's root has no RPM database, so rpm cannot see that glibc is there.
 COMMANDS = {
-    "deb": ("dpkg --install /tmp/package", "dpkg --install /tmp/package", "dpkg --purge slurm-gpustats"),
-    "rpm": ("rpm -i --nodeps /tmp/package", "rpm -U --force --nodeps /tmp/package", "rpm -e slurm-gpustats"),
+    "deb": (APT, f"{APT} --reinstall", "dpkg --purge slurm-gpustats"),
+    "rpm": (f"{RPM} --nodeps", f"{RPM} --force --nodeps", "rpm -e slurm-gpustats"),
 }
 JOB = "SLURM_CLUSTER_NAME=test SLURMD_NODENAME=n1 SLURM_JOB_UID=1000 SLURM_JOB_USER=u SLURM_JOB_GPUS=0"
 JOB += " CUDA_VISIBLE_DEVICES=0 FAKE_NVML_SCENARIO=/tmp/scenario LD_LIBRARY_PATH=/tmp/driver"
@@ -47,7 +49,7 @@ class Root:
     def processes(self):
         """Ours that run in this root, by pid."""
         found = machine.processes_naming(PREFIX)
-        return {pid: command for pid, command in found.items() if Path(f"/proc/{pid}/root/tmp/package").exists()}
+        return {pid: command for pid, command in found.items() if Path(f"/proc/{pid}/root/tmp/scenario").exists()}
 
     def wait_for_checkpoint(self):
         machine.wait_for(lambda: list(self.folder.glob("var/spool/sgpu/live/*.json")), what="a checkpoint")
@@ -63,7 +65,7 @@ def root(package, library):
     machine.need("unshare", root=True)
     with machine.temporary_folder() as folder:
         subprocess.run(["cp", "-a", f"{os.environ['SGPU_TEST_ROOT']}/.", folder], check=True)
-        shutil.copy(package, folder / "tmp/package")
+        shutil.copy(package, folder / "tmp")
         shutil.copytree(library, folder / "tmp/driver")
         gpus.write_scenario(folder / "tmp/scenario", [gpus.a100("GPU-a", util=50, memory=gpus.GIB)])
         root = Root(folder)
@@ -112,6 +114,13 @@ def test_all_of_it_loads_and_needs_no_more_than_rhel_8_has(root, package):
         'psycopg, pymysql, ssl, uuid, waitress, zoneinfo; zoneinfo.ZoneInfo("Europe/Oslo")\''
     )
     tree = root.folder / PREFIX[1:]
+    source = "".join(path.read_text() for path in tree.glob("lib/*/site-packages/slurm_gpustats/**/*.py"))
+    # A Python that is built for an old glibc lacks the newer system calls.
+    used = set(
+        re.findall(r"(?<![\w.])((?:os|select|signal|socket|fcntl|resource|time)\.(?:\w+(?=\()|[A-Z_]{3,}))", source)
+    )
+    assert len(used) > 50
+    root.run(f"{PREFIX}/bin/python3 -c 'import os, select, signal, socket, fcntl, resource, time; {', '.join(used)}'")
     programs = [path for path in (*tree.glob("bin/python3.*"), *tree.rglob("*.so*")) if not path.is_symlink()]
     headers = subprocess.run(["objdump", "--private-headers", *programs], capture_output=True, text=True).stdout
     needs = "\n".join(re.findall(r"(?s)Version References:.*?\n\n", headers))

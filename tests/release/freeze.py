@@ -120,7 +120,9 @@ class Freezer(Release):
 
     def _documented(self, page):
         """A test in each release holds these tables to its code."""
-        return dict(re.findall(r"(?m)^\| `([\w.]+)` \| (.*?) \|", (self._source / f"docs/{page}.md").read_text()))
+        return dict(
+            re.findall(r"(?m)^\| `([\w.]+)` \| (.*?) \|", next(self._source.glob(f"docs/**/{page}.md")).read_text())
+        )
 
     def _save(self, name, text):
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -37,7 +37,7 @@ def install_commit(commit, folder):
 
 
 def upgrade(site, wheel):
-    """As docs/admin.md says. The version number may be the same, so pip is told to replace it regardless."""
+    """As docs/admins/operating.md says. The version number may be the same, so pip is told to replace it regardless."""
     pip_install(site.venv, "--force-reinstall", "--no-deps", wheel)
     pip_install(site.venv, "--constraint", CHECKOUT / "constraints.txt", wheel)
     site.sgpu("admin", "migrate")

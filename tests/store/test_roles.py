@@ -17,7 +17,7 @@ from support.store import Store
 
 SECRET = "s3cret-of-the-writer"
 SCHEMA_CHANGES = ("DROP TABLE runs", "ALTER TABLE runs ADD x INT", "CREATE TABLE t (a INT)", "DROP VIEW sgpu_jobs")
-ADMIN_PAGES = (machine.CHECKOUT / "docs/operating.md").read_text()
+ADMIN_PAGES = (machine.CHECKOUT / "docs/admins/database.md").read_text()
 
 
 def secret(path, url):

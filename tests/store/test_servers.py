@@ -43,7 +43,7 @@ def new_user(server, user, password):
     ids=["postgresql", "mariadb"],
 )
 def test_tls_as_the_manual_gives_it(kind, verified, plain, tmp_path):
-    assert verified.partition("?")[2].format("") in (machine.CHECKOUT / "docs/admin.md").read_text()
+    assert verified.partition("?")[2].format("") in (machine.CHECKOUT / "docs/admins/database.md").read_text()
     make_certificate(tmp_path / "other", tmp_path / "key")
     with contextlib.closing(kind(tls=True)) as server:
         place = f"u:pw@localhost:{server.port}/{new_user(server.start(), 'u', 'pw')}"

@@ -53,6 +53,10 @@ class Fuzzer:
         """Without `seconds`, it makes a fixed number of tries from a fixed seed."""
         self._seconds, self._chance = seconds, random.Random(None if seconds else 1)
 
+    def made_by(self, make, parse, errors, tries):
+        """`make` is given the source of chance, and returns an input."""
+        self._run(parse, lambda: make(self._chance), errors, tries)
+
     def texts(self, parse, sound, errors, tries=1500):
         self._run(parse, lambda: self._damaged_text(self._chance.choice(sound), sound), errors, tries)
 

@@ -67,7 +67,7 @@ def behind_nginx(site, users):
     machine.need("nginx", root=True)
     folder, [port] = site.folder, machine.free_ports(1)
     (folder / "htpasswd").write_text("".join(f"{user}:{{PLAIN}}{PASSWORD}\n" for user in users))
-    location = re.search(r"(?s)```nginx(.*?)```", (machine.CHECKOUT / "docs/portal.md").read_text())[1]
+    location = re.search(r"(?s)```nginx(.*?)```", (machine.CHECKOUT / "docs/admins/portal.md").read_text())[1]
     location = location.replace("/etc/sgpu", str(folder)).replace("/run/sgpu-web", str(folder))
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     temporary = " ".join(f"{kind}_temp_path {folder}/nginx-{kind};" for kind in kinds)

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from typer.core import TyperCommand
-
+from slurm_gpustats.cli.help import Command
 from slurm_gpustats.errors import InputError
 
 # sacct's long options. Those joined by = mean the same.
@@ -18,7 +17,7 @@ _SACCT_MEANINGS = {f"--{name}": f"--{names.split('=')[0]}" for names in _SACCT.s
 _WHOLE_ONLY = ("--install-completion", "--show-completion")  # a slip must not edit the shell's files
 
 
-class AbbreviatingCommand(TyperCommand):
+class AbbreviatingCommand(Command):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if not ctx.resilient_parsing:  # completion must get the words as they were typed
             options = [each for each in self.get_params(ctx) if each.param_type_name == "option"]

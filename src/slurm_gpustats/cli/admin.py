@@ -38,7 +38,7 @@ def doctor(
     ] = None,
     seconds: Annotated[
         int | None,
-        typer.Option("--seconds", min=12, max=600, metavar="N", help="How long that load runs: 12 to 600, else 50."),
+        typer.Option("--seconds", min=12, max=600, metavar="N", help="How long that load runs; else 50."),
     ] = None,
     node: o.Node = None,
     as_json: o.Json = False,

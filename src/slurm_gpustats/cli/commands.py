@@ -16,26 +16,30 @@ from slurm_gpustats.cli import (
     web,
 )
 from slurm_gpustats.cli.abbreviations import AbbreviatingCommand
+from slurm_gpustats.cli.help import Command
 from slurm_gpustats.cli.options import new_app
 
 app = new_app()
 app.command("report", cls=AbbreviatingCommand)(report.report)
-app.command("watch")(watch.watch)
-app.command("compare")(compare.compare)
-app.command("advise")(advise.advise)
-app.command("explain")(explain.explain)
-app.command("snooze")(policy.snooze)
-app.command("web")(web.web)
-app.command("run", context_settings={"allow_interspersed_args": False})(measure.run)
-app.command("mark")(mark.mark)
-app.command("import")(measure.import_logs)
-app.command("demo")(demo.demo)
-
-admin_app = new_app(help="Install, check and maintain slurm-gpustats.")
+app.command("run", cls=Command, context_settings={"allow_interspersed_args": False})(measure.run)
+app.command("import", cls=Command)(measure.import_logs)
 for command in (
+    watch.watch,
+    compare.compare,
+    advise.advise,
+    explain.explain,
+    policy.snooze,
+    web.web,
+    mark.mark,
+    demo.demo,
+):
+    app.command(cls=Command)(command)
+
+admin_app = new_app(help="Install, check and maintain slurm-gpustats. Each command's --help has examples.")
+for admin_command in (
     *(install.install, admin.doctor, nodes.nodes, nodes.retire, admin.flush, admin.sync, admin.inventory),
     *(install.migrate, admin.prune, admin.export, admin.serve, policy.replay, policy.enforce, policy.digest),
 ):
-    admin_app.command()(command)
-admin_app.command("web")(web.site_web)
+    admin_app.command(cls=Command)(admin_command)
+admin_app.command("web", cls=Command)(web.site_web)
 app.add_typer(admin_app, name="admin")

@@ -119,9 +119,9 @@ def _show_wiring(plan: "Plan") -> None:
     output.show(["", head, "", *lines, ""])
     if steps:
         output.show(["This Slurm takes one Prolog= and one Epilog=, so on every compute node:", "", *steps, ""])
-    output.show(
-        [f"Copy {plan.folder} to every compute node first: a missing hook drains it. Then restart Slurm's daemons."]
-    )
+    for_gpu_nodes = " and ".join(filter(None, (str(plan.settings_file), plan.settings.writer_url_file)))
+    output.show([f"First copy both hooks to {plan.folder} on every compute node: a missing hook drains it."])
+    output.show([f"GPU nodes also need {for_gpu_nodes}. Then restart Slurm's daemons."])
 
 
 def _show_changed(paths: Sequence[object]) -> None:

@@ -118,6 +118,7 @@ def jobs(
     sgpu report     where the hours go: users, idle, demand, statement and more
     sgpu web        all of this in a browser
     sgpu run        measure a command, with no admin
+    sgpu mark       name a phase of a running job
     sgpu import     read logs of nvidia-smi and dcgmi
     sgpu demo       try it all on simulated GPUs
     sgpu admin      install, check and maintain

@@ -149,7 +149,7 @@ def replay(
 
 
 def digest(apply: Apply = False, verbose: o.Verbose = False, as_json: o.Json = False, config: o.Config = None) -> None:
-    """Mail their week to the users, and the coordinators of accounts, that lost many GPU-hours. Run it weekly."""
+    """Mail the week to those who lost many GPU-hours. Their coordinators get one too. Run it weekly."""
     from slurm_gpustats.model.actions import Outcome
     from slurm_gpustats.policy.digest import Digester
     from slurm_gpustats.policy.mailer import Mailer

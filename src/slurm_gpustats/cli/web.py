@@ -34,7 +34,7 @@ def site_web(
     ] = None,
     config: o.Config = None,
 ) -> None:
-    """The site's portal, on a Unix socket, behind a proxy that signs people in. The settings are under [web]."""
+    """Serve the site's portal. It needs a proxy that signs people in. The settings are under [web]."""
     need_web_extra()
     from slurm_gpustats.slurm.rights import rights_trouble
     from slurm_gpustats.store.locations import read_url_file, writer_url

@@ -23,7 +23,7 @@ class RunSource(StrEnum):
 
 
 class ReadingSource(StrEnum):
-    """How a metric was read. docs/measuring.md describes each way."""
+    """How a metric was read. docs/admins/measuring.md describes each way."""
 
     RING = auto()
     POLL = auto()

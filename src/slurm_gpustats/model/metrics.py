@@ -1,4 +1,4 @@
-"""The metric catalogue. Columns, fields, JSON, `sgpu explain` and docs/metrics.md all follow from it."""
+"""The metric catalogue. Columns, fields, JSON, `sgpu explain` and docs/researchers/metrics.md all follow from it."""
 
 from typing import Literal, NamedTuple
 

@@ -1,4 +1,4 @@
-"""The settings file: every key, its default and its checks. docs/settings.md is the manual for it."""
+"""The settings file: every key, its default and its checks. docs/admins/settings.md is the manual for it."""
 
 import json
 import os

@@ -69,7 +69,7 @@ def index_lines() -> list[str]:
 
 
 def reference_page() -> str:
-    """Returns the text of docs/metrics.md. A test checks that the file matches."""
+    """Returns the text of docs/researchers/metrics.md. A test checks that the file matches."""
     metrics = [
         (f"`{m.key}`", m.title, m.unit, f"{_OVER_TIME[m.kind]}; {m.over_gpus}", m.means, m.is_not, m.source)
         for m in CATALOGUE

@@ -6,6 +6,7 @@ import subprocess
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.node_record import NodeRecord
 from slurm_gpustats.model.settings import Settings, load_settings
+from slurm_gpustats.node.sampler.memory_file import memory_file
 from slurm_gpustats.node.spool.folders import Spool
 from slurm_gpustats.node.spool.locks import try_lock
 from slurm_gpustats.node.spool.record_file import NODE_RECORD, pack
@@ -41,7 +42,7 @@ class RecordSender:
 
     def hand_over(self, record: NodeRecord) -> None:
         """Passes a record that the spool cannot take to a new courier process, which holds it in memory."""
-        with open(os.memfd_create("sgpu-record"), "w+b") as file:
+        with open(memory_file("sgpu-record"), "w+b") as file:
             file.write(pack(NODE_RECORD, record))
             file.seek(0)
             _start_detached([*self._courier_command, RECORD_ON_STDIN], stdin=file.fileno())

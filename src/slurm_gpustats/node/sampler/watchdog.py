@@ -18,6 +18,7 @@ from slurm_gpustats.gpu.call_guard import GUARD, BadCall, crashed_call
 from slurm_gpustats.gpu.drivers import vendor_rules
 from slurm_gpustats.model.cards import CardSums
 from slurm_gpustats.model.codec import decode, encode
+from slurm_gpustats.node.sampler.memory_file import memory_file
 
 MOST_RESTARTS = 20
 _FILES_VARIABLE = "SGPU_WATCHDOG_FILES"
@@ -42,7 +43,7 @@ class Watchdog:
             self._handover_file, self._crash_file = map(int, inherited.split(","))
             self.handover = self._take_over()
         else:
-            self._handover_file, self._crash_file = os.memfd_create("sgpu-handover"), os.memfd_create("sgpu-crash")
+            self._handover_file, self._crash_file = memory_file("sgpu-handover"), memory_file("sgpu-crash")
             self.handover = Handover()
         self._keep = (*keep, self._handover_file, self._crash_file)
         for descriptor in self._keep:

@@ -10,14 +10,12 @@ from slurm_gpustats.model.finding import FINDING_CODES
 from slurm_gpustats.model.settings import Settings, parse_settings, setting_keys
 from slurm_gpustats.store.schema import VIEWS
 from slurm_gpustats.views.explain import reference_page
-from support.machine import CHECKOUT
+from support.manual import PAGES
 from support.measuring import node_record
-
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 
 
 def page(name):
-    return (CHECKOUT / f"docs/{name}.md").read_text()
+    return next(path for path in PAGES.values() if path.stem == name).read_text()
 
 
 def table_rows(text):
@@ -25,7 +23,7 @@ def table_rows(text):
 
 
 def test_the_metric_page_is_the_catalogues():
-    assert page("metrics") == reference_page(), "run: sgpu explain --markdown >docs/metrics.md"
+    assert page("metrics") == reference_page(), "run: sgpu explain --markdown >docs/researchers/metrics.md"
 
 
 def test_every_setting_has_its_default():
@@ -50,9 +48,15 @@ def test_the_views_have_their_columns_and_the_examples_run(store):
     assert [len(store.sql(sql)) for sql in re.findall(r"(?s)```sql(.*?)```", page("schema"))] == [0, 1, 0]
 
 
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", PAGES.values(), ids=lambda path: path.name)
 def test_links_lead_somewhere(path):
     for name, anchor in re.findall(r"\]\(([\w/.-]*)#?([\w-]*)\)", path.read_text()):
         target = path.parent / name if name else path
         assert target.exists()
-        assert not anchor or re.search(rf"(?im)^#+ {anchor.replace('-', '[.]?[ -]')}$", target.read_text())
+        assert not anchor or re.search(
+            rf"(?im)^#+ {anchor.replace('-', '[.]?[ -]')}$", target.read_text().replace("'", "")
+        )
+
+
+def test_the_readme_lists_every_page():
+    assert [page for page in PAGES if f"(docs/{page}.md)" not in PAGES["README"].read_text()] == ["README"]
