@@ -5,8 +5,10 @@ prefix=/opt/slurm-gpustats
 
 end_ours() { # MODES, as a pattern
     for process in /proc/[0-9]*; do
-        case $(readlink "$process/exe") in "$prefix"/*) ;; *) continue ;; esac
-        tr '\0' ' ' <"$process/cmdline" | grep -qE "slurm_gpustats[.]node ($1) " && kill "${process#/proc/}"
+        # In an image that is being built, the host's own samplers are visible too.
+        # shellcheck disable=SC3013 # dash, bash and busybox all have -ef
+        [ "$process/root" -ef / ] || continue
+        tr '\0' ' ' <"$process/cmdline" | grep -qE "^$prefix/.* slurm_gpustats[.]node ($1) " && kill "${process#/proc/}"
     done 2>/dev/null
 }
 

@@ -12,7 +12,7 @@ from slurm_gpustats.cli import COMMANDS, commands, jobs
 from slurm_gpustats.cli.help import EXAMPLES
 from slurm_gpustats.gpu.simulated import Phase
 from support.manual import mentioned_commands
-from support.measuring import node_record, segmented_record, step, with_host
+from support.measuring import accounted, node_record, segmented_record, step, with_host
 
 PLACEHOLDERS = {
     r"JOBID\.STEP": "1234.0",
@@ -51,9 +51,12 @@ def assert_parses(words):
 
 def test_the_commands_that_are_shown_work(cli, monkeypatch):
     monkeypatch.chdir(cli.folder)
-    labels = {"start": time.time() - 1000, "uid": os.geteuid(), "name": "train"}
+    labels = {"uid": os.geteuid(), "name": "train"}
     cli.store.deliver(segmented_record([[Phase(600, 50, 8)]], 600, [step(0, 600, [0])], job_id=1234, **labels))
+    labels["start"] = time.time() // 1 - 1000
     cli.store.deliver(with_host(node_record(1235, **labels), (600, 2, 3)))
+    cli.store.sync(accounted(1234, uid=os.geteuid()))
+    cli.store.sync(accounted(1235, **labels))
     for line in SHOWN:
         for placeholder, value in PLACEHOLDERS.items():
             line = re.sub(placeholder, value, line)

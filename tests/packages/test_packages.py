@@ -1,5 +1,6 @@
 """The deb and the RPM, in a Debian root that has no Python. scripts/test-packages builds them and runs this."""
 
+import importlib
 import json
 import os
 import re
@@ -116,9 +117,8 @@ def test_all_of_it_loads_and_needs_no_more_than_rhel_8_has(root, package):
     tree = root.folder / PREFIX[1:]
     source = "".join(path.read_text() for path in tree.glob("lib/*/site-packages/slurm_gpustats/**/*.py"))
     # A Python that is built for an old glibc lacks the newer system calls.
-    used = set(
-        re.findall(r"(?<![\w.])((?:os|select|signal|socket|fcntl|resource|time)\.(?:\w+(?=\()|[A-Z_]{3,}))", source)
-    )
+    named = re.findall(r"\b(os|select|signal|socket|fcntl|resource|time)\.(\w+)", source)
+    used = {f"{module}.{name}" for module, name in named if hasattr(importlib.import_module(module), name)}
     assert len(used) > 50
     root.run(f"{PREFIX}/bin/python3 -c 'import os, select, signal, socket, fcntl, resource, time; {', '.join(used)}'")
     programs = [path for path in (*tree.glob("bin/python3.*"), *tree.rglob("*.so*")) if not path.is_symlink()]
