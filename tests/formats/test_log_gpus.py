@@ -93,3 +93,20 @@ def test_turns_carry_on_through_a_long_log(cli):
     rows = (f"{{at:%F %T.%f}}, {cells}" for cells in (BUSY, IDLE, IDLE))
     job, _ = imported(cli, csv_log(f"timestamp, {METRICS}", *rows, count=16_000, period=1, apart=0.002))
     assert (figures(job), job["summary"]["coverage"]) == ([*BUSY_AND_IDLE, BUSY_AND_IDLE[1]], 1)
+
+
+def test_three_nodes_in_turn_are_refused_or_pointed_out_and_gpus_settles_it(cli):
+    log = csv_log(HEADER, *(f"{{at}}, 0, {cells}" for cells in (BUSY, IDLE, BUSY)), period=15, apart=5)
+    assert "3 GPUs" in imported(cli, log, status=2)
+    load_alone = csv_log("timestamp,index,gpu_util", "{at},0,90", "{at},0,0", "{at},0,50", period=15, apart=5)
+    assert "repeats every 3 rows" in imported(cli, load_alone)[1]
+    assert [util for util, _, _ in figures(imported(cli, load_alone, "--gpus", 3)[0])] == [90, 0, 50]
+    with_uuid = csv_log(f"uuid, {HEADER}", f"GPU-a, {{at}}, 0, {BUSY}")
+    assert "not of the 2" in imported(cli, with_uuid, "--gpus", 2)[1]
+
+
+def test_a_log_may_change_its_pace(cli):
+    seconds = [*range(0, 600, 60), *range(600, 660)]
+    log = "elapsed_s,gpu_util\n" + "".join(f"{second},{0 if second < 600 else 88}\n" for second in seconds)
+    job, _ = imported(cli, log)
+    assert (figures(job)[0][0], job["summary"]["coverage"]) == (8, 1)

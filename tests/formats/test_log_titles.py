@@ -1,5 +1,7 @@
 """Titles that scripts made, and formats that we do not read."""
 
+import re
+
 import pytest
 
 from support.logs import BUSY_AND_IDLE, csv_log, figures, imported
@@ -100,3 +102,27 @@ def test_another_format_is_named_with_a_command_that_works(cli, log, name):
     fields = refusal.partition("nvidia-smi --query-gpu=")[2].split()[0]
     job, _ = imported(cli, csv_log(fields, "{at}, 0, GPU-a, Tesla T4, 90 %, 12000 MiB, 15360 MiB, 250 W"))
     assert figures(job) == BUSY_AND_IDLE[:1]
+
+
+@pytest.mark.parametrize("beside", ["cpu_percent", "gpu_memory_mb"])
+def test_memory_that_may_be_the_hosts_is_unknown_until_it_is_named(cli, beside):
+    log = csv_log(f"timestamp,{beside},memory_used_gb,gpu_util", "{at},5,20,90")
+    job, warnings = imported(cli, log)
+    assert (figures(job), "'memory_used_gb=memory.used[GiB]'" in warnings) == ([(90, None, None)], True)
+    assert figures(imported(cli, log, "--columns", "memory_used_gb=memory.used[GiB]")[0]) == [(90, 20480, None)]
+
+
+@pytest.mark.parametrize(("title", "cell", "named"), [("load", "0.9", "load=utilization.gpu"), ("gpu_util", "1.0", "")])
+def test_a_fraction_is_not_taken_for_a_percentage(cli, title, cell, named):
+    log = csv_log(f"timestamp,{title}", f"{{at}},{cell}")
+    assert "may be a fraction" in imported(cli, log, "--columns", named, status=2)
+
+
+def test_the_hints_work(cli):
+    log = csv_log("timestamp,gpu_util,memory_used,power_usage", "{at},90,12582912000,250000")
+    hints = re.findall(r"--columns '(.*?)'", imported(cli, log)[1])
+    assert figures(imported(cli, log, "--columns", ",".join(hints))[0]) == BUSY_AND_IDLE[:1]
+    bare = csv_log("", "{at}, A100, 90 %, 7 %, 12000 MiB, 250 W")
+    hint = imported(cli, bare, status=2).split()[-1]
+    assert figures(imported(cli, bare, "--columns", hint)[0]) == BUSY_AND_IDLE[:1]
+    assert "(we read c," in imported(cli, log, "--columns", "gpu_util=temperature.gpu[F]", status=2)

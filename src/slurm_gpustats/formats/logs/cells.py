@@ -60,7 +60,7 @@ class CellReader:
             numbers = numbers / 10**power if "-" in exponent else numbers * 10**power
         if column.is_unit_assumed and not unit:
             self.highest_bare = max(float(numbers.max()), self.highest_bare or 0.0)
-            self.has_bare_fraction |= bool((numbers != np.floor(numbers)).any())
+            self.has_bare_fraction |= bool(("." in plain or exponent) and numbers.any())
         return numbers * (-factor if plain.startswith("-") else factor)
 
 

@@ -10,7 +10,7 @@ from slurm_gpustats.formats import dcgmi
 from slurm_gpustats.formats.logs import columns as names
 from slurm_gpustats.formats.logs.columns import Column
 from slurm_gpustats.formats.logs.splitting import DCGM, DELIMITERS, SPACES, Splitter
-from slurm_gpustats.formats.logs.titles import Title, advice, read_title
+from slurm_gpustats.formats.logs.titles import WRONG_UNIT, Title, advice, read_title
 from slurm_gpustats.model.enums import ReadingSource
 from slurm_gpustats.model.metrics import MEMORY, MEMORY_TOTAL, POWER_LIMIT, UTIL
 
@@ -21,6 +21,9 @@ _TITLES_TRIED = 50
 # Every header that names a metric has one of these. Looking for them spares most other lines a closer look.
 _METRIC_WORD = re.compile(r"gpu|util|mem|vram|fb|power|pwr|temp|clock|clk|ecc|entity|usage|load")
 _CONSTANTS = (MEMORY_TOTAL, POWER_LIMIT)
+_HOST_WORD = re.compile(r"(?<![a-z])(cpu|ram|disk|swap)")
+_MEMORY_FIELDS = {MEMORY: "memory.used", MEMORY_TOTAL: "memory.total", names.FREE: "memory.free"}
+_SIZES = {"B": 1.0, "KiB": 1024.0, "MiB": names.MIB, "GiB": 1024 * names.MIB}
 _DIGITS = re.compile(r"\d+")  # without their numbers, a job's lines repeat, and are read once
 _NUMBER = re.compile(r"\s*[\d.]+\s*(%|MiB|W)?\s*")
 
@@ -105,7 +108,11 @@ class Headers:
     def _title(self, text: str) -> Title:
         meaning = self._meanings.get(text.strip().strip("'#").strip().lower()) if self._meanings else None
         title = _read_title(text, meaning)
-        return title if meaning is None else title._replace(is_nvidias=True, names_gpu=True)
+        if meaning is None:
+            return title
+        if title.column and title.column.key == UTIL and "[" not in meaning:  # it may still be a fraction
+            title = title._replace(column=title.column._replace(is_unit_assumed=True))
+        return title._replace(is_nvidias=True, names_gpu=True)
 
 
 _read_title = lru_cache(maxsize=1024)(read_title)
@@ -113,6 +120,8 @@ _read_title = lru_cache(maxsize=1024)(read_title)
 
 def _given_column(name: str) -> Column | None:
     title = read_title(name[:_LONGEST_TITLE])
+    if title.doubt.startswith(WRONG_UNIT):
+        raise InputError(f"in --columns, {title.text!r} {title.doubt.partition(';')[0]}")
     # Fields that we do not use are fine, but any other unknown name is probably a typo.
     if not title.column and name.strip() not in ("", "_") and (title.doubt or not title.is_nvidias):
         hint = suggestion(name[:_LONGEST_TITLE], list(names.QUERY_COLUMNS)) or ";"
@@ -146,6 +155,8 @@ def _layout_from(titles: list[Title], delimiter: str) -> Layout:
         else title
         for title in titles
     ]
+    if any(_HOST_WORD.search(title.text.lower()) or (title.names_gpu and _is_memory(title)) for title in titles):
+        titles = [_unless_the_hosts(title) for title in titles]
     refusal, keys = "", {title.column.key for title in titles if title.column}
     for position, title in enumerate(titles):
         if title.text.lower() == "gpu" and not title.column:
@@ -164,8 +175,21 @@ def _layout_from(titles: list[Title], delimiter: str) -> Layout:
         title.text for title in titles if title.text and not (title.column or title.doubt or title.is_nvidias)
     ]:
         listed = ", ".join(map(repr, unused[:20])) + (f" and {len(unused) - 20} more" if len(unused) > 20 else "")
-        layout.notes.append(f"ignored {listed}; to read such a column, name its field, like --columns 'TITLE=index'")
+        layout.notes.append(f"ignored {listed}; to read such a column, name its field, like --columns 'TITLE=FIELD'")
     return layout
+
+
+def _is_memory(title: Title) -> bool:
+    return title.column.key in _MEMORY_FIELDS if title.column else "memory" in title.doubt
+
+
+def _unless_the_hosts(title: Title) -> Title:
+    """A script that logs the host too calls the host's memory just "memory"."""
+    if not (title.column and title.column.key in _MEMORY_FIELDS) or title.names_gpu or "." in title.text:
+        return title
+    unit = next((name for name, size in _SIZES.items() if size == title.column.factor), "MiB")
+    field = f"{_MEMORY_FIELDS[title.column.key]}[{unit}]"
+    return title._replace(column=None, doubt=f"may be the host's memory; if not, {advice(title.text, field)}")
 
 
 def _dmon_layout(line: str) -> Layout | None:

@@ -25,6 +25,8 @@ _FAILURES = (
     "|is not a valid field to query"
 )
 _COLUMNS_OF_NUMBERS = re.compile(r"(?:^|[,;\t|]) *\"?[\d.]+ ?(?:%|W|MiB|MHz)?\"? *(?:[,;\t|]|$)", re.MULTILINE)
+_NUMBERS_ALONE = re.compile(r"[\d. \t]+\d *$")
+_FIELD_BY_CELL = {r"\d:\d\d": "timestamp", "%": "utilization.gpu", r"\d ?MiB": "memory.used", r"\d ?W": "power.draw"}
 _JSON = r"\A\s*[{\[]\s*[{\"]"
 
 
@@ -49,6 +51,20 @@ def unknown_format(start: str, first_line: tuple[int, str] | None) -> str:
     example = f"(line {first_line[0]} is {first_line[1]!r})"
     if not first_line[1].expandtabs().isprintable():
         return f"it is not text {example}; save a spreadsheet as CSV, and unpack any archive but gzip"
-    if _COLUMNS_OF_NUMBERS.search(start) or re.search(r"^[\d. \t]+\d *$", start, re.MULTILINE):
-        return f"it has no header that names GPU metrics {example}; name them, like --columns timestamp,utilization.gpu"
+    rows = [line for line in start.splitlines() if _COLUMNS_OF_NUMBERS.search(line) or _NUMBERS_ALONE.match(line)]
+    if rows and not start.lstrip().startswith("+-"):  # else it is another tool's table
+        return (
+            f"it has no header that names GPU metrics {example}; name each column by nvidia-smi's field, or _ to "
+            f"ignore it, like --columns {_likely_fields(rows[len(rows) // 2])}"
+        )
     return f"it has neither nvidia-smi's tables nor columns of numbers {example}; record with `{RECORD}`"
+
+
+def _likely_fields(row: str) -> str:
+    """An example for --columns that fits the row. The first cell of each kind gets that kind's usual field."""
+    unused = dict(_FIELD_BY_CELL)
+    cells = re.split(r"[,;\t|]", row) if re.search(r"[,;\t|]", row) else row.split()
+    fields = [unused.pop(next((kind for kind in unused if re.search(kind, cell)), ""), "_") for cell in cells[:30]]
+    if not set(fields) - {"timestamp", "_"}:
+        fields[-1] = "FIELD"
+    return ",".join(fields)

@@ -22,9 +22,10 @@ from slurm_gpustats.formats.logs.shapes import Cells, alike, text_of
 from slurm_gpustats.formats.logs.splitting import Columns
 from slurm_gpustats.formats.logs.stamps import StampReader
 from slurm_gpustats.formats.logs.titles import advice
-from slurm_gpustats.model.metrics import UTIL
+from slurm_gpustats.model.metrics import MEMORY, MEMORY_TOTAL, METRICS, POWER, POWER_LIMIT, UTIL
 
 _INDEX = re.compile(r"(?:(?:gpu|cuda|nvidia)[:_]?)?(\d{1,9})(?:[.,]0+)?", re.IGNORECASE)
+_SMALLER_UNITS = {MEMORY: "B", MEMORY_TOTAL: "B", POWER: "mW", POWER_LIMIT: "mW"}  # as NVML gives them
 _FIRST_UNIX_TIME, _LAST_UNIX_TIME = 1e9, 1e10
 
 
@@ -106,12 +107,14 @@ class RowParser:
             field = next((name for name, column in names.QUERY_COLUMNS.items() if column.key == key), key)
             if math.isnan(factor):
                 yield f"ignored the column {title!r}, which has no unit; {advice(title, f'{field}[MiB]')}"
+            elif key in _SMALLER_UNITS and reader.highest_bare * factor > METRICS[key].highest:
+                yield f"{title!r} is too large for its usual unit; {advice(title, f'{field}[{_SMALLER_UNITS[key]}]')}"
             elif factor == names.MIB:
                 yield f"{title!r} has no unit, and is read as nvidia-smi's MiB; else, {advice(title, f'{field}[GiB]')}"
 
     def _name(self, task: str, *texts: str) -> GpuName | None:
         """None if the cells are junk."""
-        cells = {key: text.strip().strip("'") for key, text in zip(self._naming, texts, strict=True)}
+        cells = {key: " ".join(text.split()).strip("'") for key, text in zip(self._naming, texts, strict=True)}
         said = {key: text for key, text in cells.items() if not is_blank(text)}
         device = said.pop(names.DEVICE, "")
         index = said.get(names.INDEX, device)

@@ -17,7 +17,14 @@ from slurm_gpustats.formats.logs.rows import (
     positions_by_value,
     run_starts,
 )
-from slurm_gpustats.formats.logs.turns import Turns, apparent_count, count_turns, is_one_card, looks_like_several
+from slurm_gpustats.formats.logs.turns import (
+    Turns,
+    apparent_count,
+    count_turns,
+    is_one_card,
+    looks_like_several,
+    repeats_after,
+)
 from slurm_gpustats.stats.accumulator import GAP_PERIODS, GAP_SECONDS
 
 _SAMPLE_ROWS = 2000
@@ -90,6 +97,9 @@ class Timing:
         for number, named in sorted(self._named.items(), key=lambda item: -sum(map(len, item[1].waiting))):
             if named.waiting:
                 yield from self._time(number, named)
+        found = sum(named.turns.gpus for named in self._named.values() if named.turns)
+        if self._given and found != self._given:
+            self.notes.append(f"its rows are of {found} GPUs, not of the {self._given} that --gpus says")
         for gpu, pace in self._paces.items():
             yield self._checked(_spread(gpu, pace.latest, pace.latest.time - self._first_time, pace.period))
 
@@ -141,6 +151,10 @@ class Timing:
         shares_stamps = np.count_nonzero(np.diff(sample.time) == 0) > 0.49 * (len(sample) - 1)
         if shares_stamps and turns.gpus == 1 and not (self._given or is_one_card(name)):
             self.notes.append("rows with one index share a timestamp; if they are of several nodes, log uuid too")
+        if turns.gpus == 1 and not (self._given or is_one_card(name)) and (count := repeats_after(sample)):
+            self.notes.append(
+                f"one GPU's load repeats every {count} rows; if that is {count} nodes in turn, give --gpus or log uuid"
+            )
         check_gpu_count(turns.gpus + sum(named.turns.gpus for named in self._named.values() if named.turns))
         return turns
 
@@ -214,7 +228,12 @@ def _spread(gpu: tuple[int, int], rows: Rows, at: Floats, period: float) -> Time
             "give the seconds between readings with --interval"
         )
     following = np.append(since[1:], np.inf)
-    until = np.where(following - since <= max(GAP_SECONDS, GAP_PERIODS * period), following, since + period)
+    gaps = following - since
+    # Two long gaps in a row that are alike are no break in the log: it has a slower pace there.
+    bounded = np.minimum(gaps, 2 * _LONG_PERIOD)
+    alike = (np.abs(np.diff(bounded)) < 0.1 * bounded[1:]) & (gaps[1:] <= _LONG_PERIOD)
+    is_paced = np.append(alike, False) | np.append(False, alike)
+    until = np.where(is_paced | (gaps <= max(GAP_SECONDS, GAP_PERIODS * period)), following, since + period)
     step, position = np.repeat((until - since) / counts, counts), np.arange(len(at)) - np.repeat(first, counts)
     end = at + (position + 1) * step
     end[first + counts - 1] = until

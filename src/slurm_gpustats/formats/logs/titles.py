@@ -8,6 +8,7 @@ from slurm_gpustats.formats.logs import columns as names
 from slurm_gpustats.formats.logs.columns import ALL_UNITS, QUERY_COLUMNS, Column, units_of
 from slurm_gpustats.model.metrics import UTIL
 
+WRONG_UNIT = "has a unit that does not fit it"
 _BRACKETS = re.compile(r"[\[(]([^\])]*)[\])]\s*$")
 _WORD = re.compile(r"[A-Z]iB|[MG]Hz|[mk]W|[A-Z]+\d*(?![a-z])|[A-Z]?[a-z]+\d*|\d+|%")
 _OTHER_FIELDS = ("pstate", "fan.", "pcie.", "pci.", "driver_", "count", "vbios", "clocks", "ecc.", "mig.", "compute")
@@ -147,7 +148,7 @@ def _with_unit(title: Title, column: Column, unit: str) -> Title:
     if not (unit and units):
         return title._replace(column=column._replace(is_unit_assumed=bool(units) and not title.is_nvidias))
     if unit not in units:
-        field = next((name for name, known in QUERY_COLUMNS.items() if known.key == column.key), "elapsed")
-        return title._replace(doubt=f"has a unit that does not fit it; {advice(title.text, f'{field}[UNIT]')}")
+        fitting = ", ".join(list(units)[:9])
+        return title._replace(doubt=f"{WRONG_UNIT} (we read {fitting}); {advice(title.text, 'FIELD[UNIT]')}")
     whole = column.whole and units[unit] == (names.MIB if math.isnan(column.factor) else column.factor)
     return title._replace(column=column._replace(factor=units[unit], whole=whole))

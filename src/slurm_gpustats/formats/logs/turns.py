@@ -32,9 +32,9 @@ def count_turns(rows: Rows, name: GpuName, given: int | None, resolution: float)
         seen = None if is_one_card(name) else apparent_count(rows, name, resolution)
         if bursts and is_sure and bursts.pause / _BURST_SHARE >= _SHORTEST_PAUSE and not is_one_card(name):
             seen = bursts.gpus
-        if not seen:
+        if is_one_card(name) or not (seen or given):
             return Turns()
-        if not given:
+        if seen and not given:
             raise looks_like_several(rows, name, seen)
     if given:
         return Turns(given, bursts.pause if bursts and bursts.gpus == given else 0.0)
@@ -66,7 +66,7 @@ def apparent_count(rows: Rows, name: GpuName, resolution: float) -> int | None:
         if len(at_one_time) > len(gaps) / 4 and np.median(at_one_time) > _SLOW_METRICS[key]:
             return max(2, round(len(rows) / len(np.unique(rows.time))))
     uneven = _cycle(gaps, least=0.2 * abs(float(gaps.mean())))
-    for metrics, most in ((_SLOW_METRICS, 2 if name.is_numbered else _MOST_TURNS), (_QUICK_METRICS, 4)):
+    for metrics, most in ((_SLOW_METRICS, 4 if name.is_numbered else _MOST_TURNS), (_QUICK_METRICS, 4)):
         for key in filter(rows.values.__contains__, metrics):
             count = _cycle(rows.values[key], metrics[key])
             # Where rows have an index, quick swings at an even pace are more likely the job's own rhythm.
@@ -74,6 +74,12 @@ def apparent_count(rows: Rows, name: GpuName, resolution: float) -> int | None:
             if count and (count == uneven or (is_enough and count <= most)):
                 return count
     return None
+
+
+def repeats_after(rows: Rows) -> int | None:
+    """After how many rows the load comes back, if after a few. That may be the job's rhythm, or several nodes."""
+    counts = (_cycle(rows.values[key], least) for key, least in _QUICK_METRICS.items() if key in rows.values)
+    return next((count for count in counts if count and count <= 4), None)
 
 
 def looks_like_several(rows: Rows, name: GpuName, count: int) -> InputError:
