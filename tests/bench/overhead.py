@@ -8,6 +8,8 @@ import threading
 import time
 from pathlib import Path
 
+import psutil
+
 from bench.timing import Row, peak_mib, peak_mib_of, ratio_row
 from support import machine
 from support.databases import PostgreSql
@@ -66,7 +68,11 @@ def run_steps(site):
             (socket := site.folder / f"slurmd/n1_1.{number}").touch()
             variables = {"SLURM_LOCALID": "0", "SLURM_STEP_GPUS": "0,1,2,3,4,5,6,7", "PATH": machine.PATH}
             title = f"slurmstepd: [1.{number}]"
-            with subprocess.Popen([title, "-c", STEP_DAEMON, str(int(seconds))], executable="/bin/sh", env=variables):
+            variables["SLURM_JOB_ID"], variables["SLURM_STEP_ID"] = "1", str(number)
+            command = [title, "-c", STEP_DAEMON, str(int(seconds))]
+            with subprocess.Popen(command, executable="/bin/sh", env=variables) as daemon:
+                on_cards = (f"GPU-{card} {daemon.pid} {60 * GIB}\n" for card in range(8))
+                Path(f"{site.scenario}.processes").write_text("".join(on_cards))
                 mark_for(int(seconds))
             socket.unlink()
         with contextlib.suppress(BrokenPipeError):
@@ -74,7 +80,9 @@ def run_steps(site):
 
 
 def cpu_seconds(pids):
-    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)  # as clock_getcpuclockid makes it
+    """With the children that have ended, such as the process that lists the cards."""
+    children = sum(sum(psutil.Process(pid).cpu_times()[2:4]) for pid in pids)
+    return children + sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)  # as clock_getcpuclockid makes it
 
 
 def measure_cpu(lab):
@@ -84,7 +92,7 @@ def measure_cpu(lab):
         for site in (one, eight, stepped):
             site.play(busy_cards(), HARSH)
             add_cgroups(site)
-            for number in range(8):
+            for number in range(8 if site is not stepped else 0):  # its processes are its steps'
                 stack.enter_context(site.process(number + 1 if site is eight else 1, f"GPU-{number}", 60 * GIB))
         nvitop = stack.enter_context(subprocess.Popen([sys.executable, "-c", NVITOP], env=one.environment()))
         stack.callback(nvitop.kill)

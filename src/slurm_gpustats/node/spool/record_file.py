@@ -55,11 +55,14 @@ def pack(kind: RecordKind[Any], record: Any) -> bytes:
 
     A list's items are encoded one by one: all of a node's GPUs at once would add 5% to a sampler's memory.
     """
-    fields = []
+    pieces = [b'{"version":%d,"kind":%b,"record":{' % (kind.version, _text(kind.name))]
     for name, value in record._asdict().items():
-        text = b"[%b]" % b",".join(map(_text, value)) if type(value) is list else _text(value)
-        fields.append(b'"%b":%b' % (name.encode(), text))
-    return b'{"version":%d,"kind":%b,"record":{%b}}' % (kind.version, _text(kind.name), b",".join(fields))
+        pieces.append(b'"%b":' % name.encode())
+        if type(value) is list:
+            pieces += [b"[", *(b"," * bool(position) + _text(item) for position, item in enumerate(value)), b"]", b","]
+        else:
+            pieces += [_text(value), b","]
+    return b"".join([*pieces[:-1], b"}}"])
 
 
 def _text(value: Any) -> bytes:
