@@ -23,7 +23,8 @@ def test_files_alone_for_an_image(site):
     command = ["admin", "install", "--dir", folder, "--spool", folder / "spool", "--no-database"]
     first = site.sgpu(*command, "--database", f"postgresql://reader@/sgpu?host={site.folder}")
     assert first.stdout.startswith("changed:") and "GRANT SELECT" in first.stdout
-    assert site.sgpu(*command).stdout.startswith("unchanged")
+    again = site.sgpu("--config", folder / "sgpu.toml", "admin", "install", "--no-database").stdout
+    assert (again.startswith("unchanged"), "GRANT" in again, str(folder) in again) == (True, False, True)
     site.etc, site.spool = folder, folder / "spool"
     site.hook("prolog")
     site.wait_for_checkpoint()

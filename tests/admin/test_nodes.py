@@ -52,11 +52,12 @@ def test_a_node_is_quiet_from_an_unreported_job_until_its_next_word(cli):
     report_from(cli, node_record(2, "n1", now - 60, 30))
     report_from(cli, CardRecord([Card("a", "n2", "test", seen=now)], []))
     found = doctor(cli)
-    assert (statuses(cli), "silent_nodes" in found, "on n2 was not" in found["unreported_jobs"]) == (
-        ["ok", "ok", "unheard"],
+    assert (statuses(cli, 4), "silent_nodes" in found, "on n2 was not" in found["unreported_jobs"]) == (
+        ["ok", "unmeasured", "unheard"],
         False,
         True,
     )
+    report_from(cli, node_record(3, "n2", now - 60, 30))
     row = cli("admin", "nodes", "--json").json["rows"][0]
     assert (row["release"].split()[0], row["backlog"], abs(row["clock_offset_seconds"]) <= 1) == (__version__, 0, True)
 
@@ -71,6 +72,15 @@ def test_a_node_is_quiet_if_it_stops_in_mid_job_until_it_is_retired(cli):
     assert statuses(cli)[0] == "retired"
     report_from(cli, node_record(2, "n1", time.time() - 60, 30))
     assert statuses(cli)[0] == "ok"
+
+
+def test_without_slurm_conf_it_means_the_only_cluster(cli):
+    report_from(cli, node_record(1, "n1", time.time() - 60, 30))
+    (cli.folder / "slurm.conf").unlink()
+    cli("admin", "retire", "n1")
+    assert statuses(cli) == ["retired"]
+    report_from(cli, node_record(1, "n1", time.time() - 60, 30, cluster="other"))
+    assert "which of other, test" in cli("admin", "nodes", status=2).err
 
 
 @pytest.mark.parametrize(("earlier", "status"), [(2300, "quiet"), (2010, "ok"), (90000, "ok")])

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from slurm_gpustats.admin.site import Site
+from slurm_gpustats.admin.site import Site, runs_ours
 from slurm_gpustats.admin.wiring import wiring
 from support import machine
 
@@ -60,6 +60,16 @@ def test_the_sites_hooks_are_kept(site_with, given, release, lines, step):
     found, key = wiring(site_with(given, release), HOOKS), given[:7]
     assert [line.removeprefix(key) for line in found.lines if line.startswith(key)] == lines
     assert (len(found.steps), step in "".join(found.steps)) == (bool(step), True)
+
+
+@pytest.mark.parametrize(
+    ("text", "runs"),
+    [("if x; then\n  exit 1\nfi\n{}\nexit 0", True), ("exit 0\n{}", False), ("env -i {}", False), ("# {}", False)],
+)
+def test_whether_a_sites_script_runs_ours(tmp_path, text, runs):
+    machine.write_script(tmp_path / "ours", "")
+    machine.write_script(tmp_path / "own", text.format(tmp_path / "ours"))
+    assert runs_ours(str(tmp_path / "own"), str(tmp_path / "ours")) == runs
 
 
 @pytest.mark.parametrize(("release", "keys"), [("22.05.8", ["prolog", "mailprog"]), ("24.11.5", ["mailprog"])])

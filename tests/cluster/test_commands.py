@@ -1,10 +1,13 @@
 """The commands that talk to Slurm: doctor, watch, run and the mail."""
 
+import contextlib
 import json
+import re
 
 import pytest
 
 from support import machine
+from support.cluster import Cluster, need_slurm
 
 pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm")]
 
@@ -51,3 +54,22 @@ def test_the_end_of_job_mail_has_the_report(cluster, slurm_site):
     with_gpu, without, _ = inbox.read_text().split("END\n")
     assert with_gpu.startswith("-s Slurm Job_id=") and "50% of the time a kernel ran" in with_gpu and with_gpu.isascii()
     assert len(without.splitlines()) == 1
+
+
+def test_slurm_takes_the_merged_lines_and_still_runs_the_sites_hooks(new_site):
+    need_slurm()
+    with contextlib.closing(Cluster("PrologFlags=Serial", nodes={"n1": "gpu:a100:4"})) as cluster:
+        site, seen = new_site(slurm_conf=cluster.conf), cluster.folder / "seen"
+        printed = site.installed.stdout
+        for hook in ("prolog", "epilog"):
+            steps = re.findall(rf"add the line: (\S+{hook}.sh)", printed)
+            own = [f"echo own {hook} >>{seen}"]
+            machine.write_script(cluster.folder / hook, "\n".join(own + steps if hook == "prolog" else steps + own))
+            machine.write_script(site.etc / f"{hook}.sh", f"echo our {hook} >>{seen}")
+        merged = re.findall(r"(?m)^\w+=.*\n", printed)
+        keys = tuple(line.partition("=")[0] + "=" for line in merged)
+        kept = [line for line in cluster.conf.read_text().splitlines(True) if not line.startswith(keys)]
+        cluster.conf.write_text("".join(kept + merged))
+        cluster.start().finish(cluster.submit("--gres=gpu:1", script="true"))
+        assert seen.read_text().splitlines() == ["own prolog", "our prolog", "our epilog", "own epilog"]
+        assert re.search(r"PrologFlags += Alloc,Serial\n", cluster.run("scontrol", "show", "config"))

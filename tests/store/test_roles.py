@@ -60,6 +60,12 @@ def test_from_the_printed_sql_to_a_job(site, server):
     run_printed_sql(server, refused.stdout)
     ready = site.sgpu(*install).stdout
     assert ("The database is ready" in ready, "CREATE" in ready) == (True, False)
+    secret_file.write_text(server.url("site", "site_writer:wrong"))
+    mistyped = site.sgpu(*install, status=3)
+    assert ("nodes could not write" in mistyped.stderr, "CREATE" in mistyped.stdout) == (True, False)
+    secret_file.write_text(server.url("site", f"site_writer:{SECRET}"))
+    owner_file.write_text(server.url("site", "site_owner:wrong"))
+    assert "CREATE" not in site.sgpu(*install, status=3).stdout
     owner_file.unlink()  # as on a node
     site.sgpu(*install)
 

@@ -18,9 +18,9 @@ from slurm_gpustats.model.settings import Settings, load_settings
 from slurm_gpustats.node.hooks import HOOKS, SYSTEM_PATH, hook_script, hook_value
 from slurm_gpustats.node.spool.folders import Spool
 from slurm_gpustats.store.database import Database
-from slurm_gpustats.store.locations import open_as_owner, open_for_writing, read_url_file
+from slurm_gpustats.store.locations import open_as_owner, open_for_writing, read_url_file, writer_url
 from slurm_gpustats.store.migrate import migrate
-from slurm_gpustats.store.roles import Roles, role_sql
+from slurm_gpustats.store.roles import Roles, can_change_schema, role_sql
 
 _SYSTEM_DATABASE = "/var/lib/sgpu/sgpu.db"
 
@@ -159,7 +159,7 @@ def create_database(
 
 
 def roles_for(settings: Settings, may_connect: bool) -> str | None:
-    """Returns the SQL that makes the database's roles, or None if it needs none or has them all."""
+    """Returns the SQL that makes the database's roles, or None if it needs none or some of them are there."""
     writer, owner = (
         Database(read_url_file(path)) if path and os.path.exists(path) else None
         for path in (settings.writer_url_file, settings.owner_url_file)
@@ -169,7 +169,9 @@ def roles_for(settings: Settings, may_connect: bool) -> str | None:
     if any_of_them is None or any_of_them.sqlite_path:
         return None
     writer_exists = bool(may_connect and writer and _answers(writer))
-    if writer_exists and (owner is None or _answers(owner)) and (reader is None or _answers(reader)):
+    if may_connect and owner and _answers(owner):
+        return None
+    if writer and writer_exists and not (owner and _owns_tables(writer)):
         return None
     writing = (writer and writer.url.username) or "sgpu_writer"
     reading = reader.url.username if reader and reader.url.username != writing else None
@@ -177,7 +179,27 @@ def roles_for(settings: Settings, may_connect: bool) -> str | None:
     if owning == writing:
         raise InputError(f"the owner and the nodes both have the role {writing}; give the owner one of its own")
     roles = Roles(any_of_them.url.database or "sgpu", owning, writing, reading or "sgpu_reader")
-    return role_sql(any_of_them.backend, roles, writer_exists and owner is not None and not _answers(owner))
+    return role_sql(any_of_them.backend, roles, writer_exists)
+
+
+def check_roles(settings: Settings) -> list[str]:
+    """Raises if the nodes' role cannot connect. The users' gives only a warning, since this may be no login node."""
+    try:
+        with open_for_writing(settings).connect():
+            pass
+    except UnreachableError as error:
+        raise UnreachableError(f"nodes could not write: {error}") from None
+    try:
+        with Database(settings.database or writer_url(settings)).connect():
+            return []
+    except UnreachableError as error:
+        return [f"users could not read from this machine: {error}"]
+
+
+def _owns_tables(writer: Database) -> bool:
+    with suppress(UnreachableError), writer.connect(check_schema=False) as connection:
+        return writer.revision(connection) is None or can_change_schema(connection)
+    return False
 
 
 def _answers(database: Database) -> bool:

@@ -29,6 +29,8 @@ class Status(StrEnum):
     OK = "ok"
     QUIET = "quiet"
     """It should have reported, and has not."""
+    UNMEASURED = "unmeasured"
+    """It is in touch, but did not report its latest GPU job."""
     DOWN = "down"
     """Slurm has it down or powered off, so nothing is expected of it."""
     UNHEARD = "unheard"
@@ -44,8 +46,6 @@ class NodeState(NamedTuple):
     contact: Contact
     slurm_state: str | None
     cause: str | None
-    misses_jobs: bool
-    """It is in touch, but did not report its latest GPU job."""
 
 
 def node_states(connection: Any, site: Site, cluster: str | None) -> list[NodeState]:
@@ -71,10 +71,19 @@ def node_states(connection: Any, site: Site, cluster: str | None) -> list[NodeSt
             job = latest_jobs.get(node, 0.0)
             cause = _why_quiet(contact, now, job, node in busy)
             status = _status(contact, cause, in_slurm.get(node), is_known=node in in_slurm or not in_slurm)
-            misses_jobs = status == Status.OK and (recorded or 0) < job - _FIRST_WORD_SECONDS
-            cause = "it did not report its latest GPU job" if misses_jobs else cause
-            states.append(NodeState(node, status, contact, in_slurm.get(node), cause, misses_jobs))
+            if status == Status.OK and (recorded or 0) < job - _FIRST_WORD_SECONDS:
+                status, cause = Status.UNMEASURED, "it did not report its latest GPU job"
+            states.append(NodeState(node, status, contact, in_slurm.get(node), cause))
     return states
+
+
+def only_cluster(connection: Any) -> str | None:
+    """The cluster that is meant where neither the settings nor slurm.conf name one."""
+    with connection.begin():
+        clusters = stored.clusters(connection)
+    if len(clusters) > 1:
+        raise InputError(f"cannot tell which of {', '.join(clusters)} is meant; set SLURM_CONF, or the setting cluster")
+    return next(iter(clusters), None)
 
 
 def retire_nodes(connection: Any, site: Site, cluster: str | None, names: list[str]) -> int:

@@ -91,10 +91,14 @@ def short_host_name() -> str:
 
 
 def runs_ours(script: str, ours: str) -> bool:
-    """Whether the script is our hook, is a copy of it, or calls it."""
+    """Whether the script is our hook, is a copy of it, or calls it with its environment before it exits."""
     try:
         with open(script, errors="replace") as file, open(ours) as own:
             text = file.read(2**20)
-            return text == own.read() or any(ours in line.partition("#")[0] for line in text.splitlines())
+            if text == own.read():
+                return True
     except OSError:
         return False
+    before_exit = re.split(r"(?m)^exit\b", text)[0]
+    lines = (line.partition("#")[0] for line in before_exit.splitlines())
+    return any(ours in line and not re.search(r"\benv -i\b", line) for line in lines)

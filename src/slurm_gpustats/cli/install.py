@@ -54,6 +54,8 @@ def install(
     given = {"database": database, "writer_url_file": writer_url_file, "owner_url_file": owner_url_file, "spool": spool}
     # On a machine that has its settings, --units alone needs nothing else done.
     if units is None or any(given.values()) or no_database or not os.path.exists(named):
+        if folder is None and named != DEFAULT_PATH:
+            folder = _folder_without_dir(named)
         plan = task.plan_install(folder or os.path.dirname(DEFAULT_PATH), given)
         _install(plan, no_database)
         named = str(plan.settings_file)
@@ -82,11 +84,22 @@ def migrate(
     output.show([f"{done}; the database has schema {REVISION}."])
 
 
+def _folder_without_dir(named: str) -> str | None:
+    """The folder that --config means. $SGPU_CONFIG moves no install, since it may be set for queries alone."""
+    if not Context.leading_config:
+        output.warn(f"install does not follow $SGPU_CONFIG; for {named}, give --dir")
+        return None
+    if os.path.basename(named) != "sgpu.toml":
+        raise InputError(f"install writes sgpu.toml, so it cannot use {named}; name a folder with --dir")
+    return os.path.dirname(named)
+
+
 def _install(plan: "Plan", no_database: bool) -> None:
     from slurm_gpustats.admin import install as task
 
     task.check_trust(plan)
-    roles = task.roles_for(plan.settings, may_connect=not no_database)
+    is_renewal = no_database and plan.settings_file.exists()
+    roles = None if is_renewal else task.roles_for(plan.settings, may_connect=not no_database)
     changed = task.write_files(plan)
     for note in plan.notes:
         output.warn(note)
@@ -99,6 +112,8 @@ def _install(plan: "Plan", no_database: bool) -> None:
         except UnreachableError as error:
             cause, cure = str(error).rpartition("; ")[0], "run the SQL above, let this machine in, and install again"
             raise UnreachableError(f"{cause}; {cure}" if roles else str(error)) from None
+        for note in task.check_roles(plan.settings):
+            output.warn(note)
         output.show(["The database is ready."])
     _show_wiring(plan)
     output.show(["", "Then check it all with `sgpu admin doctor --job`."])
@@ -115,7 +130,10 @@ def _show_wiring(plan: "Plan") -> None:
         output.warn(f"cannot read Slurm's settings ({site.problem}); set SLURM_CONF, or merge the lines by hand")
         head = "slurm.conf needs these lines. Where it has one of the keys, add to that line: only the last counts."
     else:
-        head = f"Put these lines in {site.slurm_conf}, in place of those with the same keys. They keep your own values."
+        head = (
+            f"Put these lines in {site.slurm_conf}, in place of those with the same keys, there or in a file that it "
+        )
+        head += "includes. They keep your own values."
     output.show(["", head, "", *lines, ""])
     if steps:
         output.show(["This Slurm takes one Prolog= and one Epilog=, so on every compute node:", "", *steps, ""])

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _NOTES = {
     "quiet": "quiet: run `sgpu admin doctor` there. If the node is gone for good, run `sgpu admin retire NODE`.",
+    "unmeasured": "unmeasured: check its hooks. `sgpu admin doctor --job --sbatch=--nodelist=NODE` there clears this.",
     "unheard": "unheard: it has had no GPU job since the install. `sgpu admin inventory` there would report at once.",
     "removed": "removed: Slurm has no such GPU node. Its cards count until `sgpu admin retire NODE`, or for 30 days.",
 }
@@ -31,7 +32,7 @@ def nodes(
     no_header: o.NoHeader = False,
     config: o.Config = None,
 ) -> None:
-    """List every GPU node with its last contact. Exits 4 if one has gone quiet."""
+    """List every GPU node with its last contact. Exits 4 if one is quiet, or misses its jobs."""
     from slurm_gpustats.admin.nodes import Status, node_states
     from slurm_gpustats.admin.site import Site
     from slurm_gpustats.cli.report import show_report
@@ -52,6 +53,8 @@ def nodes(
     show_report(report, wanted, Layout(parsable=parsable, header=not no_header))
     if quiet := [state.node for state in states if state.status == Status.QUIET]:
         raise CheckFailedError(f"no word from {hostlist.compress(quiet)}")
+    if unmeasured := [state.node for state in states if state.status == Status.UNMEASURED]:
+        raise CheckFailedError(f"the latest GPU job on {hostlist.compress(unmeasured)} was not measured")
 
 
 def retire(
@@ -71,13 +74,14 @@ def retire(
 
 @contextmanager
 def _connected(context: Context, writable: bool) -> Iterator[tuple[Any, str | None]]:
+    from slurm_gpustats.admin.nodes import only_cluster
     from slurm_gpustats.store.database import Database
     from slurm_gpustats.store.locations import writer_url
 
     settings = context.settings
     as_reader = not writable and settings.database and not (os.geteuid() == 0 and settings.private)
     with Database(settings.database or "" if as_reader else writer_url(settings), writable).connect() as connection:
-        yield connection, next(iter(context.clusters(None)), None)
+        yield connection, next(iter(context.clusters(None)), None) or only_cluster(connection)
 
 
 def _row(state: "NodeState") -> dict[str, Any]:

@@ -67,6 +67,10 @@ def read_contacts(connection: sa.Connection, cluster: str | None) -> dict[str, C
     return dict.fromkeys(connection.scalars(known), Contact()) | {node: Contact(*rest) for node, *rest in found}
 
 
+def clusters(connection: sa.Connection) -> list[str]:
+    return sorted(filter(None, connection.scalars(sa.select(nodes.c.cluster).distinct())))
+
+
 def last_record_at(connection: sa.Connection, node: str) -> float | None:
     """The latest time in a record of one of the node's jobs."""
     moment: float | None = connection.scalar(sa.select(sa.func.max(run_nodes.c.seen_at)).filter_by(node=clipped(node)))

@@ -11,7 +11,7 @@ _INDENT = " " * 22
 def diagnosis_lines(diagnosis: Diagnosis, terminal: Terminal) -> list[str]:
     lines = []
     for name, status, message, cure in diagnosis.checks:
-        first, *rest = terminal.wrap(printable(message), _INDENT, f"{status:8}{name:14}")
+        first, *rest = terminal.wrap(printable(message), _INDENT, f"{status:8}{name:13} ")
         lines += [first.replace(status, terminal.paint(status, _STYLES[status]), 1), *rest]
         lines += terminal.wrap(printable(f"Cure: {cure}"), _INDENT) if cure else []
     if diagnosis.gpus:

@@ -7,7 +7,7 @@ from typing import Any
 
 from slurm_gpustats.admin.doctor.node_checks import file_system_of, is_networked
 from slurm_gpustats.admin.doctor.policy_checks import check_policy
-from slurm_gpustats.admin.nodes import Status, node_states
+from slurm_gpustats.admin.nodes import Status, node_states, only_cluster
 from slurm_gpustats.admin.site import Site
 from slurm_gpustats.errors import SgpuError
 from slurm_gpustats.model import units
@@ -98,13 +98,16 @@ def _server(connection: Any, as_writer: bool) -> Iterator[Check]:
 
 def _arrivals(connection: Any, site: Site, settings: Settings) -> Iterator[Check]:
     """Checks that every node with GPU jobs is reporting, and that sync runs."""
-    now, states = time.time(), node_states(connection, site, settings.cluster or local_cluster())
+    now, states = (
+        time.time(),
+        node_states(connection, site, settings.cluster or local_cluster() or only_cluster(connection)),
+    )
     if quiet := [state.node for state in states if state.status == Status.QUIET]:
         cure = "`sgpu admin nodes` says what was expected. Run the doctor there, or retire a node that is gone."
         yield failed("silent_nodes", f"no word from {hostlist.compress(quiet)}", cure)
     else:
         yield passed("silent_nodes", "no node has gone silent")
-    if missing := [state.node for state in states if state.misses_jobs]:
+    if missing := [state.node for state in states if state.status == Status.UNMEASURED]:
         message = f"the latest GPU job on {hostlist.compress(missing)} was not reported, though the node is in touch"
         yield warned("unreported_jobs", message, "Run `sgpu admin doctor --job --sbatch=--nodelist=NODE` there.")
     synced = upkeep.latest_sync(connection)

@@ -34,7 +34,7 @@ def check_slurm(site: Site, settings_file: str, settings: Settings) -> Iterator[
         yield failed(
             "prolog_flags", message, f"Add Alloc to PrologFlags in {site.slurm_conf}, and restart Slurm's daemons."
         )
-    if "gres/gpu" not in values.get("accountingstoragetres", "").lower():
+    if "gres/gpu" not in flags(values.get("accountingstoragetres")):
         message = "Slurm does not account for GPUs, so sync cannot notice GPU jobs that we have no data for"
         yield warned(
             "accounting", message, "Add gres/gpu, and gres/shard or gres/mps if used, to AccountingStorageTRES."
@@ -47,7 +47,9 @@ def _repeats(site: Site) -> Check:
         return passed("slurm_conf", f"{site.slurm_conf} gives no key twice")
     lost = "; ".join(f"{_SPELLINGS.get(key, key)} as {' and as '.join(site.given(key))}" for key in keys)
     cure = "Keep one line for each. `sgpu admin install --no-database` prints the merged lines for our keys."
-    return failed("slurm_conf", f"{site.slurm_conf} gives {lost}, and Slurm uses only the last", cure)
+    return failed(
+        "slurm_conf", f"{site.slurm_conf}, with its includes, gives {lost}, and Slurm uses only the last", cure
+    )
 
 
 def _wiring(hook: str, ours: str, site: Site) -> Check:
@@ -57,7 +59,9 @@ def _wiring(hook: str, ours: str, site: Site) -> Check:
     position = next((position for position, path in enumerate(scripts) if runs_ours(path, ours)), None)
     if position is None:
         cure = (
-            f"Call {ours} from {scripts[0]}." if scripts else f"Add {key}={ours} to {site.slurm_conf}, {_RECONFIGURE}"
+            f"Call {ours} from {scripts[0]}, before any exit and with its environment."
+            if scripts
+            else f"Add {key}={ours} to {site.slurm_conf}, {_RECONFIGURE}"
         )
         return failed(hook, f"Slurm's {key} does not run {ours}", cure)
     if hook == "epilog" and position:

@@ -1,6 +1,7 @@
 """MariaDB and MySQL."""
 
 import inspect
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -74,6 +75,9 @@ def _tls_arguments(mode: str, files: dict[str, str]) -> dict[str, Any]:
         return {"ssl_disabled": True}
     if mode == "PREFERRED" and not files:
         return {}
+    for name, path in files.items():
+        if not os.access(path, os.R_OK):
+            raise OSError(f"cannot read {path}, its ssl-{name}")
     has_authority = bool(files.keys() & {"ca", "capath"})
     if mode.startswith("VERIFY") and not has_authority:
         raise InputError(f"ssl-mode={mode} needs the certificate to trust; add ssl-ca=FILE to the database URL")
