@@ -5,11 +5,13 @@ import random
 import pytest
 
 from slurm_gpustats.gpu.device import Identity
-from slurm_gpustats.model.metrics import POWER, UTIL
+from slurm_gpustats.model.metrics import ENERGY, POWER, UTIL
 from slurm_gpustats.model.node_record import Gpu
-from slurm_gpustats.model.readings import Processes, RunningProcess, Span
+from slurm_gpustats.model.readings import Point, Processes, RunningProcess, Span, Total
 from slurm_gpustats.node.sampler.cross_checks import CrossChecks
+from slurm_gpustats.node.sampler.cross_checks.energy import EnergyCheck
 from slurm_gpustats.node.sampler.cross_checks.poll import Poll
+from slurm_gpustats.node.sampler.poll_schedule import JITTER
 from slurm_gpustats.stats.accumulator import Accumulator
 from slurm_gpustats.stats.timeline import decode_timeline
 from slurm_gpustats.views.job_json import gpu_json
@@ -145,7 +147,8 @@ class TestTheRing:
     def test_one_that_takes_no_samples_while_idle(self, bench):
         gpu = bench.gpu(gb10("GPU-a", util=[(7, 100), (4, 0)], processes=[(PID, GIB)]), 3300)
         assert (gpu[UTIL]["mean"], gpu[UTIL]["source"]) == (pytest.approx(63.6, abs=1), "poll")
-        assert (gpu["coverage"] > 0.995, doubts(gpu)) == (True, ["ring_disagrees"])
+        assert gpu["coverage"] > 0.995
+        assert doubts(gpu) in (["ring_silent"], ["ring_disagrees"])  # by where the first idle stretch meets the polls
 
     def test_one_that_first_falls_silent_late_in_the_job(self, bench):
         load = [(600, 100), *[(7, 100), (4, 0)] * 200]
@@ -186,6 +189,18 @@ class TestTheEnergyCounter:
     def test_also_under_a_changing_load(self, bench):
         gpu = bench.gpu(h100("GPU-a", watts=[(1.3, 400), (1.3, 200)], energy_rate=0.57), 3600)
         assert (gpu[POWER]["mean"], gpu[POWER]["source"]) == (pytest.approx(300, rel=0.04), "poll")
+
+    @pytest.mark.parametrize("busy_seconds", [1, 1.5, 2.5])
+    def test_a_load_in_step_with_the_polls_raises_no_doubt(self, busy_seconds):
+        """Three days in which every 5 s begin at 700 W and end at 60 W. Many polls in a row then see the same."""
+        check, chance, now = EnergyCheck(), random.Random(0), 0.0
+        while now < 3 * 86400:
+            before, now = now, now + 5 * chance.uniform(1 - JITTER, 1 + JITTER)
+            cycles, phase = divmod(now, 5)
+            joules = 60 * now + 640 * (cycles * busy_seconds + min(phase, busy_seconds))
+            readings = [Total(ENERGY, joules), Point(POWER, 700 if phase < busy_seconds else 60)]
+            check.check(poll := Poll(before, now, 5, readings, has_ring=True))
+            assert not poll.doubts, now
 
 
 class TestSlowdowns:

@@ -3,7 +3,8 @@
 One poll's power reading can differ widely from the counter's mean since the poll before, so no single poll decides.
 But polls come at random times, so on an honest card the ratio of the two is 1 on average, whatever the load. The check
 keeps a running sum of the ratio's logarithm that never falls below 0 (a CUSUM test). On an honest card, the chance
-that one climb of that sum reaches h is at most exp(-h).
+that one climb of that sum reaches h is at most exp(-h), or about exp(-h / 2) under a load whose period is the polls',
+since neighbouring polls then see the same. A changing load makes thousands of climbs, so h grows with their number.
 """
 
 import math
@@ -17,6 +18,7 @@ from slurm_gpustats.node.sampler.cross_checks.poll import Poll
 COUNTER_WRONG = Reason(ReasonCode.ENERGY_COUNTER, "the energy counter contradicts the power readings, which were used")
 
 _EVIDENCE_TO_CONFIRM = 12.0
+_EVIDENCE_PER_LOG_OF_CLIMBS = 4.0  # the chance of a false alarm falls as the square of the climbs, so its sum is small
 _MOST_EVIDENCE_PER_POLL = 1.0
 _SECONDS_TO_CONFIRM = 5.0  # a power reading is a mean over up to a second, so it lags behind a change
 _TOLERATED_RATIO = 1.15
@@ -28,11 +30,18 @@ class _Climb:
 
     def __init__(self) -> None:
         self.evidence = self.start = self.missed_joules = 0.0
+        self._ended_climbs = 0
+
+    @property
+    def is_convincing(self) -> bool:
+        return self.evidence >= _EVIDENCE_TO_CONFIRM + _EVIDENCE_PER_LOG_OF_CLIMBS * math.log1p(self._ended_climbs)
 
     def add(self, ratio: float, start: float, missed_joules: float) -> None:
         if not self.evidence:
             self.start, self.missed_joules = start, 0.0
         step = min(_MOST_EVIDENCE_PER_POLL, math.log(max(ratio, 1e-9) / _TOLERATED_RATIO))
+        if 0 < self.evidence <= -step:
+            self._ended_climbs += 1
         self.evidence = max(0.0, self.evidence + step)
         self.missed_joules += missed_joules
 
@@ -61,7 +70,7 @@ class EnergyCheck:
         if self._ceiling:  # a counter that is too high leaves too little headroom, so test that the same way
             self._too_high.add((self._ceiling - polled) / max(1.0, self._ceiling - counted), start, missed)
         for climb in (self._too_low, self._too_high):
-            if climb.evidence >= _EVIDENCE_TO_CONFIRM and end - climb.start >= _SECONDS_TO_CONFIRM:
+            if climb.is_convincing and end - climb.start >= _SECONDS_TO_CONFIRM:
                 self._is_confirmed = True
                 difference = climb.missed_joules / (end - climb.start)
                 poll.readings[POWER].append(Correction(POWER, climb.start, end, difference, ReadingSource.POLL))
