@@ -9,7 +9,7 @@ def test_events_give_a_count_and_times(bench):
     job = bench.job([a100("GPU-a", xids=[(-5, 48, 1), (10, 31, 2), (50, 31, 1), (20, 13, 1)])], 60)
     assert {code: count.times for code, count in job.summary.xids.items()} == {"31": 3, "13": 1}
     assert 10 <= job.summary.xids["31"].first - START <= 11
-    assert 50 <= job.summary.xids["31"].last - START <= 53
+    assert 50 <= job.summary.xids["31"].last - START <= 56  # the next poll
 
 
 def test_a_flood_costs_no_more_space_than_one(bench):

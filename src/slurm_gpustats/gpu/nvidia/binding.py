@@ -17,7 +17,7 @@ def import_binding() -> None:
     stand_in = sys.modules[_UNUSED] = ModuleType(_UNUSED)
     vars(stand_in)["find_library"] = lambda name: import_module(_UNUSED).find_library(name)
     try:
-        import_module("pynvml")
+        import pynvml  # noqa: F401
     except (ImportError, RecursionError):
         pass  # a binding that needs the real module as it loads gets it at the caller's own import
     finally:
