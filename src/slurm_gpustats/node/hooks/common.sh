@@ -4,7 +4,8 @@ trap 'exit 0' EXIT HUP INT TERM PIPE
 exec </dev/null >/dev/null 2>&1
 PATH=@PATH@
 MALLOC_ARENA_MAX=1 # or each of the sampler's threads would have a heap of its own
-export PATH MALLOC_ARENA_MAX
+MALLOC_MMAP_THRESHOLD_=32768 # so that the memory of a checkpoint, once written, goes back to the system
+export PATH MALLOC_ARENA_MAX MALLOC_MMAP_THRESHOLD_
 umask 077
 cd / || exit
 python=@PYTHON@
