@@ -1,6 +1,7 @@
 import pytest
 
 from slurm_gpustats.errors import InputError
+from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.settings import load_settings, parse_settings
 
 TEXT = '# Größe\nspool = "/s"\n[idle]\nmin_seconds = 30\n'
@@ -38,6 +39,11 @@ def test_ordinary_variants_read_alike(content):
 def test_a_mistake_is_named(text, message):
     with pytest.raises(InputError, match=message):
         parse_settings(text.encode())
+
+
+@pytest.mark.parametrize(("typed", "midnight"), [("utc", 0), ("europe/OSLO", -3600)])
+def test_a_time_zone_in_any_letter_case(typed, midnight):
+    assert Calendar(parse_settings(f'timezone = "{typed}"'.encode()).timezone).midnight("1970-01-01") == midnight
 
 
 def test_another_encoding_is_refused_by_name():

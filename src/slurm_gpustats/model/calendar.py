@@ -64,9 +64,12 @@ class Calendar:
 
 
 def _load_zone(name: str) -> tzinfo:
-    from zoneinfo import ZoneInfo
+    from zoneinfo import ZoneInfo, available_timezones
 
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
+        for known in available_timezones():
+            if known.lower() == name.lower():
+                return ZoneInfo(known)
         raise InputError(f"timezone {name!r} is unknown; use a name such as Europe/Oslo") from None
