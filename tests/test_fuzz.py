@@ -74,6 +74,12 @@ def test_times_and_durations(fuzz):
     fuzz.texts(parse_duration, ["90", "1.5h", "1-02:03:04", "7 days"], InputError)
 
 
+def test_an_include_with_a_nul_is_refused(tmp_path):
+    (tmp_path / "slurm.conf").write_text("Include more\0.conf\n")
+    with pytest.raises(OSError, match="an Include line with a NUL"):
+        read_node_config(str(tmp_path / "slurm.conf"), "n1")
+
+
 def test_slurms_files(fuzz, tmp_path):
     def parse(text):
         for name, part in zip(("slurm.conf", "gres.conf"), text.partition("----")[::2], strict=True):

@@ -50,6 +50,8 @@ def read_lines(path: str, cluster: str = "", depth: int = 0) -> Iterator[Line]:
         if include := re.fullmatch(r"\s*include\s+(\S+)\s*", line, re.IGNORECASE):
             if depth >= _MAX_INCLUDE_DEPTH:
                 raise OSError(f"{path} includes itself")
+            if "\0" in include[1] + cluster:
+                raise OSError(f"{path} has an Include line with a NUL byte in its path")
             target = os.path.join(os.path.dirname(path), include[1].replace("%c", cluster.lower()))
             for each in sorted(glob.glob(target)) if "*" in target else [target]:
                 yield from read_lines(each, cluster, depth + 1)

@@ -19,6 +19,7 @@ TIMELINE_KEYS = frozenset(
 _STEPS = 250
 _UNKNOWN = 255
 _FORMAT = 1
+_LONGEST_SECONDS = 1e11  # some 3,000 years
 _SINGLE: Final = "f"  # precise enough for 250ths, in half the memory
 _HEADER = struct.Struct("<BddH")  # format, start, bucket width, buckets
 _SERIES = struct.Struct("<BBd")  # length of the name, rows, scale
@@ -56,6 +57,19 @@ def decode_timeline(stored: bytes) -> Timeline:
         rows = [stored[row : row + buckets] for row in range(first, offset, buckets)]
         series[stored[first - name_length : first].decode()] = (scale, rows)
     return Timeline(start, width, series)
+
+
+def is_sound(stored: bytes) -> bool:
+    """Whether bytes from a file are a whole timeline, which every reader can then take on trust."""
+    try:
+        timeline, buckets = decode_timeline(stored), _HEADER.unpack_from(stored)[-1]
+    except (struct.error, ValueError):
+        return False
+    return (
+        abs(timeline.start) < _LONGEST_SECONDS
+        and 1 <= timeline.width < _LONGEST_SECONDS
+        and all(math.isfinite(scale) and set(map(len, rows)) == {buckets} for scale, rows in timeline.series.values())
+    )
 
 
 def shifted(stored: bytes, seconds: float) -> bytes:

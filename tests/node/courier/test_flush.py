@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from slurm_gpustats.model.cards import Card, CardHour, CardRecord, CardSums
 from slurm_gpustats.node.courier import flush
 from slurm_gpustats.node.spool.folders import Spool
-from support.measuring import START, accounted, node_record
+from support.measuring import START, accounted, node_record, with_host
 
 DAY = 86400
 
@@ -104,3 +104,27 @@ def test_a_record_with_an_impossible_time_is_set_aside_and_stops_no_other(cli, s
     post(spool, 2)
     assert "1 file could not be read" in cli("admin", "flush").err
     assert ([run.info.job_id for run in cli.store.listed()], len(os.listdir(spool.rejected))) == ([2], 1)
+
+
+@pytest.mark.parametrize("whose", ["host", "GPU"])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda stored: stored[:10],
+        lambda stored: stored[:-1],
+        lambda stored: stored[:9] + bytes(8) + stored[17:],
+        lambda stored: stored[:1] + b"\xff" * 8 + stored[9:],
+        lambda stored: stored[:21] + b"\xff" * 8 + stored[29:],
+        lambda stored: stored[:29] + b"\x96" + stored[30:],
+    ],
+    ids=["half a header", "cut short", "no width", "no start", "no scale", "a name that is no text"],
+)
+def test_a_record_with_a_damaged_timeline_is_set_aside(cli, spool, whose, damage):
+    record = with_host(node_record(1), (600, 1, 1))
+    damaged = damage(record.node_run.host_timeline)
+    if whose == "host":
+        spool.post("1", record._replace(node_run=record.node_run._replace(host_timeline=damaged)))
+    else:
+        spool.post("1", record._replace(gpus=[record.gpus[0]._replace(timeline=damaged)]))
+    assert "1 file could not be read" in cli("admin", "flush").err
+    assert (cli.store.count("runs"), len(os.listdir(spool.rejected))) == (0, 1)

@@ -14,6 +14,7 @@ from slurm_gpustats.model.cards import CardRecord
 from slurm_gpustats.model.codec import DecodeError, decode, encode
 from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.model.node_record import NodeRecord
+from slurm_gpustats.stats.timeline import is_sound
 
 T = TypeVar("T", covariant=True)
 _LARGEST_BYTES = 16 * 2**20
@@ -90,7 +91,12 @@ def unpack(content: bytes, *kinds: RecordKind[T]) -> T:
             upgrade(record)
     except (KeyError, TypeError, AttributeError):
         raise DecodeError(f"it does not have the shape of format {version}") from None
-    return decode(kind.record_type, record)
+    decoded = decode(kind.record_type, record)
+    if isinstance(decoded, NodeRecord):
+        timelines = [decoded.node_run.host_timeline, *(gpu.timeline for gpu in decoded.gpus)]
+        if not all(map(is_sound, filter(None, timelines))):
+            raise DecodeError("it has a damaged timeline")
+    return decoded
 
 
 def read_file(path: str, *kinds: RecordKind[T]) -> T:
