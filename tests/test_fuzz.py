@@ -74,9 +74,14 @@ def test_times_and_durations(fuzz):
     fuzz.texts(parse_duration, ["90", "1.5h", "1-02:03:04", "7 days"], InputError)
 
 
-def test_an_include_with_a_nul_is_refused(tmp_path):
-    (tmp_path / "slurm.conf").write_text("Include more\0.conf\n")
-    with pytest.raises(OSError, match="an Include line with a NUL"):
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("Include more\0.conf", "an Include line with a NUL"), (f"NodeName=n1 Gres=gpu:{'9' * 5000}", "5,000 digits")],
+    ids=["a NUL", "a long count"],
+)
+def test_what_no_slurm_would_take_is_refused(tmp_path, text, cause):
+    (tmp_path / "slurm.conf").write_text(text)
+    with pytest.raises(OSError, match=cause):
         read_node_config(str(tmp_path / "slurm.conf"), "n1")
 
 

@@ -11,6 +11,7 @@ from slurm_gpustats.slurm import hostlist
 
 _PAIR = re.compile(r'([A-Za-z]\w*)\s*=\s*(?:"([^"]*)"|(\S*))')
 _MAX_INCLUDE_DEPTH = 8
+_MOST_DIGITS = 20  # Slurm keeps a count in 64 bits
 _MOST_GPUS = 1024
 SCOPING_KEYS = {"nodename", "partitionname", "nodeset", "downnodes", "frontendname"}
 
@@ -164,6 +165,8 @@ def _merge(gpu_lines: list[Line], declared: list[_Gres]) -> tuple[list[DeviceFil
 
 def _count(text: str) -> int:
     found = re.fullmatch(r"([0-9]+)(k?)", text.lower())
+    if found and len(found[1]) > _MOST_DIGITS:
+        raise InputError(f"a GRES count has {len(found[1]):,} digits")
     return int(found[1]) * (1024 if found[2] else 1) if found else 1
 
 
