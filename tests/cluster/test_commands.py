@@ -27,6 +27,8 @@ def test_watching_a_running_job(cluster, slurm_site):
     job_id = cluster.submit("-N2", "--gres=gpu:1", "-wn[1-2]", "-J", "mine", script=script, **user)
     machine.wait_for(lambda: [job for job in slurm_site.jobs(job_id, **user) if len(job["hosts"]) == 2])
     assert " s old" in slurm_site.sgpu(job_id, **user).stdout
+    # A list takes names from the accounting, which is seconds behind the controller.
+    machine.wait_for(lambda: cluster.run("sacct", "-anXP", "-j", job_id, "-o", "JobName,State") == "mine|RUNNING")
     assert slurm_site.sgpu("watch", "--once", **user).stdout.splitlines()[1].split()[:3] == [str(job_id), "mine", "2"]
     live = slurm_site.sgpu("watch", job_id, "--live", "--once", "--json", **user).stdout
     readings = [(each["node"], each["uuid"], each["gpu_util_percent"]) for each in map(json.loads, live.splitlines())]

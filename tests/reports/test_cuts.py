@@ -74,7 +74,9 @@ def test_every_cut_adds_up(cli, store, seed):
     for rows in (jobs, *(report("idle", "--by", by)["rows"] for by in ("cause", "user,cause", "cause,month"))):
         assert {"lost_gpu_hours": total["lost_gpu_hours"]} == added(rows, ["lost_gpu_hours"])
     assert total["lost_by_cause"] == added([row["lost_by_cause"] for row in jobs], total["lost_by_cause"])
-    assert report("idle", "--limit=3")["rows"] == jobs[:3]
+    for row, same in zip(report("idle", "--limit=3")["rows"], jobs[:3], strict=True):
+        # A server may add in another order each time, which changes the last digit.
+        assert row == {key: pytest.approx(value) for key, value in same.items()}
     assert {key: total[key] for key in SUMS} == added([report("statement", "-A", name)["total"] for name in "ab"], SUMS)
     models = [row for row in report("models")["rows"] if row["job_size"] != "all"]
     assert {"gpu_hours": total["gpu_hours"]} == added(models, ["gpu_hours"])

@@ -44,8 +44,13 @@ class Cluster:
         self.start_controller()
         for node in self.nodes:
             self.start_node(node)
-        machine.wait_for(lambda: len(self.nodes_in("idle")) == len(self.nodes), what=f"nodes (see {folder})")
+        machine.wait_for(self._has_all_nodes, what="nodes")
         return self
+
+    def _has_all_nodes(self):
+        for node in self.nodes:
+            assert self._daemons[node].poll() is None, (self.folder / f"{node}.log").read_text()
+        return len(self.nodes_in("idle")) == len(self.nodes)
 
     def start_controller(self):
         self._spawn("slurmctld", "-D")

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import itertools
 import os
 import shutil
 import signal
@@ -18,6 +19,10 @@ import pytest
 CHECKOUT = Path(__file__).resolve().parents[2]
 PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 NOBODY = 65534
+# A server binds its port seconds after it was chosen. Until then, the kernel could give one from 32768 up to any
+# connection. So ports come from below that, and each worker has its own thousand.
+_FIRST_PORT = 10000 + 1000 * (int(os.environ.get("PYTEST_XDIST_WORKER", f"gw{os.getpid()}")[2:]) % 20)
+_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 1000))
 
 
 def need(*programs, root=False):
@@ -125,9 +130,13 @@ def end_processes_naming(text):
 
 
 def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in sockets]
+    return list(itertools.islice(filter(_is_free, _PORTS), count))
+
+
+def _is_free(port):
+    with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
 
 
 def stop(process, number=signal.SIGTERM):
