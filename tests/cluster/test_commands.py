@@ -39,11 +39,12 @@ def test_watching_a_running_job(cluster, slurm_site):
     assert "\x1b[1A" in terminal.text and "COMPLETED" in terminal.text
 
 
-def test_under_srun_one_task_a_node_measures(cluster, slurm_site):
+def test_under_srun_the_run_lasts_until_the_last_task_ends_and_has_the_worst_status(cluster, slurm_site):
     cluster.use_hooks(None)
-    command = slurm_site.command("run", "sh", "-c", "echo task; sleep 2")
-    printed = cluster.run("srun", "-N2", "-n4", "--gres=gpu:2", *command, **slurm_site.environment())
-    [run] = slurm_site.jobs()
+    command = slurm_site.command("run", "sh", "-c", "echo task; [ $SLURM_PROCID != 3 ] || { sleep 4; exit 5; }")
+    printed = cluster.run("srun", "-N2", "-n4", "--gres=gpu:2", *command, check=False, **slurm_site.environment())
+    [run] = slurm_site.jobs("--verbose")
+    assert (run["state"], run["exit_code"], run["elapsed_seconds"] >= 4) == ("FAILED", "5:0", True)
     assert (printed.split(), run["source"], run["node_list"], run["gpu_count"]) == (["task"] * 4, "run", "n[1-2]", 4)
     assert slurm_site.jobs(run["job_id"])[0]["run_id"] == run["run_id"]
 

@@ -24,9 +24,9 @@ def binding(task, gpu=None, **more):
     "variables",
     [
         {"SLURM_STEP_ID": "4294967290"},
-        {"SLURM_GPUS_ON_NODE": "1"},
-        {"SLURM_GPUS_ON_NODE": "two"},
-        {"SLURMD_TRES_BIND": "gres/gpu:verbose,none", "CUDA_VISIBLE_DEVICES": "0,1"},
+        {"SLURM_STEP_TASKS_PER_NODE": "1(x3)", "SLURM_GPUS_ON_NODE": "1"},
+        {"SLURM_STEP_TASKS_PER_NODE": "1(x3)", "SLURM_GPUS_ON_NODE": "two"},
+        {"SLURM_STEP_TASKS_PER_NODE": "1(x3)", "SLURMD_TRES_BIND": "gres/gpu:verbose,none"},
         {"SLURMD_TRES_BIND": "", "SLURM_STEP_TASKS_PER_NODE": "1(x3)"},
     ],
 )
@@ -47,8 +47,20 @@ def test_a_task_that_runs_ahead_starts_the_next_commands_team(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_tasks_with_the_same_gpu_share_a_sampler():
-    assert [Team(binding(task, gpu)).needs_sampler for task, gpu in enumerate((0, 0, 1))] == [True, False, True]
+def test_tasks_with_the_same_gpu_share_a_sampler_and_so_its_marks():
+    teams = [Team(binding(task, gpu)) for task, gpu in ((1, 0), (0, 0), (2, 1))]
+    assert [each.needs_sampler for each in teams] == [True, False, True]
+    assert teams[0].record_path == teams[1].record_path != teams[2].record_path
+
+
+@pytest.mark.parametrize("held", ["2", ""])
+def test_tasks_that_see_the_same_gpus_are_a_team(held):
+    first, second = (Team(binding(task, "0,1", SLURMD_TRES_BIND="", SLURM_GPUS_ON_NODE=held)) for task in (0, 1))
+    assert (first.leave(0), second.leave(3), second.worst_status(), second.needs_sampler) == (False, True, 3, False)
+
+
+def test_a_shell_on_a_terminal_waits_for_no_other_task():
+    assert binding(0, SLURM_PTY_PORT="4000").task_count == 1
 
 
 def test_a_task_that_never_comes_is_not_waited_for_long(monkeypatch):

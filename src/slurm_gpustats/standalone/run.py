@@ -73,11 +73,11 @@ def run_measured(command: list[str], settings: Settings, name: str | None) -> Ou
         try:
             team = Team(binding)
         except OSError as error:
-            _warn(f"the tasks cannot meet, so only the first one's GPUs are measured: {error}")
+            _warn(f"the tasks cannot meet, so only the first one is measured: {error}")
         else:
             return _run_in_team(command, settings, name, binding, team)
     if os.environ.get("SLURM_LOCALID", "0") != "0" and "SLURM_STEP_ID" in os.environ:
-        become(command)  # the node's first task sees the same GPUs, and measures them
+        become(command)
     return _run_alone(command, settings, name)
 
 
@@ -104,7 +104,7 @@ def _run_alone(command: list[str], settings: Settings, name: str) -> Outcome:
 
 def _run_in_team(command: list[str], settings: Settings, name: str, binding: Binding, team: Team) -> Outcome:
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
-    path = str(team.folder / f"{binding.task:06}.json")
+    path = team.record_path
     try:
         with _holding_marks(path):
             if team.needs_sampler:
@@ -148,7 +148,8 @@ def _holding_marks(record_path: str) -> Iterator[None]:
     """Makes the FIFO for marks and holds it open, so that it keeps those that come before the sampler has started."""
     with ExitStack() as stack:
         with suppress(OSError):
-            os.mkfifo(marks_fifo(record_path), 0o600)
+            with suppress(FileExistsError):  # a task with the same GPUs has made it
+                os.mkfifo(marks_fifo(record_path), 0o600)
             stack.callback(os.close, os.open(marks_fifo(record_path), os.O_RDWR))
         yield
 

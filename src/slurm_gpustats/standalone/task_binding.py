@@ -18,6 +18,7 @@ class Binding(NamedTuple):
     """A name for the step on this node."""
     task: int
     task_count: int
+    """How many tasks to wait for."""
     gpu_count: int
     """How many GPUs the report must list, or 0 if the user has picked them."""
     environment: dict[str, str]
@@ -27,21 +28,22 @@ class Binding(NamedTuple):
 
 
 def find_binding(environment: Mapping[str, str]) -> Binding | None:
-    """None unless this is a task that sees only some of its step's GPUs, by Slurm's doing or by the user's."""
+    """None unless this is one of several tasks on its node, or Slurm may show it only some of its step's GPUs."""
 
     def number(name: str) -> int | None:
         text = environment.get(f"SLURM_{name}", "")
         return int(text) if re.fullmatch(r"[0-9]{1,10}", text) else None
 
-    step, task, held = number("STEP_ID"), number("LOCALID"), number("GPUS_ON_NODE")
-    if step is None or step >= _FIRST_SPECIAL_STEP or task is None or not held:
+    step, task, held = number("STEP_ID"), number("LOCALID"), number("GPUS_ON_NODE") or 0
+    if step is None or step >= _FIRST_SPECIAL_STEP or task is None:
         return None
     task_count = _count_for_node(environment.get("SLURM_STEP_TASKS_PER_NODE", ""), number("NODEID") or 0)
     given, visible = _items(environment, "SLURM_STEP_GPUS"), _items(environment, _VISIBLE)
     by_slurm = bool(_BINDING.search(environment.get("SLURMD_TRES_BIND", "")))
-    # Where Slurm binds, one task may well see all the GPUs while another does not.
-    if not ((by_slurm and held > 1) or (task_count > 1 and _VISIBLE in environment and len(visible) < held)):
+    if task_count <= 1 and not (by_slurm and held > 1):
         return None
+    if "SLURM_PTY_PORT" in environment:  # with `srun --pty bash`, only the first task gets what is typed
+        task_count = 1
     job = JobContext(environment)
     is_confined = job.config is None or job.config.confined
     is_slurms_list = by_slurm and (

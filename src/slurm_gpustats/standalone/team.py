@@ -1,4 +1,4 @@
-"""The tasks of a step that measure a node's GPUs together, since each of them sees only some.
+"""The tasks of a step that measure a node's GPUs together, since each may see only some, or end before the rest.
 
 They meet in a private temporary folder. The first task with each view of the GPUs starts a sampler. Every task holds a
 FIFO open while its command runs, and the samplers stop when the last one closes it. That task reports for all, so no
@@ -35,7 +35,10 @@ class Team:
             self._member.touch()
             view = self.folder / f"view.{hashlib.sha256(binding.view.encode()).hexdigest()}"
             self.needs_sampler = not view.exists()
-            view.touch()
+            if self.needs_sampler:
+                view.write_text(f"{binding.task:06}.json")
+            self.record_path = str(self.folder / view.read_text())
+            """Where the sampler of this task's GPUs writes."""
         start, self.token = self.folder.name.split("-")
         self.origin = int(start) / 1e9
 

@@ -213,6 +213,8 @@ class Writer:
             return RecordedRun(record.run_id or run_id_for(*identity), record.source, info)
         first = parts[0]
         info = record.info.updated_by(first.info)
+        if record.source == RunSource.RUN:  # each node knows only how its own tasks ended
+            info = max(info, record.info, key=_signal_and_status)
         # The stored restart count may be a lone Epilog's, which can be one too high. A Prolog's is right.
         if record.node_run.start is not None and record.info.restart_count is not None:
             info = info._replace(restart_count=record.info.restart_count)
@@ -227,6 +229,10 @@ class Writer:
 def _is_run_of(run: RecordedRun, info: JobInfo) -> bool:
     """Whether the stored run has this cluster and job id."""
     return (run.info.cluster, run.info.job_id) == (rows.clipped(info.cluster), info.job_id)
+
+
+def _signal_and_status(info: JobInfo) -> list[int]:
+    return [int(number) for number in reversed((info.exit_code or "0:0").split(":"))]
 
 
 def _precedence(node_run: NodeRun) -> tuple[bool, float]:
