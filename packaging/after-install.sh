@@ -11,5 +11,12 @@ elif grep -qs "^python=$prefix/" /etc/sgpu/prolog.sh; then
 elif [ -e /etc/sgpu/prolog.sh ]; then
     echo "slurm-gpustats: the hooks run another install; '$prefix/bin/sgpu admin install --no-database' moves them to this one."
 fi
+# With ProtectHome=yes, as earlier releases wrote it, PostgreSQL's client cannot use TLS.
+for unit in /etc/systemd/system/sgpu-serve.service /etc/systemd/system/sgpu-web.service; do
+    if grep -qsx ProtectHome=yes "$unit"; then
+        sed -i 's/^ProtectHome=yes$/ProtectHome=tmpfs\nPrivateTmp=yes/' "$unit"
+        [ ! -d /run/systemd/system ] || systemctl daemon-reload
+    fi
+done
 [ ! -d /run/systemd/system ] || systemctl try-restart sgpu-serve.service sgpu-web.service 2>/dev/null
 exit 0

@@ -9,6 +9,11 @@ def settings_path(given: str | None) -> str:
     return given or os.environ.get("SGPU_CONFIG") or DEFAULT_PATH
 
 
+def reader_url_path(given: str | None) -> str:
+    """The root-only file with the URL that the service and the portal read by. It lies beside the settings."""
+    return os.path.join(os.path.dirname(os.path.abspath(settings_path(given))), "reader.url")
+
+
 def usual_socket(given: str | None) -> str:
     """The socket, unless the settings name another. `given` is the settings file that was named, if any."""
     path = os.path.abspath(settings_path(given))

@@ -55,7 +55,8 @@ FAULTS = {
     "sqlite": ("failed", lambda site: edit(site.slurm_conf, "=n1", "=n[1-2]")),
     "database": ("failed", lambda site: store_of(site).sql("DELETE FROM alembic_version")),
     "silent_nodes": ("failed", lambda site: store_of(site).deliver(node_record(start=time.time() - 9000, ending=None))),
-    "privacy": ("warning", lambda site: edit(site.slurm_conf, "NodeName", "PrivateData=jobs\nNodeName")),
+    "privacy": ("failed", lambda site: edit(site.slurm_conf, "NodeName", "PrivateData=jobs\nNodeName")),
+    "service": ("failed", lambda site: (site.folder / "sgpu.db").chmod(0o600)),
 }
 
 

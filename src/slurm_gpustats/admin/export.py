@@ -6,23 +6,29 @@ from slurm_gpustats.formats.prometheus import Family, exposition
 from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.metrics import MEMORY, UTIL
+from slurm_gpustats.model.privacy import JOBS, NODES, SUMS, Privacy
 from slurm_gpustats.model.queries import DataSource, RowQuery, UsageQuery
 from slurm_gpustats.model.runs import RunRow
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.reports.usage import usage_figures
+from slurm_gpustats.slurm.private_data import site_privacy
 
 _FRESH_SECONDS = 600.0
 
 
-def export_text(source: DataSource, settings: Settings) -> str:
+def export_text(source: DataSource, settings: Settings, for_anyone: bool) -> str:
+    """With `for_anyone` it leaves out what is private, since node_exporter shows a file's figures to all who ask."""
     now = time.time()
-    return exposition(
-        [*_cards(source, now), *_jobs(source, now), *_today(source, Calendar(settings.timezone).day(now))]
-    )
+    privacy = site_privacy(settings, source.about().private_data) if for_anyone else Privacy()
+    by = ["cluster"] if privacy.hides(SUMS) else ["cluster", "account", "user"]
+    families = [] if privacy.hides(NODES) else _cards(source, now)
+    families += [] if privacy.hides(JOBS) else _jobs(source, now)
+    families += _today(source, Calendar(settings.timezone).day(now), by)
+    return (f"# Some figures are left out, since {privacy}.\n" if privacy.hides() else "") + exposition(families)
 
 
 def _cards(source: DataSource, now: float) -> list[Family]:
-    cards = [card for card in source.cards(Filter()).cards if not card.gone_at]
+    cards = [card for card in source.cards(Filter()).cards if card.uuid and not card.gone_at]  # a hidden card has none
     labelled = [({"cluster": c.cluster, "node": c.node, "uuid": c.uuid, "model": c.model}, c) for c in cards]
     fresh = [(labels, card) for labels, card in labelled if card.read_at and now - card.read_at < _FRESH_SECONDS]
 
@@ -76,8 +82,7 @@ def _job_labels(run: RunRow) -> dict[str, str | None]:
     return {"cluster": info.cluster, "job_id": run.id, "run_id": run.run_id, "user": info.user, "account": info.account}
 
 
-def _today(source: DataSource, day: str) -> list[Family]:
-    by = ["cluster", "account", "user"]
+def _today(source: DataSource, day: str, by: list[str]) -> list[Family]:
     rows = [
         (dict(zip(by, row.group, strict=True)), usage_figures(row.usage))
         for row in source.usage(UsageQuery(Filter(), day, day, by))

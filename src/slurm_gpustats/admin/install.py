@@ -9,16 +9,27 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from slurm_gpustats.admin.privacy import (
+    answers,
+    known_privacy,
+    note_slurms_privacy,
+    url_files,
+    without_database,
+    write_secret,
+)
 from slurm_gpustats.admin.site import Site
 from slurm_gpustats.admin.trust import import_locations, only_root_can_change, weaknesses
 from slurm_gpustats.admin.units import unit_files
 from slurm_gpustats.atomic_file import write_atomically
 from slurm_gpustats.errors import InputError, UnreachableError
+from slurm_gpustats.model.privacy import Privacy
 from slurm_gpustats.model.settings import Settings, load_settings
 from slurm_gpustats.node.hooks import HOOKS, SYSTEM_PATH, hook_script, hook_value
 from slurm_gpustats.node.spool.folders import Spool
+from slurm_gpustats.places import reader_url_path
+from slurm_gpustats.slurm.private_data import site_privacy
 from slurm_gpustats.store.database import Database
-from slurm_gpustats.store.locations import open_as_owner, open_for_writing, read_url_file, writer_url
+from slurm_gpustats.store.locations import open_as_owner, open_for_writing, query_url, read_url_file, reader_url
 from slurm_gpustats.store.migrate import migrate
 from slurm_gpustats.store.roles import Roles, can_change_schema, role_sql
 
@@ -31,6 +42,9 @@ class Plan(NamedTuple):
     folder: Path
     settings: Settings
     notes: list[str]
+    privacy: Privacy = Privacy()
+    secrets: dict[str, str] = {}
+    """The URLs that a new private site keeps out of its settings, by the file that is to hold each."""
 
     @property
     def settings_file(self) -> Path:
@@ -45,13 +59,17 @@ def plan_install(folder: str, options: dict[str, str | None]) -> Plan:
     home, is_root = Path(os.path.abspath(folder)), os.geteuid() == 0
     given = {key: value if key == "database" else value and os.path.abspath(value) for key, value in options.items()}
     plan = Plan(home, Settings(), [])
+    config = str(plan.settings_file)
     if plan.settings_file.exists():
-        settings = load_settings(str(plan.settings_file))
-        ignored = [key for key, value in given.items() if value and value != getattr(settings, key)]
+        settings = load_settings(config)
+        kept = settings._replace(database=reader_url(settings, config))
+        ignored = [key for key, value in given.items() if value and value != getattr(kept, key)]
+        homes = {"database": reader_url_path(config)} if kept != settings else {}
         notes = [
-            f"{plan.settings_file} exists and was kept; to change {key}, edit it and run this again" for key in ignored
+            f"{homes.get(key, config)} exists and was kept; to change {key}, edit it and run this again"
+            for key in ignored
         ]
-        return Plan(home, settings, notes)
+        return Plan(home, settings, notes, known_privacy(settings, config))
     own_file = f"sqlite:///{_SYSTEM_DATABASE if is_root else home / 'sgpu.db'}"
     settings = Settings(
         database=given.get("database") or (None if given.get("writer_url_file") else own_file),
@@ -61,15 +79,22 @@ def plan_install(folder: str, options: dict[str, str | None]) -> Plan:
     )
     if settings.owner_url_file and not settings.writer_url_file:
         raise InputError("with --owner-url-file, nodes need a role of their own; add --writer-url-file")
-    return Plan(home, settings, _warnings(settings))
+    privacy = known_privacy(settings, config)
+    closed, files = without_database(settings, config) if privacy.hides() else (settings, [])
+    secrets = dict.fromkeys(files, settings.database or "")
+    return Plan(home, closed, _warnings(settings, config, privacy), privacy, secrets)
 
 
-def _warnings(settings: Settings) -> list[str]:
-    if not settings.database:
-        return ["without --database, users can query only through `sgpu admin serve`"]
-    if Database(settings.database).has_password and not settings.writer_url_file:
-        return ["every user can read the password in sgpu.toml, and write with it; give the writer a --writer-url-file"]
-    return []
+def _warnings(settings: Settings, config: str, privacy: Privacy) -> list[str]:
+    notes = []
+    if privacy.doubt:
+        notes.append(f"this is set up as a private site, since Slurm does not say whether it is one: {privacy.doubt}")
+    if not reader_url(settings, config):
+        notes.append(f"users cannot query without --database, or its URL in {reader_url_path(config)}")
+    elif settings.database and Database(settings.database).has_password and not settings.writer_url_file:
+        who = "the service can read the password" if privacy.hides() else "every user can read the password"
+        notes.append(f"{who}, and write with it; give the writer a --writer-url-file")
+    return notes
 
 
 def check_trust(plan: Plan) -> None:
@@ -85,10 +110,6 @@ def check_trust(plan: Plan) -> None:
         raise InputError(f"other users can read the database's password; run `chmod 600 {secret}`")
 
 
-def url_files(settings: Settings) -> list[str]:
-    return [path for path in (settings.writer_url_file, settings.owner_url_file) if path]
-
-
 def exposed_secret(settings: Settings) -> str | None:
     """Returns the path of a file with the writer's or the owner's URL, if other users have access to it."""
     return next((path for path in url_files(settings) if os.path.exists(path) and os.stat(path).st_mode & 0o077), None)
@@ -102,7 +123,12 @@ def write_files(plan: Plan) -> list[Path]:
     spool = Spool(plan.settings.spool, plan.settings.spool_limit_mib)
     try:
         _make_folder(plan.folder)
-        changed = [path for path, (text, mode) in wanted.items() if _write(path, text, mode)]
+        for secret, url in plan.secrets.items():
+            write_secret(secret, url)
+        changed = [
+            *map(Path, plan.secrets),
+            *(path for path, (text, mode) in wanted.items() if _write(path, text, mode)),
+        ]
         _make_folder(Path(spool.path).parent)
         if not os.path.isdir(spool.live) or os.stat(spool.path).st_mode & 0o077:
             changed.append(Path(spool.path))
@@ -115,13 +141,16 @@ def write_files(plan: Plan) -> list[Path]:
     return changed
 
 
-def write_units(folder: str, settings_file: str, node: str | None) -> tuple[list[Path], list[str]]:
-    """Writes the systemd units and the cron file. Returns the paths that changed, and warnings."""
+def write_units(
+    folder: str, settings_file: str, node: str | None, only: str | None = None
+) -> tuple[list[Path], list[str]]:
+    """Writes the systemd units and the cron file, or `only` one. Returns the paths that changed, and warnings."""
     settings, path, site = load_settings(settings_file), _search_path(), Site()
     if os.geteuid() == 0:
         for weakness in weaknesses(sys.executable, [settings_file]):
             raise InputError(f"root would run code that others can replace: {weakness}; {weakness.cure}")
     files = unit_files(settings, Path(settings_file), path, node or site.this_node())
+    files = {only: files[only]} if only else files
     try:
         _make_folder(Path(folder))
         changed = [Path(folder, name) for name, text in files.items() if _write(Path(folder, name), text, 0o644)]
@@ -153,9 +182,11 @@ def create_database(
     try:
         if database.sqlite_path:
             _make_folder(Path(database.sqlite_path).parent)
-        return migrate(database, 0o600 if settings.private else 0o644, settings, rejudge, progress)
+        before = migrate(database, 0o600 if site_privacy(settings).hides() else 0o644, settings, rejudge, progress)
     except OSError as error:
         raise InputError(f"cannot make {database.name}: {error.strerror}; run this as root") from None
+    note_slurms_privacy(database)
+    return before
 
 
 def roles_for(settings: Settings, may_connect: bool) -> str | None:
@@ -168,8 +199,8 @@ def roles_for(settings: Settings, may_connect: bool) -> str | None:
     any_of_them = writer or reader
     if any_of_them is None or any_of_them.sqlite_path:
         return None
-    writer_exists = bool(may_connect and writer and _answers(writer))
-    if may_connect and owner and _answers(owner):
+    writer_exists = bool(may_connect and writer and answers(writer))
+    if may_connect and owner and answers(owner):
         return None
     if writer and writer_exists and not (owner and _owns_tables(writer)):
         return None
@@ -182,7 +213,7 @@ def roles_for(settings: Settings, may_connect: bool) -> str | None:
     return role_sql(any_of_them.backend, roles, writer_exists)
 
 
-def check_roles(settings: Settings) -> list[str]:
+def check_roles(settings: Settings, config: str) -> list[str]:
     """Raises if the nodes' role cannot connect. The users' gives only a warning, since this may be no login node."""
     try:
         with open_for_writing(settings).connect():
@@ -190,7 +221,7 @@ def check_roles(settings: Settings) -> list[str]:
     except UnreachableError as error:
         raise UnreachableError(f"nodes could not write: {error}") from None
     try:
-        with Database(settings.database or writer_url(settings)).connect():
+        with Database(query_url(settings, config)).connect():
             return []
     except UnreachableError as error:
         return [f"users could not read from this machine: {error}"]
@@ -199,12 +230,6 @@ def check_roles(settings: Settings) -> list[str]:
 def _owns_tables(writer: Database) -> bool:
     with suppress(UnreachableError), writer.connect(check_schema=False) as connection:
         return writer.revision(connection) is None or can_change_schema(connection)
-    return False
-
-
-def _answers(database: Database) -> bool:
-    with suppress(UnreachableError), database.connect(check_schema=False):
-        return True
     return False
 
 

@@ -119,14 +119,20 @@ def sync(
     config: o.Config = None,
 ) -> None:
     """Fill in names, states and array ids from Slurm. Run it every few minutes, on one machine."""
+    from slurm_gpustats.slurm.private_data import ask_ahead
+
+    ask_ahead()
     from slurm_gpustats.admin import jobstats_writer
     from slurm_gpustats.admin import sync as task
+    from slurm_gpustats.admin.privacy import note_slurms_privacy
     from slurm_gpustats.slurm.times import parse_time
+    from slurm_gpustats.store.locations import open_for_writing
 
     start = None if since is None else parse_time(since, time.time())
     settings = Context(config).settings
     if write_jobstats:
         jobstats_writer.check_release()
+    note_slurms_privacy(open_for_writing(settings))
     synced = task.sync(settings, task.choose_lister(reader), start, jobstats)
     written = jobstats_writer.write_jobstats(settings, synced.cluster, start) if write_jobstats else None
     for problem in synced.problems + (written.problems if written else []):
@@ -169,14 +175,14 @@ def export(
     file: Annotated[str, typer.Option("--output", metavar="FILE", help="Replaced in one step; - is stdout.")] = "-",
     config: o.Config = None,
 ) -> None:
-    """Write Prometheus text for node_exporter's textfile collector."""
+    """Write Prometheus text for node_exporter's textfile collector. A file gets only what any user may see."""
     from slurm_gpustats.admin.export import export_text
     from slurm_gpustats.store.locations import NOT_SET_UP
 
     context = Context(config)
     if context.finder.sources.site is None:
         raise InputError(NOT_SET_UP)
-    output.write_file(file, export_text(context.finder.sources.site, context.settings))
+    output.write_file(file, export_text(context.finder.sources.site, context.settings, for_anyone=file != "-"))
 
 
 def serve(
@@ -185,23 +191,16 @@ def serve(
     ] = None,
     config: o.Config = None,
 ) -> None:
-    """Answer queries on a Unix socket. That is quicker, and private if the settings say so."""
-    import signal
-
+    """Answer queries on a Unix socket. That is quicker, and shows each user only what is theirs to see."""
     from slurm_gpustats.cli.report_server import ReportServer
+    from slurm_gpustats.cli.serving import prepare
     from slurm_gpustats.model.settings import socket_path
     from slurm_gpustats.service.server import Service
-    from slurm_gpustats.slurm.rights import rights_trouble
-    from slurm_gpustats.store.locations import read_url_file, writer_url
 
     context = Context(config)
-    settings, path = context.settings, socket_path(context.settings, context.config)
-    url = read_url_file(url_file) if url_file else settings.database or writer_url(settings)
-    if settings.private and (trouble := rights_trouble()):
-        output.warn(trouble)
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
-    with Service(path, url, settings, ReportServer(context.config).report) as service:
-        output.show([f"Listening on {path}; jobs are {'private' if settings.private else 'public'}."])
+    path, (url, privacy) = socket_path(context.settings, context.config), prepare(context, url_file)
+    with Service(path, url, context.settings, ReportServer(context.config).report) as service:
+        output.show([f"Listening on {path}; {privacy}."])
         try:
             service.serve_forever()
         finally:

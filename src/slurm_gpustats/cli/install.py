@@ -21,7 +21,8 @@ def install(
         str | None, typer.Option("--dir", metavar="DIR", help="For the settings and the hooks; else /etc/sgpu.")
     ] = None,
     database: Annotated[
-        str | None, typer.Option(metavar="URL", help="The URL that users read by; else SQLite.")
+        str | None,
+        typer.Option(metavar="URL", help="The URL to read by; else SQLite. A private site keeps it from users."),
     ] = None,
     writer_url_file: Annotated[
         str | None, typer.Option(metavar="FILE", help="Root-only, with the URL that nodes write by.")
@@ -41,7 +42,10 @@ def install(
         str | None, typer.Option(metavar="DIR", help="Instead, write the portal as an Open OnDemand app.")
     ] = None,
 ) -> None:
-    """Write the settings and hooks, and create the database. It prints the lines for slurm.conf."""
+    """Write the settings and hooks, and create the database. It prints the lines for slurm.conf.
+
+    Where jobs are private, it also shuts users out of the database, and sets up the service for them.
+    """
     from slurm_gpustats.admin import install as task
     from slurm_gpustats.places import DEFAULT_PATH, settings_path
 
@@ -57,7 +61,7 @@ def install(
         if folder is None and named != DEFAULT_PATH:
             folder = _folder_without_dir(named)
         plan = task.plan_install(folder or os.path.dirname(DEFAULT_PATH), given)
-        _install(plan, no_database)
+        _install(plan, no_database, units)
         named = str(plan.settings_file)
     if units is not None:
         _install_units(units, named, node)
@@ -94,29 +98,71 @@ def _folder_without_dir(named: str) -> str | None:
     return os.path.dirname(named)
 
 
-def _install(plan: "Plan", no_database: bool) -> None:
+def _install(plan: "Plan", no_database: bool, units: str | None) -> None:
     from slurm_gpustats.admin import install as task
+    from slurm_gpustats.admin import privacy
+    from slurm_gpustats.model.settings import load_settings
+    from slurm_gpustats.store.locations import reader_url
 
     task.check_trust(plan)
-    is_renewal = no_database and plan.settings_file.exists()
-    roles = None if is_renewal else task.roles_for(plan.settings, may_connect=not no_database)
+    config, is_renewal = str(plan.settings_file), no_database and plan.settings_file.exists()
+    with_reader = plan.settings._replace(database=next(iter(plan.secrets.values()), reader_url(plan.settings, config)))
+    roles = None if is_renewal else task.roles_for(with_reader, may_connect=not no_database)
     changed = task.write_files(plan)
     for note in plan.notes:
         output.warn(note)
     _show_changed(changed)
     if roles:
         output.show(["", "The database's administrator makes the roles, once, with real passwords:", "", roles, ""])
+    closed = []
     if not no_database:
         try:
             task.create_database(plan.settings)
         except UnreachableError as error:
             cause, cure = str(error).rpartition("; ")[0], "run the SQL above, let this machine in, and install again"
             raise UnreachableError(f"{cause}; {cure}" if roles else str(error)) from None
-        for note in task.check_roles(plan.settings):
+        if plan.privacy.values:  # a mere doubt is no reason to change a password
+            closed = privacy.close_files(plan.settings, config)
+            plan = plan._replace(settings=load_settings(config))
+        for note in task.check_roles(plan.settings, config):
             output.warn(note)
-        output.show(["The database is ready."])
+        output.show([*(f"changed: {path}" for path in closed), "The database is ready."])
     _show_wiring(plan)
+    if plan.privacy.hides():
+        _open_service(plan, closed, units)
     output.show(["", "Then check it all with `sgpu admin doctor --job`."])
+
+
+def _open_service(plan: "Plan", closed: list[str], units: str | None) -> None:
+    """Gives the users of a private site their way in. `closed` has the files that were just closed to them."""
+    from slurm_gpustats.admin import privacy, service_unit
+    from slurm_gpustats.admin.install import write_units
+    from slurm_gpustats.places import reader_url_path
+
+    config = str(plan.settings_file)
+    if files := privacy.open_files(plan.settings, config):
+        cause = plan.privacy.doubt or "run this without --no-database, on the machine that migrates"
+        output.warn(f"{plan.privacy}, but any user can read all jobs by {' and '.join(files)}: {cause}")
+        return
+    if not privacy.can_serve(plan.settings, config):
+        return
+    folder = units or service_unit.unit_folder(config)
+    unit = os.path.abspath(os.path.join(folder, service_unit.UNIT))
+    if not os.path.exists(unit):  # a package's upgrade comes here too, without the admin's PATH and SLURM_CONF
+        for note in write_units(folder, config, None, only=service_unit.UNIT)[1]:
+            output.warn(note)
+    lines = ["", f"Here {plan.privacy}, so users can query only through the service."]
+    if service_unit.start_service(folder, is_stale=bool(closed)):
+        lines += ["It now runs on this machine."]
+    else:
+        lines += [f"Start it with `systemctl enable --now {unit}`."]
+    if not plan.settings.database:
+        lines += [f"Copy {config} and {reader_url_path(config)}, with their modes, to each login node."]
+        lines += ["There, `sgpu admin install --no-database` starts it."]
+    if passwords := [path for path in closed if path in (reader_url_path(config), *privacy.url_files(plan.settings))]:
+        lines += [f"The password that users could read no longer works. The new one is in {' and '.join(passwords)}."]
+        lines += ["Copy that and sgpu.toml to the machines that use them, and restart any service and portal."]
+    output.show(lines)
 
 
 def _show_wiring(plan: "Plan") -> None:
@@ -159,7 +205,7 @@ def _install_units(folder: str, settings_file: str, node: str | None) -> None:
             "Run `systemctl daemon-reload`, and then `systemctl enable --now` with:",
             "  on one machine   sgpu-sync.timer, or else copy sgpu.cron to /etc/cron.d/sgpu",
             "  on GPU nodes     sgpu-inventory.timer sgpu-flush.service",
-            "  on login nodes   sgpu-serve.service, for quicker or private queries",
+            "  on login nodes   sgpu-serve.service, for quicker queries; private jobs need it",
         ]
     )
 

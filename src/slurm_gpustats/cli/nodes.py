@@ -75,12 +75,15 @@ def retire(
 @contextmanager
 def _connected(context: Context, writable: bool) -> Iterator[tuple[Any, str | None]]:
     from slurm_gpustats.admin.nodes import only_cluster
+    from slurm_gpustats.model.privacy import NODES
+    from slurm_gpustats.service.gate import Gate
     from slurm_gpustats.store.database import Database
-    from slurm_gpustats.store.locations import writer_url
+    from slurm_gpustats.store.locations import query_url, writer_url
 
     settings = context.settings
-    as_reader = not writable and settings.database and not (os.geteuid() == 0 and settings.private)
-    with Database(settings.database or "" if as_reader else writer_url(settings), writable).connect() as connection:
+    database = Database(writer_url(settings) if writable else query_url(settings, context.config), writable)
+    Gate(settings, database).limits(os.geteuid()).check(NODES)
+    with database.connect() as connection:
         yield connection, next(iter(context.clusters(None)), None) or only_cluster(connection)
 
 

@@ -118,7 +118,7 @@ def replay(
     from slurm_gpustats.views.report_table import report_lines
 
     context, wanted = Context(config), OutputOptions(as_json, as_csv).checked()
-    settings, reader = context.settings, open_reader(context.settings)
+    settings, reader = context.settings, open_reader(context.settings, context.config, output.warn)
     where = parse_filter(users, accounts, partitions, None, None, None, None, None, start, end)
     until = where.end or time.time()
     since = until - 30 * 86400 if where.start is None else where.start

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from slurm_gpustats import __version__
@@ -44,14 +45,15 @@ class ReportServer:
         self._cards: list[Card] = []
         self._known_until = 0.0
 
-    def report(self, request: Any, source: DataSource) -> str | None:
+    def report(self, request: Any, source_for: Callable[[int], DataSource]) -> str | None:
         """None leaves the job to the caller."""
         query = decode(ReportQuery, request)
         own = (self._config, __version__, [os.environ.get(name) for name in SHARED_VARIABLES])
         if (query.settings, query.release, query.variables) != own or not 80 <= query.terminal.width <= 120:
             return None
         settings, warnings = load_settings(self._config), list[str]()  # the caller would read today's too
-        finder, ref = JobFinder(settings, Sources(source, lambda: None), warnings.append), JobRef(query.job_id)
+        sources, ref = Sources(source_for(query.job_id), lambda: None), JobRef(query.job_id)
+        finder = JobFinder(settings, sources, warnings.append)
         if not (runs := finder.without_sacct(ref, clusters_meant(settings))):
             return None
         # Listing a large cluster's nodes and cards takes longer than all the rest, so callers share the lists.

@@ -36,16 +36,11 @@ def site_web(
 ) -> None:
     """Serve the site's portal. It needs a proxy that signs people in. The settings are under [web]."""
     need_web_extra()
-    from slurm_gpustats.slurm.rights import rights_trouble
-    from slurm_gpustats.store.locations import read_url_file, writer_url
+    from slurm_gpustats.cli.serving import prepare
     from slurm_gpustats.web.serving import serve_site
 
-    settings = Context(config).settings
-    url = read_url_file(url_file) if url_file else settings.database or writer_url(settings)
-    if settings.private and (trouble := rights_trouble()):
-        output.warn(trouble)
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
-    serve_site(settings, url, lambda line: output.show([line]))
+    context = Context(config)
+    serve_site(context.settings, *prepare(context, url_file), lambda line: output.show([line]))
 
 
 def need_web_extra() -> None:

@@ -26,6 +26,7 @@ _SETTINGS = """\
 database = {database}
 spool = {spool}
 cluster = "{cluster}"
+private = false  # whatever this machine's Slurm says
 
 [findings]
 min_idle_seconds = 5  # so that jobs of a few seconds are judged

@@ -132,6 +132,8 @@ class About(NamedTuple):
     installed_at: float | None
     viewer: Viewer | None
     """The limit on whose jobs the caller sees, or None if there is no limit."""
+    private_data: list[str] = []
+    """The values of Slurm's PrivateData, as sync last found them."""
 
 
 class DataSource(Protocol):

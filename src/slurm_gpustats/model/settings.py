@@ -112,7 +112,8 @@ class Settings(NamedTuple):
     cluster: str | None = None
     """The cluster that queries mean without -M. By default, slurm.conf's."""
     timezone: str | None = None
-    private: bool = False
+    private: bool | None = None
+    """Whether users see only their own jobs. Unless it is set, Slurm's PrivateData decides."""
     sampler: SamplerSettings = SamplerSettings()
     idle: IdleSettings = IdleSettings()
     findings: FindingSettings = FindingSettings()

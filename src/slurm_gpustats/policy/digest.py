@@ -12,12 +12,14 @@ from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.finding_guide import cause_in_words
 from slurm_gpustats.model.job_info import JobInfo
+from slurm_gpustats.model.privacy import SUMS
 from slurm_gpustats.model.units import hours, percent
 from slurm_gpustats.policy import history, letters
 from slurm_gpustats.policy.mailer import Letter, Mailer, MailError
 from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.finder import JobFinder
 from slurm_gpustats.query.reporter import Reporter
+from slurm_gpustats.slurm.private_data import site_privacy
 from slurm_gpustats.slurm.rights import viewer_for
 from slurm_gpustats.store.actions import ActionLog
 from slurm_gpustats.views.advice import directive_lines
@@ -69,7 +71,7 @@ class Digester:
 
     def _may_see(self, user: str, account: str) -> bool:
         settings = self._finder.settings
-        if not settings.private:
+        if not site_privacy(settings).hides(SUMS):
             return True
         with suppress(KeyError):
             viewer = viewer_for(pwd.getpwnam(user).pw_uid, settings.service.admins)

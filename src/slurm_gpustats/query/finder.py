@@ -204,7 +204,8 @@ class JobFinder:
             return []
         if slurm_lookup.queue_may_know_more(ids, infos) if ask_queue is None else ask_queue:
             infos = slurm_lookup.with_queue(ids, clusters, infos)
-        if self.settings.private and (viewer := self._about.viewer):
+        # The site's portal asks Slurm as root, which is told everything.
+        if infos and self.sources.site and (viewer := self.sources.site.about().viewer):
             visible = AllOf(criteria_of(Filter(), viewer))
             infos = [info for info in infos if meets(RunRow("", RunSource.SLURM, info), visible)]
         return infos

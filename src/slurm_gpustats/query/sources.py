@@ -6,6 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from slurm_gpustats.errors import InputError, UnreachableError
+from slurm_gpustats.model.privacy import Limits
 from slurm_gpustats.model.queries import DataSource
 from slurm_gpustats.model.settings import Settings, socket_path
 from slurm_gpustats.query.finder import JobFinder, Sources
@@ -20,36 +21,46 @@ def open_finder(settings: Settings, config: str | None, warn: Callable[[str], No
 
     `config` is the settings file that was named, if any. `warn` is called with trouble that does not stop a query.
     """
-    site = _open_site(settings, config)
+    return JobFinder(settings, open_sources(settings, config, cache(warn)), warn)  # every query would repeat a warning
+
+
+def open_sources(settings: Settings, config: str | None, warn: Callable[[str], None]) -> Sources:
+    site = _open_site(settings, config, warn)
     if site is None and not os.path.exists(locations.personal_path()):
         raise InputError(locations.NOT_SET_UP)
-    return JobFinder(settings, Sources(site, cache(_open_personal)), warn)
+    return Sources(site, cache(_open_personal))
 
 
-def _open_site(settings: Settings, config: str | None) -> DataSource | None:
-    path = socket_path(settings, config)
-    has_url = settings.database or (settings.writer_url_file and os.access(settings.writer_url_file, os.R_OK))
+def _open_site(settings: Settings, config: str | None, warn: Callable[[str], None]) -> DataSource | None:
+    path, has_url = socket_path(settings, config), locations.can_read(settings, config)
     if os.path.exists(path):
         from slurm_gpustats.service.client import ServiceClient
 
-        return ServiceClient(path, cache(lambda: open_reader(settings)) if has_url else None)
-    if not has_url and settings.writer_url_file:
+        return ServiceClient(path, cache(lambda: open_reader(settings, config, warn)) if has_url else None, warn)
+    if not has_url and (settings.database or settings.writer_url_file):
         raise UnreachableError(f"the query service at {path} is not running; tell an admin")
-    return open_reader(settings) if has_url else None
+    return open_reader(settings, config, warn) if has_url else None
 
 
-def open_reader(settings: Settings) -> "Reader":
+def open_reader(settings: Settings, config: str | None, warn: Callable[[str], None]) -> "Reader":
     """Opens the site's database itself, with the caller's rights."""
+    from slurm_gpustats.slurm.private_data import ask_ahead
+
+    if os.geteuid() != 0 and settings.private is not False:
+        ask_ahead()
     # Imported late, since importing SQLAlchemy takes longer than a whole query through the service.
+    from slurm_gpustats.service.gate import Gate
     from slurm_gpustats.store.database import Database
-    from slurm_gpustats.store.reader import Reader
 
-    viewer = None
-    if settings.private:
-        from slurm_gpustats.slurm.rights import viewer_for
+    gate = Gate(settings, Database(locations.query_url(settings, config), timeout=300))
 
-        viewer = viewer_for(os.geteuid(), settings.service.admins)
-    return Reader(Database(settings.database or locations.writer_url(settings), timeout=300), viewer)
+    def limits() -> Limits:
+        found = gate.limits(os.geteuid())
+        if found.warning:
+            warn(found.warning)
+        return found
+
+    return gate.reader(limits)
 
 
 def _open_personal() -> DataSource | None:

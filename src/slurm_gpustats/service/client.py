@@ -2,6 +2,7 @@
 
 import json
 import socket
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from slurm_gpustats.model.card_summary import CardReport
 from slurm_gpustats.model.codec import encode
 from slurm_gpustats.model.demand import DemandQuery, DemandRow
 from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.model.privacy import PrivateError
 from slurm_gpustats.model.runs import RecordedRun, RunRow
 from slurm_gpustats.service.protocol import LARGEST_REQUEST_BYTES, protocol_version, unpack_result
 
@@ -19,9 +21,11 @@ _ANSWER_SECONDS = 120.0
 
 
 class ServiceClient:
-    def __init__(self, path: str, fallback: Callable[[], queries.DataSource] | None) -> None:
+    def __init__(
+        self, path: str, fallback: Callable[[], queries.DataSource] | None, warn: Callable[[str], None] = warnings.warn
+    ) -> None:
         """`fallback` opens the source to use instead if the service is gone or is of another release."""
-        self._path, self._fallback = path, fallback
+        self._path, self._fallback, self._warn = path, fallback, warn
 
     def about(self) -> queries.About:
         about: queries.About = self._ask("about", None)
@@ -74,8 +78,12 @@ class ServiceClient:
             answer = {"gone": f"the query service at {self._path} is not running; tell an admin"}
         except (OSError, ValueError) as error:
             raise UnreachableError(f"the query service at {self._path} gave no answer ({error}); try again") from None
+        if answer.get("warning"):
+            self._warn(answer["warning"])
         if "result" in answer:
             return unpack_result(method, answer["result"])
+        if answer.get("private"):
+            raise PrivateError(answer["error"])
         if "error" in answer:
             raise (InputError if answer["status"] == 2 else UnreachableError)(answer["error"])
         if self._fallback is None:

@@ -54,8 +54,9 @@ def _layout(kind: Any) -> object:
     return tuple(map(_layout, get_args(kind)))
 
 
-def pack_result(result: Any) -> bytes:
-    return json.dumps({"result": result}, separators=(",", ":"), check_circular=False, default=encode).encode()
+def pack_result(result: Any, warning: str | None = None) -> bytes:
+    answer = {"result": result, "warning": warning}
+    return json.dumps(answer, separators=(",", ":"), check_circular=False, default=encode).encode()
 
 
 def unpack_result(method: str, result: Any) -> Any:

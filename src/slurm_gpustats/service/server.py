@@ -10,14 +10,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from slurm_gpustats.errors import InputError, SgpuError, UnreachableError
 from slurm_gpustats.model.codec import decode
-from slurm_gpustats.model.filters import Viewer
+from slurm_gpustats.model.privacy import PrivateError
 from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.service.gate import Gate
 from slurm_gpustats.service.protocol import LARGEST_REQUEST_BYTES, METHODS, pack_result, protocol_version
-from slurm_gpustats.slurm.rights import viewer_for
 from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.reader import Reader
 from slurm_gpustats.syslog import Syslog
@@ -29,7 +30,8 @@ CONNECTIONS_PER_USER = 64
 QUERIES_PER_USER = 4
 MOST_JOBS = 100_000
 _DATABASE_CONNECTIONS = 24
-_RIGHTS_SECONDS = 60.0
+ReportWriter = Callable[[Any, Callable[[int], Reader]], str | None]
+"""Writes the report that a request asks for, or declines. It is given the way to a reader for a job id."""
 
 
 class _OtherReleaseError(UnreachableError):
@@ -37,13 +39,11 @@ class _OtherReleaseError(UnreachableError):
 
 
 class _Caller:
-    """One user's limits, and their cached rights with the time at which those were looked up."""
+    """One user's limits."""
 
     def __init__(self) -> None:
         self.connections = threading.BoundedSemaphore(CONNECTIONS_PER_USER)
         self.queries = threading.BoundedSemaphore(QUERIES_PER_USER)
-        self.rights_lock = threading.Lock()
-        self.rights: tuple[float, Viewer | None] | None = None
 
 
 class Service(socketserver.ThreadingUnixStreamServer):
@@ -52,13 +52,13 @@ class Service(socketserver.ThreadingUnixStreamServer):
     daemon_threads = True
     request_queue_size = 512
 
-    def __init__(self, path: str, url: str, settings: Settings, report: Callable[[Any, Reader], str | None]) -> None:
-        """`report` writes a job's report for a request, or declines."""
+    def __init__(self, path: str, url: str, settings: Settings, report: ReportWriter) -> None:
         self._report = report
-        self._settings, self._log = settings, Syslog("service: ")
+        self._log = Syslog("service: ")
         self._callers: dict[int, _Caller] = {}
-        self._database = Database(url, timeout=QUERY_SECONDS, pool_size=_DATABASE_CONNECTIONS)
-        Reader(self._database).about()  # a wrong URL or schema should stop the start, not each query
+        database = Database(url, timeout=QUERY_SECONDS, pool_size=_DATABASE_CONNECTIONS)
+        self._gate = Gate(settings, database, MOST_JOBS)
+        Reader(database).about()  # a wrong URL or schema should stop the start, not each query
         try:
             clear_socket(path)
             super().__init__(path, socketserver.BaseRequestHandler)
@@ -79,24 +79,16 @@ class Service(socketserver.ThreadingUnixStreamServer):
     def _answer(self, request: bytes, uid: int, caller: _Caller) -> bytes:
         method, arguments = _parse(request)
         with _holding(caller.queries, QUERY_SECONDS, "your other queries are taking too long"):
-            reader = Reader(self._database, self._viewer(uid, caller), MOST_JOBS)
             try:
                 if method == "report":
-                    return pack_result(self._report(arguments[0], reader))
-                return pack_result(getattr(reader, method)(*arguments))
+                    return pack_result(self._report(arguments[0], partial(self._gate.reader_for_job, uid)))
+                limits = self._gate.limits(uid)
+                return pack_result(getattr(self._gate.reader(lambda: limits), method)(*arguments), limits.warning)
             except SgpuError:
                 raise
             except Exception as error:  # a value of the right type that no query can hold, such as the year 10,000
                 self._log.once(f"a query of uid {uid} failed: {type(error).__name__}")
                 raise InputError("the service cannot answer that query; check its values") from None
-
-    def _viewer(self, uid: int, caller: _Caller) -> Viewer | None:
-        if not self._settings.private:
-            return None
-        with caller.rights_lock:
-            if caller.rights is None or time.monotonic() - caller.rights[0] > _RIGHTS_SECONDS:
-                caller.rights = (time.monotonic(), viewer_for(uid, self._settings.service.admins))
-            return caller.rights[1]
 
 
 @contextmanager
@@ -144,7 +136,9 @@ def _parse(request: bytes) -> tuple[str, list[Any]]:
 def _refusal(error: SgpuError) -> bytes:
     if isinstance(error, _OtherReleaseError):
         return json.dumps({"gone": str(error)}).encode()
-    return json.dumps({"error": str(error), "status": error.exit_status}).encode()
+    return json.dumps(
+        {"error": str(error), "status": error.exit_status, "private": isinstance(error, PrivateError)}
+    ).encode()
 
 
 def _reply(connection: socket.socket, answer: bytes) -> None:

@@ -2,15 +2,34 @@
 
 import pwd
 import shutil
+import threading
+import time
 
 from slurm_gpustats.errors import UnreachableError
 from slurm_gpustats.model.filters import Viewer
 from slurm_gpustats.slurm.commands import run_slurm
+from slurm_gpustats.slurm.private_data import slurm_user, slurmdbd_config
 from slurm_gpustats.syslog import Syslog
 
 _SECONDS = 5
+_KEPT_SECONDS = 60.0
 _UNKNOWN_RIGHTS = "operators and coordinators see only their own jobs"
 _LOG = Syslog()
+
+
+class Rights:
+    """Keeps each user's rights for a minute."""
+
+    def __init__(self, admins: list[str]) -> None:
+        self._admins = admins
+        self._locks: dict[int, threading.Lock] = {}
+        self._known: dict[int, tuple[float, Viewer | None]] = {}
+
+    def of(self, uid: int) -> Viewer | None:
+        with self._locks.setdefault(uid, threading.Lock()):
+            if uid not in self._known or time.monotonic() - self._known[uid][0] > _KEPT_SECONDS:
+                self._known[uid] = time.monotonic(), viewer_for(uid, self._admins)
+            return self._known[uid][1]
 
 
 def viewer_for(uid: int, admins: list[str]) -> Viewer | None:
@@ -22,7 +41,7 @@ def viewer_for(uid: int, admins: list[str]) -> Viewer | None:
         return None
     try:
         name = pwd.getpwuid(uid).pw_name
-        return None if name in admins else _by_slurms_rules(uid, name)
+        return None if name in admins or name == slurm_user() else _by_slurms_rules(uid, name)
     except UnreachableError as error:
         _LOG.once(f"{_UNKNOWN_RIGHTS}: {error}", cause="rights")
         return Viewer(uid)
@@ -52,10 +71,7 @@ def _by_slurms_rules(uid: int, name: str) -> Viewer | None:
 
 def _coordinators_see_jobs() -> bool:
     """Whether slurmdbd is known to run without DisableCoordDBD, which Slurm has from 24.05."""
-    lines = (line.partition("=") for line in run_slurm(["sacctmgr", "show", "config"], _SECONDS).splitlines())
-    settings = {key.strip().lower(): value.strip().lower() for key, _, value in lines}
-    # If slurmdbd does not answer, sacctmgr prints slurm.conf's settings alone, and exits 0.
-    return "dbdhost" in settings and settings.get("disablecoorddbd", "no") == "no"
+    return slurmdbd_config().get("disablecoorddbd", "no") == "no"
 
 
 def _table(what: list[str], *fields: str) -> list[list[str]]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.places import reader_url_path
 
 if TYPE_CHECKING:
     from slurm_gpustats.store.database import Database
@@ -19,6 +20,38 @@ def writer_url(settings: Settings) -> str:
     if not settings.database:
         raise InputError(NOT_SET_UP)
     return settings.database
+
+
+def query_url(settings: Settings, config: str | None) -> str:
+    """Returns the URL that a command reads by: the reader's if it is at hand, and else the writer's."""
+    return reader_url(settings, config) or writer_url(settings)
+
+
+def serving_url(settings: Settings, config: str | None, url_file: str | None) -> str:
+    """Returns the URL for the service or the portal. They take any user's input, so never the writer's by default."""
+    if url := read_url_file(url_file) if url_file else reader_url(settings, config):
+        return url
+    if not settings.writer_url_file:
+        raise InputError(NOT_SET_UP)
+    raise InputError(
+        f"there is no URL to read by, and the writer's is not for serving users; put the reading role's in "
+        f"{url_file or reader_url_path(config)}, with mode 600"
+    )
+
+
+def can_read(settings: Settings, config: str | None) -> bool:
+    """Whether this user has a way to the database itself, and not only through the service."""
+    if settings.database and settings.database.startswith("sqlite:///"):
+        path = settings.database.removeprefix("sqlite:///")
+        return os.access(path, os.R_OK) or not os.path.exists(path)  # opening it says what is missing
+    files = filter(None, (reader_url_path(config), settings.writer_url_file))
+    return bool(settings.database) or any(os.access(path, os.R_OK) for path in files)
+
+
+def reader_url(settings: Settings, config: str | None) -> str | None:
+    """Returns the reading role's URL, from the settings or else from its own file."""
+    path = reader_url_path(config)
+    return settings.database or (read_url_file(path) if os.access(path, os.R_OK) else None)
 
 
 def read_url_file(path: str) -> str:

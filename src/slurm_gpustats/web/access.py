@@ -3,7 +3,6 @@
 import hmac
 import os
 import pwd
-import time
 from typing import NamedTuple, Protocol
 
 from flask import Request
@@ -12,12 +11,13 @@ from werkzeug.exceptions import Forbidden, Unauthorized
 from slurm_gpustats.model.filters import Viewer
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.query.finder import Sources
+from slurm_gpustats.service.gate import Gate
 from slurm_gpustats.service.server import MOST_JOBS, QUERY_SECONDS
-from slurm_gpustats.slurm.rights import viewer_for
+from slurm_gpustats.slurm.rights import Rights
+from slurm_gpustats.store.database import Database
 
 USER_HEADER = "X-Remote-User"
 THREADS = 8
-_RIGHTS_SECONDS = 60.0
 
 
 class Visitor(NamedTuple):
@@ -26,6 +26,7 @@ class Visitor(NamedTuple):
     sources: Sources
     rights: Viewer | None
     """The accounts that they coordinate, or None for an admin. It limits what they see only if jobs are private."""
+    warning: str | None = None
 
 
 class Access(Protocol):
@@ -33,22 +34,11 @@ class Access(Protocol):
         """Raises Unauthorized or Forbidden."""
 
 
-class _Rights:
-    def __init__(self, settings: Settings) -> None:
-        self._admins = settings.service.admins
-        self._known: dict[int, tuple[float, Viewer | None]] = {}
-
-    def of(self, uid: int) -> Viewer | None:
-        if uid not in self._known or time.monotonic() - self._known[uid][0] > _RIGHTS_SECONDS:
-            self._known[uid] = time.monotonic(), viewer_for(uid, self._admins)
-        return self._known[uid][1]
-
-
 class OwnAccess:
     """The portal runs as its one user, and reads as `sgpu` would. With no token, a server in front keeps others out."""
 
     def __init__(self, settings: Settings, sources: Sources, token: str | None) -> None:
-        self._sources, self._rights, self.token = sources, _Rights(settings), token
+        self._sources, self._rights, self.token = sources, Rights(settings.service.admins), token
 
     def visitor(self, request: Request) -> Visitor:
         header = request.headers.get("Authorization", "").partition(" ")[2]
@@ -69,14 +59,9 @@ class SiteAccess:
     """A proxy has signed the user in, and names them. Only the proxy can open the socket that we listen on."""
 
     def __init__(self, settings: Settings, url: str) -> None:
-        from slurm_gpustats.store.database import Database
-
-        self._is_private, self._rights = settings.private, _Rights(settings)
-        self._database = Database(url, timeout=QUERY_SECONDS, pool_size=THREADS)
+        self._gate = Gate(settings, Database(url, timeout=QUERY_SECONDS, pool_size=THREADS), MOST_JOBS)
 
     def visitor(self, request: Request) -> Visitor:
-        from slurm_gpustats.store.reader import Reader
-
         name = request.headers.get(USER_HEADER, "")
         if not name:
             raise Unauthorized(f"The proxy did not say who you are. An admin must have it set {USER_HEADER}.")
@@ -84,9 +69,9 @@ class SiteAccess:
             uid = pwd.getpwnam(name).pw_uid
         except (KeyError, ValueError):
             raise Forbidden(f"This cluster has no user {name[:64]!r}. Ask its admins for an account.") from None
-        rights = self._rights.of(uid)
-        reader = Reader(self._database, rights if self._is_private else None, MOST_JOBS)
-        return Visitor(uid, name, Sources(reader, lambda: None), rights)
+        limits = self._gate.limits(uid)
+        sources = Sources(self._gate.reader(lambda: limits), lambda: None)
+        return Visitor(uid, name, sources, self._gate.rights.of(uid), limits.warning)
 
 
 def cookie_name(request: Request) -> str:

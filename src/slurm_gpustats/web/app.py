@@ -57,7 +57,8 @@ def create_app(settings: Settings, access: Access, hosts: list[str] | None) -> F
             raise BadRequest(f"An address can have up to {_LONGEST_QUERY_BYTES} bytes of parameters.")
         if request.endpoint == "asset":
             return None
-        g.visitor, g.warnings = access.visitor(request), []
+        g.visitor = access.visitor(request)
+        g.warnings = [g.visitor.warning] if g.visitor.warning else []
         g.finder = JobFinder(settings, g.visitor.sources, g.warnings.append)
         return _with_cookie(access.token) if isinstance(access, OwnAccess) and access.token else None
 

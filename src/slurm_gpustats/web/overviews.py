@@ -2,12 +2,14 @@
 
 import time
 from collections import Counter
+from contextlib import suppress
 
 from flask import Blueprint, g, render_template
 
 from slurm_gpustats.model import units
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.finding_guide import GUIDES
+from slurm_gpustats.model.privacy import PrivateError
 from slurm_gpustats.query.job_results import running_results, with_actions
 from slurm_gpustats.query.reporter import Reporter
 from slurm_gpustats.views.actions import policy_notes
@@ -62,11 +64,14 @@ def cluster() -> str:
     nodes: dict[str, list[dict[str, object]]] = {}
     for card in cards:
         nodes.setdefault(card["node"], []).append(card)
-    queue = Reporter(g.finder, where._replace(start=now - _QUEUE_SECONDS), 1).demand(["partition"]).rows
+    queue = None
+    with suppress(PrivateError):
+        rows = Reporter(g.finder, where._replace(start=now - _QUEUE_SECONDS), 1).demand(["partition"]).rows
+        queue = Report("the queue", _QUEUE_COLUMNS, [row for row in rows if row["waited_for_gpus"]])
     return render_template(
         "cluster.html",
         nodes=nodes,
         counts=Counter(card["state"] for card in cards),
-        queue=Report("the queue", _QUEUE_COLUMNS, [row for row in queue if row["waited_for_gpus"]]),
+        queue=queue,
         updated=local_time(now, "%T"),
     )

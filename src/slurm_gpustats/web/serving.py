@@ -7,11 +7,13 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-from flask import Flask
+from flask import Flask, g
 
 from slurm_gpustats.errors import InputError
+from slurm_gpustats.model.privacy import Privacy
 from slurm_gpustats.model.settings import Settings, load_settings
-from slurm_gpustats.query.sources import open_finder
+from slurm_gpustats.query.finder import Sources
+from slurm_gpustats.query.sources import open_sources
 from slurm_gpustats.service.server import clear_socket
 from slurm_gpustats.web.access import THREADS, OwnAccess, SiteAccess
 from slurm_gpustats.web.app import create_app
@@ -22,7 +24,7 @@ _LARGEST_HEADER_BYTES = 32768
 
 def serve_own(settings: Settings, config: str | None, port: int, tell: Callable[[str], None]) -> None:
     """`tell` is given the address, once it can be opened."""
-    token, sources = secrets.token_urlsafe(32), open_finder(settings, config, tell).sources
+    token, sources = secrets.token_urlsafe(32), _own_sources(settings, config)
     app = create_app(settings, OwnAccess(settings, sources, token), _LOOPBACK_NAMES)
     try:
         listener = socket.create_server(("127.0.0.1", port))
@@ -32,7 +34,7 @@ def serve_own(settings: Settings, config: str | None, port: int, tell: Callable[
     _serve(app, listener, "")
 
 
-def serve_site(settings: Settings, url: str, tell: Callable[[str], None]) -> None:
+def serve_site(settings: Settings, url: str, privacy: Privacy, tell: Callable[[str], None]) -> None:
     web = settings.web
     hosts = [name.lower() for name in web.hosts or (*_LOOPBACK_NAMES, socket.gethostname(), socket.getfqdn())]
     app, listener = create_app(settings, SiteAccess(settings, url), hosts), socket.socket(socket.AF_UNIX)
@@ -50,7 +52,7 @@ def serve_site(settings: Settings, url: str, tell: Callable[[str], None]) -> Non
         raise InputError(
             f"cannot listen on {web.socket}: {error.strerror or error}; check the settings under [web]"
         ) from None
-    tell(f"Listening on {web.socket}; jobs are {'private' if settings.private else 'public'}.")
+    tell(f"Listening on {web.socket}; {privacy}.")
     try:
         _serve(app, listener, web.prefix)
     finally:
@@ -60,8 +62,12 @@ def serve_site(settings: Settings, url: str, tell: Callable[[str], None]) -> Non
 def ondemand_app(config: str | None) -> Flask:
     """Open OnDemand has signed the user in, and runs this as them, on a socket of their own."""
     settings = load_settings(config)
-    access = OwnAccess(settings, open_finder(settings, config, print).sources, None)
+    access = OwnAccess(settings, _own_sources(settings, config), None)
     return create_app(settings, access, [name.lower() for name in settings.web.hosts] or None)
+
+
+def _own_sources(settings: Settings, config: str | None) -> Sources:
+    return open_sources(settings, config, lambda warning: g.warnings.append(warning))
 
 
 def _serve(app: Flask, listener: socket.socket, prefix: str) -> None:

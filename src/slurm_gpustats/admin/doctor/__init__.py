@@ -1,6 +1,6 @@
 """Finds out why there is no data, and says what cures it."""
 
-from slurm_gpustats.admin.doctor import data_checks, node_checks, slurm_checks
+from slurm_gpustats.admin.doctor import data_checks, node_checks, privacy_checks, slurm_checks
 from slurm_gpustats.admin.doctor.trial import trial_job
 from slurm_gpustats.admin.site import Site, short_host_name
 from slurm_gpustats.errors import InputError
@@ -22,10 +22,11 @@ def diagnose(config: str | None, node: str | None, job_options: list[str] | None
     checks: list[Check] = [
         passed("settings", f"{path} is sound"),
         *node_checks.check_hook_files(path, settings),
-        *slurm_checks.check_slurm(site, path, settings),
+        *slurm_checks.check_slurm(site, path),
+        *privacy_checks.check_privacy(settings, path),
         gpu_check,
         *node_checks.check_spool(settings),
-        *data_checks.check_database(settings, site),
+        *data_checks.check_database(settings, site, path),
     ]
     if job_options is not None:
         checks.append(trial_job(settings, job_options))

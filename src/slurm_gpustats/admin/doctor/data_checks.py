@@ -13,11 +13,12 @@ from slurm_gpustats.errors import SgpuError
 from slurm_gpustats.model import units
 from slurm_gpustats.model.diagnosis import Check, failed, passed, skipped, warned
 from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.places import reader_url_path
 from slurm_gpustats.slurm import hostlist
 from slurm_gpustats.slurm.cluster import local_cluster
 from slurm_gpustats.store import roles, upkeep
 from slurm_gpustats.store.database import Database
-from slurm_gpustats.store.locations import open_for_writing
+from slurm_gpustats.store.locations import open_for_writing, serving_url
 
 _SYNC_SECONDS = 3600.0
 _MOST_NAMED_NODES = 5
@@ -25,12 +26,12 @@ _ROLES = "`sgpu admin install` prints the SQL for the roles."
 _SERVER = "Use PostgreSQL or MariaDB: see --database in `sgpu admin install --help`."
 
 
-def check_database(settings: Settings, site: Site) -> Iterator[Check]:
+def check_database(settings: Settings, site: Site, config: str) -> Iterator[Check]:
     as_reader = settings.database and os.geteuid() != 0 and not os.access(settings.writer_url_file or "/", os.W_OK)
     try:
         database = Database(settings.database or "") if as_reader else open_for_writing(settings, timeout=20)
         if database.sqlite_path:
-            yield _sqlite(database.sqlite_path, settings, site)
+            yield _sqlite(database.sqlite_path, site)
         with database.connect() as connection:
             yield passed("database", f"{database.name} answers, with this release's schema")
             yield skipped("writer", "only root can try it") if as_reader else _writer(connection)
@@ -44,10 +45,10 @@ def check_database(settings: Settings, site: Site) -> Iterator[Check]:
         yield failed("database", cause or cure, f"{cure[:1].upper()}{cure[1:]}.")
         return
     if not database.sqlite_path:
-        yield _reader(settings)
+        yield _reader(settings, config)
 
 
-def _sqlite(path: str, settings: Settings, site: Site) -> Check:
+def _sqlite(path: str, site: Site) -> Check:
     nodes, kind = site.addresses(), file_system_of(path)
     if is_networked(kind):
         return failed("sqlite", f"{path} is on {kind}, where SQLite's locks cannot be trusted", _SERVER)
@@ -57,9 +58,6 @@ def _sqlite(path: str, settings: Settings, site: Site) -> Check:
     mode = os.stat(path).st_mode if os.path.exists(path) else 0o644
     if mode & 0o002:
         return failed("sqlite", f"any user can change {path}", f"Run `chmod o-w {path}`.")
-    if bool(mode & 0o004) == settings.private:
-        cause = "private = true, but any user can read" if settings.private else "users cannot read"
-        return failed("sqlite", f"{cause} {path}", f"Run `chmod {600 if settings.private else 644} {path}`.")
     return passed("sqlite", "SQLite suits this one machine")
 
 
@@ -69,20 +67,18 @@ def _writer(connection: Any) -> Check:
     return passed("writer", "the writer can change rows")
 
 
-def _reader(settings: Settings) -> Check:
+def _reader(settings: Settings, config: str) -> Check:
+    if not (settings.database or os.path.exists(reader_url_path(config))):
+        return passed("reader", "users cannot reach the database from this machine")
+    who = "any user" if settings.database else "the service"
     try:
-        with Database(settings.database or "", timeout=20).connect() as connection:
+        with Database(serving_url(settings, config, None), timeout=20).connect() as connection:
             changeable = roles.changeable_tables(connection)
     except SgpuError as error:
-        if settings.private or not settings.database:
-            return passed("reader", "users cannot reach the database themselves")
         return failed("reader", str(error), _ROLES)
-    if settings.private:
-        cure = "Remove `database` from the settings, change that role's password, and let the service read."
-        return failed("reader", "private = true, but the settings hold a URL by which any user can read all jobs", cure)
     if changeable:
-        return failed("reader", f"any user can change {', '.join(changeable)} by the URL in the settings", _ROLES)
-    return passed("reader", "users can read, and cannot change a row")
+        return failed("reader", f"{who} can change {', '.join(changeable)} by the URL to read by", _ROLES)
+    return passed("reader", f"{who} can read, and cannot change a row")
 
 
 def _server(connection: Any, as_writer: bool) -> Iterator[Check]:

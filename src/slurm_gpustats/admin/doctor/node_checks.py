@@ -9,7 +9,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from slurm_gpustats.admin.install import exposed_secret, url_files
+from slurm_gpustats.admin.install import exposed_secret
+from slurm_gpustats.admin.privacy import url_files
 from slurm_gpustats.admin.site import Site
 from slurm_gpustats.admin.trust import weaknesses
 from slurm_gpustats.errors import InputError

@@ -2,22 +2,18 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 
 from slurm_gpustats.admin.site import Site, runs_ours
 from slurm_gpustats.admin.wiring import IMPLY_ALLOC
-from slurm_gpustats.errors import UnreachableError
 from slurm_gpustats.model.diagnosis import Check, failed, passed, warned
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.hooks import HOOKS
-from slurm_gpustats.slurm.commands import run_slurm
-from slurm_gpustats.slurm.config import Line, flags, global_values, read_lines
+from slurm_gpustats.slurm.config import flags
 
 _RECONFIGURE = "then run `scontrol reconfigure`."
 _SPELLINGS = {key.lower(): key for key in ("Prolog", "Epilog", "PrologFlags", "AccountingStorageTRES", "MailProg")}
 
 
-def check_slurm(site: Site, settings_file: str, settings: Settings) -> Iterator[Check]:
+def check_slurm(site: Site, settings_file: str) -> Iterator[Check]:
     if site.problem:
         yield failed(
             "slurm_conf", f"cannot read Slurm's settings: {site.problem}", "Set SLURM_CONF to slurm.conf's path."
@@ -39,7 +35,6 @@ def check_slurm(site: Site, settings_file: str, settings: Settings) -> Iterator[
         yield warned(
             "accounting", message, "Add gres/gpu, and gres/shard or gres/mps if used, to AccountingStorageTRES."
         )
-    yield _privacy(site, values, settings)
 
 
 def _repeats(site: Site) -> Check:
@@ -71,26 +66,3 @@ def _wiring(hook: str, ours: str, site: Site) -> Check:
         message = f"{scripts[-1]} runs after our Prolog, so its time and any GPU test in it count as the job's"
         return warned(hook, message, "Give ours the name that sorts first, such as 00-sgpu.sh, so that it runs last.")
     return passed(hook, f"Slurm's {key} runs {ours}")
-
-
-def _privacy(site: Site, values: Line, settings: Settings) -> Check:
-    private = flags(values.get("privatedata"))
-    try:
-        slurmdbd_conf = os.path.join(os.path.dirname(site.slurm_conf), "slurmdbd.conf")
-        private |= flags(global_values(list(read_lines(slurmdbd_conf))).get("privatedata"))
-    except OSError:
-        with suppress(UnreachableError):
-            lines = run_slurm(["sacctmgr", "show", "config"], 10).splitlines()
-            private = private.union(
-                *(flags(line.partition("=")[2]) for line in lines if line.startswith("PrivateData"))
-            )
-    if private & {"jobs", "all"} and not settings.private:
-        cure = (
-            "Set private = true, take the reader's URL out of the settings, and run `sgpu admin serve --url-file FILE`."
-        )
-        return warned(
-            "privacy", "Slurm keeps jobs private (PrivateData=jobs), but sgpu shows every job to everyone", cure
-        )
-    return passed(
-        "privacy", "users see their own jobs" if settings.private else "jobs are public, as they are in Slurm"
-    )

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from slurm_gpustats.errors import InputError
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.model.settings import Settings, socket_path
 from slurm_gpustats.places import DEFAULT_PATH
 
 _TEMPLATES = Path(__file__).parent
@@ -18,18 +18,19 @@ def unit_files(settings: Settings, settings_file: Path, path: str, node: str | N
     """Each file's text, by its name. `path` is the PATH that has Slurm's commands."""
     variables = {"PATH": path, "SLURM_CONF": os.environ.get("SLURM_CONF") and os.path.abspath(os.environ["SLURM_CONF"])}
     variables["SGPU_CONFIG"] = None if str(settings_file) == DEFAULT_PATH else str(settings_file)
-    reader_file = settings_file.with_name("reader.url")
     words = {
         "SGPU": [sys.executable, "-I", "-m", "slurm_gpustats"],
         "NODE": ["--node", node] if node else [],
-        "URL_FILE": ["--url-file", str(reader_file)] if not settings.database and reader_file.exists() else [],
     }
     assignments = {name: value for name, value in variables.items() if value}
-    for word in (*assignments.values(), *(word for each in words.values() for word in each)):
+    sockets = {"SERVE_FOLDER": socket_path(settings, str(settings_file)), "WEB_FOLDER": settings.web.socket}
+    for word in (*assignments.values(), *sockets.values(), *(word for each in words.values() for word in each)):
         if not word.isprintable():
             raise InputError(f"a unit cannot hold {word!r}; choose a plainer name")
     for_systemd = _values(words, lambda word: _systemd_word(word).replace("$", "$$"))
     for_systemd["ENVIRONMENT"] = "\n".join(f"Environment={_systemd_word(f'{k}={v}')}" for k, v in assignments.items())
+    for name, socket in sockets.items():
+        for_systemd[name] = f"ReadWritePaths={_systemd_word('-' + os.path.dirname(socket))}"
     for_cron = _values(words, lambda word: shlex.quote(word).replace("%", "\\%"))
     for_cron["ENVIRONMENT"] = "\n".join(f"{name}={value}" for name, value in assignments.items())
     return {

@@ -1,0 +1,57 @@
+"""What a site keeps private, in the words of Slurm's PrivateData, and what that leaves one caller."""
+
+from collections.abc import Set
+from typing import NamedTuple
+
+from slurm_gpustats.errors import InputError
+from slurm_gpustats.model.filters import Viewer
+
+# The values of PrivateData that hide each kind of answer.
+JOBS = frozenset({"jobs"})
+SUMS = JOBS | {"usage", "users", "accounts"}
+FAULTS = JOBS | {"events"}
+NODES = frozenset({"nodes"})
+QUEUE = frozenset({"partitions"})
+PRIVATE_DATA = SUMS | FAULTS | NODES | QUEUE
+
+
+class PrivateError(InputError):
+    """The caller may not see any part of this answer."""
+
+
+class Privacy(NamedTuple):
+    values: Set[str] = frozenset()
+    """Those of PRIVATE_DATA that are known to hold."""
+    doubt: str | None = None
+    """Why it is not known whether jobs are private. They then count as private."""
+
+    def hides(self, kind: Set[str] = PRIVATE_DATA) -> bool:
+        return bool(kind & (self.values | JOBS if self.doubt else self.values))
+
+    def __str__(self) -> str:
+        if self.values:
+            return f"{', '.join(sorted(self.values))} are private"
+        return "jobs are private until Slurm answers" if self.doubt else "jobs are public"
+
+
+class Limits(NamedTuple):
+    """What one caller may see. Without a viewer, that is everything."""
+
+    privacy: Privacy = Privacy()
+    viewer: Viewer | None = None
+
+    def on(self, kind: Set[str]) -> Viewer | None:
+        """Returns the viewer to whose jobs this kind of answer is cut, or None if it is whole."""
+        return self.viewer if self.privacy.hides(kind) else None
+
+    def check(self, kind: Set[str]) -> None:
+        """Refuses a kind of answer that is hidden, and of which no part is the caller's own."""
+        if self.on(kind):
+            value = min(kind)
+            raise PrivateError(f"Slurm keeps its {value} private (PrivateData={value}), and so does sgpu; ask an admin")
+
+    @property
+    def warning(self) -> str | None:
+        if self.viewer and self.privacy.doubt:
+            return f"others' jobs are left out, since Slurm does not say whether they are private: {self.privacy.doubt}"
+        return None
