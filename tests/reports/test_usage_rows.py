@@ -112,8 +112,22 @@ def test_each_model_is_charged_at_its_own_price_and_the_rest_at_the_general_one(
 
 
 @pytest.mark.parametrize(("model", "price"), [("NVIDIA L40S", 3), ("l40", 2), ("NVIDIA L4", 1), (None, 9)])
-def test_the_longest_key_that_the_models_name_contains_sets_the_price(model, price):
+def test_the_key_that_names_the_model_sets_the_price(model, price):
     rates = {"gpu_hour": 9, "gpu_hour_by_model": {"l4": 1, "L40S": 3, "L40": 2, "X": 5}}
+    assert costs(part("u", model, hours=1), **rates)["cost"] == price
+
+
+@pytest.mark.parametrize(
+    ("model", "price"),
+    [
+        *((f"NVIDIA {name}", 9) for name in ("A100-PCIE-40GB", "L40S", "GH200 480GB", "A10G")),
+        *((name, 4) for name in ("NVIDIA H200", "NVIDIA H200 MIG 1g.18gb", "nvidia_h200")),
+        *((name, 5) for name in ("NVIDIA H200 NVL", "nvidia_h200_nvl")),
+        *((name, 6) for name in ("NVIDIA GeForce RTX 4090", "rtx4090")),
+    ],
+)
+def test_a_key_is_whole_words_of_the_models_name_and_the_longest_wins(model, price):
+    rates = {"gpu_hour": 9, "gpu_hour_by_model": {"A10": 1, "L4": 2, "H200": 4, "H200 NVL": 5, "RTX 4090": 6, "": 7}}
     assert costs(part("u", model, hours=1), **rates)["cost"] == price
 
 

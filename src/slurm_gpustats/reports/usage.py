@@ -1,7 +1,9 @@
 """Rows of the reports on users, accounts and the like."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from slurm_gpustats.accounting.usage import add_usage
@@ -184,6 +186,13 @@ def _change(now: float | None, before: float | None) -> float | None:
 
 
 def _price(model: str | None, rates: RateSettings) -> float | None:
-    """Returns a model's hourly price: that of the longest key that its name contains, or else the general one."""
-    matching = [name for name in rates.gpu_hour_by_model if name.lower() in (model or "").lower()]
+    """Returns a model's hourly price: that of the longest key that is words of its name, or else the general one."""
+    matching = [key for key in rates.gpu_hour_by_model if _names(key, model or "")]
     return rates.gpu_hour_by_model[max(matching, key=len)] if matching else rates.gpu_hour
+
+
+@lru_cache(maxsize=1024)
+def _names(key: str, model: str) -> bool:
+    """Case and what lies between the words do not matter, since Slurm's types spell RTX 4090 as rtx4090."""
+    wanted, words = (re.findall("[a-z0-9]+", name.lower()) for name in (key, model))
+    return any("".join(words[start:end]) == "".join(wanted) for end in range(len(words) + 1) for start in range(end))
