@@ -1,11 +1,12 @@
 import json
+import os
 import signal
 import subprocess
 
 import pytest
 
 from support import machine
-from support.gpus import a100, fault
+from support.gpus import GIB, Process, a100, fault, h100
 
 
 @pytest.fixture
@@ -62,3 +63,35 @@ def test_an_empty_list_never_means_all(site):
 
 def test_a_missing_command(site):
     assert "cannot run nonesuch" in site.sgpu("run", "nonesuch", status=127).stderr
+
+
+def run_on(site, uuid, seconds, *before, **environment):
+    """Measures a command with a process on this card. Returns the run's GPUs and the report."""
+    script = f"echo {uuid} $$ {GIB} >>{site.scenario}.processes; sleep {seconds}"
+    report = site.sgpu("run", "--", *before, "/bin/sh", "-c", script, **environment).stderr
+    [run] = site.jobs("--verbose")
+    return run["gpus"], report
+
+
+def test_among_unlike_cards_the_one_with_the_commands_process_is_measured(site):
+    display = [Process(os.getpid(), GIB, kind="graphics")]
+    site.play([a100("GPU-a", processes=display), h100("GPU-b", util=30, processes=display)])
+    [gpu], report = run_on(site, "GPU-b", 5, CUDA_VISIBLE_DEVICES="0")
+    assert (gpu["uuid"], gpu["gpu_util_percent"]["mean"], gpu["shared"]) == ("GPU-b", pytest.approx(30), False)
+    assert "warning" not in report
+
+
+def test_among_unlike_cards_one_that_no_process_confirms_is_unknown(site):
+    site.play([a100("GPU-a"), h100("GPU-b", util=30)])
+    [run] = json.loads(site.sgpu("run", "--json", "sleep", 1, CUDA_VISIBLE_DEVICES="0").stderr)["jobs"]
+    [gpu] = run["gpus"]
+    assert (gpu["gpu_util_percent"], gpu["unavailable"]["gpu_util_percent"]["code"]) == (None, "card_order")
+
+
+def test_a_card_on_which_another_program_computes_is_shared(site):
+    other = Process(os.getpid(), 9 * GIB)
+    cards = [a100("GPU-a", util=90, processes=[other]), a100("GPU-b", processes=[other._replace(kind="graphics")])]
+    site.play([*cards, a100("GPU-c", util=20)])
+    gpus, report = run_on(site, "GPU-c", 1.5, "env", "-i")  # the command's process has no variable of ours
+    assert [(gpu["shared"], gpu["process_count"]) for gpu in gpus] == [(True, 0), (False, 0), (False, 1)]
+    assert "10% of the time" in report and "Shared card" in report

@@ -147,8 +147,8 @@ class VendorRules(Protocol):
     ) -> list[tuple[Slot, Found]]:
         """The GPUs that a program with this environment would use. `failure` is why no card could be listed."""
 
-    def order_warning(self, cards: list[Found], environment: Mapping[str, str]) -> str | None:
-        """What to tell the user if that program may number the cards otherwise than we do."""
+    def order_doubt(self, cards: list[Found], environment: Mapping[str, str]) -> str | None:
+        """If that program may get other cards than those, what to tell the user of one that it left unused."""
 
 
 def first_supported(*ways: Read) -> Read:

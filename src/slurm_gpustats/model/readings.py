@@ -87,6 +87,8 @@ class RunningProcess(NamedTuple):
     pid: int
     memory_bytes: float | None
     name: str | None = None
+    computes: bool = True
+    """False for one that only draws, as a display server does."""
 
 
 class Processes(NamedTuple):

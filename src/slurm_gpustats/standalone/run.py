@@ -22,8 +22,9 @@ from slurm_gpustats.model.enums import Ending, RunSource
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.node_record import NodeRecord
 from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.node.sampler.command_processes import claim_descendants, marks_fifo
 from slurm_gpustats.node.sampler.unmeasured import interrupted
-from slurm_gpustats.node.sampler.user_sampler import RUN_VARIABLE, marks_fifo, user_sampler_command
+from slurm_gpustats.node.sampler.user_sampler import user_sampler_command
 from slurm_gpustats.node.spool.locks import wait_for_lock
 from slurm_gpustats.node.spool.record_file import NODE_RECORD, read_file
 from slurm_gpustats.slurm.hook_environment import storable
@@ -92,9 +93,9 @@ def _run_alone(command: list[str], settings: Settings, name: str) -> Outcome:
     with folder, _holding_marks(path):
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
         # The sampler inherits the blocked signals, so it outlives Slurm's SIGTERM and takes its last reading.
-        sampler = _start_sampler(settings, origin, token, path)
+        sampler = _start_sampler(settings, origin, path)
         try:
-            status = _wait_passing_signals(_start(command, token, mask, path))
+            status = _wait_passing_signals(_start(command, mask, path))
         finally:
             end = time.time()
             _stop(sampler)
@@ -110,7 +111,7 @@ def _run_in_team(command: list[str], settings: Settings, name: str, binding: Bin
             if team.needs_sampler:
                 with suppress(OSError):
                     _start_team_sampler(settings, binding, team, path)
-            status = _wait_passing_signals(_start(command, team.token, mask, path))
+            status = _wait_passing_signals(_start(command, mask, path))
     except CannotStartError as error:
         with suppress(OSError):
             if team.leave(error.exit_status):
@@ -133,7 +134,7 @@ def _start_team_sampler(settings: Settings, binding: Binding, team: Team, path: 
         stack.callback(os.close, pipe)
         fcntl.flock(log, fcntl.LOCK_EX)
         subprocess.Popen(
-            _sampler_command(settings, team.origin, team.token, path, pipe),
+            _sampler_command(settings, team.origin, path, pipe),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=log,
@@ -196,16 +197,16 @@ class _Sampler(NamedTuple):
     """Closing it stops the sampler."""
 
 
-def _sampler_command(settings: Settings, origin: float, token: str, path: str, stop_pipe: int) -> list[str]:
+def _sampler_command(settings: Settings, origin: float, path: str, stop_pipe: int) -> list[str]:
     # DCGM would lock a user's own profiler out.
     sampler = settings.sampler._replace(dcgm=False)
     own = Settings(timezone=settings.timezone, sampler=sampler, idle=settings.idle, findings=settings.findings)
-    return [*user_sampler_command("run"), json.dumps(encode(own)), repr(origin), token, path, str(stop_pipe)]
+    return [*user_sampler_command("run"), json.dumps(encode(own)), repr(origin), path, str(stop_pipe)]
 
 
-def _start_sampler(settings: Settings, origin: float, token: str, path: str) -> _Sampler | None:
+def _start_sampler(settings: Settings, origin: float, path: str) -> _Sampler | None:
     reader, writer = os.pipe()
-    command = _sampler_command(settings, origin, token, path, reader)
+    command = _sampler_command(settings, origin, path, reader)
     try:
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, pass_fds=[reader], process_group=0
@@ -232,11 +233,12 @@ def _stop(sampler: _Sampler | None) -> None:
                 os.killpg(sampler.process.pid, signal.SIGKILL)
 
 
-def _start(command: list[str], token: str, mask: "set[int | signal.Signals]", record_path: str) -> int:
+def _start(command: list[str], mask: "set[int | signal.Signals]", record_path: str) -> int:
     def spawn(words: list[str]) -> int:
-        environment = {**os.environ, RUN_VARIABLE: token, marks.RUN_VARIABLE: marks_fifo(record_path)}
+        environment = {**os.environ, marks.RUN_VARIABLE: marks_fifo(record_path)}
         return os.posix_spawnp(words[0], words, environment, setsigmask=mask, setsigdef=_IGNORED_BY_PYTHON)
 
+    claim_descendants(record_path)
     try:
         return spawn(command)
     except (OSError, ValueError) as error:

@@ -27,7 +27,7 @@ class ProcessLog:
         running = {process.pid for process in reading.running}
         self.count = (self.count or 0) + len(running - self._running - self._kept.keys())
         self._running = running
-        for pid, memory, name in reading.running:
+        for pid, memory, name, _ in reading.running:
             before = self._kept.get(pid) or Process(pid, name, memory, moment, moment)
             peak = before.peak_memory_bytes if memory is None else max(memory, before.peak_memory_bytes or 0)
             self._kept[pid] = Process(pid, before.name or name, peak, before.first, moment)

@@ -52,7 +52,7 @@ class NvmlDevice:
         self._handle, self._card_handle, self._memory_share = handle, card_handle, memory_share
         self._process_calls = [
             [f"DeviceGet{kind}RunningProcesses_v3", f"DeviceGet{kind}RunningProcesses_v2"]
-            for kind in ("Compute", "Graphics", "MPSCompute")
+            for kind in ("Compute", "MPSCompute", "Graphics")
         ]
         self._dcgm: DcgmMonitor | None = None
         self.identity = identity
@@ -83,7 +83,9 @@ class NvmlDevice:
                     )
                 size = entry.usedGpuMemory
                 size = size if size is None or size < _MOST_BYTES else None
-                by_pid.setdefault(entry.pid, RunningProcess(entry.pid, size))
+                by_pid.setdefault(
+                    entry.pid, RunningProcess(entry.pid, size, computes=names is not self._process_calls[-1])
+                )
         return list(by_pid.values())
 
     def close(self) -> None:

@@ -70,12 +70,14 @@ def visible_gpus(
     return list(zip(slots, resolve(names, cards, None, "nvml"), strict=True))
 
 
-def order_warning(cards: list[Found], environment: Mapping[str, str]) -> str | None:
-    """A warning if CUDA may number the cards otherwise than NVML does, as it puts the fastest model first."""
+def order_doubt(cards: list[Found], environment: Mapping[str, str]) -> str | None:
+    """CUDA puts the fastest model first, and NVML does not. That matters only if some of the cards are picked."""
     by_number = environment.get("CUDA_VISIBLE_DEVICES", "")[:1].isdigit()
-    if by_number and has_unknown_order(cards) and environment.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
-        return "the cards differ, so set CUDA_DEVICE_ORDER=PCI_BUS_ID to be sure which is measured"
-    return None
+    if not by_number or not has_unknown_order(cards) or environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
+        return None
+    if len(visible_gpus(cards, None, environment)) >= len(visible_gpus(cards, None, {})):
+        return None
+    return "the cards differ, and no process showed which one this number means; CUDA_DEVICE_ORDER=PCI_BUS_ID tells"
 
 
 def _slot(label: str, name: str) -> Slot:

@@ -18,7 +18,7 @@ from slurm_gpustats.node.sampler.unmeasured import describe, unmeasured
 from slurm_gpustats.slurm.cgroups import Owner, process_name
 
 TAKEN = Reason(ReasonCode.MISNUMBERED, "the GPU that Slurm's number seemed to mean was another job's")
-FOUND_LATE = Reason(ReasonCode.MISNUMBERED, "it was found by the job's processes, as Slurm's number did not lead to it")
+FOUND_LATE = Reason(ReasonCode.MISNUMBERED, "it was found by the job's processes, as its number did not lead to it")
 _UNIDENTIFIED = (ReasonCode.MISNUMBERED, ReasonCode.UNRESOLVED, ReasonCode.NOT_FOUND)
 
 Chosen = list[tuple[Slot, Found]]
@@ -32,14 +32,22 @@ def open_to_correction(chosen: Chosen, meters: Mapping[Slot, Meter]) -> list[Slo
 
 
 def corrections(
-    node: str, chosen: Chosen, meters: Mapping[Slot, Meter], sightings: Iterable[Sighting], clock: Clock
+    node: str,
+    chosen: Chosen,
+    meters: Mapping[Slot, Meter],
+    sightings: Iterable[Sighting],
+    clock: Clock,
+    has_cards_alone: bool,
 ) -> dict[Slot, Gpu]:
     """The record that replaces each wrong slot's. Nothing that was read on the wrong GPU is kept."""
     slots = open_to_correction(chosen, meters)
     taken = {
         slot: describe(node, slot, TAKEN)
         for slot in slots
-        if (meter := meters.get(slot)) and Owner.OTHER_JOB in meter.owners and not (meter.gpu.shards or slot.uuid)
+        if has_cards_alone
+        and (meter := meters.get(slot))
+        and Owner.OTHER_JOB in meter.owners
+        and not (meter.gpu.shards or slot.uuid)
     }
     return taken | {slot: _found(node, slot, each, clock) for slot, each in zip(slots, sightings, strict=False)}
 

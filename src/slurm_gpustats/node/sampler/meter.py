@@ -41,6 +41,8 @@ class Meter:
         self.device = device
         self.gpu = gpu
         self.has_had_process = False
+        self.has_had_rival = False
+        """Whether a process that is known to be another's has computed on it."""
         self.owners: set[Owner] = set()
         """Whose processes have been seen on it."""
         self.longest_period = math.inf
@@ -159,7 +161,7 @@ class Meter:
         # On a GPU that is the job's alone, a process of no job counts as its own: it may be from ssh or a container.
         own_kinds = {Owner.THIS_JOB} if self.gpu.shards else {Owner.THIS_JOB, Owner.NO_JOB, Owner.GONE}
         own, doubtful, owners = [], False, set(self.owners)
-        for pid, memory, _ in running:
+        for pid, memory, _, computes in running:
             owner, name = known[pid]
             if name == vendor_rules().SERVER_PROCESS:
                 continue
@@ -168,6 +170,8 @@ class Meter:
                 own.append(RunningProcess(pid, memory, name))
             elif owner is not Owner.OTHER_JOB:
                 doubtful = True
+            elif computes:
+                self.has_had_rival = True
         self.has_had_process |= bool(own)
         self._users = self._segments.note_processes([each.pid for each in own if known[each.pid][0] is Owner.THIS_JOB])
         self.owners = owners  # all at once, since another thread reads it

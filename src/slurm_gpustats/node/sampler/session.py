@@ -51,6 +51,8 @@ class Target(NamedTuple):
     believes_processes: Callable[[Discovery], bool] = lambda discovery: False
     """Whether the job's processes outrank `choose`."""
     divisions: Divisions = Divisions()
+    has_cards_alone: bool = True
+    """If not, as on a workstation, another's process on a card does not show that the card is the wrong one."""
 
 
 def tick_period(elapsed: float, interval: float) -> float:
@@ -146,8 +148,9 @@ class Session:
         """The slots that the processes have proved wrong. It takes a new session to measure them."""
         if not (self._believes_processes and self._chosen):
             return {}
-        sightings = filter(self._can_be_own, self._strays.sightings.values())
-        return corrections(self._target.node, self._chosen, self.meters, sightings, self._clock)
+        alone = self._target.has_cards_alone
+        sightings = [each for each in self._strays.sightings.values() if not alone or self._can_be_own(each)]
+        return corrections(self._target.node, self._chosen, self.meters, sightings, self._clock, alone)
 
     def own_cards(self) -> list[CardListing]:
         """The cards that this process has attached to, less any that have proved to be another job's."""

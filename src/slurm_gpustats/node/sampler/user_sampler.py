@@ -17,58 +17,49 @@ from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.metrics import MEMORY, MEMORY_TOTAL, POWER, PROCESS_MEMORY, TEMPERATURE, UTIL
 from slurm_gpustats.model.node_record import Gpu, NodeRecord, NodeRun
 from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.node.sampler.card_listing import NO_ANSWER
 from slurm_gpustats.node.sampler.clock import RunClock
+from slurm_gpustats.node.sampler.command_processes import command_owner, marks_fifo
+from slurm_gpustats.node.sampler.discovery import Discovery
 from slurm_gpustats.node.sampler.gpu_segments import Divisions
 from slurm_gpustats.node.sampler.job_context import JobContext
 from slurm_gpustats.node.sampler.job_divisions import saved_phases
 from slurm_gpustats.node.sampler.mark_reader import MarkReader
 from slurm_gpustats.node.sampler.session import HANG_SECONDS, Session, Target
+from slurm_gpustats.node.sampler.unmeasured import unmeasured
 from slurm_gpustats.node.sampler.watchdog import Watchdog
 from slurm_gpustats.node.spool.record_file import NODE_RECORD, pack, read_file, write_file
 from slurm_gpustats.slurm.cgroups import Owner, process_owner
 from slurm_gpustats.stats.phase_log import PhaseLog
 
-RUN_VARIABLE = "SGPU_RUN"
 LIVE_SECONDS = 2.0
 _CHECKPOINT_SECONDS = 8.0
 
 
 class _UserSampler:
-    def __init__(self, settings: Settings, origin: float | None, token: str | None, saved: NodeRecord | None) -> None:
-        self._job, self._token, self._warned = JobContext(os.environ), token, set[str]()
+    def __init__(self, settings: Settings, origin: float | None, path: str | None, saved: NodeRecord | None) -> None:
+        """`path` is that of the command's record, or None when watching a job."""
+        self._job, self._settings, self._path, self._warned = JobContext(os.environ), settings, path, set[str]()
         self._clock, self._host = RunClock(origin), self._job.host_meter()
         if saved:
             self._host.resume(saved.node_run)
         self._shards = int(os.environ.get("SLURM_SHARDS_ON_NODE") or 0)
         self._phases = PhaseLog(self._clock.origin, saved_phases(saved))
-        job_target = self._job.target("auto")
-        target = Target(
-            self._job.node,
-            lambda discovery: vendor_rules().visible_gpus(discovery.cards, discovery.failure, os.environ),
-            self._owner,
-            lambda device, discovery: (
-                (job_target.shard_count(device, discovery) or self._shards) if self._shards else None
-            ),
-            saved=saved,
-            divisions=Divisions(phases=self._phases if token else None),
-        )
-        self.wake_reader, wake_writer = os.pipe()
-        self.session = Session(target, settings, self._clock, self._warn, lambda: self._wake(wake_writer))
-        self.session.every_tick(self._host.read)
+        self._shared_uuids = {gpu.uuid for gpu in saved.gpus if gpu.shared} if saved else set()
+        self.wake_reader, self._wake_writer = os.pipe()
+        self.session = self._new_session(saved)
 
     def follow_command(self, path: str, pipe: int, watchdog: Watchdog) -> None:
         """Measures and checkpoints to `path` until `sgpu run` closes its end of the pipe, or dies."""
         marks = None
         with suppress(OSError):
             marks = MarkReader(marks_fifo(path), self._phases, self._clock)
-            marks.start(self.session.poll_at_boundary)
+            marks.start(lambda: self.session.poll_at_boundary())
         checkpoint_at, restarts = self._clock.now() + 1.0, watchdog.handover.restarts
         while pipe not in (ready := select.select([pipe, self.wake_reader], [], [], 1.0)[0]):
-            self.session.supervise()
-            if ready:  # the cards have been listed, or one has been opened
+            self._supervise()
+            if ready:  # the cards have been listed, one has been opened, or a process has been seen on another
                 os.read(self.wake_reader, 1)
-                if warning := vendor_rules().order_warning(self.session.discovery.cards, os.environ):
-                    self._warn("", Reason(ReasonCode.CARD_ORDER, warning))
             if (call := GUARD.blocking_call(HANG_SECONDS)) and watchdog.can_restart:
                 self._write(path, None, restarts)
                 watchdog.restart_without(call)
@@ -85,17 +76,56 @@ class _UserSampler:
         """Prints the latest readings until killed, as one short line for each GPU, since srun mixes up long lines."""
         self.session.wait_until_open(LIVE_SECONDS)
         while True:
-            self.session.supervise()
+            self._supervise()
             select.select([], [], [], LIVE_SECONDS)
             for gpu in self._gpus():
                 print(json.dumps(_latest(gpu)), flush=True)
 
-    def _gpus(self) -> list[Gpu]:
-        gpus = self.session.gpus()
-        return [gpu._replace(shared=True) for gpu in gpus] if self._shards else gpus
+    def _new_session(self, saved: NodeRecord | None) -> Session:
+        job_target, path, job = self._job.target("auto"), self._path, self._job.key
+        target = Target(
+            self._job.node,
+            lambda discovery: vendor_rules().visible_gpus(discovery.cards, discovery.failure, os.environ),
+            lambda pid: command_owner(pid, path, job) if path else process_owner(pid, job),
+            lambda device, discovery: (
+                (job_target.shard_count(device, discovery) or self._shards) if self._shards else None
+            ),
+            saved=saved,
+            # A card that has not been listed yet may be of another model.
+            believes_processes=lambda discovery: NO_ANSWER in discovery.cards or bool(_order_doubt(discovery)),
+            divisions=Divisions(phases=self._phases if path else None),
+            has_cards_alone=path is None,
+        )
+        session = Session(target, self._settings, self._clock, self._warn, self._wake)
+        session.every_tick(self._host.read)
+        return session
 
-    def _write(self, path: str, ending: Ending | None, restarts: int) -> None:
-        origin, gpus = self._clock.origin, self._gpus()
+    def _supervise(self) -> None:
+        self.session.supervise()
+        if self.session.corrections():
+            self.session.finish()
+            saved = self._record(None, 0)
+            self.session.let_go()
+            self.session = self._new_session(saved)
+
+    def _gpus(self) -> list[Gpu]:
+        if self._path:
+            self._shared_uuids |= {meter.gpu.uuid for meter in self.session.meters.values() if meter.has_had_rival}
+        return [
+            gpu._replace(shared=True) if self._shards or gpu.uuid in self._shared_uuids else gpu
+            for gpu in self.session.gpus()
+        ]
+
+    def _without_guesses(self, gpus: list[Gpu]) -> list[Gpu]:
+        """Makes unknown each GPU whose number may mean another card, unless the command had a process on it."""
+        if (doubt := _order_doubt(self.session.discovery)) is None:
+            return gpus
+        meters, reason = self.session.meters, Reason(ReasonCode.CARD_ORDER, doubt)
+        guesses = {meter.gpu.uuid for meter in meters.values() if Owner.THIS_JOB not in meter.owners}
+        return [unmeasured(Gpu(gpu.node, gpu.slot), reason) if gpu.uuid in guesses else gpu for gpu in gpus]
+
+    def _record(self, ending: Ending | None, restarts: int) -> NodeRecord:
+        origin, gpus = self._clock.origin, self._without_guesses(self._gpus()) if ending else self._gpus()
         node_run = NodeRun(
             self._job.node,
             origin,
@@ -104,25 +134,23 @@ class _UserSampler:
             self._host.host,
             self.session.stray_uuids(gpus),
         )._replace(sampler_restarts=restarts, host_timeline=self._host.timeline.encode(origin))
-        with suppress(OSError):
-            write_file(path, pack(NODE_RECORD, self._job.record("", 0, node_run, gpus)))
+        return self._job.record("", 0, node_run, gpus)
 
-    def _owner(self, pid: int) -> Owner:
-        if self._token is None:
-            return process_owner(pid, self._job.key)
-        try:
-            with open(f"/proc/{pid}/environ", "rb") as file:
-                return Owner.THIS_JOB if f"{RUN_VARIABLE}={self._token}".encode() in file.read() else Owner.NO_JOB
-        except OSError as error:
-            return Owner.OTHER_JOB if isinstance(error, PermissionError) else Owner.GONE
+    def _write(self, path: str, ending: Ending | None, restarts: int) -> None:
+        with suppress(OSError):
+            write_file(path, pack(NODE_RECORD, self._record(ending, restarts)))
 
     def _warn(self, slot: str, reason: Reason) -> None:
         if reason.code not in self._warned and reason.code != ReasonCode.NO_PERMISSION:
             self._warned.add(reason.code)
             print(f"sgpu: warning: {reason.message}", file=sys.stderr, flush=True)
 
-    def _wake(self, wake_writer: int) -> None:
-        os.write(wake_writer, b"x")
+    def _wake(self) -> None:
+        os.write(self._wake_writer, b"x")
+
+
+def _order_doubt(discovery: Discovery) -> str | None:
+    return vendor_rules().order_doubt(discovery.cards, os.environ)
 
 
 def _latest(gpu: Gpu) -> dict[str, object]:
@@ -140,16 +168,12 @@ def _measure(mode: str, *arguments: str) -> None:
             settings._replace(sampler=settings.sampler._replace(interval_seconds=LIVE_SECONDS / 2)), None, None, None
         ).stream()
     else:
-        settings_json, origin, token, path, pipe = arguments
+        settings_json, origin, path, pipe = arguments
         watchdog, saved = Watchdog(sys.orig_argv[1:], [int(pipe)]), None
         with suppress(OSError, DecodeError):
             saved = read_file(path, NODE_RECORD)
-        sampler = _UserSampler(decode(Settings, json.loads(settings_json)), float(origin), token, saved)
+        sampler = _UserSampler(decode(Settings, json.loads(settings_json)), float(origin), path, saved)
         sampler.follow_command(path, int(pipe), watchdog)
-
-
-def marks_fifo(record_path: str) -> str:
-    return f"{record_path}.marks"
 
 
 def user_sampler_command(mode: str) -> list[str]:
