@@ -31,9 +31,9 @@ def close(cli, text):
 
 
 def test_one_command_revokes_the_password_that_an_older_install_showed(site, server):
+    """On a login node, which has no other URL."""
     machine.need("setpriv", root=True)
     writer, reader = make_roles(server, "older")
-    privacy.write_secret(str(site.etc / "writer.url"), writer)
     rest = f'# mine\nwriter_url_file = "{site.etc}/writer.url"\nspool = "{site.spool}"\n'
     site.config.write_text(f'# The URL that users read by.\ndatabase = "{reader}"\n{rest}')
     site.slurm_conf.write_text(f"{site.slurm_conf.read_text()}PrivateData=jobs\n")

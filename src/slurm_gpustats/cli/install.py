@@ -105,43 +105,49 @@ def _install(plan: "Plan", no_database: bool, units: str | None) -> None:
     from slurm_gpustats.store.locations import reader_url
 
     task.check_trust(plan)
-    config, is_renewal = str(plan.settings_file), no_database and plan.settings_file.exists()
+    config, closed = str(plan.settings_file), []
+    # A mere doubt is no reason to change a password, and nor is a package's upgrade.
+    if plan.privacy.values and not no_database:
+        closed = privacy.close_files(plan.settings, config)
+        plan = plan._replace(settings=load_settings(config)) if config in closed else plan
+        writer_file = plan.settings.writer_url_file
+        no_database = bool(closed and writer_file and not os.path.exists(writer_file))  # as on a login node
+    is_renewal = no_database and plan.settings_file.exists()
     with_reader = plan.settings._replace(database=next(iter(plan.secrets.values()), reader_url(plan.settings, config)))
     roles = None if is_renewal else task.roles_for(with_reader, may_connect=not no_database)
     changed = task.write_files(plan)
     for note in plan.notes:
         output.warn(note)
-    _show_changed(changed)
+    _show_changed([*closed, *changed])
+    if files := [path for path in closed if path.endswith(".url") or path in privacy.url_files(plan.settings)]:
+        output.show([f"The password that users could read no longer works. The new one is in {' and '.join(files)}."])
+        output.show(["Copy that and sgpu.toml to the machines that had the old one. Restart any service and portal."])
     if roles:
         output.show(["", "The database's administrator makes the roles, once, with real passwords:", "", roles, ""])
-    closed = []
     if not no_database:
         try:
             task.create_database(plan.settings)
         except UnreachableError as error:
             cause, cure = str(error).rpartition("; ")[0], "run the SQL above, let this machine in, and install again"
             raise UnreachableError(f"{cause}; {cure}" if roles else str(error)) from None
-        if plan.privacy.values:  # a mere doubt is no reason to change a password
-            closed = privacy.close_files(plan.settings, config)
-            plan = plan._replace(settings=load_settings(config))
         for note in task.check_roles(plan.settings, config):
             output.warn(note)
-        output.show([*(f"changed: {path}" for path in closed), "The database is ready."])
+        output.show(["The database is ready."])
     _show_wiring(plan)
     if plan.privacy.hides():
-        _open_service(plan, closed, units)
+        _open_service(plan, units, is_stale=bool(closed))
     output.show(["", "Then check it all with `sgpu admin doctor --job`."])
 
 
-def _open_service(plan: "Plan", closed: list[str], units: str | None) -> None:
-    """Gives the users of a private site their way in. `closed` has the files that were just closed to them."""
+def _open_service(plan: "Plan", units: str | None, is_stale: bool) -> None:
+    """Gives the users of a private site their way in."""
     from slurm_gpustats.admin import privacy, service_unit
     from slurm_gpustats.admin.install import write_units
     from slurm_gpustats.places import reader_url_path
 
     config = str(plan.settings_file)
     if files := privacy.open_files(plan.settings, config):
-        cause = plan.privacy.doubt or "run this without --no-database, on the machine that migrates"
+        cause = plan.privacy.doubt or "run `sgpu admin install` on one machine, with no --no-database"
         output.warn(f"{plan.privacy}, but any user can read all jobs by {' and '.join(files)}: {cause}")
         return
     if not privacy.can_serve(plan.settings, config):
@@ -152,16 +158,13 @@ def _open_service(plan: "Plan", closed: list[str], units: str | None) -> None:
         for note in write_units(folder, config, None, only=service_unit.UNIT)[1]:
             output.warn(note)
     lines = ["", f"Here {plan.privacy}, so users can query only through the service."]
-    if service_unit.start_service(folder, is_stale=bool(closed)):
+    if service_unit.start_service(folder, is_stale):
         lines += ["It now runs on this machine."]
     else:
         lines += [f"Start it with `systemctl enable --now {unit}`."]
     if not plan.settings.database:
-        lines += [f"Copy {config} and {reader_url_path(config)}, with their modes, to each login node."]
-        lines += ["There, `sgpu admin install --no-database` starts it."]
-    if passwords := [path for path in closed if path in (reader_url_path(config), *privacy.url_files(plan.settings))]:
-        lines += [f"The password that users could read no longer works. The new one is in {' and '.join(passwords)}."]
-        lines += ["Copy that and sgpu.toml to the machines that use them, and restart any service and portal."]
+        lines += [f"Each login node needs {config} and {reader_url_path(config)}, with their modes."]
+        lines += ["There, `sgpu admin install --no-database` starts the service."]
     output.show(lines)
 
 

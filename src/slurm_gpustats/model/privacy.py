@@ -29,9 +29,11 @@ class Privacy(NamedTuple):
         return bool(kind & (self.values | JOBS if self.doubt else self.values))
 
     def __str__(self) -> str:
-        if self.values:
-            return f"{', '.join(sorted(self.values))} are private"
-        return "jobs are private until Slurm answers" if self.doubt else "jobs are public"
+        if not self.values:
+            return "jobs are private until Slurm answers" if self.doubt else "jobs are public"
+        *others, last = sorted(self.values)
+        names = f"{', '.join(others)} and {last}" if others else last
+        return f"{names} {'is' if names == 'usage' else 'are'} private"
 
 
 class Limits(NamedTuple):
