@@ -68,6 +68,23 @@ def test_a_site_with_one_role_keeps_writing(cli, server):
     assert [privacy.answers(Database(url)) for url in urls] == [False, True, True]
 
 
+def test_a_file_is_not_called_closed_while_its_password_cannot_be_changed(cli):
+    (cli.folder / "reader.url").write_text(f"postgresql://reader:shown@/sgpu?host={cli.folder}")
+    with pytest.raises(UnreachableError, match="does not reach"):
+        close(cli, "")
+    assert privacy.open_files(load_settings(cli.config), str(cli.config)) == [f"{cli.folder}/reader.url"]
+
+
+def test_a_new_site_with_one_url_shows_it_nowhere_and_replaces_no_writers(site):
+    site.slurm_conf.write_text(f"{site.slurm_conf.read_text()}PrivateData=jobs\n")
+    url = f"postgresql://one:secret@/sgpu?host={site.folder}"
+    for given in (url, url.replace("one", "two")):
+        site.config.unlink()
+        site.sgpu("admin", "install", "--dir", site.etc, "--spool", site.spool, "--database", given, "--no-database")
+        secrets = {path.name: path.read_text().strip() for path in site.etc.iterdir() if not path.stat().st_mode & 0o77}
+        assert (secrets, "secret" in site.config.read_text()) == ({"reader.url": given, "writer.url": url}, False)
+
+
 def test_a_role_that_others_may_use_is_left_alone(cli, server):
     url = server.new_database()
     with pytest.raises(InputError, match="roles of its own"):

@@ -81,7 +81,10 @@ def plan_install(folder: str, options: dict[str, str | None]) -> Plan:
         raise InputError("with --owner-url-file, nodes need a role of their own; add --writer-url-file")
     privacy = known_privacy(settings, config)
     closed, files = without_database(settings, config) if privacy.hides() else (settings, [])
-    secrets = dict.fromkeys(files, settings.database or "")
+    # A writer's file that is there already has a role of its own.
+    secrets = {
+        path: settings.database or "" for path in files if path != closed.writer_url_file or not os.path.exists(path)
+    }
     return Plan(home, closed, _warnings(settings, config, privacy), privacy, secrets)
 
 

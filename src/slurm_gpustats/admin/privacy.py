@@ -61,8 +61,12 @@ def close_files(settings: Settings, config: str) -> list[str]:
         if path == config:
             changed += _move_url_out(settings, config)
         elif path == reader_file:
-            changed += _revoke(read_url_file(path), [path, *url_files(settings)])
-            os.chmod(path, 0o600)
+            if not (rewritten := _revoke(read_url_file(path), [path, *url_files(settings)])):
+                raise UnreachableError(
+                    f"users can read {path}, and its URL does not reach the database; check the server, or give "
+                    "the file mode 600 and a new password"
+                )
+            changed += rewritten
         else:
             for each in filter(os.path.exists, (path, f"{path}-journal")):
                 os.chmod(each, 0o600)
@@ -126,7 +130,10 @@ def _edited(file: Path, settings: Settings, closed: Settings) -> bytes:
 
 
 def _revoke(url: str, files: list[str]) -> list[str]:
-    """Gives the URL's role a new password, in the server and in those of the files that have this role."""
+    """Gives the URL's role a new password, in the server and in those of the files that have this role.
+
+    Returns those files, or none if the URL does not work.
+    """
     database = Database(url, writable=True)
     if not answers(database):
         return []
