@@ -61,9 +61,8 @@ class Tab:
 def tab(browser, new_app):
     server = make_server("127.0.0.1", 0, new_app("token"), threaded=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    tab = Tab(browser, f"http://127.0.0.1:{server.port}")
-    tab.open("/?token=token")
-    yield tab
+    browser.get(f"http://127.0.0.1:{server.port}/?token=token")
+    yield Tab(browser, browser.current_url.rstrip("/"))
     browser.get("about:blank")
     browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
     browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": []})
@@ -110,6 +109,21 @@ def test_from_home_through_every_screen(cli, add, tab, width, scheme):
             tab.leave(lambda: tab.find("[name=account]")[0].send_keys("a", Keys.ENTER))
         tab.check("")
         assert tab.find("main nav [aria-current=page]")[0].text == title
+
+
+def test_another_server_on_the_host_is_not_sent_the_token(browser, tab):
+    cookies = []
+
+    def other(environment, start_response):
+        cookies.append(environment.get("HTTP_COOKIE"))
+        start_response("200 OK", [("Content-Type", "text/plain")])
+        return [b"ok"]
+
+    server = make_server("127.0.0.1", 0, other, threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    browser.get(f"http://127.0.0.1:{server.port}/")
+    server.shutdown()
+    assert set(cookies) == {None}
 
 
 def test_a_step_zooms_the_timelines_of_gpu_and_host(cli, tab):

@@ -103,10 +103,13 @@ def test_the_token_is_needed_and_moves_into_a_cookie(new_app):
     assert {client.get(path).status_code for path in ("/", "/jobs?token=wrong", "/api/v1/jobs?token=é")} == {401}
     assert client.get("/api/v1/jobs", headers={"Authorization": "token right"}).status_code == 200
     moved = client.get("/jobs?token=right&user=v")
-    assert (moved.location, "HttpOnly" in moved.headers["Set-Cookie"]) == ("/jobs?user=v", True)
-    assert client.get("/").status_code == 200
+    home = moved.location.removesuffix("jobs?user=v")
+    assert (len(home) > 20, "right" in home, "HttpOnly" in moved.headers["Set-Cookie"]) == (True, False, True)
+    assert client.get(home).status_code == 200
+    stranger = new_app("right").test_client()
+    assert (stranger.get(home).status_code, home in stranger.get("/").text) == (401, False)
     assert client.get("/", headers={"Host": "elsewhere.example"}).status_code == 400
-    assert client.post("/jobs").status_code == 405
+    assert client.post(f"{home}jobs").status_code == 405
 
 
 def test_a_requeued_job_shows_each_run_and_an_array_its_tasks_in_order(add, client):

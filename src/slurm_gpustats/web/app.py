@@ -1,6 +1,7 @@
 """The Flask application: what every request goes through, and what every answer gets."""
 
 import gzip
+import hashlib
 import re
 import zlib
 from functools import cache
@@ -11,6 +12,7 @@ import jinja2
 from flask import Flask, Response, g, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import BadRequest, HTTPException, NotFound
+from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 from slurm_gpustats.errors import JobNotFoundError, SgpuError, UnreachableError
 from slurm_gpustats.model.settings import Settings
@@ -65,7 +67,15 @@ def create_app(settings: Settings, access: Access, hosts: list[str] | None) -> F
     app.after_request(_finished)
     app.register_error_handler(HTTPException, lambda error: _error(error.code, error.description))
     app.register_error_handler(SgpuError, _own_error)
+    if isinstance(access, OwnAccess) and access.token:
+        also_under_path = DispatcherMiddleware(app.wsgi_app, {_cookie_path(access.token): app.wsgi_app})
+        app.wsgi_app = also_under_path  # type: ignore[method-assign]
     return app
+
+
+def _cookie_path(token: str) -> str:
+    """A browser sends a host's cookies to all its ports, so the pages are under a path that no other server knows."""
+    return f"/{hashlib.sha256(token.encode()).hexdigest()[:24]}"
 
 
 def _with_cookie(token: str) -> ResponseReturnValue | None:
@@ -73,8 +83,9 @@ def _with_cookie(token: str) -> ResponseReturnValue | None:
     if "token" not in request.args or request.path.startswith("/api/") or not request.endpoint:
         return None
     kept = {name: value for name, value in request.args.items() if name != "token" and not name.startswith("_")}
-    answer = redirect(url_for(request.endpoint, **kept | (request.view_args or {})))  # type: ignore[arg-type]
-    answer.set_cookie(cookie_name(request), token, httponly=True, samesite="Lax")
+    page_address = url_for(request.endpoint, **kept | (request.view_args or {}))  # type: ignore[arg-type]
+    answer = redirect(_cookie_path(token) + page_address.removeprefix(request.script_root))
+    answer.set_cookie(cookie_name(request), token, path=_cookie_path(token), httponly=True, samesite="Lax")
     return answer
 
 
