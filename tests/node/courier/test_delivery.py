@@ -163,6 +163,18 @@ def test_the_spools_size_limit(tmp_path):
     assert (kept[-1].gpus, kept[-1].node_run.host_timeline) == ([record.gpus[0]._replace(timeline=None)], None)
 
 
+def test_records_leave_the_spare_spool_as_far_as_there_is_room(tmp_path, monkeypatch):
+    monkeypatch.setenv("SGPU_MARKS_DIR", str(tmp_path / "marks"))
+    spool = Spool(str(tmp_path / "spool"), 512)
+    spool.create()
+    spool.spare.create()
+    for job_id in (1, 2, 3):
+        spool.spare.post(str(job_id), node_record(job_id))
+    spool.limit_bytes = spool.spare.outbox_bytes() - 1
+    spool.take_from_spare()
+    assert (len(spool.undelivered()), len(spool.spare.undelivered())) == (2, 1)
+
+
 def test_no_part_of_a_record_passes_for_one():
     whole = pack(NODE_RECORD, node_record(start=START + 0.5))
     assert unpack(whole, NODE_RECORD) == node_record(start=START + 0.5)

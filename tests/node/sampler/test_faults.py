@@ -201,6 +201,21 @@ def test_a_full_disk(site):
     assert len(site.syslog) == 1
 
 
+def test_a_full_disk_while_the_database_is_down(site):
+    sound = site.config.read_text()
+    site.config.write_text(sound.replace("sqlite:///", "sqlite:////dev/null"))
+    with small_disk(site, "size=64k"):
+        with pytest.raises(OSError, match="No space"):
+            (site.spool / "filler").write_bytes(bytes(2**17))
+        for hook in ("prolog", "epilog"):
+            site.hook(hook, 7)
+            site.hook(hook, 8, "1")
+        machine.wait_for(lambda: len(list(site.spare_spools.rglob("outbox/test.*"))) == 2, 20, "the spare spool")
+        site.config.write_text(sound)
+        site.wait_until_quiet()
+    assert [job["gpus"][0]["gpu_util_percent"]["max"] for job in site.jobs("7,8")] == [50, 50]
+
+
 def test_a_disk_that_runs_out_of_inodes(site):
     with small_disk(site, "nr_inodes=40"):
         site.hook("prolog")

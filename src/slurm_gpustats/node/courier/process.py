@@ -61,6 +61,7 @@ class Courier:
         wake_fifo = open_wake_fifo(self._spool.courier_fifo)
         while os.fstat(lock).st_nlink:  # else the spool has been removed
             self._restart_if_upgraded()
+            self._spool.take_from_spare()
             self._deliver()
             if not self._has_work():
                 break
@@ -117,22 +118,30 @@ class Courier:
             os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
-def carry_in_memory(settings_path: str, spool: Spool, record: NodeRecord) -> None:
-    """Holds a record that the spool could not take, for up to a day, until the database or the spool takes it."""
+def carry_in_memory(settings_path: str, spool: Spool, record: NodeRecord) -> Spool | None:
+    """Holds a record that the spool could not take, for up to a day, until the database or either spool takes it.
+
+    Returns the spool in which it now waits, if any.
+    """
     log, deadline, failures = Syslog("courier: "), time.monotonic() + _IN_MEMORY_SECONDS, 0
     delivery = Delivery(spool, log)
     while time.monotonic() < deadline:
         with suppress(SgpuError, OSError):
-            return delivery.send_alone(load_settings(settings_path), record)  # an admin may be mending them
-        with suppress(OSError):
-            spool.create()
-            return spool.post(record.record_id, record)
+            delivery.send_alone(load_settings(settings_path), record)  # an admin may be mending them
+            return None
+        for each in (spool, spool.spare):
+            with suppress(OSError):
+                each.create()
+                if each is spool or not each.shortage():  # the node needs its /run
+                    each.post(record.record_id, record)
+                    return each
         # One such process at a time may wait, or a long outage would fill the node's memory with them.
         if not failures and not _may_wait(spool):
             break
         failures += 1
         time.sleep(backoff(failures))
-    return log.once(f"the record of job {record.info.job_id} is lost: neither the spool nor the database took it")
+    log.once(f"the record of job {record.info.job_id} is lost: neither a spool nor the database took it")
+    return None
 
 
 def _may_wait(spool: Spool) -> bool:
@@ -158,7 +167,9 @@ def _serve_or_carry(settings_path: str, spool_path: str, options: Sequence[str])
         settings = None  # the sampler has logged it, and spooled records wait for the next job or a flush
     spool = Spool(spool_path, (settings or Settings()).spool_limit_mib)
     if RECORD_ON_STDIN in options:
-        carry_in_memory(settings_path, spool, unpack(sys.stdin.buffer.read(), NODE_RECORD))
+        if holder := carry_in_memory(settings_path, spool, unpack(sys.stdin.buffer.read(), NODE_RECORD)):
+            # Become that spool's courier, by a command line that holds good after an upgrade too.
+            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1 : -1 - len(options)], holder.path])
     elif settings:
         spool.create()
         Courier(settings_path, settings, spool).run()

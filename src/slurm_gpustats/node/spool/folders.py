@@ -35,8 +35,10 @@ class Spool:
 
     @property
     def spare(self) -> "Spool":
-        """The hooks use this spool, which is in memory, for a job that the node's own cannot take."""
+        """The spool in memory, for a job or a record that the node's own cannot take."""
         memory = f"{os.environ.get('SGPU_MARKS_DIR') or '/run/sgpu'}-spool"
+        if self.path.startswith(f"{memory}/"):
+            return self
         return Spool(memory + os.path.normpath(self.path), self.limit_bytes / 2**20)
 
     def create(self) -> None:
@@ -59,6 +61,20 @@ class Spool:
         if used + len(content) > self.limit_bytes:
             raise OSError(errno.EDQUOT, "it has reached spool_limit_mib")
         write_file(self.outbox_path(name), content)
+
+    def take_from_spare(self) -> None:
+        """Moves the spare spool's records to this one while it has room, since a reboot would lose them there."""
+        spare = self.spare
+        with suppress(OSError):
+            if spare is not self and (paths := spare.undelivered()):
+                spare.create()  # it refuses a folder of another user's
+                room = self.limit_bytes - self.outbox_bytes()
+                for path in paths:
+                    if (room := room - os.lstat(path).st_size) < 0:
+                        return
+                    with open(path, "rb") as file:
+                        write_file(os.path.join(self.outbox, os.path.basename(path)), file.read())
+                    remove_file(path)
 
     def outbox_path(self, name: str) -> str:
         return os.path.join(self.outbox, f"{name}.json")
