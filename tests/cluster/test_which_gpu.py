@@ -151,8 +151,10 @@ def test_sgpu_run_with_unconfined_tasks(shared_cluster, new_site, options, befor
     assert not any(host["processes_on_other_gpus"] for host in run["hosts"])
 
 
-def test_watch_live_shows_the_gpus_of_all_tasks(cluster, slurm_site):
-    job_id = cluster.submit("-winterleaved,untyped", "-n3", "--gpus-per-task=1", script="srun sleep 300")
+@pytest.mark.parametrize("tasks", [3, 4])
+def test_watch_live_shows_the_gpus_of_all_tasks(cluster, slurm_site, tasks):
+    options = ["-winterleaved,untyped", f"-n{tasks}", "--gpus-per-task=1", *["--ntasks-per-node=2"] * (tasks == 4)]
+    job_id = cluster.submit(*options, script="srun sleep 300")
     slurm_site.wait_for_checkpoint(count=2, holding='"gauges":{"')
     slurm_site.sgpu("admin", "flush")
     held = {(gpu["node"], gpu["uuid"]) for gpu in slurm_site.jobs(job_id)[0]["gpus"]}
@@ -165,4 +167,4 @@ def test_watch_live_shows_the_gpus_of_all_tasks(cluster, slurm_site):
             if shown >= held:
                 break
         watch.send_signal(signal.SIGINT)
-    assert (len(held), shown >= held) == (3, True)
+    assert (len(held), shown >= held) == (tasks, True)

@@ -91,11 +91,11 @@ def _follow_live(results: JobResults, as_json: bool, once: bool) -> None:
     from slurm_gpustats.views.live import LiveScreen
 
     run = next(run for run, _ in results.runs if run.end is None and run.gpus)
-    screen = LiveScreen(f"Job {run.id}, live. Ctrl-C stops the watching, not the job.")
+    held = sum(gpu.held_seconds is None for gpu in run.gpus)  # a resize may have taken some away
+    screen = LiveScreen(f"Job {run.id}, live. Ctrl-C stops the watching, not the job.", held)
     with _screen() as draw:
-        for count, reading in enumerate(live_readings(run), 1):
-            screen.add(reading)
-            round_is_over = count % run.gpu_count == 0
+        for reading in live_readings(run):
+            round_is_over = screen.add(reading)
             if as_json:
                 output.emit(json.dumps({"schema": output.SCHEMA, "id": run.id, **reading}) + "\n")
             elif round_is_over:

@@ -18,7 +18,6 @@ from slurm_gpustats.slurm import hostlist
 Reading = dict[str, Any]
 # Inside an allocation, srun would take these as options, and give our one task only a task's share of the GPUs.
 _GPU_OPTIONS = ("SLURM_GPUS", "SLURM_GPU_BIND", "SLURM_GRES", "SLURM_TRES_", "SLURM_NTASKS_PER_GPU")
-_MOST_STEPS = 16  # each is an srun on the login node
 
 
 def live_readings(run: Run) -> Iterator[Reading]:
@@ -33,7 +32,7 @@ def live_readings(run: Run) -> Iterator[Reading]:
     reader, writer = os.pipe()
     with tempfile.TemporaryFile("a+") as errors, open(reader) as lines, ExitStack() as steps:
         try:
-            for options in _steps(run, is_granted):
+            for options in step_options(run, is_granted):
                 words = [*command, *options, *user_sampler_command("live")]
                 step = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=writer, stderr=errors, env=environment)
                 steps.callback(_end, step)
@@ -53,23 +52,32 @@ def live_readings(run: Run) -> Iterator[Reading]:
             raise UnreachableError(f"srun could not watch job {run.id} ({cause}); leave out --live")
 
 
-def _steps(run: Run, is_granted: Callable[[list[str]], bool]) -> list[list[str]]:
-    """The options of each step. Each node gets its own, which asks for all of the job's GPUs there.
+def step_options(run: Run, is_granted: Callable[[list[str]], bool]) -> list[list[str]]:
+    """The options of each step. The nodes with the same number of the job's GPUs share one, which asks for them all.
 
     A step that asks for none inherits the job's request, which with --gpus-per-task is a single task's.
     """
     released = {node_run.node for node_run in run.node_runs if node_run.ending}
-    gpu_counts = Counter(gpu.node for gpu in run.gpus if gpu.node not in released)
-    has_shards = any(gpu.shards and gpu.shared is not False for gpu in run.gpus)
-    if None in gpu_counts or has_shards or not 0 < len(gpu_counts) <= _MOST_STEPS:
-        count = run.info.node_count or len(hostlist.expand(run.nodes or "")) or 1
+    gpu_counts = Counter(gpu.node for gpu in run.gpus if gpu.node and gpu.node not in released)
+    nodes = [node for node in hostlist.expand(run.nodes or "") if node not in released]
+    if not gpu_counts or any(gpu.shards and gpu.shared is not False for gpu in run.gpus):
+        count = run.info.node_count or len(nodes) or 1
         return [[f"--nodes={count}", f"--ntasks={count}"]]
+    by_gres, by_gpus = [], []
+    for count in sorted(set(gpu_counts.values()), reverse=True):
+        alike = [node for node, its_count in gpu_counts.items() if its_count == count]
+        by_gres.append([*_one_task_on_each(alike), f"--gres=gpu:{count}"])
+        by_gpus.append([*_one_task_on_each(alike), f"--gpus={count * len(alike)}"])
     # Slurm 22.05 refuses a --gres above the job's --gpus-per-task. On 24.11, a step with --gpus can wait for ever.
-    by_gres, by_gpus = (
-        [[f"--nodelist={node}", "--nodes=1", "--ntasks=1", f"{flag}{gpus}"] for node, gpus in gpu_counts.most_common()]
-        for flag in ("--gres=gpu:", "--gpus=")
-    )
-    return by_gres if is_granted(by_gres[0]) else by_gpus
+    steps = by_gres if is_granted(by_gres[0]) else by_gpus
+    unreported = [node for node in nodes if node not in gpu_counts]
+    if unreported and any(gpu.node is None for gpu in run.gpus):
+        steps.append(_one_task_on_each(unreported))
+    return steps
+
+
+def _one_task_on_each(nodes: list[str]) -> list[str]:
+    return [f"--nodelist={hostlist.compress(nodes)}", f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}"]
 
 
 def _end(step: "subprocess.Popen[bytes]") -> None:
