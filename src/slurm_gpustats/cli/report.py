@@ -64,7 +64,7 @@ def report(
     users       who lost the most GPU-hours, why, and the trend
     accounts    the same, by account
     idle        the same, by job
-    demand      the queue beside the GPUs that were held, idle and free
+    demand      the queue beside the GPUs that were held, idle and unheld
     models      each model's use, wait, and the memory that its jobs need
     statement   one account's month on one page; -A names it
     nodes       each node's cards, whether jobs hold them or not

@@ -18,12 +18,15 @@ def demand_report(by: list[str], result: WindowReport) -> Report:
     more += [Column("jobs_cancelled_waiting", "Jobs cancelled waiting", "")]
     notes = [
         "GPUs are means over the time. Idle GPUs are among those held, and Waited GPUs are what eligible jobs had "
-        "asked for. Idle+queue is the idle time that fell while a job waited in the same partition. Waits are those "
+        "asked for, even if a limit held them back. Unheld GPUs include those of nodes that were down, drained or "
+        "reserved. Idle+queue is the idle time that fell while a job waited in the same partition. Waits are those "
         "of the jobs that started."
     ]
     if result.total and not (result.total["jobs_started"] or result.total["waited_for_gpus"]):
         notes.append("No wait is known in this window. Waits come from `sgpu admin sync`.")
     report = over_window(f"Demand for GPUs by {' and '.join(by)}", shown + more, result, notes)
+    # -P keeps the title that scripts know, though a card that no job holds need not be free.
+    shown = [each._replace(title="Unheld GPUs") if each.key == "free_gpus" else each for each in shown]
     return report._replace(shown=shown, more=more)
 
 

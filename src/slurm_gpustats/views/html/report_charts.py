@@ -100,7 +100,7 @@ def _demand(groups: list[list[Row]]) -> list[Series]:
     parts = {"held": _BLUE, "idle": _ORANGE, "free": _GREY, "waited_for": _RED}
     return [
         (
-            "held but idle" if key == "idle" else key.replace("_", " "),
+            {"idle": "held but idle", "free": "unheld"}.get(key, key.replace("_", " ")),
             [None if all(row[f"{key}_gpus"] is None for row in rows) else _sum(rows, f"{key}_gpus") for rows in groups],
             {"color": color},
         )
