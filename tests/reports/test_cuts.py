@@ -19,6 +19,7 @@ SUMS = (
     "idle_gpu_hours",
     "lost_gpu_hours",
     "energy_kwh",
+    "energy_gpu_hours",
     "cost",
     "lost_cost",
 )

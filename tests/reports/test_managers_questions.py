@@ -122,6 +122,35 @@ def test_a_statement_names_the_account_and_the_part_due_to_idle_time(cli):
     assert "name it with -A" in cli("report", "statement", status=2).err
 
 
+def test_energy_says_for_how_many_of_the_hours_it_stands(cli):
+    add(cli, 1, 10, 90)
+    window = ("-A", "a", "-S", f"uts{BEGAN}")
+    assert " GPU-hours held" not in cli("report", "statement", *window).out
+    cli.store.sync(accounted(2, BEGAN, 25 * HOUR, 4))
+    [row] = report(cli, "accounts", *window)["rows"]
+    assert [row[key] for key in ("energy_kwh", "energy_gpu_hours", "gpu_hours")] == approx([3, 10, 110], rel=0.01)
+    assert "3.0 kWh, for 10.0 of the 110 GPU-hours held" in cli("report", "statement", *window).out
+    assert "Energy GPU-h" in cli("report", "accounts", "-v", *window).out
+    assert cli("report", "accounts", "--csv", *window).out.splitlines()[0].endswith(",energy_gpu_hours")
+
+
+def test_a_jobs_energy_says_so_if_some_of_its_gpus_did_not_report(cli):
+    cli.store.deliver(node_record(1, start=BEGAN, seconds=HOUR, loads=[[Phase(HOUR, 90, 8, 300)]] * 2))
+    assert "in all" in cli(1).out
+    cli.store.sync(accounted(1, BEGAN, HOUR, 6))
+    for text in (cli(1).out, cli(1, "--html", "-").out):
+        assert "for 2.0 of the 6.0 GPU-hours held" in " ".join(text.split())
+    assert cli(1, "--json").json["jobs"][0]["energy_gpu_hours"] == approx(2, rel=0.01)
+
+
+def test_cards_that_no_job_holds_are_not_called_free_since_their_node_may_be_down(cli):
+    add_cards(cli, 4)
+    add(cli, 1, 10, 90)
+    shown = cli("report", "demand").out
+    assert ("Unheld GPUs" in shown, "Free" in shown) == (True, False)
+    assert "|Free GPUs|" in cli("report", "demand", "-P").out
+
+
 def test_a_short_window_counts_what_was_held_within_it(cli):
     """One of two cards is held for the last 20 minutes of an hour, at 50%."""
     start, sums = BEGAN + 2400, CardSums(held_seconds=1200, util_seconds=1200, util_sum=50 * 1200)

@@ -61,6 +61,8 @@ class UsageRow(NamedTuple):
     lost: dict[str, float] = {}
     """GPU-seconds, by cause."""
     idle_energy_joules: float | None = None
+    energy_seconds: float = 0.0
+    """The GPU-seconds that the energy is of."""
 
 
 class LossQuery(NamedTuple):

@@ -119,7 +119,8 @@ class UsageSums:
                 self._priced(parts, [sum(part.lost.values()) for part in parts]) if usage.measured else None
             )
         row |= {f"idle_{key}": amount for key, amount in self._of_energy(row["idle_energy_kwh"]).items()}
-        return row | {"lost_by_cause": hours_by_cause(usage, lost)}
+        row["lost_by_cause"] = hours_by_cause(usage, lost)
+        return row | {"energy_gpu_hours": sum(part.energy_seconds for part in parts) / 3600}
 
     def _by_cause(self, labels: Row, row: Row, before: list[UsageRow], scale: float) -> list[Row]:
         """Only the lost hours can be split by cause. Each share is of all the hours that were measured."""

@@ -21,6 +21,12 @@ _ROWS_FOR_EACH_JOB = 20
 _days = run_days.c
 _USAGE_SUMS = [sa.func.sum(_days[name]) for name in USAGE_COLUMNS]
 _CAUSE_SUMS = [sa.func.sum(_days[f"lost_{cause}"]) for cause in LOSS_CAUSES]
+# A row's energy is that of its measured time, unless the cards gave their power and no utilisation.
+_WITH_ENERGY = sa.case(
+    (_days.energy_joules.is_(None), 0.0),
+    (_days.measured_gpu_seconds > 0, _days.measured_gpu_seconds),
+    else_=_days.allocated_gpu_seconds,
+)
 
 
 def usage(connection: sa.Connection, query: UsageQuery, viewer: Viewer | None) -> list[UsageRow]:
@@ -33,15 +39,15 @@ def usage(connection: sa.Connection, query: UsageQuery, viewer: Viewer | None) -
         totals = connection.execute(held.group_by(*groups))
         return [UsageRow(_texts(row[1:]), 0, 0, Usage(allocated=row[0]), None) for row in totals if row[0]]
     select = sa.select(_count(counted & _days.first_model), _count(counted))
-    select = select.add_columns(sa.func.sum(_days.energy_joules), sa.func.sum(_days.idle_energy_joules))
+    select = select.add_columns(*map(sa.func.sum, (_days.energy_joules, _days.idle_energy_joules, _WITH_ENERGY)))
     select = select.add_columns(*_USAGE_SUMS, *_CAUSE_SUMS, *groups).where(*day_conditions(query, viewer))
     found: Sequence[Any] = connection.execute(select.group_by(*groups)).all()
     usage_rows = []
-    for jobs, on_model, energy, idle_energy, *rest in found:
+    for jobs, on_model, energy, idle_energy, with_energy, *rest in found:
         sums, lost = _split(rest)
         group = _texts(rest[len(rest) - len(groups) :])
         if sums.allocated is not None:  # without GROUP BY, a sum over no rows gives one row of NULLs
-            usage_rows.append(UsageRow(group, jobs, on_model, sums, energy, lost, idle_energy))
+            usage_rows.append(UsageRow(group, jobs, on_model, sums, energy, lost, idle_energy, with_energy))
     return usage_rows
 
 

@@ -16,6 +16,7 @@ from slurm_gpustats.model.runs import ListedRun, Run, Segment
 from slurm_gpustats.model.units import slurm_bytes
 from slurm_gpustats.reports.usage import usage_figures
 from slurm_gpustats.views.actions import action_row
+from slurm_gpustats.views.energy import energy_hours
 from slurm_gpustats.views.fields import dates
 from slurm_gpustats.views.terminal import iso_time
 
@@ -67,6 +68,7 @@ def detailed_job_json(run: Run, findings: list[Finding]) -> Json:
         "steps": [segment_json(step, run) for step in run.steps],
         "phases": [segment_json(phase, run) for phase in run.phases],
         "actions": list(map(action_row, run.actions)),
+        "energy_gpu_hours": energy_hours(run.summary, run.usage),
     }
 
 
@@ -114,6 +116,7 @@ def group_json(group: RunGroup) -> Json:
         "failed": [run.id for run in group.failed],
         "suspected_hangs": [run.id for run in group.hung],
         "array_to_rerun": group.tasks_to_rerun,
+        "energy_gpu_hours": energy_hours(group.summary, group.usage),
     }
 
 

@@ -12,6 +12,7 @@ from slurm_gpustats.model.node_record import Host
 from slurm_gpustats.model.runs import Run, Usage
 from slurm_gpustats.model.settings import FindingSettings
 from slurm_gpustats.views.actions import policy_notes
+from slurm_gpustats.views.energy import job_energy_extent
 from slurm_gpustats.views.fields import dates, shown_state
 from slurm_gpustats.views.gpu_rows import gpu_lines
 from slurm_gpustats.views.segment_tables import segment_lines
@@ -98,7 +99,7 @@ def overall_lines(summary: Figures, usage: Usage, terminal: Terminal, gpu_count:
         if (summary.mean(key) or 0.0) >= 1:
             lines += _percent_line(label, key, "of the time at work", summary, terminal)
     util_reason = summary.unavailable.get(UTIL)
-    rows = [("Memory peak", MEMORY, _memory(summary)), ("Power", POWER, _power(summary, gpu_count))]
+    rows = [("Memory peak", MEMORY, _memory(summary)), ("Power", POWER, _power(summary, usage, gpu_count))]
     for label, key, text in (*rows, ("Idle", IDLE, _idle(summary, usage, gpu_count))):
         if text or summary.unavailable.get(key) != util_reason:
             lines += labelled(label, text or _unknown(summary, key), terminal)
@@ -216,11 +217,12 @@ def _memory(summary: Figures) -> str | None:
     return f"{units.size(peak)} of {units.size(summary.numbers.get(MEMORY_TOTAL))} ({units.percent(share)})"
 
 
-def _power(summary: Figures, gpu_count: int) -> str | None:
+def _power(summary: Figures, usage: Usage, gpu_count: int) -> str | None:
     if POWER not in summary.gauges:
         return None
     each = " for each GPU" if gpu_count > 1 else ""
-    return f"{units.quantity(summary.mean(POWER), 'W')}{each}, {units.energy(summary.numbers.get(ENERGY))} in all"
+    energy = f"{units.energy(summary.numbers.get(ENERGY))} {job_energy_extent(summary, usage) or 'in all'}"
+    return f"{units.quantity(summary.mean(POWER), 'W')}{each}, {energy}"
 
 
 def _idle(summary: Figures, usage: Usage, gpu_count: int) -> str | None:

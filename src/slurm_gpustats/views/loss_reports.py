@@ -8,6 +8,7 @@ from slurm_gpustats.model.finding_guide import cause_in_words
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.query.reporter import DayReport, Statement
 from slurm_gpustats.reports.periods import PERIODS
+from slurm_gpustats.views.energy import energy_extent
 from slurm_gpustats.views.report_table import Column, Report, Row
 
 LOST = Column("lost_gpu_hours", "Lost GPU-h", "h")
@@ -17,6 +18,7 @@ _CAUSE = Column("cause", "Main cause", unknown="none")
 _MEASURED = Column("measured_gpu_hours", "Measured GPU-h", "h")
 _HELD = Column("gpu_hours", "Held GPU-h", "h")
 _JOBS = Column("jobs", "Jobs", "")
+_WITH_ENERGY = Column("energy_gpu_hours", "Energy GPU-h", "h")
 _DETAILS = [Column("idle_gpu_hours", "Idle GPU-h", "h"), Column(UTIL, "Util %", "%")]
 _WHAT_IS_LOST = (
     "Lost hours are those that were idle, or that a finding puts down to underuse, waiting or a suspected hang. "
@@ -43,10 +45,10 @@ def usage_report(by: list[str], result: DayReport) -> Report:
     total = result.total or {}
     currency = total.get("currency", "")
     released = {"cost": f"Cost {currency}", "idle_cost": "IdleCost", "energy_cost": "PowerCost", "co2_kg": "CO2 kg"}
-    columns += [*_priced(released, total), LOST, _SHARE, _TREND, _CAUSE, _MEASURED]
+    columns += [*_priced(released, total), LOST, _SHARE, _TREND, _CAUSE, _MEASURED, _WITH_ENERGY]
     shown = [*names, LOST, _SHARE, _TREND, _CAUSE, _MEASURED, *([_HELD, _JOBS] if len(by) == 1 and not period else [])]
     priced = {"cost": "Cost", "lost_cost": "Lost cost", "energy_cost": "Energy cost"}
-    more = [_HELD, _JOBS, *_DETAILS, Column("energy_kwh", "Energy kWh", "decimal")]
+    more = [_HELD, _JOBS, *_DETAILS, Column("energy_kwh", "Energy kWh", "decimal"), _WITH_ENERGY]
     more += _priced({key: f"{title} {currency}" for key, title in priced.items()} | {"co2_kg": "CO2 kg"}, total)
     notes = [f"{_WHAT_IS_LOST} {trend} {_CAUSES}, and `--by cause` splits the hours."]
     report = over_days(f"Lost GPU-hours by {' and '.join(by)}", columns, result, notes)
@@ -134,10 +136,12 @@ def _headlines(total: Row) -> dict[str, tuple[str, str]]:
         "Energy cost": ("energy_cost", "idle_energy_cost", currency, "while idle"),
         "CO2": ("co2_kg", "idle_co2_kg", " kg", "while idle"),
     }
+    extent = energy_extent(total["energy_gpu_hours"], total["gpu_hours"])
     for label, (key, part, unit, why) in parts.items():
         if total.get(key) is not None:
             of_which = "" if total[part] is None else f"of which {units.hours(total[part])}{unit} {why}"
-            headlines[label] = (f"{units.hours(total[key])}{unit}", of_which)
+            remarks = filter(None, ("" if key == "cost" else extent, of_which))
+            headlines[label] = (f"{units.hours(total[key])}{unit}", ", ".join(remarks))
     return headlines
 
 

@@ -16,6 +16,7 @@ from slurm_gpustats.model.steps import has_several_steps
 from slurm_gpustats.query.step_results import StepResult
 from slurm_gpustats.views import job_report, step_report
 from slurm_gpustats.views.advice import advice_notes, advice_title, directive_lines
+from slurm_gpustats.views.energy import job_energy_extent
 from slurm_gpustats.views.fields import sort_jobs
 from slurm_gpustats.views.group_report import group_verdict, in_report_order
 from slurm_gpustats.views.html import page
@@ -165,5 +166,6 @@ def _tiles(summary: Figures, usage: Usage) -> page.Part:
             "Memory peak": units.size(summary.peak(MEMORY)),
             "Energy": units.energy(summary.numbers.get(ENERGY)),
             "Measured": units.percent(100 * summary.coverage),
-        }
+        },
+        {"Energy": job_energy_extent(summary, usage)},
     )
