@@ -166,6 +166,9 @@ def test_running_processes_follow_slurmdbd_and_one_command_closes_the_file(clust
     site, database = slurm_site, slurm_site.folder / "sgpu.db"
     labels = {"uid": OWNER.pw_uid, "user": OWNER.pw_name, "account": ACCOUNT}
     Store(f"sqlite:///{database}").deliver(node_record(9001, start=time.time() - 900, **labels))
+    copy = shutil.copy(site.config, site.folder)
+    no_slurm_or_service = {"SGPU_CONFIG": copy, "SLURM_CONF": site.folder / "absent", "PATH": site.folder}
+    site.sgpu(9001, uid=OTHER.pw_uid, **no_slurm_or_service)
     with contextlib.ExitStack() as stack:
         # It starts first, so it reads the file itself.
         command = site.command("web", uid=OTHER.pw_uid)
@@ -185,6 +188,8 @@ def test_running_processes_follow_slurmdbd_and_one_command_closes_the_file(clust
         set_slurmdbds(cluster, "PrivateData=jobs")
         time.sleep(4)  # the promise, and no wait for a condition
         assert seen() == [False] * 3
+        site.sgpu("admin", "sync")  # so that a machine without Slurm knows too
+        site.sgpu(9001, uid=OTHER.pw_uid, status=1, **no_slurm_or_service)
 
         def doctor():
             checks = json.loads(site.sgpu("admin", "doctor", "--json", status=None).stdout)["checks"]
