@@ -23,11 +23,16 @@ from support.site import Site
 _SETTINGS = {
     "database": f'"sqlite:///{NEUTRAL_FOLDER}/sgpu.db"',
     "writer_url_file": f'"{NEUTRAL_FOLDER}/writer.url"',
+    "owner_url_file": f'"{NEUTRAL_FOLDER}/writer.url"',
     "spool": f'"{NEUTRAL_FOLDER}/spool"',
     "cluster": '"test"',
     "timezone": '"UTC"',
     "service.socket": f'"{NEUTRAL_FOLDER}/sgpu.sock"',
     "service.admins": '["operator"]',
+    "web.proxy_group": '"www-data"',
+    "mail.domain": '"example.org"',
+    "mail.lookup": '"/bin/echo"',
+    "policy.rules": '[{ name = "idle", when = "idle", warn_after_seconds = 3600, cancel_after_seconds = 7200 }]',
     "sampler.kernel_log": '"/dev/null"',
     "idle.min_seconds": "2",
     "findings.min_idle_seconds": "3",
@@ -62,8 +67,8 @@ class Freezer(Release):
 
     def _settings(self):
         defaults = self._documented("settings")
-        lines = [f"{key} = {_SETTINGS.get(key, cell.strip('`'))}\n" for key, cell in defaults.items()]
-        self._save("sgpu.toml", "".join(lines))
+        values = {key: _SETTINGS.get(key, cell.strip("`")) for key, cell in defaults.items()}
+        self._save("sgpu.toml", "".join(f"{key} = {value}\n" for key, value in values.items()))
 
     def _database(self):
         with self._site() as site:

@@ -73,4 +73,5 @@ def _typed(column, value):
     return _FROM_TEXT.get(column.type.python_type, lambda same: same)(value)
 
 
-RELEASES = [Release(folder) for folder in sorted(FIXTURES.glob("*"))]
+# Oldest first.
+RELEASES = sorted(map(Release, FIXTURES.glob("*")), key=lambda release: release.json("about")["window"])

@@ -13,11 +13,21 @@ from release.frozen import connect
 from slurm_gpustats.model.metrics import METRICS, UTIL
 from support import gpus
 
-REPORTS = ("idle", "users", "accounts", "nodes", "cluster", "health")
-VIEWS = ("sgpu_jobs", "sgpu_gpus", "sgpu_daily_usage", "sgpu_card_hours")
+REPORTS = ("idle", "users", "accounts", "nodes", "cluster", "health", "actions", "models")
+VIEWS = ("sgpu_jobs", "sgpu_gpus", "sgpu_daily_usage", "sgpu_card_hours", "sgpu_steps", "sgpu_phases")
 # Words may change, and the rest depends on when it is asked.
-_UNSTABLE = {"message", "fix", "sbatch", "data_age_seconds", "current", "memory_allocated_percent", "held_gpus"}
-_SHARES_OF_THE_WINDOW = {"held_percent", "coverage"}
+_UNSTABLE = {
+    "message",
+    "fix",
+    "reason",
+    "cure",
+    "sbatch",
+    "data_age_seconds",
+    "current",
+    "memory_allocated_percent",
+    "held_gpus",
+}
+_SHARES_OF_THE_WINDOW = {"held_percent", "busy_percent", "busy_gpus", "coverage"}
 # Enough of a GPU to tell it from the others. The summary has every metric.
 _OF_A_GPU = (
     *("node", "slot", "uuid", "card_uuid", "mode", "shared", "card_fraction", "coverage", "gpu_util_percent"),
@@ -42,7 +52,7 @@ def job_figures(sgpu, job_id):
 
 def report_figures(sgpu, kind, window):
     rows = json.loads(sgpu("report", kind, *window, "--json"))["rows"]
-    return _stable(rows, _UNSTABLE | (_SHARES_OF_THE_WINDOW if kind in ("nodes", "cluster") else set()))
+    return _stable(rows, _UNSTABLE | (_SHARES_OF_THE_WINDOW if kind in ("nodes", "cluster", "models") else set()))
 
 
 def chart(sgpu, job_id):
@@ -67,6 +77,7 @@ def view_columns(url):
 
 def view_rows(url, view):
     order = {"sgpu_gpus": "run_id, slot", "sgpu_card_hours": "hour, uuid", "sgpu_daily_usage": "run_id, day"}
+    order |= {"sgpu_steps": "1, 2, 3, 4, 5, 6, 7, 8", "sgpu_phases": "1, 2, 3, 4, 5, 6, 7, 8"}
     with connect(url) as connection:
         rows = connection.exec_driver_sql(f"SELECT * FROM {view} ORDER BY {order.get(view, 'run_id')}").mappings()
         return _stable([{name: _portable(name, value) for name, value in row.items()} for row in rows], set())

@@ -28,7 +28,8 @@ def test_every_program_is_installed(released, venv):
 def test_every_command_takes_its_flags(released, sgpu):
     for command, flags in released["flags"].items():
         # All flags are parsed before --help is acted on, so an unknown one still exits 2.
-        assert sgpu(*command.split(), "--help", *flags.split()).startswith(f"Usage: sgpu {command}")
+        others = [flag for flag in flags.split() if flag not in ("-h", "--help")]
+        assert sgpu(*command.split(), "--help", *others).startswith(f"Usage: sgpu {command}")
 
 
 def test_fields_keep_their_keys_order_and_abbreviations(released, window, sgpu):

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from oracle import judge
+from release.frozen import RELEASES
 from release.installing import upgrade
 from support import gpus, machine
 from support.cluster import Cluster, need_slurm
@@ -33,6 +34,7 @@ def live_untidily(cluster, site):
     return shrunk, suspended, slow
 
 
+@pytest.mark.parametrize("release", RELEASES[:1], ids=["0.1.0"])  # later ones store these jobs rightly
 def test_sync_removes_phantom_runs_and_their_ids_keep_working(released_venv, library, venv):
     need_slurm()
     with (

@@ -1,10 +1,11 @@
-"""The jobs that a release measures when it is frozen. All goes through its hooks and its command."""
+"""The jobs that a release measures when it is frozen. All goes through its hooks, its command and its store."""
 
 import contextlib
 import fcntl
 import json
 import os
 import signal
+import subprocess
 import sys
 import time
 
@@ -33,6 +34,24 @@ import json, sys
 options = dict(word.split("=", 1) for word in sys.argv[2:] if "=" in word)
 for row in json.load(open(sys.argv[1])):
     print("".join(str(row.get(field, "")) + options["--delimiter"] for field in options["--format"].split(",")))
+"""
+# A warning and a cancel, with every field of the evidence that the release has set to something.
+_ACTIONS = """\
+import sys
+from slurm_gpustats.model.actions import Action, ActionKind, Evidence, Outcome
+from slurm_gpustats.model.job_info import JobInfo
+from slurm_gpustats.model.settings import load_settings
+from slurm_gpustats.model.spells import Spell, SpellKind
+from slurm_gpustats.store.actions import ActionLog
+from slurm_gpustats.store.locations import open_for_writing
+start, end = map(int, sys.argv[2:])
+flags = {name: True for name, default in Evidence._field_defaults.items() if default is False}
+evidence = Evidence(Spell(SpellKind.IDLE, start, end, True, True), 1, 0.9, end, "sgpu:keep", **flags)
+info = JobInfo(cluster="test", job_id=9, uid=1001, user="v", slurm_start=start, restart_count=0)
+kinds = enumerate((ActionKind.WARN, ActionKind.CANCEL))
+with open_for_writing(load_settings(sys.argv[1])).connect() as connection:
+    actions = [Action(str(kind), end + at, kind, Outcome.DONE, "idle", None, info, evidence) for at, kind in kinds]
+    ActionLog(connection, "test").update(actions)
 """
 # Under faketime, Python cannot sleep.
 _FOUR_HOURS_AGO = "import time; time.time = lambda now=time.time: now() - 4 * 3600"
@@ -66,12 +85,15 @@ def fill_database(site):
             for uuid in ["GPU-unmeasured"] if job_id == 6 else _JOBS[job_id][0].split(","):
                 processes.enter_context(site.process(job_id, uuid, 8 * GIB))
             site.hook("prolog", job_id, _JOBS[job_id][0])
+        site.wait_for_checkpoint(_SECONDS / 2, len(measured))
+        site.sgpu("mark", "train", SLURM_JOB_ID=1, SLURMD_NODENAME="n1")
         site.wait_for_checkpoint(_SECONDS, len(measured))
         end = int(time.time())
         for job_id in _JOBS.keys() - {8, 9}:
             site.hook("epilog", job_id, _JOBS[job_id][0])
     site.sgpu("admin", "flush")
     _sync(site, start, end)
+    subprocess.run([site.venv / "bin/python", "-c", _ACTIONS, site.config, str(start), str(end)], check=True)
     # As its own user's run, but into the same file, so that one set of rows serves for both databases.
     (site.folder / "home/sgpu").mkdir(parents=True)
     (site.folder / "home/sgpu/runs.db").symlink_to(site.folder / "sgpu.db")
@@ -106,10 +128,11 @@ def fill_spool(site):
         fcntl.flock(lock, fcntl.LOCK_EX)
         site.hook("prolog", 32, "GPU-b")
         site.wait_for_checkpoint(1)
-        [doomed] = site.samplers()
+        doomed = [*site.watchdogs(), *site.samplers()]  # the watchdog first, or it would start the sampler again
         site.hook("prolog", 31, "GPU-a")
         site.wait_for_checkpoint(4, count=2)
-        os.kill(doomed, signal.SIGKILL)
+        for pid in doomed:
+            os.kill(pid, signal.SIGKILL)
         site.hook("epilog", 31, "GPU-a")
         site.hook("epilog", 32, "GPU-b")
         site.wait_until_quiet()
