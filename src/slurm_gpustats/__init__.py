@@ -18,7 +18,7 @@ __all__ = [
     "report",
     "timeline",
 ]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 TYPE_CHECKING = False  # type checkers take it as true, and importing the real one costs milliseconds
 if TYPE_CHECKING:

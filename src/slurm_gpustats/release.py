@@ -12,7 +12,7 @@ _PACKAGE = Path(__file__).parent
 
 @cache
 def release_name() -> str:
-    """Such as "0.2.0 (commit 1a2b3c4d5e6f)"."""
+    """Such as "0.3.0 (commit 1a2b3c4d5e6f)"."""
     commit = _commit().strip()
     return f"{__version__} (commit {commit})" if commit else __version__
 
