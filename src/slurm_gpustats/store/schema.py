@@ -14,10 +14,11 @@ from slurm_gpustats.model.figures import Idle
 from slurm_gpustats.model.finding import LOSS_CAUSES
 from slurm_gpustats.model.job_info import Resize, SlurmStep
 from slurm_gpustats.model.metrics import CATALOGUE, UTIL
+from slurm_gpustats.model.questions import Answer
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.model.segments import GpuSegment
 
-REVISION = "0008"
+REVISION = "0009"
 LOCK_SLOTS = 1024
 NAME_LENGTH = 190
 NO_BOUND = 1e18
@@ -325,6 +326,18 @@ actions = sa.Table(
     sa.Index("actions_by_job", "job_id"),  # every pass, and a job's report
     sa.Index("actions_by_array", "array_job_id"),  # an array's one mail
     sa.Index("actions_by_time", "time"),  # report actions
+)
+
+# What the policy is asking the nodes before it cancels a job. A row lasts only as long as its pass.
+questions = sa.Table(
+    "questions",
+    metadata,
+    *(sa.Column(name, _Name, primary_key=True) for name in ("cluster", "node")),
+    sa.Column("job_id", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("asker", sa.String(32), primary_key=True),
+    sa.Column("nonce", sa.String(32)),
+    sa.Column("asked_at", Moment, nullable=False),  # by the database's clock
+    sa.Column("answer", Records(Answer)),
 )
 
 # When the database was made, and how far each cluster has been synced.

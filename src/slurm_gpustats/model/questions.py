@@ -1,0 +1,28 @@
+"""The question that the policy puts to a job's nodes just before a cancel, and a sampler's answer."""
+
+from typing import NamedTuple
+
+from slurm_gpustats.model.node_record import NodeRun
+
+
+class Question(NamedTuple):
+    """Asks one node whether a job's GPUs are idle now."""
+
+    cluster: str
+    node: str
+    job_id: int
+    asker: str
+    """Names the pass, so that two passes at once do not overwrite each other's questions."""
+    nonce: str
+    """New each time. An answer that repeats it was made after the question, whatever any clock says."""
+
+
+class Answer(NamedTuple):
+    """What a sampler read on its node after it had got a question."""
+
+    nonce: str
+    node_run: NodeRun | None = None
+    idle_since: float | None = None
+    """The seconds into the run from which all its GPUs on the node are proven idle. None if they are not idle."""
+    doubt: str | None = None
+    """Why they are not."""

@@ -1,0 +1,22 @@
+"""Holds the questions that the policy puts to a job's nodes before a cancel, and their answers."""
+
+import sqlalchemy as sa
+from alembic import op
+from sqlalchemy.dialects.mysql import DATETIME, MEDIUMTEXT
+
+revision = "0009"
+down_revision = "0008"
+
+
+def upgrade() -> None:
+    op.create_table(
+        "questions",
+        *(sa.Column(name, sa.String(190), primary_key=True) for name in ("cluster", "node")),
+        sa.Column("job_id", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("asker", sa.String(32), primary_key=True),
+        sa.Column("nonce", sa.String(32)),
+        sa.Column("asked_at", sa.DateTime().with_variant(DATETIME(fsp=6), "mysql", "mariadb"), nullable=False),
+        sa.Column("answer", sa.Text().with_variant(MEDIUMTEXT(), "mysql", "mariadb")),
+        mysql_charset="utf8mb4",
+        mysql_collate="utf8mb4_bin",
+    )
