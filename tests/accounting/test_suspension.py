@@ -4,6 +4,7 @@ import pytest
 from pytest import approx
 
 from slurm_gpustats.accounting.attribution import apply_suspension
+from slurm_gpustats.accounting.health import health_of
 from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.figures import Idle
 from slurm_gpustats.model.metrics import ENCODER, ENERGY, POWER, SM_ACTIVITY, UTIL
@@ -64,10 +65,35 @@ def test_the_corrected_mean_never_passes_the_highest_reading():
     assert apply_suspension(before, 500).figures.mean(UTIL) == 60
 
 
-def test_the_energy_drawn_while_suspended_still_counts():
-    before = gpu(40, gauges={POWER: gauge(90)}, numbers={ENERGY: 7}, idle=Idle(middle=500))
-    figures = apply_suspension(before, 500).figures
-    assert (figures.gauges[POWER], figures.numbers[ENERGY]) == (gauge(90), 7)
+def drawing(rest, **fields):
+    """1,000 s, of which `rest` were at 50 W and the others at 300 W."""
+    joules = 50 * rest + 300 * (1000 - rest)
+    power = {POWER: gauge(joules / 1000, 1000, min=50, max=300)}
+    return gpu(100 - rest / 10, 1000, gauges=power, numbers={ENERGY: joules}, idle=Idle(middle=rest), **fields)
+
+
+def test_a_suspension_that_the_node_did_not_see_is_taken_out_at_the_lowest_power():
+    figures = credited([drawing(400)], 1000, suspended_seconds=400).summary
+    assert (figures.mean(POWER), figures.numbers[ENERGY]) == approx((300, 180_000))
+    assert [(doubt.code, doubt.seconds) for doubt in figures.doubts] == [("suspended", 400)]
+    assert health_of(figures)[1] == []
+
+
+def test_that_energy_comes_out_of_the_days_that_had_the_rest():
+    days = {"mon": DaySums(500, 500, 0, 150_000), "tue": DaySums(500, 100, 400, 50_000)}
+    after = apply_suspension(drawing(400, days=days), 400)
+    assert [sums.energy_joules for sums in after.days.values()] == approx([150_000, 30_000])
+
+
+@pytest.mark.parametrize("rest", [0, 300])
+def test_energy_is_unknown_if_the_card_worked_during_a_suspension_that_the_node_did_not_see(rest):
+    figures = credited([drawing(rest)], 1000, suspended_seconds=400).summary
+    assert [figures.unavailable[key].code for key in (ENERGY, POWER)] == ["suspended"] * 2
+
+
+def test_slurms_rounding_does_not_make_energy_unknown():
+    figures = credited([drawing(0)], 1000, suspended_seconds=2).summary
+    assert (figures.numbers[ENERGY], figures.doubts) == (300_000, [])
 
 
 @pytest.mark.parametrize("part", [shard(80, 1000, empty_seconds=1000), mig_slice(0.25, empty_seconds=1000)])
@@ -110,10 +136,9 @@ def test_days_that_were_all_work_lose_nothing():
 
 @pytest.mark.parametrize("key", [SM_ACTIVITY, ENCODER])
 def test_the_other_kinds_of_activity_leave_it_out_too(key):
-    hour_of_three = gpu(30, 10800, gauges={key: gauge(20, 10800), POWER: gauge(150, 10800)}, idle=Idle(middle=7200))
+    hour_of_three = gpu(30, 10800, gauges={key: gauge(20, 10800)}, idle=Idle(middle=7200))
     figures = apply_suspension(hour_of_three, 7200).figures
     assert (figures.mean(UTIL), figures.mean(key), figures.seconds(key)) == approx((90, 60, 3600))
-    assert figures.mean(POWER) == 150  # the card drew power all along
 
 
 def test_it_is_taken_from_the_lowest_levels_of_utilisation():

@@ -2,6 +2,7 @@ import pytest
 
 from slurm_gpustats.model.node_record import NodeRun
 from slurm_gpustats.slurm.cgroups import HostMeter, JobKey, Owner, process_owner
+from slurm_gpustats.slurm.step_tasks import is_stopped
 from slurm_gpustats.stats.host_timeline import HOST_CORES, HOST_MEMORY
 from slurm_gpustats.stats.timeline import decode_timeline
 
@@ -92,6 +93,22 @@ def test_a_missing_controller_has_its_own_reason(tmp_path):
     meter.read(10)
     assert (meter.host.cpu_seconds, meter.host.memory_peak_bytes) == (None, 1000)
     assert "jobacct_gather/cgroup" in meter.host.unavailable.message
+
+
+@pytest.mark.parametrize(
+    ("state", "cgroup", "files", "expected"),
+    [
+        ("T", "0::/", {}, True),
+        ("Z", "0::/", {}, None),
+        ("D", "6:freezer:/job\n0::/", {"freezer/job/freezer.state": "FROZEN"}, True),
+        ("D", "6:freezer:/job\n0::/", {"freezer/job/freezer.state": "THAWED"}, False),
+        ("S", "0::/job/task", {"job/task/cgroup.events": "populated 1\nfrozen 1"}, True),
+        ("S", "0::/job/task", {"job/task/cgroup.events": "populated 1\nfrozen 0"}, False),
+    ],
+)
+def test_a_task_is_stopped_by_a_signal_or_by_the_freezer(tmp_path, state, cgroup, files, expected):
+    write(tmp_path, {"5/stat": f"5 (a) T) {state} 1", "5/cgroup": cgroup} | files)
+    assert is_stopped(5, str(tmp_path), str(tmp_path)) is expected
 
 
 def test_no_memory_limit_is_unknown(tmp_path):

@@ -1,7 +1,7 @@
 """Turns what a node recorded of a GPU into what may be credited to the job, given all that is known of the run."""
 
 from slurm_gpustats.model.enums import GpuMode, ReasonCode
-from slurm_gpustats.model.figures import Figures, Gauge, Idle, Reason
+from slurm_gpustats.model.figures import Doubt, Figures, Gauge, Idle, Reason
 from slurm_gpustats.model.metrics import (
     ALL_KEYS,
     CATALOGUE,
@@ -24,6 +24,9 @@ WRONG_GPU = Reason(ReasonCode.WRONG_GPU, "the job's processes ran on a GPU outsi
 NO_RECORD = Reason(ReasonCode.NO_DATA, "no record of this GPU reached the database")
 SILENT_NODE = Reason(ReasonCode.NODE_SILENT, "the node stopped reporting before the job ended")
 LATE_PROLOG = Reason(ReasonCode.LATE_PROLOG, "the Prolog ran late on this node")
+SUSPENDED = Reason(ReasonCode.SUSPENDED, "the node saw the job suspended for longer than Slurm has told so far")
+_NOT_ITS_DRAW = Reason(ReasonCode.SUSPENDED, "the card did not rest while the job was suspended, at an unknown time")
+_AT_MOST = Doubt(ReasonCode.SUSPENDED, "the node did not see when it was suspended, so its energy is an upper bound")
 _PART_OF_CARD = Reason(ReasonCode.SHARED_CARD, "the whole card's power says nothing about a part of it")
 _UNEXPLAINED = Reason(ReasonCode.NO_DATA, "there are gaps between the readings")
 # Slurm's times are whole seconds, and the hooks run a moment after them.
@@ -31,6 +34,9 @@ _ROUNDING_SECONDS = 2.5
 _LAST_SAMPLE_SECONDS = 0.5
 # A running job's readings trail its checkpoint by up to a poll, and its start cannot yet be held against its end.
 _RUNNING_LAG_SECONDS = 15.0
+# Slurm gives a job 2 s to stop by itself, which it counts as suspended. The sampler's look and rounding add to that.
+_STOPPING_SECONDS = 5.0
+_NEGLIGIBLE_SHARE = 0.01
 _EXIT_SECONDS = 60.0  # twice the default KillWait
 _ACTIVITY_FACTS = [metric.key for metric in CATALOGUE if metric.scope == "activity" and metric.kind == "fact"]
 
@@ -78,12 +84,22 @@ def apply_wrong_gpu(gpu: Gpu) -> Gpu:
 
 
 def apply_suspension(gpu: Gpu, suspended: float) -> Gpu:
-    """Takes suspended time out of the idle and the measured time, since the job is not to blame for it.
+    """Takes out suspended time that the sampler has counted, since it is not the job's.
 
     Slurm tells how long a job was suspended but not when, so the time is taken from the likeliest kind of rest first.
-    A suspension that is too short to be idle time shows as a short gap.
+    A suspension that is too short to be idle time shows as a short gap. If the card rested for less than that, it
+    worked for someone else, and what the job drew cannot be told.
     """
-    return _without_rest(gpu, suspended, ("middle", "short", "tail", "startup", "unused"))
+    trimmed = _without_rest(gpu, suspended, ("middle", "short", "tail", "startup", "unused"))
+    if ENERGY not in gpu.figures.numbers:
+        return trimmed
+    rest, powered = gpu.figures.seconds(UTIL) - trimmed.figures.seconds(UTIL), gpu.figures.seconds(POWER)
+    slack = max(_ROUNDING_SECONDS, _STOPPING_SECONDS * gpu.suspended.times, _NEGLIGIBLE_SHARE * (powered - suspended))
+    if suspended - rest > slack or rest >= powered:
+        return trimmed._replace(figures=without(trimmed.figures, [POWER, ENERGY, *WAITING_KEYS], _NOT_ITS_DRAW))
+    trimmed = _without_draw(trimmed, gpu)
+    doubts = [_AT_MOST._replace(seconds=rest)] if rest > slack else []
+    return trimmed._replace(figures=trimmed.figures._replace(doubts=trimmed.figures.doubts + doubts))
 
 
 def apply_overrun(gpu: Gpu, seconds: float) -> Gpu:
@@ -96,21 +112,25 @@ def apply_overrun(gpu: Gpu, seconds: float) -> Gpu:
         return gpu
     at_end = gpu.figures.idle.tail + gpu.figures.idle.unused if gpu.figures.idle else 0.0
     kinds = ("tail", "unused", *(("middle",) if seconds - at_end > _EXIT_SECONDS else ()))
-    trimmed = _without_rest(gpu, seconds, kinds)
-    return trimmed._replace(
-        figures=_without_draw(trimmed.figures, gpu.figures.seconds(UTIL) - trimmed.figures.seconds(UTIL))
-    )
+    return _without_draw(_without_rest(gpu, seconds, kinds), gpu)
 
 
-def _without_draw(figures: Figures, rest: float) -> Figures:
-    """Takes this much rest out of power and energy. A card at rest draws the least that was read."""
-    power = figures.gauges.get(POWER)
+def _without_draw(gpu: Gpu, before: Gpu) -> Gpu:
+    """Takes the rest that the GPU has lost since `before` out of power and energy, at the least power that was read."""
+    figures = gpu.figures
+    power, rest = figures.gauges.get(POWER), before.figures.seconds(UTIL) - figures.seconds(UTIL)
     if power is None or power.mean is None or power.min is None or not 0 < rest < power.seconds:
-        return figures
+        return gpu
+    days = dict(gpu.days)
+    for day, sums in gpu.days.items():
+        if sums.energy_joules:
+            its_rest = before.days[day].measured_seconds - sums.measured_seconds
+            days[day] = sums._replace(energy_joules=max(0.0, sums.energy_joules - its_rest * power.min))
     joules, seconds = rest * power.min, power.seconds - rest
     power = power._replace(mean=min(power.max or 0.0, (power.mean * power.seconds - joules) / seconds), seconds=seconds)
     energy = {ENERGY: max(0.0, figures.numbers[ENERGY] - joules)} if ENERGY in figures.numbers else {}
-    return figures._replace(gauges=figures.gauges | {POWER: power}, numbers=figures.numbers | energy)
+    figures = figures._replace(gauges=figures.gauges | {POWER: power}, numbers=figures.numbers | energy)
+    return gpu._replace(figures=figures, days=days)
 
 
 def _without_rest(gpu: Gpu, seconds: float, kinds: tuple[str, ...]) -> Gpu:

@@ -91,15 +91,18 @@ def _apply_times(gpu: Gpu, run: RecordedRun, node_run: NodeRun | None) -> Gpu:
     if node_run and node_run.stray_gpus:
         gpu = attribution.apply_wrong_gpu(gpu)
     watched = None if node_run is None or node_run.start is None else node_run.seen - node_run.start
+    # The sampler can have left out more than Slurm counts: a job that is ended while suspended has that as its end.
+    unseen, extra = max(0.0, suspended - gpu.suspended.seconds), max(0.0, gpu.suspended.seconds - suspended)
     if run.source != RunSource.JOBSTATS:
         if watched and slurm_end and run.start:
-            gpu = attribution.apply_overrun(gpu, watched - (slurm_end - run.start))
-        if suspended:
-            gpu = attribution.apply_suspension(gpu, suspended)
+            gpu = attribution.apply_overrun(gpu, watched - extra - (slurm_end - run.start))
+        if unseen:
+            gpu = attribution.apply_suspension(gpu, unseen)
     if node_run is None or node_run.start is None or watched is None or run.start is None:
         return attribution.apply_coverage(gpu, elapsed_seconds(run), None, None)
     # In a running job, a node's coverage is reckoned only up to its own latest report.
     is_running = end is None and not node_run.ending
     end = node_run.seen if is_running else end or run.seen
     why = attribution.LATE_PROLOG if node_run.start - run.start > end - node_run.seen else attribution.SILENT_NODE
-    return attribution.apply_coverage(gpu, end - run.start - suspended, watched - suspended, why, is_running)
+    why = attribution.SUSPENDED if extra > abs(end - run.start - watched) else why
+    return attribution.apply_coverage(gpu, end - run.start - suspended, watched - suspended - extra, why, is_running)

@@ -44,7 +44,8 @@ def health_of(figures: Figures) -> Health:
         ("throttle_hardware_percent", _SLOWED_PERCENT, "slowed by a hardware brake"),
     )
     warnings += [cause for key, limit, cause in limits if numbers.get(key, 0) >= limit]
-    warnings += [doubt.message for doubt in figures.doubts]
+    # A suspension is no fault of the card's.
+    warnings += [doubt.message for doubt in figures.doubts if doubt.code != ReasonCode.SUSPENDED]
     watched = figures.xids is not None or any(key in numbers for key, _, _ in limits)
     if failures:
         return Health("failure", failures + warnings)

@@ -46,6 +46,7 @@ def added(first: SegmentSums, second: SegmentSums) -> SegmentSums:
         first.overlap_seconds + second.overlap_seconds,
         first.paused_seconds + second.paused_seconds,
         first.lost_seconds + second.lost_seconds,
+        first.suspended_seconds + second.suspended_seconds,
     )
 
 
@@ -59,7 +60,7 @@ def credit_segments(
     """
     taken = _rest_by_label(segments, rest, suspended)
     power = gpu.figures.gauges.get(POWER)
-    watts = power.min if power and suspended is None else None  # a suspended job's energy is still its own
+    watts = power.min if power else None
     sums = {each.label: _without_rest(each.sums, taken.get(each.label, 0.0), watts) for each in segments}
     weights = {label: _weights(each, gpu) for label, each in sums.items()}
     whole, totals = gpu_usage(gpu, elapsed), [sum(column) for column in zip(*weights.values(), strict=True)]
@@ -69,7 +70,7 @@ def credit_segments(
         label: Credited(
             _gpu_of(gpu, each),
             Usage._make(map(_share, whole, weights[label], totals)),
-            taken.get(label, 0.0),
+            taken.get(label, 0.0) + each.suspended_seconds,
         )
         for label, each in sums.items()
     }

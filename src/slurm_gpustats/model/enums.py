@@ -85,6 +85,7 @@ class ReasonCode(StrEnum):
     NO_CGROUP = auto()
     INTERNAL_ERROR = auto()
     BEFORE_INSTALL = auto()
+    PRUNED = auto()
     # The job, or the log or record that it came from
     NEVER_WORKED = auto()
     NOT_RECORDED = auto()
@@ -98,6 +99,7 @@ class ReasonCode(StrEnum):
     RING_DISAGREES = auto()
     STUCK_UTILIZATION = auto()
     ENERGY_COUNTER = auto()
+    SUSPENDED = auto()
     PROFILING_ZERO = auto()
     PROFILING_PLATEAU = auto()
     SCRAMBLED_PROCESSES = auto()

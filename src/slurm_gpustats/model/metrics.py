@@ -125,7 +125,8 @@ CATALOGUE = (
     Metric(
         "energy_joules", "Energy", "Energy", "J", "counter", _MOST_WATTS, "sum", "draw",
         "the rises of the card's energy counter; where there is none, or it misreports, power readings over time",
-        "The energy that the job's cards used, idle draw included.", "The energy of CPUs, network or cooling."),
+        "The energy that the job's cards used, idle draw included.",
+        "The energy of CPUs, network or cooling, or that of suspended time."),
     Metric(
         "temperature_celsius", "Temp", "Temperature", "C", "gauge", 150, "mean", "card", "point readings",
         "The temperature of the GPU's die.", "A fault when it is high, unless the card is also slowed by heat."),

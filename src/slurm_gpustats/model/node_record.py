@@ -30,6 +30,15 @@ class DaySums(NamedTuple):
     energy_joules: float | None = None
 
 
+class SuspendedTime(NamedTuple):
+    """The time that the sampler left out of a GPU's figures, since it saw that Slurm had suspended the job."""
+
+    times: int = 0
+    seconds: float = 0.0
+    sums: dict[str, tuple[float, float]] = {}
+    """Each gauge's seconds and its sum over them, which count for the card's own hours. Not in the database."""
+
+
 class Gpu(NamedTuple):
     """One GPU, MIG slice or share of a card, as one job held it."""
 
@@ -65,6 +74,7 @@ class Gpu(NamedTuple):
     phases: list[GpuSegment] = []
     zeros: Zeros | None = None
     """None in a record from release 0.1.0, or from Jobstats."""
+    suspended: SuspendedTime = SuspendedTime()
 
     @property
     def label(self) -> str:

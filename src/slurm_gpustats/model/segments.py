@@ -46,6 +46,8 @@ class SegmentSums(NamedTuple):
     """Its part of the GPU's pauses that are too short to count as idle."""
     lost_seconds: float = 0.0
     """The part of the overlap that was not credited to it."""
+    suspended_seconds: float = 0.0
+    """The part of its spells in which the sampler saw the job suspended. That is in none of the other sums."""
 
 
 class GpuSegment(NamedTuple):

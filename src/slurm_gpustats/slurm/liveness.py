@@ -1,4 +1,4 @@
-"""Whether a job is still there, for when no Epilog comes."""
+"""Whether a job is still there, for when no Epilog comes, and whether it is suspended."""
 
 import os
 import subprocess
@@ -31,6 +31,16 @@ class StepWatch:
 
 def slurm_says_alive(info: JobInfo, environment: Mapping[str, str]) -> bool | None:
     """Whether squeue shows this run as still going. None if it cannot be asked, or the Epilog may still come."""
+    state = _state(info, environment)
+    return None if state is None or state in _IN_BETWEEN else state in RUNNING_STATES - {"PENDING"}
+
+
+def slurm_says_suspended(info: JobInfo, environment: Mapping[str, str]) -> bool:
+    return _state(info, environment) == "SUSPENDED"
+
+
+def _state(info: JobInfo, environment: Mapping[str, str]) -> str | None:
+    """This run's state in squeue. It is empty if the run is not there, and None if squeue cannot be asked."""
     variables = {name: value for name, value in environment.items() if not name.startswith("SQUEUE_")}
     fields = "--Format=JobID:24,State:24,RestartCnt:12,UserId:12"
     try:
@@ -41,14 +51,12 @@ def slurm_says_alive(info: JobInfo, environment: Mapping[str, str]) -> bool | No
     except (OSError, subprocess.TimeoutExpired):
         return None
     if done.returncode:
-        return False if "Invalid job id" in done.stderr + done.stdout else None
+        return "" if "Invalid job id" in done.stderr + done.stdout else None
     for row in map(str.split, done.stdout.splitlines()):
         if len(row) == 4 and row[0] == str(info.job_id):
-            if row[1] in _IN_BETWEEN:
-                return None
             same_run = row[2] == str(info.restart_count or 0) and info.uid in (None, _number(row[3]))
-            return same_run and row[1] in RUNNING_STATES - {"PENDING"}
-    return False
+            return row[1] if same_run or row[1] in _IN_BETWEEN else ""
+    return ""
 
 
 def _number(text: str) -> int | None:

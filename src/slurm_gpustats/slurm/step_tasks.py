@@ -29,6 +29,31 @@ def process_step(pid: int, proc: str = "/proc") -> str:
     return number if re.fullmatch(r"[0-9]{1,10}", number) and int(number) < _FIRST_SPECIAL_STEP else BATCH
 
 
+def first_tasks(job_id: int | None) -> list[int]:
+    """One task of the job's batch script or, on a node without that, of each of its steps."""
+    tasks: dict[int, bool] = {}
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        title = process_name(pid) == _DAEMON and read_text(f"/proc/{pid}/cmdline")
+        if title and title.startswith(f"{_DAEMON}: [{job_id}."):
+            children = [child for child in _children(pid) if process_name(child) != _DAEMON]
+            tasks |= dict.fromkeys(children[:1], f".{BATCH}" in title)
+    return [pid for pid, is_batch in tasks.items() if is_batch] or list(tasks)
+
+
+def is_stopped(pid: int, cgroup_root: str, proc: str = "/proc") -> bool | None:
+    """Whether a process is stopped by a signal or frozen, as Slurm leaves a suspended job's. None if it has gone."""
+    state = _status(pid, proc)[:1]
+    if state in ([], ["Z"]):
+        return None
+    if state == ["T"]:
+        return True
+    cgroups = read_text(f"{proc}/{pid}/cgroup") or ""
+    if found := re.search(r"^\d+:freezer:(/.+)", cgroups, re.MULTILINE):
+        return (read_text(f"{cgroup_root}/freezer{found[1]}/freezer.state") or "").startswith("FR")
+    found = re.search(r"^0::(/.+)", cgroups, re.MULTILINE)
+    return bool(found and "frozen 1" in (read_text(f"{cgroup_root}{found[1]}/cgroup.events") or ""))
+
+
 class StepTasks:
     """Looks for one step's tasks, which start a moment after its socket appears."""
 
@@ -40,8 +65,7 @@ class StepTasks:
     def facts(self) -> StepFacts | None:
         """None until they have all started."""
         self._daemon = self._daemon or self._find_daemon()
-        files = glob.glob(f"/proc/{self._daemon}/task/*/children")
-        pids = [int(pid) for path in files for pid in (read_text(path) or "").split()]
+        pids = _children(self._daemon)
         programs = [process_name(pid) for pid in pids]
         if _DAEMON in programs:
             return None
@@ -76,8 +100,18 @@ class StepTasks:
         return bool(self._title.match(read_text(f"/proc/{pid}/cmdline") or ""))
 
 
+def _children(pid: int | None) -> list[int]:
+    files = glob.glob(f"/proc/{pid}/task/*/children")
+    return [int(child) for path in files for child in (read_text(path) or "").split()]
+
+
+def _status(pid: int, proc: str = "/proc") -> list[str]:
+    """The fields of its `stat` from the state on, or none if it has gone."""
+    return (read_text(f"{proc}/{pid}/stat") or "").rpartition(")")[2].split()
+
+
 def _parent(pid: int) -> int:
-    fields = (read_text(f"/proc/{pid}/stat") or "").rpartition(")")[2].split()
+    fields = _status(pid)
     return int(fields[1]) if fields else 0
 
 

@@ -21,7 +21,7 @@ from slurm_gpustats.model.metrics import (
     VIDEO_KEYS,
     XIDS,
 )
-from slurm_gpustats.model.node_record import Gpu
+from slurm_gpustats.model.node_record import Gpu, SuspendedTime
 from slurm_gpustats.model.segments import SEGMENT_GAUGES
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.model.spells import Zeros
@@ -31,6 +31,7 @@ from slurm_gpustats.stats.idle import IdleResult
 from slurm_gpustats.stats.processes import ProcessLog
 from slurm_gpustats.stats.running import RunningGauge, percentile
 from slurm_gpustats.stats.segment_sums import Counted
+from slurm_gpustats.stats.suspensions import Suspensions
 from slurm_gpustats.stats.timeline import TIMELINE_KEYS, TimelineBuilder
 from slurm_gpustats.stats.zeros import WORK_KEYS, ZeroTracker
 
@@ -57,13 +58,14 @@ class Accumulator:
         self._counted_until = 0.0
         self._xids: dict[str, XidCount] | None = None
         self._bytes_per_memory_mhz: float | None = None
+        self._left_out, self._suspended = Suspensions(), SuspendedTime()
         # How far each metric has been accounted for. Nothing before it is counted again.
         self._until: dict[str, float] = {}
 
     def resume(self, saved: Gpu) -> None:
         """Carries on from an earlier result, as a sampler does after a crash."""
         figures, at = saved.figures, saved.counted_until
-        self._counted_until = at
+        self._counted_until, self._suspended = at, saved.suspended
         self._gauges = {key: RunningGauge.resumed(gauge) for key, gauge in figures.gauges.items()}
         for key, number in figures.numbers.items():
             if METRICS[key].kind == "share":
@@ -79,6 +81,14 @@ class Accumulator:
         self._zeros = ZeroTracker(saved.zeros or Zeros(unsure_seconds=at))
         if saved.timeline:
             self._timeline.resume(saved.timeline, at)
+
+    def begin_poll(self, start: float, end: float, is_suspended: bool) -> None:
+        """Says whether the readings that follow are the job's. While it is suspended, they count only for the card."""
+        times, seconds, sums = self._suspended
+        if is_suspended:
+            self._suspended = SuspendedTime(times + (not self._left_out.is_open), seconds + end - start, sums)
+        if is_suspended != self._left_out.is_open:
+            (self._left_out.begin if is_suspended else self._left_out.end)(start)
 
     def add(self, batch: Iterable[readings.Reading], at: float, period: float) -> None:
         """Counts readings taken `at` seconds into the run, by a source that is read about once every `period`."""
@@ -118,12 +128,12 @@ class Accumulator:
         if is_last:
             self._activity.finish()
         counted, self._activity.counted = self._activity.counted, Counted([], [], [])
-        return counted or Counted([], [], [])
+        return (counted or Counted([], [], []))._replace(is_suspended=self._left_out.is_open)
 
     def integral(self, key: str) -> tuple[float, float]:
-        """The seconds for which a gauge is known, and its sum over them."""
-        gauge = self._gauges.get(key)
-        return (gauge.seconds, gauge.sum) if gauge else (0.0, 0.0)
+        """The seconds for which a gauge is known, and its sum over them, suspended time included."""
+        gauge, (seconds, total) = self._gauges.get(key), self._suspended.sums.get(key, (0.0, 0.0))
+        return (gauge.seconds + seconds, gauge.sum + total) if gauge else (seconds, total)
 
     def result(self, gpu: Gpu) -> Gpu:
         """The GPU with its figures so far. Coverage is left to the job, which knows the allocation's length."""
@@ -164,6 +174,7 @@ class Accumulator:
             timeline=self._timeline.encode(self._origin),
             counted_until=self._counted_until,
             zeros=self._zeros.result(),
+            suspended=self._suspended,
         )
 
     def _add_span(
@@ -178,6 +189,9 @@ class Accumulator:
         if end <= start:
             return
         self._until[key] = end
+        if self._left_out.is_open:
+            self._add_to_card_alone(key, end - start, value * (end - start))
+            return
         gauge = self._gauges.get(key) or self._gauges.setdefault(key, RunningGauge())
         gauge.add(value, end - start, source)
         if is_sample:
@@ -201,8 +215,13 @@ class Accumulator:
         elif key in VIDEO_KEYS:
             self._activity.video_percent[key] = value
 
+    def _add_to_card_alone(self, key: str, seconds: float, total: float) -> None:
+        sums = self._suspended.sums
+        before = sums.get(key, (0.0, 0.0))
+        self._suspended = self._suspended._replace(sums=sums | {key: (before[0] + seconds, before[1] + total)})
+
     def _add_levels(self, key: str, seconds: dict[int, float]) -> None:
-        if seconds and key in self._gauges:
+        if seconds and key in self._gauges and not self._left_out.is_open:
             self._gauges[key].note_extreme(min(seconds))
             self._gauges[key].note_extreme(max(seconds))
             if key == UTIL:
@@ -212,7 +231,7 @@ class Accumulator:
         since = self._held_since(key, at, period)
         if key == POWER and ENERGY in self._totals and key in self._gauges and at - since < 0.1:
             # The energy counter has just covered this interval; the reading only adds to the extremes.
-            if 0 <= value <= METRICS[key].highest:
+            if 0 <= value <= METRICS[key].highest and not self._left_out.is_open:
                 self._gauges[key].note_extreme(value)
             return
         self._add_span(key, since, at, value, source)
@@ -254,13 +273,15 @@ class Accumulator:
         self._activity.video_percent.pop(key, None)
 
     def _correct(self, key: str, start: float, end: float, difference: float, source: ReadingSource) -> None:
-        if key in self._gauges:
-            self._gauges[key].correct(difference, end - start, source)
-            self._timeline.correct(key, start, end, difference)
+        if key in self._suspended.sums:
+            self._add_to_card_alone(key, 0.0, difference * self._left_out.seconds_within(start, end))
+        for first, last in self._left_out.outside(start, end) if key in self._gauges else ():
+            self._gauges[key].correct(difference, last - first, source)
+            self._timeline.correct(key, first, last, difference)
             if self._activity.counted:
-                self._activity.counted.corrections.append((key, start, end, difference))
+                self._activity.counted.corrections.append((key, first, last, difference))
             if key == POWER:
-                self._activity.add_energy(start, end, difference)
+                self._activity.add_energy(first, last, difference)
 
     def _make_void(self, key: str, reason: Reason | None) -> None:
         if reason:
@@ -270,7 +291,8 @@ class Accumulator:
             self._void.discard(key)
 
     def _add_processes(self, reading: readings.Processes, at: float, period: float) -> None:
-        self._processes.add(reading, self._origin + at, max(0.0, at - self._held_since(PROCESS_MEMORY, at, period)))
+        since = at if self._left_out.is_open else self._held_since(PROCESS_MEMORY, at, period)
+        self._processes.add(reading, self._origin + at, max(0.0, at - since))
         sizes = [process.memory_bytes for process in reading.running]
         if None in sizes or (reading.doubtful and not sizes):
             self._skip(

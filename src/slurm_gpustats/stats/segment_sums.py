@@ -24,6 +24,7 @@ class Counted(NamedTuple):
     """The same, with a difference in place of the mean."""
     stretches: list[tuple[float, float, float, bool]]
     """The start, the end, the seconds measured between them, and whether the GPU was in use."""
+    is_suspended: bool = False
 
 
 class Spell(NamedTuple):
@@ -54,11 +55,12 @@ class Division(Protocol):
 class _Sums:
     """The SegmentSums of one label, while they grow."""
 
-    __slots__ = ("blurred", "gauges", "held", "lead", "lost", "overlap", "quiet")
+    __slots__ = ("blurred", "gauges", "held", "lead", "lost", "overlap", "quiet", "suspended")
 
     def __init__(self, saved: SegmentSums) -> None:
         self.held, self.lead, self.quiet = saved.held_seconds, saved.lead_seconds, saved.quiet_seconds
         self.blurred, self.overlap, self.lost = saved.blurred_seconds, saved.overlap_seconds, saved.lost_seconds
+        self.suspended = saved.suspended_seconds
         self.gauges = {key: list(sums) for key, sums in saved.gauges.items()}
 
     def add(self, key: str, seconds: float, value: float) -> None:
@@ -71,9 +73,8 @@ class _Sums:
     def result(self, idle: IdleResult, label: str) -> SegmentSums:
         gauges = {key: (seconds, total, peak) for key, (seconds, total, peak) in self.gauges.items()}
         idle_seconds, paused = idle.by_day.get(label, 0.0), idle.short_by_day.get(label, 0.0)
-        return SegmentSums(
-            self.held, gauges, idle_seconds, self.lead, self.quiet, self.blurred, self.overlap, paused, self.lost
-        )
+        others = (self.blurred, self.overlap, paused, self.lost, self.suspended)
+        return SegmentSums(self.held, gauges, idle_seconds, self.lead, self.quiet, *others)
 
 
 class SegmentSplitter:
@@ -115,7 +116,11 @@ class SegmentSplitter:
     def _count(self, until: float, counted: Counted, users: frozenset[str]) -> None:
         if until > self._until:
             for spell in self._division.spells(self._slot, self._until, until, self._users, users):
-                self._hold(spell)
+                if counted.is_suspended:
+                    for label in {spell.label, *spell.overlapping}:
+                        self._of(label).suspended += spell.end - spell.start
+                else:
+                    self._hold(spell)
             self._until, self._users = until, users
         for key, start, end, value in counted.spans:
             self._add_span(key, start, end, value)

@@ -12,7 +12,7 @@ from slurm_gpustats.model.codec import decode, encode
 from slurm_gpustats.model.enums import Ending, GpuMode, RunSource
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import ENERGY, MEMORY, SM_ACTIVITY, UTIL
-from slurm_gpustats.model.node_record import DaySums, Gpu, Host, NodeRun, Process
+from slurm_gpustats.model.node_record import DaySums, Gpu, Host, NodeRun, Process, SuspendedTime
 from slurm_gpustats.model.runs import (
     RecordedRun,
     Run,
@@ -183,6 +183,7 @@ def gpu_row(gpu: Gpu, node_run: NodeRun, position: int) -> Values:
         "empty": gpu.empty_seconds,
         "shares_instance": gpu.shares_instance,
         "zeros": encode(gpu.zeros),
+        "suspended": gpu.suspended[:2],
     }
     values |= {name: clipped(getattr(gpu, name)) for name in _GPU_FIELDS}
     is_suspect = bool(gpu.figures.doubts) or was_lost(gpu.figures)
@@ -216,6 +217,7 @@ def gpu_of(row: Sequence[Any], node: str, timeline: bytes | None) -> Gpu:
         steps=steps,
         phases=phases or [],
         zeros=decode(Zeros, zeros) if (zeros := details.get("zeros")) is not None else None,
+        suspended=SuspendedTime(*details.get("suspended", ())),
     )
 
 

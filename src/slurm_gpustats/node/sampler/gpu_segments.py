@@ -9,6 +9,7 @@ from slurm_gpustats.model.segments import NOBODY
 from slurm_gpustats.stats.phase_log import PhaseLog
 from slurm_gpustats.stats.segment_sums import Counted, SegmentSplitter
 from slurm_gpustats.stats.step_log import StepLog
+from slurm_gpustats.stats.suspensions import Suspensions
 
 
 class Divisions(NamedTuple):
@@ -18,6 +19,7 @@ class Divisions(NamedTuple):
     phases: PhaseLog | None = None
     step_of: Callable[[int], str] = lambda pid: NOBODY
     """The label of the step that a process of the job is in, or NOBODY if that cannot be told."""
+    suspensions: Suspensions | None = None
 
 
 class GpuSegments:

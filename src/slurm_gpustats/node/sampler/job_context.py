@@ -50,7 +50,11 @@ class JobContext:
         return target._replace(believes_processes=self._believes_processes)
 
     def host_meter(self) -> HostMeter:
-        return HostMeter(self.config.cgroup_root if self.config else "/sys/fs/cgroup", self.node, self.key, self.cores)
+        return HostMeter(self.cgroup_root, self.node, self.key, self.cores)
+
+    @property
+    def cgroup_root(self) -> str:
+        return self.config.cgroup_root if self.config else "/sys/fs/cgroup"
 
     @property
     def slurmd_spool(self) -> str:

@@ -1,4 +1,4 @@
-"""Sets up the following of a job's steps and marks, as far as this node allows."""
+"""Sets up the following of a job's steps, marks and suspensions, as far as this node allows."""
 
 import os
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from slurm_gpustats.node.sampler.gpu_segments import Divisions
 from slurm_gpustats.node.sampler.job_context import JobContext
 from slurm_gpustats.node.sampler.mark_reader import MarkReader, make_fifo
 from slurm_gpustats.node.sampler.step_follower import StepFollower
+from slurm_gpustats.node.sampler.suspension_watch import SuspensionWatch
 from slurm_gpustats.slurm.step_tasks import process_step
 from slurm_gpustats.stats.phase_log import PhaseLog
 from slurm_gpustats.stats.step_log import StepLog
@@ -27,7 +28,8 @@ class JobDivisions:
             steps = StepLog(clock.origin, [step for gpu in saved.gpus for step in gpu.steps or ()] if saved else [])
         self._follower = steps and StepFollower(job.slurmd_spool, job.node, job.info.job_id, steps, clock)
         phases, path = PhaseLog(clock.origin, saved_phases(saved)), job_fifo(job.node, job.info.job_id)
-        self.divisions = Divisions(steps, phases, process_step)
+        self._suspension_watch = SuspensionWatch(job, clock)
+        self.divisions = Divisions(steps, phases, process_step, self._suspension_watch.suspensions)
         self._marks: MarkReader | None = None
         try:
             make_fifo(path, job.info.uid)
@@ -37,7 +39,7 @@ class JobDivisions:
                 warn(f"the job's marks cannot be read from {path}: {error.strerror or error}")
 
     def start(self, on_boundary: Callable[[], None]) -> None:
-        for source in (self._follower, self._marks):
+        for source in (self._follower, self._marks, self._suspension_watch):
             if source:
                 source.start(on_boundary)
 

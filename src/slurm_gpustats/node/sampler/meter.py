@@ -25,6 +25,7 @@ Trouble = Callable[[str, Reason], None]
 OwnerOf = Callable[[int], Owner]
 _HUNG = Reason(ReasonCode.HUNG, "a call to the driver did not return")
 _MOST_UNCHECKED_READINGS = 2000
+_BOUNDARY_SECONDS = 0.25  # the poll at the start of a suspension ends a moment into it
 
 
 class Meter:
@@ -52,6 +53,7 @@ class Meter:
         self._accumulator = Accumulator(clock.origin, settings)
         self._accumulator.take_counted()
         self._segments = GpuSegments(divisions, gpu.slot, settings.idle.min_seconds)
+        self._suspensions = divisions.suspensions
         self._users = frozenset[str]()
         # The steps with a process on the GPU at each poll that the checks still hold, by the poll's end.
         self._users_at: dict[float, frozenset[str]] = {}
@@ -148,6 +150,9 @@ class Meter:
 
     def _count(self, polls: list[Poll]) -> None:
         for poll in polls:
+            suspended = self._suspensions.seconds_within(poll.start, poll.end) if self._suspensions else 0.0
+            is_suspended = suspended > min(_BOUNDARY_SECONDS, (poll.end - poll.start) / 2)
+            self._accumulator.begin_poll(poll.start, poll.end, is_suspended)
             self._accumulator.add(poll.all_readings(), poll.end, poll.period)
             users = self._users_at.pop(poll.end, self._users)
             self._segments.add(poll.end, self._accumulator.take_counted(), users, self._checked_until)

@@ -19,6 +19,7 @@ from slurm_gpustats.node.sampler.unmeasured import describe
 from slurm_gpustats.slurm.cgroups import Owner
 from slurm_gpustats.stats.phase_log import PhaseLog
 from slurm_gpustats.stats.step_log import StepFacts, StepLog
+from slurm_gpustats.stats.suspensions import Suspensions
 
 
 class ScriptedStep(NamedTuple):
@@ -28,10 +29,11 @@ class ScriptedStep(NamedTuple):
 
 
 class SegmentScript(NamedTuple):
-    """A simulated job's srun steps, in the order of their numbers, and its marks with their times."""
+    """A simulated job's srun steps, in the order of their numbers, its marks, and when it was suspended."""
 
     steps: list[ScriptedStep] = []
     marks: list[tuple[float, str]] = []
+    suspensions: list[tuple[float, float]] = []
 
 
 class _Player:
@@ -43,16 +45,20 @@ class _Player:
         if script is None:
             return
         steps, phases = StepLog(origin, (saved and saved.steps) or []), PhaseLog(origin, saved.phases if saved else [])
-        self.divisions, since = Divisions(steps, phases), saved.counted_until if saved else 0.0
+        suspensions, since = Suspensions(), saved.counted_until if saved else 0.0
+        self.divisions = Divisions(steps, phases, suspensions=suspensions)
 
         def begin(number: int, facts: StepFacts, at: float) -> None:
             steps.begin(number, at)
             steps.describe(number, facts)
 
+        events: list[tuple[float, Callable[[float], None]]]
         events = [(at, partial(phases.mark, name)) for at, name in script.marks if at >= since]
         for number, step in enumerate(script.steps):
             if step.end > since:
                 events += [(step.start, partial(begin, number, step.facts)), (step.end, partial(steps.end, number))]
+        for start, end in script.suspensions:
+            events += [(start, suspensions.begin), (end, suspensions.end)]
         self._events.extend(sorted(events, key=lambda event: event[0]))
 
     def play(self, until: float) -> None:

@@ -47,7 +47,11 @@ def _node_record_1_to_2(record: dict[str, Any]) -> None:
                 count["own"] = False
 
 
-NODE_RECORD = RecordKind("NodeRecord", NodeRecord, (_node_record_1_to_2,))
+def _only_new_fields(record: dict[str, Any]) -> None:
+    """Their defaults fit an older record. The version rises so that an older release leaves the file alone."""
+
+
+NODE_RECORD = RecordKind("NodeRecord", NodeRecord, (_node_record_1_to_2, _only_new_fields))
 CARD_RECORD = RecordKind("CardRecord", CardRecord)
 
 

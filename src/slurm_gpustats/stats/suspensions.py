@@ -1,0 +1,31 @@
+"""When a run was suspended. Times are seconds into the run."""
+
+import math
+
+_MOST_SPELLS = 64  # readings are counted within a minute, so older ones are not asked for
+
+
+class Suspensions:
+    def __init__(self) -> None:
+        self._spells: list[tuple[float, float]] = []  # replaced whole, since other threads read it
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._spells) and self._spells[-1][1] == math.inf
+
+    def begin(self, at: float) -> None:
+        self._spells = [*self._spells[1 - _MOST_SPELLS :], (at, math.inf)]
+
+    def end(self, at: float) -> None:
+        self._spells = [*self._spells[:-1], (self._spells[-1][0], at)]
+
+    def outside(self, start: float, end: float) -> list[tuple[float, float]]:
+        """The parts of this time in which the run was not suspended."""
+        parts = []
+        for first, last in self._spells:
+            parts.append((start, min(first, end)))
+            start = max(start, last)
+        return [(first, last) for first, last in (*parts, (start, end)) if first < last]
+
+    def seconds_within(self, start: float, end: float) -> float:
+        return end - start - sum(last - first for first, last in self.outside(start, end))
