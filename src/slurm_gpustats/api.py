@@ -4,7 +4,7 @@ import json
 import os
 import warnings
 from collections.abc import Iterable
-from datetime import date
+from datetime import date, tzinfo
 from typing import Any, TypedDict, Unpack
 
 from slurm_gpustats.errors import InputError, SgpuWarning, suggestion
@@ -113,9 +113,10 @@ def report(
         raise InputError(f"{kind!r} is not a report; choose one of {', '.join(ReportKind)}")
     for_how_long = None if idle_for is None else str(idle_for)
     request = ReportRequest(ReportKind(kind), ",".join(_texts(by)), running, for_how_long, limit).checked()
-    where, finder = _filter(filters), _finder(config)
+    finder = _finder(config)
+    where = _filter(filters, finder.calendar.zone)
     if month is not None:
-        where = in_month(where, month, finder.settings)
+        where = in_month(where, month, finder.calendar)
     rows: list[Row] = _plain(named_report(finder, _on_clusters(finder, where, filters), request)[0].rows)
     return rows
 
@@ -139,7 +140,7 @@ def _warn_of_steps(ids: Names | None) -> None:
         _warn("an id names a step, but these are the whole job's figures; its steps are in job(ID)['steps']")
 
 
-def _filter(filters: Filters) -> Filter:
+def _filter(filters: Filters, zone: tzinfo | None = None) -> Filter:
     given: dict[str, Any] = dict(filters)
     known = list(Filters.__annotations__)
     for key, value in given.items():
@@ -153,7 +154,7 @@ def _filter(filters: Filters) -> Filter:
     lists = map(given.get, ("account", "partition", "qos", "state", "name", "ids", "nodes"))
     accounts, partitions, qos, states, names, ids, nodes = lists
     start, end = _time(filters.get("start")), _time(filters.get("end"))
-    return parse_filter(users, accounts, partitions, qos, states, names, ids, nodes, start, end)
+    return parse_filter(users, accounts, partitions, qos, states, names, ids, nodes, start, end, zone)
 
 
 def _means_all_users(filters: Filters) -> bool:

@@ -33,17 +33,37 @@ def test_an_array_whose_tasks_still_wait(cluster, slurm_site):
     assert [job["id"] for job in slurm_site.jobs(array) if job["start"]] == [f"{array}_1", f"{array}_3"]
 
 
-def test_a_suspended_job_keeps_its_elapsed_time(cluster, slurm_site):
-    job_id = cluster.submit("--gres=gpu:1", script="sleep 300")
-    slurm_site.wait_for_checkpoint(2)
+def test_a_suspended_job_keeps_its_time_and_energy_and_counts_once(cluster, slurm_site):
+    """The cards draw 200 W throughout. The second job is stopped by its user, which Slurm does not excuse."""
+    began, job_id = int(time.time()), cluster.submit("--gres=gpu:1", script="srun sleep 300")
+    stopped = cluster.submit("--gres=gpu:1", script="kill -STOP $$")
+    slurm_site.wait_for_checkpoint(2, count=2)
     cluster.run("scontrol", "suspend", job_id)
     machine.wait_for(lambda: "SUSPENDED" in cluster.run("sacct", "-anX", f"-j{job_id}", "-oState"))
     elapsed = int(cluster.run("sacct", "-anX", f"-j{job_id}", "-oElapsedRaw"))
-    slurm_site.wait_for_checkpoint(elapsed + 1)
+    slurm_site.wait_for_checkpoint(elapsed + 1, count=2)
     slurm_site.sgpu("admin", "flush")
     time.sleep(3)  # sacct's Suspended grows, and the node's report does not
     assert slurm_site.jobs(job_id)[0]["elapsed_seconds"] == pytest.approx(elapsed, abs=1)
     assert "suspended" in slurm_site.sgpu("watch", "--once").stdout
+    cluster.run("scontrol", "resume", job_id)
+    time.sleep(3)
+    cluster.run("scancel", job_id, stopped)
+    cluster.finish(job_id, stopped)
+    for each in (job_id, stopped):
+        elapsed, job = int(cluster.run("sacct", "-anX", f"-j{each}", "-oElapsedRaw")), slurm_site.job(each)
+        of_steps = sum(step["summary"]["energy_joules"] or 0 for step in job["steps"])
+        assert [job["summary"]["energy_joules"], of_steps] == pytest.approx([200 * elapsed] * 2, abs=600)
+
+    def kept():
+        return [[row[key] for key in ("jobs", "gpu_hours", "energy_kwh")] for row in slurm_site.rows("users")]
+
+    slurm_site.sgpu("admin", "sync", "-S", f"uts{began}")
+    before = kept()
+    for command in (["prune", "--runs=0s", "--apply"], ["sync", "-S", f"uts{began}"], ["flush", "--resend"]):
+        slurm_site.sgpu("admin", *command)
+    assert kept() == before
+    assert "have been pruned" in slurm_site.sgpu(job_id).stdout
 
 
 def test_a_job_id_that_goes_to_another_users_job(new_site):

@@ -188,8 +188,33 @@ def _corrected(released):
     if "underused_gpu_hours" in released:  # underuse was estimated from the job's mean, and is now its findings' hours
         return released | {"lost_gpu_hours": pytest.approx(released["lost_gpu_hours"], rel=0.01)}
     if "summary" in released and released.get("suspended_seconds"):
-        return released | {"summary": _without_suspension(released["summary"])}
+        summary, seconds = released["summary"], released["suspended_seconds"]
+        energy = {"energy_joules": _less(summary["energy_joules"], seconds, summary["power_watts"]["mean"])}
+        power = summary["power_watts"] | {
+            "measured_seconds": _less(summary["power_watts"]["measured_seconds"], seconds)
+        }
+        bounded = {"power_watts": power, "doubts": [{"code": "suspended"}]}
+        return released | {
+            "summary": _without_suspension(summary) | energy | bounded,
+            "gpus": [gpu | energy for gpu in released["gpus"]],
+        }
     return released
+
+
+def correct_suspended_energy(released):
+    """The sums held the energy of the one job's suspension. Its card drew the same power throughout."""
+    [(run_id, job)] = [(key, job) for key, job in released["jobs"].items() if job.get("suspended_seconds")]
+    rows = [row for rows in released["views"].values() for row in rows if row.get("run_id") == run_id]
+    rows += [row for by in ("user", "account") for row in released["reports"][f"{by}s"] if row.get(by) == job[by]]
+    for row in rows:
+        share = job["summary"]["power_watts"]["mean"] / 3.6e6 / row["energy_kwh"]
+        for key in row.keys() & {"energy_kwh", "energy_cost", "co2_kg"}:
+            row[key] = _less(row[key], job["suspended_seconds"], row[key] * share)
+
+
+def _less(amount, seconds, per_second=1.0):
+    """To within a second, in which rest is counted."""
+    return pytest.approx(amount - seconds * per_second, abs=1.01 * per_second)
 
 
 def _without_suspension(figures):

@@ -48,6 +48,7 @@ def test_the_database_migrates_with_its_figures(release, new_database, migrated,
         ]
         mean = None if gpu.get("shared") else gpu.get("gpu_util_percent", {}).get("mean")
         row["gpu_util_percent_mean"] = mean if mean is None else pytest.approx(mean, abs=0.001)
+    questions.correct_suspended_energy(released)
     assert differences(released, today) == []
     columns = questions.view_columns(url)
     for view, names in release.json("interface")["view_columns"].items():

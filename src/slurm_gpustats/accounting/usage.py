@@ -49,21 +49,24 @@ def usage_by_day(run: Run, calendar: Calendar) -> list[DayUsage]:
         held = dict(calendar.split(start, end)) or {calendar.day(start): 1.0}
         total = gpu_usage(gpu, run.elapsed or 0.0)
         days = {} if gpu.shared else gpu.days  # a shared card's daily sums are not the job's
-        measured = {day: sums.measured_seconds for day, sums in days.items()}
+        room = {day: seconds * gpu.share for day, seconds in held.items()}
+        measured = share_out(total.measured, {day: sums.measured_seconds for day, sums in days.items()}, room)
+        # Suspended time is neither measured nor allocated, so a day with more of it gets less of both.
+        unmeasured = share_out(total.allocated - total.measured, {}, {day: room[day] - measured[day] for day in held})
         by_day = [
-            _share_out(total.allocated, held, held),
-            _share_out(total.measured, measured, held),
-            _share_out(total.busy, {day: sums.busy_seconds for day, sums in days.items()}, held),
-            _share_out(total.idle, {day: sums.idle_seconds for day, sums in days.items()}, held),
-            _share_out(total.idle_known, measured, held),
-            _share_out(total.video, measured, held),
+            {day: measured[day] + unmeasured[day] for day in held},
+            measured,
+            share_out(total.busy, {day: sums.busy_seconds for day, sums in days.items()}, measured),
+            share_out(total.idle, {day: sums.idle_seconds for day, sums in days.items()}, measured),
+            share_out(total.idle_known, {}, measured),
+            share_out(total.video, {}, measured),
         ]
         for day in held:
             usages.setdefault((day, gpu.model), []).append(Usage(*(amounts[day] for amounts in by_day)))
         if ENERGY in gpu.figures.numbers:
             energy_weights = {day: sums.energy_joules or 0.0 for day, sums in days.items()}
             idle_watts = _idle_watts(gpu) if total.idle else 0.0
-            for day, joules in _share_out(gpu.figures.numbers[ENERGY], energy_weights, held).items():
+            for day, joules in _in_proportion(gpu.figures.numbers[ENERGY], energy_weights, held).items():
                 energies[day, gpu.model] = energies.get((day, gpu.model), 0.0) + joules
                 if total.idle_known:
                     idle_joules = min(joules, idle_watts * by_day[3][day])
@@ -84,9 +87,16 @@ def _idle_watts(gpu: Gpu) -> float:
     return sum(at_rest) / len(at_rest) if at_rest else power.min or 0.0
 
 
-def _share_out(amount: float, weights: dict[str, float], held: dict[str, float]) -> dict[str, float]:
+def share_out(amount: float, weights: dict[str, float], room: dict[str, float]) -> dict[str, float]:
+    """Divides an amount among the days in `room` by their weights. What a day has no room for goes to the others."""
+    shares = {day: min(share, max(0.0, room[day])) for day, share in _in_proportion(amount, weights, room).items()}
+    left = _in_proportion(amount - sum(shares.values()), {day: room[day] - shares[day] for day in room}, room)
+    return {day: shares[day] + left[day] for day in room}
+
+
+def _in_proportion(amount: float, weights: dict[str, float], held: dict[str, float]) -> dict[str, float]:
     """Divides an amount among the days in `held` by their weights or, if those are all 0, by the seconds held."""
-    total = sum(weights.get(day, 0.0) for day in held)
-    if not total:
-        return _share_out(amount, held, held)
-    return {day: amount * weights.get(day, 0.0) / total for day in held}
+    for each in (weights, held):
+        if total := sum(max(0.0, each.get(day, 0.0)) for day in held):
+            return {day: amount * max(0.0, each.get(day, 0.0)) / total for day in held}
+    return dict.fromkeys(held, amount / len(held))

@@ -23,7 +23,7 @@ def export_text(source: DataSource, settings: Settings, for_anyone: bool) -> str
     by = ["cluster"] if privacy.hides(SUMS) else ["cluster", "account", "user"]
     families = [] if privacy.hides(NODES) else _cards(source, now)
     families += [] if privacy.hides(JOBS) else _jobs(source, now)
-    families += _today(source, Calendar(settings.timezone).day(now), by)
+    families += _today(source, Calendar(source.about().timezone or settings.timezone).day(now), by)
     return (f"# Some figures are left out, since {privacy}.\n" if privacy.hides() else "") + exposition(families)
 
 

@@ -21,11 +21,12 @@ from slurm_gpustats.slurm.control import controllers_cluster
 from slurm_gpustats.slurm.job_counter import read_job_counter
 from slurm_gpustats.slurm.sacct import Sacct
 from slurm_gpustats.slurm.tres import parse_allocation
-from slurm_gpustats.store import demand, sync_state, upkeep
+from slurm_gpustats.store import demand, doubles, sync_state, upkeep
 from slurm_gpustats.store.card_days import keep_card_days
 from slurm_gpustats.store.database import is_bad_record, short_cause
 from slurm_gpustats.store.locations import open_for_writing
-from slurm_gpustats.store.writer import Writer
+from slurm_gpustats.store.rejudge import move_days
+from slurm_gpustats.store.writer import Writer, site_calendar
 
 _OVERLAP_SECONDS = 600.0  # slurmdbd can lag
 _WINDOW_SECONDS = 7 * 86400.0
@@ -35,7 +36,6 @@ _HISTORY_SECONDS = 10 * 365 * 86400.0
 _RECHECK_SECONDS = 180.0
 _RECHECK_RUNS = 500
 _OPEN_SECONDS = 2 * 86400.0  # late records can still change the demand of days this recent
-_DAYS_AT_ONCE = 14
 
 
 class Synced(NamedTuple):
@@ -73,6 +73,11 @@ def sync(settings: Settings, lister: JobLister, since: float | None, with_jobsta
         usual = max(earliest, (reached or 0) - _OVERLAP_SECONDS)
         start, width = usual if since is None else since, _WINDOW_SECONDS
         syncer = _Syncer(connection, settings, cluster, start, with_jobstats)
+        calendar = site_calendar(connection, settings)
+        if settings.timezone and Calendar(settings.timezone).name != calendar.name:
+            syncer.problems.append(
+                f"the site's days are in {calendar.name}; to go back to {settings.timezone}, run `sgpu admin migrate`"
+            )
         waiting = upkeep.awaiting_sync(connection, cluster, since or now - _GIVE_UP_SECONDS)
         waiting = sorted({*waiting, *demand.still_waiting(connection, cluster)})
         syncer.update(waiting)
@@ -86,22 +91,17 @@ def sync(settings: Settings, lister: JobLister, since: float | None, with_jobsta
             if counter and counter.cluster == cluster:
                 sync_state.note_job_counter(connection, cluster, counter.next_id, now)
         syncer.recheck_old_runs()
-        keep_past_demand(
-            connection, Calendar(settings.timezone), cluster, min(syncer.earliest_change, now - _OPEN_SECONDS)
-        )
+        syncer.remove_doubles()
+        move_days(connection, settings, _RECHECK_SECONDS)
+        keep_past_demand(connection, calendar, cluster, min(syncer.earliest_change, now - _OPEN_SECONDS))
         keep_card_days(connection, _RECHECK_SECONDS)
     return Synced(cluster, lister.name, syncer.changed, syncer.imported, list(dict.fromkeys(syncer.problems)))
 
 
 def keep_past_demand(connection: Any, calendar: Calendar, cluster: str, changed_since: float) -> None:
     """Works out each past day's demand that has changed or is missing, newest first, for a limited time."""
-    demand.forget_demand(connection, cluster, calendar.day(changed_since))
-    (first, kept), deadline = demand.days_to_keep(connection, cluster), time.monotonic() + _RECHECK_SECONDS
-    days = calendar.days(calendar.midnight(first), time.time()) if first else []
-    for is_due, group in groupby(reversed(days), lambda day: day.is_whole and day.name not in kept):
-        for batch in batches(list(group), _DAYS_AT_ONCE) if is_due else ():
-            if time.monotonic() < deadline:
-                demand.keep_demand(connection, cluster, list(batch[::-1]))
+    demand.forget_demand(connection, calendar, changed_since, cluster)
+    demand.keep_missing_days(connection, calendar, cluster, _RECHECK_SECONDS)
 
 
 class _Syncer:
@@ -142,6 +142,20 @@ class _Syncer:
                 upkeep.write_mark(self._connection, mark, earliest)
             else:
                 upkeep.remove_mark(self._connection, mark)
+
+    def remove_doubles(self) -> None:
+        """Holds the jobs that may be counted twice against Slurm, if a migration has asked for it."""
+        mark = f"doubles unchecked {self._cluster}"
+        if not upkeep.read_mark(self._connection, mark):
+            return
+        for batch in batches(doubles.suspect_jobs(self._connection, self._cluster)):
+            by_job: dict[int | None, list[JobInfo]] = {}
+            for info in (each.info for each in Sacct().by_ids(batch, with_steps=False)):
+                if info.cluster == self._cluster:
+                    by_job.setdefault(info.array_job_id or info.job_id, []).append(info)
+            for job_id in filter(by_job.get, batch):
+                self.changed += doubles.remove_doubles(self._connection, self._cluster, job_id, by_job[job_id])
+        upkeep.remove_mark(self._connection, mark)
 
     @contextmanager
     def _skipping_bad(self, what: str) -> Iterator[None]:

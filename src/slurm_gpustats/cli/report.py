@@ -78,9 +78,10 @@ def report(
     request = ReportRequest(kind, by, running, idle_for, limit).checked()
     wanted, context = OutputOptions(as_json, as_csv, verbose, html=html).checked(), Context(config)
     users = o.chosen_users(given, users, me, all_users)
-    where = parse_filter(users, accounts, partitions, qos, states, names, job_ids, nodes, start, end)
+    calendar = context.finder.calendar
+    where = parse_filter(users, accounts, partitions, qos, states, names, job_ids, nodes, start, end, calendar.zone)
     if month is not None:
-        where = in_month(where, month, context.settings)
+        where = in_month(where, month, calendar)
     where = where._replace(clusters=context.clusters(o.chosen_clusters(given, clusters, all_clusters)))
     result, for_screen = named_report(context.finder, where, request)
     if kind == ReportKind.nodes and verbose and not as_json:

@@ -129,13 +129,17 @@ class SyncState(NamedTuple):
 
 
 class About(NamedTuple):
-    """When sgpu was installed, and what the caller may see."""
+    """When sgpu was installed, what the caller may see, and the site's time zone."""
 
     installed_at: float | None
     viewer: Viewer | None
     """The limit on whose jobs the caller sees, or None if there is no limit."""
     private_data: list[str] = []
     """The values of Slurm's PrivateData, as sync last found them."""
+    timezone: str | None = None
+    """That of the daily sums. None until something has been written."""
+    pruned_until: float | None = None
+    """The latest end of a run that has been pruned."""
 
 
 class DataSource(Protocol):

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from slurm_gpustats.errors import SgpuError
 from slurm_gpustats.model.actions import Action, ActionKind, Evidence, Outcome
-from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.finding_guide import cause_in_words
 from slurm_gpustats.model.job_info import JobInfo
@@ -38,7 +37,7 @@ class Digester:
     def __init__(self, finder: JobFinder, log: ActionLog, cluster: str, now: float) -> None:
         self._finder, self._log, self._now = finder, log, now
         self._where = Filter(clusters=[cluster], end=now)
-        self._week = date.fromisoformat(Calendar(finder.settings.timezone).day(now)).isocalendar()[:2]
+        self._week = date.fromisoformat(finder.calendar.day(now)).isocalendar()[:2]
         recent = log.since(now - _APART_SECONDS, ActionKind.DIGEST)
         self._sent = {(each.info.user, each.info.account) for each in recent if each.outcome != Outcome.FAILED}
         self._adviser = Adviser(finder)

@@ -5,6 +5,7 @@ import re
 import time
 
 from slurm_gpustats.errors import InputError
+from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.job_info import RUNNING_STATES
 from slurm_gpustats.model.settings import Settings
@@ -45,13 +46,11 @@ def with_defaults(where: Filter, all_users: bool) -> Filter:
     return where
 
 
-def in_month(where: Filter, month: str, settings: Settings) -> Filter:
+def in_month(where: Filter, month: str, calendar: Calendar) -> Filter:
     """The filter, limited to a month such as 2026-11 in the site's time zone."""
-    from slurm_gpustats.model.calendar import Calendar
-
     found = re.fullmatch(r"(19[7-9]\d|2\d\d\d)-(0?[1-9]|1[0-2])", month)
     if not found or where.start is not None or where.end is not None:
         raise InputError("write --month like 2026-11, and without -S or -E")
-    year, number, calendar = int(found[1]), int(found[2]), Calendar(settings.timezone)
+    year, number = int(found[1]), int(found[2])
     first, after = f"{year}-{number:02}-01", f"{year + number // 12}-{number % 12 + 1:02}-01"
     return where._replace(start=calendar.midnight(first), end=calendar.midnight(after))

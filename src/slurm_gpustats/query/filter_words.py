@@ -3,6 +3,7 @@
 import re
 import time
 from contextlib import suppress
+from datetime import tzinfo
 
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.filters import Filter, check_size
@@ -47,6 +48,7 @@ def parse_filter(
     nodes: Words,
     start: str | None,
     end: str | None,
+    zone: tzinfo | None = None,
 ) -> Filter:
     now = time.time()
     where = Filter(
@@ -58,8 +60,8 @@ def parse_filter(
         states=parse_states(words(states)),
         names=[name for each in _with_ranges(names) for name in _as_stored(each)],
         nodes=list(dict.fromkeys(hostlist.expand(",".join(nodes or ())))),
-        start=None if start is None else parse_time(start, now),
-        end=None if end is None else parse_time(end, now),
+        start=None if start is None else parse_time(start, now, zone),
+        end=None if end is None else parse_time(end, now, zone),
     )
     if where.start is not None and where.end is not None and where.start > where.end:
         raise InputError(f"-S {start} is after -E {end}; swap them")

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 from slurm_gpustats.accounting.credit import credit, with_times
 from slurm_gpustats.accounting.requeues import newest_job, newest_runs
 from slurm_gpustats.errors import UnreachableError
+from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.cards import Card
 from slurm_gpustats.model.criteria import AllOf, criteria_of
 from slurm_gpustats.model.enums import ReasonCode, RunSource
@@ -23,6 +24,7 @@ _GIVE_UP_SECONDS = 30 * 86400.0
 _PENDING_RUN_ID = "r" + "0" * 15  # a job that has not started has no run yet
 _Listed = TypeVar("_Listed", bound=ListedRun)
 _BEFORE_INSTALL = Reason(ReasonCode.BEFORE_INSTALL, "the job started before sgpu was installed")
+_PRUNED = Reason(ReasonCode.PRUNED, "the runs of that time have been pruned")
 
 
 class Sources(NamedTuple):
@@ -178,10 +180,18 @@ class JobFinder:
     def _about(self) -> About:
         return self.sources.site.about() if self.sources.site else About(None, None)
 
+    @cached_property
+    def calendar(self) -> Calendar:
+        """That of the daily sums which reports read, whatever this machine's time zone."""
+        personal = None if self.sources.site else self.sources.personal()
+        return Calendar((personal.about() if personal else self._about).timezone or self.settings.timezone)
+
     def credited(self, run: RecordedRun) -> Run:
-        """Credits a run. If no node reported it because sgpu was not yet installed, that is given as the reason."""
+        """Credits a run. If no node reported it before the install, or it has been pruned, that is the reason."""
         if run.source == RunSource.SLURM and run.start is not None and run.start < (self._about.installed_at or 0) - 1:
             return credit(run, _BEFORE_INSTALL)
+        if run.source == RunSource.SLURM and run.end is not None and run.end <= (self._about.pruned_until or 0):
+            return credit(run, _PRUNED)
         return credit(run)
 
     def _ask_slurm(

@@ -1,11 +1,11 @@
 """Asks the data source for what each report needs, and returns its rows."""
 
 import time
+from datetime import tzinfo
 from typing import Any, NamedTuple
 
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.actions import Action, ActionKind
-from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.demand import DemandQuery
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.queries import DataSource, LossQuery, RunQuery, UsageQuery
@@ -40,6 +40,7 @@ class WindowReport(NamedTuple):
     start: float
     end: float
     total: Row | None = None
+    zone: tzinfo | None = None
 
 
 class Statement(NamedTuple):
@@ -61,7 +62,7 @@ class Reporter:
         self._now = time.time()
         self._end = self._now if where.end is None else where.end
         self._start = self._end - default_days * 86400 if where.start is None else where.start
-        self._calendar = calendar = Calendar(self._settings.timezone)
+        self._calendar = calendar = finder.calendar
         # The end is not included, so a window that ends at midnight does not take in the next day.
         self._last_day = calendar.day(max(self._start, self._end - 0.001))
         self._first_day = (
@@ -105,7 +106,7 @@ class Reporter:
         start = self._calendar.midnight(self._first_day) if self._where.start is None else self._start
         end = max(start, min(self._end, self._now))
         demand = self._demand(start, end, with_nodes="partition" in by or bool(self._where.partitions))
-        return WindowReport(demand.rows(by), start, end, next(iter(demand.rows([])), None))
+        return WindowReport(demand.rows(by), start, end, next(iter(demand.rows([])), None), self._calendar.zone)
 
     def models(self) -> DayReport:
         start, end = self._calendar.midnight(self._first_day), self._calendar.midnight(days_after(self._last_day, 1))
@@ -114,10 +115,10 @@ class Reporter:
         return DayReport(model_rows(demand, usage), self._first_day, self._last_day)
 
     def cluster(self) -> WindowReport:
-        return WindowReport(self._card_figures().cluster_rows(), self._start, self._end)
+        return WindowReport(self._card_figures().cluster_rows(), self._start, self._end, zone=self._calendar.zone)
 
     def nodes(self) -> WindowReport:
-        return WindowReport(self._card_figures().node_rows(), self._start, self._end)
+        return WindowReport(self._card_figures().node_rows(), self._start, self._end, zone=self._calendar.zone)
 
     def cards_now(self) -> list[Row]:
         """Each card's present state. Its faults are those in the window."""
@@ -127,7 +128,7 @@ class Reporter:
 
     def health(self) -> WindowReport:
         rows = health_rows(self._source.faults(self._window()), self._source.loads(self._window()))
-        return WindowReport(rows, self._start, self._end)
+        return WindowReport(rows, self._start, self._end, zone=self._calendar.zone)
 
     def actions(self) -> tuple[list[Action], float, float]:
         """The actions on jobs, and the brake's, with the window's start and end."""

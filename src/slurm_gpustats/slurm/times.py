@@ -1,7 +1,7 @@
 """Times and durations as sacct spells them, and a few spellings that it refuses but people type."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 
 from slurm_gpustats.errors import InputError
 
@@ -21,10 +21,10 @@ _SPELLINGS = (_CLOCK, _DAY, rf"(?:{_DAY})(?!\d)[-t\s]*(?:{_CLOCK})", rf"(?:{_CLO
 _LATEST = 32503680000  # the year 3000
 
 
-def parse_time(text: str, now: float) -> float:
-    """The Unix time for text like 2026-11-05T14:30, 11/05, noon or now-2hours, in the local time zone."""
+def parse_time(text: str, now: float, zone: tzinfo | None = None) -> float:
+    """The Unix time for text like 2026-11-05T14:30, 11/05, noon or now-2hours, in this zone or the local one."""
     try:
-        moment = _parse(text.strip().lower(), now)
+        moment = _parse(text.strip().lower(), now, zone)
     except (ValueError, OverflowError, OSError, InputError):
         moment = None
     if moment is None or not -86400 <= moment <= _LATEST:
@@ -46,7 +46,7 @@ def parse_duration(text: str) -> float:
     raise InputError(f"{text!r} is not a duration; write it like 90s, 30min, 2h or 7days")
 
 
-def _parse(text: str, now: float) -> float | None:
+def _parse(text: str, now: float, zone: tzinfo | None) -> float | None:
     if epoch := re.fullmatch(r"uts(\d+)", text):
         return float(epoch[1])
     if relative := re.fullmatch(r"now\s*([+-][\s\d.:-]+[a-z]*)?", text):
@@ -54,8 +54,11 @@ def _parse(text: str, now: float) -> float | None:
     for spelling in _SPELLINGS:
         if found := re.fullmatch(spelling, text):
             parts = {name: part for name, part in found.groupdict().items() if part}
-            return _at(_day(parts, datetime.fromtimestamp(now)), parts).timestamp()
-    return datetime.fromisoformat(text.upper()).timestamp() if re.match(r"\d{4}-\d\d-\d\d", text) else None
+            return _at(_day(parts, datetime.fromtimestamp(now, zone)), parts).replace(tzinfo=zone).timestamp()
+    if not re.match(r"\d{4}-\d\d-\d\d", text):
+        return None
+    moment = datetime.fromisoformat(text.upper())
+    return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
 
 
 def _signed(duration: str) -> float:

@@ -13,33 +13,54 @@ import sqlalchemy as sa
 
 from slurm_gpustats.accounting.demand import Holding, Waiting, demand_rows
 from slurm_gpustats.batches import batches
-from slurm_gpustats.model.calendar import Day
+from slurm_gpustats.model.calendar import Calendar, Day
 from slurm_gpustats.model.criteria import AnyCase
 from slurm_gpustats.model.demand import DemandQuery, DemandRow, Wait, size_class
 from slurm_gpustats.store.filters import Condition, as_sql
+from slurm_gpustats.store.pruned import PRUNED_BEFORE
 from slurm_gpustats.store.rows import clipped
 from slurm_gpustats.store.schema import cards, demand_days, run_days, runs, waits
+from slurm_gpustats.store.upkeep import read_mark
 from slurm_gpustats.store.writer import lock
+
+_DAYS_AT_ONCE = 14
 
 
 def read_demand(connection: sa.Connection, query: DemandQuery) -> list[DemandRow]:
     """Takes whole days from those that sync has kept, and works out the rest."""
-    kept: dict[str, str] = {}
-    if len(query.clusters) == 1 and query.days:
-        first, last = (date.fromisoformat(day.name) for day in (query.days[0], query.days[-1]))
-        select = sa.select(demand_days.c.day, demand_days.c.sums).where(demand_days.c.day.between(first, last))
+    kept: dict[tuple[str | None, str], str] = {}
+    if whole := [date.fromisoformat(day.name) for day in query.days if day.is_whole]:
+        select = sa.select(demand_days).where(demand_days.c.day.between(whole[0], whole[-1]))
         found = connection.execute(select.where(*_of_clusters(demand_days, query.clusters)))
-        kept = {day.isoformat(): text for day, text in found}
-    rows: list[DemandRow] = []
-    for is_kept, days in groupby(query.days, lambda day: day.is_whole and day.name in kept):
-        if is_kept:
-            rows += (DemandRow(*values) for day in days for values in json.loads(kept[day.name]))
-        else:
-            rows += _worked_out(connection, query.clusters, list(days))
-    return rows
+        kept = {(cluster, day.isoformat()): text for cluster, day, text in found}
+    rows = [DemandRow(*values) for text in kept.values() for values in json.loads(text)]
+    # Of several clusters, one may lack a day that another has kept.
+    done = {day for _, day in kept} if len(query.clusters) == 1 else set()
+    for is_done, days in groupby(query.days, lambda day: day.name in done):
+        fresh = [] if is_done else _worked_out(connection, query.clusters, list(days))
+        rows += (row for row in fresh if (row.cluster, row.day) not in kept)
+    return sorted(rows, key=lambda row: row.day)
 
 
-def keep_demand(connection: sa.Connection, cluster: str, days: list[Day]) -> None:
+def keep_missing_days(connection: sa.Connection, calendar: Calendar, cluster: str, seconds: float = math.inf) -> None:
+    """Works out each past day's demand that is not kept, newest first, for about this long."""
+    (first, kept), deadline = _days_to_keep(connection, cluster), time.monotonic() + seconds
+    days = calendar.days(calendar.midnight(first), time.time()) if first else []
+    for is_due, group in groupby(reversed(days), lambda day: day.is_whole and day.name not in kept):
+        for batch in batches(list(group), _DAYS_AT_ONCE) if is_due else ():
+            if time.monotonic() < deadline:
+                _keep_demand(connection, cluster, list(batch[::-1]))
+
+
+def keep_all_demand(connection: sa.Connection, calendar: Calendar) -> None:
+    """Call it before runs are pruned, since their days cannot be worked out after."""
+    with connection.begin():
+        clusters = connection.scalars(sa.select(runs.c.cluster).distinct()).all()
+    for cluster in filter(None, clusters):
+        keep_missing_days(connection, calendar, cluster)
+
+
+def _keep_demand(connection: sa.Connection, cluster: str, days: list[Day]) -> None:
     """Works out these whole days anew, and keeps them."""
     with connection.begin():
         rows = _worked_out(connection, [cluster], days)
@@ -55,14 +76,32 @@ def keep_demand(connection: sa.Connection, cluster: str, days: list[Day]) -> Non
         connection.execute(demand_days.insert(), values)
 
 
-def forget_demand(connection: sa.Connection, cluster: str, first_day: str) -> None:
-    """Drops the days that are kept from this one on, since their runs have changed."""
+def forget_demand(connection: sa.Connection, calendar: Calendar, since: float, cluster: str | None = None) -> None:
+    """Drops the days that are kept from this time on, since their runs have changed.
+
+    Days with a pruned run or wait stay, since nothing else knows their queue.
+    """
+    conditions = [demand_days.c.day >= date.fromisoformat(calendar.day(since))]
+    conditions += [demand_days.c.cluster == clipped(cluster)] if cluster else []
+    if pruned := read_mark(connection, PRUNED_BEFORE):
+        conditions.append(demand_days.c.day > date.fromisoformat(calendar.day(pruned)))
     with connection.begin():
-        later = demand_days.c.day >= date.fromisoformat(first_day)
-        connection.execute(demand_days.delete().where(later, demand_days.c.cluster == clipped(cluster)))
+        connection.execute(demand_days.delete().where(*conditions))
 
 
-def days_to_keep(connection: sa.Connection, cluster: str) -> tuple[str | None, set[str]]:
+def take_out_held(connection: sa.Connection, run_id: str) -> None:
+    """Within a transaction: takes an unmeasured run's hours out of the days that are kept."""
+    columns = run_days.c["day", "cluster", "partition", "model", "size", "allocated_gpu_seconds"]
+    found: Sequence[Any] = connection.execute(sa.select(*columns).where(run_days.c.run_id == run_id)).all()
+    for day, cluster, partition, model, size, held in found:
+        its, kind = (demand_days.c.cluster == cluster, demand_days.c.day == day), (partition, model, size or 1)
+        text = connection.scalar(sa.select(demand_days.c.sums).where(*its))
+        rows = [DemandRow(*values) for values in json.loads(text or "[]")]
+        rows = [row._replace(held=max(0.0, row.held - held)) if row[2:5] == kind else row for row in rows]
+        connection.execute(demand_days.update().where(*its).values(sums=json.dumps(rows, separators=(",", ":"))))
+
+
+def _days_to_keep(connection: sa.Connection, cluster: str) -> tuple[str | None, set[str]]:
     """The first day on which any job ran, and the days that are kept already."""
     with connection.begin():
         first = connection.scalar(sa.select(sa.func.min(run_days.c.day)))

@@ -12,8 +12,9 @@ from alembic.config import Config
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.store.database import Database
-from slurm_gpustats.store.rejudge import rejudge
+from slurm_gpustats.store.rejudge import move_days, rejudge
 from slurm_gpustats.store.schema import REVISION, metadata
+from slurm_gpustats.store.writer import site_calendar
 
 # A server goes on with the statement of a migration that was killed, and two admins may start one each.
 _WAIT_FOR_OTHERS = {
@@ -32,7 +33,7 @@ def migrate(
     """Creates or upgrades the tables, and returns the revision that they had before.
 
     A new SQLite file gets `file_mode`, whatever the umask.
-    With `settings`, stored runs that lack their causes get them.
+    With `settings`, the site gets its time zone, and stored runs their causes and their days in that zone.
     """
     if database.sqlite_path and not os.path.exists(database.sqlite_path):
         os.close(os.open(database.sqlite_path, os.O_CREAT | os.O_WRONLY, file_mode))
@@ -42,7 +43,9 @@ def migrate(
         if before != REVISION:
             _upgrade(database, connection)
         if settings:
+            site_calendar(connection, settings, may_go_back=True)
             rejudge(connection, settings, rejudge_all, progress)
+            move_days(connection, settings, progress=progress)
     return before
 
 

@@ -20,7 +20,9 @@ from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.filters import loose_run_conditions
 from slurm_gpustats.store.loading import with_gpus, with_node_runs
 from slurm_gpustats.store.privacy_notes import noted_privacy
+from slurm_gpustats.store.pruned import PRUNED_BEFORE
 from slurm_gpustats.store.schema import former_run_ids, marks, runs
+from slurm_gpustats.store.site_zone import read_zone
 
 _MOST_UNSYNCED = 200
 _MOST_ON_A_PAGE = 10_000
@@ -41,7 +43,9 @@ class Reader:
         with self._database.connect() as connection:
             installed_at = connection.scalar(sa.select(marks.c.moment).where(marks.c.name == "installed"))
             noted = noted_privacy(connection)
-        return queries.About(installed_at, self._limits().on(JOBS), noted)
+            zone = read_zone(connection)
+            pruned = connection.scalar(sa.select(marks.c.moment).where(marks.c.name == PRUNED_BEFORE))
+        return queries.About(installed_at, self._limits().on(JOBS), noted, zone, pruned)
 
     def runs(self, query: queries.RunQuery) -> list[RecordedRun]:
         viewer = self._limits().on(JOBS)

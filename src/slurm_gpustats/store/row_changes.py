@@ -1,13 +1,15 @@
 """The rows that a record or a run has in each table, and how they are added, moved and deleted."""
 
+import math
 from typing import Any
 
 import sqlalchemy as sa
 
 from slurm_gpustats.accounting.credit import credit
+from slurm_gpustats.accounting.site_days import in_site_days
 from slurm_gpustats.model.calendar import Calendar
-from slurm_gpustats.model.node_record import NodeRecord, NodeRun
-from slurm_gpustats.model.runs import STILL_RUNNING, RecordedRun
+from slurm_gpustats.model.node_record import Gpu, NodeRecord, NodeRun
+from slurm_gpustats.model.runs import STILL_RUNNING, RecordedRun, Run
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.store import rows
 from slurm_gpustats.store.day_rows import day_rows
@@ -47,8 +49,9 @@ def _check_times(run: RecordedRun) -> None:
 class RowChanges:
     """Makes changes within a writer's transaction. New rows wait for `write`."""
 
-    def __init__(self, connection: sa.Connection, settings: Settings) -> None:
-        self._connection, self._calendar, self._findings = connection, Calendar(settings.timezone), settings.findings
+    def __init__(self, connection: sa.Connection, calendar: Calendar, settings: Settings) -> None:
+        self._connection, self._calendar, self._findings = connection, calendar, settings.findings
+        self._idle_percent = settings.idle.threshold_percent
         self._new_rows: dict[sa.Table, list[Values]] = {}
 
     def write(self) -> None:
@@ -69,8 +72,10 @@ class RowChanges:
             self._connection.execute(statement, {"key": run_id})
 
     def insert_record(self, record: NodeRecord, node_run: NodeRun, run_id: str) -> None:
+        _check_times(RecordedRun(run_id, record.source, record.info, node_runs=[node_run]))
         self._insert(run_nodes, [rows.node_run_row(node_run, run_id, record.sequence)])
-        numbered = list(enumerate(record.gpus))
+        # The timeline that moves the days best is pruned before the run is.
+        numbered = list(enumerate(self._in_site_days(record.gpus, [node_run])))
         self._insert(gpus, [rows.gpu_row(gpu, node_run, position) for position, gpu in numbered])
         stored = {position: gpu.timeline for position, gpu in numbered} | {HOST_POSITION: node_run.host_timeline}
         timeline_rows = [
@@ -83,15 +88,13 @@ class RowChanges:
     def insert_run(self, recorded: RecordedRun) -> None:
         """Credits the run, and queues its totals, daily sums, and what each GPU, step and phase is credited with."""
         _check_times(recorded)
-        run = credit(recorded)
-        self._insert(runs, [rows.run_values(run)])
-        self._insert(run_days, day_rows(run, self._calendar, self._findings))
-        self._insert(gpu_credits, rows.credit_rows(run))
-        self._insert(run_segments, rows.segment_rows(run))
+        self._insert_credited(*self._credited(recorded))
 
-    def renew_days(self, recorded: RecordedRun) -> None:
-        self._connection.execute(run_days.delete().filter_by(run_id=recorded.run_id))
-        self._insert(run_days, day_rows(credit(recorded), self._calendar, self._findings))
+    def renew(self, recorded: RecordedRun, only_moved: bool) -> None:
+        run, days = self._credited(recorded)
+        if not (only_moved and self._has_days(run.run_id, days)):
+            self.delete_run(run.run_id)
+            self._insert_credited(run, days)
 
     def move(self, node_run: NodeRun, old_run_id: str, new_run_id: str | None) -> None:
         """Moves a stored node run to another run, or deletes it with its GPUs if `new_run_id` is None."""
@@ -108,6 +111,31 @@ class RowChanges:
         self._connection.execute(table.delete().where(table.c.former_id.in_([former_id, run_id])))
         self._connection.execute(table.update().filter_by(run_id=former_id).values(run_id=run_id))
         self._connection.execute(table.insert().values(former_id=former_id, run_id=run_id))
+
+    def _in_site_days(self, recorded: list[Gpu], node_runs: list[NodeRun]) -> list[Gpu]:
+        by_node: dict[str | None, NodeRun] = {each.node: each for each in node_runs}
+        return [in_site_days(gpu, by_node.get(gpu.node), self._calendar, self._idle_percent) for gpu in recorded]
+
+    def _credited(self, recorded: RecordedRun) -> tuple[Run, list[Values]]:
+        run = credit(recorded._replace(gpus=self._in_site_days(recorded.gpus, recorded.node_runs)))
+        return run, day_rows(run, self._calendar, self._findings)
+
+    def _insert_credited(self, run: Run, days: list[Values]) -> None:
+        self._insert(runs, [rows.run_values(run)])
+        self._insert(run_days, days)
+        self._insert(gpu_credits, rows.credit_rows(run))
+        self._insert(run_segments, rows.segment_rows(run))
+
+    def _has_days(self, run_id: str, days: list[Values]) -> bool:
+        """Whether the stored days are these, with the same time and energy but for rounding."""
+        names = ("allocated_gpu_seconds", "idle_gpu_seconds", "energy_joules")
+        select = sa.select(run_days.c.day, *run_days.c[names]).filter_by(run_id=run_id).order_by(run_days.c.position)
+        stored = self._connection.execute(select).all()
+        return [row.day for row in stored] == [day["day"] for day in days] and all(
+            math.isclose(amount or 0.0, day[name] or 0.0, rel_tol=1e-3, abs_tol=2.0)
+            for row, day in zip(stored, days, strict=True)
+            for name, amount in zip(names, row[1:], strict=True)
+        )
 
     def _insert(self, table: sa.Table, values: list[Values]) -> None:
         """Queues rows, so that each table gets one INSERT at the end of the transaction."""

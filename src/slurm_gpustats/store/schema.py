@@ -18,7 +18,7 @@ from slurm_gpustats.model.questions import Answer
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.model.segments import GpuSegment
 
-REVISION = "0009"
+REVISION = "0010"
 LOCK_SLOTS = 1024
 NAME_LENGTH = 190
 NO_BOUND = 1e18
@@ -234,6 +234,19 @@ run_days = sa.Table(
     sa.Index("run_days_by_user", "user", "day"),  # the same, and the digest
     sa.Index("run_days_by_job", "group_id"),  # report idle
     sa.Index("run_days_by_loss", "lost_gpu_seconds"),  # report idle
+)
+
+# What is left of a pruned run beside its days, so that it is not stored again. The columns are those of PrunedRun.
+pruned_runs = sa.Table(
+    "pruned_runs",
+    metadata,
+    sa.Column("run_id", sa.String(16), primary_key=True),
+    sa.Column("cluster", _Name),
+    sa.Column("job_id", sa.BigInteger),
+    sa.Column("restart_count", sa.Integer),
+    *_columns(Moment, "started_at", "ended_at"),
+    sa.Column("timed_by", sa.String(8)),
+    sa.Index("pruned_runs_by_job", "job_id"),  # a run's first delivery, and sync
 )
 
 # Jobs that wait for GPUs, or were cancelled while they did. The waits of those that started are in `runs`.

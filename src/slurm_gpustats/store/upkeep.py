@@ -1,5 +1,6 @@
 """What sync, prune and the doctor ask of the database."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -10,6 +11,7 @@ from slurm_gpustats.model.runs import RecordedRun
 from slurm_gpustats.store import rows
 from slurm_gpustats.store.card_days import prune_card_days
 from slurm_gpustats.store.loading import node_clock_offset
+from slurm_gpustats.store.pruned import PRUNED_BEFORE, note_pruned
 from slurm_gpustats.store.schema import (
     actions,
     card_hours,
@@ -106,7 +108,8 @@ def run_heads(connection: Connection, cluster: str, job_ids: list[int]) -> list[
 def prune(connection: Connection, timelines_before: float, runs_before: float, apply: bool) -> Pruned:
     """Deletes old timelines, runs and card hours or, without `apply`, only counts them.
 
-    The daily sums are never pruned. Each batch is a transaction of its own, so that deliveries are not held up.
+    The daily sums are never pruned, and each run leaves a trace so that it is not stored again. Each batch is a
+    transaction of its own, so that deliveries are not held up.
     """
     ended = sa.select(run_nodes.c.record_id).join(runs, runs.c.run_id == run_nodes.c.run_id)
     old_timelines = timelines.c.record_id.in_(ended.where(runs.c.window_end < max(timelines_before, runs_before)))
@@ -119,13 +122,17 @@ def prune(connection: Connection, timelines_before: float, runs_before: float, a
         records = (
             connection.scalars(sa.select(timelines.c.record_id).distinct().where(old_timelines)).all() if apply else []
         )
-        run_ids = connection.scalars(sa.select(runs.c.run_id).where(old_runs)).all() if apply else []
+        old = connection.execute(sa.select(runs.c.run_id, runs.c.job_id).where(old_runs)).all() if apply else []
+        last_run = connection.scalar(sa.select(sa.func.max(runs.c.window_end)).where(old_runs))
+        last_wait = connection.scalar(sa.select(sa.func.max(waits.c.gave_up)).where(waits.c.gave_up < runs_before))
         hours = connection.scalars(sa.select(card_hours.c.hour).distinct().where(old_hours)).all() if apply else []
     for table, column, keys, size in ((timelines, "record_id", records, 500), (card_hours, "hour", hours, 10)):
         for batch in batches(keys, size):
             with connection.begin():
                 connection.execute(table.delete().where(table.c[column].in_(batch)))
     if apply:
+        if (latest := max(last_run or 0, last_wait or 0)) > (read_mark(connection, PRUNED_BEFORE) or 0):
+            write_mark(connection, PRUNED_BEFORE, latest)
         with connection.begin():
             connection.execute(actions.delete().where(actions.c.time < runs_before))
             connection.execute(
@@ -133,11 +140,21 @@ def prune(connection: Connection, timelines_before: float, runs_before: float, a
             )
             prune_card_days(connection, runs_before)
             connection.execute(waits.delete().where(waits.c.gave_up < runs_before))
-    for batch in batches(run_ids):
+    for some in batches(old):
         with connection.begin():
-            of_runs = connection.scalars(sa.select(run_nodes.c.record_id).where(run_nodes.c.run_id.in_(batch))).all()
-            for record_ids in batches(of_runs):
-                connection.execute(gpus.delete().where(gpus.c.record_id.in_(record_ids)))
-            for table in (former_run_ids, gpu_credits, run_segments, run_nodes, runs):
-                connection.execute(table.delete().where(table.c.run_id.in_(batch)))
+            lock(connection, *(run_id if job_id is None else job_id for run_id, job_id in some))
+            still_old = sa.select(runs.c.run_id).where(old_runs, runs.c.run_id.in_([run_id for run_id, _ in some]))
+            run_ids = connection.scalars(still_old).all()
+            note_pruned(connection, run_ids)
+            delete_runs(connection, run_ids)
     return Pruned(*counts)
+
+
+def delete_runs(connection: Connection, run_ids: Sequence[str]) -> None:
+    """Within a transaction: deletes all of these runs but their daily sums."""
+    of_runs = connection.scalars(sa.select(run_nodes.c.record_id).where(run_nodes.c.run_id.in_(run_ids))).all()
+    for record_ids in batches(of_runs):
+        for table in (timelines, gpus):
+            connection.execute(table.delete().where(table.c.record_id.in_(record_ids)))
+    for table in (former_run_ids, gpu_credits, run_segments, run_nodes, runs):
+        connection.execute(table.delete().where(table.c.run_id.in_(run_ids)))

@@ -10,14 +10,16 @@ import sqlalchemy as sa
 from slurm_gpustats.accounting.credit import with_times
 from slurm_gpustats.accounting.matching import belongs_to
 from slurm_gpustats.accounting.reconcile import reconcile, run_id_for
+from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.node_record import NodeRecord, NodeRun
 from slurm_gpustats.model.runs import RecordedRun, window_end, window_start
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.slurm.tres import parse_allocation
-from slurm_gpustats.store import rows
+from slurm_gpustats.store import rows, site_zone
 from slurm_gpustats.store.loading import node_clock_offset, with_gpus, with_node_runs
+from slurm_gpustats.store.pruned import pruned_test
 from slurm_gpustats.store.row_changes import RowChanges
 from slurm_gpustats.store.schema import (
     LOCK_SLOTS,
@@ -47,6 +49,19 @@ def lock(connection: sa.Connection, *names: object) -> None:
     connection.execute(_LOCK, [{"key": slot} for slot in slots])
 
 
+def site_calendar(connection: sa.Connection, settings: Settings, may_go_back: bool = False) -> Calendar:
+    """The calendar of the site's time zone, after storing that zone if it is new. See `site_zone`."""
+    zone, is_new = site_zone.choose_zone(connection, settings.timezone, may_go_back)
+    connection.rollback()
+    if is_new:
+        with connection.begin():
+            lock(connection, "timezone")
+            zone, is_new = site_zone.choose_zone(connection, settings.timezone, may_go_back)
+            if is_new:
+                site_zone.store_zone(connection, zone, is_setting=bool(settings.timezone))
+    return Calendar(zone)
+
+
 class Writer:
     """Stores nodes' records and Slurm's accounting, and keeps each run's totals up to date.
 
@@ -54,7 +69,8 @@ class Writer:
     """
 
     def __init__(self, connection: sa.Connection, settings: Settings) -> None:
-        self._connection, self._rows = connection, RowChanges(connection, settings)
+        self._connection = connection
+        self._rows = RowChanges(connection, site_calendar(connection, settings), settings)
         self._clock_offsets: dict[str, float] = {}
 
     def deliver(self, *records: NodeRecord) -> int:
@@ -80,7 +96,7 @@ class Writer:
 
         Node runs move to the runs that `reconcile` chose, emptied runs are deleted, and changed ones are credited anew.
         A run that no node reported is not added if it ended before `since` and before any stored run: it is from before
-        the install, or has been pruned.
+        the install. Nor is one that has been pruned.
         """
         with self._transaction(accounted[0].job_id):
             known = self._load(_RUNS_OF_JOBS, [accounted[0].job_id])
@@ -88,6 +104,10 @@ class Writer:
             since = min([since, *map(window_start, before.values())])
             reconciled = reconcile(list(before.values()), accounted)
             after = {run.run_id: run for run in reconciled.runs if _is_of_interest(run, since)}
+            # A stored run can turn out to be a pruned one too, once Slurm has told its times and its array.
+            unsure = [run for run in after.values() if run.run_id not in before or not before[run.run_id].info.state]
+            for run in filter(pruned_test(self._connection, unsure), unsure):
+                del after[run.run_id]
             changed = [run for run in after.values() if _stored_state(run) != _stored_state(before.get(run.run_id))]
             new_run_ids = {node_run.record_id: run.run_id for run in after.values() for node_run in run.node_runs}
             for run in before.values():
@@ -102,11 +122,11 @@ class Writer:
                 self._rows.insert_run(run)
             return len(changed) or len(gone)
 
-    def renew_days(self, job_ids: dict[str, int | None]) -> None:
-        """Works out the daily sums of these runs anew. `job_ids` has each one's job id, by its run id."""
+    def renew(self, job_ids: dict[str, int | None], only_moved: bool) -> None:
+        """Credits and judges these runs anew, or only those whose days would change. `job_ids` is by run id."""
         with self._transaction(*job_ids, *job_ids.values()):
             for run in with_gpus(self._connection, self._load(_RUNS, list(job_ids)), with_timelines=True):
-                self._rows.renew_days(run)
+                self._rows.renew(run, only_moved)
 
     @contextmanager
     def _transaction(self, *names: object) -> Iterator[None]:
@@ -126,6 +146,9 @@ class Writer:
         stored_in = {record_id: run_id for record_id, run_id, _ in found}
         sequences = {record_id: sequence for record_id, _, sequence in found}
         records = [self._filled_in(each) for each in records if each.sequence > sequences.get(each.record_id, -1)]
+        alone = {each.record_id: self._alone(each) for each in records if each.record_id not in stored_in}
+        is_pruned = pruned_test(self._connection, list(alone.values()))
+        records = [each for each in records if each.record_id in stored_in or not is_pruned(alone[each.record_id])]
         of_jobs = self._load(_RUNS_OF_JOBS, [record.info.job_id for record in records if not record.run_id])
         named = self._load(_RUNS, [record.run_id for record in records if record.run_id])
         news = 0
@@ -134,6 +157,10 @@ class Writer:
             candidates += [run for run in of_jobs if not record.run_id and _is_run_of(run, record.info)]
             news += self._place(record, candidates, stored_in.get(record.record_id))
         return news
+
+    def _alone(self, record: NodeRecord) -> RecordedRun:
+        """The run that the record would be on its own."""
+        return with_times(self._joined(record, [], [])._replace(node_runs=[record.node_run]))
 
     def _filled_in(self, record: NodeRecord) -> NodeRecord:
         """Returns the record with the fields of its node run that the store fills in."""

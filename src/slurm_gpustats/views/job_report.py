@@ -64,6 +64,8 @@ def plain_answer(run: Run) -> str | None:
     reason = run.summary.unavailable[UTIL]
     if reason.code == ReasonCode.BEFORE_INSTALL:
         return "This job started before sgpu was installed, so its GPUs were not measured."
+    if reason.code == ReasonCode.PRUNED:
+        return "Jobs of that time have been pruned, so its figures are no longer kept."
     if run.end is None:
         return "This job is running, but no figures have arrived yet. The first take a few seconds."
     return f"Its GPUs were not measured: {reason.message}. An admin can find out why with `sgpu admin doctor`."

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from slurm_gpustats.errors import InputError, suggestion
-from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.enums import ReportKind
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.queries import GROUPINGS
@@ -57,7 +56,8 @@ def named_report(
     for_screen = {ReportKind.health: reports.health_for_screen, ReportKind.cluster: reports.cluster_blocks}
     report = _report(finder, where, request)
     filters = {key: values for key, values in _filters(where).items() if values}
-    about = report.about | {"filters": filters} | ({"total": report.total} if report.total else {})
+    about = report.about | {"filters": filters, "timezone": finder.calendar.name}
+    about |= {"total": report.total} if report.total else {}
     scope = "; ".join(f"{key.replace('_', ' ')} {', '.join(values)}" for key, values in filters.items())
     return report._replace(about=about, scope=f"Filters: {scope or 'none'}"), for_screen.get(request.kind)
 
@@ -78,7 +78,7 @@ def _report(finder: JobFinder, where: Filter, request: ReportRequest) -> Report:
     if kind == ReportKind.models:
         return demand_reports.models_report(reporter.models())
     if kind == ReportKind.actions:
-        return reports.actions_report(*reporter.actions(), by)
+        return reports.actions_report(*reporter.actions(), by, finder.calendar.zone)
     if kind == ReportKind.health:
         return reports.health_report(reporter.health())
     if kind == ReportKind.cluster:
@@ -94,7 +94,7 @@ def _statement(finder: JobFinder, where: Filter) -> Report:
         raise InputError("a statement is for an account; name it with -A. `sgpu report accounts` lists them")
     settings = finder.settings
     if where.start is None and where.end is None:
-        where = in_month(where, Calendar(settings.timezone).day(time.time())[:7], settings)
+        where = in_month(where, finder.calendar.day(time.time())[:7], finder.calendar)
     statement = Reporter(finder, where, default_days=30).statement(_STATEMENT_JOBS)
     return loss_reports.statement_report(", ".join(where.accounts), statement, settings.rates.pue)
 

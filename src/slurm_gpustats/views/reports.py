@@ -1,12 +1,13 @@
 """The columns, titles and notes of the reports on cards and on actions."""
 
+from datetime import UTC, datetime, tzinfo
+
 from slurm_gpustats.model import units
 from slurm_gpustats.model.actions import Action
 from slurm_gpustats.model.metrics import MEMORY, POWER, TEMPERATURE, UTIL
 from slurm_gpustats.query.reporter import WindowReport
 from slurm_gpustats.views.actions import action_row, actions_by, actions_table
 from slurm_gpustats.views.report_table import Column, Report, cell_text
-from slurm_gpustats.views.terminal import iso_time, local_time
 
 _HELD, _BUSY = Column("held_percent", "Held %", "%"), Column("busy_percent", "Busy %", "%")
 
@@ -29,7 +30,10 @@ def cluster_report(result: WindowReport) -> Report:
     columns += [*_gauge_columns(UTIL, "Util", "%"), *_gauge_columns(MEMORY, "Mem", "B")]
     columns += [Column(f"{POWER}.mean", "Power", "W"), Column(f"{TEMPERATURE}.mean", "Temp", "C")]
     columns += [Column("bandwidth_util_percent", "Bandwidth", "%"), Column("energy_kwh", "kWh", "decimal"), _BUSY]
-    dated = [row | {"hours": [hour | {"hour": iso_time(hour["hour"])} for hour in row["hours"]]} for row in result.rows]
+    dated = [
+        row | {"hours": [hour | {"hour": _in_zone(hour["hour"], result).isoformat()} for hour in row["hours"]]}
+        for row in result.rows
+    ]
     shown = [
         *columns[:3],
         _HELD,
@@ -111,16 +115,18 @@ def health_for_screen(report: Report) -> Report:
     return report._replace(columns=[*columns, Column("details", "Problems", wraps=True)], rows=rows)
 
 
-def actions_report(actions: list[Action], start: float, end: float, by: list[str]) -> Report:
+def actions_report(actions: list[Action], start: float, end: float, by: list[str], zone: tzinfo | None) -> Report:
     rows, title = list(map(action_row, actions)), "Actions on idle jobs"
     notes = ["`--by user` shows who snoozes how much."] if any(row["snoozed_hours"] for row in rows) else []
     table = actions_by(title, by, rows) if by else actions_table(title, rows, notes)
-    return over_window(title, table.columns, WindowReport(table.rows, start, end), table.notes)
+    return over_window(title, table.columns, WindowReport(table.rows, start, end, zone=zone), table.notes)
+
+
+def _in_zone(moment: float, result: WindowReport) -> datetime:
+    return datetime.fromtimestamp(moment // 1, UTC).astimezone(result.zone)
 
 
 def over_window(title: str, columns: list[Column], result: WindowReport, notes: list[str]) -> Report:
-    rows, start, end, total = result
-    window = " to ".join(local_time(moment, "%Y-%m-%d %H:%M") for moment in (start, end))
-    return Report(
-        f"{title}, {window}", columns, rows, notes, {"start": iso_time(start), "end": iso_time(end)}, total=total
-    )
+    start, end = (_in_zone(at, result) for at in (result.start, result.end))
+    title, about = f"{title}, {start:%F %R} to {end:%F %R}", {"start": start.isoformat(), "end": end.isoformat()}
+    return Report(title, columns, result.rows, notes, about, total=result.total)

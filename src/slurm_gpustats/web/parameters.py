@@ -1,6 +1,7 @@
 """The parameters of a request, checked, and turned into the CLI's filters."""
 
 from collections.abc import Collection
+from datetime import tzinfo
 from urllib.parse import urlencode
 
 from flask import g, request, url_for
@@ -42,16 +43,15 @@ def clusters(given: dict[str, str]) -> list[str]:
     return clusters_meant(g.finder.settings, words([given.get("cluster", "")]))
 
 
-def filter_of(given: dict[str, str]) -> Filter:
+def filter_of(given: dict[str, str], zone: tzinfo | None = None) -> Filter:
     def listed(name: str) -> list[str]:
         return [given[name]] if name in given else []
 
     users = [] if given.get("user") == EVERYONE else listed("user")
     accounts, partitions, qos, states, names = map(listed, ("account", "partition", "qos", "state", "name"))
-    where = parse_filter(
-        users, accounts, partitions, qos, states, names, None, listed("nodes"), given.get("start"), given.get("end")
-    )
-    where = in_month(where, given["month"], g.finder.settings) if "month" in given else where
+    start, end = given.get("start"), given.get("end")
+    where = parse_filter(users, accounts, partitions, qos, states, names, None, listed("nodes"), start, end, zone)
+    where = in_month(where, given["month"], g.finder.calendar) if "month" in given else where
     return where._replace(clusters=clusters(given))
 
 

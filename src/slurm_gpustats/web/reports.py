@@ -8,7 +8,6 @@ from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import NotFound
 
 from slurm_gpustats.errors import InputError
-from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.enums import ReportKind
 from slurm_gpustats.views.html.report_page import report_parts
 from slurm_gpustats.views.named_reports import GROUPINGS_OF, ReportRequest, named_report
@@ -52,7 +51,7 @@ def report(name: str) -> ResponseReturnValue:
     kind, given = _kind(name), parameters(*_PARAMETERS, "format")
     parts, is_cut = [], False
     if kind == ReportKind.statement and not {"start", "end"} & given.keys():
-        given.setdefault("month", Calendar(g.finder.settings.timezone).day(time.time())[:7])
+        given.setdefault("month", g.finder.calendar.day(time.time())[:7])
     if kind != ReportKind.statement or "account" in given or "format" in given:
         result = _report(kind, given)
         if wants_csv(given):
@@ -100,4 +99,4 @@ def _report(kind: ReportKind, given: dict[str, str]) -> Report:
     if given.get("running", "1") != "1":
         raise InputError("running can only be 1; leave it out for all jobs")
     asked = ReportRequest(kind, given.get("by"), "running" in given, None, number(given, "limit", _JOBS, _MOST_JOBS))
-    return named_report(g.finder, filter_of(given), asked.checked())[0]
+    return named_report(g.finder, filter_of(given, g.finder.calendar.zone), asked.checked())[0]
