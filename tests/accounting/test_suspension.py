@@ -7,7 +7,7 @@ from slurm_gpustats.accounting.attribution import apply_suspension
 from slurm_gpustats.accounting.health import health_of
 from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.figures import Idle
-from slurm_gpustats.model.metrics import ENCODER, ENERGY, POWER, SM_ACTIVITY, UTIL
+from slurm_gpustats.model.metrics import ENCODER, ENERGY, IDLE, POWER, SM_ACTIVITY, UTIL
 from slurm_gpustats.model.node_record import DaySums
 from slurm_gpustats.model.runs import Usage
 from support.records import credited, gauge, gpu, mig_slice, shard
@@ -38,7 +38,7 @@ def test_a_jobstats_mean_is_not_corrected_for_suspension():
         (130, Idle(startup=100, tail=100), 70, 870),
         (230, Idle(startup=100, tail=70), 0, 770),
         (330, Idle(startup=70), 0, 670),
-        (900, Idle(), 0, 600),
+        (402, Idle(), 0, 600),
     ],
 )
 def test_suspension_comes_out_of_gaps_then_pauses_then_the_ends_and_never_out_of_work(suspended, idle, short, measured):
@@ -86,9 +86,15 @@ def test_that_energy_comes_out_of_the_days_that_had_the_rest():
 
 
 @pytest.mark.parametrize("rest", [0, 300])
-def test_energy_is_unknown_if_the_card_worked_during_a_suspension_that_the_node_did_not_see(rest):
-    figures = credited([drawing(rest)], 1000, suspended_seconds=400).summary
-    assert [figures.unavailable[key].code for key in (ENERGY, POWER)] == ["suspended"] * 2
+def test_use_is_unknown_if_the_card_worked_during_a_suspension_that_the_node_did_not_see(rest):
+    run = credited([drawing(rest, days={"mon": DaySums(1000, 1000 - rest, rest)})], 1000, suspended_seconds=400)
+    assert [run.summary.unavailable[key].code for key in (ENERGY, POWER, UTIL, IDLE)] == ["suspended"] * 4
+    assert run.usage == Usage(allocated=600)
+
+
+def test_that_holds_for_a_card_that_reports_no_power():
+    run = credited([gpu(90, 1000, idle=Idle(middle=100))], 1000, suspended_seconds=400)
+    assert run.summary.unavailable[UTIL].code == "suspended"
 
 
 def test_slurms_rounding_does_not_make_energy_unknown():
@@ -131,7 +137,7 @@ def test_a_day_that_was_all_suspension_is_left_empty():
 
 def test_days_that_were_all_work_lose_nothing():
     days = {"mon": DaySums(1000, 1000)}
-    assert apply_suspension(gpu(100, 1000, idle=Idle(), days=days), 500).days == days
+    assert apply_suspension(gpu(100, 1000, idle=Idle(), days=days), 2).days == days
 
 
 @pytest.mark.parametrize("key", [SM_ACTIVITY, ENCODER])

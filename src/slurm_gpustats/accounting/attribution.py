@@ -25,7 +25,7 @@ NO_RECORD = Reason(ReasonCode.NO_DATA, "no record of this GPU reached the databa
 SILENT_NODE = Reason(ReasonCode.NODE_SILENT, "the node stopped reporting before the job ended")
 LATE_PROLOG = Reason(ReasonCode.LATE_PROLOG, "the Prolog ran late on this node")
 SUSPENDED = Reason(ReasonCode.SUSPENDED, "the node saw the job suspended for longer than Slurm has told so far")
-_NOT_ITS_DRAW = Reason(ReasonCode.SUSPENDED, "the card did not rest while the job was suspended, at an unknown time")
+_NOT_ITS_WORK = Reason(ReasonCode.SUSPENDED, "the card did not rest while the job was suspended, at an unknown time")
 _AT_MOST = Doubt(ReasonCode.SUSPENDED, "the node did not see when it was suspended, so its energy is an upper bound")
 _PART_OF_CARD = Reason(ReasonCode.SHARED_CARD, "the whole card's power says nothing about a part of it")
 _UNEXPLAINED = Reason(ReasonCode.NO_DATA, "there are gaps between the readings")
@@ -38,6 +38,7 @@ _RUNNING_LAG_SECONDS = 15.0
 _STOPPING_SECONDS = 5.0
 _NEGLIGIBLE_SHARE = 0.01
 _EXIT_SECONDS = 60.0  # twice the default KillWait
+_ACTIVITY = [metric.key for metric in CATALOGUE if metric.scope == "activity"]
 _ACTIVITY_FACTS = [metric.key for metric in CATALOGUE if metric.scope == "activity" and metric.kind == "fact"]
 
 
@@ -88,15 +89,20 @@ def apply_suspension(gpu: Gpu, suspended: float) -> Gpu:
 
     Slurm tells how long a job was suspended but not when, so the time is taken from the likeliest kind of rest first.
     A suspension that is too short to be idle time shows as a short gap. If the card rested for less than that, it
-    worked for someone else, and what the job drew cannot be told.
+    worked for someone else, and what the job did and drew cannot be told.
     """
     trimmed = _without_rest(gpu, suspended, ("middle", "short", "tail", "startup", "unused"))
+    measured, powered = gpu.figures.seconds(UTIL), gpu.figures.seconds(POWER)
+    rest, ran = measured - trimmed.figures.seconds(UTIL), max(measured, powered) - suspended
+    slack = max(_ROUNDING_SECONDS, _STOPPING_SECONDS * gpu.suspended.times, _NEGLIGIBLE_SHARE * ran)
+    draw = [POWER, ENERGY, *WAITING_KEYS]
+    if gpu.figures.idle and measured - rest > _LAST_SAMPLE_SECONDS and suspended - rest > slack:
+        figures = without(trimmed.figures, [IDLE, *_ACTIVITY, *draw], _NOT_ITS_WORK)
+        return trimmed._replace(figures=figures, histogram={}, days={})
     if ENERGY not in gpu.figures.numbers:
         return trimmed
-    rest, powered = gpu.figures.seconds(UTIL) - trimmed.figures.seconds(UTIL), gpu.figures.seconds(POWER)
-    slack = max(_ROUNDING_SECONDS, _STOPPING_SECONDS * gpu.suspended.times, _NEGLIGIBLE_SHARE * (powered - suspended))
     if suspended - rest > slack or rest >= powered:
-        return trimmed._replace(figures=without(trimmed.figures, [POWER, ENERGY, *WAITING_KEYS], _NOT_ITS_DRAW))
+        return trimmed._replace(figures=without(trimmed.figures, draw, _NOT_ITS_WORK))
     trimmed = _without_draw(trimmed, gpu)
     doubts = [_AT_MOST._replace(seconds=rest)] if rest > slack else []
     return trimmed._replace(figures=trimmed.figures._replace(doubts=trimmed.figures.doubts + doubts))
