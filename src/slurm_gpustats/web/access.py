@@ -17,6 +17,7 @@ from slurm_gpustats.slurm.rights import Rights
 from slurm_gpustats.store.database import Database
 
 USER_HEADER = "X-Remote-User"
+COOKIE = "sgpu"
 THREADS = 8
 
 
@@ -42,7 +43,7 @@ class OwnAccess:
 
     def visitor(self, request: Request) -> Visitor:
         header = request.headers.get("Authorization", "").partition(" ")[2]
-        given = request.args.get("token") or header or request.cookies.get(cookie_name(request), "")
+        given = request.args.get("token") or header or request.cookies.get(COOKIE, "")
         if self.token and not hmac.compare_digest(given.encode(), self.token.encode()):
             raise Unauthorized(
                 "This portal is one user's own. Open the address that `sgpu web` printed, with its token."
@@ -72,8 +73,3 @@ class SiteAccess:
         limits = self._gate.limits(uid)
         sources = Sources(self._gate.reader(lambda: limits), lambda: None)
         return Visitor(uid, name, sources, self._gate.rights.of(uid), limits.warning)
-
-
-def cookie_name(request: Request) -> str:
-    """A browser sends a host's cookies to all its ports, so each portal has a name of its own."""
-    return f"sgpu-{request.environ.get('SERVER_PORT')}"

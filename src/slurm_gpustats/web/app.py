@@ -20,7 +20,7 @@ from slurm_gpustats.query.finder import JobFinder
 from slurm_gpustats.views.html import page
 from slurm_gpustats.views.report_table import Row
 from slurm_gpustats.web import jobs, overviews, reports
-from slurm_gpustats.web.access import Access, OwnAccess, cookie_name
+from slurm_gpustats.web.access import COOKIE, Access, OwnAccess
 from slurm_gpustats.web.parameters import EVERYONE
 
 _LONGEST_QUERY_BYTES = 4096
@@ -85,7 +85,7 @@ def _with_cookie(token: str) -> ResponseReturnValue | None:
     kept = {name: value for name, value in request.args.items() if name != "token" and not name.startswith("_")}
     page_address = url_for(request.endpoint, **kept | (request.view_args or {}))  # type: ignore[arg-type]
     answer = redirect(_cookie_path(token) + page_address.removeprefix(request.script_root))
-    answer.set_cookie(cookie_name(request), token, path=_cookie_path(token), httponly=True, samesite="Lax")
+    answer.set_cookie(COOKIE, token, path=_cookie_path(token), httponly=True, samesite="Lax")
     return answer
 
 
