@@ -7,8 +7,10 @@ import subprocess
 import pytest
 
 from slurm_gpustats.admin import privacy, service_unit
+from slurm_gpustats.admin.doctor import privacy_checks
 from slurm_gpustats.errors import InputError, UnreachableError
 from slurm_gpustats.model.settings import load_settings
+from slurm_gpustats.store import passwords
 from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.roles import Roles, role_sql
 from support import machine, units
@@ -30,7 +32,7 @@ def close(cli, text):
     return privacy.close_files(load_settings(cli.config), str(cli.config))
 
 
-def test_one_command_revokes_the_password_that_an_older_install_showed(site, server):
+def test_one_command_revokes_the_password_that_an_older_install_showed(site, server, monkeypatch):
     """On a login node, which has no other URL."""
     machine.need("setpriv", root=True)
     writer, reader = make_roles(server, "older")
@@ -48,6 +50,14 @@ def test_one_command_revokes_the_password_that_an_older_install_showed(site, ser
     assert Database(new).url.password not in done.stdout + done.stderr + (server.folder / "log").read_text()
     with site.service():
         assert (len(site.jobs(7, uid=1)), site.sgpu(7, uid=2, status=1).stdout) == (1, "")
+
+        # As on a login node whose service was not restarted after another machine changed the password.
+        passwords.change_password(Database(new, writable=True), "newer")
+        privacy.write_secret(str(site.etc / "reader.url"), passwords.with_password(new, "newer"))
+        monkeypatch.setenv("SLURM_CONF", str(site.slurm_conf))
+        checks = privacy_checks.check_privacy(load_settings(site.config), str(site.config))
+        [check] = (each for each in checks if each.name == "service")
+        assert (check.status, "restart" in check.cure) == ("failed", True)
 
 
 def test_a_site_with_one_role_keeps_writing(cli, server):

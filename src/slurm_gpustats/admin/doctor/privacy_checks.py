@@ -8,11 +8,12 @@ from pathlib import Path
 
 from slurm_gpustats.admin.privacy import can_serve, known_privacy, open_files
 from slurm_gpustats.admin.service_unit import SYSTEM_UNITS, UNIT
-from slurm_gpustats.errors import InputError
+from slurm_gpustats.errors import InputError, SgpuError
 from slurm_gpustats.model.diagnosis import Check, failed, passed, warned
 from slurm_gpustats.model.privacy import Privacy
 from slurm_gpustats.model.settings import Settings, socket_path
 from slurm_gpustats.places import DEFAULT_PATH
+from slurm_gpustats.service.client import ServiceClient
 from slurm_gpustats.slurm.private_data import slurm_privacy
 
 
@@ -42,7 +43,12 @@ def _privacy(settings: Settings, privacy: Privacy, files: list[str], install: st
 def _service(path: str, privacy: Privacy, install: str) -> Check:
     with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
         probe.connect(path)
-        return passed("service", f"the query service listens on {path}")
+        try:
+            ServiceClient(path, None, lambda warning: None).about()
+        except SgpuError as error:
+            cure = f"If its password or its release is an old one, run `systemctl restart {UNIT}`."
+            return failed("service", f"the query service cannot answer: {error}", cure)
+        return passed("service", f"the query service answers on {path}")
     cure = f"Run `{install}`. If that has been done, see `systemctl status {UNIT}`."
     if not privacy.values:
         cure = f"Enable {UNIT}, which `sgpu admin install --units DIR` writes."
