@@ -43,13 +43,15 @@ class Digester:
         self._adviser = Adviser(finder)
 
     def due(self, coordinators: dict[str, list[str]]) -> Iterator[Digest]:
-        for row in self._over_threshold("user"):
+        for row in self._over_threshold("user", self._where):
             if (row["user"], None) not in self._sent:
-                yield self._digest(row["user"], None, row)
-        for row in self._over_threshold("account") if coordinators else ():
-            for user in coordinators.get(row["account"], ()):
-                if (user, row["account"]) not in self._sent and self._may_see(user, row["account"]):
-                    yield self._digest(user, row["account"], row)
+                yield self._digest(row["user"], None, self._where._replace(users=[row["user"]]), row)
+        for row in self._over_threshold("account", self._where) if coordinators else ():
+            account = row["account"]
+            for user in coordinators.get(account, ()):
+                if (user, account) not in self._sent and (where := self._visible_part(user, account)):
+                    for its_row in self._over_threshold("account", where) if where.users else [row]:
+                        yield self._digest(user, account, where, its_row)
 
     def send(self, digest: Digest, mailer: Mailer) -> Action | None:
         """Returns None if another pass has taken it."""
@@ -63,22 +65,25 @@ class Digester:
             return action
         return None
 
-    def _over_threshold(self, by: str) -> list[dict[str, Any]]:
+    def _over_threshold(self, by: str, where: Filter) -> list[dict[str, Any]]:
         least = self._finder.settings.policy.digest_gpu_hours
-        rows = Reporter(self._finder, self._where, _DAYS).usage([by]).rows
+        rows = Reporter(self._finder, where, _DAYS).usage([by]).rows
         return [row for row in rows if row[by] and row["lost_gpu_hours"] and row["lost_gpu_hours"] >= least]
 
-    def _may_see(self, user: str, account: str) -> bool:
-        settings = self._finder.settings
+    def _visible_part(self, user: str, account: str) -> Filter | None:
+        """The account's jobs that this coordinator may see, or None if there are none."""
+        settings, where = self._finder.settings, self._where._replace(accounts=[account])
         if not site_privacy(settings).hides(SUMS):
-            return True
+            return where
         with suppress(KeyError):
             viewer = viewer_for(pwd.getpwnam(user).pw_uid, settings.service.admins)
-            return viewer is None or account in viewer.accounts
-        return False
+            if viewer is None:
+                return where
+            if account in viewer.accounts:
+                return where._replace(users=[user, *(viewer.members or ())])
+        return None
 
-    def _digest(self, user: str, account: str | None, row: dict[str, Any]) -> Digest:
-        where = self._where._replace(accounts=[account]) if account else self._where._replace(users=[user])
+    def _digest(self, user: str, account: str | None, where: Filter, row: dict[str, Any]) -> Digest:
         worst = Reporter(self._finder, where, _DAYS).idle(_JOBS)
         whose, lost = f"The account {account}" if account else "Your jobs", row["lost_gpu_hours"]
         before = "Nothing was measured in the week before."
