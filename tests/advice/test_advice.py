@@ -235,6 +235,11 @@ def test_another_partition_is_named_only_if_it_is_sure_to_take_the_job(slurm, fi
     assert asked(ran(busy(**LIGHT)))["partition"] == ("small" if is_open else "gpu")
 
 
+def test_a_partition_that_slurm_keeps_private_is_not_named(slurm):
+    slurm["node"][1], slurm["partition"] = node("n9", "gpu:l4:4", "small"), []
+    assert asked(ran(busy(**LIGHT)))["partition"] == "gpu"
+
+
 def test_a_partition_of_whole_nodes_changes_only_the_time(slurm):
     slurm["partition"] = ["PartitionName=gpu OverSubscribe=EXCLUSIVE"]
     advice = advised(ran(busy(), unused(**A100), cores=(64, 1), hours=48))

@@ -10,6 +10,7 @@ from slurm_gpustats.gpu.simulated import Phase
 from slurm_gpustats.model.cards import Card, CardRecord
 from slurm_gpustats.model.privacy import Privacy
 from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.slurm.hardware import Hardware
 from slurm_gpustats.store.card_writer import deliver_cards
 from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.privacy_notes import note_privacy
@@ -123,3 +124,29 @@ def test_an_exported_file_has_only_what_any_user_may_see(cli, value, left):
     sums = [line for line in samples if line.startswith("sgpu_today_")]
     kinds = {line.split("_")[1] for line in samples if line not in sums} | {"user" for line in sums if "user=" in line}
     assert (kinds, len(sums) > 0) == (set(left.split()), True)
+
+
+@pytest.mark.parametrize(("value", "named"), [("jobs", {"n9", "small"}), ("nodes", {"small"}), ("partitions", {"n9"})])
+def test_advice_that_root_writes_for_a_user_names_no_hidden_node_or_partition(cli, value, named):
+    answers = {
+        "config": f"PrivateData = {value}",
+        "node": "NodeName=n9 Gres=gpu:l4:4",
+        "partition": "PartitionName=small",
+    }
+    cases = "".join(f"*{what}) echo '{answer}';; " for what, answer in answers.items())
+    machine.write_script(cli.folder / "scontrol", f'case "$*" in {cases}esac')
+    hardware = Hardware(is_local=True, as_any_user=True)
+    assert {*hardware.nodes, *hardware.partitions} == named
+
+
+def test_a_coordinators_digest_has_only_the_jobs_that_sacct_shows_them(cli):
+    """Unless Slurm enforces associations, a stranger can name the account."""
+    (cli.folder / "slurm.conf").write_text("ClusterName=test\nPrivateData=jobs\n")
+    answers = {"show account": "a|bin", "show user": "bin|None|a", "association": "a|member", "config": "DbdHost = x"}
+    cases = "".join(f"*'{what}'*) echo '{answer}';; " for what, answer in answers.items())
+    machine.write_script(cli.folder / "sacctmgr", f'case "$*" in {cases}esac')
+    cli.use(cli.store, "[policy]\ndigest_gpu_hours = 5")
+    for job_id, user in enumerate(("member", "stranger"), 100):
+        cli.store.deliver(node_record(job_id, user, time.time() - 30000, 21600, (0,), uid=job_id, user=user))
+    letter = cli("admin", "digest", "--verbose").out.partition("To: bin")[2].partition("Digests")[0]
+    assert ("lost 6.0 GPU-hours" in letter, "member" in letter, "stranger" in letter) == (True, True, False)

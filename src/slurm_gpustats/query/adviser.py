@@ -67,7 +67,8 @@ class Adviser:
         run, findings = max(judged, key=lambda each: each.run.seen)
         if run.info.cluster not in self._hardware:
             is_local = local_cluster() in (None, (run.info.cluster or "").lower())
-            self._hardware[run.info.cluster] = Hardware(is_local)
+            # Advice is for the job's owner, though the service, the portal and the mails write it with more rights.
+            self._hardware[run.info.cluster] = Hardware(is_local, self._finder.settings.private is not False)
         basis = Basis(
             run, findings, [run], self._settings, self._hardware[run.info.cluster], lambda: self._finder.cards
         )

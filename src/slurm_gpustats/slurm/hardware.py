@@ -10,6 +10,7 @@ from slurm_gpustats.errors import InputError, UnreachableError
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.slurm import hostlist
 from slurm_gpustats.slurm.commands import run_slurm
+from slurm_gpustats.slurm.private_data import private_values
 from slurm_gpustats.slurm.times import parse_duration
 
 _SECONDS = 5.0
@@ -41,7 +42,7 @@ class Partition(NamedTuple):
     def admits(self, info: JobInfo) -> bool:
         """Whether it is sure to take a job of this owner. One that only some groups may use does not count."""
         usual = {"State": "UP", "Hidden": "NO", "RootOnly": "NO", "ReqResv": "NO", "AllowGroups": "ALL"}
-        if any(self.fields.get(key, value) != value for key, value in usual.items()):
+        if not self.fields or any(self.fields.get(key, value) != value for key, value in usual.items()):
             return False
         return all(
             {"ALL", name} & set(self.fields.get(f"Allow{kind}", "ALL").split(","))
@@ -53,8 +54,9 @@ class Partition(NamedTuple):
 class Hardware:
     """What Slurm does not tell is empty, or without a limit."""
 
-    def __init__(self, is_local: bool) -> None:
-        self._is_local = is_local
+    def __init__(self, is_local: bool, as_any_user: bool = False) -> None:
+        """With `as_any_user`, even root gets no nodes or partitions that PrivateData hides."""
+        self._is_local, self._as_any_user = is_local, as_any_user
         self._answers: dict[tuple[str, ...], list[str]] = {}
 
     @cached_property
@@ -97,6 +99,9 @@ class Hardware:
         return self._ask("sacctmgr", "--noheader", "--parsable2", "show", *what)
 
     def _shown(self, what: str) -> list[Fields]:
+        for line in self._ask("scontrol", "show", "config") if self._as_any_user else ():
+            if line.startswith("PrivateData") and f"{what}s" in private_values(line):
+                return []
         # Free text, such as a node's Reason, comes late in a line, so the first of each key is Slurm's own.
         lines = self._ask("scontrol", "--all", "--oneliner", "show", what)
         return [dict(reversed(re.findall(r"(?:^| )(\w+)=(\S*)", line))) for line in lines]

@@ -44,10 +44,13 @@ def slurm_privacy() -> Privacy:
             # Only root can read this file, and it may be an old copy, so it never lifts the doubt by its silence.
             told.append(_read(os.path.join(os.path.dirname(path), "slurmdbd.conf")) or {})
             doubt = str(error)
-    # Slurm looks for each word's singular anywhere in the text.
-    text = ",".join(each.get("privatedata", "") for each in told).lower()
-    values = {value for value in PRIVATE_DATA if value.removesuffix("s") in text or "all" in text}
+    values = private_values(",".join(each.get("privatedata", "") for each in told))
     return Privacy(values, None if JOBS & values else doubt)
+
+
+def private_values(text: str) -> set[str]:
+    """Reads a value of PrivateData. Slurm looks for each word's singular anywhere in it."""
+    return {value for value in PRIVATE_DATA if value.removesuffix("s") in text.lower() or "all" in text.lower()}
 
 
 def ask_ahead() -> None:
