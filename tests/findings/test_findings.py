@@ -8,7 +8,7 @@ from slurm_gpustats.model.finding import FINDING_CODES
 from slurm_gpustats.model.node_record import Host
 from slurm_gpustats.model.settings import FindingSettings
 from support.captures import CAPTURES
-from support.gpus import FOREVER, GIB, fault, h100, with_slices
+from support.gpus import FOREVER, GIB, fault, following, h100, with_slices
 from support.measuring import job_from
 
 L4 = Card("GPU-small", "n9", "test", model="NVIDIA L4", memory_bytes=24 * GIB)
@@ -17,9 +17,12 @@ L4 = Card("GPU-small", "n9", "test", model="NVIDIA L4", memory_bytes=24 * GIB)
 def cards(*loads, **series):
     """Healthy in all that the loads and series do not say."""
     usual = {"watts": 550, "memory": 60 * GIB, "gpm2": 80, "ring_spacing": 0.5} | series
-    return [
-        h100(f"GPU-{n}", **usual | (load if isinstance(load, dict) else {"util": load})) for n, load in enumerate(loads)
-    ]
+    given = [usual | (load if isinstance(load, dict) else {"util": load}) for load in loads]
+    for each in given:
+        for name, at_rest in (("watts", 110), ("gpm2", 0)):
+            if not isinstance(each[name], list):
+                each[name] = following(each["util"], each[name], at_rest)
+    return [h100(f"GPU-{n}", **each) for n, each in enumerate(given)]
 
 
 def then(*steps, value):

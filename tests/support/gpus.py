@@ -81,6 +81,12 @@ class Device:
             yield from each.lines(minor, 2 * position + 1 if len(self.slices) <= 3 else position)
 
 
+def following(util, at_work, at_rest):
+    """A series that is `at_work` while the card's utilisation shows work, as an honest card's power is."""
+    steps = util if isinstance(util, list) else [(FOREVER, util)]
+    return [(seconds, at_work if value >= 2 else at_rest) for seconds, value in steps]
+
+
 def fault(function, action, uuid="*", start=-FOREVER, until=FOREVER, times=None):
     """The action is an NVML error code, "hang" or "crash". The function is matched as part of a name."""
     return f"fault {function} {uuid} {start} {until} {action} {-1 if times is None else times}"

@@ -98,6 +98,7 @@ class ReasonCode(StrEnum):
     RING_SILENT = auto()
     RING_DISAGREES = auto()
     STUCK_UTILIZATION = auto()
+    HIDDEN_WORK = auto()
     ENERGY_COUNTER = auto()
     SUSPENDED = auto()
     PROFILING_ZERO = auto()

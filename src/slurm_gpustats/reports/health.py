@@ -20,6 +20,7 @@ _UPDATE = "Update the driver if it goes on."
 _CURES = {
     ReasonCode.GPU_LOST: "Reset the card, or reboot the node.",
     ReasonCode.STUCK_UTILIZATION: _RESET,
+    ReasonCode.HIDDEN_WORK: f"{_RESET} {_UPDATE}",
     ReasonCode.PROFILING_ZERO: _RESET,
     ReasonCode.DRIVER_CRASHED: f"{_RESET} {_UPDATE}",
     ReasonCode.DRIVER_HUNG: f"{_RESET} {_UPDATE}",

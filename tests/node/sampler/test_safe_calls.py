@@ -12,7 +12,7 @@ from slurm_gpustats.node.sampler.watchdog import MOST_RESTARTS
 from slurm_gpustats.stats.curves import mean_curve
 from slurm_gpustats.views.job_json import gpu_json
 from support import gpus, machine
-from support.gpus import FOREVER, GIB, HARSH, NO_ATTACH_SEES_NOTHING, a100, fault, h100, slow, with_slices
+from support.gpus import FOREVER, GIB, HARSH, NO_ATTACH_SEES_NOTHING, a100, fault, following, h100, slow, with_slices
 from support.measuring import job_from
 
 EIGHT = "0,1,2,3,4,5,6,7"
@@ -68,19 +68,20 @@ def test_a_sampler_stays_attached_to_its_own_cards_alone(site):
 
 
 def test_nothing_opens_a_card_that_a_neighbours_epilog_may_be_resetting(site):
+    # The ids are this test's own: a sampler looks at the open files of any process with its job's id.
     site.play(working(3), HARSH)
-    site.hook("prolog", 1, "0")
-    site.hook("prolog", 2, "1")  # it has no process, so it keeps looking for one on the other cards
+    site.hook("prolog", 8101, "0")
+    site.hook("prolog", 8102, "1")  # it has no process, so it keeps looking for one on the other cards
     site.wait_for_checkpoint(count=2)
-    site.hook("epilog", 1, "0")
+    site.hook("epilog", 8101, "0")
     assert gpus.reset(site.scenario, "GPU-0")
     before = len(gpus.attachments(site.scenario))
-    site.hook("prolog", 3, "2")
+    site.hook("prolog", 8103, "2")
     site.sgpu("admin", "inventory", "--node", "n1")
     site.wait_for_checkpoint(4, count=2)
     assert {uuid for _, uuid in gpus.attachments(site.scenario)[before:]} == {"GPU-1", "GPU-2"}
-    site.hook("epilog", 3, "2")
-    assert site.job(3)["gpus"][0]["uuid"] == "GPU-2"
+    site.hook("epilog", 8103, "2")
+    assert site.job(8103)["gpus"][0]["uuid"] == "GPU-2"
 
 
 def test_a_freed_card_that_has_been_split_since(site):
@@ -191,7 +192,8 @@ def test_sgpu_run_starts_its_sampler_again_too(site):
 @pytest.mark.parametrize("killed_at", [30, 130, 400, 700, 1100])
 def test_carrying_on_from_a_checkpoint_changes_no_figure(bench, killed_at):
     load = [(100, 0), *[(20, 90), (5, 0)] * 20, (200, 0), (200, 40), (FOREVER, 0)]
-    card = a100("GPU-a", util=load, watts=300, memory=[(50, GIB), (50, 9 * GIB), (FOREVER, GIB)], xids=[(20, 31, 1)])
+    memory = [(50, GIB), (50, 9 * GIB), (FOREVER, GIB)]
+    card = a100("GPU-a", util=load, watts=following(load, 300, 60), memory=memory, xids=[(20, 31, 1)])
     card.series |= {"replays": [(10, 0), (1140, 3), (FOREVER, 5)], "field_rate75": 0.2e9}
     card.processes = [(4_100_000, GIB)]
     whole = bench.gpu(card, 1200)

@@ -6,6 +6,7 @@ from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.metrics import CATALOGUE, MEMORY, PROCESS_MEMORY, UTIL, VIDEO_KEYS
 from slurm_gpustats.model.readings import Missing, Point, Reading, Span, Void
 from slurm_gpustats.node.sampler.cross_checks.energy import EnergyCheck
+from slurm_gpustats.node.sampler.cross_checks.hidden_work import HiddenWorkCheck
 from slurm_gpustats.node.sampler.cross_checks.poll import Poll
 from slurm_gpustats.node.sampler.cross_checks.profiling import DeadCountersCheck, PlateauCheck
 from slurm_gpustats.node.sampler.cross_checks.utilisation import RingCheck, StuckCheck
@@ -25,6 +26,8 @@ class CrossChecks:
         self._identity, self._idle_percent = identity, idle_percent
         self._ring, self._stuck, self._energy = RingCheck(), StuckCheck(identity), EnergyCheck()
         self._dead_counters, self._plateau = DeadCountersCheck(identity), PlateauCheck(identity)
+        self._hidden_work = HiddenWorkCheck(identity, idle_percent)
+        self._holding = (self._ring, self._stuck, self._hidden_work, self._dead_counters, self._plateau)
         self._waiting: list[Poll] = []
         self._has_listed_process = False
 
@@ -36,17 +39,17 @@ class CrossChecks:
         """Checks a poll. Returns the polls that can be counted now, oldest first; one under suspicion waits."""
         self._ring.check(poll)
         looks_stuck = self._stuck.check(poll)
+        self._hidden_work.check(poll)
         self._dead_counters.check(poll, utilisation_is_sound=not looks_stuck)
         self._plateau.check(poll)
         self._energy.check(poll)
         self._waiting.append(poll)
-        checks = (self._ring, self._stuck, self._dead_counters, self._plateau)
-        first_held = [self._waiting.index(check.suspicion.held[0]) for check in checks if check.suspicion.held]
+        first_held = [self._waiting.index(check.suspicion.held[0]) for check in self._holding if check.suspicion.held]
         return self._release(min(first_held, default=len(self._waiting)))
 
     def finish(self) -> list[Poll]:
         """Returns the polls that still wait. A suspicion that was never confirmed is dropped."""
-        for check in (self._ring, self._stuck, self._dead_counters, self._plateau):
+        for check in self._holding:
             check.suspicion.held.clear()
         return self._release(len(self._waiting))
 
