@@ -53,7 +53,7 @@ def test_a_poorly_covered_job_still_gets_its_faults():
 @pytest.mark.parametrize(("field", "setting"), [("partition", "exempt_partitions"), ("qos", "exempt_qos")])
 def test_an_exempt_job_gets_only_its_faults(field, setting):
     run = job(unused(xids=xids(79)), **{field: "debug"})
-    assert codes(run, **{setting: ["debug"]}) == ["hardware_fault"]
+    assert codes(run, **{setting: ["Debug"]}) == ["hardware_fault"]
     assert codes(run, **{setting: ["class"]}) == ["hardware_fault", "never_used"]
 
 

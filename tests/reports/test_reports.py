@@ -235,3 +235,13 @@ def test_an_encoding_job_is_not_underused(store, report, bench):
     for job_id, encoder in ((1, 100), (2, 0)):
         store.deliver(node_record(job_id)._replace(gpus=bench.record([l40s("GPU-a", util=8, encoder=encoder)], 600)))
     assert [row["id"] for row in report("idle", "--month", "2026-09")] == ["2"]
+
+
+def test_report_idle_leaves_out_an_exempt_qos_in_any_letter_case(store, cli):
+    for job_id, qos in ((1, "interactive"), (2, "normal"), (3, None)):
+        store.deliver(node_record(job_id, loads=[[Phase(600)]], qos=qos))
+    cli.use(store, '[findings]\nexempt_qos = ["Interactive"]')
+    assert sorted(row["id"] for row in cli("report", "idle", "-a", "--month", "2026-09", "--json").json["rows"]) == [
+        "2",
+        "3",
+    ]

@@ -93,7 +93,7 @@ def _division(run: Run, used: list[GpuTime], settings: FindingSettings) -> tuple
 
 def is_exempt(run: Run, settings: FindingSettings) -> bool:
     """Whether the site has exempted the run's partition or QOS from findings about how it used its GPUs."""
-    return run.info.partition in settings.exempt_partitions or run.info.qos in settings.exempt_qos
+    return settings.exempts(run.info.partition, run.info.qos)
 
 
 def ranked(findings: list[Finding]) -> list[Finding]:

@@ -61,6 +61,11 @@ class FindingSettings(NamedTuple):
     """A site's own advice, by finding code."""
     links: dict[str, str] = {}
 
+    def exempts(self, partition: str | None, qos: str | None) -> bool:
+        """Letter case does not count, since Slurm lowers that of a QOS."""
+        pairs = ((partition, self.exempt_partitions), (qos, self.exempt_qos))
+        return any(name and name.lower() in map(str.lower, names) for name, names in pairs)
+
 
 class RateSettings(NamedTuple):
     currency: str = ""

@@ -56,7 +56,7 @@ def day_conditions(query: UsageQuery, viewer: Viewer | None) -> list[Condition]:
             on_runs.append(as_sql(criterion, runs))
     for field, exempt in (("partition", query.exempt_partitions), ("qos", query.exempt_qos)):
         if exempt:
-            conditions.append(as_sql(NoneOf(field, exempt), run_days))
+            conditions.append(run_days.c[field].is_(None) | ~_in_any_case(run_days.c[field], exempt))
     if on_runs:
         conditions.append(run_days.c.run_id.in_(sa.select(runs.c.run_id).where(*on_runs)))
     return conditions
