@@ -5,8 +5,8 @@ import subprocess
 
 from slurm_gpustats.errors import UnreachableError
 
-# A user's own output formats would change what we parse.
-_OWN_FORMATS = ("SACCT_", "SQUEUE_", "SINFO_", "SLURM_TIME_FORMAT")
+# These variables act as options: they would change what we parse, which jobs or cluster we mean, or make scancel ask.
+_OWN_OPTIONS = ("SACCT_", "SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS", "SLURM_DEBUG_FLAGS")
 # Times as Unix seconds, and ranges of array tasks in full, however long.
 _OUR_FORMATS = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 
@@ -31,6 +31,15 @@ def run_slurm(command: list[str], timeout: float) -> str:
     return done.stdout.decode(errors="replace")
 
 
+def shown_config(program: str, timeout: float) -> dict[str, str]:
+    """What scontrol or sacctmgr shows of the daemons' settings, in lower case.
+
+    Where sacctmgr gives a key twice, the later is slurmdbd's.
+    """
+    lines = run_slurm([program, "show", "config"], timeout).lower().splitlines()
+    return {key.strip(): value.strip() for key, _, value in (line.partition("=") for line in lines)}
+
+
 def _real_errors(program: str, complaints: list[str], timeout: float) -> list[str]:
     """The errors that are not merely about slurm.conf.
 
@@ -46,7 +55,7 @@ def _real_errors(program: str, complaints: list[str], timeout: float) -> list[st
 
 
 def _run(command: list[str], timeout: float) -> subprocess.CompletedProcess[bytes]:
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(_OWN_FORMATS)}
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(_OWN_OPTIONS)}
     try:
         return subprocess.run(
             command,

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from slurm_gpustats.errors import UnreachableError
-from slurm_gpustats.slurm.commands import run_slurm
+from slurm_gpustats.slurm.commands import shown_config
 
 _SECONDS = 5.0
 _MOST_JOBS_A_SECOND = 1000  # twice what Slurm is documented to sustain
@@ -26,11 +26,10 @@ class JobCounter(NamedTuple):
 def read_job_counter() -> JobCounter | None:
     """None if the controller does not tell."""
     try:
-        lines = [line.partition("=") for line in run_slurm(["scontrol", "show", "config"], _SECONDS).splitlines()]
-        told = {key.strip(): value.strip() for key, _, value in lines}
+        told = shown_config("scontrol", _SECONDS)
         first, last, next_id, started = (
-            int(told[key]) for key in ("FirstJobId", "MaxJobId", "NEXT_JOB_ID", "BOOT_TIME")
+            int(told[key]) for key in ("firstjobid", "maxjobid", "next_job_id", "boot_time")
         )
-        return JobCounter(told["ClusterName"].lower(), next_id, last - first, started)
+        return JobCounter(told["clustername"], next_id, last - first, started)
     except (UnreachableError, KeyError, ValueError):
         return None

@@ -9,7 +9,7 @@ from slurm_gpustats.errors import UnreachableError
 from slurm_gpustats.model.privacy import JOBS, PRIVATE_DATA, Privacy
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.slurm.cluster import find_slurm_conf
-from slurm_gpustats.slurm.commands import SlurmAbsentError, run_slurm
+from slurm_gpustats.slurm.commands import SlurmAbsentError, shown_config
 from slurm_gpustats.slurm.config import Line, global_values, read_lines
 
 _SECONDS = {"scontrol": 2.0, "sacctmgr": 5.0}
@@ -33,7 +33,7 @@ def slurm_privacy() -> Privacy:
     told = [own] if (own := _read(path)) else []
     if not own or own.keys() & {"slurmctldhost", "controlmachine"}:
         try:
-            told.append(_shown_config("scontrol"))  # this machine's copy of slurm.conf may be an old one
+            told.append(_recent_config("scontrol"))  # this machine's copy of slurm.conf may be an old one
         except UnreachableError as error:
             if own is None and (os.path.exists(path) or not isinstance(error, SlurmAbsentError)):
                 doubt = str(error)
@@ -60,7 +60,7 @@ def ask_ahead() -> None:
 
 def slurmdbd_config() -> Line:
     """Returns the running slurmdbd's settings, in lower case. Any user may ask for them. Raises UnreachableError."""
-    config = _shown_config("sacctmgr")
+    config = _recent_config("sacctmgr")
     if "dbdhost" not in config:  # sacctmgr then prints slurm.conf's part alone, and exits 0
         raise UnreachableError("slurmdbd does not answer; check Slurm's daemons")
     return config
@@ -77,7 +77,7 @@ def _read(path: str) -> Line | None:
         return None
 
 
-def _shown_config(program: str) -> Line:
+def _recent_config(program: str) -> Line:
     """Callers share an answer for a moment. A slow one is kept longer, so a daemon that hangs delays few of them."""
     key = (program, os.environ.get("SLURM_CONF"), os.environ.get("PATH"))
     with _lock:
@@ -91,9 +91,7 @@ def _shown_config(program: str) -> Line:
 
 
 def _ask(program: str) -> Line | UnreachableError:
-    """Where sacctmgr gives a key twice, the later is slurmdbd's."""
     try:
-        lines = run_slurm([program, "show", "config"], _SECONDS[program]).lower().splitlines()
+        return shown_config(program, _SECONDS[program])
     except UnreachableError as error:
         return error
-    return {key.strip(): value.strip() for key, _, value in (line.partition("=") for line in lines)}
