@@ -14,6 +14,8 @@ from support.machine import NOBODY
 from support.mail import MailServer
 
 pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("policy")]
+# Each check of Slurm also wakes the courier, which would else hear a question only within a minute.
+SAMPLER = "[sampler]\ninterval_seconds = 1\nslurm_check_seconds = 3\n"
 RULE = '[[policy.rules]]\nname = "idle"\nwarn_after_seconds = 2\ncancel_after_seconds = 4\n'
 
 
@@ -28,6 +30,7 @@ def own_cluster():
 def cluster(own_cluster):
     yield own_cluster
     own_cluster.drain_queue()
+    own_cluster.run("scontrol", "update", "node=n2", "state=resume", check=False)
     own_cluster.use_hooks(None)
 
 
@@ -36,9 +39,7 @@ def mail(slurm_site):
     """On each node, the last card works."""
     slurm_site.play([*(a100(f"GPU-{minor}") for minor in range(3)), a100("GPU-3", util=90, memory=GIB, watts=300)])
     with contextlib.closing(MailServer(slurm_site.folder)) as server:
-        slurm_site.configure(
-            f'[sampler]\ninterval_seconds = 1\n[mail]\nprogram = "{server.program}"\ndomain = "example.org"'
-        )
+        slurm_site.configure(f'{SAMPLER}[mail]\nprogram = "{server.program}"\ndomain = "example.org"')
         yield server
 
 
@@ -47,7 +48,10 @@ def enforce_until(site, condition, status=0):
         site.sgpu("admin", "flush")
         with contextlib.ExitStack() as stack:  # two at once
             command = site.command("admin", "enforce", "--apply")
-            both = [stack.enter_context(subprocess.Popen(command, env=site.environment(), stdout=-1)) for _ in range(2)]
+            environment = site.environment(
+                SCANCEL_PARTITION="other", SCANCEL_INTERACTIVE="true", SLURM_CLUSTERS="other"
+            )
+            both = [stack.enter_context(subprocess.Popen(command, env=environment, stdout=-1)) for _ in range(2)]
             assert {process.wait() for process in both} <= {0, status}
         return condition()
 
@@ -110,7 +114,13 @@ def test_an_arrays_last_task_is_cancelled_alone_and_only_while_others_wait(clust
     cluster.run("scontrol", "suspend", f"{array}_2")
     site.sgpu("admin", "flush")
     assert [row["action"] for row in json.loads(site.sgpu("admin", "enforce", "--json").stdout)["rows"]] == ["snooze"]
-    cluster.submit("--gres=gpu:4", "-wn1", script="sleep 600")
+    cluster.run("scontrol", "update", "node=n2", "state=drain", "reason=test")
+    cluster.run("scontrol", "create", "partitionname=first", "nodes=n1", "prioritytier=10")
+    cluster.submit("--partition=first", "--exclusive")  # it wants no GPU, but goes before the one that does
+    waiting = cluster.submit("--gres=gpu:4", script="sleep 600")
+    machine.wait_for(
+        lambda: cluster.run("squeue", "-h", "-j", waiting, "-o", "%r").startswith("Nodes required for job")
+    )
     enforce_until(site, lambda: f"{array}_3" not in running(cluster))
     assert running(cluster) == {f"{array}_1"}
 
@@ -120,7 +130,8 @@ def test_an_arrays_last_task_is_cancelled_alone_and_only_while_others_wait(clust
     enforce_until(site, lambda: running(cluster) == {f"{array}_1"})
     [row] = [row for row in site.rows("actions") if (row["id"], row["action"]) == (f"{array}_2", "cancel")]
     assert machine.moment(row["since"]) >= resumed - 2
-    assert [subject.split()[0] for _, subject, _ in mail.messages] == ["Array", "Array"]
+    assert [subject.split()[0] for _, subject, _ in mail.messages] == ["Array"] * 3
+    assert f"task {array}_2, if it stays idle" in " ".join(mail.messages[-1][2].split())
 
 
 def test_a_snooze_reaches_an_arrays_waiting_tasks_and_keeps_each_comment(cluster, slurm_site):
@@ -131,3 +142,32 @@ def test_a_snooze_reaches_an_arrays_waiting_tasks_and_keeps_each_comment(cluster
     comments = cluster.run("squeue", "-hr", "-j", array, "-o", "%k").splitlines()
     assert sorted(each.partition("=")[0] for each in comments) == [*["all sgpu:keep"] * 4, "first sgpu:keep"]
     assert "not running or waiting" in slurm_site.sgpu("snooze", 7, status=1).stderr
+
+
+def test_a_job_that_is_back_at_work_is_spared_though_its_stored_record_is_idle(cluster, slurm_site, mail):
+    site = slurm_site
+    site.config.write_text(site.config.read_text().replace('domain = "example.org"', ""))
+    site.configure(RULE + 'exempt_qos = ["Normal", "nromal"]\npartitions = ["none"]\n' + RULE.replace("idle", "all"))
+    checks = json.loads(site.sgpu("admin", "doctor", "--json", status=4).stdout)["checks"]
+    [exemption, addresses] = [check for check in checks if check["name"] in ("exemptions", "addresses")]
+    assert "'nromal', which Slurm does not have; did you mean normal" in exemption["message"]
+    assert (exemption["status"], addresses["status"]) == ("failed", "failed")
+
+    mail.start()
+    back_at = 25
+    site.play([a100(f"GPU-{minor}", util=[(back_at, 0), (600, 100)], memory=GIB) for minor in range(4)], start_now=True)
+    options = ("--gres=gpu:1", "--mail-user=me@home.example", "--mail-type=FAIL")
+    two_nodes = cluster.submit("-N2", *options, script="sleep 600")
+    site.wait_for_checkpoint(3, count=2)
+    site.sgpu("admin", "flush")
+    site.sgpu("admin", "enforce", "--apply")
+    assert [(to, subject.endswith("cancelled")) for to, subject, _ in mail.messages] == [(["me@home.example"], True)]
+
+    def is_due():
+        site.sgpu("admin", "flush")
+        return "cancel" in [row["action"] for row in json.loads(site.sgpu("admin", "enforce", "--json").stdout)["rows"]]
+
+    machine.wait_for(is_due, back_at, "the cancel to fall due")
+    time.sleep(max(0, site.started + back_at + 1 - time.monotonic()))
+    assert "is at work" in site.sgpu("admin", "enforce", "--apply").stdout
+    assert (running(cluster), (str(two_nodes), "cancel_dropped") in actions(site)) == ({str(two_nodes)}, True)

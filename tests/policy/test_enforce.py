@@ -104,16 +104,18 @@ def test_a_warning_that_promised_no_cancel_leads_to_none_without_another(world):
     assert "only a warning" in gentle.mails[0][3]
 
 
-def test_an_array_gets_one_warning_and_one_notice_and_the_cap_holds(world):
-    starts = enumerate((START, START, START + 1200, START + 3000))
-    tasks = [job(12 + n, start=start, info={"array_job_id": 15, "array_task_id": n}) for n, start in starts]
+def task(number, *cards, **more):
+    return job(100 + number, *cards, info={"array_job_id": 100, "array_task_id": number}, **more)
+
+
+def test_each_task_of_an_array_is_told_its_own_time_in_few_mails_and_the_cap_holds(world):
+    tasks = [task(n, start=START + delay) for n, delay in enumerate((0, 0, 1200, 3000))]
     done = world(*tasks, max_cancels=1).run_until(4 * HOUR)
-    assert [subject for _, _, subject, _ in done.mails] == [
-        "Array 15 on test is not using its GPUs and will be cancelled",
-        "Array 15 on test had idle tasks cancelled",
-    ]
-    assert len({life.cancelled_at for life in done.cancels}) == 4
-    assert all(life.cancelled_at - life.start >= 2 * HOUR for life in tasks)
+    first, second, notice = (mail[3] for mail in done.mails)
+    assert "From 2027-01-15 10:05:00 UTC, each of the tasks 100_[0-1], if it stays idle, will be CANCELLED" in first
+    assert "From 2027-01-15 11:05:00 UTC, each of the tasks 100_[2-3], if it stays idle, will be CANCELLED" in second
+    assert "cancelled it" in notice
+    assert hours_of(life.cancelled_at for life in tasks) == [2, 2.25, 3, 3.25]
 
 
 @pytest.mark.parametrize(
@@ -121,7 +123,7 @@ def test_an_array_gets_one_warning_and_one_notice_and_the_cap_holds(world):
     [
         ("mine sgpu:keep=4h", ([4, 5.25], [5.25])),
         ("sgpu:keep=2027-01-15T11:00:00Z", ([3, 4], [4])),
-        ("sgpu:keep=100days", ([6, 7.25], [7.25])),
+        ("sgpu:keep=100days", ([1, 6], [6])),
         ("sgpu:keep=4", ([1, 2], [2])),
     ],
 )
@@ -129,6 +131,43 @@ def test_a_snooze_holds_up_to_the_sites_cap(world, comment, expected):
     done = world(job(info={"comment": comment}), max_snooze_seconds=6 * HOUR).run_until(8 * HOUR)
     assert story(done) == expected
     assert ("'sgpu:keep=4', which cannot be read" in done.mails[0][3]) == comment.endswith("=4")
+
+
+@pytest.mark.parametrize(
+    ("most", "words", "hour"),
+    [
+        (6 * HOUR, "more than the 6.0 h that this site allows, so it is kept until 2027-01-15 15:35", 7.5),
+        (0, "no snooze", 2.5),
+    ],
+)
+def test_a_snooze_that_is_cut_after_the_warning_gets_a_mail_with_the_true_time(world, most, words, hour):
+    life = job()
+    done = world(life, max_snooze_seconds=most).run_until(1.5 * HOUR)
+    life.info["comment"] = "sgpu:keep=48h"
+    assert story(done.run_until(9 * HOUR)) == ([1, 1.5, hour], [hour])
+    assert words in done.mails[1][3]
+    assert f"From 2027-01-15 {8 + int(hour)}:35:00" in done.mails[1][3]
+
+
+def test_an_owner_whom_no_mail_can_reach_loses_no_job(world):
+    mute = world(job())
+    mute.has_addresses = False
+    assert story(mute.run_until(4 * HOUR)) == ([1], [])
+    assert ("only a warning" in mute.mails[0][3], list(mute.enforce().spared)) == (True, ["1"])
+    mute.has_addresses = True
+    assert story(mute.run_until(6 * HOUR)) == ([1, 4, 5], [5])
+
+
+def test_a_card_that_is_only_polled_leads_to_a_warning_alone(world):
+    done = world(job(1, Card(), Card(bursts=at(1.5, 1.5001), is_polled=True))).run_until(5 * HOUR)
+    assert (story(done), "only a warning" in done.mails[0][3]) == (([1], []), True)
+
+
+def test_an_exemption_holds_in_any_letter_case(world):
+    done = world(job(1, info={"qos": "interactive"}), job(2, info={"partition": "Debug"}), job(3))
+    findings = done.settings.findings._replace(exempt_qos=["Interactive"], exempt_partitions=["debug"])
+    done.settings = done.settings._replace(findings=findings)
+    assert [life.job_id for life in done.run_until(3 * HOUR).cancels] == [3]
 
 
 def test_a_token_that_turns_up_after_the_warning_is_not_ignored(world):
@@ -174,26 +213,109 @@ def test_unused_gpus_and_heterogeneous_jobs_are_only_warned(world):
     assert done.mails[1][2] == "Job 1 on test has unused GPUs"
 
 
+def busy(*job_ids, **more):
+    return [job(job_id, Card(work=at(0, 24)), **more) for job_id in job_ids]
+
+
+def stopping(hour):
+    return Card(work=at(0, hour))
+
+
 def test_when_many_jobs_stop_at_once_the_admin_is_told_and_nothing_is_cancelled(world):
     stalled = [job(n, Card(work=at(0, 1 + n / 100, 6, 24))) for n in range(1, 6)]
-    done = world(*stalled, job(9), *(job(n, Card(work=at(0, 24))) for n in range(20, 28))).run_until(6 * HOUR)
-    assert ([user for _, user, *_ in done.mails], done.cancels) == (["u", None], [])
-    assert "5 of 14 running GPU jobs" in done.mails[1][3]
+    done = world(*stalled, job(9), *busy(*range(20, 28))).run_until(6 * HOUR)
+    assert [(hour, mail[1]) for hour, mail in zip(story(done)[0], done.mails, strict=True)] == [
+        (1, "u"),
+        *((hour, None) for hour in (1.5, 2.5, 3.5, 5.5)),
+    ]
+    assert ("5 of 14 running GPU jobs" in done.mails[1][3], "are 1, 2, 3, 4, 5." in done.mails[1][3]) == (True, True)
     assert story(done.run_until(7 * HOUR))[1] == [6.25]
 
 
-def test_a_job_that_works_again_during_the_pass_is_spared(world):
-    life = job()
-    slow = world(life).run_until(2 * HOUR + 300)
-    listed = slow.jobs
+@pytest.mark.parametrize(
+    "lives",
+    [
+        lambda: [*(job(n, stopping(1 + n / 40)) for n in range(1, 41)), *busy(*range(200, 260))],
+        lambda: [task(n, stopping(1 + n / 40)) for n in range(40)],
+        lambda: [*(task(n, stopping(1)) for n in range(8)), *busy(*range(200, 260))],
+        lambda: [job(n, stopping(1 + n / 4)) for n in range(1, 5)],
+        lambda: [*(job(n, stopping(1)) for n in range(1, 4)), *busy(4)],
+    ],
+    ids=["40 jobs over an hour", "an array of 40", "an array on a busy site", "all of 4", "3 of 4"],
+)
+def test_a_file_system_that_hangs_costs_no_job(world, lives):
+    done = world(*lives()).run_until(5 * HOUR, step=600)
+    assert (done.cancels, None in [user for _, user, *_ in done.mails]) == ([], True)
 
-    def jobs(ids=()):
-        if ids:
-            life.cards[0].work, slow.now = [(slow.now, NEVER)], slow.now + 120
-        return listed(ids)
 
-    slow.jobs = jobs
-    assert not slow.run_until(3 * HOUR).cancels
+def test_a_few_forgotten_jobs_put_no_brake_on(world):
+    done = world(*(job(n, stopping(1)) for n in range(1, 5)), *busy(*range(20, 30))).run_until(4 * HOUR)
+    assert (len(done.cancels), None in [user for _, user, *_ in done.mails]) == (4, False)
+
+
+def test_once_a_new_job_works_the_brake_holds_only_the_jobs_that_stopped(world):
+    dead, unused = [job(n, stopping(0.25)) for n in range(1, 6)], job(9)
+    done = world(*dead, unused, *busy(20, start=START + 3 * HOUR, end=START + 4 * HOUR)).run_until(8 * HOUR)
+    assert (done.cancels, hours_of([unused.cancelled_at])) == ([unused], [4.5])
+    assert sum("only a warning" in text for *_, text in done.mails) == len(dead)
+    assert "The rules apply to all other jobs" in [text for _, user, _, text in done.mails if user is None][-1]
+
+
+def warned_world(world, life):
+    """Its next pass finds the cancel due."""
+    done = world(life).run_until(2 * HOUR + 300)
+    done.now += 300
+    assert [action.kind for action in done.enforce(apply=False).actions] == ["cancel"]
+    return done
+
+
+def called_off(done):
+    [cancel] = done.enforce().actions
+    assert (cancel.kind, cancel.outcome, done.cancels) == ("cancel", "dropped", [])
+    return cancel.evidence.note
+
+
+@pytest.mark.parametrize(("seconds", "why"), [(NEVER, "on n1, GPU 0 is at work"), (1, "it has worked again")])
+def test_work_that_no_record_shows_yet_calls_the_cancel_off(world, seconds, why):
+    life = Life(1, nodes=[Node(), Node()])
+    done = warned_world(world, life)
+    life.cards[1].work = [(done.now - 5, done.now - 5 + seconds)]
+    assert called_off(done) == why
+
+
+def test_a_snooze_during_the_wait_for_the_lock_holds(world):
+    done = warned_world(world, life := job())
+
+    def meanwhile(step, _):
+        if step == "lock":
+            life.info["comment"], done.now = "sgpu:keep=1h", done.now + 50
+
+    done.meanwhile = meanwhile
+    assert "snoozed" in called_off(done)
+
+
+@pytest.mark.parametrize("offset", [-120, 0, 120])
+def test_a_wrong_clock_neither_stops_a_cancel_nor_makes_a_stalled_sampler_look_alive(world, offset):
+    stalled = Life(1, nodes=[Node([Card(work=at(2.49, 24))], silent=at(2.49, 24))])
+    done = world(stalled, sound := job(2), max_cancels=0)
+    done.clock_offset = offset
+    assert done.run_until(2.5 * HOUR).enforce().over_cap == 2
+    done.settings = done.settings._replace(policy=done.settings.policy._replace(max_cancels=2))
+    assert done.run_until(3 * HOUR, step=60).cancels == [sound]
+
+
+@pytest.mark.parametrize("slow_step", ["answer", "squeue"])
+def test_answers_that_have_grown_old_lead_to_no_cancel(world, slow_step):
+    done = warned_world(world, job())
+    done.meanwhile = lambda step, _: done.sleep(7 * (step == slow_step))
+    assert "grew old" in called_off(done)
+
+
+def test_jobs_that_never_answer_do_not_fill_the_cap_for_good(world):
+    mute, other = job(1), job(2, start=START + 60)
+    mute.answer = lambda *_: None
+    done = world(mute, other, max_cancels=1).run_until(3 * HOUR)
+    assert (done.cancels, done.log.of_jobs([1])[-1].evidence.note) == ([other], "on n0, it did not answer")
 
 
 class Killed(BaseException):
@@ -202,7 +324,9 @@ class Killed(BaseException):
 
 @pytest.mark.parametrize("is_taken", [False, True], ids=["before", "after"])
 @pytest.mark.parametrize(("step", "seconds"), [("send", HOUR), ("cancel", 2 * HOUR), ("send", 2 * HOUR)])
-def test_a_pass_that_is_killed_halfway_leads_to_nothing_twice(world, step, seconds, is_taken):
+def test_a_pass_that_is_killed_halfway_repeats_only_a_warning_and_spares_nobody_for_good(
+    world, step, seconds, is_taken
+):
     killed = world(job()).run_until(seconds)
     real = getattr(killed, step)
 
@@ -216,10 +340,10 @@ def test_a_pass_that_is_killed_halfway_leads_to_nothing_twice(world, step, secon
         killed.run_until(seconds + HOUR / 2)
     setattr(killed, step, real)
     killed.run_until(5 * HOUR)
-    subjects = [mail[2] for mail in killed.mails]
-    is_warned_for_sure = seconds > HOUR
-    assert (len(killed.cancels), len(set(subjects))) == (is_warned_for_sure, len(subjects))
-    assert len(subjects) == (2 if step == "cancel" else is_warned_for_sure + is_taken)
+    warnings = [time for time, _, subject, _ in killed.mails if subject.endswith("will be cancelled")]
+    [life] = killed.cancels
+    assert (len(warnings), life.cancelled_at >= warnings[-1] + HOUR) == (1 + (seconds == HOUR and is_taken), True)
+    assert len(killed.mails) - len(warnings) == (step == "cancel" or seconds == HOUR or is_taken)
 
 
 def test_passes_at_once_neither_mail_nor_cancel_twice(store):

@@ -57,3 +57,32 @@ def test_only_one_plain_address_is_taken_from_a_lookup(mailer, tmp_path, address
         mailer(lookup=f"{tmp_path}/lookup").send("ann", Letter("", []))
     (tmp_path / "address").write_text("a.b@example.org\n")
     assert mailer(lookup=f"{tmp_path}/lookup --flag").address_of("ann") == "a.b@example.org"
+
+
+@pytest.mark.parametrize(
+    ("settings", "mail_users", "expected"),
+    [
+        ({}, [], (False, ["ann"])),
+        ({}, ["ann", "-Sx@y", "a@home.example"], (True, ["a@home.example"])),
+        (
+            {"domain": "example.org"},
+            ["ann@example.org", "a@home.example"],
+            (True, ["ann@example.org", "a@home.example"]),
+        ),
+        ({"lookup": "/bin/false"}, ["a@home.example"], (True, ["a@home.example"])),
+        ({"domain": "example.org"}, ["a@refused.example"], (True, ["ann@example.org"])),
+    ],
+)
+def test_a_jobs_mail_user_is_mailed_too(mailer, tmp_path, settings, mail_users, expected):
+    sender = mailer(**settings)
+    machine.write_script(tmp_path / "mail", f'case $3 in *refused*) exit 1;; esac; echo "$3" >>{tmp_path}/sent')
+    sender.send("ann", Letter("", []), mail_users)
+    assert (sender.can_reach("ann", mail_users), (tmp_path / "sent").read_text().split()) == expected
+
+
+def test_a_mailx_that_waits_for_sendmail_only_if_told_to_is_told_to(mailer, tmp_path):
+    sender = mailer(domain="example.org")
+    # As Heirloom mailx 12.5 does when sendmail is missing.
+    machine.write_script(tmp_path / "mail", '[ -z "${sendwait-}" ] || { echo "message not sent" >&2; exit 1; }')
+    with pytest.raises(MailError, match="message not sent"):
+        sender.send("ann", Letter("", []))

@@ -16,8 +16,7 @@ def spells_of(run: RecordedRun | Run) -> RunSpells | None:
     """The run's spells, in time since the epoch: none if anything is in doubt, and None if they were not kept."""
     if why_in_doubt(run):
         return RunSpells()
-    # No Prolog runs before Slurm's start, so a node that says so has a slow clock.
-    origins = {each.node: max(each.start or 0.0, run.info.slurm_start or 0) for each in run.node_runs}
+    origins = origins_of(run)
     by_gpu = [_in_job_time(gpu.zeros, origins[gpu.node or ""]) for gpu in run.gpus if gpu.zeros]
     if len(by_gpu) < len(run.gpus):
         return None
@@ -27,6 +26,12 @@ def spells_of(run: RecordedRun | Run) -> RunSpells | None:
     idle = sorted(sorted(idle, key=lambda spell: (not spell.is_open, spell.start - spell.end))[:_MOST_SPELLS])
     others = [*_unused(by_gpu, idle, max(origins.values())), *_hang(run)]
     return RunSpells(idle + others, max(gpu.zeros.unsure_seconds for gpu in run.gpus if gpu.zeros))
+
+
+def origins_of(run: RecordedRun | Run) -> dict[str, float]:
+    """For each node, the time from which it counts the run's seconds."""
+    # No Prolog runs before Slurm's start, so a node that says so has a slow clock.
+    return {each.node: max(each.start or 0.0, run.info.slurm_start or 0) for each in run.node_runs}
 
 
 def why_in_doubt(run: RecordedRun | Run) -> str | None:
@@ -56,7 +61,15 @@ def _has_known_video(gpu: Gpu) -> bool:
 def _in_job_time(zeros: Zeros, origin: float) -> list[Spell]:
     last = len(zeros.spells) - 1 if zeros.is_open else None
     return [
-        Spell(SpellKind.IDLE, origin + start, origin + end, index == last, worked < BLIP_SECONDS, worked < zeros.worked)
+        Spell(
+            SpellKind.IDLE,
+            origin + start,
+            origin + end,
+            is_open=index == last,
+            is_before_use=worked < BLIP_SECONDS,
+            is_followed_by_work=worked < zeros.worked,
+            is_polled=zeros.is_polled,
+        )
         for index, (start, end, worked) in enumerate(zeros.spells)
     ]
 
@@ -70,6 +83,7 @@ def _in_common(first: list[Spell], second: list[Spell]) -> list[Spell]:
             one.is_open and other.is_open,
             one.is_before_use and other.is_before_use,
             one.is_followed_by_work or other.is_followed_by_work,
+            one.is_polled or other.is_polled,
         )
         for one in first
         for other in second

@@ -60,22 +60,33 @@ def enforce(apply: Apply = False, verbose: o.Verbose = False, as_json: o.Json = 
     """Warn and cancel idle jobs by the rules in the settings. Run it every minute, on one machine."""
     from slurm_gpustats.model.actions import ActionKind, Outcome
     from slurm_gpustats.policy import enforce as task
-    from slurm_gpustats.policy.mailer import Mailer
+    from slurm_gpustats.policy.mailer import Mailer, site_mail
+    from slurm_gpustats.policy.site import Site
     from slurm_gpustats.slurm.control import Controller, controllers_cluster
     from slurm_gpustats.slurm.tres import parse_allocation
     from slurm_gpustats.store.actions import ActionLog
     from slurm_gpustats.store.locations import open_for_writing
+    from slurm_gpustats.store.questions import QuestionBoard
     from slurm_gpustats.store.reader import Reader
-    from slurm_gpustats.views.actions import action_row, actions_table
+    from slurm_gpustats.views.actions import action_row, actions_table, job_id
 
     settings = Context(config).settings
-    result, notes = task.PassResult([], [], None, 0), ["The settings have no [[policy.rules]], so nothing happens."]
+    result, notes = task.PassResult(), ["The settings have no [[policy.rules]], so nothing happens."]
     if settings.policy.rules:
         database, cluster = open_for_writing(settings), controllers_cluster()
         with database.connect() as connection:
-            log, mailer = ActionLog(connection, cluster), Mailer(settings.mail)
-            result = task.enforce(task.Site(settings, cluster, Controller(), Reader(database).runs, log, mailer), apply)
+            log, board = ActionLog(connection, cluster), QuestionBoard(connection, cluster)
+            site = Site(
+                settings, cluster, Controller(), Reader(database).runs, log, board, Mailer(site_mail(settings.mail))
+            )
+            result = task.enforce(site, apply)
         notes = [] if apply else ["This was a dry run; add --apply."]
+    if not apply and any(each.kind == ActionKind.CANCEL for each in result.actions):
+        notes.append("A job is cancelled only if each of its nodes then confirms that it is still idle.")
+    for each in result.actions:
+        if each.outcome == Outcome.DROPPED and each.evidence.note:
+            notes.append(f"{job_id(each)} was not cancelled: {each.evidence.note}.")
+    notes += [f"{slurm_id} cannot be cancelled: {why}." for slurm_id, why in result.spared.items()]
     with_gpus = (
         each for each in result.observations if each.run or parse_allocation(each.job.info.alloc_tres).has_gpus
     )
@@ -84,7 +95,7 @@ def enforce(apply: Apply = False, verbose: o.Verbose = False, as_json: o.Json = 
         notes += [f"{slurm_id} is left alone: {doubt}." for slurm_id, doubt in doubts.items()]
     elif doubts:
         notes.append(f"Left alone on doubt: {plural(len(doubts), 'job')}; --verbose says why.")
-    notes += [f"The brake is on, so nobody is warned or cancelled: {result.brake}."] if result.brake else []
+    notes += [f"The brake is on: {result.brake}."] if result.brake else []
     notes += [f"Left for the next pass by policy.max_cancels: {result.over_cap}."] if result.over_cap else []
     shown = [each for each in result.actions if each.kind != ActionKind.NOTICE or each.outcome == Outcome.FAILED]
     table = actions_table("Done" if apply else "Due now", [action_row(each, not apply) for each in shown], notes)
@@ -152,7 +163,7 @@ def digest(apply: Apply = False, verbose: o.Verbose = False, as_json: o.Json = F
     """Mail the week to those who lost many GPU-hours. Their coordinators get one too. Run it weekly."""
     from slurm_gpustats.model.actions import Outcome
     from slurm_gpustats.policy.digest import Digester
-    from slurm_gpustats.policy.mailer import Mailer
+    from slurm_gpustats.policy.mailer import Mailer, site_mail
     from slurm_gpustats.slurm.control import controllers_cluster, coordinators
     from slurm_gpustats.store.actions import ActionLog
     from slurm_gpustats.store.locations import open_for_writing
@@ -168,7 +179,7 @@ def digest(apply: Apply = False, verbose: o.Verbose = False, as_json: o.Json = F
     with open_for_writing(context.settings, timeout=3600).connect() as connection:
         digester = Digester(context.finder, ActionLog(connection, cluster), cluster, time.time())
         for each in digester.due(leaders):
-            if action := digester.send(each, Mailer(context.settings.mail)) if apply else each.action:
+            if action := digester.send(each, Mailer(site_mail(context.settings.mail))) if apply else each.action:
                 outcome = {Outcome.DONE: "sent", Outcome.FAILED: "failed"}.get(action.outcome, "due")
                 row = {"user": action.info.user, "account": action.info.account}
                 rows.append(

@@ -4,12 +4,16 @@ from collections.abc import Callable, Sequence
 
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.node_record import NodeRecord
+from slurm_gpustats.model.questions import Answer
 from slurm_gpustats.model.settings import Settings
-from slurm_gpustats.policy.enforce import Site, enforce
+from slurm_gpustats.node.sampler.witness import answer_from
+from slurm_gpustats.policy.enforce import enforce
 from slurm_gpustats.policy.mailer import Letter, Mailer
+from slurm_gpustats.policy.site import Site
 from slurm_gpustats.slurm.control import Controller, LiveJob
 from slurm_gpustats.store.actions import ActionLog
 from slurm_gpustats.store.locations import open_for_writing
+from slurm_gpustats.store.questions import QuestionBoard
 from slurm_gpustats.store.reader import Reader
 from slurm_gpustats.store.writer import Writer
 
@@ -28,15 +32,35 @@ class _SimulatedController(Controller):
     def last_resume(self, job: LiveJob, now: float) -> float:
         return 0.0
 
-    def cancel(self, job: LiveJob) -> None:
+    def mail_users(self, slurm_id: str) -> list[str]:
+        return []
+
+    def cancel(self, job: LiveJob, seconds: float) -> None:
         self.info = self.info._replace(state="CANCELLED")
+
+
+class _SimulatedNode(QuestionBoard):
+    def __init__(self, record: NodeRecord, seconds: float) -> None:
+        self._record, self._seconds = record, seconds
+
+    def ask(self, job_id: int, nodes: Sequence[str], nonce: str) -> None:
+        pass
+
+    def answers(self, job_id: int, nonce: str, known: dict[str, Answer]) -> dict[str, Answer]:
+        return {self._record.node_run.node: answer_from(self._record, nonce, self._seconds)}
+
+    def withdraw(self, job_id: int) -> None:
+        pass
 
 
 class _Outbox(Mailer):
     def __init__(self) -> None:
         self.lines: list[str] = []
 
-    def send(self, user: str | None, letter: Letter) -> None:
+    def can_reach(self, user: str, mail_users: Sequence[str] = ()) -> bool:
+        return True
+
+    def send(self, user: str | None, letter: Letter, mail_users: Sequence[str] = ()) -> None:
         self.lines += [f"To: {user}", f"Subject: {letter.subject}", "", *letter.lines]
 
 
@@ -49,7 +73,8 @@ def enforce_on(settings: Settings, record_at: Callable[[float, bool], NodeRecord
             record = record_at(seconds, True)
             writer.deliver(record)
             controller, clock = _SimulatedController(record.info), record.node_run.seen.__float__
-            enforce(Site(settings, settings.cluster or "", controller, Reader(database).runs, log, outbox, clock), True)
+            runs, node = Reader(database).runs, _SimulatedNode(record, seconds)
+            enforce(Site(settings, settings.cluster or "", controller, runs, log, node, outbox, clock), apply=True)
         ended = record_at(PASS_SECONDS[-1] + 1, False)
         writer.deliver(ended)
         writer.apply_accounting([ended.info._replace(state="CANCELLED")])

@@ -35,10 +35,12 @@ class Evidence(NamedTuple):
     """When a snooze ends, or when a warned job is due to be cancelled."""
     token: str | None = None
     """A snooze's text, or the one that a warning pointed out as unreadable."""
-    has_fast_clock: bool = False
+    cut_to: float | None = None
+    """When a snooze ends that asked for more than the site allows, if a warning has said so."""
     has_own_mail: bool = False
     """False for an array's task that another task's mail stands for."""
     note: str | None = None
+    """Why it failed or was called off, or why the brake is on."""
 
 
 class Action(NamedTuple):

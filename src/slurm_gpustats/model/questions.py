@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 from slurm_gpustats.model.node_record import NodeRun
 
+LAG_SECONDS = 2.0
+"""An answer's readings reach to within this of the moment at which the sampler got the question."""
+
 
 class Question(NamedTuple):
     """Asks one node whether a job's GPUs are idle now."""
@@ -22,7 +25,8 @@ class Answer(NamedTuple):
 
     nonce: str
     node_run: NodeRun | None = None
+    """None if the courier answers for a sampler that did not."""
     idle_since: float | None = None
-    """The seconds into the run from which all its GPUs on the node are proven idle. None if they are not idle."""
+    """The seconds into the run from which all its GPUs on the node are proven idle."""
     doubt: str | None = None
-    """Why they are not."""
+    """Why the job must be spared, if it must."""

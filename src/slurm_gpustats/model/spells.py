@@ -15,6 +15,8 @@ class Zeros(NamedTuple):
     """Whether the last spell reaches to the newest reading."""
     unsure_seconds: float = 0.0
     """A spell up to this long may be missing."""
+    is_polled: bool = False
+    """Whether the newest utilisation was a reading of the moment. Such readings can miss bursts of work."""
 
 
 class SpellKind(StrEnum):
@@ -33,6 +35,8 @@ class Spell(NamedTuple):
     is_before_use: bool = False
     """Whether the job had yet to do any real work."""
     is_followed_by_work: bool = False
+    is_polled: bool = False
+    """Whether a GPU was only polled. That is enough for a warning, but not for a cancel."""
 
 
 class RunSpells(NamedTuple):

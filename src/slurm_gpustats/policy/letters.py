@@ -8,13 +8,16 @@ from slurm_gpustats.model.actions import Action
 from slurm_gpustats.model.policy_settings import PolicySettings, Rule
 from slurm_gpustats.model.runs import RecordedRun
 from slurm_gpustats.model.units import duration, plural
+from slurm_gpustats.policy.brake import Brake
 from slurm_gpustats.policy.mailer import Letter
+from slurm_gpustats.slurm import hostlist
 from slurm_gpustats.views.actions import job_id, moment, what_was_seen
 from slurm_gpustats.views.gpu_rows import sparkline
 from slurm_gpustats.views.terminal import MAIL, cut, printable
 
 _MOST_CURVES = 8
 _CURVE_POINTS = 56
+_MOST_NAMED = 200
 _USUAL_SNOOZE_SECONDS = 4 * 3600
 _HEADLINES = {"idle": "is not using its GPUs", "unused_gpus": "has unused GPUs", "hang": "may have hung"}
 _WHAT_TO_DO = {
@@ -35,15 +38,10 @@ def warning(actions: list[Action], run: RecordedRun | None, rule: Rule, policy: 
     """One mail for a job, or for the tasks of an array. `run` is the first of them, with its timelines."""
     first, subject = actions[0], _subject(actions[0])
     lines = _seen(actions) + (_curves(run) if run else [])
-    if due := min(filter(None, (action.evidence.until for action in actions)), default=None):
-        who = "a task that stays idle" if first.info.array_job_id else "the job, if it stays idle,"
-        others = ", once other jobs wait for its GPUs" if rule.only_while_others_wait else ""
-        lines += _paragraph(f"From {moment(due)}, {who} will be CANCELLED{others}. Any work starts the count again.")
-        if first.info.array_job_id:
-            after = duration(rule.cancel_after_seconds)
-            lines += _paragraph(
-                f"So will any task that is idle for {after}, now or later, with no new warning for a day."
-            )
+    if due := first.evidence.until:
+        lines += _when_cancelled(actions, rule)
+        if cut_to := next(filter(None, (action.evidence.cut_to for action in actions)), None):
+            lines += _paragraph(_cut_snooze(cut_to, policy))
         if seconds := min(_USUAL_SNOOZE_SECONDS, policy.max_snooze_seconds):
             length = f"{seconds / 3600:g}h" if seconds % 3600 == 0 else f"{seconds:g}s"
             lines += ["To keep it, run:", "", f"    sgpu snooze {subject.id} --for {length}", ""]
@@ -75,13 +73,23 @@ def notice(actions: list[Action], rule: Rule | None, policy: PolicySettings) -> 
     return Letter(f"{subject.title} {headline}", lines + _closing(rule, policy))
 
 
-def brake(cluster: str, why: str) -> Letter:
-    text = (
-        f"{why}. That looks like a fault of the site, such as a file system or a network that hangs. Until it is over, "
-        "nobody is warned or cancelled. `sgpu report idle --running` lists the jobs. The limits are policy.brake_jobs "
-        "and policy.brake_percent."
+def brake(cluster: str, found: Brake, since: float, holds_all: bool) -> Letter:
+    lines = _paragraph(
+        f"{found.why}. That looks like a fault that they share, such as a file system or a network that hangs. "
+        f"So the brake has been on since {moment(since)}, and none of them is cancelled."
     )
-    return Letter(f"sgpu: the brake is on for idle jobs on {cluster}", _paragraph(text))
+    lines += _paragraph(
+        "Nor is any other job warned or cancelled, until one that started after them has worked for a while."
+        if holds_all
+        else "The rules apply to all other jobs as usual."
+    )
+    ids = sorted(found.held, key=hostlist.natural_order)
+    lines += _paragraph(f"The jobs are {', '.join(ids[:_MOST_NAMED])}{' and more' if len(ids) > _MOST_NAMED else ''}.")
+    lines += _paragraph(
+        "`sgpu report idle --running` has their figures. The brake goes off when enough of them work again or end, so "
+        "cancel any that are dead. Until then, you are reminded. The limits are policy.brake_jobs and brake_percent."
+    )
+    return Letter(f"sgpu: the brake is on for idle jobs on {cluster}", lines)
 
 
 def site_words(*texts: str) -> list[str]:
@@ -100,6 +108,28 @@ def _seen(actions: list[Action]) -> list[str]:
     if others := [job_id(action) for action in actions[1:]]:
         lines += _paragraph(f"The same goes for {plural(len(others), 'other task')}: {some(others)}.")
     return lines
+
+
+def _when_cancelled(actions: list[Action], rule: Rule) -> list[str]:
+    """Names every task, with its own time."""
+    others = ", once other jobs wait for its GPUs" if rule.only_while_others_wait else ""
+    by_time: dict[str, list[str]] = {}
+    for action in sorted(actions, key=lambda each: each.evidence.until or 0.0):
+        by_time.setdefault(moment(action.evidence.until or 0.0), []).append(job_id(action))
+    lines = []
+    for time, ids in by_time.items():
+        who = "the job"
+        if actions[0].info.array_job_id:
+            who = f"{'each of the tasks' if len(ids) > 1 else 'task'} {hostlist.compress(ids).replace(',', ', ')}"
+        lines += _paragraph(f"From {time}, {who}, if it stays idle, will be CANCELLED{others}.")
+    return [*lines, *_paragraph("Any work starts the count again.")]
+
+
+def _cut_snooze(cut_to: float, policy: PolicySettings) -> str:
+    if not policy.max_snooze_seconds:
+        return "Its comment asks to keep it, but this site allows no snooze."
+    most = duration(policy.max_snooze_seconds)
+    return f"Its comment asks for more than the {most} that this site allows, so it is kept until {moment(cut_to)}."
 
 
 def _curves(recorded: RecordedRun) -> list[str]:

@@ -1,33 +1,40 @@
-"""Holds what the nodes report against what Slurm runs, and finds the spells that are proven to go on now."""
+"""Holds what the nodes report against what Slurm runs, and finds the spells that go on."""
 
 from typing import NamedTuple
 
 from slurm_gpustats.accounting.credit import credit
-from slurm_gpustats.accounting.spells import spells_of, why_in_doubt
+from slurm_gpustats.accounting.spells import origins_of, spells_of, why_in_doubt
 from slurm_gpustats.findings.gpu_time import judged_gpu_times
 from slurm_gpustats.findings.hangs import find_hang
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.node_record import NodeRun
 from slurm_gpustats.model.policy_settings import Rule
+from slurm_gpustats.model.questions import Answer
 from slurm_gpustats.model.runs import RecordedRun
 from slurm_gpustats.model.settings import FindingSettings
 from slurm_gpustats.model.spells import Spell, SpellKind
+from slurm_gpustats.model.units import duration
 from slurm_gpustats.policy.rules import without_busy_cores
 from slurm_gpustats.slurm import hostlist
 from slurm_gpustats.slurm.control import LiveJob
 
-FRESH_SECONDS = 90.0
-_CLOCK_SECONDS = 5.0
+# A record can be 90 s old, and MUNGE lets two clocks differ by 5 min. No cancel rests on this: the nodes are asked.
+_FRESH_SECONDS = 90.0 + 300.0
 _LEAST_CLOCK_OFFSET = 10.0  # a smaller one is not measured
+_ROUNDING_SECONDS = 0.1
+_WORKED_AGAIN = "it has worked again"
 
 
 class Observation(NamedTuple):
     job: LiveJob
     run: RecordedRun | None = None
     spells: list[Spell] = []
-    """Those that go on, each up to the moment until which it is proven."""
+    """Those that go on, each up to the newest reading. Their times are by the nodes' clocks."""
     doubt: str | None = None
-    has_fast_clock: bool = False
+
+    @property
+    def nodes(self) -> list[str]:
+        return hostlist.expand(self.job.info.node_list or "")
 
     def spell_for(self, rule: Rule, findings: FindingSettings) -> Spell | None:
         spell = next((each for each in self.spells if each.kind == rule.when), None)
@@ -42,26 +49,38 @@ class Observation(NamedTuple):
         return parts[-1] if parts and parts[-1].is_open else None
 
 
-def observe(job: LiveJob, stored: list[RecordedRun], now: float, had_fast_clock: bool) -> Observation:
-    """`stored` are the running runs with this job id. `had_fast_clock` is what an earlier pass has seen of it."""
+def observe(job: LiveJob, stored: list[RecordedRun], now: float) -> Observation:
+    """`stored` are the running runs with this job id."""
     runs = [run for run in stored if _is_run_of(run, job.info)]
     if len(runs) != 1 or job.info.state != "RUNNING":
         return Observation(job, doubt="no record of this run has come from all of its nodes")
     run = runs[0]._replace(info=runs[0].info.updated_by(job.info))
-    is_fast = had_fast_clock or any(
-        each.seen > now + _CLOCK_SECONDS or each.usual_clock_offset > 0 for each in run.node_runs
-    )
-    found, slurm_start = spells_of(run), job.info.slurm_start or 0
-    # A Prolog that seems late may have a fast clock, whose readings are older than they look.
-    ahead = max(0.0, *((each.start or 0.0) - slurm_start for each in run.node_runs)) if is_fast else 0.0
-    newest = min(each.seen + max(0.0, slurm_start - (each.start or 0.0)) for each in run.node_runs) - ahead
+    found, origins = spells_of(run), origins_of(run)
+    newest = min(origins[each.node] + each.seen - (each.start or 0.0) for each in run.node_runs)
     doubt = why_in_doubt(run) or (None if found else "its sampler is of an earlier release")
-    doubt = doubt or (
-        f"a node's newest reading is over {FRESH_SECONDS:g} s old" if now - newest > FRESH_SECONDS else None
-    )
-    spells = [each._replace(end=min(now, each.end - ahead)) for each in (found.spells if found else ()) if each.is_open]
-    fresh = [each for each in spells if not doubt and now - each.end <= FRESH_SECONDS and each.start < each.end]
-    return Observation(job, run, fresh, doubt, is_fast)
+    if not doubt and now - newest > _FRESH_SECONDS:
+        doubt = f"a node's newest reading is over {duration(_FRESH_SECONDS)} old"
+    spells = found.spells if found and not doubt else []
+    fresh = [each for each in spells if each.is_open and now - each.end <= _FRESH_SECONDS and each.start < each.end]
+    return Observation(job, run, fresh, doubt)
+
+
+def with_answers(seen: Observation, answers: dict[str, Answer]) -> Observation:
+    """Carries the idle spell on to the moment of the nodes' answers. Unless all of them bear it out, it is in doubt."""
+    spell = next((each for each in seen.spells if each.kind == SpellKind.IDLE), None)
+    if spell is None or seen.run is None:
+        return seen._replace(spells=[], doubt=seen.doubt or _WORKED_AGAIN)
+    origins, node_runs, ends = origins_of(seen.run), [], []
+    for stored in sorted(seen.run.node_runs, key=lambda each: each.node not in answers):  # a reason says the most
+        answer = answers.get(stored.node, Answer("", doubt="it did not answer"))
+        live, doubt = answer.node_run, answer.doubt
+        if doubt or live is None or answer.idle_since is None or live.record_id != stored.record_id:
+            return seen._replace(spells=[], doubt=f"on {stored.node}, {doubt or 'another run answered'}")
+        if origins[stored.node] + answer.idle_since > spell.start + _ROUNDING_SECONDS:
+            return seen._replace(spells=[], doubt=_WORKED_AGAIN)
+        node_runs.append(stored._replace(host_timeline=live.host_timeline))
+        ends.append(origins[stored.node] + live.seen - (live.start or 0.0))
+    return seen._replace(run=seen.run._replace(node_runs=node_runs), spells=[spell._replace(end=min(ends))])
 
 
 def _is_run_of(run: RecordedRun, info: JobInfo) -> bool:

@@ -16,7 +16,7 @@ from slurm_gpustats.model.runs import RecordedRun, Run
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.model.spells import RunSpells, SpellKind, Zeros
 from slurm_gpustats.policy.rules import cancel_time, rules_for, warn_time, without_busy_cores
-from slurm_gpustats.policy.snooze import token_in
+from slurm_gpustats.policy.snooze import Keep, token_in
 from slurm_gpustats.stats.zeros import zeros_from_timeline
 from slurm_gpustats.store.spells import PastRun
 
@@ -83,7 +83,7 @@ def replay(
 
 def _fate(fate: Fate, rules: list[Rule], found: RunSpells | None, node_runs: list[NodeRun], settings: Settings) -> Fate:
     run, token = fate.run, token_in(fate.run.info.comment)
-    kept_until = token.kept_until(run.start, settings.policy.max_snooze_seconds) if token else 0.0
+    keep = token.keep(run.start, settings.policy.max_snooze_seconds) if token else Keep()
     for rule in rules:
         wait = rule.cancel_after_seconds or rule.warn_after_seconds
         is_idle = rule.when == SpellKind.IDLE
@@ -98,9 +98,9 @@ def _fate(fate: Fate, rules: list[Rule], found: RunSpells | None, node_runs: lis
                 fate = fate._replace(unsure="pruned")
             spells = [part for its_parts in parts for part in its_parts or ()]
         for spell in spells:
-            if (warned_at := warn_time(rule, spell, kept_until)) <= spell.end:
+            if (warned_at := warn_time(rule, spell, keep)) <= spell.end:
                 fate = fate._replace(is_warned=True)
-                due = cancel_time(rule, spell, run.info, warned_at, kept_until)
+                due = cancel_time(rule, spell, run.info, warned_at, keep)
                 if due is not None and due <= spell.end:
                     return fate._replace(cancelled_at=due, worked_again=spell.is_followed_by_work, unsure=None)
         if is_idle and found.unsure_seconds >= wait and run.end - run.start >= wait:

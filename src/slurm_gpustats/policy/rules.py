@@ -7,6 +7,7 @@ from slurm_gpustats.model.node_record import NodeRun
 from slurm_gpustats.model.policy_settings import RULE_LISTS, Rule
 from slurm_gpustats.model.settings import FindingSettings
 from slurm_gpustats.model.spells import Spell, SpellKind
+from slurm_gpustats.policy.snooze import Keep
 from slurm_gpustats.stats.host_timeline import HOST_CORES
 from slurm_gpustats.stats.timeline import decode_timeline
 
@@ -15,23 +16,26 @@ _HOST_LAG_SECONDS = 15.0  # the cgroup is read at other moments than the GPUs
 
 def rules_for(info: JobInfo, rules: list[Rule], findings: FindingSettings) -> list[Rule]:
     """The first rule of each kind that covers the job, so that no spell gets two mails."""
-    if info.partition in findings.exempt_partitions or info.qos in findings.exempt_qos:
+    if findings.exempts(info.partition, info.qos):
         return []
     return list({rule.when: rule for rule in reversed(rules) if _covers(rule, info)}.values())
 
 
-def warn_time(rule: Rule, spell: Spell, kept_until: float) -> float:
+def warn_time(rule: Rule, spell: Spell, keep: Keep) -> float:
     """The spell is due a warning once it is seen to last until then."""
-    return max(spell.start + _grace(rule, spell) + rule.warn_after_seconds, kept_until)
+    # An owner who has asked for more than the site allows must hear of that before the snooze ends.
+    quiet_until = 0.0 if keep.is_cut and rule.cancel_after_seconds else keep.until
+    return max(spell.start + _grace(rule, spell) + rule.warn_after_seconds, quiet_until)
 
 
-def cancel_time(rule: Rule, spell: Spell, info: JobInfo, warned_at: float, kept_until: float) -> float | None:
+def cancel_time(rule: Rule, spell: Spell, info: JobInfo, warned_at: float, keep: Keep) -> float | None:
     """The job is due to be cancelled once the spell is seen to last until then. None if it never is."""
-    # The other parts of a heterogeneous job may be at work, and would not survive without this one.
-    if rule.cancel_after_seconds is None or spell.kind != SpellKind.IDLE or info.het_job_id is not None:
+    if rule.cancel_after_seconds is None or spell.kind != SpellKind.IDLE or spell.is_polled:
+        return None
+    if info.het_job_id is not None:  # its other parts may be at work, and would not survive without this one
         return None
     notice = rule.cancel_after_seconds - rule.warn_after_seconds
-    return max(spell.start + _grace(rule, spell) + rule.cancel_after_seconds, warned_at + notice, kept_until)
+    return max(spell.start + _grace(rule, spell) + rule.cancel_after_seconds, warned_at + notice, keep.until)
 
 
 def without_busy_cores(spell: Spell, node_runs: list[NodeRun], cores: float) -> list[Spell] | None:

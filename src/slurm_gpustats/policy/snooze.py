@@ -17,6 +17,16 @@ _TOKEN = re.compile(
 _READABLE = re.compile(r"""(?i)sgpu\s*:\s*keep\s*=\s*["']?([^"']+)["']?""")
 _LONGEST_SHOWN = 60
 _LONGEST_COMMENT = 1024  # Slurm's limit
+UNSEEN_SECONDS = 4.0
+"""The longest time from a pass's last look at a job's comment to the end of its scancel."""
+
+
+class Keep(NamedTuple):
+    """How long a job is kept."""
+
+    until: float = 0.0
+    is_cut: bool = False
+    """Whether its token asks for longer than the site allows."""
 
 
 class Token(NamedTuple):
@@ -28,10 +38,10 @@ class Token(NamedTuple):
     def is_readable(self) -> bool:
         return self.seconds is not None or self.until is not None
 
-    def kept_until(self, first_seen: float, most_seconds: float) -> float:
+    def keep(self, first_seen: float, most_seconds: float) -> Keep:
         """A length counts from when the policy first saw the token on the running job, and so does the site's cap."""
         asked = first_seen + self.seconds if self.seconds is not None else self.until or 0.0
-        return min(asked, first_seen + most_seconds)
+        return Keep(min(asked, first_seen + most_seconds), is_cut=asked > first_seen + most_seconds + 1)
 
 
 def token_in(comment: str | None) -> Token | None:
@@ -82,8 +92,12 @@ def snooze(controller: Controller, job_id: str, until: float) -> list[LiveJob]:
             ) from None
         if "already finished" not in str(error):  # said of an array with tasks that have ended
             raise
+    if any(job.info.state == "RUNNING" for job in jobs):
+        time.sleep(UNSEEN_SECONDS)  # a pass that has not seen the token has then either cancelled or given up
     jobs = _not_ended(controller, job_id)
-    if not jobs or not all(token in (job.info.comment or "") for job in jobs):
+    if not jobs:
+        raise JobNotFoundError(f"job {job_id} ended before the snooze took hold; `sgpu {job_id}` says why")
+    if not all(token in (job.info.comment or "") for job in jobs):
         raise UnreachableError(f"Slurm did not keep the snooze in the comment of job {job_id}; tell an admin")
     return jobs
 

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import time
 from enum import Enum
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from slurm_gpustats.stats.host_timeline import HostTimeline
 # From Slurm 26.05, cgroup v2 names a job's folder by its SLUID.
 _JOB_FOLDER = re.compile(r"/job_(\d+)(?:/|$)|slurmstepd\.scope/(s[0-9A-Z]{13})(?:/|$)", re.MULTILINE)
 _UNLIMITED = 2**60
+_BLOCKED_SECONDS = 0.3
 _NO_CGROUP = Reason(ReasonCode.NO_CGROUP, "no cgroup with CPU or memory accounting was found for the job")
 
 _NO_CPU = Reason(ReasonCode.NO_CGROUP, "the job's cgroup counts no CPU time; under v1 that takes jobacct_gather/cgroup")
@@ -46,6 +48,19 @@ def process_owner(pid: int, job: JobKey, proc: str = "/proc") -> Owner:
     if found := re.search(r"(?:^|\0)SLURM_JOB_ID=(\d+)", read_text(f"{proc}/{pid}/environ") or ""):
         return Owner.THIS_JOB if found[1] == job.job_id else Owner.OTHER_JOB
     return Owner.NO_JOB
+
+
+def is_blocked(job: JobKey, proc: str = "/proc") -> bool:
+    """Whether a thread of the job stays in uninterruptible sleep, as it does on a file system that hangs."""
+
+    def is_waiting(stat_path: str) -> bool:
+        return (read_text(stat_path) or "").rpartition(") ")[2].startswith("D")
+
+    waiting = list(filter(is_waiting, glob.iglob(f"{proc}/[0-9]*/task/*/stat")))
+    if waiting:
+        time.sleep(_BLOCKED_SECONDS)  # any read or write sleeps so for a moment
+    pids = {int(path.split("/")[-4]) for path in waiting if is_waiting(path)}
+    return any(process_owner(pid, job, proc) is Owner.THIS_JOB for pid in pids)
 
 
 def process_name(pid: int, proc: str = "/proc") -> str | None:

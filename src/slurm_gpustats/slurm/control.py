@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from slurm_gpustats.errors import UnreachableError
 from slurm_gpustats.model.job_info import JobInfo
-from slurm_gpustats.slurm.commands import run_slurm
+from slurm_gpustats.slurm.commands import SlurmAbsentError, run_slurm, shown_config
 from slurm_gpustats.slurm.hardware import Hardware
 from slurm_gpustats.slurm.queue import QUEUE_FIELDS, queue_info, queue_rows
 from slurm_gpustats.slurm.sacct import whole_number
@@ -17,6 +17,8 @@ _FIELDS = (*QUEUE_FIELDS, "QOS", "Reservation", "Comment", "RestartCnt", "TimeUs
 _REQUESTS = ("tres-alloc", "tres-per-job", "tres-per-node", "tres-per-task", "tres-per-socket")
 _NOT_SET = ("", "(null)")
 _ROUNDING_SECONDS = 2.0
+# How Slurm's reasons begin for a job that waits for nodes or GPUs, and not for a limit, a time or another job.
+_WAITS_FOR_RESOURCES = ("Resources", "Priority", "Nodes required for job", "ReqNodeNotAvail, May be reserved")
 
 
 class LiveJob(NamedTuple):
@@ -26,6 +28,9 @@ class LiveJob(NamedTuple):
     """The id that names this job alone. An array's last task has the array's own raw id."""
     seconds_run: float = 0.0
     limit_end: float | None = None
+
+    def on(self, cluster: str) -> "LiveJob":
+        return self._replace(info=self.info._replace(cluster=cluster))
 
 
 class Demand(NamedTuple):
@@ -56,7 +61,7 @@ class Controller:
         waiting = set()
         for row in queue_rows(("Partition", "Reason", *_REQUESTS), ("--states=PENDING",), _SECONDS):
             asked = ",".join(row[name] for name in _REQUESTS)
-            if row["Reason"] in ("Resources", "Priority") and re.search(r"gres[/:](gpu|shard|mps)\b", asked):
+            if row["Reason"].startswith(_WAITS_FOR_RESOURCES) and re.search(r"gres[/:](gpu|shard|mps)\b", asked):
                 typed = re.search(r"gres[/:]gpu:(?![0-9]+(?:,|$))([^:=,]+)", asked)
                 waiting.add(Demand(frozenset(row["Partition"].split(",")), typed[1] if typed else None))
         return list(waiting)
@@ -69,19 +74,46 @@ class Controller:
             for each in demand
         )
 
-    def cancel(self, job: LiveJob) -> None:
+    def mail_users(self, slurm_id: str) -> list[str]:
+        """The words of the job's --mail-user. Slurm shows it only with a --mail-type, and not long after the end."""
+        try:
+            shown = run_slurm(["scontrol", "show", "job", slurm_id], _SECONDS)
+        except UnreachableError as error:
+            if "Invalid job id" in str(error):
+                return []
+            raise
+        found = re.findall(r"(?m)^ +MailUser=(.*) MailType=", shown)
+        return re.findall(r"[^\s,;]+", found[-1]) if found else []
+
+    def cancel(self, job: LiveJob, seconds: float) -> None:
         """scancel exits 0 if its filters match nothing, so the caller must look at the job again."""
-        run_slurm(["scancel", f"--user={job.info.uid}", "--state=RUNNING", job.slurm_id], _SECONDS)
+        run_slurm(["scancel", f"--user={job.info.uid}", "--state=RUNNING", job.slurm_id], seconds)
 
     def set_comment(self, slurm_id: str, comment: str) -> None:
         run_slurm(["scontrol", "update", f"JobId={slurm_id}", f"Comment={comment}"], _SECONDS)
 
 
 def controllers_cluster() -> str:
-    for line in run_slurm(["scontrol", "show", "config"], 60).splitlines():
-        if line.startswith("ClusterName"):
-            return line.partition("=")[2].strip().lower()
+    if cluster := shown_config("scontrol", _SECONDS).get("clustername"):
+        return cluster
     raise UnreachableError("Slurm names no cluster; set `cluster` in the settings")
+
+
+def mail_domain() -> str | None:
+    """Slurm's MailDomain, if it has one."""
+    with suppress(SlurmAbsentError):
+        if (domain := shown_config("scontrol", _SECONDS).get("maildomain", "")) not in _NOT_SET:
+            return domain.lstrip("@")
+    return None
+
+
+def known_names(kind: str) -> list[str]:
+    """The names of Slurm's partitions, qos, accounts, users or reservations."""
+    if kind in ("partitions", "reservations"):
+        shown = run_slurm(["scontrol", "--all", "--oneliner", "show", kind], _SECONDS)
+        return re.findall(r"(?m)^(?:Partition|Reservation)Name=(\S+)", shown)
+    field = {"qos": "Name", "accounts": "Account", "users": "User"}[kind]
+    return run_slurm(["sacctmgr", "--noheader", "--parsable2", "show", kind, f"format={field}"], _SECONDS).splitlines()
 
 
 def coordinators() -> dict[str, list[str]]:

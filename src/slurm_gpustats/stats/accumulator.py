@@ -33,7 +33,7 @@ from slurm_gpustats.stats.running import RunningGauge, percentile
 from slurm_gpustats.stats.segment_sums import Counted
 from slurm_gpustats.stats.suspensions import Suspensions
 from slurm_gpustats.stats.timeline import TIMELINE_KEYS, TimelineBuilder
-from slurm_gpustats.stats.zeros import WORK_KEYS, ZeroTracker
+from slurm_gpustats.stats.zeros import SIGN_KEYS, WORK_KEYS, ZeroTracker
 
 # A reading covers the time since the one before. After a gap longer than both of these, it covers only one period.
 GAP_SECONDS = 10.0
@@ -135,6 +135,11 @@ class Accumulator:
         gauge, (seconds, total) = self._gauges.get(key), self._suspended.sums.get(key, (0.0, 0.0))
         return (gauge.seconds + seconds, gauge.sum + total) if gauge else (seconds, total)
 
+    def seconds_at_zero(self) -> float:
+        """The length of the spell that goes on, if any."""
+        zeros = self._zeros.result()
+        return zeros.spells[-1][1] - zeros.spells[-1][0] if zeros.is_open else 0.0
+
     def result(self, gpu: Gpu) -> Gpu:
         """The GPU with its figures so far. Coverage is left to the job, which knows the allocation's length."""
         gauges, numbers = self._gauge_results()
@@ -203,7 +208,9 @@ class Accumulator:
         if key in TIMELINE_KEYS:
             self._timeline.add(key, start, end, value)
         if key in WORK_KEYS:
-            self._zeros.add(key, start, end, value)
+            self._zeros.add(key, start, end, value, is_polled=source == ReadingSource.POLL)
+        elif key in SIGN_KEYS and value >= 1:
+            self._zeros.interrupt(start, end)
         if key == UTIL:
             self._activity.add_utilisation(start, end, value)
         elif key == POWER:

@@ -1,10 +1,12 @@
 """Keeps a GPU's spells at exactly zero, in constant memory. A timeline is too coarse to cancel a job by."""
 
-from slurm_gpustats.model.metrics import UTIL, VIDEO_KEYS
+from slurm_gpustats.model.metrics import MEMORY_ACTIVITY, SM_ACTIVITY, UTIL, VIDEO_KEYS
 from slurm_gpustats.model.spells import Zeros
 from slurm_gpustats.stats.timeline import decode_timeline
 
 WORK_KEYS = frozenset({UTIL, *VIDEO_KEYS})
+SIGN_KEYS = frozenset({MEMORY_ACTIVITY, SM_ACTIVITY})
+"""These can show work that utilisation has missed. Not every card has them, so their gaps mean nothing."""
 _MOST_SPELLS = 16
 _SHORTEST_SECONDS = 2.0
 _GAP_SECONDS = 0.5
@@ -14,22 +16,30 @@ class ZeroTracker:
     def __init__(self, saved: Zeros | None = None) -> None:
         saved = saved or Zeros(unsure_seconds=_SHORTEST_SECONDS)
         self._spells, self._worked, self._unsure = list(saved.spells), saved.worked, saved.unsure_seconds
-        self._since = 0.0
+        self._since, self._is_polled = 0.0, saved.is_polled
         self._until: dict[str, float] = {}
 
-    def add(self, key: str, start: float, end: float, percent: float) -> None:
+    def add(self, key: str, start: float, end: float, percent: float, is_polled: bool = False) -> None:
         """Takes a reading of one of WORK_KEYS. Work, or a gap in the readings of any of them, ends the spell."""
-        if percent or start > self._until.get(key, 0.0) + _GAP_SECONDS:
-            if start - self._since >= _SHORTEST_SECONDS and UTIL in self._until:
-                self._close(min(start, *self._until.values()))
-            self._since = max(self._since, end if percent else start)
+        has_gap = start > self._until.get(key, 0.0) + _GAP_SECONDS
+        if key == UTIL:
+            # Time that was only polled is a gap in a spell that is otherwise proven.
+            has_gap, self._is_polled = has_gap or (self._is_polled and not is_polled), is_polled
+        if percent or has_gap:
+            self.interrupt(start, end if percent else start)
             self._worked += end - start if percent else 0.0
         self._until[key] = end
+
+    def interrupt(self, start: float, end: float) -> None:
+        """Ends the spell, since the GPU may have worked in this time."""
+        if start - self._since >= _SHORTEST_SECONDS and UTIL in self._until:
+            self._close(min(start, *self._until.values()))
+        self._since = max(self._since, end)
 
     def result(self) -> Zeros:
         end = min(self._until.values()) if UTIL in self._until else 0.0
         last = [self._spell(end)] if end > self._since else []
-        return Zeros(self._spells + last, round(self._worked, 3), bool(last), self._unsure)
+        return Zeros(self._spells + last, round(self._worked, 3), bool(last), self._unsure, self._is_polled)
 
     def _spell(self, end: float) -> tuple[float, float, float]:
         return round(self._since, 2), round(end, 2), round(self._worked, 3)

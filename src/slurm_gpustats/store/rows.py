@@ -262,7 +262,8 @@ def segment_rows(run: Run) -> list[Values]:
 
 
 def _spell_values(spell: Spell) -> list[Any]:
-    return [spell.kind, round(spell.start, 1), round(spell.end, 1), spell.is_before_use, spell.is_followed_by_work]
+    flags = [spell.is_before_use, spell.is_followed_by_work, spell.is_polled]
+    return [spell.kind, round(spell.start, 1), round(spell.end, 1), *flags]
 
 
 def label_values(info: JobInfo) -> Values:

@@ -76,7 +76,7 @@ def action_row(action: Action, is_dry_run: bool = False) -> dict[str, Any]:
         "until": iso_time(evidence.until),
         "snoozed_hours": max(0.0, (evidence.until or 0.0) - action.time) / 3600 if is_snooze else None,
         "returned_gpu_hours_at_most": evidence.gpu_hours if is_cancel and is_plain else None,
-        "reason": evidence.note if action.outcome == Outcome.FAILED and evidence.note else reason,
+        "reason": evidence.note if action.outcome in (Outcome.FAILED, Outcome.DROPPED) and evidence.note else reason,
         "own_mail": evidence.has_own_mail if action.kind == ActionKind.WARN and not is_dry_run else None,
     }
 
@@ -88,7 +88,7 @@ def actions_table(title: str, rows: list[dict[str, Any]], notes: list[str]) -> "
     columns += [Column("action", "Action"), Column("rule", "Rule", widest=12), Column("seconds", "IdleFor", "s")]
     columns += [Column("returned_gpu_hours_at_most", "Returned GPU-h", "h")]
     if shared := sum(row["own_mail"] is False for row in rows):
-        notes = [*notes, f"An array's first mail stands for {plural(shared, 'later warning')} of its tasks."]
+        notes = [*notes, f"An array's earlier mail stands for {plural(shared, 'later warning')} of its tasks."]
     has_cancels = any(row["action"] == ActionKind.CANCEL for row in rows)
     return Report(title, columns, rows, [*notes, *([_UPPER_BOUND] if has_cancels else [])])
 

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from slurm_gpustats.accounting.spells import spells_of
 from slurm_gpustats.gpu.device import Identity
 from slurm_gpustats.model.metrics import ENERGY, POWER, UTIL
 from slurm_gpustats.model.node_record import Gpu
@@ -274,3 +275,44 @@ def test_an_honest_card_is_never_doubted(bench, seed):
     gpu = bench.gpu(card, rounds * seconds)
     assert (doubts(gpu), gpu["coverage"], gpu[POWER]["source"]) == ([], 1, "counter")
     assert gpu[UTIL]["mean"] == pytest.approx(sum(each * util for each, util in load) / seconds, abs=0.5)
+
+
+class TestHiddenWork:
+    @pytest.mark.parametrize(
+        "card",
+        [
+            a100("GPU-a", watts=370, memory_activity=55, memory=30 * GIB),
+            a100("GPU-a", watts=370, memory_activity=55, memory=30 * GIB, ring_spacing=None),
+            a100("GPU-a", watts=370, memory=30 * GIB),
+            a100("GPU-a", watts=200, memory_activity=55, memory=30 * GIB),
+            h100("GPU-a", watts=200, memory=30 * GIB, gpm2=60),
+        ],
+        ids=["power and memory", "without a ring", "power alone", "memory", "the SMs"],
+    )
+    def test_a_card_at_0_percent_with_other_signs_of_work_is_doubted(self, bench, card):
+        job = bench.job([card], 1200)
+        gpu = gpu_json(job.gpus[0])
+        assert (gpu[UTIL], gpu["idle_seconds"], doubts(gpu)) == (None, None, ["hidden_work"])
+        assert (finding_codes(job), spells_of(job).spells) == (["incomplete_data"], [])
+
+    @pytest.mark.parametrize(
+        "card",
+        [
+            *(CAPTURES[name].idle("GPU-a") for name in CAPTURES if name != "l40s"),
+            a100("GPU-a", watts=35, power_limit_mw=70_000, memory=GIB),
+            a100("GPU-a", watts=20, memory_activity=35),
+            a100("GPU-a", watts=300, decoder=90, memory_activity=30, memory=GIB),
+            a100("GPU-a", util=[(20, 90), (20, 0)], watts=[(21, 390), (19, 60)], memory=GIB),
+        ],
+    )
+    def test_a_card_at_rest_or_at_honest_work_is_not(self, bench, card):
+        assert all("hidden_work" not in doubts(gpu_json(gpu)) for gpu in bench.job([card], 600).gpus)
+
+    def test_a_moment_of_memory_activity_ends_the_spell_at_zero(self, bench):
+        job = bench.job([a100("GPU-a", memory_activity=then((300, 0), (2, 40), value=0))], 600)
+        assert [round(spell.start - START, -1) for spell in spells_of(job).spells] == [0, 300]
+
+    @pytest.mark.parametrize("has_ring", [True, False])
+    def test_only_the_ring_can_prove_a_spell_at_zero(self, bench, has_ring):
+        [spell] = spells_of(bench.job([a100("GPU-a", ring_spacing=1 / 6 if has_ring else None)], 600)).spells
+        assert (spell.is_polled, round(spell.end - spell.start, -1)) == (not has_ring, 600)

@@ -1,6 +1,6 @@
 """Finds out why there is no data, and says what cures it."""
 
-from slurm_gpustats.admin.doctor import data_checks, node_checks, privacy_checks, slurm_checks
+from slurm_gpustats.admin.doctor import data_checks, node_checks, policy_checks, privacy_checks, slurm_checks
 from slurm_gpustats.admin.doctor.trial import trial_job
 from slurm_gpustats.admin.site import Site, short_host_name
 from slurm_gpustats.errors import InputError
@@ -24,6 +24,8 @@ def diagnose(config: str | None, node: str | None, job_options: list[str] | None
         *node_checks.check_hook_files(path, settings),
         *slurm_checks.check_slurm(site, path),
         *privacy_checks.check_privacy(settings, path),
+        *policy_checks.check_exemptions(settings),
+        *policy_checks.check_addresses(settings),
         gpu_check,
         *node_checks.check_spool(settings),
         *data_checks.check_database(settings, site, path),

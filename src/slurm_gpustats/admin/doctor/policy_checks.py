@@ -1,17 +1,65 @@
-"""Checks that the rules for idle jobs, if there are any, are being enforced."""
+"""Checks that exemptions name what Slurm has, and that any rules for idle jobs are being enforced."""
 
+import pwd
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
+from slurm_gpustats.errors import UnreachableError, suggestion
 from slurm_gpustats.model.actions import ActionKind, Outcome
-from slurm_gpustats.model.diagnosis import Check, failed, passed, warned
+from slurm_gpustats.model.diagnosis import Check, failed, passed, skipped, warned
+from slurm_gpustats.model.policy_settings import RULE_LISTS
 from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.model.units import duration, plural
 from slurm_gpustats.slurm.cluster import local_cluster
+from slurm_gpustats.slurm.control import known_names, mail_domain
 from slurm_gpustats.store.actions import ActionLog
 
 _PASS_SECONDS = 900.0
+
+
+def check_exemptions(settings: Settings) -> Iterator[Check]:
+    """A misspelt exemption protects nobody."""
+    findings, known = settings.findings, cache(known_names)
+    lists = [("findings.exempt_partitions", "partitions", findings.exempt_partitions)]
+    lists += [("findings.exempt_qos", "qos", findings.exempt_qos)]
+    for rule in settings.policy.rules:
+        lists += [
+            (f"exempt_{kind} of the rule {rule.name!r}", kind, getattr(rule, f"exempt_{kind}")) for kind in RULE_LISTS
+        ]
+    named = [(place, kind, name) for place, kind, names in lists for name in names]
+    try:
+        unknown = [
+            (place, kind, name)
+            for place, kind, name in named
+            if not (kind == "users" and _is_login(name)) and name.lower() not in map(str.lower, known(kind))
+        ]
+    except UnreachableError as error:
+        yield skipped("exemptions", str(error))
+        return
+    for place, kind, name in unknown:
+        message = f"{place} names {name!r}, which Slurm does not have{suggestion(name, known(kind))}"
+        # A reservation may be yet to come, or over.
+        yield (warned if kind == "reservations" else failed)("exemptions", message, "Correct that name, or remove it.")
+    if named and not unknown:
+        yield passed("exemptions", f"Slurm knows {plural(len(named), 'exempt name')}")
+
+
+def check_addresses(settings: Settings) -> Iterator[Check]:
+    if not any(rule.cancel_after_seconds for rule in settings.policy.rules):
+        return
+    with suppress(UnreachableError):  # the check of Slurm says so
+        if not (settings.mail.domain or settings.mail.lookup or mail_domain()):
+            message = "users have no mail address, so only jobs with a --mail-user can be cancelled"
+            yield failed("addresses", message, "Set mail.domain or mail.lookup.")
+
+
+def _is_login(name: str) -> bool:
+    with suppress(KeyError, ValueError):
+        return bool(pwd.getpwnam(name))
+    return False
 
 
 def check_policy(connection: Any, settings: Settings) -> Iterator[Check]:
@@ -31,7 +79,7 @@ def check_policy(connection: Any, settings: Settings) -> Iterator[Check]:
     elif braked and now - braked <= settings.policy.brake_window_seconds:
         yield warned("policy", "the brake is on", "`sgpu admin enforce` says why.")
     elif unconfirmed:
-        message = f"a pass was killed during {plural(len(unconfirmed), 'action')}, so those jobs are left alone"
+        message = f"a pass was killed during {plural(len(unconfirmed), 'action')}"
         yield warned("policy", message, "`sgpu report actions` lists them as unconfirmed.")
     else:
         yield passed(

@@ -51,6 +51,8 @@ class Delivery:
         self.too_new: dict[str, str] = {}
         """The error for each file that a later release wrote, by path. Such files stay where they are."""
         self.delivered = self.set_aside = 0
+        self.is_asked = False
+        """Whether the policy was asking about a job here at the last contact."""
 
     def waiting(self) -> list[str]:
         """The paths of the outbox's files, oldest first, without those known to be too new."""
@@ -65,12 +67,21 @@ class Delivery:
         }
 
     def send(
-        self, settings: Settings, records: list[NodeRecord], with_card_hours: bool, deadline: float | None = None
+        self,
+        settings: Settings,
+        records: list[NodeRecord],
+        with_card_hours: bool,
+        deadline: float | None = None,
+        expects_question: bool = False,
     ) -> None:
-        """Sends the outbox and these records over one connection. A file leaves once its record is stored."""
-        paths = self.waiting()
+        """Sends the outbox and these records over one connection, and answers the policy's questions.
+
+        A file leaves once its record is stored. With nothing to send, it connects only if it `expects_question`.
+        """
+        paths, card_hours_files = self.waiting(), self.changed_card_hours() if with_card_hours else {}
         try:
-            self._send(settings, paths, records, self.changed_card_hours() if with_card_hours else {}, deadline)
+            if paths or records or card_hours_files or expects_question:
+                self._send(settings, paths, records, card_hours_files, deadline)
         finally:
             if paths or deadline:
                 self._spool.trim_delivered(settings.retention.spool_days)
@@ -89,8 +100,8 @@ class Delivery:
         card_hours_files: dict[str, float],
         deadline: float | None,
     ) -> None:
-        if not (paths or records or card_hours_files):
-            return
+        from slurm_gpustats.node.courier.answers import answer_questions
+
         database = self._open(settings)
         with _time_limit(database, deadline) as renew, database.connect() as connection:
             for some_paths in batches(paths, _BATCH):
@@ -107,6 +118,8 @@ class Delivery:
                     self._store(connection, settings, {path: read_card_hours(self._spool, path).record()})
                 self._card_hours_sent[path] = changed
             self._note_contact(connection)
+            renew()
+            self.is_asked = answer_questions(connection, self._spool)
 
     def _note_contact(self, connection: Any) -> None:
         """Tells the database that the nodes whose records this spool holds are in touch, for `sgpu admin nodes`."""

@@ -29,6 +29,7 @@ from slurm_gpustats.syslog import Syslog
 
 _REPORT_SECONDS = 55.0
 _LOOK_SECONDS = 10.0
+_ASKED_SECONDS = 0.5  # between contacts, while the policy is asking about a job here
 _IN_MEMORY_SECONDS = 86400.0
 
 
@@ -59,14 +60,17 @@ class Courier:
     def _serve(self, lock: int) -> bool:
         """Delivers for as long as there is work. Returns False if the spool was removed meanwhile."""
         wake_fifo = open_wake_fifo(self._spool.courier_fifo)
+        is_woken = False
         while os.fstat(lock).st_nlink:  # else the spool has been removed
             self._restart_if_upgraded()
             self._spool.take_from_spare()
-            self._deliver()
+            self._deliver(is_woken)
             if not self._has_work():
                 break
             due = self._retry_at if self._failures else self._next_report
-            if select.select([wake_fifo], [], [], max(0.05, min(_LOOK_SECONDS, due - time.monotonic())))[0]:
+            longest = _ASKED_SECONDS if self._delivery.is_asked and not self._failures else _LOOK_SECONDS
+            is_woken = bool(select.select([wake_fifo], [], [], max(0.05, min(longest, due - time.monotonic())))[0])
+            if is_woken:
                 os.read(wake_fifo, 65536)
         os.close(wake_fifo)
         return bool(os.fstat(lock).st_nlink)
@@ -75,7 +79,7 @@ class Courier:
         has_jobs = any(files.name not in self._too_new for files in list_run_files(self._spool.live))
         return has_jobs or bool(self._delivery.waiting() or self._delivery.changed_card_hours())
 
-    def _deliver(self) -> None:
+    def _deliver(self, is_woken: bool) -> None:
         now = time.monotonic()
         if now < self._retry_at:
             return
@@ -85,7 +89,12 @@ class Courier:
             if reporting or self._failures:
                 self._settings = load_settings(self._settings_path)  # an admin may be mending them
             is_last_round = not list_run_files(self._spool.live)
-            self._delivery.send(self._settings, list(running.values()), with_card_hours=reporting or is_last_round)
+            self._delivery.send(
+                self._settings,
+                list(running.values()),
+                with_card_hours=reporting or is_last_round,
+                expects_question=(is_woken or self._delivery.is_asked) and not is_last_round,
+            )
         except (SgpuError, OSError, ImportError) as error:
             self._log.once(f"{error}. Records wait in the spool", cause="delivery")
             self._failures += 1

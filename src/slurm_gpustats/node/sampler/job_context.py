@@ -47,7 +47,8 @@ class JobContext:
             return list(zip(self.slots, found, strict=True))
 
         target = Target(self.node, choose, lambda pid: process_owner(pid, self.key), self._shard_count)
-        return target._replace(believes_processes=self._believes_processes)
+        may_stray = not (self.config and self.config.confined)
+        return target._replace(believes_processes=self._believes_processes, may_stray=may_stray)
 
     def host_meter(self) -> HostMeter:
         return HostMeter(self.cgroup_root, self.node, self.key, self.cores)

@@ -20,6 +20,7 @@ from slurm_gpustats.node.sampler.record_sender import RecordSender
 from slurm_gpustats.node.sampler.session import HANG_SECONDS, Session
 from slurm_gpustats.node.sampler.unmeasured import interrupted
 from slurm_gpustats.node.sampler.watchdog import Watchdog
+from slurm_gpustats.node.sampler.witness import Witness
 from slurm_gpustats.node.spool.card_hours import Contribution, add_card_hours
 from slurm_gpustats.node.spool.locks import try_lock
 from slurm_gpustats.node.spool.record_file import NODE_RECORD, NewerRecordError, pack, unpack, write_file
@@ -49,6 +50,7 @@ class Sampler:
         self._last_alive: bytes | None = None  # packed, since a record of eight GPUs takes up 0.4 MiB
         self._slurm_answer: bool | None = None
         self._seems_gone = self._terminated = False
+        self._witness = Witness(files, job.key, self._clock, self._record)
         saved = self._take_over_files()
         if saved:
             self._host.resume(saved.node_run)
@@ -70,6 +72,7 @@ class Sampler:
             if self._session.corrections():
                 self._change_gpus()
             self._announce_cards()
+            self._witness.listen(self._session)
             now = self._clock.now()
             if now >= next_slurm_check:
                 next_slurm_check = now + self._settings.sampler.slurm_check_seconds

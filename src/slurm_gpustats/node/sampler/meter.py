@@ -142,6 +142,10 @@ class Meter:
         with self._lock:
             return self._segments.result(self._accumulator.result(self.gpu), self._clock.now())
 
+    def seconds_at_zero(self) -> float:
+        with self._lock:
+            return self._accumulator.seconds_at_zero()
+
     def sums(self) -> CardSums:
         """The totals since the run's start, for the card-hours file."""
         with self._lock:

@@ -20,7 +20,7 @@ from slurm_gpustats.node.sampler.gpu_segments import Divisions
 from slurm_gpustats.node.sampler.meter import Meter, OwnerOf, ProbeTask, Trouble, avoided_calls
 from slurm_gpustats.node.sampler.poll_schedule import BoundaryPolls, PollSchedule
 from slurm_gpustats.node.sampler.poll_thread import PlainTask, PollThread, Task
-from slurm_gpustats.node.sampler.stray_watch import Sighting, StrayWatch
+from slurm_gpustats.node.sampler.stray_watch import Scope, Sighting, StrayWatch
 from slurm_gpustats.node.sampler.unmeasured import describe, unmeasured
 from slurm_gpustats.slurm.cgroups import Owner
 from slurm_gpustats.stats.derived import NO_READING
@@ -35,6 +35,7 @@ _SLOW_OPENING_SECONDS = 10.0
 _LAST_OPENING_SECONDS = 1.0
 _LAST_READING_SECONDS = 1.2
 _LAST_CALL_SECONDS = 0.4
+_RESTING_SECONDS = 10.0
 
 
 class Target(NamedTuple):
@@ -51,6 +52,8 @@ class Target(NamedTuple):
     believes_processes: Callable[[Discovery], bool] = lambda discovery: False
     """Whether the job's processes outrank `choose`."""
     divisions: Divisions = Divisions()
+    may_stray: bool = False
+    """Whether the job can open GPUs that it was not given, as where Slurm does not confine it."""
     has_cards_alone: bool = True
     """If not, as on a workstation, another's process on a card does not show that the card is the wrong one."""
 
@@ -116,11 +119,19 @@ class Session:
         return tick_period(self._clock.now(), self._interval)
 
     def poll_at_boundary(self) -> None:
-        """Polls now, if that has not been asked for too often. The next poll is then a whole period later."""
+        """Polls now, if that has not been asked for too often."""
         if self._boundary_polls.take(self._clock.now()):
-            self._tick.restart()
-            for thread in self._threads:
-                thread.poll_now()
+            self.poll_now()
+
+    def poll_now(self) -> None:
+        """The next poll is then a whole period later."""
+        self._tick.restart()
+        for thread in self._threads:
+            thread.poll_now()
+
+    def look_at_other_gpus(self) -> bool:
+        """Looks for the job's processes wherever it may have strayed to. Returns whether all those GPUs answered."""
+        return not self._target.may_stray or self._strays.look()
 
     def every_tick(self, read: Callable[[float], None]) -> None:
         """Has `read` called at each poll, on a thread of its own, with the seconds since the run's start."""
@@ -284,7 +295,8 @@ class Session:
         ours = {meter.device.identity.uuid for meter in meters}
         others = {device.identity.card_index for device in self.discovery.devices() if device.identity.uuid not in ours}
         believes = self._target.believes_processes(self.discovery)
-        if believes and not is_listed:  # the listing was cut short, so these may be sound
+        may_stray = self._target.may_stray
+        if (believes or may_stray) and not is_listed:  # the listing was cut short, so these may be sound
             others |= {index for index, card in enumerate(cards) if card == NO_ANSWER}
         if not others:
             return
@@ -295,8 +307,12 @@ class Session:
                 return bool(open_to_correction(chosen, self.meters))
             return len(meters) == len(chosen) and not all(meter.has_had_process for meter in meters)
 
-        if is_needed():
-            self._strays.start(ours, [index for index in range(len(cards)) if index not in others], is_needed, believes)
+        def is_resting() -> bool:
+            return all(meter.seconds_at_zero() >= _RESTING_SECONDS for meter in meters)
+
+        if may_stray or is_needed():
+            scope = Scope(ours, others, len(cards), may_be_ours=believes or may_stray)
+            self._strays.start(scope, is_needed, is_resting if may_stray and meters else None)
 
     def _on_bug(self, error: Exception) -> None:
         self._on_trouble("", Reason(ReasonCode.INTERNAL_ERROR, f"a probe failed and was dropped: {error!r}"))

@@ -5,6 +5,8 @@ NAME.json        the latest checkpoint
 NAME.stop        made by the Epilog, which then wakes the sampler through NAME.fifo. If the disk can take no
                  further file, the Epilog makes NAME.claim executable instead
 NAME.stale       made by the sampler of a later run of the same job
+NAME.question    made by the courier, which then wakes the sampler, when the policy asks whether the job is idle
+NAME.answer      the sampler's answer to that
 NAME.card-UUID   the run holds shards of this GPU; the file is not empty if another run has held some meanwhile
 """
 
@@ -14,13 +16,15 @@ from contextlib import suppress
 from slurm_gpustats.atomic_file import remove_file
 from slurm_gpustats.model.codec import DecodeError
 from slurm_gpustats.model.node_record import NodeRecord
+from slurm_gpustats.model.questions import Answer
 from slurm_gpustats.node.spool.folders import Spool
-from slurm_gpustats.node.spool.record_file import NODE_RECORD, NewerRecordError, read_file
+from slurm_gpustats.node.spool.record_file import NODE_RECORD, NewerRecordError, RecordKind, pack, read_file, write_file
 from slurm_gpustats.node.spool.wake_fifo import wake
 
 # Sequence numbers of final records. A running job's record has its age in milliseconds, so these two outrank it.
 CLOSED_BY_COURIER = 2**60
 FINISHED_BY_SAMPLER = CLOSED_BY_COURIER + 1
+_ANSWER = RecordKind("Answer", Answer)
 
 
 class RunFiles:
@@ -66,6 +70,28 @@ class RunFiles:
             return read_file(self.checkpoint, NODE_RECORD)
         except FileNotFoundError:
             return None
+
+    def ask(self, nonce: str) -> None:
+        with suppress(OSError):
+            write_file(f"{self._stem}.question", nonce.encode(), durable=False)
+            wake(self.wake_fifo)
+
+    def take_question(self) -> str | None:
+        """Returns the nonce of the question that waits, if any."""
+        with suppress(OSError), open(f"{self._stem}.question") as file:
+            os.remove(file.name)
+            return file.read()
+        return None
+
+    def give_answer(self, answer: Answer) -> None:
+        if self.made_at() is not None:  # else the run has just ended, and nobody would remove the file
+            write_file(f"{self._stem}.answer", pack(_ANSWER, answer), durable=False)
+
+    def answer_to(self, nonce: str) -> Answer | None:
+        with suppress(OSError, DecodeError, NewerRecordError):
+            answer = read_file(f"{self._stem}.answer", _ANSWER)
+            return answer if answer.nonce == nonce else None
+        return None
 
     def outdate_earlier_runs(self) -> None:
         """Marks this job's other runs as stale if they had no Epilog, and wakes their samplers."""

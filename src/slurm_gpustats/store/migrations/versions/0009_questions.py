@@ -1,4 +1,7 @@
-"""Holds the questions that the policy puts to a job's nodes before a cancel, and their answers."""
+"""Holds the questions that the policy puts to a job's nodes before a cancel, and their answers.
+
+With those, a stored action no longer needs to say whether a node's clock was fast.
+"""
 
 import sqlalchemy as sa
 from alembic import op
@@ -20,3 +23,7 @@ def upgrade() -> None:
         mysql_charset="utf8mb4",
         mysql_collate="utf8mb4_bin",
     )
+    actions = sa.table("actions", sa.column("evidence", sa.Text))
+    flag = ',"has_fast_clock":true'
+    has_flag = actions.c.evidence.contains(flag, autoescape=True)
+    op.execute(actions.update().where(has_flag).values(evidence=sa.func.replace(actions.c.evidence, flag, "")))
