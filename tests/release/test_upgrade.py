@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 
+from release.frozen import RELEASES
 from release.installing import upgrade
 from support import gpus, machine
 from support.site import Site
@@ -17,8 +18,8 @@ def released_site(released_venv, library):
         yield site
 
 
-def test_nothing_is_lost(released_site, venv):
-    site = released_site
+def test_nothing_is_lost(release, released_site, venv):
+    site, is_last = released_site, release is RELEASES[-1]
     cards = [gpus.a100(uuid, util=util, memory=gpus.GIB, watts=watts) for uuid, (util, watts) in LOADS.items()]
     site.play(cards, start_now=True)
     released_epilog = (site.etc / "epilog.sh").read_text()
@@ -32,11 +33,14 @@ def test_nothing_is_lost(released_site, venv):
     site.wait_for_checkpoint(4, count=2)
     # Both samplers write the card-hours file: the released one first, then today's, then the released one again.
     machine.wait_for((site.spool / "cards/n1.json").exists, what="the card-hours file")
-    (site.etc / "epilog.sh").write_text(released_epilog)
+    if is_last:  # the hooks of earlier releases have to be renewed
+        (site.etc / "epilog.sh").write_text(released_epilog)
     site.hook("epilog", 2, "GPU-b")
     machine.wait_for(lambda: site.samplers() == [released_sampler], what="today's sampler to leave")
     site.hook("epilog", 1, "GPU-a")
     site.wait_until_quiet()  # no flush: the couriers must do it by themselves
+    if not is_last:  # as the changelog says, since such a sampler cannot start today's courier
+        site.sgpu("admin", "flush")
 
     assert [path for name in ("rejected", "outbox", "live") for path in (site.spool / name).iterdir()] == []
     # A courier may complain while the package and the schema change under it. A sampler must not.

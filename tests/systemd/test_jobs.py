@@ -67,7 +67,7 @@ def test_slurmd_restarts_in_mid_job(node):
     assert_whole(node.job(next_job), "GPU-b", 70)
 
 
-@pytest.fixture(params=[None, *RELEASES], ids=lambda release: release.folder.name if release else "today")
+@pytest.fixture(params=[None, RELEASES[-1]], ids=lambda release: release.folder.name if release else "today")
 def hooks(node, request):
     for name in ("prolog.sh", "epilog.sh") if request.param else ():
         text = request.param.text(name, folder="/opt/sgpu", venv="/opt/sgpu")

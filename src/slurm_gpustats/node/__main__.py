@@ -15,7 +15,6 @@ import re
 import signal
 import sys
 
-from slurm_gpustats.node.job_cgroups import leave_job_cgroups
 from slurm_gpustats.syslog import Syslog
 
 
@@ -37,7 +36,6 @@ def main(mode: str, settings_path: str, spool_path: str, *rest: str) -> None:
         run_courier(settings_path, spool_path, *rest)
         return
 
-    leave_job_cgroups()
     gc.disable()  # imports leave little garbage, so looking for it would only slow the start
     from slurm_gpustats.node.sampler.record_sender import RecordSender
     from slurm_gpustats.node.sampler.start import start_sampler

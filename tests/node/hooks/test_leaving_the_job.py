@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from release.frozen import RELEASES
 from slurm_gpustats.node.hooks import HOOKS, hook_script, is_usable
 from support import machine
 
@@ -61,8 +60,7 @@ def test_a_hook_leaves_before_it_starts_anything(site, make_cgroups, name):
     assert (":freezer:/\n" in seen.read_text(), "job_7" in seen.read_text()) == (True, False)
 
 
-def test_what_the_released_hooks_start_leaves_by_itself_for_slurms_own_cgroup(site, make_cgroups):
-    RELEASES[0].write_hooks(site)
+def test_what_the_hooks_start_is_in_slurms_own_cgroup(site, make_cgroups):
     job, system = make_cgroups("uid_1000/job_7"), make_cgroups("system")
     hook_in(job, site, "prolog")
     ours = our_processes(site)

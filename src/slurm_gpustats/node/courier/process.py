@@ -18,7 +18,6 @@ from slurm_gpustats.model.node_record import NodeRecord
 from slurm_gpustats.model.settings import Settings, load_settings
 from slurm_gpustats.node.courier.delivery import Delivery, backoff
 from slurm_gpustats.node.courier.orphans import OrphanCollector
-from slurm_gpustats.node.job_cgroups import leave_job_cgroups
 from slurm_gpustats.node.sampler.record_sender import RECORD_ON_STDIN
 from slurm_gpustats.node.spool.folders import Spool
 from slurm_gpustats.node.spool.locks import try_lock
@@ -185,7 +184,6 @@ def _serve_or_carry(settings_path: str, spool_path: str, options: Sequence[str])
 
 
 def run_courier(settings_path: str, spool_path: str, *options: str) -> None:
-    leave_job_cgroups()
     gc.set_threshold(20_000)  # collect seldom: records hold no cycles, and each pass scans all of SQLAlchemy
     try:
         _serve_or_carry(settings_path, spool_path, options)

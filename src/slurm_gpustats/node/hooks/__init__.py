@@ -2,14 +2,12 @@
 
 import re
 import shlex
-import zlib
 from pathlib import Path
 
 from slurm_gpustats.slurm.hook_environment import SAVED_VARIABLES
 
 HOOKS = ("prolog", "epilog")
 _SHARED_PARTS = ("leave_job", "marks")
-_RELEASED_CHECKSUMS = (0x554428FB, 0xA1156181)
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -27,9 +25,8 @@ def _template(name: str) -> str:
 
 
 def is_usable(installed: str, current: str) -> bool:
-    """Whether a hook is the current one, or that of release 0.1.0, which still works. Comments do not count."""
-    fixed = [line for line in _commands(installed) if not line.startswith(("PATH=", "python=", "settings=", "spool="))]
-    return _commands(installed) == _commands(current) or zlib.crc32("\n".join(fixed).encode()) in _RELEASED_CHECKSUMS
+    """Whether a hook is the current one. Comments do not count."""
+    return _commands(installed) == _commands(current)
 
 
 def _commands(script: str) -> list[str]:
