@@ -5,10 +5,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from slurm_gpustats.accounting.spells import why_in_doubt
 from slurm_gpustats.model.node_record import Gpu, NodeRecord
 from slurm_gpustats.model.questions import LAG_SECONDS, Answer
-from slurm_gpustats.model.runs import RecordedRun
 from slurm_gpustats.node.sampler.clock import Clock
 from slurm_gpustats.node.sampler.session import Session
 from slurm_gpustats.node.spool.run_files import RunFiles
@@ -55,6 +53,10 @@ class Witness:
 
 def answer_from(record: NodeRecord, nonce: str, asked_at: float) -> Answer:
     """It is free of doubt only if the readings prove every GPU idle up to `asked_at` seconds into the run."""
+    # Few samplers are ever asked, so the others are spared these modules.
+    from slurm_gpustats.accounting.spells import why_in_doubt
+    from slurm_gpustats.model.runs import RecordedRun
+
     node_run = record.node_run._replace(record_id=record.record_id)
     run = RecordedRun("", record.source, record.info, node_runs=[node_run], gpus=record.gpus)
     for doubt in (why_in_doubt(run), *(_why_gpu_is_not_idle(gpu, asked_at) for gpu in record.gpus)):
