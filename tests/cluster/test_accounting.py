@@ -103,7 +103,9 @@ def test_allocated_hours_agree_with_sacct(cluster, slurm_site):
     [row] = slurm_site.rows("users", "-j", ids)
     assert (row["jobs"], row["gpu_hours"] * 3600) == (3, pytest.approx(elapsed[0] + 3 * elapsed[1] + 2 * elapsed[2]))
     assert (row["unmeasured_gpu_hours"] * 3600 >= 2 * elapsed[2] - 1e-6, row["idle_gpu_hours"]) == (True, 0)
-    assert "no word from" not in slurm_site.sgpu("admin", "doctor", status=None).stdout  # its record may yet come
+    checks = json.loads(slurm_site.sgpu("admin", "doctor", "--json", status=None).stdout)["checks"]
+    assert "database" in [check["name"] for check in checks if check["status"] == "ok"]
+    assert [check for check in checks if "no word from" in check["message"]] == []  # its record may yet come
 
 
 def test_jobstats_history_reads_as_reportseff_reads_it(cluster, new_site):

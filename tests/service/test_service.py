@@ -38,6 +38,10 @@ def test_the_same_output_either_way_and_50_callers_at_once(new_site, store):
         return [site.sgpu(*command.split(), status=None) for command in commands]
 
     direct = outputs()
+    # Two failures would be alike too. Only job 99 does not exist.
+    assert [(each.returncode, bool(each.stdout)) for each in direct] == [
+        (1, False) if command == "99" else (0, True) for command in commands
+    ]
     with site.service():
         site.config.write_text(site.config.read_text().replace(store.url, "sqlite:////absent"))
         assert list(map(repr, outputs())) == list(map(repr, direct))
