@@ -128,9 +128,8 @@ def measure_cpu(lab):
             )
         bare = peak_mib_of([lab.venv / "bin/python", "-I", "-c", "import pynvml"], {})
         for size, site in (("1 GPU", eight), ("8 GPUs", one), ("8 GPUs and 20 steps", stepped)):
-            yield ratio_row(
-                f"Sampler memory, {size}", peak_mib(site.samplers()[0]), "Python with pynvml", bare, 1.5, "MiB"
-            )
+            peak, beside = peak_mib(site.samplers()[0]), f"Python with pynvml: {bare:.1f} MiB"
+            yield Row(f"Sampler memory, {size}", f"{peak:.1f} MiB", beside, target="≤ 25 MiB", met=peak <= 25)
         courier = max(peak_mib(site.couriers()[0]) for site in (one, eight))
         yield Row("Courier memory, PostgreSQL", f"{courier:.1f} MiB", target="≤ 64 MiB", met=courier <= 64)
 

@@ -5,7 +5,6 @@ import os
 
 from slurm_gpustats.gpu.device import Driver, VendorRules
 from slurm_gpustats.gpu.nvidia import rules as nvidia_rules
-from slurm_gpustats.gpu.nvidia.binding import import_binding
 from slurm_gpustats.model.codec import decode
 
 DEMO_VARIABLE = "SGPU_DEMO_GPUS"
@@ -17,7 +16,6 @@ def choose_driver() -> Driver:
         from slurm_gpustats.gpu.simulated import Script, SimulatedDriver
 
         return SimulatedDriver(decode(list[Script], json.loads(os.environ[DEMO_VARIABLE])))
-    import_binding()
     from slurm_gpustats.gpu.nvidia.nvml import NvmlDriver
 
     return NvmlDriver()

@@ -11,19 +11,10 @@ Installed hooks name these modes, so they must keep working in every release.
 
 import gc
 import os
-import re
 import signal
 import sys
 
 from slurm_gpustats.syslog import Syslog
-
-
-def _forget_parser() -> None:
-    """The settings are read once. Unloading their parser leaves its 0.3 MiB to the GPUs' figures."""
-    for name in [name for name in sys.modules if name.startswith("tomllib")]:
-        del sys.modules[name]
-    re.purge()
-    gc.collect()
 
 
 def main(mode: str, settings_path: str, spool_path: str, *rest: str) -> None:
@@ -47,7 +38,6 @@ def main(mode: str, settings_path: str, spool_path: str, *rest: str) -> None:
     log = Syslog(f"job {os.environ.get('SLURM_JOB_ID')}: ")
     try:
         sender = RecordSender(settings_path, spool_path, [sys.executable, *arguments_for("courier")], log)
-        _forget_parser()
         gc.freeze()
         gc.enable()
         start_sampler(mode, RunFiles(rest[0]), sender, [*arguments_for("resume"), *rest])

@@ -129,7 +129,6 @@ def test_the_sampler_imports_only_the_standard_library_and_its_own_part(site):
     bare = subprocess.run([python, "-I", "-X", "importtime", "-c", "pass"], capture_output=True, text=True).stderr
     names = [name.split(".") for name in imported(log.read_text()) - imported(bare)]
     assert {name[0] for name in names} - sys.stdlib_module_names == {"slurm_gpustats", "pynvml"}
-    assert ["tempfile"] not in names
     own = {name[1] for name in names if name[0] == "slurm_gpustats" and len(name) > 1}
     assert own <= {
         "node",

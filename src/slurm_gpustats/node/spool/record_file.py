@@ -56,22 +56,9 @@ CARD_RECORD = RecordKind("CardRecord", CardRecord)
 
 
 def pack(kind: RecordKind[Any], record: Any) -> bytes:
-    """The content of a record's file.
-
-    A list's items are encoded one by one: all of a node's GPUs at once would add 5% to a sampler's memory.
-    """
-    pieces = [b'{"version":%d,"kind":%b,"record":{' % (kind.version, _text(kind.name))]
-    for name, value in record._asdict().items():
-        pieces.append(b'"%b":' % name.encode())
-        if type(value) is list:
-            pieces += [b"[", *(b"," * bool(position) + _text(item) for position, item in enumerate(value)), b"]", b","]
-        else:
-            pieces += [_text(value), b","]
-    return b"".join([*pieces[:-1], b"}}"])
-
-
-def _text(value: Any) -> bytes:
-    return json.dumps(encode(value), separators=(",", ":")).encode()
+    """The content of a record's file."""
+    document = {"version": kind.version, "kind": kind.name, "record": encode(record)}
+    return json.dumps(document, separators=(",", ":")).encode()
 
 
 def unpack(content: bytes, *kinds: RecordKind[T]) -> T:
