@@ -2,12 +2,15 @@
 
 import contextlib
 import threading
+import time
 
 import pytest
 
 from policy.world import HOUR, NEVER, START, Card, Life, Node, World
+from slurm_gpustats.accounting.credit import credit
 from slurm_gpustats.model.actions import ActionKind
 from slurm_gpustats.model.policy_settings import STARTING_RULE, Rule
+from slurm_gpustats.views.actions import policy_notes
 from support.store import Store
 
 
@@ -136,7 +139,7 @@ def test_a_snooze_holds_up_to_the_sites_cap(world, comment, expected):
 @pytest.mark.parametrize(
     ("most", "words", "hour"),
     [
-        (6 * HOUR, "more than the 6.0 h that this site allows, so it is kept until 2027-01-15 15:35", 7.5),
+        (6 * HOUR, "more than the 6.0 h that this site allows, so it counts only until 2027-01-15 15:35", 7.5),
         (0, "no snooze", 2.5),
     ],
 )
@@ -256,9 +259,67 @@ def test_a_few_forgotten_jobs_put_no_brake_on(world):
 def test_once_a_new_job_works_the_brake_holds_only_the_jobs_that_stopped(world):
     dead, unused = [job(n, stopping(0.25)) for n in range(1, 6)], job(9)
     done = world(*dead, unused, *busy(20, start=START + 3 * HOUR, end=START + 4 * HOUR)).run_until(8 * HOUR)
-    assert (done.cancels, hours_of([unused.cancelled_at])) == ([unused], [4.5])
+    assert (done.cancels, hours_of([unused.cancelled_at])) == ([unused], [4])
     assert sum("only a warning" in text for *_, text in done.mails) == len(dead)
     assert "The rules apply to all other jobs" in [text for _, user, _, text in done.mails if user is None][-1]
+
+
+def test_the_brake_holds_while_the_stopped_jobs_end_and_no_other_gets_to_work(world):
+    stopped = [job(n, stopping(1), end=START + (2 + n) * HOUR) for n in range(1, 5)]
+    stuck = [job(10 + n, start=START + (2 + n) * HOUR) for n in range(1, 5)]
+    done = world(*stopped, *stuck, *busy(20, start=START + 10 * HOUR)).run_until(10 * HOUR, step=600)
+    assert done.cancels == []
+    assert done.run_until(12 * HOUR).cancels == stuck
+
+
+@pytest.mark.parametrize("info", [{"partition": "notebooks"}, {"comment": "sgpu:keep=24h"}], ids=["exempt", "snoozed"])
+def test_jobs_that_may_rest_put_no_brake_on(world, info):
+    lives = [*(job(n, stopping(0.25), info=info) for n in range(1, 6)), unused := job(9)]
+    done = world(*lives, rules=[STARTING_RULE._replace(exempt_partitions=["notebooks"])]).run_until(3 * HOUR)
+    assert (done.cancels, [user for _, user, *_ in done.mails]) == ([unused], ["u", "u"])
+
+
+def admins_hours(done):
+    return hours_of(time for time, user, *_ in done.mails if user is None)
+
+
+def test_the_admin_hears_at_once_of_a_new_stop_and_not_at_every_slow_pass(world):
+    lives = [*(task(n, stopping(0.25)) for n in range(5)), *(job(n, stopping(10)) for n in range(1, 15))]
+    assert admins_hours(world(*lives).run_until(12 * HOUR, step=900)) == [1, 2, 3, 5, 9, 10.75]
+
+
+def test_a_fast_clock_does_not_end_a_short_snooze(world):
+    done = warned_world(world, life := job())
+    done.clock_offset = 280
+    life.info["comment"] = time.strftime("sgpu:keep=%Y-%m-%dT%H:%M:%SZ", time.gmtime(until := done.now + 240))
+    done.enforce()
+    assert done.run_until(3 * HOUR, step=60).cancels[0].cancelled_at >= until
+
+
+def test_a_slow_clock_does_not_cut_a_snooze_of_the_greatest_length(world):
+    life = job(info={"comment": time.strftime("sgpu:keep=%Y-%m-%dT%H:%M:%SZ", time.gmtime(START + 300 + 6 * HOUR))})
+    done = world(life, max_snooze_seconds=6 * HOUR)
+    done.clock_offset = -120
+    assert done.run_until(6 * HOUR).mails == []
+
+
+def test_the_owner_is_told_of_a_cancel_that_slurm_carried_out_late(world):
+    done = warned_world(world, life := job())
+    done.meanwhile = lambda step, _: done.sleep(5 * (step == "scancel"))
+    assert [action.outcome for action in done.enforce().actions] == ["failed"]
+    life.cancelled_at = done.now + 1
+    assert "was cancelled" in done.run_until(3 * HOUR).mails[-1][2]
+
+
+def test_a_jobs_report_shows_a_warning_only_while_its_spell_lasts(world):
+    done = world(life := job(1, Card(work=at(1.5, 24)))).run_until(1.25 * HOUR)
+
+    def notes():
+        return policy_notes(credit(life.recorded(done.now))._replace(actions=done.log.of_jobs([1])))
+
+    assert "it is cancelled from" in notes()[0]
+    done.run_until(1.75 * HOUR)
+    assert notes() == []
 
 
 def warned_world(world, life):
@@ -315,7 +376,8 @@ def test_jobs_that_never_answer_do_not_fill_the_cap_for_good(world):
     mute, other = job(1), job(2, start=START + 60)
     mute.answer = lambda *_: None
     done = world(mute, other, max_cancels=1).run_until(3 * HOUR)
-    assert (done.cancels, done.log.of_jobs([1])[-1].evidence.note) == ([other], "on n0, it did not answer")
+    evidence = done.log.of_jobs([1])[-1].evidence
+    assert (done.cancels, evidence.note, evidence.lacks_answer) == ([other], "the node n0 did not answer", True)
 
 
 class Killed(BaseException):
@@ -324,9 +386,7 @@ class Killed(BaseException):
 
 @pytest.mark.parametrize("is_taken", [False, True], ids=["before", "after"])
 @pytest.mark.parametrize(("step", "seconds"), [("send", HOUR), ("cancel", 2 * HOUR), ("send", 2 * HOUR)])
-def test_a_pass_that_is_killed_halfway_repeats_only_a_warning_and_spares_nobody_for_good(
-    world, step, seconds, is_taken
-):
+def test_a_pass_that_is_killed_halfway_repeats_only_a_mail_and_spares_nobody_for_good(world, step, seconds, is_taken):
     killed = world(job()).run_until(seconds)
     real = getattr(killed, step)
 
@@ -343,7 +403,7 @@ def test_a_pass_that_is_killed_halfway_repeats_only_a_warning_and_spares_nobody_
     warnings = [time for time, _, subject, _ in killed.mails if subject.endswith("will be cancelled")]
     [life] = killed.cancels
     assert (len(warnings), life.cancelled_at >= warnings[-1] + HOUR) == (1 + (seconds == HOUR and is_taken), True)
-    assert len(killed.mails) - len(warnings) == (step == "cancel" or seconds == HOUR or is_taken)
+    assert len(killed.mails) - len(warnings) == 1 + ((step, seconds) == ("send", 2 * HOUR) and is_taken)
 
 
 def test_passes_at_once_neither_mail_nor_cancel_twice(store):

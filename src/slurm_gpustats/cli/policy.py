@@ -86,13 +86,15 @@ def enforce(apply: Apply = False, verbose: o.Verbose = False, as_json: o.Json = 
     for each in result.actions:
         if each.outcome == Outcome.DROPPED and each.evidence.note:
             notes.append(f"{job_id(each)} was not cancelled: {each.evidence.note}.")
-    notes += [f"{slurm_id} cannot be cancelled: {why}." for slurm_id, why in result.spared.items()]
+    notes += [f"{slurm_id} is spared: {why}." for slurm_id, why in result.spared.items()]
     with_gpus = (
         each for each in result.observations if each.run or parse_allocation(each.job.info.alloc_tres).has_gpus
     )
     doubts = {each.job.slurm_id: each.doubt for each in with_gpus if each.doubt}
     if verbose:
         notes += [f"{slurm_id} is left alone: {doubt}." for slurm_id, doubt in doubts.items()]
+        polled = (each.job.slurm_id for each in result.observations if any(spell.is_polled for spell in each.spells))
+        notes += [f"{slurm_id} can only be warned: a GPU is only polled, which can miss work." for slurm_id in polled]
     elif doubts:
         notes.append(f"Left alone on doubt: {plural(len(doubts), 'job')}; --verbose says why.")
     notes += [f"The brake is on: {result.brake}."] if result.brake else []

@@ -37,6 +37,8 @@ class Evidence(NamedTuple):
     """A snooze's text, or the one that a warning pointed out as unreadable."""
     cut_to: float | None = None
     """When a snooze ends that asked for more than the site allows, if a warning has said so."""
+    lacks_answer: bool = False
+    """Whether a cancel was called off because a node or Slurm did not answer in time."""
     has_own_mail: bool = False
     """False for an array's task that another task's mail stands for."""
     note: str | None = None

@@ -4,50 +4,82 @@ from bisect import bisect_right
 from typing import NamedTuple
 
 from slurm_gpustats.model.policy_settings import PolicySettings
+from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.model.spells import SpellKind
 from slurm_gpustats.model.units import duration
 from slurm_gpustats.policy.observe import Observation
+from slurm_gpustats.policy.rules import rules_for
+from slurm_gpustats.policy.snooze import token_in
+
+_WORKING_SECONDS = 60.0  # a job that gets this far has read its program and its data
 
 
 class Brake(NamedTuple):
     why: str
     held: frozenset[str] = frozenset()
     """Slurm's ids of the jobs that stopped together. None of them is cancelled."""
-    last_stop: float | None = None
-    """When the last of them stopped, if they are a large share of the whole site and not only of an array."""
+    holds_all: bool = False
+    """Whether the fault may be the whole site's, so that no job is warned or cancelled."""
+    news: tuple[int, ...] = ()
+    """It changes when the admin should hear again."""
 
 
-def find_brake(observations: list[Observation], policy: PolicySettings) -> Brake | None:
-    measured = [each for each in observations if not each.doubt]
+class SiteHealth(NamedTuple):
+    """What passes remember, since the jobs that showed it may end."""
+
+    last_stop: float = 0.0
+    """When the last job stopped, of the newest group that was a large share of the site."""
+    last_start: float = 0.0
+    """The newest time at which a job has taken up work."""
+
+
+def find_brake(
+    observations: list[Observation], settings: Settings, health: SiteHealth, now: float
+) -> tuple[Brake | None, SiteHealth]:
+    policy, window = settings.policy, _window(settings.policy)
+    measured = [each for each in observations if not (each.doubt or _may_rest(each, settings, now))]
     # On a small site, most of its jobs are enough.
-    enough = min(policy.brake_jobs, max(2, len(measured) // 2 + 1))
-    stopped = _stopped_together(measured, enough, policy)
+    stopped = _stopped_together(measured, min(policy.brake_jobs, max(2, len(measured) // 2 + 1)), policy)
+    starts = (_start_of_work(each, policy) for each in observations if not each.doubt)
+    health = SiteHealth(max([health.last_stop, *stopped.values()]), max([health.last_start, *starts]))
+    holds_all = bool(health.last_stop) and health.last_start <= health.last_stop
     whys = [f"{len(stopped)} of {len(measured)} running GPU jobs"] if stopped else []
     arrays: dict[int, list[Observation]] = {}
     for each in measured:
         if each.job.info.array_job_id:
             arrays.setdefault(each.job.info.array_job_id, []).append(each)
-    held = set(stopped)
-    for array, tasks in arrays.items():
+    held, news = set(stopped), [int(health.last_stop // window) if holds_all else 0]
+    for array, tasks in sorted(arrays.items()):
         its = _stopped_together(tasks, policy.brake_jobs, policy)
         if its.keys() - held:
             whys.append(f"{len(its)} of the {len(tasks)} running tasks of array {array}")
             held |= its.keys()
-    if not held:
-        return None
-    why = f"{' and '.join(whys)} stopped working within {duration(_window(policy))} of each other"
-    return Brake(why, frozenset(held), max(stopped.values(), default=None))
+            news.append(array)
+    if held:
+        why = f"{' and '.join(whys)} stopped working within {duration(window)} of each other"
+    elif holds_all:
+        why = "many jobs stopped working together, and none has taken up work since"
+    else:
+        return None, health
+    return Brake(why, frozenset(held), holds_all, tuple(news)), health
 
 
-def newest_healthy_start(observations: list[Observation], policy: PolicySettings) -> float:
-    """The start of the newest job that has worked for a good while and still does. Since then, the site has worked."""
-    starts = (
-        each.job.info.slurm_start or 0
-        for each in observations
-        if each.run and not each.doubt and _stop_of(each, policy) is None
-        if any(gpu.zeros and gpu.zeros.worked >= _least_seconds(policy) for gpu in each.run.gpus)
-    )
-    return max(starts, default=0)
+def _may_rest(seen: Observation, settings: Settings, now: float) -> bool:
+    """A job that is exempt or snoozed is expected to stop, so that says nothing of the site."""
+    info, token = seen.job.info, token_in(seen.job.info.comment)
+    is_snoozed = token is not None and token.keep(info.slurm_start or 0, settings.policy.max_snooze_seconds).until > now
+    rules = rules_for(info, settings.policy.rules, settings.findings)
+    return is_snoozed or not any(rule.when == SpellKind.IDLE for rule in rules)
+
+
+def _start_of_work(seen: Observation, policy: PolicySettings) -> float:
+    """When the job began, or came back from a stop, if it has really worked and has not stopped again."""
+    least = _least_seconds(policy)
+    has_worked = seen.run and any(gpu.zeros and gpu.zeros.worked >= _WORKING_SECONDS for gpu in seen.run.gpus)
+    if not has_worked or _stop_of(seen, policy) is not None:
+        return 0.0
+    ends = (each.end for each in seen.pauses if each.end - each.start >= least)
+    return max([seen.job.info.slurm_start or 0, *ends])
 
 
 def _stopped_together(jobs: list[Observation], enough: int, policy: PolicySettings) -> dict[str, float]:

@@ -79,8 +79,10 @@ class Decider:
         if known := next((each for each in stored if each.key == key), None):
             return token.keep(known.time, (known.evidence.until or 0.0) - known.time), []
         keep = token.keep(now, most)
-        if keep.until <= now:  # it ran out before the job started, or the site allows none
+        if not most:
             return Keep(info.slurm_start or 0.0, keep.is_cut), []
+        if keep.until <= now:  # it is over by our clock, but perhaps not yet by the nodes'
+            return keep, []
         evidence = Evidence(gpus=parse_allocation(info.alloc_tres).gpus, until=keep.until, token=token.text)
         run_id = seen.run and seen.run.run_id
         return keep, [Action(key, now, ActionKind.SNOOZE, Outcome.DONE, None, run_id, info, evidence)]

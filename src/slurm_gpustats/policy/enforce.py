@@ -10,7 +10,7 @@ from slurm_gpustats.model.queries import RunQuery
 from slurm_gpustats.model.questions import Answer
 from slurm_gpustats.model.runs import RecordedRun
 from slurm_gpustats.policy import history
-from slurm_gpustats.policy.brake import Brake, find_brake, newest_healthy_start
+from slurm_gpustats.policy.brake import Brake, SiteHealth, find_brake
 from slurm_gpustats.policy.decide import Decider
 from slurm_gpustats.policy.last_check import CalledOff, answers_to, call_nodes, last_check
 from slurm_gpustats.policy.observe import Observation, observe
@@ -19,6 +19,7 @@ from slurm_gpustats.policy.site import Site
 from slurm_gpustats.slurm.control import LiveJob
 
 _RECENT_SECONDS = 86400.0  # how long a cancel's mail is tried for
+_LATE_SECONDS = 900.0
 _UNREACHABLE = "no mail can reach its owner; set mail.domain or mail.lookup"
 Stored = dict[int | None, list[Action]]
 """Earlier actions, by job id."""
@@ -33,7 +34,7 @@ class PassResult(NamedTuple):
     over_cap: int = 0
     """The cancels that were left for the next pass."""
     spared: dict[str, str] = {}
-    """Why each job that is due a warning can only be warned, by Slurm's id."""
+    """Why jobs that a rule would cancel are spared, by Slurm's id."""
 
 
 def enforce(site: Site, apply: bool) -> PassResult:
@@ -50,7 +51,7 @@ class _Pass:
 
     def run(self) -> PassResult:
         observations, stored = self._look([])
-        brake, holds_all = self._brake(observations)
+        brake, was_on = self._brake(observations)
         decider = self._new_decider()
         due = {
             seen.job.info.job_id: (seen, decider.due(seen, stored.get(seen.job.info.job_id, []), self._began))
@@ -60,18 +61,21 @@ class _Pass:
             [each for _, actions in due.values() for each in actions if each.kind == kind]
             for kind in (ActionKind.SNOOZE, ActionKind.CANCEL, ActionKind.WARN)
         )
-        if holds_all:
+        why = brake and f"{brake.why}, so {'all jobs are left alone' if brake.holds_all else 'those are not cancelled'}"
+        if brake and brake.holds_all:
             cancels = warnings = []
+        elif was_on and not brake:  # jobs do not all come back at once
+            why, cancels = "many jobs had stopped together a short while ago, so cancels wait", []
         cancels.sort(key=lambda each: _turn(each, stored))
         cancels, over_cap = cancels[: self._policy.max_cancels], max(0, len(cancels) - self._policy.max_cancels)
         if not self._apply:
-            return PassResult([*snoozes, *cancels, *warnings], observations, brake, over_cap, self._spared)
+            return PassResult([*snoozes, *cancels, *warnings], observations, why, over_cap, self._spared)
         self._taken += self._log.claim(snoozes, history.is_untried) if snoozes else []
         self._taken += self._post.warn(warnings)  # before the cancels, which wait for the nodes
         self._cancel_all([due[each.info.job_id][0] for each in cancels])
         self._taken += self._post.tell_of(self._untold_cancels())
         self._log.note_moment("enforced", self._began)
-        return PassResult(self._taken, observations, brake, over_cap, self._spared)
+        return PassResult(self._taken, observations, why, over_cap, self._spared)
 
     def _look(self, slurm_ids: Sequence[str]) -> tuple[list[Observation], Stored]:
         """Asks Slurm and the database about these jobs, or about all that run."""
@@ -97,26 +101,26 @@ class _Pass:
 
         return Decider(self._site.settings, self._site.controller, is_spared)
 
-    def _brake(self, observations: list[Observation]) -> tuple[str | None, bool]:
-        """Says why the brake is on, and whether it holds every job or only those that stopped."""
-        brake, last_on = find_brake(observations, self._policy), self._log.moment("braked")
+    def _brake(self, observations: list[Observation]) -> tuple[Brake | None, bool]:
+        """Returns the brake if it is on, and whether it was a short while ago."""
+        log = self._log
+        before = SiteHealth(*(log.moment(name) or 0.0 for name in SiteHealth._fields))
+        brake, health = find_brake(observations, self._site.settings, before, self._began)
+        last_on = log.moment("braked")
         was_on = last_on is not None and self._began - last_on <= self._policy.brake_window_seconds
-        if brake is None:  # it stays on for a while, since jobs do not all come back at once
-            return (
-                "many jobs had stopped together a short while ago, so all are left alone" if was_on else None
-            ), was_on
-        healthy = max(newest_healthy_start(observations, self._policy), self._log.moment("healthy start") or 0.0)
-        self._held, holds_all = brake.held, brake.last_stop is not None and healthy <= brake.last_stop
-        if self._apply:
-            self._note_brake(brake, healthy, was_on, holds_all)
-        return f"{brake.why}, so {'all jobs are left alone' if holds_all else 'those are not cancelled'}", holds_all
-
-    def _note_brake(self, brake: Brake, healthy: float, was_on: bool, holds_all: bool) -> None:
-        since = self._log.moment("braking since") if was_on else None
-        since = since or self._began - self._began % 60  # so that two passes at once agree
-        for name, moment in (("braking since", since), ("braked", self._began), ("healthy start", healthy)):
-            self._log.note_moment(name, moment)
-        self._taken += self._post.tell_admin(brake, since, holds_all)
+        self._held = brake.held if brake else frozenset()
+        # The site's health matters only from a stop until work has been taken up after it.
+        if self._apply and health != before and health.last_stop >= before.last_start:
+            for name, moment in health._asdict().items():
+                log.note_moment(name, moment)
+        if brake and self._apply:
+            goes_on = was_on or (last_on is not None and last_on >= (log.moment("enforced") or 0.0))
+            since = goes_on and log.moment("braking since")
+            since = since or self._began - self._began % 60  # so that two passes at once agree
+            log.note_moment("braking since", since)
+            log.note_moment("braked", self._began)
+            self._taken += self._post.tell_admin(brake, since)
+        return brake, was_on
 
     def _cancel_all(self, due: list[Observation]) -> None:
         """All first questions go out at once, so that the wait for the couriers is not repeated for each job."""
@@ -135,6 +139,8 @@ class _Pass:
         seen = observations[0]
         its = stored.get(seen.job.info.job_id, [])
         cancels = [each for each in decider.due(seen, its, now) if each.kind == ActionKind.CANCEL]
+        if not cancels:
+            self._spared.setdefault(slurm_id, "it is no longer idle, or has been snoozed")
         for action in self._log.claim(cancels, history.needs_cancel):
 
             def is_due(fresh: Observation, key: str = action.key) -> bool:
@@ -143,12 +149,13 @@ class _Pass:
             try:
                 seconds = last_check(site, seen, first_answers, is_due)
             except (CalledOff, UnreachableError) as why:
-                self._taken.append(self._settled(_with_note(action, why), Outcome.DROPPED))
+                evidence = action.evidence._replace(note=str(why), lacks_answer=type(why) is not CalledOff)
+                self._taken.append(self._settled(action._replace(evidence=evidence), Outcome.DROPPED))
                 continue
             try:
                 site.controller.cancel(seen.job, seconds)
             except UnreachableError as error:
-                action = _with_note(action, error)
+                action = action._replace(evidence=action.evidence._replace(note=str(error)))
             self._taken.append(self._confirmed(action._replace(time=site.clock()), slurm_id))
 
     def _confirmed(self, cancel: Action, slurm_id: str) -> Action:
@@ -167,10 +174,12 @@ class _Pass:
     def _untold_cancels(self) -> list[Action]:
         """Those whose owners have had no mail, also where an earlier pass failed to send it, or was killed first."""
         recent = self._log.since(self._began - _RECENT_SECONDS, ActionKind.CANCEL, ActionKind.NOTICE)
-        told = {each.key for each in recent if each.kind == ActionKind.NOTICE and each.outcome != Outcome.FAILED}
+        told = {each.key for each in recent if each.kind == ActionKind.NOTICE and history.stands(each, self._began)}
         untold = []
         for cancel in (each for each in recent if each.kind == ActionKind.CANCEL):
-            if cancel.outcome == Outcome.UNCONFIRMED and self._began - cancel.time >= history.ABANDONED_SECONDS:
+            # Slurm can still carry out a cancel whose scancel was stopped for taking too long.
+            may_be_late = cancel.outcome == Outcome.FAILED and 0 < self._began - cancel.time < _LATE_SECONDS
+            if may_be_late or (cancel.outcome == Outcome.UNCONFIRMED and not history.stands(cancel, self._began)):
                 cancel = self._confirmed(cancel, str(cancel.info.job_id))
             if cancel.outcome == Outcome.DONE and history.key_for(ActionKind.NOTICE, cancel.info) not in told:
                 untold.append(cancel)
@@ -181,7 +190,3 @@ def _turn(cancel: Action, stored: Stored) -> tuple[float, float]:
     """The longest idle go first. Those that were called off go last, so that they cannot fill the cap for good."""
     tried = [each.time for each in stored.get(cancel.info.job_id, []) if each.key == cancel.key]
     return max(tried, default=0.0), cancel.evidence.spell.start if cancel.evidence.spell else 0.0
-
-
-def _with_note(action: Action, why: Exception) -> Action:
-    return action._replace(evidence=action.evidence._replace(note=str(why)))

@@ -42,7 +42,7 @@ def needs_warning(new: Action, stored: list[Action]) -> bool:
     if not earlier:
         return True
     if earlier.outcome == Outcome.UNCONFIRMED:
-        return new.time - earlier.time >= ABANDONED_SECONDS
+        return not stands(earlier, new.time)
     now, before = new.evidence, earlier.evidence
     has_bad_token, has_cut_snooze = now.token and not before.token, now.cut_to not in (None, before.cut_to)
     return bool(has_bad_token or has_cut_snooze or (now.until and not before.until))
@@ -66,15 +66,17 @@ def array_mail(new: Action, stored: list[Action]) -> Action | None:
     return None
 
 
+def stands(action: Action, now: float) -> bool:
+    """Whether it has been taken, or a pass is still at it."""
+    is_under_way = action.outcome == Outcome.UNCONFIRMED and now - action.time < ABANDONED_SECONDS
+    return action.outcome == Outcome.DONE or is_under_way
+
+
 def is_untried(new: Action, stored: list[Action]) -> bool:
-    """Whether an action has not been stored yet, or is known to have failed."""
-    return all(each.outcome == Outcome.FAILED for each in stored if each.key == new.key)
+    """Whether an action has not been stored yet, or has failed, or was left by a pass that was killed."""
+    return not any(stands(each, new.time) for each in stored if each.key == new.key)
 
 
 def needs_cancel(new: Action, stored: list[Action]) -> bool:
     """The caller has just seen the job run. So a cancel that was abandoned cannot have reached Slurm."""
-    return not any(
-        each.outcome == Outcome.DONE
-        or (each.outcome == Outcome.UNCONFIRMED and new.time - each.time < ABANDONED_SECONDS)
-        for each in of_run(stored, new.info, ActionKind.CANCEL)
-    )
+    return not any(stands(each, new.time) for each in of_run(stored, new.info, ActionKind.CANCEL))

@@ -15,6 +15,7 @@ from slurm_gpustats.model.questions import LAG_SECONDS, Answer
 from slurm_gpustats.policy.observe import Observation, observe, with_answers
 from slurm_gpustats.policy.site import Site
 from slurm_gpustats.policy.snooze import UNSEEN_SECONDS
+from slurm_gpustats.slurm.control import LiveJob
 
 _FIRST_ANSWER_SECONDS = 75.0
 _ANSWER_SECONDS = 4.5
@@ -37,6 +38,10 @@ class CalledOff(Exception):
     """The job must not be cancelled now. The message says why."""
 
 
+class NoAnswer(CalledOff):
+    """A node or Slurm did not answer in time, which is the site's to mend."""
+
+
 def call_nodes(site: Site, seen: Observation) -> Call:
     call = Call(seen.job.info.job_id or 0, len(seen.nodes), os.urandom(8).hex(), site.stopwatch())
     site.board.ask(call.job_id, seen.nodes, call.nonce)
@@ -56,7 +61,7 @@ def answers_to(site: Site, call: Call, seconds: float = _FIRST_ANSWER_SECONDS) -
 def last_check(site: Site, seen: Observation, first: dict[str, Answer], is_due: Callable[[Observation], bool]) -> float:
     """Returns the seconds within which scancel must be over, or raises CalledOff. `first` has the first answers."""
     if len(first) < len(seen.nodes):
-        raise CalledOff(with_answers(seen, first).doubt)
+        raise (CalledOff if _has_refusal(first) else NoAnswer)(with_answers(seen, first).doubt)
     for _ in range(_TRIES):
         call = call_nodes(site, seen)
         answers = answers_to(site, call, _ANSWER_SECONDS)
@@ -64,16 +69,24 @@ def last_check(site: Site, seen: Observation, first: dict[str, Answer], is_due: 
         if sum(each.node_run is not None for each in answers.values()) < call.node_count and not _has_refusal(answers):
             continue  # a node may only have been slow
         if why:
-            break
+            raise CalledOff(why)
         slurm_asked_at, now = site.stopwatch(), site.clock()
         jobs = [job.on(site.cluster) for job in site.controller.jobs([seen.job.slurm_id])]
         if len(jobs) != 1 or not is_due(with_answers(observe(jobs[0], [seen.run] if seen.run else [], now), answers)):
-            raise CalledOff("it has just been snoozed, changed or ended, or its cores are busy")
+            raise CalledOff(_what_changed(seen.job, jobs))
         left = min(call.asked_at + _ANSWER_LIFE_SECONDS, slurm_asked_at + UNSEEN_SECONDS) - site.stopwatch()
         if left >= _SCANCEL_SECONDS:
             return left
         why = "Slurm or the database was so slow that the nodes' answers grew old"
-    raise CalledOff(why)
+    raise NoAnswer(why)
+
+
+def _what_changed(before: LiveJob, jobs: list[LiveJob]) -> str:
+    if len(jobs) != 1 or jobs[0].info.state != "RUNNING":
+        return "it no longer runs"
+    if jobs[0].info.comment != before.info.comment:
+        return "it has just been snoozed"
+    return "the rule no longer applies to it"
 
 
 def _has_refusal(answers: dict[str, Answer]) -> bool:

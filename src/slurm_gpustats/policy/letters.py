@@ -73,22 +73,23 @@ def notice(actions: list[Action], rule: Rule | None, policy: PolicySettings) -> 
     return Letter(f"{subject.title} {headline}", lines + _closing(rule, policy))
 
 
-def brake(cluster: str, found: Brake, since: float, holds_all: bool) -> Letter:
+def brake(cluster: str, found: Brake, since: float) -> Letter:
     lines = _paragraph(
-        f"{found.why}. That looks like a fault that they share, such as a file system or a network that hangs. "
-        f"So the brake has been on since {moment(since)}, and none of them is cancelled."
+        f"The brake has been on since {moment(since)}: {found.why}. "
+        "That looks like a fault that they share, such as a file system or a network that hangs."
     )
+    if ids := sorted(found.held, key=hostlist.natural_order):
+        more = " and more" if len(ids) > _MOST_NAMED else ""
+        lines += _paragraph(
+            f"The jobs are {', '.join(ids[:_MOST_NAMED])}{more}. None of them is cancelled until enough have worked "
+            "again or ended, so end any that you know to be dead. `sgpu report idle --running` has their figures."
+        )
     lines += _paragraph(
-        "Nor is any other job warned or cancelled, until one that started after them has worked for a while."
-        if holds_all
+        "No job at all is warned or cancelled until a new one has worked for a minute, or a stopped one comes back."
+        if found.holds_all
         else "The rules apply to all other jobs as usual."
     )
-    ids = sorted(found.held, key=hostlist.natural_order)
-    lines += _paragraph(f"The jobs are {', '.join(ids[:_MOST_NAMED])}{' and more' if len(ids) > _MOST_NAMED else ''}.")
-    lines += _paragraph(
-        "`sgpu report idle --running` has their figures. The brake goes off when enough of them work again or end, so "
-        "cancel any that are dead. Until then, you are reminded. The limits are policy.brake_jobs and brake_percent."
-    )
+    lines += _paragraph("You are reminded while this lasts. The limits are policy.brake_jobs and policy.brake_percent.")
     return Letter(f"sgpu: the brake is on for idle jobs on {cluster}", lines)
 
 
@@ -106,7 +107,7 @@ def _seen(actions: list[Action]) -> list[str]:
     first, name = actions[0], cut(printable(actions[0].info.name), 60)
     lines = _paragraph(f"Your job {job_id(first)} ({name}) on {first.info.cluster}: {what_was_seen(first)}.")
     if others := [job_id(action) for action in actions[1:]]:
-        lines += _paragraph(f"The same goes for {plural(len(others), 'other task')}: {some(others)}.")
+        lines += _paragraph(f"This mail is also about {plural(len(others), 'other task')}: {some(others)}.")
     return lines
 
 
@@ -129,7 +130,7 @@ def _cut_snooze(cut_to: float, policy: PolicySettings) -> str:
     if not policy.max_snooze_seconds:
         return "Its comment asks to keep it, but this site allows no snooze."
     most = duration(policy.max_snooze_seconds)
-    return f"Its comment asks for more than the {most} that this site allows, so it is kept until {moment(cut_to)}."
+    return f"Its comment asks for more than the {most} that this site allows, so it counts only until {moment(cut_to)}."
 
 
 def _curves(recorded: RecordedRun) -> list[str]:

@@ -15,11 +15,11 @@ from slurm_gpustats.model.settings import FindingSettings
 from slurm_gpustats.model.spells import Spell, SpellKind
 from slurm_gpustats.model.units import duration
 from slurm_gpustats.policy.rules import without_busy_cores
+from slurm_gpustats.policy.snooze import CLOCK_SKEW_SECONDS
 from slurm_gpustats.slurm import hostlist
 from slurm_gpustats.slurm.control import LiveJob
 
-# A record can be 90 s old, and MUNGE lets two clocks differ by 5 min. No cancel rests on this: the nodes are asked.
-_FRESH_SECONDS = 90.0 + 300.0
+_FRESH_SECONDS = 90.0 + CLOCK_SKEW_SECONDS  # enough for a warning; before a cancel, the nodes are asked
 _LEAST_CLOCK_OFFSET = 10.0  # a smaller one is not measured
 _ROUNDING_SECONDS = 0.1
 _WORKED_AGAIN = "it has worked again"
@@ -31,6 +31,8 @@ class Observation(NamedTuple):
     spells: list[Spell] = []
     """Those that go on, each up to the newest reading. Their times are by the nodes' clocks."""
     doubt: str | None = None
+    pauses: list[Spell] = []
+    """The idle spells after which it worked again."""
 
     @property
     def nodes(self) -> list[str]:
@@ -62,7 +64,8 @@ def observe(job: LiveJob, stored: list[RecordedRun], now: float) -> Observation:
         doubt = f"a node's newest reading is over {duration(_FRESH_SECONDS)} old"
     spells = found.spells if found and not doubt else []
     fresh = [each for each in spells if each.is_open and now - each.end <= _FRESH_SECONDS and each.start < each.end]
-    return Observation(job, run, fresh, doubt)
+    pauses = [each for each in spells if each.kind == SpellKind.IDLE and each.is_followed_by_work]
+    return Observation(job, run, fresh, doubt, pauses)
 
 
 def with_answers(seen: Observation, answers: dict[str, Answer]) -> Observation:
@@ -72,7 +75,8 @@ def with_answers(seen: Observation, answers: dict[str, Answer]) -> Observation:
         return seen._replace(spells=[], doubt=seen.doubt or _WORKED_AGAIN)
     origins, node_runs, ends = origins_of(seen.run), [], []
     for stored in sorted(seen.run.node_runs, key=lambda each: each.node not in answers):  # a reason says the most
-        answer = answers.get(stored.node, Answer("", doubt="it did not answer"))
+        if (answer := answers.get(stored.node)) is None:
+            return seen._replace(spells=[], doubt=f"the node {stored.node} did not answer")
         live, doubt = answer.node_run, answer.doubt
         if doubt or live is None or answer.idle_since is None or live.record_id != stored.record_id:
             return seen._replace(spells=[], doubt=f"on {stored.node}, {doubt or 'another run answered'}")

@@ -17,6 +17,8 @@ _TOKEN = re.compile(
 _READABLE = re.compile(r"""(?i)sgpu\s*:\s*keep\s*=\s*["']?([^"']+)["']?""")
 _LONGEST_SHOWN = 60
 _LONGEST_COMMENT = 1024  # Slurm's limit
+CLOCK_SKEW_SECONDS = 300.0
+"""The most by which MUNGE lets the clocks of a cluster differ."""
 UNSEEN_SECONDS = 4.0
 """The longest time from a pass's last look at a job's comment to the end of its scancel."""
 
@@ -41,7 +43,11 @@ class Token(NamedTuple):
     def keep(self, first_seen: float, most_seconds: float) -> Keep:
         """A length counts from when the policy first saw the token on the running job, and so does the site's cap."""
         asked = first_seen + self.seconds if self.seconds is not None else self.until or 0.0
-        return Keep(min(asked, first_seen + most_seconds), is_cut=asked > first_seen + most_seconds + 1)
+        # A time of day is by the clock of its owner's machine, which may be ahead of ours.
+        slack = CLOCK_SKEW_SECONDS if self.until and most_seconds else 1.0
+        return (
+            Keep(asked) if asked <= first_seen + most_seconds + slack else Keep(first_seen + most_seconds, is_cut=True)
+        )
 
 
 def token_in(comment: str | None) -> Token | None:

@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
+from slurm_gpustats.accounting.spells import spells_of
 from slurm_gpustats.model.actions import Action, ActionKind, Outcome
 from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.runs import RecordedRun, Run
-from slurm_gpustats.model.spells import SpellKind
+from slurm_gpustats.model.spells import Spell, SpellKind
 from slurm_gpustats.model.units import duration, plural
 from slurm_gpustats.views.terminal import iso_time, local_time
 
@@ -38,7 +39,7 @@ def what_was_seen(action: Action) -> str:
 
 
 def policy_notes(run: Run) -> list[str]:
-    """Why the policy cancelled the run or, while it runs, its newest warning or snooze."""
+    """Why the policy cancelled the run or, while it runs, its newest warning or snooze if that still holds."""
     done = [action for action in run.actions if action.outcome == Outcome.DONE]
     for action in run.actions:
         is_taken = action in done or (action.outcome == Outcome.UNCONFIRMED and run.info.state == "CANCELLED")
@@ -48,9 +49,17 @@ def policy_notes(run: Run) -> list[str]:
         return []
     action, until = done[-1], done[-1].evidence.until
     if action.kind == ActionKind.SNOOZE:
-        return [f"snoozed until {moment(until or 0.0)}"]
+        return [f"snoozed until {moment(until)}"] if until and until > run.seen else []
+    if not _goes_on(action.evidence.spell, run):
+        return []
     due = f" If still idle, it is cancelled from {moment(until)}; `sgpu snooze {run.id}` keeps it." if until else ""
     return [f"warned by the site's rule {action.rule!r}: {what_was_seen(action)}.{due}"]
+
+
+def _goes_on(warned_of: Spell | None, run: Run) -> bool:
+    found = spells_of(run)
+    spells = (each for each in (found.spells if found else ()) if each.is_open)
+    return warned_of is not None and any(each.kind == warned_of.kind and each.start < warned_of.end for each in spells)
 
 
 def action_row(action: Action, is_dry_run: bool = False) -> dict[str, Any]:
@@ -89,6 +98,8 @@ def actions_table(title: str, rows: list[dict[str, Any]], notes: list[str]) -> "
     columns += [Column("returned_gpu_hours_at_most", "Returned GPU-h", "h")]
     if shared := sum(row["own_mail"] is False for row in rows):
         notes = [*notes, f"An array's earlier mail stands for {plural(shared, 'later warning')} of its tasks."]
+    if brakes := [row["reason"] for row in rows if row["action"] == ActionKind.BRAKE]:
+        notes = [*notes, f"The admin was last told of the brake because {brakes[-1]}."]
     has_cancels = any(row["action"] == ActionKind.CANCEL for row in rows)
     return Report(title, columns, rows, [*notes, *([_UPPER_BOUND] if has_cancels else [])])
 

@@ -45,7 +45,7 @@ def test_an_answer_is_of_the_moment_and_a_stalled_sampler_gives_none(site, ask):
     [sampler] = site.samplers()
     os.kill(sampler, signal.SIGSTOP)
     try:
-        assert ask().doubt == "its sampler did not answer"
+        assert ask().doubt == "the job's sampler did not answer"
     finally:
         os.kill(sampler, signal.SIGCONT)
     time.sleep(max(0, site.started + 13 - time.monotonic()))

@@ -70,6 +70,7 @@ def check_policy(connection: Any, settings: Settings) -> Iterator[Check]:
     recent = log.since(now - 86400, *ActionKind)
     failures = [each for each in recent if each.outcome == Outcome.FAILED and now - each.time < _PASS_SECONDS]
     unconfirmed = [each for each in recent if each.outcome == Outcome.UNCONFIRMED and now - each.time > _PASS_SECONDS]
+    unanswered = [each for each in recent if each.evidence.lacks_answer and now - each.time < _PASS_SECONDS]
     if last_pass is None or now - last_pass > _PASS_SECONDS:
         when = f"was last applied {duration(now - last_pass)} ago" if last_pass else "has never been applied"
         yield warned("policy", f"the policy {when}", "Enable sgpu-enforce.timer, or its cron line, on one machine.")
@@ -78,10 +79,14 @@ def check_policy(connection: Any, settings: Settings) -> Iterator[Check]:
         yield failed("policy", message, "Mend that, and the next pass tries again. No job is cancelled unwarned.")
     elif braked and now - braked <= settings.policy.brake_window_seconds:
         yield warned("policy", "the brake is on", "`sgpu admin enforce` says why.")
+    elif unanswered:
+        message = f"job {unanswered[-1].info.job_id} could not be cancelled: {unanswered[-1].evidence.note}"
+        yield warned("policy", message, "If that goes on, run the doctor on that job's nodes, and check Slurm's load.")
     elif unconfirmed:
         message = f"a pass was killed during {plural(len(unconfirmed), 'action')}"
         yield warned("policy", message, "`sgpu report actions` lists them as unconfirmed.")
     else:
         yield passed(
-            "policy", f"{plural(len(settings.policy.rules), 'rule')}, last applied {duration(now - last_pass)} ago"
+            "policy",
+            f"{plural(len(settings.policy.rules), 'rule')}, last applied {duration(max(0, now - last_pass))} ago",
         )

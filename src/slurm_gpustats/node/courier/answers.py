@@ -32,7 +32,9 @@ def answer_questions(connection: Any, spool: Spool) -> bool:
         for job in list(waiting):
             answer = running[job].answer_to(nonce)
             if answer or is_late:
-                store_answers(connection, waiting.pop(job), answer or Answer(nonce, doubt="its sampler did not answer"))
+                store_answers(
+                    connection, waiting.pop(job), answer or Answer(nonce, doubt="the job's sampler did not answer")
+                )
     return bool(questions)
 
 
