@@ -7,11 +7,13 @@ import time
 
 import pytest
 
+from slurm_gpustats.node.sampler.witness import answer_from
 from slurm_gpustats.node.spool.wake_fifo import wake
 from slurm_gpustats.slurm.cgroups import JobKey, is_blocked
 from slurm_gpustats.store.questions import QuestionBoard
 from support import machine
 from support.gpus import GIB, a100, fault
+from support.measuring import node_record
 from support.store import Store
 
 JOB = 8201  # no other test's processes may pass for this job's
@@ -74,6 +76,13 @@ def test_work_on_a_gpu_outside_the_allocation_is_seen_though_the_own_has_a_proce
 def test_what_cannot_be_proven_is_a_doubt(site, ask, card, faults, words):
     start(site, card, a100("GPU-b"), faults=faults)
     assert words in ask().doubt
+
+
+@pytest.mark.parametrize(("shared", "doubt"), [(None, None), (True, "its card is shared")])
+def test_a_card_that_only_could_be_shared_is_no_doubt(bench, shared, doubt):
+    [gpu] = bench.record([a100("GPU-a")], 60)
+    record = node_record()._replace(gpus=[gpu._replace(shards=8, shared=shared)])
+    assert answer_from(record, "nonce", 60).doubt == doubt
 
 
 def test_a_thread_that_waits_on_a_file_system_is_found(tmp_path):

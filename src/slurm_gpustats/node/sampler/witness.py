@@ -58,7 +58,9 @@ def answer_from(record: NodeRecord, nonce: str, asked_at: float) -> Answer:
     from slurm_gpustats.model.runs import RecordedRun
 
     node_run = record.node_run._replace(record_id=record.record_id)
-    run = RecordedRun("", record.source, record.info, node_runs=[node_run], gpus=record.gpus)
+    # Only Slurm knows whether a job has the whole of a card that can be sharded, so the policy checks that itself.
+    gpus = [gpu._replace(shared=bool(gpu.shared)) for gpu in record.gpus]
+    run = RecordedRun("", record.source, record.info, node_runs=[node_run], gpus=gpus)
     for doubt in (why_in_doubt(run), *(_why_gpu_is_not_idle(gpu, asked_at) for gpu in record.gpus)):
         if doubt:
             return Answer(nonce, node_run, doubt=doubt)
