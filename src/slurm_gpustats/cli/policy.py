@@ -3,6 +3,7 @@
 import sys
 import time
 from enum import StrEnum
+from functools import cache
 from typing import Annotated
 
 import typer
@@ -172,6 +173,7 @@ def digest(apply: Apply = False, verbose: o.Verbose = False, as_json: o.Json = F
     from slurm_gpustats.views.report_table import Column, Report
 
     context, rows, lines = Context(config), [], []
+    mailer = cache(lambda: Mailer(site_mail(context.settings.mail)))  # it may ask Slurm, so only once and if needed
     cluster = (context.clusters(None) or [controllers_cluster()])[0]
     try:
         leaders = coordinators()
@@ -181,7 +183,7 @@ def digest(apply: Apply = False, verbose: o.Verbose = False, as_json: o.Json = F
     with open_for_writing(context.settings, timeout=3600).connect() as connection:
         digester = Digester(context.finder, ActionLog(connection, cluster), cluster, time.time())
         for each in digester.due(leaders):
-            if action := digester.send(each, Mailer(site_mail(context.settings.mail))) if apply else each.action:
+            if action := digester.send(each, mailer()) if apply else each.action:
                 outcome = {Outcome.DONE: "sent", Outcome.FAILED: "failed"}.get(action.outcome, "due")
                 row = {"user": action.info.user, "account": action.info.account}
                 rows.append(
