@@ -53,14 +53,25 @@ def process_owner(pid: int, job: JobKey, proc: str = "/proc") -> Owner:
 def is_blocked(job: JobKey, proc: str = "/proc") -> bool:
     """Whether a thread of the job stays in uninterruptible sleep, as it does on a file system that hangs."""
 
-    def is_waiting(stat_path: str) -> bool:
-        return (read_text(stat_path) or "").rpartition(") ")[2].startswith("D")
+    def is_waiting(thread: str) -> bool:
+        return process_status(thread, proc)[:1] == ["D"]
 
-    waiting = list(filter(is_waiting, glob.iglob(f"{proc}/[0-9]*/task/*/stat")))
+    waiting = list(filter(is_waiting, glob.iglob("[0-9]*/task/*", root_dir=proc)))
     if waiting:
         time.sleep(_BLOCKED_SECONDS)  # any read or write sleeps so for a moment
-    pids = {int(path.split("/")[-4]) for path in waiting if is_waiting(path)}
+    pids = {int(thread.partition("/")[0]) for thread in waiting if is_waiting(thread)}
     return any(process_owner(pid, job, proc) is Owner.THIS_JOB for pid in pids)
+
+
+def process_status(process: int | str, proc: str = "/proc") -> list[str]:
+    """The fields of `stat` from the state on, for a pid or a thread such as "7/task/8". Empty if it has gone."""
+    return (read_text(f"{proc}/{process}/stat") or "").rpartition(")")[2].split()
+
+
+def parent_of(pid: int) -> int:
+    """0 if it has none, or has gone."""
+    fields = process_status(pid)
+    return int(fields[1]) if fields else 0
 
 
 def process_name(pid: int, proc: str = "/proc") -> str | None:

@@ -5,7 +5,7 @@ import os
 import re
 
 from slurm_gpustats.model.segments import BATCH, NOBODY, segment_name
-from slurm_gpustats.slurm.cgroups import process_name, read_text
+from slurm_gpustats.slurm.cgroups import parent_of, process_name, process_status, read_text
 from slurm_gpustats.stats.step_log import StepFacts
 
 _DAEMON = "slurmstepd"
@@ -42,7 +42,7 @@ def first_tasks(job_id: int | None) -> list[int]:
 
 def is_stopped(pid: int, cgroup_root: str, proc: str = "/proc") -> bool | None:
     """Whether a process is stopped by a signal or frozen, as Slurm leaves a suspended job's. None if it has gone."""
-    state = _status(pid, proc)[:1]
+    state = process_status(pid, proc)[:1]
     if state in ([], ["Z"]):
         return None
     if state == ["T"]:
@@ -92,7 +92,7 @@ class StepTasks:
         for pid in sorted(map(int, filter(str.isdigit, os.listdir("/proc"))), reverse=True):
             is_daemon = process_name(pid) == _DAEMON and pid not in self._rejected
             # A task has its parent's title until it starts.
-            if is_daemon and self._has_title(pid) and not self._has_title(_parent(pid)):
+            if is_daemon and self._has_title(pid) and not self._has_title(parent_of(pid)):
                 return pid
         return None
 
@@ -103,16 +103,6 @@ class StepTasks:
 def _children(pid: int | None) -> list[int]:
     files = glob.glob(f"/proc/{pid}/task/*/children")
     return [int(child) for path in files for child in (read_text(path) or "").split()]
-
-
-def _status(pid: int, proc: str = "/proc") -> list[str]:
-    """The fields of its `stat` from the state on, or none if it has gone."""
-    return (read_text(f"{proc}/{pid}/stat") or "").rpartition(")")[2].split()
-
-
-def _parent(pid: int) -> int:
-    fields = _status(pid)
-    return int(fields[1]) if fields else 0
 
 
 def _variables(pid: int, proc: str = "/proc") -> dict[str, str]:

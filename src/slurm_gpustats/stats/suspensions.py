@@ -2,12 +2,14 @@
 
 import math
 
+from slurm_gpustats.stats.intervals import Intervals, uncovered
+
 _MOST_SPELLS = 64  # readings are counted within a minute, so older ones are not asked for
 
 
 class Suspensions:
     def __init__(self) -> None:
-        self._spells: list[tuple[float, float]] = []  # replaced whole, since other threads read it
+        self._spells: Intervals = []  # replaced whole, since other threads read it
 
     @property
     def is_open(self) -> bool:
@@ -19,13 +21,9 @@ class Suspensions:
     def end(self, at: float) -> None:
         self._spells = [*self._spells[:-1], (self._spells[-1][0], at)]
 
-    def outside(self, start: float, end: float) -> list[tuple[float, float]]:
+    def outside(self, start: float, end: float) -> Intervals:
         """The parts of this time in which the run was not suspended."""
-        parts = []
-        for first, last in self._spells:
-            parts.append((start, min(first, end)))
-            start = max(start, last)
-        return [(first, last) for first, last in (*parts, (start, end)) if first < last]
+        return uncovered(self._spells, start, end)
 
     def seconds_within(self, start: float, end: float) -> float:
         return end - start - sum(last - first for first, last in self.outside(start, end))

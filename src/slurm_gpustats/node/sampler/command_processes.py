@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 
 from slurm_gpustats import marks
-from slurm_gpustats.slurm.cgroups import JobKey, Owner, process_owner
+from slurm_gpustats.slurm.cgroups import JobKey, Owner, parent_of, process_owner
 
 
 def marks_fifo(record_path: str) -> str:
@@ -22,15 +22,14 @@ def command_owner(pid: int, record_path: str, job: JobKey) -> Owner:
     of_any_run = f"{marks.RUN_VARIABLE}=".encode()
     ancestor, is_of_another_run = pid, False
     while ancestor:
-        variables = _read(ancestor, "environ").split(b"\0")
+        variables = _environment(ancestor).split(b"\0")
         fifo = next((os.fsdecode(each.partition(b"=")[2]) for each in variables if each.startswith(of_any_run)), "")
         if fifo == marks_fifo(record_path) or os.path.exists(_claim(record_path, ancestor)):
             return Owner.THIS_JOB
         if os.path.dirname(fifo) == os.path.dirname(record_path):  # a task of the team that sees other GPUs
             return Owner.NO_JOB
         is_of_another_run |= bool(fifo)
-        after_name = _read(ancestor, "stat").rpartition(b")")[2].split()
-        ancestor = int(after_name[1]) if after_name else 0
+        ancestor = parent_of(ancestor)
     if not is_of_another_run and process_owner(pid, job) is Owner.THIS_JOB:  # the command may be `srun --export=NONE`
         return Owner.NO_JOB
     return Owner.OTHER_JOB if _is_alive(pid) else Owner.GONE
@@ -40,9 +39,9 @@ def _claim(record_path: str, pid: int) -> str:
     return f"{record_path}.{pid}"
 
 
-def _read(pid: int, name: str) -> bytes:
+def _environment(pid: int) -> bytes:
     try:
-        with open(f"/proc/{pid}/{name}", "rb") as file:
+        with open(f"/proc/{pid}/environ", "rb") as file:
             return file.read()
     except OSError:
         return b""

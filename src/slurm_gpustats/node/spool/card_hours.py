@@ -13,13 +13,12 @@ from slurm_gpustats.model.codec import DecodeError
 from slurm_gpustats.node.spool.folders import Spool
 from slurm_gpustats.node.spool.locks import wait_for_lock
 from slurm_gpustats.node.spool.record_file import RecordKind, pack, read_file, write_file
+from slurm_gpustats.stats.intervals import Intervals, uncovered
 
 HOUR = 3600.0
 _OPEN_SECONDS = 2 * HOUR
 _CURRENT_SECONDS = 150.0
 _LOCK_SECONDS = 0.5
-
-Intervals = list[tuple[float, float]]
 
 
 class Contribution(NamedTuple):
@@ -65,7 +64,7 @@ class CardHours(NamedTuple):
             for channel, part in _channels(device, sums).items():
                 if channel not in latest or latest[channel].end < end:
                     latest[channel] = Latest(device.card_uuid, end, end - start, CardSums() if released else part)
-                for first, last in _uncovered(covered.get(channel, []), start, end):
+                for first, last in uncovered(covered.get(channel, []), start, end):
                     for hour in range(int(first // HOUR), int(last // HOUR) + 1):
                         key = (device.card_uuid, hour * HOUR)
                         seconds = min(last, (hour + 1) * HOUR) - max(first, hour * HOUR)
@@ -153,16 +152,6 @@ def _channels(device: Identity, sums: CardSums) -> dict[str, CardSums]:
     of_device = CardSums().plus(sums.plus(of_card, -1), device.fraction)
     of_device = of_device._replace(memory_sum=sums.memory_sum * device.instance_share)
     return {device.uuid: of_device, f"{device.card_uuid} draw": of_card}
-
-
-def _uncovered(covered: Intervals, start: float, end: float) -> Intervals:
-    """The parts of the time from `start` to `end` that lie outside the sorted intervals in `covered`."""
-    gaps = []
-    for first, last in covered:
-        if first > start:
-            gaps.append((start, min(first, end)))
-        start = max(start, last)
-    return [(first, last) for first, last in (*gaps, (start, end)) if first < last]
 
 
 def _union(covered: Intervals, start: float, end: float) -> Intervals:

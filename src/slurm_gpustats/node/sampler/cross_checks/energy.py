@@ -12,7 +12,7 @@ import math
 from slurm_gpustats.model.enums import ReadingSource, ReasonCode
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.metrics import ENERGY, POWER, POWER_LIMIT
-from slurm_gpustats.model.readings import Correction, Fact, Total
+from slurm_gpustats.model.readings import Correction, Total
 from slurm_gpustats.node.sampler.cross_checks.poll import Poll
 
 COUNTER_WRONG = Reason(ReasonCode.ENERGY_COUNTER, "the energy counter contradicts the power readings, which were used")
@@ -58,9 +58,8 @@ class EnergyCheck:
             poll.drop(ENERGY, Total)
             poll.doubt(COUNTER_WRONG)
             return
-        for fact in poll.readings.get(POWER_LIMIT, ()):
-            if type(fact) is Fact:
-                self._ceiling = _HIGHEST_DRAW * fact.value
+        if (limit := poll.fact(POWER_LIMIT)) is not None:
+            self._ceiling = _HIGHEST_DRAW * limit
         interval, watts = self._counted_interval(poll), poll.points(POWER)
         if not (interval and watts):
             return

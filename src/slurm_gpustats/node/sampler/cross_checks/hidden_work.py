@@ -4,7 +4,6 @@ from slurm_gpustats.gpu.device import Identity
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.metrics import MEMORY_ACTIVITY, POWER, POWER_LIMIT, SM_ACTIVITY, UTIL, VIDEO_KEYS
-from slurm_gpustats.model.readings import Fact
 from slurm_gpustats.node.sampler.cross_checks.poll import Poll, Suspicion
 
 HIDDEN_WORK = Reason(ReasonCode.HIDDEN_WORK, "the card reads 0% busy while its power, memory or SMs show work")
@@ -26,9 +25,8 @@ class HiddenWorkCheck:
     def check(self, poll: Poll) -> None:
         if self._is_slice:  # its power is the whole card's, and its utilisation is a profiling counter
             return
-        for fact in poll.readings.get(POWER_LIMIT, ()):
-            if type(fact) is Fact:
-                self._power_limit = fact.value
+        if (limit := poll.fact(POWER_LIMIT)) is not None:
+            self._power_limit = limit
         for wrong in self.suspicion.judge(poll, self._hides_work(poll)):
             wrong.doubt(HIDDEN_WORK, (UTIL,))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from slurm_gpustats.model.figures import Doubt, Reason
 from slurm_gpustats.model.metrics import PROCESS_MEMORY, XIDS
-from slurm_gpustats.model.readings import Levels, Missing, Point, Processes, Reading, Span, XidEvents
+from slurm_gpustats.model.readings import Fact, Levels, Missing, Point, Processes, Reading, Span, XidEvents
 
 _POLLS_TO_CONFIRM = 3
 _SECONDS_TO_CONFIRM = 2.0
@@ -32,6 +32,10 @@ class Poll:
 
     def points(self, key: str) -> list[float]:
         return [reading.value for reading in self.readings.get(key, ()) if type(reading) is Point]
+
+    def fact(self, key: str) -> float | None:
+        """Its newest value, if this poll has read it. Most facts are read only once."""
+        return next((each.value for each in reversed(self.readings.get(key, ())) if type(each) is Fact), None)
 
     def ring_samples(self, key: str) -> list[int]:
         """The distinct values among the driver's samples in this poll."""
