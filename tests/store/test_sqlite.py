@@ -2,14 +2,17 @@
 
 import contextlib
 import os
+import re
 import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from slurm_gpustats.node.spool.folders import Spool
+from slurm_gpustats.store.backends import sqlite
 from support import machine
 from support.measuring import node_record
 from support.store import Store
@@ -44,6 +47,22 @@ def test_an_open_cursor_is_named_and_keeps_no_reader_out(site):
         flush = pool.submit(site.sgpu, "admin", "flush", "--timeout", 5, status=3)
         while not flush.done():
             assert len(site.jobs("1,2")) == 2
-        assert f"locked by process {os.getpid()} (" in flush.result().stderr
+        # On a busy machine one of the queries above can hold its lock long enough to be named as well.
+        assert f" process {os.getpid()} (" in flush.result().stderr.partition("locked by")[2]
         cursor.close()
     assert site.job(3)["gpu_count"] == 1
+
+
+def test_a_reader_that_is_only_passing_is_not_named(tmp_path, monkeypatch):
+    path = str(tmp_path / "sgpu.db")
+    Store(f"sqlite:///{path}").deliver(node_record())
+    reading = (
+        "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.execute('BEGIN'); c.execute('SELECT * FROM runs');"
+        "print(flush=True); sys.stdin.read()"
+    )
+    command = [sys.executable, "-c", reading, path]
+    staying, passing = (subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(2))
+    with staying, passing:
+        assert staying.stdout.readline() and passing.stdout.readline()
+        monkeypatch.setattr(sqlite, "time", SimpleNamespace(sleep=lambda _: passing.communicate()))
+        assert re.findall(r"process (\d+)", sqlite.lock_holders(path)) == [str(staying.pid)]

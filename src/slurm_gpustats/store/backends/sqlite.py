@@ -33,7 +33,16 @@ def create_engine(url: sa.URL, access: Access) -> sa.Engine:
 
 
 def lock_holders(path: str) -> str | None:
-    """Names the other processes that have a lock on the file, as far as the kernel tells."""
+    """Names the other processes that keep a lock on the file, as far as the kernel tells.
+
+    It looks twice, so that nobody is told to end a query that was only passing.
+    """
+    earlier = _holders(path)
+    time.sleep(_TURN_SECONDS)
+    return " and ".join([name for pid, name in _holders(path).items() if pid in earlier][:3]) or None
+
+
+def _holders(path: str) -> dict[str, str]:
     holders = {}
     with suppress(OSError), open("/proc/locks") as locks:
         status = os.stat(path)
@@ -43,7 +52,7 @@ def lock_holders(path: str) -> str | None:
                     holders[pid] = f"process {pid}"
                     program = Path(f"/proc/{pid}/comm").read_text().strip()
                     holders[pid] += f" ({program}, of {pwd.getpwuid(os.stat(f'/proc/{pid}').st_uid).pw_name})"
-    return " and ".join(list(holders.values())[:3]) or None
+    return holders
 
 
 class _File:
