@@ -13,7 +13,7 @@ from datetime import UTC, date, datetime
 import pytest
 
 import slurm_gpustats as sgpu
-from slurm_gpustats.gpu.simulated import Phase
+from slurm_gpustats.gpu.simulated import Load
 from support.machine import CHECKOUT
 from support.measuring import START, accounted, node_record, with_host
 
@@ -142,7 +142,7 @@ def test_the_documented_example_runs(cli, capsys):
     own = {"uid": os.geteuid(), "start": time.time() // 1 - 3600}
     cli.store.deliver(node_record(1, loads=(92,), name="good", **own))
     cli.store.deliver(
-        with_host(node_record(2, loads=([Phase(300), Phase(300, 80, 8)],), name="late", **own), (600, 2, 3))
+        with_host(node_record(2, loads=([Load(300), Load(300, 80, 8)],), name="late", **own), (600, 2, 3))
     )
     [example] = re.findall(
         r"(?s)```python\n(import pandas.*?)```", (CHECKOUT / "docs/researchers/python.md").read_text()

@@ -8,27 +8,27 @@ import pytest
 
 from slurm_gpustats import __version__
 from slurm_gpustats.cli.report_server import ReportQuery, ReportServer
+from slurm_gpustats.codec import encode
 from slurm_gpustats.errors import InputError, SgpuError
-from slurm_gpustats.gpu.simulated import Phase
+from slurm_gpustats.gpu.simulated import Load
 from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.cards import Card, CardHour, CardRecord, CardSums
-from slurm_gpustats.model.codec import encode
-from slurm_gpustats.model.demand import DemandQuery
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.queries import LossQuery, RowQuery, RunQuery, UsageQuery
-from slurm_gpustats.model.settings import Settings, parse_settings
+from slurm_gpustats.model.queue import DemandQuery
 from slurm_gpustats.node.spool.folders import Spool
 from slurm_gpustats.node.spool.record_file import CARD_RECORD, NODE_RECORD, pack
 from slurm_gpustats.query.job_results import results_of
+from slurm_gpustats.render.terminal import Terminal
 from slurm_gpustats.service.protocol import protocol_version
 from slurm_gpustats.service.server import Service, _Caller
+from slurm_gpustats.settings.site import Settings, parse_settings
 from slurm_gpustats.slurm import hostlist
 from slurm_gpustats.slurm.config import read_node_config
 from slurm_gpustats.slurm.ids import looks_like_jobs, parse_step_refs
 from slurm_gpustats.slurm.times import parse_duration, parse_time
 from slurm_gpustats.standalone.import_logs import LogOptions, import_log
 from slurm_gpustats.store.url import parse_url
-from slurm_gpustats.views.terminal import Terminal
 from support.damaged_logs import COLUMNS, damaged_log
 from support.measuring import START, node_record, segmented_record, step, with_host
 
@@ -129,7 +129,7 @@ def test_spool_records_are_stored_and_shown_or_else_set_aside(fuzz, cli):
 
     spool = Spool(str(cli.folder / "spool"), 9)
     spool.create()
-    with_steps = segmented_record([[Phase(300, 90, 8, xid=31), Phase(300)]], 600, [step(10, 200, [0])])
+    with_steps = segmented_record([[Load(300, 90, 8, xid=31), Load(300)]], 600, [step(10, 200, [0])])
     cards = CardRecord(
         [Card("a", "n1", "test", 0, seen=START)], [CardHour("a", START // 3600 * 3600, CardSums(1, 2, 3))]
     )

@@ -8,21 +8,21 @@ from datetime import date, tzinfo
 from typing import Any, TypedDict, Unpack
 
 from slurm_gpustats.errors import InputError, SgpuWarning, suggestion
+from slurm_gpustats.job_views.fields.table import parse_format
+from slurm_gpustats.job_views.listing import listed_runs
+from slurm_gpustats.job_views.results import results_json
+from slurm_gpustats.job_views.timeline.table import timeline_report
 from slurm_gpustats.model.enums import ReportKind
 from slurm_gpustats.model.filters import Filter
-from slurm_gpustats.model.settings import load_settings
 from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.defaults import clusters_meant, in_month, with_defaults
 from slurm_gpustats.query.filter_words import parse_filter, words
 from slurm_gpustats.query.finder import JobFinder
 from slurm_gpustats.query.job_results import JobResults, not_found, results_for
 from slurm_gpustats.query.sources import open_finder
+from slurm_gpustats.reports.named_reports import ReportRequest, named_report
+from slurm_gpustats.settings.site import load_settings
 from slurm_gpustats.slurm.ids import parse_job_refs, parse_step_refs
-from slurm_gpustats.views.fields import parse_format
-from slurm_gpustats.views.job_list import listed_runs
-from slurm_gpustats.views.job_results import results_json
-from slurm_gpustats.views.named_reports import ReportRequest, named_report
-from slurm_gpustats.views.timeline import timeline_report
 
 Row = dict[str, Any]
 Names = str | int | Iterable[str | int]

@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 from slurm_gpustats.accounting.credit import credit, credit_record
-from slurm_gpustats.gpu.simulated import Phase, Script, SimulatedCard
+from slurm_gpustats.gpu.simulated import Load, Script, SimulatedCard
 from slurm_gpustats.model.job_info import SlurmStep
 from slurm_gpustats.model.metrics import ENERGY, MEMORY, SM_ACTIVITY, UTIL
 from slurm_gpustats.model.runs import RecordedRun
@@ -48,8 +48,8 @@ def assert_adds_up(run, segments):
 
 
 def test_prepare_train_on_four_and_evaluate_on_one():
-    first = [Phase(300, 0, 0), Phase(600, 92, 60), Phase(400, 70, 10), Phase(100, 0, 0)]
-    others = [*first[:2], Phase(500, 0, 0)]
+    first = [Load(300, 0, 0), Load(600, 92, 60), Load(400, 70, 10), Load(100, 0, 0)]
+    others = [*first[:2], Load(500, 0, 0)]
     steps = [step(0.5, 300, [], "prepare"), step(300, 900, range(4)), step(900, 1300, [0], "evaluate")]
     run = run_of([first, others, others, others], 1400, steps)
     batch, _, train, evaluate = run.steps
@@ -65,7 +65,7 @@ def test_prepare_train_on_four_and_evaluate_on_one():
 
 def test_a_short_step_late_in_a_long_job_has_its_own_boundaries():
     """The timeline's buckets are 64 s wide by then."""
-    load = [Phase(20_003.3, 10, 5), Phase(20, 100, 40), Phase(100, 10, 5)]
+    load = [Load(20_003.3, 10, 5), Load(20, 100, 40), Load(100, 10, 5)]
     run = run_of([load], 20_100, [step(20_003.3, 20_023.3, [0])])
     short, alone = run.steps[1], run_of([[load[1]]], 20).summary
     assert (short.start - START, short.elapsed, short.summary.mean(UTIL)) == approx((20_003.3, 20, 100), rel=0.02)
@@ -76,7 +76,7 @@ def test_a_short_step_late_in_a_long_job_has_its_own_boundaries():
 @pytest.mark.parametrize("seed", range(8))
 def test_random_steps_and_phases_add_up_to_the_job(seed):
     chance = random.Random(seed)
-    loads = [[Phase(chance.expovariate(1 / 40), chance.choice([0, 0, 30, 95]), 8) for _ in range(60)] for _ in "ab"]
+    loads = [[Load(chance.expovariate(1 / 40), chance.choice([0, 0, 30, 95]), 8) for _ in range(60)] for _ in "ab"]
     moments = sorted(chance.uniform(0, 900) for _ in range(chance.choice([6, 40, 300])))
     slots = [[0], [1], [0, 1], []]
     steps = [step(*moments[each : each + 2], chance.choice(slots)) for each in range(0, len(moments), 2)]
@@ -89,9 +89,9 @@ def test_random_steps_and_phases_add_up_to_the_job(seed):
 
 
 def test_steps_that_share_a_card_get_only_the_time_that_they_had_it_alone():
-    load = [Phase(100, 30, 8), Phase(100, 100, 16), Phase(100, 60, 8)]
+    load = [Load(100, 30, 8), Load(100, 100, 16), Load(100, 60, 8)]
     steps = [step(0, 200, [0], "a"), step(100, 300, [0], "b"), step(120, 180, [0], "c"), step(0, 300, [1], "apart")]
-    run = run_of([load, [Phase(300, 50, 8)]], 300, steps)
+    run = run_of([load, [Load(300, 50, 8)]], 300, steps)
     assert utilisation(run.steps[1:]) == {"a": 30, "b": 60, "c": None, "apart": 50}
     assert [each.overlapped for each in run.steps[1:]] == [True, True, True, False]
     assert (run.steps[1].summary.peak(MEMORY), run.steps[1].summary.coverage) == approx((8 * GIB, 0.5), rel=0.01)
@@ -120,14 +120,14 @@ def test_the_batch_scripts_process_counts_only_if_it_stays():
 
 
 def test_a_step_that_is_slow_to_be_cleared_away_overlaps_nothing():
-    run = run_of([[Phase(100, 90, 8), Phase(100, 20, 8)]], 200, [step(0, 100.6, [0], "a"), step(100, 200, [0], "b")])
+    run = run_of([[Load(100, 90, 8), Load(100, 20, 8)]], 200, [step(0, 100.6, [0], "a"), step(100, 200, [0], "b")])
     assert [(each.overlapped, round(each.summary.mean(UTIL))) for each in run.steps[1:]] == [(False, 90), (False, 20)]
 
 
 def test_our_own_steps_are_left_out_whether_the_node_or_only_slurm_knows_their_name():
     steps = [step(0, 300, [0]), step(50, 250, [0], "sgpu-watch"), ScriptedStep(400, 410, StepFacts(None))]
     slurms = [SlurmStep("batch"), SlurmStep("0", "fit"), SlurmStep("1", "sgpu-watch"), SlurmStep("2", "sgpu-watch")]
-    run = synced([segmented_record([[Phase(600, 80, 8)]], 600, steps)], steps=slurms)
+    run = synced([segmented_record([[Load(600, 80, 8)]], 600, steps)], steps=slurms)
     assert [(each.name, each.usage.allocated, each.overlapped) for each in run.steps] == [
         ("batch", approx(300), False),
         ("fit", approx(300), False),
@@ -136,7 +136,7 @@ def test_our_own_steps_are_left_out_whether_the_node_or_only_slurm_knows_their_n
 
 def test_a_step_on_two_nodes_and_one_that_no_node_recorded():
     records = [
-        segmented_record([[Phase(600, load, 8)]], 600, [step(100, 500, [0])], node=node)
+        segmented_record([[Load(600, load, 8)]], 600, [step(100, 500, [0])], node=node)
         for node, load in (("n1", 90), ("n2", 50))
     ]
     slurms = [SlurmStep("extern"), SlurmStep("0", "fit", "FAILED"), SlurmStep("1", "x", None, START + 500, START + 510)]
@@ -149,13 +149,13 @@ def test_a_step_on_two_nodes_and_one_that_no_node_recorded():
 
 
 def test_a_job_without_srun_has_only_its_batch_script_and_an_older_record_has_no_steps():
-    run = run_of([[Phase(60, 50, 8)]], 60)
+    run = run_of([[Load(60, 50, 8)]], 60)
     assert ([(each.id, each.summary) for each in run.steps], run.phases) == ([("7.batch", run.summary)], [])
     assert credit_record(node_record()).steps == []
 
 
 def test_suspended_time_leaves_the_step_that_was_suspended():
-    load = [Phase(200, 0, 0), Phase(100, 90, 8), Phase(150, 0, 8), Phase(150, 90, 8)]
+    load = [Load(200, 0, 0), Load(100, 90, 8), Load(150, 0, 8), Load(150, 90, 8)]
     record = segmented_record([load], 600, [step(0, 200, [0], "a"), step(200, 600, [0], "b")])
     run = synced([record], suspended_seconds=150, steps=[SlurmStep("0"), SlurmStep("1", suspended_seconds=150)])
     assert utilisation(run.steps[1:]) == {"a": 0, "b": 90}
@@ -166,7 +166,7 @@ def test_suspended_time_leaves_the_step_that_was_suspended():
 
 
 def test_a_restarted_sampler_carries_on():
-    card = SimulatedCard(Script("GPU-a", [Phase(100, 0, 0), Phase(200, 80, 8), Phase(100, 0, 8)]))
+    card = SimulatedCard(Script("GPU-a", [Load(100, 0, 0), Load(200, 80, 8), Load(100, 0, 8)]))
     script = SegmentScript([step(10, 100, [0], "a"), step(100, 350, [0], "b")], [(0, "one"), (150, "two")])
     clock = VirtualClock(START)
     saved = replay(card, "n1", "0", clock, 200, SETTINGS, script=script)
@@ -182,7 +182,7 @@ def test_a_restarted_sampler_carries_on():
 
 def test_steps_past_the_limit_are_summed_by_name():
     steps = [step(2 * each, 2 * each + 2, [0], *(["fit"] if each % 2 else [None, "score"])) for each in range(300)]
-    run = run_of([[Phase(2, 20, 8), Phase(2, 80, 8)] * 150], 600, steps)
+    run = run_of([[Load(2, 20, 8), Load(2, 80, 8)] * 150], 600, steps)
     assert [(each.id, each.name, each.times, round(each.elapsed)) for each in run.steps[101:]] == [
         ("7.100-298", "score", 100, 200),
         ("7.101-299", "fit", 100, 200),
@@ -193,13 +193,13 @@ def test_steps_past_the_limit_are_summed_by_name():
 
 
 def test_summed_steps_that_always_held_one_card_leave_the_script_no_time():
-    run = run_of([[Phase(300, 50, 8)]] * 2, 300, [step(2 * each, 2 * each + 2, [0]) for each in range(150)])
+    run = run_of([[Load(300, 50, 8)]] * 2, 300, [step(2 * each, 2 * each + 2, [0]) for each in range(150)])
     assert (run.steps[0].elapsed, run.steps[0].usage.allocated) == approx((0, 300))
 
 
 def test_the_gaps_between_short_steps_do_not_pass_for_an_empty_card():
     steps = [step(20 + each, 20.5 + each, [0]) for each in range(40)]
-    batch = run_of([[Phase(20, 0, 0), Phase(40, 90, 40)]], 60, steps).steps[0].summary
+    batch = run_of([[Load(20, 0, 0), Load(40, 90, 40)]], 60, steps).steps[0].summary
     assert (batch.peak(MEMORY), batch.idle.unused) == (None, 0)
 
 
@@ -222,7 +222,7 @@ def test_40000_steps_with_new_names_stay_in_constant_memory():
 
 
 def test_a_repeated_phase_is_summed_and_time_before_the_first_mark_is_in_none():
-    load = [Phase(50, 0, 0), *[Phase(100, 90, 30), Phase(20, 30, 10)] * 3]
+    load = [Load(50, 0, 0), *[Load(100, 90, 30), Load(20, 30, 10)] * 3]
     marks = [(50 + 120 * epoch + offset, name) for epoch in range(3) for offset, name in ((0, "fit"), (100, "test"))]
     run = run_of([load], 410, marks=marks)
     assert [(each.name, each.times, each.elapsed, each.summary.peak(MEMORY)) for each in run.phases] == [

@@ -8,14 +8,14 @@ import pytest
 from pytest import approx
 
 from slurm_gpustats.findings.idle_now import idle_gpus
-from slurm_gpustats.gpu.simulated import Phase
+from slurm_gpustats.gpu.simulated import Load
+from slurm_gpustats.job_views.text.gpu_rows import gpu_lines
 from slurm_gpustats.model.metrics import UTIL
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.render.terminal import detect_terminal
+from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.slurm import sacct
 from slurm_gpustats.slurm.accounting import SacctRecord, join_resized
 from slurm_gpustats.stats.curves import mean_curve
-from slurm_gpustats.views.gpu_rows import gpu_lines
-from slurm_gpustats.views.terminal import detect_terminal
 from support.measuring import START, accounted, finding_codes, lone_epilog, node_record
 from support.store import Store
 
@@ -114,9 +114,9 @@ def test_a_released_gpu_is_charged_to_its_own_days_and_is_not_idle_now(db):
     ]
 
 
-@pytest.mark.parametrize("waking", [[], [Phase(15, 90, 8)]], ids=["killed", "saving its work"])
+@pytest.mark.parametrize("waking", [[], [Load(15, 90, 8)]], ids=["killed", "saving its work"])
 def test_a_job_that_is_cancelled_while_suspended(db, waking):
-    phases = [Phase(40, 90, 8), Phase(130, 0, 8), *waking]
+    phases = [Load(40, 90, 8), Load(130, 0, 8), *waking]
     db.deliver(node_record(seconds=sum(phase.seconds for phase in phases), loads=(phases,)))
     db.sync(accounted(seconds=40, state="CANCELLED", suspended_seconds=0.0))
     [run] = db.runs()
@@ -131,7 +131,7 @@ def test_a_job_that_is_cancelled_while_suspended(db, waking):
 
 
 def test_idle_time_stays_when_a_job_is_slow_to_exit(db):
-    db.deliver(node_record(seconds=630, loads=([Phase(200, 90, 8), Phase(200, 0, 8), Phase(230, 90, 8)],)))
+    db.deliver(node_record(seconds=630, loads=([Load(200, 90, 8), Load(200, 0, 8), Load(230, 90, 8)],)))
     db.sync(accounted(state="TIMEOUT"))
     assert db.runs()[0].summary.idle.middle == approx(200, abs=1)
 

@@ -13,11 +13,11 @@ import pytest
 from slurm_gpustats.admin.card_check import assumptions, check_card
 from slurm_gpustats.admin.card_check.figures import check_figures
 from slurm_gpustats.admin.card_check.raw_answers import RawAnswers
+from slurm_gpustats.admin.doctor.text import diagnosis_lines
 from slurm_gpustats.gpu.nvidia.recorder import Answer
 from slurm_gpustats.gpu.nvidia.recording import parse_recording
 from slurm_gpustats.model.diagnosis import CallCost, Diagnosis
-from slurm_gpustats.views.diagnosis import diagnosis_lines
-from slurm_gpustats.views.terminal import detect_terminal
+from slurm_gpustats.render.terminal import detect_terminal
 from support import gpus, machine
 from support.fake_cuda import build_cuda, responsive, uuid
 from support.gpus import GIB, HARSH, MIB, a100, fault, geforce, h100, slow, with_slices

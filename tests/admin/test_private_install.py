@@ -9,7 +9,7 @@ import pytest
 from slurm_gpustats.admin import privacy, service_unit
 from slurm_gpustats.admin.doctor import privacy_checks
 from slurm_gpustats.errors import InputError, UnreachableError
-from slurm_gpustats.model.settings import load_settings
+from slurm_gpustats.settings.site import load_settings
 from slurm_gpustats.store import passwords
 from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.roles import Roles, role_sql

@@ -11,7 +11,7 @@ from slurm_gpustats.model.cards import Card
 from slurm_gpustats.model.job_info import SlurmStep
 from slurm_gpustats.model.node_record import Host, Process
 from slurm_gpustats.model.request import Request, directive
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.slurm import hardware
 from support.judging import GIB, HOUR, decided, gpu, job, unused
 

@@ -2,7 +2,7 @@ import pytest
 
 from slurm_gpustats.advice.backtest import backtest
 from slurm_gpustats.model.node_record import Host
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 from support.judging import GIB, HOUR, START, gpu, job
 from support.simulated_year import simulated_year
 

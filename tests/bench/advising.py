@@ -2,7 +2,7 @@
 
 from bench.timing import Row
 from slurm_gpustats.advice.backtest import backtest
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 from support.simulated_year import simulated_year
 
 SEEDS = range(1, 11)

@@ -5,7 +5,7 @@ import time
 import pytest
 
 import slurm_gpustats as sgpu
-from slurm_gpustats.gpu.simulated import Phase
+from slurm_gpustats.gpu.simulated import Load
 from slurm_gpustats.model.finding import FINDING_CODES
 from slurm_gpustats.model.node_record import Host
 from support.gpus import GIB
@@ -101,7 +101,7 @@ def test_an_array_leads_with_the_tasks_to_run_again(cli):
 
 def test_a_hang_counts_as_suspected_waste(cli, store):
     cli.use(store)
-    add(cli, 1, [[Phase(300, 0, 8), Phase(900, 90, 8)]])
+    add(cli, 1, [[Load(300, 0, 8), Load(900, 90, 8)]])
     add(cli, 2, (100, 100), state="TIMEOUT", spun=900)
     add(cli, 3, (100,), spun=1200)  # light kernels, since it completed
     rows = cli("report", "idle", "--json").json["rows"]

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from slurm_gpustats import __version__
-from slurm_gpustats.views.fields import all_fields
+from slurm_gpustats.job_views.fields.table import all_fields
 from support.measuring import START, accounted, node_record
 from support.store import Store
 

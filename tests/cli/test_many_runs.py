@@ -6,7 +6,7 @@ import time
 import pytest
 from pytest import approx
 
-from slurm_gpustats.gpu.simulated import Phase
+from slurm_gpustats.gpu.simulated import Load
 from slurm_gpustats.standalone import personal
 from support.measuring import SETTINGS, START, accounted, lone_epilog, node_record, segmented_record, step
 
@@ -23,14 +23,14 @@ def compared(cli, *arguments):
 
 
 def test_the_list_has_the_finding_that_the_report_puts_first(cli):
-    slump = [Phase(3000, 95, 60), Phase(1500, 12, 60), Phase(1500, 95, 60)]  # only its timeline shows this
-    for job_id, loads in enumerate(([[Phase(6000, 92, 60)]], [92, [Phase(6000)]], [slump], [slump]), 1):
+    slump = [Load(3000, 95, 60), Load(1500, 12, 60), Load(1500, 95, 60)]  # only its timeline shows this
+    for job_id, loads in enumerate(([[Load(6000, 92, 60)]], [92, [Load(6000)]], [slump], [slump]), 1):
         cli.store.deliver(node_record(job_id, seconds=6000, loads=loads))
     cli.store.sync(accounted(3, seconds=6000))
     cli.store.sync(accounted(5))
     cli.store.deliver(node_record(6, loads=(50,)))
     cli.store.sync(accounted(6, alloc_tres="gres/shard=1"))
-    own_run(1, "mine", [Phase(600)])
+    own_run(1, "mine", [Load(600)])
     listed = cli("-aS2026-01-01", "-nPoJobID,Finding").out.split()
     assert listed == [
         "1|none",
@@ -52,7 +52,7 @@ def test_the_list_has_the_finding_that_the_report_puts_first(cli):
 
 
 def test_watch_has_the_finding_and_the_fullest_cards_memory(cli):
-    loads = ([Phase(1200, 92, 60)], [Phase(1200)])
+    loads = ([Load(1200, 92, 60)], [Load(1200)])
     cli.store.deliver(node_record(start=time.time() - 1200, seconds=1200, loads=loads, ending=None, uid=os.geteuid()))
     header, row = cli("watch", "--once").out.strip().splitlines()
     assert (header.split()[-1], "60.0 GiB" in row, " unused_gpus " in row, len(row)) == ("Finding", True, True, 80)
@@ -88,7 +88,7 @@ def test_two_arrays(cli):
 def test_two_steps(cli):
     for job_id, util in ((7, 92), (8, 60)):
         steps = [step(0.5, 300, [0], "prepare"), step(300, 900, [0], "fit")]
-        cli.store.deliver(segmented_record([[Phase(300), Phase(600, util, 8)]], 900, steps, job_id=job_id, name="x"))
+        cli.store.deliver(segmented_record([[Load(300), Load(600, util, 8)]], 900, steps, job_id=job_id, name="x"))
     document = cli("compare", 7.1, 8.1, "--json").json
     rows = {row["key"]: (row["a"], row["b"]) for row in document["rows"]}
     assert (rows[UTIL], rows["elapsed_seconds"]) == (approx((92, 60), abs=0.5), approx((600, 600)))

@@ -7,8 +7,8 @@ from datetime import datetime
 import pytest
 from pytest import approx
 
-from slurm_gpustats.gpu.simulated import GIB, Phase
-from slurm_gpustats.views import timeline
+from slurm_gpustats.gpu.simulated import GIB, Load
+from slurm_gpustats.job_views.timeline import table as timeline
 from support.measuring import START, accounted, lone_epilog, node_record, with_host
 
 UTIL = "gpu_util_percent"
@@ -20,7 +20,7 @@ def rows_of(cli, *arguments):
 
 def test_a_row_is_one_gpu_in_one_bucket_with_its_nodes_host(cli, store):
     cli.use(store)
-    loads = ([Phase(300, 0, 1), Phase(301, 90, 8)], 40)
+    loads = ([Load(300, 0, 1), Load(301, 90, 8)], 40)
     store.deliver(with_host(node_record(seconds=601, loads=loads, node_count=2), (300, 8, 2), (301, 1, 5)))
     store.deliver(node_record(node="n2", seconds=601, node_count=2))
     rows, [job] = rows_of(cli, 7), cli(7, "--json").json["jobs"]
@@ -43,7 +43,7 @@ def test_a_row_is_one_gpu_in_one_bucket_with_its_nodes_host(cli, store):
 
 
 def test_people_get_a_few_lines_for_each_gpu_and_plots_of_the_host(cli):
-    cli.store.deliver(with_host(node_record(loads=([Phase(300, 0, 1), Phase(300, 90, 8)],)), (300, 8, 2), (300, 1, 5)))
+    cli.store.deliver(with_host(node_record(loads=([Load(300, 0, 1), Load(300, 90, 8)],)), (300, 8, 2), (300, 1, 5)))
     lines = [line.split() for line in cli(7, "--timeline").out.splitlines() if line.startswith("7 ")]
     assert (len(lines), lines[0][:4], lines[-1][2:4]) == (16, ["7", "n1:0", "00:00:00", "0%"], ["00:09:30", "90%"])
     assert (lines[0][-3:], lines[-1][-3:]) == (["8.0", "2.0", "GiB"], ["1.0", "5.0", "GiB"])
@@ -79,13 +79,13 @@ def test_a_shared_cards_figures_are_not_the_jobs(cli):
 
 
 def test_a_wrong_gpus_utilisation_is_unknown(cli):
-    record = node_record(loads=([Phase(600)],))
+    record = node_record(loads=([Load(600)],))
     cli.store.deliver(record._replace(node_run=record.node_run._replace(stray_gpus=["GPU-other"])))
     assert {row[UTIL] for row in rows_of(cli, 7)} == {None}
 
 
 def test_a_wrong_clock_moves_the_hosts_timeline_with_the_gpus(cli):
-    load = [Phase(300, 0, 1), Phase(300, 90, 8)]
+    load = [Load(300, 0, 1), Load(300, 90, 8)]
     cli.store.deliver(with_host(node_record(start=START + 45, loads=(load,)), (300, 8, 2), (300, 1, 5)))
     cli.store.sync(accounted())
     rows = rows_of(cli, 7)

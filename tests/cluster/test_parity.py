@@ -9,7 +9,7 @@ import time
 import pytest
 
 from slurm_gpustats.admin.sync import sync
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.sacct import Sacct
 from support import machine
 from support.cluster import Cluster, need_slurm

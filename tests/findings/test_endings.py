@@ -3,10 +3,10 @@
 import pytest
 
 from slurm_gpustats.findings import findings_for
+from slurm_gpustats.job_views.text.job_report import all_well
 from slurm_gpustats.model.job_info import SlurmStep
 from slurm_gpustats.model.node_record import Host
-from slurm_gpustats.model.settings import FindingSettings
-from slurm_gpustats.views.job_report import all_well
+from slurm_gpustats.settings.site import FindingSettings
 from support.judging import GIB, HOUR, codes, gpu, job, unused
 
 

@@ -6,7 +6,7 @@ from slurm_gpustats.findings import findings_for
 from slurm_gpustats.model.cards import Card
 from slurm_gpustats.model.finding import FINDING_CODES
 from slurm_gpustats.model.node_record import Host
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 from support.captures import CAPTURES
 from support.gpus import FOREVER, GIB, fault, following, h100, with_slices
 from support.measuring import job_from

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from slurm_gpustats.findings import findings_for
 from slurm_gpustats.findings.run_group import judge_group
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 from support.judging import HOUR, START, gpu, job, traced, unmeasured, unused
 
 LENGTHS = st.sampled_from([HOUR, 300, 10 * HOUR])

@@ -6,7 +6,7 @@ from slurm_gpustats.findings.idle_now import idle_gpus
 from slurm_gpustats.model.enums import GpuMode, ReasonCode
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.metrics import UTIL
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 from support.judging import HOUR, START, doubting, gpu, job, unmeasured
 
 

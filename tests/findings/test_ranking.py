@@ -4,7 +4,7 @@ from itertools import permutations
 
 from slurm_gpustats.findings import findings_for, ranked
 from slurm_gpustats.model.finding import Finding
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 from support.judging import GIB, L4, gpu, job, unused, xids
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from slurm_gpustats.findings.run_group import judge_group
 from slurm_gpustats.model.metrics import UTIL
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 from support.judging import GIB, HOUR, L4, START, gpu, job, unmeasured, unused, xids
 
 

@@ -4,7 +4,7 @@ from slurm_gpustats.findings import decide
 from slurm_gpustats.findings.sizing import no_cards
 from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.model.metrics import SM_ACTIVITY
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 from support.judging import GIB, L4, codes, decided, doubting, finding, gpu, job, unused
 
 

@@ -7,14 +7,14 @@ from pytest import approx
 
 from slurm_gpustats.accounting.credit import credit
 from slurm_gpustats.findings import findings_for
-from slurm_gpustats.gpu.simulated import Phase
+from slurm_gpustats.gpu.simulated import Load
 from slurm_gpustats.model.runs import RecordedRun
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 from support.measuring import accounted, segmented_record, step
 
 ALL = range(4)
-TRAIN, EVALUATE = Phase(600, 92, 60), Phase(900, 40, 10)
-LOADS = [[TRAIN, EVALUATE], *[[TRAIN, Phase(900)]] * 3]
+TRAIN, EVALUATE = Load(600, 92, 60), Load(900, 40, 10)
+LOADS = [[TRAIN, EVALUATE], *[[TRAIN, Load(900)]] * 3]
 
 
 def run_of(*records):
@@ -66,7 +66,7 @@ def test_on_two_nodes(on_second_node):
 
 
 def test_each_idle_stretch_has_one_finding_that_names_its_step():
-    loads = [[Phase(300), *load, Phase(200)] for load in LOADS]
+    loads = [[Load(300), *load, Load(200)] for load in LOADS]
     findings = judge(loads, [step(0, 300, [], "prepare"), step(300, 900, ALL), step(900, 1800, [0], "evaluate")])
     assert hours(findings) == approx({"slow_start": 4 * 300, "spare_gpus": 3 * 900, "idle_tail": 4 * 200}, abs=5)
     assert {code: each.evidence["step"] for code, each in findings.items()} == {
@@ -78,7 +78,7 @@ def test_each_idle_stretch_has_one_finding_that_names_its_step():
 
 
 def test_the_time_in_which_the_worker_waits_too_is_not_spare():
-    findings = judge([[Phase(300), *load] for load in LOADS], [step(300, 900, ALL)])
+    findings = judge([[Load(300), *load] for load in LOADS], [step(300, 900, ALL)])
     assert hours(findings) == approx({"slow_start": 4 * 300, "spare_gpus": 3 * 900}, abs=5)
 
 
@@ -89,8 +89,8 @@ def test_a_step_between_two_spells_of_the_scripts_own_work():
 
 @pytest.mark.parametrize("by", ["marks", "steps"])
 def test_a_short_evaluation_after_each_epoch(by):
-    fit = Phase(40, 92, 60)
-    loads = [[fit, Phase(20, 60, 60)] * 70, *[[fit, Phase(20, 0, 60)] * 70] * 3]
+    fit = Load(40, 92, 60)
+    loads = [[fit, Load(20, 60, 60)] * 70, *[[fit, Load(20, 0, 60)] * 70] * 3]
     spells = [(60 * epoch + at, length) for epoch in range(70) for at, length in ((0, 40), (40, 20))]
     divisions = {
         "marks": [(at, "fit" if length == 40 else "test") for at, length in spells],
@@ -100,40 +100,40 @@ def test_a_short_evaluation_after_each_epoch(by):
 
 
 def test_a_brief_evaluation_is_no_finding():
-    loads = [[TRAIN, Phase(170, 40, 10)], *[[TRAIN, Phase(170)]] * 3]
+    loads = [[TRAIN, Load(170, 40, 10)], *[[TRAIN, Load(170)]] * 3]
     assert judge(loads, [step(0, 600, ALL), step(600, 770, [0])]) == {}
 
 
 def test_steps_side_by_side_do_not_keep_each_others_gpus_waiting():
-    loads = [[Phase(600, 90, 8), Phase(900)], [Phase(1500, 90, 8)], [Phase(1500, 90, 8)]]
+    loads = [[Load(600, 90, 8), Load(900)], [Load(1500, 90, 8)], [Load(1500, 90, 8)]]
     findings = judge(loads, [step(0, 600, [0]), step(0, 1500, [1]), step(0, 1500, [2])])
     assert hours(findings) == {"idle_tail": approx(900, abs=5)}
     assert findings["idle_tail"].evidence["step"] == "7.batch"
 
 
 def test_a_gpu_that_the_script_uses_beside_a_step_is_not_spare():
-    assert judge([[Phase(1500, 90, 8)]] * 2, [step(600, 1500, [0])]) == {}
+    assert judge([[Load(1500, 90, 8)]] * 2, [step(600, 1500, [0])]) == {}
 
 
 def test_a_gpu_that_was_never_used_stays_with_unused_gpus():
-    findings = judge([*LOADS[:3], [Phase(1500)]], [step(0, 600, ALL), step(600, 1500, ALL)])
+    findings = judge([*LOADS[:3], [Load(1500)]], [step(0, 600, ALL), step(600, 1500, ALL)])
     assert hours(findings) == approx({"unused_gpus": 1500, "spare_gpus": 2 * 900}, abs=5)
 
 
 @pytest.mark.parametrize(
     ("code", "bad"),
     [
-        ("low_utilization", [[Phase(900, 15, 8)]] * 2),
-        ("stalls", [[Phase(15, 90, 8), Phase(15, 0, 8)] * 30] * 2),
-        ("imbalance", [[Phase(900, 95, 8)], [Phase(900, 20, 8)]]),
-        ("busy_but_shallow", [[Phase(3000, 95, 8, sm_activity=5)]] * 2),
-        ("waiting_on_peers", [[Phase(500, 100, 8, watts=80)]] * 2),
-        ("possible_hang", [[Phase(900, 100, 8, watts=80)]] * 2),
-        ("mostly_idle", [[Phase(900, 0, 8)]] * 2),
+        ("low_utilization", [[Load(900, 15, 8)]] * 2),
+        ("stalls", [[Load(15, 90, 8), Load(15, 0, 8)] * 30] * 2),
+        ("imbalance", [[Load(900, 95, 8)], [Load(900, 20, 8)]]),
+        ("busy_but_shallow", [[Load(3000, 95, 8, sm_activity=5)]] * 2),
+        ("waiting_on_peers", [[Load(500, 100, 8, watts=80)]] * 2),
+        ("possible_hang", [[Load(900, 100, 8, watts=80)]] * 2),
+        ("mostly_idle", [[Load(900, 0, 8)]] * 2),
     ],
 )
 def test_other_findings_name_their_step_or_phase(code, bad):
-    good, end = Phase(300, 92, 60), 300 + sum(each.seconds for each in bad[0])
+    good, end = Load(300, 92, 60), 300 + sum(each.seconds for each in bad[0])
     loads = [[good, *load, good] for load in bad]
     steps = [step(0, 300, [0, 1]), step(300, end, [0, 1], "bad"), step(end, end + 300, [0, 1])]
     assert judge(loads, steps)[code].message.endswith(" That was in step 7.1 (bad).")
@@ -141,7 +141,7 @@ def test_other_findings_name_their_step_or_phase(code, bad):
 
 
 def test_a_lone_srun_is_not_named():
-    assert "step" not in judge([[Phase(900, 15, 8)]], [step(2, 899, [0])])["low_utilization"].evidence
+    assert "step" not in judge([[Load(900, 15, 8)]], [step(2, 899, [0])])["low_utilization"].evidence
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -152,7 +152,7 @@ def test_each_idle_hour_is_counted_once(seed):
     for _ in range(6):
         seconds, working = chance.choice([70, 200, 500]), chance.sample(ALL, chance.choice([0, 1, 2, 4]))
         for slot, load in enumerate(loads):
-            load.append(Phase(seconds, 90 * (slot in working), 8))
+            load.append(Load(seconds, 90 * (slot in working), 8))
         steps += [step(at, at + seconds, chance.choice([ALL, working]))] * chance.choice([0, 1, 1, 1, 2])
         at += seconds
     findings = judge(loads, steps, min_idle_seconds=5, min_share_percent=0.01, stall_percent=0)

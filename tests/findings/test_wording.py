@@ -4,7 +4,7 @@ import pytest
 
 from slurm_gpustats.findings.wording import worded
 from slurm_gpustats.model.finding import Finding
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 from support.judging import GIB
 
 

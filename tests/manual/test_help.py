@@ -10,7 +10,7 @@ import typer
 
 from slurm_gpustats.cli import COMMANDS, commands, jobs
 from slurm_gpustats.cli.help import EXAMPLES
-from slurm_gpustats.gpu.simulated import Phase
+from slurm_gpustats.gpu.simulated import Load
 from support.manual import mentioned_commands
 from support.measuring import accounted, node_record, segmented_record, step, with_host
 
@@ -52,7 +52,7 @@ def assert_parses(words):
 def test_the_commands_that_are_shown_work(cli, monkeypatch):
     monkeypatch.chdir(cli.folder)
     labels = {"uid": os.geteuid(), "name": "train"}
-    cli.store.deliver(segmented_record([[Phase(600, 50, 8)]], 600, [step(0, 600, [0])], job_id=1234, **labels))
+    cli.store.deliver(segmented_record([[Load(600, 50, 8)]], 600, [step(0, 600, [0])], job_id=1234, **labels))
     labels["start"] = time.time() // 1 - 1000
     cli.store.deliver(with_host(node_record(1235, **labels), (600, 2, 3)))
     cli.store.sync(accounted(1234, uid=os.geteuid()))

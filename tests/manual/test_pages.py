@@ -6,10 +6,10 @@ from functools import reduce
 
 import pytest
 
+from slurm_gpustats.explain.entries import reference_page
 from slurm_gpustats.model.finding import FINDING_CODES
-from slurm_gpustats.model.settings import Settings, parse_settings, setting_keys
+from slurm_gpustats.settings.site import Settings, parse_settings, setting_keys
 from slurm_gpustats.store.schema import VIEWS
-from slurm_gpustats.views.explain import reference_page
 from support.manual import PAGES
 from support.measuring import node_record
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from slurm_gpustats.model.codec import DecodeError, decode, decode_trusted, encode
+from slurm_gpustats.codec import DecodeError, decode, decode_trusted, encode
 from slurm_gpustats.model.enums import Ending, GpuMode
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.node_record import Gpu, NodeRecord

@@ -2,7 +2,7 @@ import pytest
 
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.calendar import Calendar
-from slurm_gpustats.model.settings import load_settings, parse_settings
+from slurm_gpustats.settings.site import load_settings, parse_settings
 
 TEXT = '# Größe\nspool = "/s"\n[idle]\nmin_seconds = 30\n'
 

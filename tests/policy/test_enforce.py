@@ -8,9 +8,9 @@ import pytest
 
 from policy.world import HOUR, NEVER, START, Card, Life, Node, World
 from slurm_gpustats.accounting.credit import credit
+from slurm_gpustats.job_views.actions import policy_notes
 from slurm_gpustats.model.actions import ActionKind
-from slurm_gpustats.model.policy_settings import STARTING_RULE, Rule
-from slurm_gpustats.views.actions import policy_notes
+from slurm_gpustats.settings.policy import STARTING_RULE, Rule
 from support.store import Store
 
 

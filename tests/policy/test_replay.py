@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from slurm_gpustats.gpu.simulated import Phase
+from slurm_gpustats.gpu.simulated import Load
 from support.measuring import accounted, node_record, with_host
 
 HOUR = 3600
@@ -15,7 +15,7 @@ RULE = '[[policy.rules]]\nname = "idle"\nwarn_after_seconds = 3600\ncancel_after
 def add(cli, job_id, *loads, is_released=False, host=(), **info):
     """Each load is hours and a utilisation in turn. A released record has only timelines."""
     phases = [
-        [Phase(hours * HOUR, util, 8) for hours, util in zip(load[::2], load[1::2], strict=True)] for load in loads
+        [Load(hours * HOUR, util, 8) for hours, util in zip(load[::2], load[1::2], strict=True)] for load in loads
     ]
     seconds = sum(loads[0][::2]) * HOUR
     record = node_record(job_id, start=BEGAN, seconds=seconds, loads=phases)

@@ -1,8 +1,8 @@
 import pytest
 
-from slurm_gpustats.model.settings import MailSettings
 from slurm_gpustats.policy.mailer import Letter, Mailer, MailError
 from slurm_gpustats.policy.snooze import token_in, with_token
+from slurm_gpustats.settings.site import MailSettings
 from support import machine
 
 

@@ -9,13 +9,13 @@ from slurm_gpustats.model.figures import Figures, Gauge
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import DECODER, UTIL
 from slurm_gpustats.model.node_record import Gpu, NodeRecord, NodeRun
-from slurm_gpustats.model.policy_settings import STARTING_RULE, PolicySettings
 from slurm_gpustats.model.runs import RecordedRun
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.sampler.witness import answer_from
 from slurm_gpustats.policy.enforce import enforce
 from slurm_gpustats.policy.mailer import MailError
 from slurm_gpustats.policy.site import Site
+from slurm_gpustats.settings.policy import STARTING_RULE, PolicySettings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.control import LiveJob
 from slurm_gpustats.stats.zeros import ZeroTracker
 from slurm_gpustats.store.actions import ActionLog

@@ -40,7 +40,7 @@ _ACTIONS = """\
 import sys
 from slurm_gpustats.model.actions import Action, ActionKind, Evidence, Outcome
 from slurm_gpustats.model.job_info import JobInfo
-from slurm_gpustats.model.settings import load_settings
+from slurm_gpustats.settings.site import load_settings
 from slurm_gpustats.model.spells import Spell, SpellKind
 from slurm_gpustats.store.actions import ActionLog
 from slurm_gpustats.store.locations import open_for_writing

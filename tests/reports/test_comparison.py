@@ -3,9 +3,9 @@
 import pytest
 
 from slurm_gpustats.errors import InputError
+from slurm_gpustats.job_views.compare.rows import Difference, check, differences, side_of_run
 from slurm_gpustats.model.figures import Idle
 from slurm_gpustats.model.metrics import ENERGY, POWER
-from slurm_gpustats.reports.comparison import Difference, check, differences, side_of_run
 from support.records import HOUR, credited, gauge, gpu
 
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from slurm_gpustats.admin.sync import keep_past_demand
-from slurm_gpustats.gpu.simulated import Phase
+from slurm_gpustats.gpu.simulated import Load
 from slurm_gpustats.model.calendar import Calendar
 from support.measuring import accounted, node_record
 
@@ -43,7 +43,7 @@ def fill(store, chance):
     for job_id in range(1, 31):
         start, seconds = BEGAN + chance.randrange(35 * DAY), chance.randrange(600, 50 * HOUR)
         cuts = [[chance.random() for _ in range(3)] for _ in range(chance.choice((1, 1, 2)))]
-        loads = [[Phase(seconds * cut / sum(its), chance.choice((0, 0, 15, 90)), 8) for cut in its] for its in cuts]
+        loads = [[Load(seconds * cut / sum(its), chance.choice((0, 0, 15, 90)), 8) for cut in its] for its in cuts]
         info = {key: chance.choice("ab") for key in ("user", "account", "partition", "qos")}
         info |= {"array_job_id": 100, "array_task_id": job_id} if chance.random() < 0.2 else {}
         if chance.random() < 0.9:

@@ -4,8 +4,8 @@ from slurm_gpustats.model.figures import Idle
 from slurm_gpustats.model.finding import LOSS_CAUSES
 from slurm_gpustats.model.queries import LossRow
 from slurm_gpustats.model.runs import Usage
-from slurm_gpustats.model.settings import FindingSettings
 from slurm_gpustats.reports.idle import idle_now_rows, loss_row
+from slurm_gpustats.settings.site import FindingSettings
 from support.records import HOUR, START, credited, gpu, mig_slice, node_run
 
 LOSS = LossRow("c", 7, "ann", "physics", 3, Usage(10 * HOUR, 8 * HOUR, HOUR, 2 * HOUR, 8 * HOUR), 4 * HOUR, [])

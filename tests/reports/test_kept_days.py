@@ -5,7 +5,7 @@ import time
 
 from pytest import approx
 
-from slurm_gpustats.gpu.simulated import Phase
+from slurm_gpustats.gpu.simulated import Load
 from slurm_gpustats.model.cards import Card, CardHour, CardRecord, CardSums
 from slurm_gpustats.store.card_days import keep_card_days
 from slurm_gpustats.store.card_writer import deliver_cards
@@ -51,7 +51,7 @@ def test_kept_days_change_no_figure_and_a_late_delivery_still_counts(cli, store)
 
     deliver(today - hours * HOUR for hours in (*range(2, 160, 3), *range(160, 1600, 50)))
     for days in (1, 2, 3, 5, 20, 35):
-        hot = [Phase(HOUR, 90, 8, heat_slowdown=40 + days % 7)]
+        hot = [Load(HOUR, 90, 8, heat_slowdown=40 + days % 7)]
         store.deliver(node_record(days, start=today - days * DAY, seconds=HOUR, loads=(90, hot, 90)))
     from_hours = reports()
     keep()

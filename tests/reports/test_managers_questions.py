@@ -6,13 +6,13 @@ import pytest
 from pytest import approx
 
 from slurm_gpustats.gpu.device import Identity
-from slurm_gpustats.gpu.simulated import Phase
+from slurm_gpustats.gpu.simulated import Load
 from slurm_gpustats.model.cards import Card, CardSums
-from slurm_gpustats.model.demand import Wait
 from slurm_gpustats.model.node_record import Host
+from slurm_gpustats.model.queue import Wait
 from slurm_gpustats.node.spool.card_hours import CardHours, Contribution
 from slurm_gpustats.store.card_writer import deliver_cards
-from slurm_gpustats.store.demand import store_waits
+from slurm_gpustats.store.queue_days import store_waits
 from support import machine
 from support.measuring import accounted, node_record
 
@@ -25,7 +25,7 @@ MODEL = "Simulated A100"
 def add(cli, job_id, *load, start=BEGAN, gpus=1, gib=8, busy_cores=1, waited=0, **info):
     """The load is hours and a utilisation in turn. Each GPU draws 100 W at rest, and 300 W at work."""
     phases = [
-        Phase(hours * HOUR, util, gib, 300 if util else 100) for hours, util in zip(load[::2], load[1::2], strict=True)
+        Load(hours * HOUR, util, gib, 300 if util else 100) for hours, util in zip(load[::2], load[1::2], strict=True)
     ]
     seconds = sum(load[::2]) * HOUR
     record = node_record(job_id, start=start, seconds=seconds, loads=[phases] * gpus)
@@ -135,7 +135,7 @@ def test_energy_says_for_how_many_of_the_hours_it_stands(cli):
 
 
 def test_a_jobs_energy_says_so_if_some_of_its_gpus_did_not_report(cli):
-    cli.store.deliver(node_record(1, start=BEGAN, seconds=HOUR, loads=[[Phase(HOUR, 90, 8, 300)]] * 2))
+    cli.store.deliver(node_record(1, start=BEGAN, seconds=HOUR, loads=[[Load(HOUR, 90, 8, 300)]] * 2))
     assert "in all" in cli(1).out
     cli.store.sync(accounted(1, BEGAN, HOUR, 6))
     for text in (cli(1).out, cli(1, "--html", "-").out):

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import pytest
 
 from slurm_gpustats.gpu.device import Identity, Slot
-from slurm_gpustats.gpu.simulated import Phase
+from slurm_gpustats.gpu.simulated import Load
 from slurm_gpustats.model.cards import Card, CardRecord, CardSums
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.node.sampler.unmeasured import describe
@@ -36,7 +36,7 @@ def test_totals_equal_a_plain_calculation(store, report):
         hours = [[chance.choice((0, 0, 20, 90)) for _ in range(20)] for _ in range(chance.randint(1, 2))]
         seen = chance.choice((20, 20, 10, 0))  # hours, before its node died
         if seen:
-            loads = [[Phase(HOUR, util, 8, 100 + util) for util in utils] for utils in hours]
+            loads = [[Load(HOUR, util, 8, 100 + util) for util in utils] for utils in hours]
             store.deliver(node_record(job_id, "n1", start, seen * HOUR, loads, user=user, ending=None))
         store.sync(accounted(job_id, start, 20 * HOUR, len(hours), user=user))
         for hour, util in (pair for utils in hours for pair in enumerate(utils)):
@@ -61,7 +61,7 @@ def test_totals_equal_a_plain_calculation(store, report):
 
 def test_a_job_split_by_the_turn_of_the_month(store, report):
     length = 86 * 60 + 5.4 * HOUR
-    store.deliver(node_record(7, "n1", DECEMBER - length / 2, length, ([Phase(86 * 60, 29, 69), Phase(length, 0, 1)],)))
+    store.deliver(node_record(7, "n1", DECEMBER - length / 2, length, ([Load(86 * 60, 29, 69), Load(length, 0, 1)],)))
     assert [round(report("users", "--month", month)[0]["gpu_util_percent"]) for month in ("2026-11", "2026-12")] == [
         12,
         0,
@@ -104,7 +104,7 @@ def test_idle_is_ranked_by_hours_lost_and_an_array_is_one_row(store, report):
 def test_who_is_idle_right_now(store, report):
     now = time.time()
     for job_id, quiet_hours, silent_hours in ((1, 3, 0), (2, 1, 0), (3, 3, 1)):
-        load = [Phase((4 - quiet_hours) * HOUR, 90, 8), Phase(9 * HOUR)]
+        load = [Load((4 - quiet_hours) * HOUR, 90, 8), Load(9 * HOUR)]
         store.deliver(node_record(job_id, "n1", now - (4 + silent_hours) * HOUR, 4 * HOUR, (load, 90), ending=None))
     [row] = report("idle", "--running", "--idle-for", "2h")
     assert (row["id"], row["idle_gpus"], row["idle_for_seconds"]) == ("1", 1, pytest.approx(3 * HOUR))
@@ -147,12 +147,12 @@ def test_a_node_has_the_xids_of_its_cards_in_the_window(store, report):
     with store.database.connect() as connection:
         deliver_cards(connection, CardRecord([Card("GPU-n1-0", "n1", "test", seen=START)], []))
     for job_id, hours in enumerate((-9, 1, 2, 9), 1):
-        store.deliver(node_record(job_id, start=START + hours * HOUR, loads=([Phase(600, 90, 8, xid=31)],)))
+        store.deliver(node_record(job_id, start=START + hours * HOUR, loads=([Load(600, 90, 8, xid=31)],)))
     assert [row["xids"] for row in report("nodes", f"-Suts{START}", f"-Euts{START + 5 * HOUR}")] == [{"31": 2}]
 
 
 def test_health_names_the_cards_and_the_jobs(store, report):
-    hot, faulty = [Phase(HOUR, 90, 8, heat_slowdown=45)], [Phase(HOUR, 90, 8, xid=79)]
+    hot, faulty = [Load(HOUR, 90, 8, heat_slowdown=45)], [Load(HOUR, 90, 8, xid=79)]
     store.deliver(node_record(1, seconds=HOUR, loads=(90, hot, faulty, 90)), node_record(2, "n2", loads=(90, 90)))
     failing, slow = report("health", "--month", "2026-09")
     assert (failing["uuid"], failing["health"], failing["xids"], failing["jobs"]) == (
@@ -239,7 +239,7 @@ def test_an_encoding_job_is_not_underused(store, report, bench):
 
 def test_report_idle_leaves_out_an_exempt_qos_in_any_letter_case(store, cli):
     for job_id, qos in ((1, "interactive"), (2, "normal"), (3, None)):
-        store.deliver(node_record(job_id, loads=[[Phase(600)]], qos=qos))
+        store.deliver(node_record(job_id, loads=[[Load(600)]], qos=qos))
     cli.use(store, '[findings]\nexempt_qos = ["Interactive"]')
     assert sorted(row["id"] for row in cli("report", "idle", "-a", "--month", "2026-09", "--json").json["rows"]) == [
         "2",

@@ -7,8 +7,8 @@ from pytest import approx
 
 from slurm_gpustats.model.queries import UsageRow
 from slurm_gpustats.model.runs import Usage
-from slurm_gpustats.model.settings import RateSettings
 from slurm_gpustats.reports.usage import UsageSums, stored_groupings, usage_figures
+from slurm_gpustats.settings.site import RateSettings
 from support.records import HOUR, KWH
 
 TREND = ("previous_gpu_hours", "previous_idle_gpu_hours", "gpu_hours_change_percent", "gpu_util_change_points")

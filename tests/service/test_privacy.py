@@ -9,8 +9,8 @@ import time
 
 import pytest
 
-from slurm_gpustats.gpu.simulated import Phase
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.gpu.simulated import Load
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.web.app import create_app
 from support import machine, web
 from support.measuring import accounted, node_record
@@ -41,7 +41,7 @@ def private(cluster, slurm_site):
     store, start = Store(f"sqlite:///{database}"), time.time() - 1200
     for job_id, user, account in ((9001, OWNER, "lab"), (9002, OTHER, "lab"), (9003, OTHER, "elsewhere")):
         labels = {"uid": uid(user), "user": user, "account": account}
-        store.deliver(node_record(job_id, f"g{job_id}", start, 1200, ([Phase(1200, xid=79)],), None, **labels))
+        store.deliver(node_record(job_id, f"g{job_id}", start, 1200, ([Load(1200, xid=79)],), None, **labels))
     store.sync(
         accounted(9004, start, uid=uid(OTHER), user=OTHER, account="elsewhere", array_job_id=9004, array_task_id=1)
     )

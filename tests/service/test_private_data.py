@@ -6,10 +6,10 @@ import time
 
 import pytest
 
-from slurm_gpustats.gpu.simulated import Phase
+from slurm_gpustats.gpu.simulated import Load
 from slurm_gpustats.model.cards import Card, CardRecord
 from slurm_gpustats.model.privacy import Privacy
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.hardware import Hardware
 from slurm_gpustats.store.card_writer import deliver_cards
 from slurm_gpustats.store.database import Database
@@ -38,7 +38,7 @@ def add_card(cli):
 def shown(cli, monkeypatch):
     """The kinds of answer in which a user sees another's job, or which they get at all if they name no job."""
     labels = {"uid": 1, "user": "someone"}
-    cli.store.deliver(node_record(9001, "g", time.time() - 1300, 1200, ([Phase(1200, xid=79)],), **labels))
+    cli.store.deliver(node_record(9001, "g", time.time() - 1300, 1200, ([Load(1200, xid=79)],), **labels))
     monkeypatch.setattr(os, "geteuid", lambda: CALLER)
 
     def kinds(slurm_conf):

@@ -14,7 +14,7 @@ def test_it_is_the_same_report_and_ends_with_a_requeue(cluster, slurm_site):
     def shown(*options, **how):
         """The output, and whether the service wrote it."""
         done = slurm_site.sgpu(job_id, *options, uid=OWNER, PYTHONPROFILEIMPORTTIME=1, **how)
-        return done.stdout, "views.job_results" not in done.stderr
+        return done.stdout, "job_views.results" not in done.stderr
 
     job_id = cluster.submit("--gres=gpu:2", "-J", "Übung", script="srun sleep 1", uid=OWNER)
     cluster.finish(job_id)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from slurm_gpustats.errors import UnreachableError
-from slurm_gpustats.gpu.simulated import Phase
+from slurm_gpustats.gpu.simulated import Load
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.queries import RowQuery, RunQuery
 from slurm_gpustats.service.client import ServiceClient
@@ -27,7 +27,7 @@ def connect(site):
 def test_the_same_output_either_way_and_50_callers_at_once(new_site, store):
     site = new_site(database=store.url)
     for job_id in range(1, 51):
-        store.deliver(node_record(job_id, loads=(job_id, [Phase(300, xid=31), Phase(300, 90, 8)])))
+        store.deliver(node_record(job_id, loads=(job_id, [Load(300, xid=31), Load(300, 90, 8)])))
     store.deliver(with_host(node_record(51), (600, 2, 3)))
     store.sync(accounted(1, gpus=2))
     commands = ["1 --plot", "1 2 --json", "-aS2026-01-01 -P -oALL", "compare 1 2", "99"]

@@ -1,11 +1,11 @@
 """The steps and the screen of `sgpu watch --live`. tests/cluster runs them on Slurm."""
 
 from slurm_gpustats.accounting.credit import credit_record
+from slurm_gpustats.job_views.text.live import LiveScreen
 from slurm_gpustats.model.metrics import MEMORY, MEMORY_TOTAL, POWER, TEMPERATURE, UTIL
 from slurm_gpustats.model.node_record import Gpu
+from slurm_gpustats.render.terminal import Terminal
 from slurm_gpustats.standalone.live import step_options
-from slurm_gpustats.views.live import LiveScreen
-from slurm_gpustats.views.terminal import Terminal
 from support.measuring import node_record
 
 

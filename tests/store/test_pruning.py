@@ -7,7 +7,7 @@ import pytest
 from slurm_gpustats.admin import sync as task
 from slurm_gpustats.model.cards import Card, CardHour, CardRecord, CardSums
 from slurm_gpustats.model.enums import Ending, RunSource
-from slurm_gpustats.model.settings import load_settings
+from slurm_gpustats.settings.site import load_settings
 from slurm_gpustats.slurm.accounting import ListedJob, SacctRecord
 from slurm_gpustats.slurm.sacct import Sacct
 from slurm_gpustats.store.card_writer import deliver_cards

@@ -8,7 +8,7 @@ import pytest
 from release.frozen import RELEASES
 from slurm_gpustats.admin.install import roles_for
 from slurm_gpustats.errors import UnreachableError
-from slurm_gpustats.model.settings import load_settings
+from slurm_gpustats.settings.site import load_settings
 from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.roles import Roles, role_sql
 from support import machine

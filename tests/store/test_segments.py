@@ -3,14 +3,14 @@
 from pytest import approx
 
 from slurm_gpustats.accounting.credit import credit_record
-from slurm_gpustats.gpu.simulated import Phase
+from slurm_gpustats.gpu.simulated import Load
 from slurm_gpustats.model.job_info import SlurmStep
 from support.measuring import accounted, segmented_record, step
 
 
 def test_the_views_have_what_is_credited_and_follow_a_sync(store):
     name = "'; DROP TABLE runs; -- 🙂"
-    load = [Phase(200, 0, 0), Phase(400, 90, 8)]
+    load = [Load(200, 0, 0), Load(400, 90, 8)]
     record = segmented_record([load], 600, [step(0, 200, []), step(200, 600, [0])], [(100, name)])
     store.deliver(record)
     assert [each.summary for each in store.runs()[0].steps] == [each.summary for each in credit_record(record).steps]
@@ -29,6 +29,6 @@ def test_the_views_have_what_is_credited_and_follow_a_sync(store):
 def test_the_most_steps_and_phases_with_the_longest_names_fit(store):
     steps = [step(each * 3, each * 3 + 3, [0], f"{each:03}" + "🙂" * 61, "🙂" * 64) for each in range(140)]
     marks = [(each * 6, f"{each:02}" + "🙂" * 62) for each in range(70)]
-    store.deliver(segmented_record([[Phase(420, 50, 8)]], 420, steps, marks, name="job"))
+    store.deliver(segmented_record([[Load(420, 50, 8)]], 420, steps, marks, name="job"))
     [run] = store.runs()
     assert (len(run.steps), len(run.phases), store.count("run_segments")) == (134, 65, 199)

@@ -7,11 +7,11 @@ import pytest
 from pytest import approx
 
 import slurm_gpustats as sgpu
-from slurm_gpustats.gpu.simulated import Phase, Script, SimulatedCard
+from slurm_gpustats.gpu.simulated import Load, Script, SimulatedCard
 from slurm_gpustats.model.calendar import Calendar, local_zone_name
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.sampler.clock import VirtualClock
 from slurm_gpustats.node.sampler.replay import SegmentScript, replay
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.store.migrate import migrate
 from slurm_gpustats.store.writer import Writer
 from support.measuring import accounted, node_record
@@ -36,7 +36,7 @@ def machine_in(monkeypatch):
 def record_from(zone, script=None):
     settings = Settings(timezone=zone)
     settings = settings._replace(sampler=settings.sampler._replace(interval_seconds=300))
-    card = SimulatedCard(Script("GPU-a", [Phase(HOUR, 90, 8), Phase(9 * HOUR, 0, 8)]))
+    card = SimulatedCard(Script("GPU-a", [Load(HOUR, 90, 8), Load(9 * HOUR, 0, 8)]))
     gpu = replay(card, "n1", "0", VirtualClock(START), 10 * HOUR, settings, script=script)
     return node_record(start=START, seconds=10 * HOUR, loads=())._replace(gpus=[gpu])
 

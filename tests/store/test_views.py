@@ -2,7 +2,7 @@
 
 import pytest
 
-from slurm_gpustats.gpu.simulated import Phase
+from slurm_gpustats.gpu.simulated import Load
 from support.gpus import GIB
 from support.measuring import accounted, node_record
 
@@ -13,20 +13,20 @@ def view(store):
 
 
 def test_an_empty_gpu_of_a_job_that_ran_on_another_is_unknown(store):
-    record = node_record(loads=([Phase(600)],))
+    record = node_record(loads=([Load(600)],))
     store.deliver(record._replace(node_run=record.node_run._replace(stray_gpus=["GPU-other"])))
     assert (store.sql("SELECT gpu_util_percent_mean FROM sgpu_jobs"), view(store)[0][0]) == ([(None,)], None)
 
 
 def test_suspended_time_is_left_out_once_sync_tells_of_it(store):
-    store.deliver(node_record(loads=([Phase(200, 90, 8), Phase(300, 0, 8), Phase(100, 90, 8)],)))
+    store.deliver(node_record(loads=([Load(200, 90, 8), Load(300, 0, 8), Load(100, 90, 8)],)))
     assert view(store)[0][0] == pytest.approx(45)
     store.sync(accounted(suspended_seconds=300.0))
     assert view(store)[0][0] == pytest.approx(90)
 
 
 def test_a_card_turns_out_to_be_shared(store):
-    store.deliver(node_record(loads=([Phase(600, 50, 8, watts=300)],)))
+    store.deliver(node_record(loads=([Load(600, 50, 8, watts=300)],)))
     assert view(store) == [pytest.approx((50, 8 * GIB, 0.05))]
     store.sync(accounted(alloc_tres="gres/shard=1"))
     assert (view(store), store.sql("SELECT shared FROM sgpu_gpus")) == ([(None, 8 * GIB, None)], [(True,)])

@@ -7,13 +7,13 @@ from itertools import permutations
 import pytest
 
 from slurm_gpustats.accounting.credit import credit_record
-from slurm_gpustats.gpu.simulated import Phase
+from slurm_gpustats.gpu.simulated import Load
+from slurm_gpustats.job_views.fields.job_json import detailed_job_json, job_json
 from slurm_gpustats.model.filters import JobRef
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.runs import Usage
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.store.writer import Writer
-from slurm_gpustats.views.job_json import detailed_job_json, job_json
 from support.gpus import GIB, h100
 from support.measuring import START, accounted, lone_epilog, node_record
 
@@ -133,7 +133,7 @@ def test_sync_closes_a_run_whose_node_died(store):
 
 
 def test_suspended_time_is_neither_idle_nor_allocated(store):
-    store.deliver(node_record(loads=([Phase(200, 90, 8), Phase(200, 0, 8), Phase(200, 90, 8)],)))
+    store.deliver(node_record(loads=([Load(200, 90, 8), Load(200, 0, 8), Load(200, 90, 8)],)))
     store.sync(accounted(suspended_seconds=200.0))
     [run] = store.listed()
     assert (run.usage, run.summary.mean(UTIL)) == (pytest.approx(Usage(400, 400, 360, 0, 400)), pytest.approx(90))

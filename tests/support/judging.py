@@ -12,7 +12,7 @@ from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import METRICS, UTIL
 from slurm_gpustats.model.node_record import Gpu, Host, NodeRun
 from slurm_gpustats.model.runs import RecordedRun
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.stats.timeline import TimelineBuilder
 
 START = 1_800_000_000.0

@@ -6,17 +6,17 @@ import os
 from slurm_gpustats.accounting.credit import credit
 from slurm_gpustats.findings import findings_for
 from slurm_gpustats.gpu.nvidia.nvml import NvmlDriver
-from slurm_gpustats.gpu.simulated import Phase, Script, SimulatedCard
+from slurm_gpustats.gpu.simulated import Load, Script, SimulatedCard
+from slurm_gpustats.job_views.fields.job_json import gpu_json
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.node_record import Host, NodeRecord, NodeRun
 from slurm_gpustats.model.runs import RecordedRun
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.sampler.clock import VirtualClock
 from slurm_gpustats.node.sampler.replay import ScriptedStep, SegmentScript, replay
 from slurm_gpustats.node.sampler.unmeasured import NO_PROLOG, unmeasured
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.stats.host_timeline import HostTimeline
 from slurm_gpustats.stats.step_log import StepFacts
-from slurm_gpustats.views.job_json import gpu_json
 from support import gpus
 
 START = 1_790_000_000  # 2026-09-21 14:13:20 UTC
@@ -100,7 +100,7 @@ def step(start, end, slots, name=None, program="python"):
 
 
 def segmented_record(loads, seconds, steps=(), marks=(), node="n1", **options):
-    """A node's record of a job with steps and marks. Each load is a GPU's list of Phase."""
+    """A node's record of a job with steps and marks. Each load is a GPU's list of Load."""
     script = SegmentScript(list(steps), list(marks))
     gpus = [simulated(phases, seconds, node, slot, segments=script) for slot, phases in enumerate(loads)]
     return node_record(node=node, seconds=seconds, loads=(), **options)._replace(gpus=gpus)
@@ -116,7 +116,7 @@ def accounted(job_id=7, start=START, seconds=600, gpus=1, state="COMPLETED", **i
 
 def node_record(job_id=7, node="n1", start=START, seconds=600, loads=(50,), ending="epilog", sequence=None, **info):
     """Each load is a steady utilisation, or phases."""
-    phases = [load if isinstance(load, list) else [Phase(seconds, load, 8)] for load in loads]
+    phases = [load if isinstance(load, list) else [Load(seconds, load, 8)] for load in loads]
     recorded = [simulated(each, seconds, node, slot, start, max(5, seconds / 20)) for slot, each in enumerate(phases)]
     labels = {"cluster": "test", "job_id": job_id, "restart_count": 0, "uid": 1000, "user": "u", "account": "a"}
     labels |= {"partition": "p", "node_count": 1} | info

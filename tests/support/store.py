@@ -3,7 +3,7 @@
 from slurm_gpustats.accounting.credit import credit
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.queries import RowQuery, RunQuery
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.migrate import migrate
 from slurm_gpustats.store.reader import Reader

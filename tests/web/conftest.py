@@ -3,9 +3,9 @@ import time
 
 import pytest
 
-from slurm_gpustats.gpu.simulated import Phase
-from slurm_gpustats.model.settings import load_settings
+from slurm_gpustats.gpu.simulated import Load
 from slurm_gpustats.query.sources import open_finder
+from slurm_gpustats.settings.site import load_settings
 from slurm_gpustats.web.access import OwnAccess
 from slurm_gpustats.web.app import create_app
 from support.measuring import accounted, node_record
@@ -18,7 +18,7 @@ def add(cli):
 
     def add_job(job_id, *loads, start=None, state="COMPLETED", **info):
         info, start = {"uid": os.geteuid()} | info, start or now - 3600 * job_id - 1200
-        phases = [load if isinstance(load, list) else [Phase(1200, load, 8 * bool(load))] for load in loads]
+        phases = [load if isinstance(load, list) else [Load(1200, load, 8 * bool(load))] for load in loads]
         if loads:
             cli.store.deliver(node_record(job_id, start=start, seconds=1200, loads=phases, uid=info["uid"]))
         cli.store.sync(accounted(job_id, start, 1200, len(loads) or 1, state, **info))

@@ -10,7 +10,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 from werkzeug.serving import make_server
 
-from slurm_gpustats.gpu.simulated import Phase
+from slurm_gpustats.gpu.simulated import Load
 from slurm_gpustats.model.cards import Card, CardRecord
 from slurm_gpustats.store.card_writer import deliver_cards
 from slurm_gpustats.web.reports import TITLES
@@ -72,7 +72,7 @@ def tab(browser, new_app):
 @pytest.mark.parametrize(("width", "scheme"), [(1200, "light"), (390, "dark")])
 def test_from_home_through_every_screen(cli, add, tab, width, scheme):
     add(1, 90, 0, name="half")
-    add(2, [Phase(600, 86, 8), Phase(600, xid=79)])
+    add(2, [Load(600, 86, 8), Load(600, xid=79)])
     add(3, 40, array_job_id=3, array_task_id=0)
     add(4, array_job_id=3, array_task_id=1)
     now = time.time()
@@ -128,7 +128,7 @@ def test_another_server_on_the_host_is_not_sent_the_token(browser, tab):
 
 def test_a_step_zooms_the_timelines_of_gpu_and_host(cli, tab):
     steps = [step(0, 600, [], "prepare"), step(600, 1200, [0], "fit")]
-    record = segmented_record([[Phase(600), Phase(600, 90, 8)]], 1200, steps, [])
+    record = segmented_record([[Load(600), Load(600, 90, 8)]], 1200, steps, [])
     cli.store.deliver(with_host(record, (600, 8, 2), (600, 1, 5)))
     tab.emulate(1200, "light")
     tab.open("/jobs/7")

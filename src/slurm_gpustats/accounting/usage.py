@@ -1,6 +1,6 @@
 """A run's GPU time as sums that add up: for each GPU, and for each day."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.metrics import ENERGY, POWER, UTIL
@@ -100,3 +100,16 @@ def _in_proportion(amount: float, weights: dict[str, float], held: dict[str, flo
         if total := sum(max(0.0, each.get(day, 0.0)) for day in held):
             return {day: amount * max(0.0, each.get(day, 0.0)) / total for day in held}
     return dict.fromkeys(held, amount / len(held))
+
+
+def usage_figures(usage: Usage) -> dict[str, Any]:
+    """Converts usage to a report's columns. Time that was not measured counts neither as idle nor as unused."""
+    measured = usage.measured
+    return {
+        "gpu_hours": usage.allocated / 3600,
+        "measured_gpu_hours": measured / 3600,
+        "unmeasured_gpu_hours": max(0.0, usage.allocated - measured) / 3600,
+        "idle_gpu_hours": usage.idle / 3600 if usage.idle_known else None,
+        "unused_gpu_hours": (measured - usage.busy) / 3600 if measured else None,
+        "gpu_util_percent": 100 * usage.busy / measured if measured else None,
+    }

@@ -2,6 +2,7 @@
 
 import time
 
+from slurm_gpustats.accounting.usage import usage_figures
 from slurm_gpustats.formats.prometheus import Family, exposition
 from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.filters import Filter
@@ -9,8 +10,7 @@ from slurm_gpustats.model.metrics import MEMORY, UTIL
 from slurm_gpustats.model.privacy import JOBS, NODES, SUMS, Privacy
 from slurm_gpustats.model.queries import DataSource, RowQuery, UsageQuery
 from slurm_gpustats.model.runs import RunRow
-from slurm_gpustats.model.settings import Settings
-from slurm_gpustats.reports.usage import usage_figures
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.private_data import site_privacy
 
 _FRESH_SECONDS = 600.0

@@ -23,10 +23,10 @@ from slurm_gpustats.admin.units import unit_files
 from slurm_gpustats.atomic_file import write_atomically
 from slurm_gpustats.errors import InputError, UnreachableError
 from slurm_gpustats.model.privacy import Privacy
-from slurm_gpustats.model.settings import Settings, load_settings
 from slurm_gpustats.node.hooks import HOOKS, SYSTEM_PATH, hook_script, hook_value
 from slurm_gpustats.node.spool.folders import Spool
-from slurm_gpustats.places import reader_url_path
+from slurm_gpustats.settings.paths import reader_url_path
+from slurm_gpustats.settings.site import Settings, load_settings
 from slurm_gpustats.slurm.private_data import site_privacy
 from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.locations import open_as_owner, open_for_writing, query_url, read_url_file, reader_url

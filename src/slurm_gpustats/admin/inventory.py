@@ -8,7 +8,6 @@ from slurm_gpustats.admin.site import Site, short_host_name
 from slurm_gpustats.errors import InputError, UnreachableError
 from slurm_gpustats.gpu.device import Found, Slot
 from slurm_gpustats.model.cards import Card, CardSums
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.courier.flush import flush, open_spool
 from slurm_gpustats.node.sampler.clock import RunClock
 from slurm_gpustats.node.sampler.discovery import Discovery
@@ -17,6 +16,7 @@ from slurm_gpustats.node.sampler.session import Session, Target
 from slurm_gpustats.node.spool.card_hours import Contribution, add_card_hours, card_hours_path, read_card_hours
 from slurm_gpustats.node.spool.record_file import NewerRecordError
 from slurm_gpustats.node.spool.run_files import held_devices
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.cluster import local_cluster
 from slurm_gpustats.store.locations import open_for_writing
 from slurm_gpustats.store.nodes import note_inventory

@@ -12,7 +12,7 @@ from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.queries import RowQuery, RunQuery
 from slurm_gpustats.model.runs import Run
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.commands import run_slurm
 from slurm_gpustats.slurm.sacct import Sacct
 from slurm_gpustats.store import upkeep

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from slurm_gpustats.admin.site import Site
 from slurm_gpustats.errors import InputError, UnreachableError, suggestion
-from slurm_gpustats.model.units import duration
 from slurm_gpustats.slurm import hostlist
 from slurm_gpustats.slurm.commands import run_slurm
 from slurm_gpustats.slurm.queue import QUEUE_FIELDS, queue_info, queue_rows
@@ -16,6 +15,7 @@ from slurm_gpustats.store import nodes as stored
 from slurm_gpustats.store import upkeep
 from slurm_gpustats.store.loading import node_clock_offset
 from slurm_gpustats.store.nodes import Contact
+from slurm_gpustats.units import duration
 
 _FIRST_WORD_SECONDS = 120.0
 _SILENT_SECONDS = 600.0  # a node with a job reports every minute

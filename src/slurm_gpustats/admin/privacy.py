@@ -10,8 +10,8 @@ from pathlib import Path
 from slurm_gpustats.atomic_file import write_atomically
 from slurm_gpustats.errors import InputError, SgpuError, UnreachableError
 from slurm_gpustats.model.privacy import Privacy
-from slurm_gpustats.model.settings import Settings, parse_settings
-from slurm_gpustats.places import reader_url_path
+from slurm_gpustats.settings.paths import reader_url_path
+from slurm_gpustats.settings.site import Settings, parse_settings
 from slurm_gpustats.slurm.cluster import local_cluster
 from slurm_gpustats.slurm.private_data import site_privacy, slurm_privacy
 from slurm_gpustats.store import passwords

@@ -4,7 +4,7 @@ import os
 import subprocess
 
 from slurm_gpustats.errors import UnreachableError
-from slurm_gpustats.places import DEFAULT_PATH
+from slurm_gpustats.settings.paths import DEFAULT_PATH
 
 UNIT = "sgpu-serve.service"
 SYSTEM_UNITS = "/etc/systemd/system"

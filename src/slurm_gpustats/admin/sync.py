@@ -11,17 +11,18 @@ from slurm_gpustats.batches import batches
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.formats import jobstats
 from slurm_gpustats.model.calendar import Calendar
-from slurm_gpustats.model.demand import Wait
 from slurm_gpustats.model.job_info import JobInfo
+from slurm_gpustats.model.queue import Wait
 from slurm_gpustats.model.runs import RecordedRun
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.accounting import JobLister, ListedJob, SacctRecord
 from slurm_gpustats.slurm.cluster import local_cluster
 from slurm_gpustats.slurm.control import controllers_cluster
 from slurm_gpustats.slurm.job_counter import read_job_counter
 from slurm_gpustats.slurm.sacct import Sacct
 from slurm_gpustats.slurm.tres import parse_allocation
-from slurm_gpustats.store import demand, doubles, sync_state, upkeep
+from slurm_gpustats.store import doubles, sync_state, upkeep
+from slurm_gpustats.store import queue_days as demand
 from slurm_gpustats.store.card_days import keep_card_days
 from slurm_gpustats.store.database import is_bad_record, short_cause
 from slurm_gpustats.store.locations import open_for_writing

@@ -8,7 +8,7 @@ from slurm_gpustats.advice import limits
 from slurm_gpustats.advice.like_runs import MOST_LIKE_RUNS, has_own_name
 from slurm_gpustats.advice.limits import Outcome, next_limit
 from slurm_gpustats.model.runs import ListedRun
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 
 _MARGINS = {"memory": limits.MEMORY, "time": limits.TIME}
 

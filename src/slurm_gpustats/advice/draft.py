@@ -7,7 +7,7 @@ from slurm_gpustats.findings.sizing import Inventory
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.request import Request
 from slurm_gpustats.model.runs import Run
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.slurm.hardware import Hardware
 from slurm_gpustats.slurm.tres import parse_allocation
 

@@ -14,8 +14,8 @@ from slurm_gpustats.model.cards import Card
 from slurm_gpustats.model.metrics import MEMORY, MEMORY_TOTAL
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.request import Request
-from slurm_gpustats.model.units import plural, size
 from slurm_gpustats.slurm import hostlist
+from slurm_gpustats.units import plural, size
 
 _SEVERAL = 1.5
 _LEAST_SLOWDOWN = 3.0  # about what lies between two generations of cards

@@ -10,10 +10,10 @@ from slurm_gpustats.advice.limits import Outcome, next_limit
 from slurm_gpustats.findings.request import STARVED_CODES
 from slurm_gpustats.model.request import Request, memory_text, time_text
 from slurm_gpustats.model.runs import Run
-from slurm_gpustats.model.units import duration, size
 from slurm_gpustats.slurm.hardware import Node
 from slurm_gpustats.stats.curves import host_curve
 from slurm_gpustats.stats.host_timeline import HOST_CORES
+from slurm_gpustats.units import duration, size
 
 _BURST_POINTS = 50  # so a burst counts if it lasts a fiftieth of the run
 

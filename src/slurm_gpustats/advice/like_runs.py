@@ -3,7 +3,7 @@
 from slurm_gpustats.findings.gpu_time import judged_gpu_times
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.runs import ListedRun, Run
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 
 MOST_LIKE_RUNS = 20
 # Slurm's names for a job that was given none. They say nothing about its work.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from slurm_gpustats.accounting.efficiency import memory_use, time_use
 from slurm_gpustats.model.runs import ListedRun
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 
 WORTH_LOWERING = 0.75
 """A request is changed only if it can shrink to this share."""

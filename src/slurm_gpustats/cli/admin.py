@@ -14,7 +14,7 @@ from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.errors import CheckFailedError, InputError
 from slurm_gpustats.model.diagnosis import Diagnosis
-from slurm_gpustats.model.units import plural
+from slurm_gpustats.units import plural
 
 
 class AccountingReader(StrEnum):
@@ -46,8 +46,8 @@ def doctor(
 ) -> None:
     """Find out why there is no data. Exits 4 if a check fails."""
     from slurm_gpustats.admin.doctor import diagnose
-    from slurm_gpustats.views.diagnosis import diagnosis_lines
-    from slurm_gpustats.views.terminal import detect_terminal
+    from slurm_gpustats.admin.doctor.text import diagnosis_lines
+    from slurm_gpustats.render.terminal import detect_terminal
 
     recording = None
     if gpu or record is not None:
@@ -159,7 +159,8 @@ def prune(
     config: o.Config = None,
 ) -> None:
     """Remove old timelines and, later, old runs. The daily sums that reports read are kept."""
-    from slurm_gpustats.store import demand, upkeep
+    from slurm_gpustats.store import queue_days as demand
+    from slurm_gpustats.store import upkeep
     from slurm_gpustats.store.locations import open_for_writing
     from slurm_gpustats.store.writer import site_calendar
 
@@ -197,8 +198,8 @@ def serve(
     """Answer queries on a Unix socket. That is quicker, and shows each user only what is theirs to see."""
     from slurm_gpustats.cli.report_server import ReportServer
     from slurm_gpustats.cli.serving import prepare
-    from slurm_gpustats.model.settings import socket_path
     from slurm_gpustats.service.server import Service
+    from slurm_gpustats.settings.site import socket_path
 
     context = Context(config)
     path, (url, privacy) = socket_path(context.settings, context.config), prepare(context, url_file)

@@ -15,9 +15,9 @@ from slurm_gpustats.cli.show import OutputOptions
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.query.filter_words import parse_filter, words
+from slurm_gpustats.render.table import Layout
+from slurm_gpustats.render.terminal import detect_terminal, printable
 from slurm_gpustats.slurm.ids import parse_job_refs
-from slurm_gpustats.views.table import Layout
-from slurm_gpustats.views.terminal import detect_terminal, printable
 
 _YEAR_SECONDS = 365 * 86400.0
 
@@ -39,8 +39,8 @@ def advise(
     config: o.Config = None,
 ) -> None:
     """What to ask sbatch for next time, from a job and its like runs."""
+    from slurm_gpustats.job_views.advice import advice_json, advice_lines
     from slurm_gpustats.query.adviser import Adviser
-    from slurm_gpustats.views.advice import advice_json, advice_lines
 
     context, wanted = Context(config), OutputOptions(as_json, as_csv).checked()
     if (job is not None) + (name is not None) + backtest != 1:
@@ -71,8 +71,8 @@ def advise(
 
 def _show_backtest(context: Context, where: Filter, wanted: OutputOptions) -> None:
     from slurm_gpustats.advice.backtest import backtest
+    from slurm_gpustats.job_views.advice import backtest_report
     from slurm_gpustats.query.adviser import history
-    from slurm_gpustats.views.advice import backtest_report
 
     end = min(time.time(), where.end or time.time())
     start = end - _YEAR_SECONDS if where.start is None else where.start

@@ -3,10 +3,10 @@
 from functools import cached_property
 
 from slurm_gpustats.cli.output import warn
-from slurm_gpustats.model.settings import Settings, load_settings
 from slurm_gpustats.query.defaults import clusters_meant
 from slurm_gpustats.query.finder import JobFinder
 from slurm_gpustats.query.sources import open_finder
+from slurm_gpustats.settings.site import Settings, load_settings
 
 
 class Context:

@@ -7,7 +7,7 @@ import typer
 
 from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
-from slurm_gpustats.views.terminal import detect_terminal
+from slurm_gpustats.render.terminal import detect_terminal
 
 
 def explain(
@@ -20,8 +20,8 @@ def explain(
     config: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """What a metric, a finding or an Xid means, and what it does not. Without a name, list them."""
-    from slurm_gpustats.views import explain as view
-    from slurm_gpustats.views.report_table import Report, report_csv
+    from slurm_gpustats.explain import entries as view
+    from slurm_gpustats.render.report import Report, report_csv
 
     entries = [view.find_entry(" ".join(name))] if name else view.all_entries()
     if markdown:

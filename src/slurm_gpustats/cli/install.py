@@ -47,7 +47,7 @@ def install(
     Where jobs are private, it also shuts users out of the database, and sets up the service for them.
     """
     from slurm_gpustats.admin import install as task
-    from slurm_gpustats.places import DEFAULT_PATH, settings_path
+    from slurm_gpustats.settings.paths import DEFAULT_PATH, settings_path
 
     if node and units is None:
         raise InputError("--node is for the units; add --units DIR")
@@ -101,7 +101,7 @@ def _folder_without_dir(named: str) -> str | None:
 def _install(plan: "Plan", no_database: bool, units: str | None) -> None:
     from slurm_gpustats.admin import install as task
     from slurm_gpustats.admin import privacy
-    from slurm_gpustats.model.settings import load_settings
+    from slurm_gpustats.settings.site import load_settings
     from slurm_gpustats.store.locations import reader_url
 
     task.check_trust(plan)
@@ -143,7 +143,7 @@ def _open_service(plan: "Plan", units: str | None, is_stale: bool) -> None:
     """Gives the users of a private site their way in."""
     from slurm_gpustats.admin import privacy, service_unit
     from slurm_gpustats.admin.install import write_units
-    from slurm_gpustats.places import reader_url_path
+    from slurm_gpustats.settings.paths import reader_url_path
 
     config = str(plan.settings_file)
     if files := privacy.open_files(plan.settings, config):
@@ -218,7 +218,7 @@ def _install_ondemand(app_folder: str, config: str) -> None:
 
     from slurm_gpustats.admin.ondemand import write_app
     from slurm_gpustats.cli.web import need_web_extra
-    from slurm_gpustats.model.settings import load_settings
+    from slurm_gpustats.settings.site import load_settings
 
     need_web_extra()
     load_settings(config)

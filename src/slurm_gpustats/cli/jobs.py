@@ -17,18 +17,8 @@ from slurm_gpustats.cli.context import Context
 from slurm_gpustats.cli.show import OutputOptions, advised, show_named, show_results
 from slurm_gpustats.cli.step_list import show_step_list
 from slurm_gpustats.errors import InputError, JobNotFoundError, suggestion
-from slurm_gpustats.model.filters import Filter
-from slurm_gpustats.model.queries import RunQuery
-from slurm_gpustats.model.runs import ListedRun, RunRow
-from slurm_gpustats.model.units import SLURM_UNITS
-from slurm_gpustats.query.defaults import with_defaults
-from slurm_gpustats.query.filter_words import Words, parse_filter
-from slurm_gpustats.query.job_results import judged, not_found, results_of_runs
-from slurm_gpustats.query.matching_runs import runs_by_ref
-from slurm_gpustats.release import release_name
-from slurm_gpustats.slurm.ids import looks_like_jobs, parse_step_refs
-from slurm_gpustats.views.field_options import FieldOptions, Window
-from slurm_gpustats.views.fields import (
+from slurm_gpustats.job_views.fields.options import FieldOptions, Window
+from slurm_gpustats.job_views.fields.table import (
     BRIEF_FORMAT,
     DEFAULT_FORMAT,
     EFFICIENCY_FORMAT,
@@ -37,8 +27,18 @@ from slurm_gpustats.views.fields import (
     parse_format,
     sort_jobs,
 )
-from slurm_gpustats.views.job_list import format_help, list_csv, list_lines, list_order, listed_runs
-from slurm_gpustats.views.table import Layout
+from slurm_gpustats.job_views.listing import format_help, list_csv, list_lines, list_order, listed_runs
+from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.model.queries import RunQuery
+from slurm_gpustats.model.runs import ListedRun, RunRow
+from slurm_gpustats.query.defaults import with_defaults
+from slurm_gpustats.query.filter_words import Words, parse_filter
+from slurm_gpustats.query.job_results import judged, not_found, results_of_runs
+from slurm_gpustats.query.matching_runs import runs_by_ref
+from slurm_gpustats.release import release_name
+from slurm_gpustats.render.table import Layout
+from slurm_gpustats.slurm.ids import looks_like_jobs, parse_step_refs
+from slurm_gpustats.units import SLURM_UNITS
 
 _WIDE_LIST_COLUMNS = 102  # the usual 80, and the three efficiencies
 
@@ -196,9 +196,9 @@ def _explain_gaps(where: Filter, found: Sequence[ListedRun]) -> None:
 
 def _stream_json(context: Context, where: Filter, duplicates: bool, sort: str | None) -> Sequence[ListedRun]:
     """Returns of each run only what tells which ids were found, or just one run if no id was named."""
+    from slurm_gpustats.job_views.results import results_json
+    from slurm_gpustats.job_views.stream import runs_in_order
     from slurm_gpustats.query.adviser import Adviser
-    from slurm_gpustats.views.job_results import results_json
-    from slurm_gpustats.views.job_stream import runs_in_order
 
     finder, adviser, found = context.finder, Adviser(context.finder), list[ListedRun]()
 
@@ -230,11 +230,11 @@ def _show_list(
     whole_rows = bool(wanted.json or wanted.html)
     found = listed_runs(context.finder, where, duplicates, fields, layout.sort, options.truncated, whole_rows)
     if wanted.html:
-        from slurm_gpustats.views.html.job_page import list_page
+        from slurm_gpustats.job_views.html.job_page import list_page
 
         output.write_file(wanted.html, list_page(found))
     if wanted.json:
-        from slurm_gpustats.views.job_json import job_json
+        from slurm_gpustats.job_views.fields.job_json import job_json
 
         documents = list(map(job_json, found))
         if any(field.key == FINDING.key for field in fields):

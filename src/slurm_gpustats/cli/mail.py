@@ -5,12 +5,12 @@ import subprocess
 import sys
 
 from slurm_gpustats.cli.context import Context
-from slurm_gpustats.model.settings import MailSettings
+from slurm_gpustats.job_views.results import results_lines
 from slurm_gpustats.query.ended_job import ended_job, final_results
+from slurm_gpustats.render.terminal import MAIL, mail_body
+from slurm_gpustats.settings.site import MailSettings
 from slurm_gpustats.slurm.hook_environment import job_info
 from slurm_gpustats.syslog import Syslog
-from slurm_gpustats.views.job_results import results_lines
-from slurm_gpustats.views.terminal import MAIL, mail_body
 
 
 def main() -> None:

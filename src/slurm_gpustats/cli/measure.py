@@ -14,11 +14,11 @@ from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.cli.show import OutputOptions, data_text, show_results
 from slurm_gpustats.errors import InputError, SgpuError
+from slurm_gpustats.job_views.results import results_lines
 from slurm_gpustats.model.node_record import NodeRecord
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.query.job_results import JobResults, results_of
-from slurm_gpustats.views.job_results import results_lines
-from slurm_gpustats.views.terminal import Terminal
+from slurm_gpustats.render.terminal import Terminal
+from slurm_gpustats.settings.site import Settings
 
 Output = Annotated[str | None, o.option("--output", metavar="FILE", help="Write the report, JSON or CSV here.")]
 

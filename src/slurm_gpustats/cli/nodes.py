@@ -11,8 +11,8 @@ from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.errors import CheckFailedError, InputError
-from slurm_gpustats.model.units import plural
 from slurm_gpustats.slurm import hostlist
+from slurm_gpustats.units import plural
 
 if TYPE_CHECKING:
     from slurm_gpustats.admin.nodes import NodeState
@@ -37,8 +37,8 @@ def nodes(
     from slurm_gpustats.admin.site import Site
     from slurm_gpustats.cli.report import show_report
     from slurm_gpustats.cli.show import OutputOptions
-    from slurm_gpustats.views.report_table import Column, Report
-    from slurm_gpustats.views.table import Layout
+    from slurm_gpustats.render.report import Column, Report
+    from slurm_gpustats.render.table import Layout
 
     wanted = OutputOptions(as_json, as_csv).checked()
     with _connected(Context(config), writable=False) as (connection, cluster):
@@ -88,7 +88,7 @@ def _connected(context: Context, writable: bool) -> Iterator[tuple[Any, str | No
 
 
 def _row(state: "NodeState") -> dict[str, Any]:
-    from slurm_gpustats.views.terminal import iso_time
+    from slurm_gpustats.render.terminal import iso_time
 
     contact = state.contact
     return {

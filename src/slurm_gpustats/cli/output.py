@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 from slurm_gpustats.atomic_file import write_atomically
 from slurm_gpustats.errors import InputError
-from slurm_gpustats.views.terminal import detect_terminal, printable
+from slurm_gpustats.render.terminal import detect_terminal, printable
 
 SCHEMA = 1
 _LONGEST_MESSAGE = 900

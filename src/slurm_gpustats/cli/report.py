@@ -14,10 +14,10 @@ from slurm_gpustats.model.enums import ReportKind
 from slurm_gpustats.model.queries import GROUPINGS
 from slurm_gpustats.query.defaults import in_month
 from slurm_gpustats.query.filter_words import Words, parse_filter, words
-from slurm_gpustats.views.table import Layout
+from slurm_gpustats.render.table import Layout
 
 if TYPE_CHECKING:
-    from slurm_gpustats.views.report_table import Report
+    from slurm_gpustats.render.report import Report
 
 
 def report(
@@ -72,8 +72,8 @@ def report(
     health      GPUs with errors, that misreport, or that are slow or hot
     actions     warnings, cancels and snoozes of idle jobs
     """
-    from slurm_gpustats.views.named_reports import ReportRequest, named_report
-    from slurm_gpustats.views.reports import cards_report
+    from slurm_gpustats.reports.card_reports import cards_report
+    from slurm_gpustats.reports.named_reports import ReportRequest, named_report
 
     request = ReportRequest(kind, by, running, idle_for, limit).checked()
     wanted, context = OutputOptions(as_json, as_csv, verbose, html=html).checked(), Context(config)
@@ -101,15 +101,15 @@ def show_report(
 
     `for_screen` lays it out anew for people, where that differs from what programs get.
     """
-    from slurm_gpustats.views.report_table import report_csv, report_lines, sorted_report
-    from slurm_gpustats.views.terminal import detect_terminal
+    from slurm_gpustats.render.report import report_csv, report_lines, sorted_report
+    from slurm_gpustats.render.terminal import detect_terminal
 
     result = sorted_report(result, layout.sort) if layout.sort else result
     if layout.format:
         result, for_screen = result.with_format(layout.format.split(",")), None
     if wanted.html:
-        from slurm_gpustats.views.html.page import page
-        from slurm_gpustats.views.html.report_page import report_parts
+        from slurm_gpustats.render.html.page import page
+        from slurm_gpustats.reports.page import report_parts
 
         output.write_file(wanted.html, page(result.title, report_parts(result.for_people(wanted.verbose))))
     if wanted.json:

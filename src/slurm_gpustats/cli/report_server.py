@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 from slurm_gpustats import __version__
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.served_report import SHARED_VARIABLES
+from slurm_gpustats.codec import decode
+from slurm_gpustats.job_views.results import results_json, results_lines
 from slurm_gpustats.model.cards import Card
-from slurm_gpustats.model.codec import decode
 from slurm_gpustats.model.filters import JobRef
 from slurm_gpustats.model.queries import DataSource
-from slurm_gpustats.model.settings import load_settings
-from slurm_gpustats.places import settings_path
 from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.defaults import clusters_meant
 from slurm_gpustats.query.finder import JobFinder, Sources
 from slurm_gpustats.query.job_results import results_from
+from slurm_gpustats.render.terminal import Terminal
+from slurm_gpustats.settings.paths import settings_path
+from slurm_gpustats.settings.site import load_settings
 from slurm_gpustats.slurm.hardware import Hardware
-from slurm_gpustats.views.job_results import results_json, results_lines
-from slurm_gpustats.views.terminal import Terminal
 
 _HARDWARE_SECONDS = 60.0
 

@@ -6,8 +6,8 @@ import socket
 import sys
 
 from slurm_gpustats import __version__
-from slurm_gpustats.places import settings_path, usual_socket
-from slurm_gpustats.views.terminal import detect_terminal
+from slurm_gpustats.render.terminal import detect_terminal
+from slurm_gpustats.settings.paths import settings_path, usual_socket
 
 SHARED_VARIABLES = ("TZ", "SLURM_CONF")
 """The report depends on these, so the service declines unless it has the same."""
@@ -18,7 +18,7 @@ def show_served_report(config: str | None, job_id: int, as_json: bool, verbose: 
     """Returns False, having shown nothing, if there is no service or it leaves the job to the caller."""
     path = usual_socket(config)
     if not os.path.exists(path):
-        from slurm_gpustats.model.settings import load_settings, socket_path
+        from slurm_gpustats.settings.site import load_settings, socket_path
 
         path = socket_path(load_settings(config), config)
     query = {"job_id": job_id, "as_json": as_json, "verbose": verbose, "indented": sys.stdout.isatty()}

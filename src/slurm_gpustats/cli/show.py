@@ -6,12 +6,12 @@ from typing import NamedTuple, TextIO
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.errors import InputError
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.job_views.results import results_csv, results_json, results_lines, results_page
 from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.job_results import JobResults, not_found, results_for
+from slurm_gpustats.render.terminal import detect_terminal
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.ids import parse_job_refs, parse_step_refs
-from slurm_gpustats.views.job_results import results_csv, results_json, results_lines, results_page
-from slurm_gpustats.views.terminal import detect_terminal
 
 
 class OutputOptions(NamedTuple):
@@ -76,9 +76,9 @@ def show_results(results: JobResults, settings: Settings, wanted: OutputOptions,
 
 
 def _show_timeline(results: JobResults, wanted: OutputOptions, ids: list[str]) -> None:
-    from slurm_gpustats.views.report_table import report_lines
-    from slurm_gpustats.views.table import Layout, as_csv
-    from slurm_gpustats.views.timeline import timeline_for_screen, timeline_report
+    from slurm_gpustats.job_views.timeline.table import timeline_for_screen, timeline_report
+    from slurm_gpustats.render.report import report_lines
+    from slurm_gpustats.render.table import Layout, as_csv
 
     report = timeline_report(results, output.warn, ids)
     if wanted.json:

@@ -6,17 +6,17 @@ from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.cli.show import OutputOptions
 from slurm_gpustats.errors import InputError
+from slurm_gpustats.job_views.fields.options import FieldOptions
+from slurm_gpustats.job_views.fields.step_rows import default_step_fields, for_steps, parse_step_format, step_row
+from slurm_gpustats.job_views.fields.table import FINDING, keys_behind, sort_jobs
+from slurm_gpustats.job_views.listing import list_csv, list_lines, list_order
 from slurm_gpustats.model.filters import Filter, StepRef
 from slurm_gpustats.model.queries import RunQuery
 from slurm_gpustats.model.runs import ListedRun, Run
 from slurm_gpustats.model.steps import steps_labelled
 from slurm_gpustats.query.job_results import JudgedRun, judged
 from slurm_gpustats.query.matching_runs import runs_by_ref
-from slurm_gpustats.views.field_options import FieldOptions
-from slurm_gpustats.views.fields import FINDING, keys_behind, sort_jobs
-from slurm_gpustats.views.job_list import list_csv, list_lines, list_order
-from slurm_gpustats.views.step_rows import default_step_fields, for_steps, parse_step_format, step_row
-from slurm_gpustats.views.table import Layout
+from slurm_gpustats.render.table import Layout
 
 
 def show_step_list(
@@ -48,11 +48,11 @@ def show_step_list(
     fields = fields or default_step_fields(rows, for_programs=wanted.csv or layout.parsable)
     fields = [options.adapted(for_steps(field)) for field in fields]
     if wanted.html:
-        from slurm_gpustats.views.html.job_page import list_page
+        from slurm_gpustats.job_views.html.job_page import list_page
 
         output.write_file(wanted.html, list_page(rows))
     if wanted.json:
-        from slurm_gpustats.views.job_json import job_json, segment_json
+        from slurm_gpustats.job_views.fields.job_json import job_json, segment_json
 
         jobs = [job_json(run) | {"steps": [segment_json(step, run) for step in run.steps]} for run in listed]
         output.emit(output.json_text({"jobs": jobs}))

@@ -14,12 +14,12 @@ from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.cli.show import OutputOptions, show_results
 from slurm_gpustats.errors import InputError, UnreachableError
+from slurm_gpustats.job_views.results import results_lines
 from slurm_gpustats.model.filters import JobRef
 from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.job_results import JobResults, not_found, results_for, running_results
+from slurm_gpustats.render.terminal import detect_terminal
 from slurm_gpustats.slurm.ids import parse_job_refs
-from slurm_gpustats.views.job_results import results_lines
-from slurm_gpustats.views.terminal import detect_terminal
 
 Draw = Callable[[list[str]], None]
 
@@ -60,7 +60,7 @@ def _current_results(context: Context, refs: list[JobRef]) -> JobResults:
 
 
 def _follow(context: Context, refs: list[JobRef], results: JobResults, interval: float | None) -> None:
-    from slurm_gpustats.views.running import running_lines
+    from slurm_gpustats.job_views.text.running import running_lines
 
     trouble: list[str] = []
     with _screen() as draw:
@@ -87,8 +87,8 @@ def _follow(context: Context, refs: list[JobRef], results: JobResults, interval:
 def _follow_live(results: JobResults, as_json: bool, once: bool) -> None:
     import json
 
+    from slurm_gpustats.job_views.text.live import LiveScreen
     from slurm_gpustats.standalone.live import live_readings
-    from slurm_gpustats.views.live import LiveScreen
 
     run = next(run for run, _ in results.runs if run.end is None and run.gpus)
     held = sum(gpu.held_seconds is None for gpu in run.gpus)  # a resize may have taken some away

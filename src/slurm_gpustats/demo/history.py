@@ -11,23 +11,23 @@ from slurm_gpustats.demo.policy import enforce_on
 from slurm_gpustats.demo.queue import FIRST_QUEUED_JOB, GPUS_PER_NODE, KINDS, PARTITIONS, Planned, scheduled
 from slurm_gpustats.demo.segments import DividedJob, marked, pipeline
 from slurm_gpustats.gpu.device import Identity
-from slurm_gpustats.gpu.simulated import GIB, Phase, Script, SimulatedCard
+from slurm_gpustats.gpu.simulated import GIB, Load, Script, SimulatedCard
 from slurm_gpustats.model.cards import Card, CardSums
-from slurm_gpustats.model.demand import Wait, size_class
 from slurm_gpustats.model.enums import Ending, GpuMode, RunSource
 from slurm_gpustats.model.figures import XidCount
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import MEMORY, POWER, TEMPERATURE, UTIL
 from slurm_gpustats.model.node_record import Gpu, Host, NodeRecord, NodeRun
-from slurm_gpustats.model.settings import SamplerSettings, Settings
+from slurm_gpustats.model.queue import Wait, size_class
 from slurm_gpustats.node.sampler.clock import VirtualClock
 from slurm_gpustats.node.sampler.replay import replay
 from slurm_gpustats.node.spool.card_hours import HOUR, CardHours, Contribution
+from slurm_gpustats.settings.site import SamplerSettings, Settings
 from slurm_gpustats.stats.curves import mean_curve
 from slurm_gpustats.stats.timeline import Row, shifted
 from slurm_gpustats.store.card_writer import deliver_cards
-from slurm_gpustats.store.demand import store_waits
 from slurm_gpustats.store.locations import open_for_writing
+from slurm_gpustats.store.queue_days import store_waits
 from slurm_gpustats.store.writer import Writer
 
 CLUSTER = "demo"
@@ -95,32 +95,32 @@ def _schedule(chance: random.Random, end: float) -> Iterator[Planned]:
     yield Planned(PHASES_JOB, "epochs", ["g3"], end - 3.75 * HOUR, 2.5 * HOUR)
 
 
-def _load(job: Planned, chance: random.Random) -> list[list[Phase]]:
+def _load(job: Planned, chance: random.Random) -> list[list[Load]]:
     """The phases that each of a node's GPUs goes through in a job of this kind."""
 
     kind, seconds = job.kind, job.seconds
 
-    def work(util: float, gib: float, length: float) -> list[Phase]:
-        return [Phase(length / 40, min(100, util + chance.uniform(-5, 5)), gib) for _ in range(40)]
+    def work(util: float, gib: float, length: float) -> list[Load]:
+        return [Load(length / 40, min(100, util + chance.uniform(-5, 5)), gib) for _ in range(40)]
 
-    def training(length: float) -> list[Phase]:
-        return [Phase(4, 0, 2), *work(92, 68 if seconds > 8 * HOUR or job.job_id < FIRST_QUEUED_JOB else 37, length)]
+    def training(length: float) -> list[Load]:
+        return [Load(4, 0, 2), *work(92, 68 if seconds > 8 * HOUR or job.job_id < FIRST_QUEUED_JOB else 37, length)]
 
-    crash = [Phase(seconds * 0.3, 0, 3, xid=31)]
-    loads: dict[str, Callable[[], list[list[Phase]]]] = {
+    crash = [Load(seconds * 0.3, 0, 3, xid=31)]
+    loads: dict[str, Callable[[], list[list[Load]]]] = {
         "training": lambda: [training(seconds) for _ in range(4)],
         "fine-tune": lambda: [
-            [Phase(seconds * 0.12, 0, 2), *work(u, 61, seconds * 0.58), *crash] for u in (91, 88, 86, 84)
+            [Load(seconds * 0.12, 0, 2), *work(u, 61, seconds * 0.58), *crash] for u in (91, 88, 86, 84)
         ],
-        "notebook": lambda: [[Phase(chance.uniform(900, 4000), 0, 9), Phase(chance.uniform(60, 300), 55, 9)]],
+        "notebook": lambda: [[Load(chance.uniform(900, 4000), 0, 9), Load(chance.uniform(60, 300), 55, 9)]],
         "inference": lambda: [work(78 if job.is_mended else 21, 7, seconds)],
         "docking": lambda: [work(86, chance.choice((8, 15, 19, 35)), seconds)],
-        "segmenting": lambda: [[Phase(chance.uniform(60, 2400), 0, 1), *work(74, chance.choice((9, 18)), seconds)]],
-        "left-open": lambda: [[Phase(120, 60, 9), Phase(seconds, 0, 9)]],
-        "sweep": lambda: [[Phase(600, 0, 1), *work(chance.choice((80, 80, 80, 25)), 15, seconds)]],
-        "one-of-four": lambda: [training(seconds), *[[Phase(seconds)]] * 3],
+        "segmenting": lambda: [[Load(chance.uniform(60, 2400), 0, 1), *work(74, chance.choice((9, 18)), seconds)]],
+        "left-open": lambda: [[Load(120, 60, 9), Load(seconds, 0, 9)]],
+        "sweep": lambda: [[Load(600, 0, 1), *work(chance.choice((80, 80, 80, 25)), 15, seconds)]],
+        "one-of-four": lambda: [training(seconds), *[[Load(seconds)]] * 3],
         "split-model": lambda: [work(24, 70, seconds) for _ in range(4)],
-        "forgotten": lambda: [[*work(85, 40, seconds * 0.2), Phase(seconds, 0, 1)] for _ in range(2)],
+        "forgotten": lambda: [[*work(85, 40, seconds * 0.2), Load(seconds, 0, 1)] for _ in range(2)],
     }
     return loads[kind]()
 

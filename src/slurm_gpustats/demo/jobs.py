@@ -8,19 +8,19 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from slurm_gpustats.admin import install
+from slurm_gpustats.codec import encode
 from slurm_gpustats.demo.history import CLUSTER, add_history, card_uuid
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.gpu.drivers import DEMO_VARIABLE
-from slurm_gpustats.gpu.simulated import Phase, Script
-from slurm_gpustats.model.codec import encode
+from slurm_gpustats.gpu.simulated import Load, Script
 from slurm_gpustats.node.courier.flush import flush
 from slurm_gpustats.standalone.owner import own_info
 
 MAIL_FILE = "mail.txt"
 _JOB_SECONDS = 12.0
-_BUSY, _REST = Phase(60, 93, 61), Phase(60)
+_BUSY, _REST = Load(60, 93, 61), Load(60)
 # The job's id, and what each of its GPUs does.
-JOBS = {1: [[_BUSY], [_BUSY]], 2: [[_BUSY], [_REST], [_REST], [_REST]], 3: [[Phase(7, 0, 1), _BUSY]]}
+JOBS = {1: [[_BUSY], [_BUSY]], 2: [[_BUSY], [_REST], [_REST], [_REST]], 3: [[Load(7, 0, 1), _BUSY]]}
 _SETTINGS = """\
 # The demo's GPUs are all simulated.
 database = {database}
@@ -85,7 +85,7 @@ def _run_hook(hook: Path, environments: list[dict[str, str]]) -> None:
         subprocess.run(["/bin/sh", hook], env=environment, check=True)
 
 
-def _environment(folder: Path, job_id: int, first_gpu: int, loads: list[list[Phase]]) -> dict[str, str]:
+def _environment(folder: Path, job_id: int, first_gpu: int, loads: list[list[Load]]) -> dict[str, str]:
     """The variables that slurmd would give a hook for this job, plus the scripts of its simulated GPUs."""
     scripts = [Script(card_uuid("here", first_gpu + number), phases) for number, phases in enumerate(loads)]
     return {

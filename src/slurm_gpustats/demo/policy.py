@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.node_record import NodeRecord
 from slurm_gpustats.model.questions import Answer
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.sampler.witness import answer_from
 from slurm_gpustats.policy.enforce import enforce
 from slurm_gpustats.policy.mailer import Letter, Mailer
 from slurm_gpustats.policy.site import Site
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.control import Controller, LiveJob
 from slurm_gpustats.store.actions import ActionLog
 from slurm_gpustats.store.locations import open_for_writing

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from slurm_gpustats.gpu.simulated import Phase
+from slurm_gpustats.gpu.simulated import Load
 from slurm_gpustats.model.job_info import SlurmStep
 from slurm_gpustats.model.segments import BATCH
 from slurm_gpustats.node.sampler.replay import ScriptedStep, SegmentScript
@@ -12,7 +12,7 @@ _EPOCHS = 6
 
 
 class DividedJob(NamedTuple):
-    loads: list[list[Phase]]
+    loads: list[list[Load]]
     """For each GPU."""
     script: SegmentScript
 
@@ -31,16 +31,16 @@ def pipeline(seconds: float) -> DividedJob:
         return ScriptedStep(first * seconds, last * seconds, StepFacts(frozenset(slots), name, "python"))
 
     steps = [step("prepare", 0, 0.15, ""), step("train", 0.15, 0.7, "0123"), step("profile", 0.3, 0.4, "3")]
-    loads = [[Phase(0.15 * seconds), Phase(0.55 * seconds, util, 68)] for util in (93, 92, 92, 91)]
-    loads = [[*load, Phase(seconds) if slot else Phase(seconds, 64, 21)] for slot, load in enumerate(loads)]
+    loads = [[Load(0.15 * seconds), Load(0.55 * seconds, util, 68)] for util in (93, 92, 92, 91)]
+    loads = [[*load, Load(seconds) if slot else Load(seconds, 64, 21)] for slot, load in enumerate(loads)]
     return DividedJob(loads, SegmentScript([*steps, step("evaluate", 0.7, 1, "0")]))
 
 
 def marked(seconds: float) -> DividedJob:
     """One process that loads its data, and then trains and validates in turns."""
     epoch = 0.8 * seconds / _EPOCHS
-    load, marks = [Phase(0.2 * seconds, 0, 2)], [(1.0, "load data")]
+    load, marks = [Load(0.2 * seconds, 0, 2)], [(1.0, "load data")]
     for number in range(_EPOCHS):
-        load += [Phase(0.8 * epoch, 90, 54), Phase(0.2 * epoch, 45, 30)]
+        load += [Load(0.8 * epoch, 90, 54), Load(0.2 * epoch, 45, 30)]
         marks += [(0.2 * seconds + (number + at) * epoch, name) for at, name in ((0, "train"), (0.8, "validate"))]
-    return DividedJob([[*load, Phase(seconds)]] * 2, SegmentScript([], marks))
+    return DividedJob([[*load, Load(seconds)]] * 2, SegmentScript([], marks))

@@ -4,7 +4,7 @@ from slurm_gpustats.findings.faults import fault_findings
 from slurm_gpustats.findings.gpu_time import GpuTime, judged_gpu_times
 from slurm_gpustats.findings.hangs import Hang, find_hang
 from slurm_gpustats.findings.idleness import idle_findings
-from slurm_gpustats.findings.places import placed
+from slurm_gpustats.findings.loss_segments import placed
 from slurm_gpustats.findings.request import ending_findings, request_findings
 from slurm_gpustats.findings.segment_times import SegmentTime, segment_times
 from slurm_gpustats.findings.sizing import Inventory, size_findings
@@ -20,8 +20,8 @@ from slurm_gpustats.findings.underuse import underuse_findings
 from slurm_gpustats.findings.wording import worded
 from slurm_gpustats.model.finding import IDLE_CODES, Finding
 from slurm_gpustats.model.runs import Run
-from slurm_gpustats.model.settings import FindingSettings
 from slurm_gpustats.model.steps import has_several_steps
+from slurm_gpustats.settings.site import FindingSettings
 
 
 def findings_for(run: Run, settings: FindingSettings, cards: Inventory) -> list[Finding]:

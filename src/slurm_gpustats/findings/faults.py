@@ -7,7 +7,7 @@ from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.runs import Run
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 
 _SLOWDOWNS = {"throttle_thermal_percent": "heat", "throttle_hardware_percent": "a hardware brake"}
 _CAPPED_CLOCK_SHARE = 0.7

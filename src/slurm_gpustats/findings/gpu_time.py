@@ -7,7 +7,7 @@ from slurm_gpustats.model.figures import Idle
 from slurm_gpustats.model.metrics import SM_ACTIVITY, UTIL
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.runs import Run
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.stats.idle import BLIP_SECONDS
 
 _BLIPS_PERCENT = 0.5

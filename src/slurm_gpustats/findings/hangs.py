@@ -8,7 +8,7 @@ from slurm_gpustats.model.figures import Idle
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.metrics import LONGEST_WAIT, MEMORY, WAITING
 from slurm_gpustats.model.runs import Run
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.stats.curves import mean_curve
 
 _KILLED_STATES = ("TIMEOUT", "CANCELLED", "FAILED")  # a collective's watchdog ends a job as FAILED

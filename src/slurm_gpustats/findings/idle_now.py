@@ -9,7 +9,7 @@ from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.metrics import UTIL, WAITING_NOW
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.runs import Run
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 
 _FRESH_SECONDS = 300.0
 _STOPPED_MEASURING = (ReasonCode.SAMPLER_DIED, ReasonCode.GPU_LOST, ReasonCode.HUNG, ReasonCode.CRASHED)

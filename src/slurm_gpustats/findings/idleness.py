@@ -6,7 +6,7 @@ from slurm_gpustats.findings.gpu_time import GpuTime
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.metrics import MEMORY, PROCESS_MEMORY
 from slurm_gpustats.model.runs import Run
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 
 
 def idle_findings(run: Run, gpu_times: list[GpuTime], settings: FindingSettings) -> list[Finding]:

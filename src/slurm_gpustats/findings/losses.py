@@ -8,7 +8,7 @@ from slurm_gpustats.findings.hangs import find_hang
 from slurm_gpustats.findings.sizing import no_cards
 from slurm_gpustats.model.finding import IDLE_CODES, LOSS_CAUSES, OTHER_CAUSE, Finding
 from slurm_gpustats.model.runs import Run
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 
 _POOLED_TASKS = 10  # a task's short losses add up over its array, so they are named sooner
 

@@ -3,7 +3,7 @@
 from slurm_gpustats.accounting.efficiency import Use, cores_use, memory_use, time_use
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.runs import Run
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.slurm.tres import tres_count
 
 # The fix for each of these may be more data-loader workers, which need cores.

@@ -12,7 +12,7 @@ from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.runs import Run, Usage
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.slurm import hostlist
 
 _OUTLIER_POINTS = 25.0

@@ -9,7 +9,7 @@ from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.metrics import MEMORY, MEMORY_TOTAL, POWER
 from slurm_gpustats.model.runs import Run
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 
 Inventory = Callable[[], list[Card]]  # fetched only for a job that may be on too large a GPU
 SMALLER_SHARE = 0.75

@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from slurm_gpustats.findings.gpu_time import GpuTime
-from slurm_gpustats.findings.places import place_of
+from slurm_gpustats.findings.loss_segments import place_of
 from slurm_gpustats.findings.segment_times import SegmentTime
 from slurm_gpustats.model.figures import Idle
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.runs import Segment
 from slurm_gpustats.model.segments import OTHER_PHASES, TOO_MANY_MARKS
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.stats.idle import BLIP_SECONDS
 
 _SPARE_SHARE = 0.9  # not all of it, since a reading at a boundary can be the neighbour's

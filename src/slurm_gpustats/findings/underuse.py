@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from slurm_gpustats.accounting.underuse import is_underused, underused_seconds
 from slurm_gpustats.findings.gpu_time import GpuTime
-from slurm_gpustats.findings.phases import low_phases
+from slurm_gpustats.findings.low_stretches import low_stretches
 from slurm_gpustats.findings.waiting import far_below_the_rest, name_of, waiting_finding
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.runs import Run
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.stats.curves import mean_curve
 from slurm_gpustats.stats.timeline import MAX_BUCKETS
 
@@ -125,7 +125,7 @@ def _low(run: Run, used: list[GpuTime], settings: FindingSettings) -> Finding | 
     # The timelines do not show the video engines, so a low phase may be one of encoding.
     if any(gpu_time.gpu.figures.video_percent >= 1 for gpu_time in used):
         return None
-    phases = low_phases(run, used, settings)
+    phases = low_stretches(run, used, settings)
     if not phases:
         return None
     hours = sum(phase.gpu_hours for phase in phases)

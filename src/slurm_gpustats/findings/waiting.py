@@ -6,7 +6,7 @@ from slurm_gpustats.findings.gpu_time import GpuTime
 from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.metrics import POWER, POWER_LIMIT, WAITING
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 
 _FEWEST_GPUS = 3  # of two, neither is the odd one
 _BUSY_PERCENT = 90.0

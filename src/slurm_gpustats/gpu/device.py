@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 from slurm_gpustats.model.enums import GpuMode, ReasonCode
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.readings import Reading, RunningProcess
-from slurm_gpustats.model.settings import SamplerSettings
+from slurm_gpustats.settings.site import SamplerSettings
 from slurm_gpustats.slurm.config import NodeConfig
 
 # After these, asking again is pointless.

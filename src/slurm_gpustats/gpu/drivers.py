@@ -3,9 +3,9 @@
 import json
 import os
 
+from slurm_gpustats.codec import decode
 from slurm_gpustats.gpu.device import Driver, VendorRules
 from slurm_gpustats.gpu.nvidia import rules as nvidia_rules
-from slurm_gpustats.model.codec import decode
 
 DEMO_VARIABLE = "SGPU_DEMO_GPUS"
 

@@ -19,12 +19,12 @@ from slurm_gpustats.model.metrics import (
     XIDS,
 )
 from slurm_gpustats.model.readings import Fact, Missing, Point, Reading, RunningProcess, Span, Total, XidEvents
-from slurm_gpustats.model.settings import SamplerSettings
+from slurm_gpustats.settings.site import SamplerSettings
 
 GIB = 2.0**30
 
 
-class Phase(NamedTuple):
+class Load(NamedTuple):
     """A stretch of steady load. `watts` and `sm_activity` follow from `util` unless they are given."""
 
     seconds: float
@@ -37,10 +37,10 @@ class Phase(NamedTuple):
 
 
 class Script(NamedTuple):
-    """A simulated card and its load. The phases repeat for as long as the job lasts."""
+    """A simulated card and its load. The loads repeat for as long as the job lasts."""
 
     uuid: str
-    phases: list[Phase]
+    loads: list[Load]
     model: str = "Simulated A100"
     memory_gib: float = 80.0
     power_limit_watts: float = 400.0
@@ -65,7 +65,7 @@ class SimulatedCard:
 
     def __init__(self, script: Script, minor: int = 0) -> None:
         self._script = script
-        self._ends = list(itertools.accumulate(phase.seconds for phase in script.phases))
+        self._ends = list(itertools.accumulate(load.seconds for load in script.loads))
         self._until = self._joules = 0.0
         self._occurrence = -1
         self.identity = Identity(
@@ -82,7 +82,7 @@ class SimulatedCard:
         ]
 
     def processes(self) -> list[RunningProcess]:
-        held = self._phase_at(self._until)[0].memory_gib * GIB
+        held = self._load_at(self._until)[0].memory_gib * GIB
         return [RunningProcess(0, held, "simulated")] if held else []
 
     def close(self) -> None:
@@ -90,34 +90,34 @@ class SimulatedCard:
 
     def _read(self, now: float) -> list[Reading]:
         readings: list[Reading] = [XidEvents({})]
-        phase = self._phase_at(self._until)[0]
+        load = self._load_at(self._until)[0]
         while self._until < now:
-            phase, occurrence, phase_end = self._phase_at(self._until)
-            start, self._until = self._until, min(now, phase_end)
-            self._joules += self._watts(phase) * (self._until - start)
-            sm_activity = phase.util * 0.85 if phase.sm_activity is None else phase.sm_activity
-            values = {UTIL: phase.util, SM_ACTIVITY: sm_activity, "throttle_thermal_percent": phase.heat_slowdown}
+            load, occurrence, load_end = self._load_at(self._until)
+            start, self._until = self._until, min(now, load_end)
+            self._joules += self._watts(load) * (self._until - start)
+            sm_activity = load.util * 0.85 if load.sm_activity is None else load.sm_activity
+            values = {UTIL: load.util, SM_ACTIVITY: sm_activity, "throttle_thermal_percent": load.heat_slowdown}
             readings += [Span(key, start, self._until, value, ReadingSource.SIMULATED) for key, value in values.items()]
-            if phase.xid and occurrence != self._occurrence:
-                readings.append(XidEvents({phase.xid: 1}))
+            if load.xid and occurrence != self._occurrence:
+                readings.append(XidEvents({load.xid: 1}))
             self._occurrence = occurrence
-        load = self._watts(phase) / self._script.power_limit_watts
+        power_share = self._watts(load) / self._script.power_limit_watts
         return [
             *readings,
-            Point(MEMORY, phase.memory_gib * GIB),
+            Point(MEMORY, load.memory_gib * GIB),
             Total(ENERGY, self._joules),
-            Point(POWER, self._watts(phase)),
-            Point(TEMPERATURE, 28 + 45 * load + 0.3 * phase.heat_slowdown),
-            Point("sm_clock_mhz", 1410 - 5 * phase.heat_slowdown if phase.util else 210),
+            Point(POWER, self._watts(load)),
+            Point(TEMPERATURE, 28 + 45 * power_share + 0.3 * load.heat_slowdown),
+            Point("sm_clock_mhz", 1410 - 5 * load.heat_slowdown if load.util else 210),
         ]
 
-    def _phase_at(self, moment: float) -> tuple[Phase, int, float]:
-        """The phase at this moment, how many phases have gone before it, and when it ends."""
+    def _load_at(self, moment: float) -> tuple[Load, int, float]:
+        """The load at this moment, how many loads have gone before it, and when it ends."""
         rounds, within = divmod(moment + 1e-6, self._ends[-1])
         index = bisect.bisect_right(self._ends, within)
         occurrence = int(rounds) * len(self._ends) + index
-        return self._script.phases[index], occurrence, rounds * self._ends[-1] + self._ends[index]
+        return self._script.loads[index], occurrence, rounds * self._ends[-1] + self._ends[index]
 
-    def _watts(self, phase: Phase) -> float:
-        usual = self._script.power_limit_watts * (0.14 + 0.0075 * phase.util)
-        return usual if phase.watts is None else phase.watts
+    def _watts(self, load: Load) -> float:
+        usual = self._script.power_limit_watts * (0.14 + 0.0075 * load.util)
+        return usual if load.watts is None else load.watts

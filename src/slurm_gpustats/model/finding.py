@@ -15,6 +15,8 @@ IDLE_CODES = ("never_used", "slow_start", "idle_tail", "mostly_idle", "stalls")
 OTHER_CAUSE = "other"
 # What a lost hour can be put down to. Each has a column in `run_days`.
 LOSS_CAUSES = (*FINDING_CODES[: FINDING_CODES.index("oversized_gpu")], OTHER_CAUSE)
+# How the verdict on a job with no findings begins.
+PRAISE = "Good: "
 
 
 class Finding(NamedTuple):

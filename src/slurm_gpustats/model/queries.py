@@ -4,9 +4,9 @@ from typing import NamedTuple, Protocol
 
 from slurm_gpustats.model.actions import Action
 from slurm_gpustats.model.card_summary import CardReport
-from slurm_gpustats.model.demand import DemandQuery, DemandRow
 from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.filters import Filter, Viewer
+from slurm_gpustats.model.queue import DemandQuery, DemandRow
 from slurm_gpustats.model.runs import RecordedRun, RunRow, Usage
 
 GROUPINGS = ("user", "account", "partition", "qos", "model", "cluster")

@@ -3,13 +3,13 @@
 from bisect import bisect_right
 from typing import NamedTuple
 
-from slurm_gpustats.model.policy_settings import PolicySettings
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.model.spells import SpellKind
-from slurm_gpustats.model.units import duration
 from slurm_gpustats.policy.observe import Observation
 from slurm_gpustats.policy.rules import rules_for
 from slurm_gpustats.policy.snooze import token_in
+from slurm_gpustats.settings.policy import PolicySettings
+from slurm_gpustats.settings.site import Settings
+from slurm_gpustats.units import duration
 
 _WORKING_SECONDS = 60.0  # a job that gets this far has read its program and its data
 

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from functools import cache
 
 from slurm_gpustats.model.actions import Action, ActionKind, Evidence, Outcome
-from slurm_gpustats.model.policy_settings import Rule
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.model.spells import Spell, SpellKind
 from slurm_gpustats.policy import history
 from slurm_gpustats.policy.observe import Observation
 from slurm_gpustats.policy.rules import cancel_time, rules_for, warn_time
 from slurm_gpustats.policy.snooze import Keep, token_in
+from slurm_gpustats.settings.policy import Rule
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.control import Controller, LiveJob
 from slurm_gpustats.slurm.tres import parse_allocation
 

@@ -7,22 +7,22 @@ from datetime import date
 from typing import Any, NamedTuple
 
 from slurm_gpustats.errors import SgpuError
+from slurm_gpustats.findings.guide import cause_in_words
+from slurm_gpustats.job_views.advice import directive_lines
 from slurm_gpustats.model.actions import Action, ActionKind, Evidence, Outcome
 from slurm_gpustats.model.filters import Filter, JobRef
-from slurm_gpustats.model.finding_guide import cause_in_words
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.privacy import SUMS
-from slurm_gpustats.model.units import hours, percent
 from slurm_gpustats.policy import history, letters
 from slurm_gpustats.policy.mailer import Letter, Mailer, MailError
 from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.finder import JobFinder
-from slurm_gpustats.query.reporter import Reporter
+from slurm_gpustats.render.terminal import MAIL, cut, printable
+from slurm_gpustats.reports.reporter import Reporter
 from slurm_gpustats.slurm.private_data import site_privacy
 from slurm_gpustats.slurm.rights import viewer_for
 from slurm_gpustats.store.actions import ActionLog
-from slurm_gpustats.views.advice import directive_lines
-from slurm_gpustats.views.terminal import MAIL, cut, printable
+from slurm_gpustats.units import hours, percent
 
 _DAYS, _JOBS = 7, 3
 _APART_SECONDS = 6 * 86400.0  # a little under a week, so that a timer that runs late does not skip the next

@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 from slurm_gpustats.accounting.credit import credit
 from slurm_gpustats.findings.wording.phrases import some
+from slurm_gpustats.job_views.actions import job_id, moment, what_was_seen
+from slurm_gpustats.job_views.text.gpu_rows import sparkline
 from slurm_gpustats.model.actions import Action
-from slurm_gpustats.model.policy_settings import PolicySettings, Rule
 from slurm_gpustats.model.runs import RecordedRun
-from slurm_gpustats.model.units import duration, plural
 from slurm_gpustats.policy.brake import Brake
 from slurm_gpustats.policy.mailer import Letter
+from slurm_gpustats.render.terminal import MAIL, cut, printable
+from slurm_gpustats.settings.policy import PolicySettings, Rule
 from slurm_gpustats.slurm import hostlist
-from slurm_gpustats.views.actions import job_id, moment, what_was_seen
-from slurm_gpustats.views.gpu_rows import sparkline
-from slurm_gpustats.views.terminal import MAIL, cut, printable
+from slurm_gpustats.units import duration, plural
 
 _MOST_CURVES = 8
 _CURVE_POINTS = 56

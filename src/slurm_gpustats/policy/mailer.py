@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from slurm_gpustats.errors import UnreachableError
-from slurm_gpustats.model.settings import MailSettings
+from slurm_gpustats.render.terminal import mail_body, printable
+from slurm_gpustats.settings.site import MailSettings
 from slurm_gpustats.slurm.control import mail_domain
-from slurm_gpustats.views.terminal import mail_body, printable
 
 _SECONDS = 60.0
 _MOST_ADDRESSES = 3

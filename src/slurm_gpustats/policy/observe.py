@@ -8,16 +8,16 @@ from slurm_gpustats.findings.gpu_time import judged_gpu_times
 from slurm_gpustats.findings.hangs import find_hang
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.node_record import NodeRun
-from slurm_gpustats.model.policy_settings import Rule
 from slurm_gpustats.model.questions import Answer
 from slurm_gpustats.model.runs import RecordedRun
-from slurm_gpustats.model.settings import FindingSettings
 from slurm_gpustats.model.spells import Spell, SpellKind
-from slurm_gpustats.model.units import duration
 from slurm_gpustats.policy.rules import without_busy_cores
 from slurm_gpustats.policy.snooze import CLOCK_SKEW_SECONDS
+from slurm_gpustats.settings.policy import Rule
+from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.slurm import hostlist
 from slurm_gpustats.slurm.control import LiveJob
+from slurm_gpustats.units import duration
 
 _FRESH_SECONDS = 90.0 + CLOCK_SKEW_SECONDS  # enough for a warning; before a cancel, the nodes are asked
 _LEAST_CLOCK_OFFSET = 10.0  # a smaller one is not measured

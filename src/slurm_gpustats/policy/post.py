@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import cache
 
+from slurm_gpustats.job_views.actions import job_id
 from slurm_gpustats.model.actions import Action, ActionKind, Evidence, Outcome
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.job_info import JobInfo
@@ -11,7 +12,6 @@ from slurm_gpustats.policy import history, letters
 from slurm_gpustats.policy.brake import Brake
 from slurm_gpustats.policy.mailer import Letter, MailError
 from slurm_gpustats.policy.site import Site
-from slurm_gpustats.views.actions import job_id
 
 IsDue = Callable[[Action, list[Action]], bool]
 

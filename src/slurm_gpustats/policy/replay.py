@@ -10,13 +10,13 @@ from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.metrics import UTIL, VIDEO_KEYS
 from slurm_gpustats.model.node_record import Gpu, NodeRun
-from slurm_gpustats.model.policy_settings import STARTING_RULE, Rule
 from slurm_gpustats.model.queries import RunQuery
 from slurm_gpustats.model.runs import RecordedRun, Run
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.model.spells import RunSpells, SpellKind, Zeros
 from slurm_gpustats.policy.rules import cancel_time, rules_for, warn_time, without_busy_cores
 from slurm_gpustats.policy.snooze import Keep, token_in
+from slurm_gpustats.settings.policy import STARTING_RULE, Rule
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.stats.zeros import zeros_from_timeline
 from slurm_gpustats.store.spells import PastRun
 

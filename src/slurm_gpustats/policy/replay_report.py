@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.runs import RecordedRun
-from slurm_gpustats.model.units import plural
 from slurm_gpustats.policy.replay import Fate, Variant
+from slurm_gpustats.render.report import Column, Report, Row
+from slurm_gpustats.render.terminal import iso_time
 from slurm_gpustats.store.spells import EndedRuns
-from slurm_gpustats.views.report_table import Column, Report, Row
-from slurm_gpustats.views.terminal import iso_time
+from slurm_gpustats.units import plural
 
 _WAIT = Column("wait_seconds", "Wait", "s")
 _SUMS = [

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.node_record import NodeRun
-from slurm_gpustats.model.policy_settings import RULE_LISTS, Rule
-from slurm_gpustats.model.settings import FindingSettings
 from slurm_gpustats.model.spells import Spell, SpellKind
 from slurm_gpustats.policy.snooze import Keep
+from slurm_gpustats.settings.policy import RULE_LISTS, Rule
+from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.stats.host_timeline import HOST_CORES
 from slurm_gpustats.stats.timeline import decode_timeline
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from slurm_gpustats.model.queries import RunQuery
 from slurm_gpustats.model.runs import RecordedRun
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.policy.mailer import Mailer
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.control import Controller
 from slurm_gpustats.store.actions import ActionLog
 from slurm_gpustats.store.questions import QuestionBoard

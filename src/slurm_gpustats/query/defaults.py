@@ -8,7 +8,7 @@ from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.job_info import RUNNING_STATES
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.cluster import local_cluster
 
 

@@ -17,8 +17,8 @@ from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.queries import About, DataSource, RowQuery, RunQuery, SyncQuery
 from slurm_gpustats.model.runs import AnyRun, ListedRun, RecordedRun, Run, RunRow, SomeRun, awaits_sync
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.query.matching_runs import meets, runs_by_ref
+from slurm_gpustats.settings.site import Settings
 
 _GIVE_UP_SECONDS = 30 * 86400.0
 _PENDING_RUN_ID = "r" + "0" * 15  # a job that has not started has no run yet

@@ -17,8 +17,8 @@ from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.node_record import NodeRecord
 from slurm_gpustats.model.queries import RunQuery
 from slurm_gpustats.model.runs import Run
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.query.finder import JobFinder
+from slurm_gpustats.settings.site import Settings
 
 
 class JudgedRun(NamedTuple):

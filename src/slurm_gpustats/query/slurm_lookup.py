@@ -6,7 +6,7 @@ from contextlib import suppress
 from slurm_gpustats.errors import UnreachableError
 from slurm_gpustats.model.job_info import REQUEUE_STATES, JobInfo
 from slurm_gpustats.model.queries import SyncState
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.cluster import local_cluster
 from slurm_gpustats.slurm.commands import SlurmAbsentError
 from slurm_gpustats.slurm.job_counter import read_job_counter

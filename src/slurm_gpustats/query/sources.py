@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from slurm_gpustats.errors import InputError, UnreachableError
 from slurm_gpustats.model.privacy import Limits
 from slurm_gpustats.model.queries import DataSource
-from slurm_gpustats.model.settings import Settings, socket_path
 from slurm_gpustats.query.finder import JobFinder, Sources
+from slurm_gpustats.settings.site import Settings, socket_path
 from slurm_gpustats.store import locations
 
 if TYPE_CHECKING:

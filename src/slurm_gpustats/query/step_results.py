@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from slurm_gpustats.findings.places import is_about
+from slurm_gpustats.findings.loss_segments import is_about
 from slurm_gpustats.model.filters import StepRef
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.runs import Run, Segment

@@ -1,1 +1,1 @@
-"""The rows of the managers' reports and of `sgpu compare`, worked out from query results."""
+"""The managers' reports."""

@@ -8,8 +8,8 @@ from typing import Any
 
 from slurm_gpustats.model.calendar import Day
 from slurm_gpustats.model.cards import Card
-from slurm_gpustats.model.demand import FIT_GIB, JOB_SIZES, DemandRow
 from slurm_gpustats.model.queries import UsageRow
+from slurm_gpustats.model.queue import FIT_GIB, JOB_SIZES, DemandRow
 from slurm_gpustats.reports.periods import PERIODS, period_of
 from slurm_gpustats.slurm import hostlist
 

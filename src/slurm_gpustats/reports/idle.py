@@ -2,14 +2,15 @@
 
 from typing import Any
 
+from slurm_gpustats.accounting.usage import usage_figures
 from slurm_gpustats.findings import findings_for
 from slurm_gpustats.findings.idle_now import IdleGpu, hung_gpus, idle_gpus
 from slurm_gpustats.findings.run_group import judge_group
 from slurm_gpustats.findings.sizing import no_cards
 from slurm_gpustats.model.queries import LossRow
 from slurm_gpustats.model.runs import Run
-from slurm_gpustats.model.settings import FindingSettings
-from slurm_gpustats.reports.usage import hours_by_cause, loss_figures, usage_figures
+from slurm_gpustats.reports.usage import hours_by_cause, loss_figures
+from slurm_gpustats.settings.site import FindingSettings
 
 Row = dict[str, Any]
 

@@ -6,29 +6,16 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from slurm_gpustats.accounting.usage import add_usage
+from slurm_gpustats.accounting.usage import add_usage, usage_figures
 from slurm_gpustats.model.finding import LOSS_CAUSES
 from slurm_gpustats.model.queries import UsageRow
 from slurm_gpustats.model.runs import Usage
-from slurm_gpustats.model.settings import RateSettings
 from slurm_gpustats.reports.periods import PERIODS, period_before, period_of
+from slurm_gpustats.settings.site import RateSettings
 
 Row = dict[str, Any]
 Group = tuple[str | None, ...]
 _JOULES_PER_KWH = 3.6e6
-
-
-def usage_figures(usage: Usage) -> Row:
-    """Converts usage to a report's columns. Time that was not measured counts neither as idle nor as unused."""
-    measured = usage.measured
-    return {
-        "gpu_hours": usage.allocated / 3600,
-        "measured_gpu_hours": measured / 3600,
-        "unmeasured_gpu_hours": max(0.0, usage.allocated - measured) / 3600,
-        "idle_gpu_hours": usage.idle / 3600 if usage.idle_known else None,
-        "unused_gpu_hours": (measured - usage.busy) / 3600 if measured else None,
-        "gpu_util_percent": 100 * usage.busy / measured if measured else None,
-    }
 
 
 def loss_figures(usage: Usage, lost: dict[str, float]) -> Row:

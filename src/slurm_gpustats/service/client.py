@@ -6,14 +6,14 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from slurm_gpustats.codec import encode
 from slurm_gpustats.errors import InputError, UnreachableError
 from slurm_gpustats.model import queries
 from slurm_gpustats.model.actions import Action
 from slurm_gpustats.model.card_summary import CardReport
-from slurm_gpustats.model.codec import encode
-from slurm_gpustats.model.demand import DemandQuery, DemandRow
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.privacy import PrivateError
+from slurm_gpustats.model.queue import DemandQuery, DemandRow
 from slurm_gpustats.model.runs import RecordedRun, RunRow
 from slurm_gpustats.service.protocol import LARGEST_REQUEST_BYTES, protocol_version, unpack_result
 

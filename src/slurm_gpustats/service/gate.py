@@ -6,7 +6,7 @@ from collections.abc import Callable
 from slurm_gpustats.model.filters import Filter, JobRef, Viewer
 from slurm_gpustats.model.privacy import PRIVATE_DATA, Limits, Privacy
 from slurm_gpustats.model.queries import RowQuery
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.private_data import FRESH_SECONDS, site_privacy
 from slurm_gpustats.slurm.rights import Rights
 from slurm_gpustats.store.database import Database

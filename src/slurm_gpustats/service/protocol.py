@@ -10,12 +10,12 @@ from functools import cache
 from typing import Any, get_args
 
 from slurm_gpustats import __version__
+from slurm_gpustats.codec import decode_trusted, encode
 from slurm_gpustats.model import queries
 from slurm_gpustats.model.actions import Action
 from slurm_gpustats.model.card_summary import CardReport
-from slurm_gpustats.model.codec import decode_trusted, encode
-from slurm_gpustats.model.demand import DemandQuery, DemandRow
 from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.model.queue import DemandQuery, DemandRow
 from slurm_gpustats.model.runs import RecordedRun, RunRow
 
 LARGEST_REQUEST_BYTES = 2**20

@@ -13,12 +13,12 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
+from slurm_gpustats.codec import decode
 from slurm_gpustats.errors import InputError, SgpuError, UnreachableError
-from slurm_gpustats.model.codec import decode
 from slurm_gpustats.model.privacy import PrivateError
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.service.gate import Gate
 from slurm_gpustats.service.protocol import LARGEST_REQUEST_BYTES, METHODS, pack_result, protocol_version
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.reader import Reader
 from slurm_gpustats.syslog import Syslog

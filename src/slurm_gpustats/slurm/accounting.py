@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple, Protocol
 
-from slurm_gpustats.model.demand import Wait, size_class
 from slurm_gpustats.model.job_info import JobInfo, Resize
+from slurm_gpustats.model.queue import Wait, size_class
 from slurm_gpustats.slurm.tres import parse_allocation
 
 

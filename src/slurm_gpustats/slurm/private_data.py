@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from slurm_gpustats.errors import UnreachableError
 from slurm_gpustats.model.privacy import JOBS, PRIVATE_DATA, Privacy
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.cluster import find_slurm_conf
 from slurm_gpustats.slurm.commands import SlurmAbsentError, shown_config
 from slurm_gpustats.slurm.config import Line, global_values, read_lines

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from slurm_gpustats.model.units import slurm_bytes
+from slurm_gpustats.units import slurm_bytes
 
 _GRES = re.compile(r"(?:^|,)gres/(gpu|shard|mps)(?::([^=,]+))?=(\d+)([KM]?)(?=,|$)")
 _MULTIPLES = {"": 1, "K": 1024, "M": 1024**2}

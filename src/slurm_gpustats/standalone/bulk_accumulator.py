@@ -16,7 +16,7 @@ from slurm_gpustats.model.metrics import (
     VIDEO_KEYS,
 )
 from slurm_gpustats.model.node_record import Gpu
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.standalone.bulk_activity import BulkActivity, Spans, latest
 from slurm_gpustats.stats.accumulator import AT_WORK_SECONDS, Accumulator
 from slurm_gpustats.stats.derived import IMPOSSIBLE

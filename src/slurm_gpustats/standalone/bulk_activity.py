@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slurm_gpustats.formats.logs.rows import Flags, Floats, Integers, run_starts
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.stats.activity import BUSY_PERCENT, Activity
 from slurm_gpustats.stats.idle import BLIP_SECONDS, Pauses
 

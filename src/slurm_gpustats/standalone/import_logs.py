@@ -15,7 +15,7 @@ from slurm_gpustats.formats.logs.timing import Timed, Timing
 from slurm_gpustats.model.enums import Ending, GpuMode, RunSource
 from slurm_gpustats.model.metrics import GRAPHICS_ACTIVITY, MEMORY, MEMORY_TOTAL, UTIL
 from slurm_gpustats.model.node_record import Gpu, Host, NodeRecord, NodeRun
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.hook_environment import storable
 from slurm_gpustats.standalone.bulk_accumulator import NOT_IN_LOG, BulkAccumulator
 from slurm_gpustats.standalone.owner import own_info

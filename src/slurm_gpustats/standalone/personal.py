@@ -4,7 +4,7 @@ from slurm_gpustats.accounting.reconcile import run_id_for
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.node_record import NodeRecord
 from slurm_gpustats.model.queries import RunQuery
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.store.locations import open_personal
 from slurm_gpustats.store.reader import Reader
 from slurm_gpustats.store.writer import Writer

@@ -17,16 +17,16 @@ from typing import NamedTuple, NoReturn
 
 from slurm_gpustats import marks
 from slurm_gpustats.accounting.reconcile import run_id_for
-from slurm_gpustats.model.codec import DecodeError, encode
+from slurm_gpustats.codec import DecodeError, encode
 from slurm_gpustats.model.enums import Ending, RunSource
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.node_record import NodeRecord
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.sampler.command_processes import claim_descendants, marks_fifo
 from slurm_gpustats.node.sampler.unmeasured import interrupted
 from slurm_gpustats.node.sampler.user_sampler import user_sampler_command
 from slurm_gpustats.node.spool.locks import wait_for_lock
 from slurm_gpustats.node.spool.record_file import NODE_RECORD, read_file
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.hook_environment import storable
 from slurm_gpustats.standalone.joined_record import joined
 from slurm_gpustats.standalone.owner import own_info

@@ -23,8 +23,8 @@ from slurm_gpustats.model.metrics import (
 )
 from slurm_gpustats.model.node_record import Gpu, SuspendedTime
 from slurm_gpustats.model.segments import SEGMENT_GAUGES
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.model.spells import Zeros
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.stats.activity import Activity
 from slurm_gpustats.stats.derived import IMPOSSIBLE, NO_READING, memory_share, why_missing
 from slurm_gpustats.stats.idle import IdleResult

@@ -1,4 +1,4 @@
-"""What follows from utilisation over time: its distribution, idle phases, daily sums and waiting.
+"""What follows from utilisation over time: its distribution, idle time, daily sums and waiting.
 
 A GPU counts as waiting while its utilisation is high but its power is low.
 """
@@ -6,7 +6,7 @@ A GPU counts as waiting while its utilisation is high but its power is low.
 from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.metrics import LONGEST_WAIT, WAITING, WAITING_NOW
 from slurm_gpustats.model.node_record import DaySums, Gpu
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.stats.idle import IdleResult, IdleTracker
 from slurm_gpustats.stats.running import SecondMeans, Stretch
 from slurm_gpustats.stats.segment_sums import Counted

@@ -1,4 +1,4 @@
-"""Idle time by phase, in constant memory. `sgpu explain idle_seconds` gives the definition."""
+"""Idle time at the start, between work and at the end, in constant memory. See `sgpu explain idle_seconds`."""
 
 from functools import reduce
 from typing import NamedTuple

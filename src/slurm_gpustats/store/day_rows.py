@@ -5,11 +5,11 @@ from datetime import date
 from slurm_gpustats.accounting.usage import usage_by_day
 from slurm_gpustats.findings.losses import losses_of
 from slurm_gpustats.model.calendar import Calendar
-from slurm_gpustats.model.demand import fit_class, size_class
 from slurm_gpustats.model.finding import LOSS_CAUSES
 from slurm_gpustats.model.metrics import MEMORY
+from slurm_gpustats.model.queue import fit_class, size_class
 from slurm_gpustats.model.runs import Run
-from slurm_gpustats.model.settings import FindingSettings
+from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.store.figure_columns import Values
 from slurm_gpustats.store.rows import clipped, label_values
 from slurm_gpustats.store.schema import NO_BOUND, USAGE_COLUMNS

@@ -4,8 +4,8 @@ import os
 from typing import TYPE_CHECKING
 
 from slurm_gpustats.errors import InputError
-from slurm_gpustats.model.settings import Settings
-from slurm_gpustats.places import reader_url_path
+from slurm_gpustats.settings.paths import reader_url_path
+from slurm_gpustats.settings.site import Settings
 
 if TYPE_CHECKING:
     from slurm_gpustats.store.database import Database

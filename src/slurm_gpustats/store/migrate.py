@@ -10,7 +10,7 @@ from alembic import command
 from alembic.config import Config
 
 from slurm_gpustats.errors import InputError
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.rejudge import move_days, rejudge
 from slurm_gpustats.store.schema import REVISION, metadata

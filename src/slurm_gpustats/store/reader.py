@@ -11,9 +11,9 @@ from slurm_gpustats.model import queries
 from slurm_gpustats.model.actions import Action
 from slurm_gpustats.model.card_summary import CardReport
 from slurm_gpustats.model.cards import Card
-from slurm_gpustats.model.demand import DemandQuery, DemandRow
 from slurm_gpustats.model.filters import Filter, Viewer
 from slurm_gpustats.model.privacy import FAULTS, JOBS, NODES, QUEUE, SUMS, Limits
+from slurm_gpustats.model.queue import DemandQuery, DemandRow
 from slurm_gpustats.model.runs import STILL_RUNNING, RecordedRun, RunRow, SomeRun
 from slurm_gpustats.store import rows, spells, sums
 from slurm_gpustats.store.database import Database
@@ -136,7 +136,7 @@ class Reader:
 
     def demand(self, query: DemandQuery) -> list[DemandRow]:
         """Like the cards' figures, these sums name no job or user, and so are open where jobs are private."""
-        from slurm_gpustats.store.demand import read_demand
+        from slurm_gpustats.store.queue_days import read_demand
 
         self._limits().check(QUEUE)
         with self._database.connect() as connection:

@@ -8,9 +8,9 @@ import sqlalchemy as sa
 
 from slurm_gpustats.batches import batches
 from slurm_gpustats.model.runs import STILL_RUNNING
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.store import upkeep
-from slurm_gpustats.store.demand import forget_demand
+from slurm_gpustats.store.queue_days import forget_demand
 from slurm_gpustats.store.schema import runs
 from slurm_gpustats.store.site_zone import UNMOVED
 from slurm_gpustats.store.writer import Writer, site_calendar

@@ -10,7 +10,7 @@ from slurm_gpustats.accounting.site_days import in_site_days
 from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.node_record import Gpu, NodeRecord, NodeRun
 from slurm_gpustats.model.runs import STILL_RUNNING, RecordedRun, Run
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.store import rows
 from slurm_gpustats.store.day_rows import day_rows
 from slurm_gpustats.store.figure_columns import Values

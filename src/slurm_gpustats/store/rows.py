@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from slurm_gpustats.accounting.health import was_lost
 from slurm_gpustats.accounting.spells import spells_of
-from slurm_gpustats.model.codec import decode, encode
+from slurm_gpustats.codec import decode, encode
 from slurm_gpustats.model.enums import Ending, GpuMode, RunSource
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import ENERGY, MEMORY, SM_ACTIVITY, UTIL

@@ -15,7 +15,7 @@ from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.node_record import NodeRecord, NodeRun
 from slurm_gpustats.model.runs import RecordedRun, window_end, window_start
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.tres import parse_allocation
 from slurm_gpustats.store import rows, site_zone
 from slurm_gpustats.store.loading import node_clock_offset, with_gpus, with_node_runs

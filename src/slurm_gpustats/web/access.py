@@ -9,10 +9,10 @@ from flask import Request
 from werkzeug.exceptions import Forbidden, Unauthorized
 
 from slurm_gpustats.model.filters import Viewer
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.query.finder import Sources
 from slurm_gpustats.service.gate import Gate
 from slurm_gpustats.service.server import MOST_JOBS, QUERY_SECONDS
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.rights import Rights
 from slurm_gpustats.store.database import Database
 

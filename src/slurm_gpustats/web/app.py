@@ -15,10 +15,10 @@ from werkzeug.exceptions import BadRequest, HTTPException, NotFound
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 from slurm_gpustats.errors import JobNotFoundError, SgpuError, UnreachableError
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.query.finder import JobFinder
-from slurm_gpustats.views.html import page
-from slurm_gpustats.views.report_table import Row
+from slurm_gpustats.render.html import page
+from slurm_gpustats.render.report import Row
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.web import jobs, overviews, reports
 from slurm_gpustats.web.access import COOKIE, Access, OwnAccess
 from slurm_gpustats.web.parameters import EVERYONE

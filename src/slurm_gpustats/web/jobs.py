@@ -7,23 +7,23 @@ from flask import Blueprint, Response, g, redirect, render_template, url_for
 from flask.typing import ResponseReturnValue
 
 from slurm_gpustats.errors import InputError
+from slurm_gpustats.job_views.compare.rows import differences
+from slurm_gpustats.job_views.compare.sides import sides
+from slurm_gpustats.job_views.compare.table import comparison_for_screen
+from slurm_gpustats.job_views.fields.job_json import job_json
+from slurm_gpustats.job_views.fields.table import parse_format
+from slurm_gpustats.job_views.html.job_table import job_table
+from slurm_gpustats.job_views.listing import list_csv
+from slurm_gpustats.job_views.results import results_json, results_parts
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.queries import ROW_ORDERS
 from slurm_gpustats.query.adviser import Adviser
-from slurm_gpustats.query.compared import sides
 from slurm_gpustats.query.job_pages import JobPage, job_page
 from slurm_gpustats.query.job_results import JobResults, not_found, results_for
 from slurm_gpustats.query.step_results import asking_for_steps
-from slurm_gpustats.reports.comparison import differences
+from slurm_gpustats.render.html import page
+from slurm_gpustats.render.terminal import local_time
 from slurm_gpustats.slurm.ids import looks_like_jobs, parse_job_refs, parse_step_refs
-from slurm_gpustats.views.comparison import comparison_for_screen
-from slurm_gpustats.views.fields import parse_format
-from slurm_gpustats.views.html import page
-from slurm_gpustats.views.html.job_table import job_table
-from slurm_gpustats.views.job_json import job_json
-from slurm_gpustats.views.job_list import list_csv
-from slurm_gpustats.views.job_results import results_json, results_parts
-from slurm_gpustats.views.terminal import local_time
 from slurm_gpustats.web.parameters import EVERYONE, FILTERS, clusters, filter_of, number, parameters, this_page
 
 routes = Blueprint("jobs", __name__)

@@ -6,17 +6,17 @@ from contextlib import suppress
 
 from flask import Blueprint, g, render_template
 
-from slurm_gpustats.model import units
+from slurm_gpustats import units
+from slurm_gpustats.findings.guide import GUIDES
+from slurm_gpustats.job_views.actions import policy_notes
+from slurm_gpustats.job_views.html.job_table import job_table
 from slurm_gpustats.model.filters import Filter
-from slurm_gpustats.model.finding_guide import GUIDES
 from slurm_gpustats.model.privacy import PrivateError
 from slurm_gpustats.query.job_results import running_results, with_actions
-from slurm_gpustats.query.reporter import Reporter
-from slurm_gpustats.views.actions import policy_notes
-from slurm_gpustats.views.html.job_table import job_table
-from slurm_gpustats.views.loss_reports import usage_report
-from slurm_gpustats.views.report_table import Column, Report
-from slurm_gpustats.views.terminal import local_time
+from slurm_gpustats.render.report import Column, Report
+from slurm_gpustats.render.terminal import local_time
+from slurm_gpustats.reports.loss_reports import usage_report
+from slurm_gpustats.reports.reporter import Reporter
 from slurm_gpustats.web.parameters import clusters, parameters
 
 routes = Blueprint("overviews", __name__)

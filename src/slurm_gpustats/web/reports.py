@@ -9,10 +9,10 @@ from werkzeug.exceptions import NotFound
 
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.enums import ReportKind
-from slurm_gpustats.views.html.report_page import report_parts
-from slurm_gpustats.views.named_reports import GROUPINGS_OF, ReportRequest, named_report
-from slurm_gpustats.views.report_table import Report, report_csv
-from slurm_gpustats.views.reports import health_for_screen
+from slurm_gpustats.render.report import Report, report_csv
+from slurm_gpustats.reports.card_reports import health_for_screen
+from slurm_gpustats.reports.named_reports import GROUPINGS_OF, ReportRequest, named_report
+from slurm_gpustats.reports.page import report_parts
 from slurm_gpustats.web.jobs import csv_file, wants_csv
 from slurm_gpustats.web.parameters import FILTERS, filter_of, number, parameters, this_page
 

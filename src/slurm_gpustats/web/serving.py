@@ -11,10 +11,10 @@ from flask import Flask, g
 
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.privacy import Privacy
-from slurm_gpustats.model.settings import Settings, load_settings
 from slurm_gpustats.query.finder import Sources
 from slurm_gpustats.query.sources import open_sources
 from slurm_gpustats.service.server import clear_socket
+from slurm_gpustats.settings.site import Settings, load_settings
 from slurm_gpustats.web.access import THREADS, OwnAccess, SiteAccess
 from slurm_gpustats.web.app import create_app
 

@@ -5,11 +5,11 @@ import os
 
 import pytest
 
+from slurm_gpustats.job_views.fields.job_json import gpu_json, job_json
 from slurm_gpustats.model.metrics import ALL_KEYS
 from slurm_gpustats.model.readings import Processes, RunningProcess
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.stats.processes import MAX_PROCESSES, ProcessLog
-from slurm_gpustats.views.job_json import gpu_json, job_json
 from support import gpus
 from support.gpus import FOREVER, GIB, MIB, a100, fault, geforce, h100, l40s, v100, with_slices
 from support.measuring import SETTINGS

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from slurm_gpustats.model.codec import DecodeError
+from slurm_gpustats.codec import DecodeError
 from slurm_gpustats.node.spool.folders import Spool
 from slurm_gpustats.node.spool.record_file import NODE_RECORD, pack, unpack
 from support import machine

@@ -6,6 +6,7 @@ import pytest
 
 from slurm_gpustats.accounting.spells import spells_of
 from slurm_gpustats.gpu.device import Identity
+from slurm_gpustats.job_views.fields.job_json import gpu_json
 from slurm_gpustats.model.metrics import ENERGY, POWER, UTIL
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.readings import Point, Processes, RunningProcess, Span, Total
@@ -15,7 +16,6 @@ from slurm_gpustats.node.sampler.cross_checks.poll import Poll
 from slurm_gpustats.node.sampler.poll_schedule import JITTER
 from slurm_gpustats.stats.accumulator import Accumulator
 from slurm_gpustats.stats.timeline import decode_timeline
-from slurm_gpustats.views.job_json import gpu_json
 from support.captures import CAPTURES
 from support.gpus import FOREVER, GIB, MIB, WIDE_PROCESS_ENTRIES, a100, b200, fault, gb10, gh200, h100, mps, with_slices
 from support.measuring import SETTINGS, START, finding_codes, job_from

@@ -7,10 +7,10 @@ import time
 
 import pytest
 
+from slurm_gpustats.job_views.fields.job_json import gpu_json
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.node.sampler.watchdog import MOST_RESTARTS
 from slurm_gpustats.stats.curves import mean_curve
-from slurm_gpustats.views.job_json import gpu_json
 from support import gpus, machine
 from support.gpus import FOREVER, GIB, HARSH, NO_ATTACH_SEES_NOTHING, a100, fault, following, h100, slow, with_slices
 from support.measuring import job_from

@@ -8,7 +8,7 @@ from slurm_gpustats.model.enums import ReadingSource, ReasonCode
 from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.metrics import ENERGY, MEMORY, SM_ACTIVITY, UTIL
 from slurm_gpustats.model.node_record import Gpu
-from slurm_gpustats.model.units import size
+from slurm_gpustats.units import size
 
 REPORT_IT = "Run it again with --record FILE, and send the file and this output to the maintainers."
 ENERGY_TOLERANCE = 0.1

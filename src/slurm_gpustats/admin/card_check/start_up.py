@@ -12,7 +12,7 @@ import pynvml
 from slurm_gpustats.gpu.device import GpuError
 from slurm_gpustats.gpu.nvidia.nvml_calls import call, optional
 from slurm_gpustats.model.diagnosis import Check, failed, passed, skipped, warned
-from slurm_gpustats.model.units import plural
+from slurm_gpustats.units import plural
 
 _SLOW_START_SECONDS = 2.0
 _PERSISTENCE_CURE = "As root, enable the service nvidia-persistenced, or run `nvidia-smi -pm 1` at each boot."

@@ -17,9 +17,9 @@ from slurm_gpustats.gpu.nvidia.recorder import Recorder
 from slurm_gpustats.gpu.nvidia.recording import Recording, recording_text
 from slurm_gpustats.model.diagnosis import Check, failed, passed
 from slurm_gpustats.model.enums import GpuMode, ReasonCode
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.sampler.cross_checks.utilisation import STUCK
 from slurm_gpustats.node.sampler.replay import replay
+from slurm_gpustats.settings.site import Settings
 
 _LOAD_CURE = (
     "Run it where a CUDA program would run: in a job with a GPU, with CUDA_VISIBLE_DEVICES unset or naming one."

@@ -5,8 +5,8 @@ from slurm_gpustats.admin.doctor.trial import trial_job
 from slurm_gpustats.admin.site import Site, short_host_name
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.diagnosis import Check, Diagnosis, failed, passed
-from slurm_gpustats.model.settings import load_settings
-from slurm_gpustats.places import settings_path
+from slurm_gpustats.settings.paths import settings_path
+from slurm_gpustats.settings.site import load_settings
 
 
 def diagnose(config: str | None, node: str | None, job_options: list[str] | None) -> Diagnosis:

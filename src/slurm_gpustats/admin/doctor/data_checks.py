@@ -5,15 +5,15 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from slurm_gpustats import units
 from slurm_gpustats.admin.doctor.node_checks import file_system_of, is_networked
 from slurm_gpustats.admin.doctor.policy_checks import check_policy
 from slurm_gpustats.admin.nodes import Status, node_states, only_cluster
 from slurm_gpustats.admin.site import Site
 from slurm_gpustats.errors import SgpuError
-from slurm_gpustats.model import units
 from slurm_gpustats.model.diagnosis import Check, failed, passed, skipped, warned
-from slurm_gpustats.model.settings import Settings
-from slurm_gpustats.places import reader_url_path
+from slurm_gpustats.settings.paths import reader_url_path
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm import hostlist
 from slurm_gpustats.slurm.cluster import local_cluster
 from slurm_gpustats.store import roles, upkeep

@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from slurm_gpustats import units
 from slurm_gpustats.admin.install import exposed_secret
 from slurm_gpustats.admin.privacy import url_files
 from slurm_gpustats.admin.site import Site
@@ -16,15 +17,14 @@ from slurm_gpustats.admin.trust import weaknesses
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.gpu.device import Found
 from slurm_gpustats.gpu.drivers import vendor_rules
-from slurm_gpustats.model import units
 from slurm_gpustats.model.diagnosis import Check, NumberedGpu, failed, passed, skipped, warned
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Reason
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.hooks import HOOKS, hook_script, hook_value, is_usable
 from slurm_gpustats.node.sampler.card_listing import NO_ANSWER
 from slurm_gpustats.node.sampler.discovery import Discovery
 from slurm_gpustats.node.spool.folders import Spool
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.config import read_node_config
 
 _DRIVER_SECONDS = 20.0

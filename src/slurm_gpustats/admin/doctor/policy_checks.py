@@ -10,12 +10,12 @@ from typing import Any
 from slurm_gpustats.errors import UnreachableError, suggestion
 from slurm_gpustats.model.actions import ActionKind, Outcome
 from slurm_gpustats.model.diagnosis import Check, failed, passed, skipped, warned
-from slurm_gpustats.model.policy_settings import RULE_LISTS
-from slurm_gpustats.model.settings import Settings
-from slurm_gpustats.model.units import duration, plural
+from slurm_gpustats.settings.policy import RULE_LISTS
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.cluster import local_cluster
 from slurm_gpustats.slurm.control import known_names, mail_domain
 from slurm_gpustats.store.actions import ActionLog
+from slurm_gpustats.units import duration, plural
 
 _PASS_SECONDS = 900.0
 

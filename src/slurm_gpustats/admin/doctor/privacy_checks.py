@@ -11,9 +11,9 @@ from slurm_gpustats.admin.service_unit import SYSTEM_UNITS, UNIT
 from slurm_gpustats.errors import InputError, SgpuError
 from slurm_gpustats.model.diagnosis import Check, failed, passed, warned
 from slurm_gpustats.model.privacy import Privacy
-from slurm_gpustats.model.settings import Settings, socket_path
-from slurm_gpustats.places import DEFAULT_PATH
 from slurm_gpustats.service.client import ServiceClient
+from slurm_gpustats.settings.paths import DEFAULT_PATH
+from slurm_gpustats.settings.site import Settings, socket_path
 from slurm_gpustats.slurm.private_data import slurm_privacy
 
 

@@ -10,7 +10,7 @@ from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.job_info import RUNNING_STATES
 from slurm_gpustats.model.metrics import MEMORY
 from slurm_gpustats.model.queries import RunQuery
-from slurm_gpustats.model.settings import Settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.commands import run_slurm
 from slurm_gpustats.slurm.queue import queued_jobs
 from slurm_gpustats.store.database import Database

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from slurm_gpustats.errors import InputError
-from slurm_gpustats.model.settings import Settings, socket_path
-from slurm_gpustats.places import DEFAULT_PATH
+from slurm_gpustats.settings.paths import DEFAULT_PATH
+from slurm_gpustats.settings.site import Settings, socket_path
 
 _TEMPLATES = Path(__file__).parent
 

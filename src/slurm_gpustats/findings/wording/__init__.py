@@ -3,8 +3,8 @@
 from slurm_gpustats.findings.wording import faults, idleness, request, underuse
 from slurm_gpustats.findings.wording.phrases import place
 from slurm_gpustats.model.finding import Finding
-from slurm_gpustats.model.settings import FindingSettings
-from slurm_gpustats.model.units import percent
+from slurm_gpustats.settings.site import FindingSettings
+from slurm_gpustats.units import percent
 
 _WORDS = idleness.WORDS | underuse.WORDS | request.WORDS | faults.WORDS
 _NEARLY_ALL_PERCENT = 90

@@ -4,7 +4,7 @@ import math
 
 from slurm_gpustats.findings.wording.phrases import Evidence, Words, some
 from slurm_gpustats.gpu.nvidia.xid_catalogue import describe_xid
-from slurm_gpustats.model.units import percent
+from slurm_gpustats.units import percent
 
 
 def _throttled(seen: Evidence) -> Words:

@@ -1,7 +1,7 @@
 """The words for GPUs that did nothing."""
 
 from slurm_gpustats.findings.wording.phrases import Evidence, Words, place, some
-from slurm_gpustats.model.units import duration, percent, plural, size
+from slurm_gpustats.units import duration, percent, plural, size
 
 _LOADED_BYTES = 2**30
 _CUT_SHORT = {

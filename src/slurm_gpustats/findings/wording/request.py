@@ -1,7 +1,7 @@
 """The words for a request that was too large or too small."""
 
 from slurm_gpustats.findings.wording.phrases import Evidence, Words
-from slurm_gpustats.model.units import duration, listed, plural, size
+from slurm_gpustats.units import duration, listed, plural, size
 
 
 def _oversized_gpu(seen: Evidence) -> Words:

@@ -1,7 +1,7 @@
 """The words for GPUs that worked, but poorly."""
 
 from slurm_gpustats.findings.wording.phrases import Evidence, Words
-from slurm_gpustats.model.units import duration, percent, plural, size
+from slurm_gpustats.units import duration, percent, plural, size
 
 _FEED = "Feed it faster: more data-loader workers, larger batches, data on local disk."
 

@@ -13,7 +13,7 @@ from slurm_gpustats.formats.logs.rows import NO_GPU, GpuNames, Integers, Rows, p
 from slurm_gpustats.formats.logs.shapes import cells_of
 from slurm_gpustats.formats.logs.stamps import StampReader
 from slurm_gpustats.formats.logs.text import Block
-from slurm_gpustats.model.units import plural
+from slurm_gpustats.units import plural
 
 _UNITS_LINE = re.compile(r"\s*(#\s*(Idx|YYYY|HH:MM).*|I[Dd](\s\D*)?)")
 _EMPTY = ' \t,;|"'

@@ -9,7 +9,7 @@ from slurm_gpustats.formats.logs.other_formats import known_format, unknown_form
 from slurm_gpustats.formats.logs.rows import Rows, joined
 from slurm_gpustats.formats.logs.smi_tables import TableReader
 from slurm_gpustats.formats.logs.text import Blocks
-from slurm_gpustats.model.units import plural
+from slurm_gpustats.units import plural
 
 _ROWS_TO_DECIDE = 2000
 _ROWS_AT_ONCE = 8000

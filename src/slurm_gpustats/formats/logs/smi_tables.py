@@ -18,7 +18,7 @@ from slurm_gpustats.formats.logs.rows import NO_GPU, GpuName, GpuNames, Rows
 from slurm_gpustats.formats.logs.shapes import cells_of
 from slurm_gpustats.formats.logs.stamps import StampReader
 from slurm_gpustats.formats.logs.text import Block
-from slurm_gpustats.model.units import plural
+from slurm_gpustats.units import plural
 
 _LONGEST_LINE = 400
 _MOST_LABELS = 4096

@@ -18,8 +18,8 @@ _CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16
 _BLOCKS_PER_SM = 4  # few enough to run at once, and enough to leave no SM out
 _KERNEL_SECONDS = 0.3  # a card that drives a display kills long kernels
 _REST_SHARE = 0.1
-# For each phase: its end as a share of the run, the seconds between kernel starts, and whether kernels use every SM.
-_PHASES = ((0.35, 0.0, False), (0.6, 1.0, False), (0.85, 0.0, True))
+# For each stage: its end as a share of the run, the seconds between kernel starts, and whether kernels use every SM.
+_STAGES = ((0.35, 0.0, False), (0.6, 1.0, False), (0.85, 0.0, True))
 _SPIN = b"""
 .version 6.0
 .target sm_50
@@ -117,7 +117,7 @@ class _Cuda:
         spin, sm_count = self._prepare()
         nanoseconds = ctypes.c_uint64(round(_KERNEL_SECONDS * 1e9))
         parameters = (ctypes.c_void_p * 1)(ctypes.addressof(nanoseconds))
-        for end, period, is_wide in _PHASES:
+        for end, period, is_wide in _STAGES:
             blocks = _BLOCKS_PER_SM * sm_count if is_wide else 1
             while (start := time.monotonic() - origin) < end * seconds:
                 self._call("cuLaunchKernel", spin, blocks, 1, 1, 1, 1, 1, 0, None, parameters, None)

@@ -14,7 +14,7 @@ from slurm_gpustats.model.enums import ReadingSource, ReasonCode
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.metrics import GRAPHICS_ACTIVITY, UTIL
 from slurm_gpustats.model.readings import Missing, Reading, Span
-from slurm_gpustats.model.settings import SamplerSettings
+from slurm_gpustats.settings.site import SamplerSettings
 
 _BLANK = Reason(ReasonCode.NO_DATA, "DCGM gave no value")
 _KEYS = [key for _, _, key in dcgmi.PROFILING_FIELDS]

@@ -16,7 +16,7 @@ from slurm_gpustats.gpu.nvidia.nvml_profiling import profiling_probes
 from slurm_gpustats.gpu.nvidia.nvml_xids import xid_probe
 from slurm_gpustats.model.enums import GpuMode, ReasonCode
 from slurm_gpustats.model.readings import RunningProcess
-from slurm_gpustats.model.settings import SamplerSettings
+from slurm_gpustats.settings.site import SamplerSettings
 
 _MOST_BYTES = 2**42
 _PID_LIMIT = 2**22  # Linux's

@@ -12,7 +12,7 @@ from slurm_gpustats.gpu.nvidia.nvml_probes import counter_rate, refusal
 from slurm_gpustats.model.enums import ReadingSource, ReasonCode
 from slurm_gpustats.model.metrics import DECODER, DRAM_ACTIVITY, GRAPHICS_ACTIVITY, SM_ACTIVITY, UTIL
 from slurm_gpustats.model.readings import Missing, Point, Reading, Span
-from slurm_gpustats.model.settings import SamplerSettings
+from slurm_gpustats.settings.site import SamplerSettings
 
 _MIB = 2.0**20
 _PCIE_TX, _PCIE_RX = _PCIE = ("pcie_tx_bytes_per_second", "pcie_rx_bytes_per_second")

@@ -8,14 +8,14 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, cast
 
 from slurm_gpustats.batches import batches
+from slurm_gpustats.codec import DecodeError
 from slurm_gpustats.model.cards import CardRecord
-from slurm_gpustats.model.codec import DecodeError
 from slurm_gpustats.model.node_record import NodeRecord
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.spool.card_hours import read_card_hours
 from slurm_gpustats.node.spool.folders import Spool
 from slurm_gpustats.node.spool.record_file import CARD_RECORD, NODE_RECORD, NewerRecordError, read_file
 from slurm_gpustats.release import release_name
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.store.locations import open_for_writing, writer_url
 from slurm_gpustats.syslog import Syslog
 

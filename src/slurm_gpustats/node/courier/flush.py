@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from slurm_gpustats.errors import InputError, UnreachableError
 from slurm_gpustats.model.node_record import NodeRecord
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.courier.delivery import Delivery, backoff
 from slurm_gpustats.node.courier.orphans import OrphanCollector
 from slurm_gpustats.node.spool.folders import Spool
 from slurm_gpustats.node.spool.record_file import NewerRecordError
 from slurm_gpustats.node.spool.run_files import list_run_files
 from slurm_gpustats.node.spool.wake_fifo import wake
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.syslog import Syslog
 
 _LEAST_TRY_SECONDS = 0.5  # a shorter try would end in a timeout, which hides the cause

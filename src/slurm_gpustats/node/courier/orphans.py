@@ -4,7 +4,7 @@ import os
 import time
 from contextlib import suppress
 
-from slurm_gpustats.model.codec import DecodeError
+from slurm_gpustats.codec import DecodeError
 from slurm_gpustats.model.enums import Ending, ReasonCode
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.node_record import NodeRecord

@@ -15,7 +15,6 @@ from contextlib import suppress
 import slurm_gpustats
 from slurm_gpustats.errors import InputError, SgpuError
 from slurm_gpustats.model.node_record import NodeRecord
-from slurm_gpustats.model.settings import Settings, load_settings
 from slurm_gpustats.node.courier.delivery import Delivery, backoff
 from slurm_gpustats.node.courier.orphans import OrphanCollector
 from slurm_gpustats.node.sampler.record_sender import RECORD_ON_STDIN
@@ -24,6 +23,7 @@ from slurm_gpustats.node.spool.locks import try_lock
 from slurm_gpustats.node.spool.record_file import NODE_RECORD, NewerRecordError, unpack
 from slurm_gpustats.node.spool.run_files import list_run_files
 from slurm_gpustats.node.spool.wake_fifo import open_wake_fifo, wake
+from slurm_gpustats.settings.site import Settings, load_settings
 from slurm_gpustats.syslog import Syslog
 
 _REPORT_SECONDS = 55.0

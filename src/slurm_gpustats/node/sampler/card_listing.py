@@ -14,9 +14,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
+from slurm_gpustats.codec import decode, encode
 from slurm_gpustats.gpu.device import Device, Driver, GpuError, Identity
 from slurm_gpustats.gpu.drivers import choose_driver
-from slurm_gpustats.model.codec import decode, encode
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Reason
 

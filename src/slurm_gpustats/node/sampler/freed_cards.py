@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import NamedTuple
 
-from slurm_gpustats.model.codec import DecodeError
+from slurm_gpustats.codec import DecodeError
 from slurm_gpustats.node.sampler.card_listing import CardListing
 from slurm_gpustats.node.spool.folders import Spool
 from slurm_gpustats.node.spool.locks import wait_for_lock

@@ -5,9 +5,9 @@ import select
 import threading
 from contextlib import suppress
 
+from slurm_gpustats.codec import DecodeError
 from slurm_gpustats.gpu.call_guard import GUARD
 from slurm_gpustats.model.cards import CardSums
-from slurm_gpustats.model.codec import DecodeError
 from slurm_gpustats.model.enums import Ending
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.node_record import NodeRecord, NodeRun

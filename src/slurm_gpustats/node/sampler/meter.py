@@ -13,11 +13,11 @@ from slurm_gpustats.model.figures import Doubt, Reason
 from slurm_gpustats.model.metrics import DRAM_ACTIVITY, MEMORY, POWER, PROCESS_MEMORY, TEMPERATURE, UTIL
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.readings import Missing, Processes, Reading, RunningProcess
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.sampler.clock import Clock
 from slurm_gpustats.node.sampler.cross_checks import CrossChecks
 from slurm_gpustats.node.sampler.cross_checks.poll import Poll
 from slurm_gpustats.node.sampler.gpu_segments import Divisions, GpuSegments
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.cgroups import Owner, process_name
 from slurm_gpustats.stats.accumulator import Accumulator
 

@@ -5,13 +5,13 @@ import subprocess
 
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.node_record import NodeRecord
-from slurm_gpustats.model.settings import Settings, load_settings
 from slurm_gpustats.node.sampler.memory_file import memory_file
 from slurm_gpustats.node.spool.folders import Spool
 from slurm_gpustats.node.spool.locks import try_lock
 from slurm_gpustats.node.spool.record_file import NODE_RECORD, pack
 from slurm_gpustats.node.spool.run_files import RunFiles
 from slurm_gpustats.node.spool.wake_fifo import wake
+from slurm_gpustats.settings.site import Settings, load_settings
 from slurm_gpustats.syslog import Syslog
 
 RECORD_ON_STDIN = "--record-on-stdin"

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from slurm_gpustats.gpu.device import Device, Slot
 from slurm_gpustats.model.node_record import Gpu
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.sampler.clock import VirtualClock
 from slurm_gpustats.node.sampler.gpu_segments import Divisions
 from slurm_gpustats.node.sampler.meter import Meter
 from slurm_gpustats.node.sampler.poll_schedule import JITTER, BoundaryPolls
 from slurm_gpustats.node.sampler.session import FAST_JITTER, FAST_PERIOD, tick_period
 from slurm_gpustats.node.sampler.unmeasured import describe
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.cgroups import Owner
 from slurm_gpustats.stats.phase_log import PhaseLog
 from slurm_gpustats.stats.step_log import StepFacts, StepLog

@@ -10,7 +10,6 @@ from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Doubt, Reason
 from slurm_gpustats.model.metrics import ALL_KEYS
 from slurm_gpustats.model.node_record import Gpu, NodeRecord
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.sampler.card_listing import NO_ANSWER, CardListing, listing_of
 from slurm_gpustats.node.sampler.clock import Clock
 from slurm_gpustats.node.sampler.corrections import Chosen, as_saved, corrections, open_to_correction
@@ -22,6 +21,7 @@ from slurm_gpustats.node.sampler.poll_schedule import BoundaryPolls, PollSchedul
 from slurm_gpustats.node.sampler.poll_thread import PlainTask, PollThread, Task
 from slurm_gpustats.node.sampler.stray_watch import Scope, Sighting, StrayWatch
 from slurm_gpustats.node.sampler.unmeasured import describe, unmeasured
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.cgroups import Owner
 from slurm_gpustats.stats.derived import NO_READING
 

@@ -9,14 +9,13 @@ import select
 import sys
 from contextlib import suppress
 
+from slurm_gpustats.codec import DecodeError, decode
 from slurm_gpustats.gpu.call_guard import GUARD
 from slurm_gpustats.gpu.drivers import vendor_rules
-from slurm_gpustats.model.codec import DecodeError, decode
 from slurm_gpustats.model.enums import Ending, ReasonCode
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.metrics import MEMORY, MEMORY_TOTAL, POWER, PROCESS_MEMORY, TEMPERATURE, UTIL
 from slurm_gpustats.model.node_record import Gpu, NodeRecord, NodeRun
-from slurm_gpustats.model.settings import Settings
 from slurm_gpustats.node.sampler.card_listing import NO_ANSWER
 from slurm_gpustats.node.sampler.clock import RunClock
 from slurm_gpustats.node.sampler.command_processes import command_owner, marks_fifo
@@ -29,6 +28,7 @@ from slurm_gpustats.node.sampler.session import HANG_SECONDS, Session, Target
 from slurm_gpustats.node.sampler.unmeasured import unmeasured
 from slurm_gpustats.node.sampler.watchdog import Watchdog
 from slurm_gpustats.node.spool.record_file import NODE_RECORD, pack, read_file, write_file
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.cgroups import Owner, process_owner
 from slurm_gpustats.stats.phase_log import PhaseLog
 

@@ -14,10 +14,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from slurm_gpustats.codec import decode, encode
 from slurm_gpustats.gpu.call_guard import GUARD, BadCall, crashed_call
 from slurm_gpustats.gpu.drivers import vendor_rules
 from slurm_gpustats.model.cards import CardSums
-from slurm_gpustats.model.codec import decode, encode
 from slurm_gpustats.node.sampler.memory_file import memory_file
 
 MOST_RESTARTS = 20

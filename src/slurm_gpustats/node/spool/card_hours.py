@@ -7,9 +7,9 @@ import os
 import time
 from typing import NamedTuple
 
+from slurm_gpustats.codec import DecodeError
 from slurm_gpustats.gpu.device import Identity
 from slurm_gpustats.model.cards import Card, CardHour, CardRecord, CardSums
-from slurm_gpustats.model.codec import DecodeError
 from slurm_gpustats.node.spool.folders import Spool
 from slurm_gpustats.node.spool.locks import wait_for_lock
 from slurm_gpustats.node.spool.record_file import RecordKind, pack, read_file, write_file

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from slurm_gpustats.atomic_file import write_atomically
+from slurm_gpustats.codec import DecodeError, decode, encode
 from slurm_gpustats.model.cards import CardRecord
-from slurm_gpustats.model.codec import DecodeError, decode, encode
 from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.model.node_record import NodeRecord
 from slurm_gpustats.stats.timeline import is_sound

@@ -14,7 +14,7 @@ import os
 from contextlib import suppress
 
 from slurm_gpustats.atomic_file import remove_file
-from slurm_gpustats.model.codec import DecodeError
+from slurm_gpustats.codec import DecodeError
 from slurm_gpustats.model.node_record import NodeRecord
 from slurm_gpustats.model.questions import Answer
 from slurm_gpustats.node.spool.folders import Spool

@@ -1,0 +1,31 @@
+"""The doctor's results, for people."""
+
+from slurm_gpustats.model.diagnosis import Diagnosis
+from slurm_gpustats.render.table import from_rows
+from slurm_gpustats.render.terminal import Terminal, printable
+
+_STYLES = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": "dim"}
+_INDENT = " " * 22
+
+
+def diagnosis_lines(diagnosis: Diagnosis, terminal: Terminal) -> list[str]:
+    lines = []
+    for name, status, message, cure in diagnosis.checks:
+        first, *rest = terminal.wrap(printable(message), _INDENT, f"{status:8}{name:13} ")
+        lines += [first.replace(status, terminal.paint(status, _STYLES[status]), 1), *rest]
+        lines += terminal.wrap(printable(f"Cure: {cure}"), _INDENT) if cure else []
+    if diagnosis.gpus:
+        rows = [(str(gpu.number), printable(gpu.device), printable(gpu.uuid or gpu.problem)) for gpu in diagnosis.gpus]
+        lines += [
+            "",
+            f"Slurm's GPU numbers on {diagnosis.node}:",
+            *from_rows(("Number", "Device", "UUID"), rows, (1, 2)),
+        ]
+    if diagnosis.costs:
+        costs = [
+            (cost.function, str(cost.calls), f"{cost.median_seconds * 1000:.3f}", f"{cost.max_seconds * 1000:.3f}")
+            for cost in diagnosis.costs
+            if cost.is_repeated
+        ]
+        lines += ["", *from_rows(("Call", "Times", "Median ms", "Longest ms"), costs, (0,))]
+    return lines

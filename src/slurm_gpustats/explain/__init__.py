@@ -1,0 +1,1 @@
+"""`sgpu explain`, and the reference pages that are made from it."""

@@ -1,0 +1,117 @@
+"""What a metric, a finding or an Xid means: for `sgpu explain`, and as the docs' reference page."""
+
+import re
+import textwrap
+from typing import Any
+
+from slurm_gpustats.errors import InputError, suggestion
+from slurm_gpustats.explain.glossary import TERMS, Term
+from slurm_gpustats.findings.guide import GUIDES
+from slurm_gpustats.gpu.nvidia.xid_catalogue import KNOWN_XIDS, describe_xid
+from slurm_gpustats.job_views.fields.table import all_fields
+from slurm_gpustats.model.metrics import CATALOGUE, Metric
+from slurm_gpustats.render.table import from_rows
+from slurm_gpustats.render.terminal import Terminal
+
+Entry = dict[str, Any]
+_ITEMS: list[Metric | Term] = [*CATALOGUE, *TERMS]
+_OVER_TIME = {"gauge": "mean, min, max", "share": "mean", "counter": "sum of rises", "fact": "one value"}
+_HEADINGS = {"unit": "Unit", "means": "It is", "is_not": "It is not", "source": "Source", "field": "--format"}
+_HEADINGS |= {"event": "Event", "fault": "Likely fault", "user_action": "The user", "admin_action": "The admin"}
+
+
+def all_entries() -> list[Entry]:
+    source = "the job's figures; a site can change these limits under [findings] in its settings"
+    findings = [{"name": code, **guide._asdict(), "source": source} for code, guide in GUIDES.items()]
+    return [*map(_entry, _ITEMS), *map(_xid_entry, KNOWN_XIDS), *findings]
+
+
+def find_entry(name: str) -> Entry:
+    """Finds an Xid, a finding, or a metric by its key, its label, its field's name or the start of its key."""
+    if xid := re.fullmatch(r"(?:xid[\s_:-]*)?([0-9]{1,4})", name.strip().lower()):
+        return _xid_entry(int(xid[1]))
+    entries, wanted = all_entries(), _plain(name)
+    keys = {
+        _plain(spelling): field.key.partition(".")[0] for field in all_fields() for spelling in (field.title, field.key)
+    }
+    if finding := next(
+        (entry for entry in entries if entry["name"] in GUIDES and _plain(entry["name"]) == wanted), None
+    ):
+        return finding
+    for entry in entries:
+        if wanted in (_plain(entry["name"]), _plain(entry["label"])) or keys.get(wanted) == entry["name"]:
+            return entry
+    starting = [entry for entry in entries if wanted and _plain(entry["name"]).startswith(wanted)]
+    starting = [entry for entry in starting if entry["name"] not in GUIDES] or starting  # a metric goes first
+    if len({entry["name"] for entry in starting}) == 1 or (starting and wanted in ("power", "idle", "xid")):
+        return starting[0]
+    hint = suggestion(name, [entry["name"] for entry in starting or entries]) or ";"
+    raise InputError(f"{name!r} is not a metric, a finding or an Xid{hint} `sgpu explain` lists them")
+
+
+def entry_lines(entry: Entry, terminal: Terminal) -> list[str]:
+    lines = [f"{terminal.paint(entry['label'], 'bold')} ({entry['name']})"]
+    for key, heading in _HEADINGS.items():
+        if entry.get(key):
+            lines += terminal.wrap(entry[key], " " * 14, f"{heading:14}")
+    return lines
+
+
+def index_lines() -> list[str]:
+    metrics = from_rows(("Name", "Figure"), [(item.key, item.label) for item in _ITEMS], (0, 1))
+    return [
+        *metrics,
+        "",
+        *textwrap.wrap(" ".join(map(str, KNOWN_XIDS)), 80, initial_indent="Xids: ", subsequent_indent=" " * 6),
+        *textwrap.wrap(" ".join(GUIDES), 80, initial_indent="Findings: ", subsequent_indent=" " * 10),
+        "Try `sgpu explain sm_activity`, `sgpu explain stalls` or `sgpu explain 79`.",
+    ]
+
+
+def reference_page() -> str:
+    """Returns the text of docs/researchers/metrics.md. A test checks that the file matches."""
+    metrics = [
+        (f"`{m.key}`", m.title, m.unit, f"{_OVER_TIME[m.kind]}; {m.over_gpus}", m.means, m.is_not, m.source)
+        for m in CATALOGUE
+    ]
+    terms = [(f"`{term.key}`", term.unit, term.means, term.is_not, term.source) for term in TERMS]
+    xids = [(str(code), *xid) for code, xid in KNOWN_XIDS.items()]
+    return f"""\
+# Metrics and Xids
+
+`sgpu explain --markdown` writes this page from the metric catalogue; `sgpu explain NAME` shows one entry.
+
+## GPU metrics
+
+In `--format`, a field with a mean, min and max also comes as `FieldMin` and `FieldMax`.
+
+{_markdown(("Key", "Field", "Unit", "Over time; over GPUs", "It is", "It is not", "Source"), metrics)}
+
+## Derived and host figures
+
+{_markdown(("Key", "Unit", "It is", "It is not", "Source"), terms)}
+
+## Xids
+
+Any other code is stored, and shown as unclassified.
+
+{_markdown(("Xid", "Event", "Likely fault", "The user", "The admin"), xids)}
+"""
+
+
+def _markdown(titles: tuple[str, ...], rows: list[Any]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (titles, ["---"] * len(titles), *rows))
+
+
+def _entry(item: Metric | Term) -> Entry:
+    entry = {"name": item.key, "label": item.label, "unit": item.unit or "a count"}
+    entry |= {"means": item.means, "is_not": item.is_not, "source": item.source}
+    return entry | ({"field": item.title} if isinstance(item, Metric) else {})
+
+
+def _xid_entry(code: int) -> Entry:
+    return {"name": f"xid{code}", "label": f"Xid {code}", **describe_xid(code)._asdict()}
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", name.lower().replace("utilization", "utilisation"))

@@ -1,0 +1,54 @@
+"""Long stretches of low utilisation, which a job's mean can hide."""
+
+import math
+from itertools import groupby
+from typing import NamedTuple
+
+from slurm_gpustats.accounting.underuse import is_underused, underused_seconds
+from slurm_gpustats.findings.gpu_time import GpuTime
+from slurm_gpustats.model.metrics import UTIL
+from slurm_gpustats.model.runs import Run
+from slurm_gpustats.settings.site import FindingSettings
+from slurm_gpustats.stats.curves import mean_curve
+
+_WINDOW_SECONDS = 30.0
+_MOST_WINDOWS = 256
+_IDLE_PERCENT = 2.0
+
+
+class LowStretch(NamedTuple):
+    from_seconds: float
+    to_seconds: float
+    util_percent: float
+    gpu_hours: float
+
+
+def low_stretches(run: Run, used: list[GpuTime], settings: FindingSettings) -> list[LowStretch]:
+    """Finds long stretches of low utilisation in the timelines, the costliest first. Times count from the start."""
+    if run.start is None or run.seen <= run.start:
+        return []
+    length = run.seen - run.start
+    windows = min(_MOST_WINDOWS, math.ceil(length / _WINDOW_SECONDS))
+    width, gpus = length / windows, [gpu_time.gpu for gpu_time in used]
+    means = mean_curve(gpus, UTIL, run.start, run.seen, windows)
+    # A window in which any GPU rests for a second is left out, since other findings count that as idle or stalled.
+    lows = [mean_curve([gpu], UTIL, run.start, run.seen, windows, "min") for gpu in gpus if gpu.timeline]
+    shortest = max(settings.min_idle_seconds, length * settings.min_share_percent / 100)
+    stretches = []
+
+    def is_low_window(index: int) -> bool:
+        mean = means[index] or 0.0
+        return mean >= _IDLE_PERCENT and bool(is_underused(width * mean / 100, width, settings.low_utilization_percent))
+
+    for is_low, group in groupby(range(windows), is_low_window):
+        indexes = list(group)
+        working = [means[index] or 0.0 for index in indexes if all(low[index] for low in lows)]
+        if is_low and len(indexes) * width >= shortest and len(working) >= len(indexes) / 2:
+            lost = underused_seconds(
+                width * sum(working) / 100, width * len(working), settings.healthy_utilization_percent
+            )
+            hours = sum(gpu_time.hours(lost) for gpu_time in used)
+            stretches.append(
+                LowStretch(indexes[0] * width, (indexes[-1] + 1) * width, sum(working) / len(working), hours)
+            )
+    return sorted(stretches, key=lambda stretch: -stretch.gpu_hours)

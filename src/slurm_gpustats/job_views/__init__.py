@@ -1,0 +1,1 @@
+"""What is shown of jobs: their fields, lists, reports, timelines and comparisons."""

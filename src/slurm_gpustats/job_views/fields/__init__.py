@@ -1,0 +1,1 @@
+"""The fields of a job, as the list, JSON, CSV and pages show them."""

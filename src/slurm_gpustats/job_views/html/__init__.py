@@ -1,0 +1,1 @@
+"""Jobs on a page: their tables and charts."""

@@ -1,0 +1,171 @@
+"""The parts of a page about jobs."""
+
+from collections.abc import Sequence
+
+from slurm_gpustats import units
+from slurm_gpustats.advice import Advice
+from slurm_gpustats.findings.run_group import RunGroup
+from slurm_gpustats.job_views.advice import advice_notes, advice_title, directive_lines
+from slurm_gpustats.job_views.energy import job_energy_extent
+from slurm_gpustats.job_views.fields.job_json import gpu_json, segment_json
+from slurm_gpustats.job_views.fields.table import sort_jobs
+from slurm_gpustats.job_views.html.host_chart import HostChart
+from slurm_gpustats.job_views.html.job_charts import MOST_LINES, JobCharts
+from slurm_gpustats.job_views.html.job_table import job_table
+from slurm_gpustats.job_views.text import job_report, step_report
+from slurm_gpustats.job_views.text.group_report import group_verdict, in_report_order
+from slurm_gpustats.job_views.text.segment_tables import idle_percent, phase_notes, remark, step_notes
+from slurm_gpustats.model.enums import GpuMode
+from slurm_gpustats.model.figures import Figures
+from slurm_gpustats.model.finding import Finding
+from slurm_gpustats.model.metrics import ENERGY, MEMORY, POWER, SM_ACTIVITY, UTIL
+from slurm_gpustats.model.node_record import Gpu
+from slurm_gpustats.model.runs import ListedRun, Run, Segment, Usage
+from slurm_gpustats.model.steps import has_several_steps
+from slurm_gpustats.query.step_results import StepResult
+from slurm_gpustats.render.html import page
+from slurm_gpustats.render.report import Column, Report
+from slurm_gpustats.render.terminal import Terminal
+from slurm_gpustats.settings.site import Settings
+
+_MOST_TASKS = 200
+_FIGURES = [
+    Column(f"{UTIL}.mean", "Util", "%"),
+    Column(f"{SM_ACTIVITY}.mean", "SM activity", "%"),
+    Column(f"{MEMORY}.max", "Memory peak", "B"),
+    Column(f"{POWER}.mean", "Power", "W"),
+    Column("idle_seconds.total", "Idle", "s"),
+    Column("coverage", "Measured", "ratio"),
+    Column("health", "Health"),
+]
+_SEGMENT = [Column("elapsed_seconds", "Elapsed", "s"), *_FIGURES[:3], Column(ENERGY, "Energy", "J")]
+_SEGMENT += [Column("gpu_hours", "GPU-hours", "h"), Column("idle_percent", "Idle", "%")]
+_STEP = [
+    Column("id", "Step"),
+    Column("name", "Name"),
+    Column("gpu_count", "GPUs", ""),
+    *_SEGMENT,
+    Column("remark", "Note"),
+]
+_PHASE = [Column("name", "Phase"), Column("count", "Count", ""), *_SEGMENT]
+
+
+def job_parts(run: Run, findings: list[Finding], settings: Settings, advice: Advice | None = None) -> list[page.Part]:
+    (title, status), (_, *about) = job_report.title_and_status(run), job_report.heading(run, Terminal(width=400))
+    if explanation := job_report.plain_answer(run):
+        return [page.heading(title, about, run.info.name, status), page.findings([], explanation)]
+    parts = [page.heading(title, [*about, *_sharing_notes(run.gpus)], run.info.name, status)]
+    parts.append(page.alerts(job_report.trouble_notes(run)))
+    parts.append(page.findings(findings, job_report.all_well(run, settings.findings, advice is not None)))
+    parts += _advice_parts(advice if advice and advice.run_id == run.run_id else None)
+    parts += [page.subheading("Its GPUs"), _tiles(run.summary, run.usage), *_timeline_parts(run, settings)]
+    if has_several_steps(run):
+        parts += [_segment_table(_STEP, [(run, step) for step in run.steps]), page.notes(step_notes(run, run.steps))]
+    if run.phases:
+        parts += [_segment_table(_PHASE, [(run, phase) for phase in run.phases]), page.notes(phase_notes(run))]
+    return [*parts, _gpu_table(run.gpus, _FIGURES)]
+
+
+def step_parts(results: list[StepResult], settings: Settings) -> list[page.Part]:
+    """A part for each step or, for one step of many tasks, a single table."""
+    steps = [(each.run, each.step) for each in results if each.step]
+    if len(steps) > step_report.MOST_REPORTS:
+        return [page.heading(units.plural(len(steps), "step"), []), _segment_table(_STEP, steps)]
+    return [part for result in results for part in _one_step_parts(result, settings)]
+
+
+def _one_step_parts(result: StepResult, settings: Settings) -> list[page.Part]:
+    run, step, (title, *about) = result.run, result.step, step_report.step_heading(result, Terminal(width=400))
+    explanation = step_report.why_no_figures(result)
+    parts = [page.heading(title, [*about, *filter(None, [explanation])])]
+    if step and not explanation:
+        parts += [_tiles(step.summary, step.usage), _gpu_table(step.gpus, _FIGURES[:-1])]
+        parts.append(page.notes([*_sharing_notes(step.gpus), *step_notes(run, [step])]))
+    if result.findings:
+        parts += [page.notes(["The job's findings that name this step:"]), page.findings(result.findings, None)]
+    if step and (timelines := _timeline_parts(run, settings)):
+        parts += [page.subheading("The whole job over time, with its steps"), *timelines]
+    return parts
+
+
+def group_parts(group: RunGroup, settings: Settings, advice: Advice | None = None) -> list[page.Part]:
+    is_array, runs = group.kind == "array", in_report_order(group)
+    about = [units.plural(len(runs), "run") + (f", and {group.waiting} waiting" if group.waiting and is_array else "")]
+    title = f"Array {group.id}" if is_array else f"All runs of job {group.id}"
+    verdict = group_verdict(group, settings.findings, advice is not None) if is_array else None
+    parts = [page.heading(title, about, runs[0].info.name), page.findings(group.findings, verdict)]
+    if group.tasks_to_rerun:
+        parts.append(
+            page.script("To run its failed and hung tasks again", [f"#SBATCH --array={group.tasks_to_rerun}"], [])
+        )
+    parts += [*_advice_parts(advice), page.subheading("Its runs"), _tiles(group.summary, group.usage)]
+    parts += [page.chart(_tasks_figure(sort_jobs(runs, "JobID")), "Each task's utilisation")] if is_array else []
+    more = [f"These are the first {_MOST_TASKS}; `sgpu {group.id} --verbose` lists all."] if runs[_MOST_TASKS:] else []
+    return [*parts, page.table(job_table(runs[:_MOST_TASKS])), page.notes(more)]
+
+
+def list_page(runs: Sequence[ListedRun]) -> str:
+    return page.page("sgpu", [page.heading(units.plural(len(runs), "job"), []), page.table(job_table(runs))])
+
+
+def _timeline_parts(run: Run, settings: Settings) -> list[page.Part]:
+    figures = {}
+    if run.start is not None and any(gpu.timeline for gpu in run.gpus):
+        charts = JobCharts(run, run.start)
+        figures["The GPUs over time"] = charts.with_segments(charts.timelines(settings.idle))
+        if len(run.gpus) > MOST_LINES:  # GPUs that wait for a straggler read as busy, and differ only in their power
+            figures |= {"Each GPU's utilisation": charts.heat_map(UTIL), "Each GPU's power": charts.heat_map(POWER)}
+    if run.start is not None and any(node_run.host_timeline for node_run in run.node_runs):
+        figures["The host over time"] = HostChart(run, run.start).figure()
+    parts = [page.chart(figure, label, is_timeline=True) for label, figure in figures.items()]
+    return [*parts, page.notes(["Drag to zoom. A gap is time that was not measured."])] if parts else []
+
+
+def _tasks_figure(runs: list[Run]) -> page.Figure:
+    """A task that was not measured gets a cross, so that it does not look idle."""
+    utils = {run.info.array_task_id: run.summary.mean(UTIL) for run in runs}
+    bars = {"type": "bar", "name": "mean", "x": list(utils), "y": [util and round(util) for util in utils.values()]}
+    unknown = [task for task, util in utils.items() if util is None]
+    crosses = {"mode": "markers", "name": "not measured", "x": unknown, "y": [50] * len(unknown), "hoverinfo": "x"}
+    axes = {"xaxis": {"title": {"text": "Task"}}, "yaxis": {"title": {"text": "Utilisation, %"}, "range": [0, 100]}}
+    return {
+        "data": [bars, crosses | {"marker": {"symbol": "x", "color": "#8893a0"}}],
+        "layout": {"height": 280, **axes},
+    }
+
+
+def _advice_parts(advice: Advice | None) -> list[page.Part]:
+    return [page.script(advice_title(advice), directive_lines(advice, 100), advice_notes(advice))] if advice else []
+
+
+def _gpu_table(gpus: list[Gpu], figures: list[Column]) -> page.Part:
+    rows = [gpu_json(gpu) | {"label": gpu.label} for gpu in gpus]
+    return page.table(Report("", [Column("label", "GPU"), Column("model", "Model"), *figures], rows))
+
+
+def _segment_table(columns: list[Column], segments: list[tuple[Run, Segment]]) -> page.Part:
+    rows = []
+    for run, segment in segments:
+        document = segment_json(segment, run)
+        more = {"idle_percent": idle_percent(segment), "remark": remark(segment) or " "}
+        rows.append(document | document["summary"] | more)
+    return page.table(Report("", columns, rows))
+
+
+def _sharing_notes(gpus: list[Gpu]) -> list[str]:
+    is_shared = any(gpu.shared or gpu.mode == GpuMode.MIG for gpu in gpus)
+    return ["Power is the whole card's, and so is utilisation on a shared card."] if is_shared else []
+
+
+def _tiles(summary: Figures, usage: Usage) -> page.Part:
+    return page.tiles(
+        {
+            "GPU utilisation": units.percent(summary.mean(UTIL)),
+            "GPU-hours": units.hours(usage.allocated / 3600),
+            "Idle GPU-hours": units.hours(usage.idle / 3600 if usage.idle_known else None),
+            "Memory peak": units.size(summary.peak(MEMORY)),
+            "Energy": units.energy(summary.numbers.get(ENERGY)),
+            "Measured": units.percent(100 * summary.coverage),
+        },
+        {"Energy": job_energy_extent(summary, usage)},
+    )

@@ -1,0 +1,74 @@
+"""A list of jobs, laid out as sacct does it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from slurm_gpustats.batches import batches
+from slurm_gpustats.job_views.fields.table import FINDING, Field, all_fields, keys_behind, sort_jobs
+from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.model.metrics import CATALOGUE
+from slurm_gpustats.model.queries import RowQuery
+from slurm_gpustats.model.runs import ListedRun
+from slurm_gpustats.query.finder import JobFinder
+from slurm_gpustats.query.main_findings import rows_with_findings
+from slurm_gpustats.render.table import Layout, TextColumn, aligned, as_csv, from_rows, parsable
+
+_CHUNK = 128
+
+
+def listed_runs(
+    finder: JobFinder,
+    where: Filter,
+    duplicates: bool,
+    fields: list[Field],
+    sort: str | None,
+    adapt: Callable[[Field], Field] = lambda field: field,
+    all_gauges: bool = False,
+) -> list[ListedRun]:
+    """A list's runs in their order, with no more loaded than its fields need."""
+    order = list_order(sort)
+    return sort_jobs(unsorted_runs(finder, where, duplicates, fields, order, all_gauges), order, adapt)
+
+
+def unsorted_runs(
+    finder: JobFinder, where: Filter, duplicates: bool, fields: list[Field], order: str, all_gauges: bool = False
+) -> list[ListedRun]:
+    keys = keys_behind(fields, order)
+    query = RowQuery(where, None if all_gauges else [metric.key for metric in CATALOGUE if metric.key in keys])
+    return rows_with_findings(finder, query, duplicates) if FINDING.key in keys else finder.rows(query, duplicates)
+
+
+def list_order(sort: str | None) -> str:
+    return f"{sort},JobID" if sort else "JobID"
+
+
+def list_lines(runs: Sequence[ListedRun], fields: list[Field], layout: Layout) -> list[str]:
+    if layout.parsable:
+        return parsable([field.title for field in fields], _columns(runs, fields, Field.raw), layout)
+    columns = zip(fields, _columns(runs, fields, Field.texts), strict=True)
+    return aligned([TextColumn(field.title, cells, field.left, field.width) for field, cells in columns], layout.header)
+
+
+def list_csv(runs: Sequence[ListedRun], fields: list[Field], header: bool = True) -> str:
+    return as_csv([field.key for field in fields], _columns(runs, fields, Field.raw), header)
+
+
+def _columns(
+    runs: Sequence[ListedRun], fields: list[Field], cells: Callable[[Field, Sequence[ListedRun]], list[Any]]
+) -> list[list[Any]]:
+    """Returns each field's cells.
+
+    It takes a few runs at a time, so that they stay in the CPU's cache between fields.
+    """
+    columns: list[list[Any]] = [[] for _ in fields]
+    for chunk in batches(runs, _CHUNK):
+        for column, field in zip(columns, fields, strict=True):
+            column += cells(field, chunk)
+    return columns
+
+
+def format_help() -> list[str]:
+    """The lines of --helpformat."""
+    return from_rows(
+        ("Field", "Key in CSV (accepted too)"), [(field.title, field.key) for field in all_fields()], (0, 1)
+    )

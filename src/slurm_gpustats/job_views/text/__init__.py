@@ -1,0 +1,1 @@
+"""Jobs and steps on a terminal's screen."""

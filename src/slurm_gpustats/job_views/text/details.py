@@ -1,0 +1,124 @@
+"""Everything that is known of a job, for --verbose."""
+
+from slurm_gpustats import units
+from slurm_gpustats.accounting.health import health_of
+from slurm_gpustats.gpu.nvidia.xid_catalogue import describe_xid
+from slurm_gpustats.model.enums import GpuMode
+from slurm_gpustats.model.figures import Figures
+from slurm_gpustats.model.metrics import CATALOGUE, METRICS, XIDS
+from slurm_gpustats.model.node_record import Gpu, NodeRun
+from slurm_gpustats.model.runs import Run
+from slurm_gpustats.render.table import from_rows
+from slurm_gpustats.render.terminal import Terminal, cut, local_time, printable
+
+
+def detail_lines(run: Run, terminal: Terminal) -> list[str]:
+    if not run.node_runs:
+        return []
+    info = run.info
+    facts = {"run id": run.run_id, "QOS": info.qos, "exit code": info.exit_code, "TRES": info.alloc_tres}
+    facts |= {"folder": info.work_dir, "comment": info.comment}
+    lines = [""]
+    for label, value in facts.items():
+        if value:
+            lines += terminal.wrap(printable(value), " " * 11, f"{label:11}")
+    lines += ["", *_host_lines(run.node_runs, terminal)]
+    if len(run.gpus) > 1:
+        lines += ["", terminal.paint("All GPUs", "bold"), *_figure_lines(run.summary, (), terminal)]
+    return lines + gpu_detail_lines(run.gpus, terminal)
+
+
+def gpu_detail_lines(gpus: list[Gpu], terminal: Terminal) -> list[str]:
+    """Each GPU's figures, and then what is unknown: once for all the GPUs that lack the same."""
+    lines = []
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for gpu in gpus:
+        lines += ["", *_one_gpu_lines(gpu, terminal)]
+        if missing := _missing_lines(gpu.figures, terminal):
+            alike.setdefault(tuple(missing), []).append(gpu.label)
+    for its_missing, labels in alike.items():
+        where = "On every GPU" if len(labels) == len(gpus) > 1 else f"On {', '.join(labels)}"
+        lines += ["", *(terminal.paint(line, "bold") for line in terminal.wrap(printable(where))), *its_missing]
+    return lines
+
+
+def _host_lines(node_runs: list[NodeRun], terminal: Terminal) -> list[str]:
+    rows = [
+        (
+            cut(printable(node_run.node), 24),
+            units.quantity(node_run.host.cores, ""),
+            units.duration(node_run.host.cpu_seconds),
+            units.size(node_run.host.memory_peak_bytes),
+            units.size(node_run.host.memory_limit_bytes),
+        )
+        for node_run in node_runs
+    ]
+    reasons = dict.fromkeys(node_run.host.unavailable.message for node_run in node_runs if node_run.host.unavailable)
+    lines = from_rows(("Host", "Cores", "CPU time", "Memory peak", "Allowed"), rows)
+    return lines + [line for reason in reasons for line in terminal.wrap(printable(f"n/a: {reason}"), "  ")]
+
+
+def _one_gpu_lines(gpu: Gpu, terminal: Terminal) -> list[str]:
+    sharing = {True: "shared", None: "perhaps shared", False: None}[gpu.shared]
+    about = [gpu.model, None if gpu.mode == GpuMode.FULL else gpu.mode, sharing]
+    about.append(f"measured {units.percent(100 * gpu.figures.coverage)}")
+    lines = [terminal.paint(printable(gpu.label), "bold") + "  " + printable(gpu.uuid or "")]
+    lines += terminal.wrap(printable(", ".join(filter(None, about))))
+    lines += _figure_lines(gpu.figures, gpu.whole_card_scopes, terminal)
+    rows = [
+        (
+            cut(printable(each.name), 24),
+            str(each.pid),
+            units.size(each.peak_memory_bytes),
+            units.duration(each.last - each.first),
+        )
+        for each in gpu.processes
+    ]
+    return lines + (from_rows(("Process", "PID", "Memory peak", "Seen for"), rows) if rows else [])
+
+
+def _figure_lines(figures: Figures, card_scopes: tuple[str, ...], terminal: Terminal) -> list[str]:
+    rows = []
+    for metric in CATALOGUE:
+        label = f"{metric.label}*" if metric.scope in card_scopes else metric.label
+        if gauge := figures.gauges.get(metric.key):
+            rows.append(
+                (
+                    label,
+                    *(units.quantity(value, metric.unit) for value in (gauge.mean, gauge.min, gauge.max)),
+                    gauge.source,
+                )
+            )
+        elif metric.key in figures.numbers:
+            rows.append((label, units.quantity(figures.numbers[metric.key], metric.unit), "", "", ""))
+    lines = from_rows(("", "Mean", "Min", "Max", "Source"), rows, left=(0, 4)) if rows else []
+    if idle := figures.idle:
+        phases = ", ".join(f"{phase} {units.duration(getattr(idle, phase))}" for phase in idle._fields)
+        lines.append(f"Idle: {units.duration(idle.total)} ({phases})")
+    if (health := health_of(figures)).verdict:
+        lines += terminal.wrap(
+            f"Health: {health.verdict}" + (f" ({'; '.join(health.causes)})" if health.causes else "")
+        )
+    lines += ["Xids: none"] if figures.xids == {} else []
+    for code, count in (figures.xids or {}).items():
+        xid, when = describe_xid(int(code)), f"{local_time(count.first)} to {local_time(count.last)}"
+        lines += terminal.wrap(
+            f"Xid {code}, {units.plural(count.times, 'time')}, {when}: {xid.event} ({xid.fault})", "  ", ""
+        )
+    return lines
+
+
+def _missing_lines(figures: Figures, terminal: Terminal) -> list[str]:
+    labels: dict[str, list[str]] = {}
+    for key, reason in figures.unavailable.items():
+        if key in METRICS:
+            label = METRICS[key].label
+        elif key == XIDS:
+            label = "Xids"
+        else:
+            label = "Idle"
+        labels.setdefault(reason.message, []).append(label)
+    if len(labels) == 1 and not figures.gauges:
+        labels = {message: ["everything"] for message in labels}
+    texts = [f"Unknown, as {message}: {'; '.join(names)}" for message, names in labels.items()]
+    return [terminal.paint(line, "dim") for text in texts for line in terminal.wrap(printable(text), "  ", "")]

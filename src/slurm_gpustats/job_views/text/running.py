@@ -1,0 +1,42 @@
+"""The screen of `sgpu watch` without a job id."""
+
+import time
+
+from slurm_gpustats import units
+from slurm_gpustats.findings.idle_now import hung_gpus
+from slurm_gpustats.job_views.text.gpu_rows import sparkline
+from slurm_gpustats.model.metrics import MEMORY, UTIL
+from slurm_gpustats.model.runs import Run
+from slurm_gpustats.render.table import from_rows
+from slurm_gpustats.render.terminal import Terminal, cut, printable
+from slurm_gpustats.settings.site import FindingSettings
+
+_SHORTEST_SPARKLINE = 4
+
+
+def running_lines(runs: list[Run], settings: FindingSettings, terminal: Terminal) -> list[str]:
+    if not runs:
+        return ["You have no running job with GPUs."]
+    titles = ("JobID", "Name", "GPUs", "Elapsed", "Util", "Now", "Memory", "Age", "Finding")
+    lines = from_rows(titles, [_row(run, settings) for run in runs], (0, 1, 8))
+    rows, room = lines[1:], terminal.width - len(lines[0]) - 2
+    if room >= _SHORTEST_SPARKLINE:
+        rows = [f"{row}  {sparkline(run, run.gpus, room, terminal)}" for row, run in zip(rows, runs, strict=True)]
+    return [terminal.paint(lines[0], "dim"), *rows]
+
+
+def _row(run: Run, settings: FindingSettings) -> list[str]:
+    util = run.summary.gauges.get(UTIL)
+    memories = [gauge.last for gpu in run.gpus if (gauge := gpu.figures.gauges.get(MEMORY)) and gauge.last is not None]
+    now = "hung?" if hung_gpus(run, 0.0, time.time(), settings) else units.percent(util.last if util else None)
+    return [
+        run.id,
+        cut(printable(run.info.name), 12),
+        str(run.gpu_count),
+        units.duration(run.elapsed),
+        units.percent(util.mean if util else None),
+        "suspended" if run.info.state == "SUSPENDED" else now,
+        units.size(max(memories, default=None)),  # the fullest card is the one that runs out
+        units.duration(max(0.0, time.time() - run.seen)),
+        run.finding or units.UNKNOWN,
+    ]

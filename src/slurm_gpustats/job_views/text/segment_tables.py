@@ -1,0 +1,157 @@
+"""The tables of steps and of phases in a job's report."""
+
+from slurm_gpustats import units
+from slurm_gpustats.model.metrics import MEMORY, UTIL
+from slurm_gpustats.model.runs import Run, Segment
+from slurm_gpustats.model.segments import (
+    MOST_MARKS_PER_SECOND,
+    MOST_PHASE_NAMES,
+    MOST_STEP_NAMES,
+    OTHER_PHASES,
+    OTHER_STEPS,
+    SEPARATE_STEPS,
+    TOO_MANY_MARKS,
+)
+from slurm_gpustats.model.steps import has_several_steps, step_label
+from slurm_gpustats.render.table import from_rows
+from slurm_gpustats.render.terminal import Terminal, cut, printable
+from slurm_gpustats.slurm import hostlist
+
+_MOST_ROWS = 8
+_NARROWEST_NAME = 10
+_NOTABLE_SHARE = 0.05
+_NOTABLE_SECONDS = 2.0
+_FIGURE_TITLES = ("Elapsed", "Util", "Memory", "GPU-hours", "Idle")
+_UNREMARKABLE_STATES = (None, "COMPLETED")
+
+
+def segment_lines(run: Run, terminal: Terminal, verbose: bool) -> list[str]:
+    """Returns the table of steps and that of phases, where the run has them."""
+    lines = []
+    if has_several_steps(run):
+        shown = run.steps if verbose else _longest(run.steps, run)
+        notes = step_notes(run, shown)
+        if len(shown) < len(run.steps):
+            notes.append(f"These are the {len(shown)} longest of {len(run.steps)}; `sgpu {run.id} --steps` lists all.")
+        lines += ["", *step_table(shown, terminal), *_wrapped(notes, terminal)]
+    if run.phases:
+        shown = run.phases if verbose else _longest(run.phases, run)
+        notes = phase_notes(run)
+        if len(shown) < len(run.phases):
+            notes.append(f"These are the {len(shown)} longest of {len(run.phases)} phases; --verbose shows all.")
+        rows = [
+            [printable(phase.name), f"{phase.times:,}", units.quantity(gpu_count(phase), ""), *_figure_cells(phase)]
+            for phase in shown
+        ]
+        lines += [
+            "",
+            *_table(("Phase", "Count", "GPUs", *_FIGURE_TITLES), rows, (0,), terminal),
+            *_wrapped(notes, terminal),
+        ]
+    return lines
+
+
+def step_table(steps: list[Segment], terminal: Terminal) -> list[str]:
+    rows = [
+        [
+            printable(step.id),
+            printable(step.name),
+            units.quantity(gpu_count(step), ""),
+            *_figure_cells(step),
+            remark(step),
+        ]
+        for step in steps
+    ]
+    return _table(("Step", "Name", "GPUs", *_FIGURE_TITLES, ""), rows, (1, 0, len(_FIGURE_TITLES) + 3), terminal)
+
+
+def gpu_count(segment: Segment) -> int | None:
+    return len(segment.gpus) if segment.has_known_gpus else None
+
+
+def idle_percent(segment: Segment) -> float | None:
+    return 100 * segment.usage.idle / segment.usage.idle_known if segment.usage.idle_known else None
+
+
+def remark(step: Segment) -> str:
+    """What sets a step apart from one that ran once, alone, and ended well."""
+    state = None if step.is_batch or step.state in _UNREMARKABLE_STATES else printable(step.state)
+    count = f"×{step.times:,}" if step.times > 1 else None
+    return " ".join(filter(None, (count, state, "overlapped" if step.overlapped else None)))
+
+
+def step_notes(run: Run, steps: list[Segment]) -> list[str]:
+    """What the reader must know to read these steps' figures."""
+    notes = []
+    for batch in (step for step in steps if step.is_batch):
+        own = (batch.elapsed or 0.0) * sum(gpu.share for gpu in batch.gpus)
+        if batch.usage.allocated - own > _NOTABLE_SHARE * run.usage.allocated:
+            notes.append(f"{batch.id} also has the GPUs that a running step did not hold.")
+    if any(step.overlapped for step in steps):
+        notes.append("Overlapped steps shared a card; each gets only the time when it alone used it.")
+    if any("-" in step_label(step) for step in steps):
+        notes.append(f"Steps numbered {SEPARATE_STEPS} and up are summed by name.")
+    if any(step.name == OTHER_STEPS for step in steps):
+        notes.append(f"{OTHER_STEPS} are those past {MOST_STEP_NAMES} names, or too brief for their name to be seen.")
+    if len(steps) > 1 and not all(step.has_known_gpus for step in steps):
+        why = "no node recorded it" if run.end else "no node has reported it yet"
+        notes.append(f"A step whose GPUs are n/a is known to Slurm, but {why}.")
+    return notes
+
+
+def phase_notes(run: Run) -> list[str]:
+    notes, names = [], {phase.name for phase in run.phases}
+    least = max(_NOTABLE_SECONDS, _NOTABLE_SHARE * (run.elapsed or 0.0))
+    first = min((phase.start for phase in run.phases if phase.start is not None), default=None)
+    before = first - run.start if first and run.start else 0.0
+    if before >= least:
+        notes.append(f"The {units.duration(before)} before the first mark are in no phase.")
+    # After a `with` block that had no phase around it, or on a node that made no marks.
+    shares = sum(gpu.share for gpu in run.gpus)
+    rest = run.usage.allocated - sum(phase.usage.allocated for phase in run.phases) - max(0.0, before) * shares
+    if rest >= least * shares > 0:
+        notes.append(f"{units.hours(rest / 3600)} GPU-hours after the first mark are in no phase.")
+    if unmarked := {gpu.node or "" for gpu in run.gpus if gpu.node} - {
+        gpu.node for each in run.phases for gpu in each.gpus
+    }:
+        where = hostlist.compress(unmarked)
+        notes.append(f"No mark was made on {where}. `srun --ntasks-per-node=1 sgpu mark NAME` marks every node.")
+    if OTHER_PHASES in names:
+        notes.append(f"{OTHER_PHASES} sums those past the limit of {MOST_PHASE_NAMES} names.")
+    if TOO_MANY_MARKS in names:
+        notes.append(
+            f"{TOO_MANY_MARKS} is the time in which they passed the limit of {MOST_MARKS_PER_SECOND} a second."
+        )
+    return notes
+
+
+def _longest(segments: list[Segment], run: Run) -> list[Segment]:
+    """The few that took most of the job, in their own order."""
+
+    def seconds(position: int) -> float:
+        return max(segments[position].elapsed or 0.0, segments[position].usage.allocated / (run.gpu_count or 1))
+
+    return [segments[at] for at in sorted(sorted(range(len(segments)), key=seconds, reverse=True)[:_MOST_ROWS])]
+
+
+def _figure_cells(segment: Segment) -> list[str]:
+    return [
+        units.duration(segment.elapsed),
+        units.percent(segment.summary.mean(UTIL)),
+        units.size(segment.summary.peak(MEMORY)),
+        units.hours(segment.usage.allocated / 3600 if segment.has_known_gpus else None),
+        units.percent(idle_percent(segment)),
+    ]
+
+
+def _table(titles: tuple[str, ...], rows: list[list[str]], left: tuple[int, ...], terminal: Terminal) -> list[str]:
+    """`left` has the columns that align left. The first of them is the name, which is cut to make the table fit."""
+    name = left[0]
+    too_wide = len(from_rows(titles, rows, left)[0]) - terminal.width
+    width = max(_NARROWEST_NAME, max(len(row[name]) for row in rows) - max(0, too_wide))
+    header, *lines = from_rows(titles, [[*row[:name], cut(row[name], width), *row[name + 1 :]] for row in rows], left)
+    return [terminal.paint(header.rstrip(), "dim"), *lines]
+
+
+def _wrapped(notes: list[str], terminal: Terminal) -> list[str]:
+    return [line for note in notes for line in terminal.wrap(printable(note))]

@@ -1,0 +1,1 @@
+"""`sgpu JOBID --timeline`."""

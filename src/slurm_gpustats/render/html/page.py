@@ -1,0 +1,114 @@
+"""The parts of a page. A file and the portal render them with the same templates, which escape all text."""
+
+import json
+from collections.abc import Callable
+from functools import cache
+from html import escape
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+
+from slurm_gpustats import units
+from slurm_gpustats.model.finding import PRAISE, Finding
+from slurm_gpustats.render.report import Column, Report, Row, cell_text, total_cells, value_at
+from slurm_gpustats.render.terminal import printable
+
+Figure = dict[str, Any]
+Linker = Callable[[str, Row], str | None]
+"""Gives the address that a row's cell under this key leads to, if any."""
+TEMPLATES, STATIC = Path(__file__).with_name("templates"), Path(__file__).with_name("static")
+
+
+class Part(NamedTuple):
+    macro: str
+    """Its name in parts.html."""
+    arguments: dict[str, Any]
+
+
+def page(title: str, parts: list[Part]) -> str:
+    """A file that needs nothing else, and so has no links."""
+    assets = {"style": STATIC / "page.css", "script": STATIC / "page.js", "plotly": plotly_path()}
+    texts = {name: path.read_text(encoding="utf-8") for name, path in assets.items()}
+    return (
+        _environment().get_template("file.html").render(title=title, parts=parts, link=lambda key, row: None, **texts)
+    )
+
+
+def plotly_path() -> Path:
+    """Importing Plotly would take longer than a page does."""
+    spec = find_spec("plotly")
+    assert spec and spec.origin
+    return Path(spec.origin).parent / "package_data/plotly.min.js"
+
+
+def set_up(environment: jinja2.Environment) -> jinja2.Environment:
+    environment.trim_blocks = environment.lstrip_blocks = True
+    environment.finalize = lambda value: printable(value) if type(value) is str else value
+    environment.filters |= {"hours": units.hours, "figure_json": _figure_json}
+    environment.globals |= {"cell": _cell, "total_cells": total_cells}
+    return environment
+
+
+def text(value: str | None) -> str:
+    """Escapes a chart's label, since Plotly reads tags in it."""
+    return escape(printable(value), quote=False)
+
+
+def heading(title: str, about: list[str], name: str | None = None, status: str | None = None) -> Part:
+    return Part("heading", {"title": title, "about": about, "name": name, "status": status})
+
+
+def subheading(title: str) -> Part:
+    return Part("subheading", {"title": title})
+
+
+def notes(lines: list[str]) -> Part:
+    return Part("notes", {"lines": lines})
+
+
+def alerts(labelled: list[tuple[str, str]]) -> Part:
+    return Part("alerts", {"labelled": labelled})
+
+
+def tiles(figures: dict[str, str], remarks: dict[str, str] | None = None) -> Part:
+    """Shows headline figures, given by label, as a row of boxes."""
+    return Part("tiles", {"figures": figures, "remarks": remarks or {}})
+
+
+def findings(found: list[Finding], all_well: str | None) -> Part:
+    """Shows the findings or, if there are none, the line `all_well`."""
+    return Part("findings", {"found": found, "all_well": all_well, "is_praise": (all_well or "").startswith(PRAISE)})
+
+
+def script(title: str, lines: list[str], remarks: list[str]) -> Part:
+    """Shows lines to copy."""
+    return Part("script", {"title": title, "lines": lines, "remarks": remarks})
+
+
+def chart(figure: Figure, label: str, is_timeline: bool = False) -> Part:
+    """The timelines that follow each other on a page share one cursor and one zoom."""
+    return Part("chart", {"figure": figure, "label": label, "is_timeline": is_timeline})
+
+
+def table(report: Report) -> Part:
+    return Part("table", {"report": report})
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    return set_up(jinja2.Environment(loader=jinja2.FileSystemLoader(TEMPLATES), autoescape=True))
+
+
+def _figure_json(figure: Figure) -> str:
+    return json.dumps(figure, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def _cell(row: Row, column: Column) -> tuple[str, str]:
+    """The text of a cell, and what it is sorted by."""
+    value = value_at(row, column.key)
+    shown = column.unknown if value is None else cell_text(value, column.unit)
+    if isinstance(value, float):
+        value = round(value, 4)
+    return shown, json.dumps(value if value is None or isinstance(value, int | float) else shown)

@@ -1,0 +1,197 @@
+"""A report's rows as text, CSV and JSON."""
+
+from typing import Any, NamedTuple
+
+from slurm_gpustats import units
+from slurm_gpustats.errors import InputError, suggestion
+from slurm_gpustats.render.table import Layout, TextColumn, aligned, as_csv, parsable
+from slurm_gpustats.render.terminal import Terminal, printable
+
+Row = dict[str, Any]
+_WIDTH = 100
+
+
+class Column(NamedTuple):
+    key: str
+    """The row's key. A dotted one, such as power_watts.mean, names a value in a nested dict."""
+    title: str
+    unit: str = "text"
+    widest: int | None = None
+    wraps: bool = False
+    """Whether long text continues on further lines. Only the last column can wrap."""
+    unknown: str = units.UNKNOWN
+
+
+class Report(NamedTuple):
+    title: str
+    columns: list[Column]
+    rows: list[Row]
+    notes: list[str] = []
+    about: Row = {}
+    """What the JSON has beside its rows."""
+    shown: list[Column] = []
+    """What people see, where that is not `columns`."""
+    more: list[Column] = []
+    """What --verbose adds to that."""
+    total: Row | None = None
+    scope: str = ""
+    """Its filters, in words."""
+    bar: str | None = None
+    """The key that is also drawn as a bar in each line."""
+    headlines: dict[str, tuple[str, str]] = {}
+    sections: list[Any] = []
+    """Further Reports, shown below it."""
+
+    def for_people(self, verbose: bool = False) -> "Report":
+        shown = self.shown or self.columns
+        more = [column for column in self.more if verbose and column not in shown]
+        return self._replace(columns=shown + more, shown=[], more=[], bar=None if more else self.bar)
+
+    def column(self, name: str) -> Column:
+        """Finds a column by its key or any of its titles, or else makes one for a key of the rows."""
+        columns = [*self.shown, *self.more, *self.columns]
+        first = flattened(self.rows[0]) if self.rows else {}
+        columns += [Column(key, key, "decimal" if isinstance(value, float) else "text") for key, value in first.items()]
+        known = {_plain(spelling): column for column in reversed(columns) for spelling in (column.key, column.title)}
+        known |= {_plain(column.title): column for column in self.columns}
+        found = known.get(_plain(name)) or next(
+            (each for each in columns if _plain(each.title).startswith(_plain(name) or "?")), None
+        )
+        if found is None:
+            hint = suggestion(name, [column.key for column in columns]) or "; --csv shows the keys"
+            raise InputError(f"this report has no column {name!r}{hint}")
+        return found
+
+    def with_format(self, names: list[str]) -> "Report":
+        """Applies -o. A leading + adds to the usual columns."""
+        chosen = [self.column(name.removeprefix("+")) for name in names]
+        if names[0].startswith("+"):
+            return self._replace(columns=self.columns + chosen, shown=(self.shown or self.columns) + chosen, more=[])
+        return self._replace(columns=chosen, shown=[], more=[], bar=None)
+
+
+def value_at(row: Row, key: str) -> Any:
+    if key in row:
+        return row[key]
+    outer, _, inner = key.partition(".")
+    return (row.get(outer) or {}).get(inner)
+
+
+def cell_text(value: Any, unit: str) -> str:
+    if value is None:
+        return units.UNKNOWN
+    if unit == "text":
+        return printable(_joined(value)) or "none"
+    if unit == "time":  # ISO 8601, in the local time zone
+        return str(value)[:16].replace("T", " ")
+    if unit == "cell":  # already formatted, and aligned as a number is
+        return str(value)
+    if unit in ("change", "points"):
+        return f"{value:+z.0f}{'%' if unit == 'change' else ''}"
+    if unit == "decimal":
+        return units.hours(value)
+    return units.percent(100 * value) if unit == "ratio" else units.quantity(value, unit)
+
+
+def report_lines(report: Report, terminal: Terminal, layout: Layout) -> list[str]:
+    values = [[value_at(row, column.key) for row in report.rows] for column in report.columns]
+    if layout.parsable:
+        flat = [[_joined(v) if isinstance(v, list | dict) else v for v in column] for column in values]
+        return parsable([column.title for column in report.columns], flat, layout)
+    columns, total = [], total_cells(report) if layout.header else []
+    for position, (column, its_values) in enumerate(zip(report.columns, values, strict=True)):
+        cells = [column.unknown if value is None else cell_text(value, column.unit) for value in its_values]
+        cells += total[position : position + 1]
+        too_wide = column.widest and any(len(cell) > column.widest for cell in cells)
+        columns.append(TextColumn(column.title, cells, column.unit == "text", column.widest if too_wide else None))
+    table = aligned(columns, layout.header)
+    if report.bar and report.rows and layout.header:
+        table[2 : 2 + len(report.rows)] = _with_bars(table[2:], [row[report.bar] for row in report.rows])
+    if report.columns[-1].wraps:
+        indent = len(table[0]) - max(map(len, (columns[-1].title, *columns[-1].cells))) if table else 0
+        table = [part for line in table for part in _wrapped(line, indent, terminal)]
+    if not layout.header:
+        return table
+    notes = [line for note in report.notes for line in terminal.wrap(printable(note))]
+    body = table if report.rows else ["Nothing to report."]
+    head = [
+        terminal.paint(printable(report.title), "bold"),
+        *(terminal.wrap(printable(report.scope)) if report.scope else []),
+    ]
+    if report.headlines:
+        head += [
+            "",
+            *(f"{label:13}{printable(', '.join(filter(None, parts)))}" for label, parts in report.headlines.items()),
+        ]
+    for section in report.sections:
+        body += ["", *report_lines(section.for_people(), terminal, layout)] if section.rows else []
+    return [*head, "", *body, *([""] if notes else []), *notes]
+
+
+def total_cells(report: Report) -> list[str]:
+    """The last line of a table, or nothing if the report has no total or only one row."""
+    if not report.total or len(report.rows) < 2:
+        return []
+    first, total = report.columns[0], report.total
+    cells = [
+        cell_text(value_at(total, each.key), each.unit) if each.key.partition(".")[0] in total else ""
+        for each in report.columns
+    ]
+    return ["Total", *cells[1:]] if first.unit == "text" else cells
+
+
+def _with_bars(lines: list[str], values: list[float | None]) -> list[str]:
+    """Draws each line's value as a bar, in the room that is left of 100 columns."""
+    room, top = max(0, min(30, _WIDTH - len(lines[0]) - 1)), max(filter(None, values), default=1.0)
+    return [
+        f"{line} {'?' if value is None else '█' * round(room * value / top)}"
+        for line, value in zip(lines, values, strict=False)
+    ]
+
+
+def _plain(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower().replace("%", "percent")))
+
+
+def report_csv(report: Report, header: bool = True, only_columns: bool = False) -> str:
+    rows = [flattened(row) for row in report.rows]
+    keys = [] if only_columns else list(dict.fromkeys(key for row in rows for key in row))
+    keys = keys or [column.key for column in report.columns]
+    return as_csv(keys, [[row.get(key) for row in rows] for key in keys], header)
+
+
+def flattened(row: Row, prefix: str = "") -> Row:
+    """Objects become dotted keys. Lists of objects, which CSV cannot hold, are left out."""
+    flat: Row = {}
+    for key, value in row.items():
+        if isinstance(value, dict) and key != "xids":
+            flat |= flattened(value, f"{prefix}{key}.")
+        elif not (isinstance(value, list) and value and isinstance(value[0], dict)):
+            flat[prefix + key] = _joined(value) if isinstance(value, list | dict) else value
+    return flat
+
+
+def sorted_report(report: Report, order: str) -> Report:
+    """Sorts the rows by a --sort list of column keys or titles. Unknown values come last."""
+    rows = report.rows
+    for name in reversed(order.split(",")):
+        key = report.column(name.lstrip("+-")).key
+        known = [(value, row) for row in rows if (value := value_at(row, key)) is not None]
+        known.sort(
+            key=lambda pair: len(pair[0]) if isinstance(pair[0], dict) else pair[0], reverse=name.startswith("-")
+        )
+        rows = [row for _, row in known] + [row for row in rows if value_at(row, key) is None]
+    return report._replace(rows=rows)
+
+
+def _wrapped(line: str, indent: int, terminal: Terminal) -> list[str]:
+    if not line.strip("- "):
+        return [line[: terminal.width]]
+    # There is always room for a UUID on one line.
+    return terminal._replace(width=max(terminal.width, indent + 40)).wrap(line[indent:], " " * indent, line[:indent])
+
+
+def _joined(value: Any) -> str:
+    if isinstance(value, dict):
+        return ",".join(f"{key}x{count['count'] if isinstance(count, dict) else count}" for key, count in value.items())
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)

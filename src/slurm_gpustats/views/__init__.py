@@ -1,1 +1,0 @@
-"""What people and programs read: tables, reports, charts, JSON and HTML."""

@@ -1,0 +1,81 @@
+"""The pages, in headless Chromium."""
+
+import pytest
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+
+from slurm_gpustats.gpu.simulated import Load
+from support.measuring import node_record, segmented_record, step, with_host
+from support.web import wait_until_drawn
+
+pytestmark = pytest.mark.xdist_group("browser")
+HOSTILE = "</script><img src=x onerror=\"document.title='run'\">"
+
+
+@pytest.fixture
+def show(browser, cli):
+    def open_page(*arguments):
+        cli(*arguments, "--html", cli.folder / "page.html")
+        browser.get((cli.folder / "page.html").as_uri())
+        wait_until_drawn(browser)
+        assert [entry for entry in browser.get_log("browser") if entry["level"] == "SEVERE"] == []
+        assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
+        return lambda selector: browser.find_elements(By.CSS_SELECTOR, selector)
+
+    return open_page
+
+
+def test_a_jobs_timelines_are_marked_and_zoom(browser, cli, show):
+    load = [Load(300), Load(600, 90, 8), Load(300, xid=31)]
+    cli.store.deliver(node_record(seconds=1200, loads=(load, load), name=HOSTILE))
+    find = show(7)
+    assert HOSTILE in find("h1")[0].text and browser.title == "sgpu 7"
+    assert {label.text for label in find(".shape-label-text")} == {"start-up", "tail", "Xid 31"}
+    assert len(find(".scatterlayer .trace")) == 8
+    webdriver.ActionChains(browser).drag_and_drop_by_offset(find(".nsewdrag")[0], 200, 0).perform()
+    left, right = browser.execute_script("return document.querySelector('.chart').layout.xaxis.range")
+    assert 9 < left < right < 16
+
+
+def test_the_host_has_a_chart(browser, cli, show):
+    cli.store.deliver(with_host(node_record(), (300, 8, 2), (300, 1, 5)))
+    assert {"Cores in use", "Host, GiB"} <= {title.text for title in show(7)(".infolayer text")}
+    cores, memory = browser.execute_script("return [...document.querySelectorAll('.chart')].pop().data.map(d => d.y)")
+    assert [cores[0], cores[-1], memory[0], memory[-1]] == pytest.approx([8, 1, 2, 5], abs=0.03)
+
+
+def test_steps_and_phases_are_drawn_and_their_names_stay_text(browser, cli, show):
+    name = "<a href=x>%{x}</a></script>"
+    steps, marks = [step(0, 600, [], name), step(600, 1200, [0], "fit")], [(0, "load"), (600, name)]
+    cli.store.deliver(segmented_record([[Load(600), Load(600, 90, 8)]], 1200, steps, marks, name="train"))
+    for asked in ("7.1", "7"):
+        find = show(asked)
+        assert [label.text for label in find(".bartext")] == [name, "fit", "load", name]
+        assert not find(".chart a[*|href=x], td a, p a")
+    assert [cell.text for cell in find("td")].count(name) == 2 and name in find(".finding")[0].text
+    shapes = browser.execute_script("return document.querySelector('.chart').layout.shapes")
+    assert [shape["x0"] for shape in shapes if shape["name"] == "boundary"] == [0, 10, 20]
+
+
+def test_a_large_job_has_a_heat_map(browser, cli, show):
+    cli.store.deliver(*(node_record(node=node, loads=(90, 80, 70, 60), node_count=3) for node in ("n1", "n2", "n3")))
+    assert len(show(7)(".heatmaplayer image")) == 2
+    assert browser.execute_script("return document.querySelectorAll('.chart')[1].data[0].z.length") == 12
+
+
+def test_a_reports_table_sorts(cli, show):
+    for job_id, (user, util) in enumerate(((HOSTILE, 9), ("b", 100), ("c", 20))):
+        cli.store.deliver(node_record(job_id, loads=(util,), user=user))
+    find = show("report", "users", "--month", "2026-09", "--format=user,gpu_util_percent")
+    [util] = [header for header in find("th") if header.text == "Util %"]
+    for expected in (["b", "c", HOSTILE], [HOSTILE, "c", "b"]):
+        util.click()
+        assert [cell.text for cell in find("tbody td:first-child")] == expected
+    assert find(".barlayer .point")
+
+
+@pytest.mark.parametrize("arguments", ["report idle", "report health", "report nodes", "report cluster", "-a"])
+def test_the_other_pages_open(cli, show, arguments):
+    cli.store.deliver(node_record(loads=(0,)))
+    find = show(*arguments.split(), "-S2026-09-21", "-E2026-09-22")
+    assert len(find("table")) == (arguments in ("report idle", "-a")) and find("h1")
