@@ -2,7 +2,7 @@
 
 import pytest
 
-from slurm_gpustats.gpu.nvidia.xid_catalogue import describe_xid
+from slurm_gpustats.gpu.nvidia import WORDS
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Doubt, Figures
 from slurm_gpustats.model.metrics import UTIL
@@ -101,7 +101,7 @@ def test_each_misreport_and_each_cure_is_named_once():
 
 def test_the_cure_is_the_admins_action_for_each_hardware_or_driver_xid():
     (row,) = report(fault(xids=xids(79, 31, 119)))
-    assert row["cure"] == f"{describe_xid(79).admin_action} {describe_xid(119).admin_action}"
+    assert row["cure"] == f"{WORDS.fault(79).admin_action} {WORDS.fault(119).admin_action}"
 
 
 @pytest.mark.parametrize(

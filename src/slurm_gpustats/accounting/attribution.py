@@ -44,7 +44,7 @@ _ACTIVITY_FACTS = [metric.key for metric in CATALOGUE if metric.scope == "activi
 
 def placeholder(slot: int, model: str | None, reason: Reason) -> Gpu:
     """Stands for a GPU that Slurm allocated and no node reported. All its figures are unknown."""
-    return Gpu(None, str(slot), model=model, figures=Figures(unavailable=dict.fromkeys(ALL_KEYS, reason)))
+    return Gpu(None, str(slot), model=model, vendor=None, figures=Figures(unavailable=dict.fromkeys(ALL_KEYS, reason)))
 
 
 def without(figures: Figures, keys: list[str], reason: Reason) -> Figures:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from slurm_gpustats.gpu.nvidia.xid_catalogue import HANDLED_XIDS, describe_xid
+from slurm_gpustats.gpu.vendors import words_of
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Figures
 
@@ -27,12 +27,13 @@ def was_lost(figures: Figures) -> bool:
 def health_of(figures: Figures) -> Health:
     """Judges the hardware by Xids, error counts, slowdowns and doubted readings."""
     failures, warnings, numbers = [], [], figures.numbers
-    for code in figures.xids or {}:
-        fault = describe_xid(int(code)).fault
-        if fault in ("hardware", "driver") and int(code) not in HANDLED_XIDS:
-            failures.append(f"Xid {code}")
-        elif fault not in ("application", "consequence"):
-            warnings.append(f"Xid {code}")
+    for code, count in (figures.xids or {}).items():
+        words = words_of(count.vendor)
+        fault = words.fault(code)
+        if fault.blame in ("hardware", "driver") and not fault.is_handled:
+            failures.append(words.fault_name(code))
+        elif fault.blame not in ("application", "consequence"):
+            warnings.append(words.fault_name(code))
     if numbers.get("ecc_double_bit_count"):
         failures.append("double-bit ECC errors")
     if was_lost(figures):

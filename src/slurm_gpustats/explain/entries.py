@@ -2,12 +2,14 @@
 
 import re
 import textwrap
+from collections.abc import Iterable
 from typing import Any
 
 from slurm_gpustats.errors import InputError, suggestion
 from slurm_gpustats.explain.glossary import TERMS, Term
 from slurm_gpustats.findings.guide import GUIDES
-from slurm_gpustats.gpu.nvidia.xid_catalogue import KNOWN_XIDS, describe_xid
+from slurm_gpustats.gpu.vendors import VENDORS
+from slurm_gpustats.gpu.words import VendorWords
 from slurm_gpustats.job_views.fields.table import all_fields
 from slurm_gpustats.model.metrics import CATALOGUE, Metric
 from slurm_gpustats.render.table import from_rows
@@ -23,13 +25,16 @@ _HEADINGS |= {"event": "Event", "fault": "Likely fault", "user_action": "The use
 def all_entries() -> list[Entry]:
     source = "the job's figures; a site can change these limits under [findings] in its settings"
     findings = [{"name": code, **guide._asdict(), "source": source} for code, guide in GUIDES.items()]
-    return [*map(_entry, _ITEMS), *map(_xid_entry, KNOWN_XIDS), *findings]
+    faults = [_fault_entry(words, code) for words in _vendors_words() for code in words.faults]
+    return [*map(_entry, _ITEMS), *faults, *findings]
 
 
 def find_entry(name: str) -> Entry:
     """Finds an Xid, a finding, or a metric by its key, its label, its field's name or the start of its key."""
-    if xid := re.fullmatch(r"(?:xid[\s_:-]*)?([0-9]{1,4})", name.strip().lower()):
-        return _xid_entry(int(xid[1]))
+    numbered = re.fullmatch(r"([a-z ]*?)[\s_:-]*([0-9]{1,4})", name.strip().lower())
+    for words in _vendors_words():
+        if numbered and _plain(numbered[1]) in ("", _plain(words.fault_noun)):
+            return _fault_entry(words, int(numbered[2]))
     entries, wanted = all_entries(), _plain(name)
     keys = {
         _plain(spelling): field.key.partition(".")[0] for field in all_fields() for spelling in (field.title, field.key)
@@ -59,11 +64,12 @@ def entry_lines(entry: Entry, terminal: Terminal) -> list[str]:
 
 def index_lines() -> list[str]:
     metrics = from_rows(("Name", "Figure"), [(item.key, item.label) for item in _ITEMS], (0, 1))
+    faults = [_listed(f"{words.fault_noun}s: ", words.faults) for words in _vendors_words()]
     return [
         *metrics,
         "",
-        *textwrap.wrap(" ".join(map(str, KNOWN_XIDS)), 80, initial_indent="Xids: ", subsequent_indent=" " * 6),
-        *textwrap.wrap(" ".join(GUIDES), 80, initial_indent="Findings: ", subsequent_indent=" " * 10),
+        *(line for lines in faults for line in lines),
+        *_listed("Findings: ", GUIDES),
         "Try `sgpu explain sm_activity`, `sgpu explain stalls` or `sgpu explain 79`.",
     ]
 
@@ -75,7 +81,7 @@ def reference_page() -> str:
         for m in CATALOGUE
     ]
     terms = [(f"`{term.key}`", term.unit, term.means, term.is_not, term.source) for term in TERMS]
-    xids = [(str(code), *xid) for code, xid in KNOWN_XIDS.items()]
+    faults = "\n\n".join(map(_fault_section, _vendors_words()))
     return f"""\
 # Metrics and Xids
 
@@ -91,12 +97,22 @@ In `--format`, a field with a mean, min and max also comes as `FieldMin` and `Fi
 
 {_markdown(("Key", "Unit", "It is", "It is not", "Source"), terms)}
 
-## Xids
-
-Any other code is stored, and shown as unclassified.
-
-{_markdown(("Xid", "Event", "Likely fault", "The user", "The admin"), xids)}
+{faults}
 """
+
+
+def _vendors_words() -> list[VendorWords]:
+    return [vendor.words for vendor in VENDORS.values() if vendor.words.faults]
+
+
+def _listed(title: str, names: Iterable[object]) -> list[str]:
+    return textwrap.wrap(" ".join(map(str, names)), 80, initial_indent=title, subsequent_indent=" " * len(title))
+
+
+def _fault_section(words: VendorWords) -> str:
+    rows = [(str(code), *fault[:4]) for code, fault in words.faults.items()]
+    table = _markdown((words.fault_noun, "Event", "Likely fault", "The user", "The admin"), rows)
+    return f"## {words.fault_noun}s\n\nAny other code is stored, and shown as unclassified.\n\n{table}"
 
 
 def _markdown(titles: tuple[str, ...], rows: list[Any]) -> str:
@@ -109,8 +125,10 @@ def _entry(item: Metric | Term) -> Entry:
     return entry | ({"field": item.title} if isinstance(item, Metric) else {})
 
 
-def _xid_entry(code: int) -> Entry:
-    return {"name": f"xid{code}", "label": f"Xid {code}", **describe_xid(code)._asdict()}
+def _fault_entry(words: VendorWords, code: int) -> Entry:
+    label, fault = words.fault_name(code), words.fault(code)
+    actions = {"user_action": fault.user_action, "admin_action": fault.admin_action}
+    return {"name": _plain(label), "label": label, "event": fault.event, "fault": fault.blame, **actions}
 
 
 def _plain(name: str) -> str:

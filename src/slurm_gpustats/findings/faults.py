@@ -1,7 +1,7 @@
 """Findings that are not about how well the GPUs were used."""
 
 from slurm_gpustats.accounting.health import health_of
-from slurm_gpustats.gpu.nvidia.xid_catalogue import describe_xid
+from slurm_gpustats.gpu.vendors import words_of
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.metrics import UTIL
@@ -19,7 +19,7 @@ def fault_findings(run: Run, settings: FindingSettings, is_judged: bool) -> list
     """Finds faults, slowdowns and gaps in the data. `is_judged` says whether enough of the run was measured."""
     found = [_hardware(run), _application(run), _throttled(run, settings)]
     if strays := [uuid for node_run in run.node_runs for uuid in node_run.stray_gpus]:
-        found.append(Finding("wrong_gpu", "warning", 0.0, {"other_gpus": strays}))
+        found.append(Finding("wrong_gpu", "warning", 0.0, {"other_gpus": strays, "vendor": run.vendor}))
     elif not is_judged and not _is_starting(run) and not all(gpu.shared and gpu.node for gpu in run.gpus):
         reason = run.summary.interruption or run.summary.unavailable.get(UTIL)
         evidence = {"coverage": run.summary.coverage, "reason": reason.message if reason else None}
@@ -48,11 +48,12 @@ def _hardware(run: Run) -> Finding | None:
 def _application(run: Run) -> Finding | None:
     # The error may be a neighbour's on a card shared by shards, and where the driver names no MIG slice.
     gpus = [gpu for gpu in run.gpus if not gpu.shared or (gpu.shares_instance and not gpu.shards)]
-    hits = [(int(code), gpu.label) for gpu in gpus for code, count in (gpu.figures.xids or {}).items() if count.own]
-    hits = [(code, label) for code, label in hits if describe_xid(code).fault == "application"]
+    hits = [(int(code), gpu) for gpu in gpus for code, count in (gpu.figures.xids or {}).items() if count.own]
+    hits = [(code, gpu) for code, gpu in hits if words_of(gpu.vendor).fault(code).blame == "application"]
     if not hits:
         return None
-    evidence = {"xids": sorted({code for code, _ in hits}), "gpus": list(dict.fromkeys(label for _, label in hits))}
+    codes, labels = sorted({code for code, _ in hits}), list(dict.fromkeys(gpu.label for _, gpu in hits))
+    evidence = {"xids": codes, "gpus": labels, "vendor": dict(hits)[codes[0]].vendor}
     return Finding("application_fault", "error", 0.0, evidence)
 
 

@@ -26,7 +26,8 @@ def _unused(run: Run, unused: list[GpuTime], used: list[GpuTime], settings: Find
     if not used:
         # In a container the driver may list no process. The memory of a shared card has been made the job's own.
         held = max(each.gpu.figures.peak(PROCESS_MEMORY) or each.gpu.figures.peak(MEMORY) or 0.0 for each in unused)
-        return [Finding("never_used", severity, hours, {"gpus": len(unused), "seconds": seconds, "held_bytes": held})]
+        seen = {"gpus": len(unused), "seconds": seconds, "held_bytes": held, "vendor": run.vendor}
+        return [Finding("never_used", severity, hours, seen)]
     evidence = {
         "used": len(used),
         "gpus": len(used) + len(unused),

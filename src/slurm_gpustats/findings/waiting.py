@@ -49,7 +49,8 @@ def waiting_finding(used: list[GpuTime], hung_hours: float, settings: FindingSet
     if len(used) < 2 or not 100 * hours >= settings.waiting_percent * working > 0:
         return straggler
     odd_one = name_of(holding_up(used), used) or (straggler.evidence["odd_one_out"] if straggler else None)
-    return Finding("waiting_on_peers", "note", hours, {"percent": 100 * hours / working, "odd_one_out": odd_one})
+    evidence = {"percent": 100 * hours / working, "odd_one_out": odd_one, "vendor": used[0].gpu.vendor}
+    return Finding("waiting_on_peers", "note", hours, evidence)
 
 
 def _straggler(used: list[GpuTime]) -> Finding | None:

@@ -5,6 +5,9 @@ from typing import NamedTuple
 from slurm_gpustats.model.enums import ReadingSource, ReasonCode
 from slurm_gpustats.model.metrics import VIDEO_KEYS
 
+NVIDIA = "nvidia"
+"""The vendor of a record that names none, as all from before release 0.3.0 do."""
+
 
 class Reason(NamedTuple):
     """Why a figure is unknown: a stable code, and a message for people."""
@@ -47,10 +50,12 @@ class XidCount(NamedTuple):
     last: float
     own: bool = True
     """False where the driver did not say which of the card's MIG slices raised it."""
+    vendor: str = NVIDIA
+    """Whose code it is. A job's totals have no GPU that could say."""
 
     def plus(self, other: "XidCount") -> "XidCount":
         first, last = min(self.first, other.first), max(self.last, other.last)
-        return XidCount(self.times + other.times, first, last, self.own or other.own)
+        return XidCount(self.times + other.times, first, last, self.own or other.own, self.vendor)
 
 
 class Doubt(NamedTuple):

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from slurm_gpustats.model.enums import Ending, GpuMode, RunSource
-from slurm_gpustats.model.figures import Figures, Reason
+from slurm_gpustats.model.figures import NVIDIA, Figures, Reason
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import METRICS
 from slurm_gpustats.model.segments import GpuSegment
@@ -75,6 +75,8 @@ class Gpu(NamedTuple):
     zeros: Zeros | None = None
     """None in a record from release 0.1.0, or from Jobstats."""
     suspended: SuspendedTime = SuspendedTime()
+    vendor: str | None = NVIDIA
+    """None for a GPU that no node reported."""
 
     @property
     def label(self) -> str:

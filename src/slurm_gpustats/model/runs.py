@@ -106,6 +106,11 @@ class Run(NamedTuple):
     """What the policy did to it, oldest first. They are loaded only for a job's own report."""
 
     @property
+    def vendor(self) -> str | None:
+        """The vendor of the first GPU that a node reported."""
+        return next((gpu.vendor for gpu in self.gpus if gpu.vendor), None)
+
+    @property
     def id(self) -> str:
         return shown_id(self)
 

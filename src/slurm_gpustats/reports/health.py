@@ -5,9 +5,9 @@ from typing import Any
 
 from slurm_gpustats.accounting.health import health_of
 from slurm_gpustats.accounting.summary import gravest, merge_doubts, merge_xids
-from slurm_gpustats.gpu.nvidia.xid_catalogue import describe_xid
+from slurm_gpustats.gpu.vendors import words_of
 from slurm_gpustats.model.enums import ReasonCode
-from slurm_gpustats.model.figures import Figures
+from slurm_gpustats.model.figures import Figures, XidCount
 from slurm_gpustats.model.queries import GpuFault, GpuLoad
 
 Row = dict[str, Any]
@@ -54,7 +54,8 @@ def _row(card: GpuFault | GpuLoad, faults: list[GpuFault], lag: dict[str, float]
     doubts = merge_doubts(runs)
     reason = gravest(reason for each in runs for reason in (each.interruption, *each.unavailable.values()))
     verdict, problems = health_of(Figures(numbers=numbers, xids=xids, interruption=reason, doubts=doubts))
-    problems += [f"Xid {code}" for code in xids if f"Xid {code}" not in problems]
+    names = [words_of(count.vendor).fault_name(code) for code, count in xids.items()]
+    problems += [name for name in names if name not in problems]
     if "slower_percent" in lag:
         problems.append(f"{lag['slower_percent']:.0f}% slower than its neighbours")
     if "hotter_celsius" in lag:
@@ -71,14 +72,14 @@ def _row(card: GpuFault | GpuLoad, faults: list[GpuFault], lag: dict[str, float]
         "jobs": list(dict.fromkeys([fault.job for fault in faults] + getattr(card, "jobs", []))),
         "misreports": [doubt.code for doubt in doubts],
         "slot": faults[-1].slot if faults else None,
-        "cure": _cure([doubt.code for doubt in doubts] + ([reason.code] if reason else []), list(xids)),
+        "cure": _cure([doubt.code for doubt in doubts] + ([reason.code] if reason else []), xids),
     }
 
 
-def _cure(codes: list[ReasonCode], xids: list[str]) -> str | None:
+def _cure(codes: list[ReasonCode], xids: dict[str, XidCount]) -> str | None:
     cures = [_CURES[code] for code in codes if code in _CURES]
-    described = [describe_xid(int(xid)) for xid in xids]
-    cures += [xid.admin_action for xid in described if xid.fault in ("hardware", "driver")]
+    described = [words_of(count.vendor).fault(code) for code, count in xids.items()]
+    cures += [xid.admin_action for xid in described if xid.blame in ("hardware", "driver")]
     return " ".join(dict.fromkeys(cures)) or None
 
 

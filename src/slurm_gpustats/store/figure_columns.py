@@ -37,7 +37,7 @@ class StoredList(Generic[T]):
         return self._record_type(**dict(zip(self._names, values, strict=False)))
 
 
-_XID = StoredList(XidCount, "times", "first", "last", "own")
+_XID = StoredList(XidCount, "times", "first", "last", "own", "vendor")
 _DOUBT = StoredList(Doubt, "code", "message", "keys", "seconds")
 
 

@@ -3,7 +3,8 @@
 import pytest
 
 from slurm_gpustats.accounting.health import health_of
-from slurm_gpustats.gpu.nvidia.xid_catalogue import KNOWN_XIDS, describe_xid
+from slurm_gpustats.gpu.nvidia import WORDS
+from slurm_gpustats.gpu.nvidia.xid_catalogue import KNOWN_XIDS
 from slurm_gpustats.model.figures import Figures, XidCount
 
 
@@ -41,7 +42,7 @@ def test_the_verdict_follows_nvidias_action(action):
     text, verdict, faults = ACTIONS[action]
     for code in codes(text):
         assert health(code) == (verdict, [] if verdict == "ok" else [f"Xid {code}"])
-        assert describe_xid(code).fault in faults, code
+        assert WORDS.fault(code).blame in faults, code
 
 
 def test_the_catalogue_is_these_codes_in_order_each_with_its_own_words():
@@ -51,7 +52,7 @@ def test_the_catalogue_is_these_codes_in_order_each_with_its_own_words():
 
 @pytest.mark.parametrize("code", [1, 138, 999])
 def test_an_unused_or_future_code_warns(code):
-    assert (health(code).verdict, describe_xid(code).fault) == ("warning", "unclassified")
+    assert (health(code).verdict, WORDS.fault(code).blame) == ("warning", "unclassified")
 
 
 def test_a_failure_outranks_what_comes_with_it():
@@ -60,7 +61,7 @@ def test_a_failure_outranks_what_comes_with_it():
 
 @pytest.mark.parametrize(("code", "engine"), [(70, "copy engine 3"), (135, "copy engine 19"), (96, "video decoder 5")])
 def test_a_familys_engines_are_numbered_as_nvidia_does(code, engine):
-    assert describe_xid(code).event.endswith(engine)
+    assert WORDS.fault(code).event.endswith(engine)
 
 
 def test_explain_lists_them_all_within_80_columns(cli):

@@ -3,7 +3,7 @@
 import math
 
 from slurm_gpustats.findings.wording.phrases import Evidence, Words, some
-from slurm_gpustats.gpu.nvidia.xid_catalogue import describe_xid
+from slurm_gpustats.gpu.vendors import words_of
 from slurm_gpustats.units import percent
 
 
@@ -22,9 +22,9 @@ def _hardware_fault(seen: Evidence) -> Words:
 
 
 def _application_fault(seen: Evidence) -> Words:
-    code = seen["xids"][0]
-    xid = describe_xid(code)
-    return Words(f"The program raised Xid {code} on {some(seen['gpus'])}: {xid.event}.", xid.user_action)
+    code, vendor = seen["xids"][0], words_of(seen["vendor"])
+    name, fault = vendor.fault_name(code), vendor.fault(code)
+    return Words(f"The program raised {name} on {some(seen['gpus'])}: {fault.event}.", fault.user_action)
 
 
 def _rounded_down(share_percent: float) -> float:
@@ -43,9 +43,10 @@ def _incomplete_data(seen: Evidence) -> Words:
 
 
 def _wrong_gpu(seen: Evidence) -> Words:
+    variable = words_of(seen["vendor"]).visible_variable
     return Words(
         f"The job's processes ran on {some(seen['other_gpus'])}, which we did not take for one of its GPUs.",
-        "Do not set CUDA_VISIBLE_DEVICES yourself. If you did not, ask an admin to run `sgpu admin doctor`.",
+        f"Do not set {variable} yourself. If you did not, ask an admin to run `sgpu admin doctor`.",
     )
 
 

@@ -1,6 +1,7 @@
 """The words for GPUs that did nothing."""
 
 from slurm_gpustats.findings.wording.phrases import Evidence, Words, place, some
+from slurm_gpustats.gpu.vendors import words_of
 from slurm_gpustats.units import duration, percent, plural, size
 
 _LOADED_BYTES = 2**30
@@ -28,10 +29,12 @@ def _never_used(seen: Evidence) -> Words:
             or f"If it waits for requests or input, start it when there is work, and end it afterwards.{hang}",
         )
     which = "its GPU" if seen["gpus"] == 1 else f"any of its {seen['gpus']} GPUs"
+    toolkit = words_of(seen["vendor"]).toolkit
     return Words(
         f"The job never used {which} in {duration(seen['seconds'])}.",
         cut_short
-        or "Check that the program is built for CUDA and finds the GPU. If it needs none, remove --gres and --gpus.",
+        or f"Check that the program is built for {toolkit} and finds the GPU. "
+        "If it needs none, remove --gres and --gpus.",
     )
 
 

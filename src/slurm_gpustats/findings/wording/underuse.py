@@ -1,6 +1,7 @@
 """The words for GPUs that worked, but poorly."""
 
 from slurm_gpustats.findings.wording.phrases import Evidence, Words
+from slurm_gpustats.gpu.vendors import words_of
 from slurm_gpustats.units import duration, percent, plural, size
 
 _FEED = "Feed it faster: more data-loader workers, larger batches, data on local disk."
@@ -61,7 +62,7 @@ def _waiting_on_peers(seen: Evidence) -> Words:
     return Words(
         f"For {percent(seen['percent'])} of their working time the GPUs read as busy at low power, so they may have "
         f"been waiting for each other.{_odd_one(seen)}",
-        "Look for a slow rank or a slow network, for example with NCCL_DEBUG=INFO.",
+        f"Look for a slow rank or a slow network, for example with {words_of(seen['vendor']).network_debugging}.",
     )
 
 

@@ -3,17 +3,7 @@
 The classes follow the actions that NVIDIA's catalogue of October 2025 gives for each code.
 """
 
-from typing import Literal, NamedTuple
-
-Fault = Literal["application", "hardware", "driver", "consequence", "unclassified"]
-
-
-class Xid(NamedTuple):
-    event: str
-    fault: Fault
-    user_action: str
-    admin_action: str
-
+from slurm_gpustats.gpu.words import Blame, Fault
 
 _RERUN = "Run the job again, and tell the admins."
 _CARRY_ON = "Nothing; the results are sound."
@@ -24,32 +14,32 @@ _IF_AGAIN = "Report it to the vendor if it comes back."
 _NVLINK = "Reset the GPU if the kernel log calls it fatal; check the link if it comes back."
 
 
-def _application(event: str) -> Xid:
+def _application(event: str) -> Fault:
     debug = "Debug the code, for example under compute-sanitizer."
-    return Xid(event, "application", debug, "Nothing, unless many different programs hit it on one card.")
+    return Fault(event, "application", debug, "Nothing, unless many different programs hit it on one card.")
 
 
-def _hardware(event: str, admin_action: str = _IF_AGAIN) -> Xid:
-    return Xid(event, "hardware", _RERUN, admin_action)
+def _hardware(event: str, admin_action: str = _IF_AGAIN) -> Fault:
+    return Fault(event, "hardware", _RERUN, admin_action)
 
 
-def _driver(event: str, admin_action: str = _RESET) -> Xid:
-    return Xid(event, "driver", _RERUN, admin_action)
+def _driver(event: str, admin_action: str = _RESET) -> Fault:
+    return Fault(event, "driver", _RERUN, admin_action)
 
 
-def _handled(event: str, fault: Fault, admin_action: str = _IF_AGAIN) -> Xid:
-    return Xid(event, fault, "Nothing, unless the job failed.", admin_action)
+def _handled(event: str, blame: Blame, admin_action: str = _IF_AGAIN) -> Fault:
+    return Fault(event, blame, "Nothing, unless the job failed.", admin_action)
 
 
-def _consequence(event: str, admin_action: str = "Nothing.") -> Xid:
-    return Xid(event, "consequence", "Look at what came before it.", admin_action)
+def _consequence(event: str, admin_action: str = "Nothing.") -> Fault:
+    return Fault(event, "consequence", "Look at what came before it.", admin_action)
 
 
-def _notice(event: str) -> Xid:
-    return Xid(event, "consequence", "Nothing.", "Nothing.")
+def _notice(event: str) -> Fault:
+    return Fault(event, "consequence", "Nothing.", "Nothing.")
 
 
-def _engines(kind: str, *codes: int) -> dict[int, Xid]:
+def _engines(kind: str, *codes: int) -> dict[int, Fault]:
     """An entry for each engine of a kind. The first code is engine 0's, the second engine 1's, and so on."""
     return {code: _hardware(f"fault in {kind} {number}") for number, code in enumerate(codes)}
 
@@ -115,10 +105,10 @@ _HANDLED = {
     37: _handled("the firmware was asked for something that it lacks", "driver", "Check the program if it comes back."),
     38: _handled("the firmware's watchdog ran out", "driver"),
     44: _handled("graphics fault in a switch between programs", "driver"),
-    63: Xid("faulty memory was retired or remapped", "hardware", _CARRY_ON, "Watch the card; reset it when free."),
+    63: Fault("faulty memory was retired or remapped", "hardware", _CARRY_ON, "Watch the card; reset it when free."),
     66: _handled("the driver touched a register that it may not", "driver", "Update the driver if it comes back."),
     67: _handled("an access by the driver failed the firmware's check", "driver"),
-    92: Xid("high rate of single-bit ECC errors", "hardware", _CARRY_ON, "Watch the card, and run diagnostics."),
+    92: Fault("high rate of single-bit ECC errors", "hardware", _CARRY_ON, "Watch the card, and run diagnostics."),
     93: _handled("the card's InfoROM has been written too often", "hardware"),
     121: _handled("error on the chip-to-chip link to the CPU", "hardware"),
     137: _handled("an access over NVLink was not permitted", "driver", "Check the program's use of peer memory."),
@@ -136,13 +126,6 @@ _HANDLED = {
     168: _handled("errors in the card's protected memory leave it with less memory", "hardware"),
     170: _handled("an NVLink interrupt under confidential computing", "driver"),
 }
+_HANDLED = {code: fault._replace(is_handled=True) for code, fault in _HANDLED.items()}
 
 KNOWN_XIDS = dict(sorted((_BLAMING_NO_CARD | _FAILURES | _HANDLED).items()))
-# The card goes on working after these, so they warn but do not fail it.
-HANDLED_XIDS = frozenset(_HANDLED)
-
-_UNCLASSIFIED = Xid("an unclassified driver error", "unclassified", "Tell the admins.", "See NVIDIA's Xid catalogue.")
-
-
-def describe_xid(code: int) -> Xid:
-    return KNOWN_XIDS.get(code, _UNCLASSIFIED)

@@ -94,7 +94,7 @@ def _segment_gpu_json(gpu: Gpu, run: Run) -> Json:
     figures = gpu.figures
     unavailable = {key: figures.unavailable[key] for key in (*SEGMENT_KEYS, IDLE) if key in figures.unavailable}
     return {
-        **{key: getattr(gpu, key) for key in ("node", "slot", "uuid", "model", "mode", "shared")},
+        **{key: getattr(gpu, key) for key in ("node", "slot", "uuid", "model", "mode", "shared", "vendor")},
         "seconds": _rounded(run.elapsed if gpu.held_seconds is None else gpu.held_seconds),
         "whole_card_metrics": [key for key in SEGMENT_KEYS if key not in unavailable and not gpu.owns(key)],
         **_metrics_json(figures, (METRICS[key] for key in SEGMENT_KEYS)),
@@ -125,6 +125,7 @@ def gpu_json(gpu: Gpu) -> Json:
     known = gpu.figures.gauges.keys() | gpu.figures.numbers.keys()
     return {
         **identity,
+        "vendor": gpu.vendor,
         "card_fraction": gpu.share if gpu.has_known_share else None,
         "whole_card_metrics": [metric.key for metric in CATALOGUE if metric.key in known and not gpu.owns(metric.key)],
         **figures_json(gpu.figures),

@@ -4,6 +4,7 @@ import math
 from itertools import groupby
 from typing import Any
 
+from slurm_gpustats.gpu.vendors import words_of
 from slurm_gpustats.job_views.html.segment_chart import with_lanes
 from slurm_gpustats.job_views.segment_lanes import lanes_of
 from slurm_gpustats.model.metrics import BANDWIDTH, MEMORY, POWER, SM_ACTIVITY, UTIL
@@ -110,8 +111,9 @@ class JobCharts:
     def _xid_marks(self) -> list[dict[str, Any]]:
         line = {"type": "line", "line": {"color": "#c8372d", "dash": "dot", "width": 2}}
         return [
-            line | _mark(at, at, f"Xid {code}", f"Xid {code}")
+            line | _mark(at, at, name, name)
             for code, count in (self._run.summary.xids or {}).items()
+            for name in [words_of(count.vendor).fault_name(code)]
             for at in {(moment - self._start) / self._unit_seconds for moment in (count.first, count.last)}
         ]
 

@@ -2,7 +2,7 @@
 
 from slurm_gpustats import units
 from slurm_gpustats.accounting.health import health_of
-from slurm_gpustats.gpu.nvidia.xid_catalogue import describe_xid
+from slurm_gpustats.gpu.vendors import words_of
 from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.metrics import CATALOGUE, METRICS, XIDS
@@ -24,7 +24,7 @@ def detail_lines(run: Run, terminal: Terminal) -> list[str]:
             lines += terminal.wrap(printable(value), " " * 11, f"{label:11}")
     lines += ["", *_host_lines(run.node_runs, terminal)]
     if len(run.gpus) > 1:
-        lines += ["", terminal.paint("All GPUs", "bold"), *_figure_lines(run.summary, (), terminal)]
+        lines += ["", terminal.paint("All GPUs", "bold"), *_figure_lines(run.summary, run.vendor, (), terminal)]
     return lines + gpu_detail_lines(run.gpus, terminal)
 
 
@@ -34,7 +34,7 @@ def gpu_detail_lines(gpus: list[Gpu], terminal: Terminal) -> list[str]:
     alike: dict[tuple[str, ...], list[str]] = {}
     for gpu in gpus:
         lines += ["", *_one_gpu_lines(gpu, terminal)]
-        if missing := _missing_lines(gpu.figures, terminal):
+        if missing := _missing_lines(gpu, terminal):
             alike.setdefault(tuple(missing), []).append(gpu.label)
     for its_missing, labels in alike.items():
         where = "On every GPU" if len(labels) == len(gpus) > 1 else f"On {', '.join(labels)}"
@@ -64,7 +64,7 @@ def _one_gpu_lines(gpu: Gpu, terminal: Terminal) -> list[str]:
     about.append(f"measured {units.percent(100 * gpu.figures.coverage)}")
     lines = [terminal.paint(printable(gpu.label), "bold") + "  " + printable(gpu.uuid or "")]
     lines += terminal.wrap(printable(", ".join(filter(None, about))))
-    lines += _figure_lines(gpu.figures, gpu.whole_card_scopes, terminal)
+    lines += _figure_lines(gpu.figures, gpu.vendor, gpu.whole_card_scopes, terminal)
     rows = [
         (
             cut(printable(each.name), 24),
@@ -77,7 +77,7 @@ def _one_gpu_lines(gpu: Gpu, terminal: Terminal) -> list[str]:
     return lines + (from_rows(("Process", "PID", "Memory peak", "Seen for"), rows) if rows else [])
 
 
-def _figure_lines(figures: Figures, card_scopes: tuple[str, ...], terminal: Terminal) -> list[str]:
+def _figure_lines(figures: Figures, vendor: str | None, card_scopes: tuple[str, ...], terminal: Terminal) -> list[str]:
     rows = []
     for metric in CATALOGUE:
         label = f"{metric.label}*" if metric.scope in card_scopes else metric.label
@@ -99,22 +99,25 @@ def _figure_lines(figures: Figures, card_scopes: tuple[str, ...], terminal: Term
         lines += terminal.wrap(
             f"Health: {health.verdict}" + (f" ({'; '.join(health.causes)})" if health.causes else "")
         )
-    lines += ["Xids: none"] if figures.xids == {} else []
+    lines += [f"{words_of(vendor).fault_noun}s: none"] if figures.xids == {} else []
     for code, count in (figures.xids or {}).items():
-        xid, when = describe_xid(int(code)), f"{local_time(count.first)} to {local_time(count.last)}"
+        words = words_of(count.vendor)
+        name, fault = words.fault_name(code), words.fault(code)
+        when = f"{local_time(count.first)} to {local_time(count.last)}"
         lines += terminal.wrap(
-            f"Xid {code}, {units.plural(count.times, 'time')}, {when}: {xid.event} ({xid.fault})", "  ", ""
+            f"{name}, {units.plural(count.times, 'time')}, {when}: {fault.event} ({fault.blame})", "  ", ""
         )
     return lines
 
 
-def _missing_lines(figures: Figures, terminal: Terminal) -> list[str]:
+def _missing_lines(gpu: Gpu, terminal: Terminal) -> list[str]:
+    figures = gpu.figures
     labels: dict[str, list[str]] = {}
     for key, reason in figures.unavailable.items():
         if key in METRICS:
             label = METRICS[key].label
         elif key == XIDS:
-            label = "Xids"
+            label = f"{words_of(gpu.vendor).fault_noun}s"
         else:
             label = "Idle"
         labels.setdefault(reason.message, []).append(label)

@@ -4,6 +4,7 @@ import time
 
 from slurm_gpustats import units
 from slurm_gpustats.findings import is_exempt
+from slurm_gpustats.gpu.vendors import words_of
 from slurm_gpustats.job_views.actions import policy_notes
 from slurm_gpustats.job_views.energy import job_energy_extent
 from slurm_gpustats.job_views.fields.table import dates, shown_state
@@ -257,7 +258,8 @@ def trouble_notes(run: Run) -> list[tuple[str, str]]:
     if restarts := sum(node_run.sampler_restarts for node_run in run.node_runs):
         notes.append(("Sampler", f"started again {units.plural(restarts, 'time')}, after it died or hung"))
     if codes := [code for code, count in (run.summary.xids or {}).items() if not count.own]:
-        notes.append(("Xids", f"{', '.join(codes)} on this card; the driver did not say on which slice"))
+        label = f"{words_of(run.vendor).fault_noun}s"
+        notes.append((label, f"{', '.join(codes)} on this card; the driver did not say on which slice"))
     return notes
 
 
