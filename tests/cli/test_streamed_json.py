@@ -9,8 +9,8 @@ WINDOW = "-aS2026-01-01"
 
 @pytest.fixture
 def jobs(cli, monkeypatch):
-    monkeypatch.setattr("slurm_gpustats.jobs.stream._IDS_AT_ONCE", 4)
-    monkeypatch.setattr("slurm_gpustats.jobs.stream._GPUS_AT_ONCE", 3)
+    monkeypatch.setattr("slurm_gpustats.job_views.stream._IDS_AT_ONCE", 4)
+    monkeypatch.setattr("slurm_gpustats.job_views.stream._GPUS_AT_ONCE", 3)
     for job_id in range(1, 12):
         cli.store.deliver(node_record(job_id, start=START - job_id * 7 % 11, loads=(job_id * 37 % 100, 0)))
     cli.store.deliver(node_record(5, start=START + 5000, restart_count=1))

@@ -106,10 +106,10 @@ def usage_figures(usage: Usage) -> dict[str, Any]:
     """Converts usage to a report's columns. Time that was not measured counts neither as idle nor as unused."""
     measured = usage.measured
     return {
-        "gpu_hours": usage.allocated / 3600,
+        "gpu_hours": usage.gpu_hours,
         "measured_gpu_hours": measured / 3600,
         "unmeasured_gpu_hours": max(0.0, usage.allocated - measured) / 3600,
-        "idle_gpu_hours": usage.idle / 3600 if usage.idle_known else None,
+        "idle_gpu_hours": usage.idle_gpu_hours,
         "unused_gpu_hours": (measured - usage.busy) / 3600 if measured else None,
         "gpu_util_percent": 100 * usage.busy / measured if measured else None,
     }

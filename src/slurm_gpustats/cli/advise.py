@@ -11,10 +11,10 @@ from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.cli.report import show_report
-from slurm_gpustats.cli.show import OutputOptions
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.query.filter_words import parse_filter, words
+from slurm_gpustats.render.forms import OutputOptions
 from slurm_gpustats.render.table import Layout
 from slurm_gpustats.render.terminal import detect_terminal, printable
 from slurm_gpustats.slurm.ids import parse_job_refs

@@ -7,9 +7,12 @@ import typer
 from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.cli.report import show_report
-from slurm_gpustats.cli.show import OutputOptions
 from slurm_gpustats.errors import CheckFailedError
+from slurm_gpustats.job_views.compare.rows import check, differences
+from slurm_gpustats.job_views.compare.sides import sides
+from slurm_gpustats.job_views.compare.table import comparison_data, comparison_for_screen
 from slurm_gpustats.query.filter_words import words
+from slurm_gpustats.render.forms import OutputOptions
 from slurm_gpustats.render.table import Layout
 
 
@@ -33,9 +36,6 @@ def compare(
     gpu_util_percent.mean<60     B itself is below 60
     elapsed_seconds>+5%          B took more than 5% longer
     """
-    from slurm_gpustats.job_views.compare.rows import check, differences
-    from slurm_gpustats.job_views.compare.sides import sides
-    from slurm_gpustats.job_views.compare.table import comparison_data, comparison_for_screen
 
     context, wanted = Context(config), OutputOptions(as_json, as_csv).checked()
     first, second = sides(context.finder, a, b, context.clusters(words(clusters)))

@@ -11,9 +11,10 @@ from slurm_gpustats.cli.context import Context
 from slurm_gpustats.cli.jobs import jobs
 from slurm_gpustats.cli.policy import ReplayRows, replay
 from slurm_gpustats.cli.report import report
-from slurm_gpustats.cli.show import OutputOptions, show_named
+from slurm_gpustats.cli.show import show_named
 from slurm_gpustats.cli.web import need_web_extra, web
 from slurm_gpustats.model.enums import ReportKind
+from slurm_gpustats.render.forms import OutputOptions
 
 
 def demo(

@@ -106,7 +106,8 @@ def _show_plain_ids(config: str | None, arguments: list[str]) -> bool:
     if not ids or not all(map(looks_like_jobs, ids)):
         return False
     from slurm_gpustats.cli.context import Context
-    from slurm_gpustats.cli.show import OutputOptions, show_named
+    from slurm_gpustats.cli.show import show_named
+    from slurm_gpustats.render.forms import OutputOptions
 
     context = Context(config)
     show_named(context, ids, context.clusters(None), OutputOptions(json="json" in chosen, verbose="verbose" in chosen))

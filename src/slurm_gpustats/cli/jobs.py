@@ -3,6 +3,7 @@
 import os
 import pwd
 import shutil
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -14,7 +15,7 @@ from slurm_gpustats.cli import COMMANDS, output
 from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli.abbreviations import AbbreviatingCommand
 from slurm_gpustats.cli.context import Context
-from slurm_gpustats.cli.show import OutputOptions, advised, show_named, show_results
+from slurm_gpustats.cli.show import advised, show_named, show_results
 from slurm_gpustats.cli.step_list import show_step_list
 from slurm_gpustats.errors import InputError, JobNotFoundError, suggestion
 from slurm_gpustats.job_views.fields.options import FieldOptions, Window
@@ -22,20 +23,23 @@ from slurm_gpustats.job_views.fields.table import (
     BRIEF_FORMAT,
     DEFAULT_FORMAT,
     EFFICIENCY_FORMAT,
-    FINDING,
     LONG_FORMAT,
     parse_format,
     sort_jobs,
 )
-from slurm_gpustats.job_views.listing import format_help, list_csv, list_lines, list_order, listed_runs
+from slurm_gpustats.job_views.listing import format_help, list_forms, list_order, listed_runs
+from slurm_gpustats.job_views.results import results_json
+from slurm_gpustats.job_views.stream import runs_in_order
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.queries import RunQuery
 from slurm_gpustats.model.runs import ListedRun, RunRow
+from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.defaults import with_defaults
 from slurm_gpustats.query.filter_words import Words, parse_filter
 from slurm_gpustats.query.job_results import judged, not_found, results_of_runs
 from slurm_gpustats.query.matching_runs import runs_by_ref
 from slurm_gpustats.release import release_name
+from slurm_gpustats.render.forms import OutputOptions, Streamed, json_pieces
 from slurm_gpustats.render.table import Layout
 from slurm_gpustats.slurm.ids import looks_like_jobs, parse_step_refs
 from slurm_gpustats.units import SLURM_UNITS
@@ -195,10 +199,10 @@ def _explain_gaps(where: Filter, found: Sequence[ListedRun]) -> None:
 
 
 def _stream_json(context: Context, where: Filter, duplicates: bool, sort: str | None) -> Sequence[ListedRun]:
-    """Returns of each run only what tells which ids were found, or just one run if no id was named."""
-    from slurm_gpustats.job_views.results import results_json
-    from slurm_gpustats.job_views.stream import runs_in_order
-    from slurm_gpustats.query.adviser import Adviser
+    """Prints each job's whole JSON as it is loaded.
+
+    To keep memory flat, the runs that it returns have no figures, and only the first is kept unless ids were named.
+    """
 
     finder, adviser, found = context.finder, Adviser(context.finder), list[ListedRun]()
 
@@ -208,7 +212,8 @@ def _stream_json(context: Context, where: Filter, duplicates: bool, sort: str | 
                 found.append(RunRow(run.run_id, run.source, run.info._replace(steps=None)))
             yield from results_json(adviser.with_advice(results_of_runs(finder, [run])))["jobs"]
 
-    output.emit_json_jobs(jobs(), {"groups": []})
+    for text in json_pieces({"jobs": Streamed(jobs()), "groups": []}, indented=sys.stdout.isatty()):
+        output.emit(text)
     return found
 
 
@@ -229,21 +234,5 @@ def _show_list(
         return runs
     whole_rows = bool(wanted.json or wanted.html)
     found = listed_runs(context.finder, where, duplicates, fields, layout.sort, options.truncated, whole_rows)
-    if wanted.html:
-        from slurm_gpustats.job_views.html.job_page import list_page
-
-        output.write_file(wanted.html, list_page(found))
-    if wanted.json:
-        from slurm_gpustats.job_views.fields.job_json import job_json
-
-        documents = list(map(job_json, found))
-        if any(field.key == FINDING.key for field in fields):
-            documents = [document | {FINDING.key: run.finding} for document, run in zip(documents, found, strict=True)]
-        output.emit(output.json_text({"jobs": documents}))
-    elif wanted.csv:
-        output.emit(list_csv(found, fields, layout.header))
-    elif layout.parsable:
-        output.emit("".join(f"{line}\n" for line in list_lines(found, fields, layout)))
-    elif wanted.html != "-":
-        output.show(list_lines(found, fields, layout))
+    output.present(list_forms(found, fields, layout), wanted)
     return found

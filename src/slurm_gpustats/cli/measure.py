@@ -12,11 +12,12 @@ import typer
 from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
-from slurm_gpustats.cli.show import OutputOptions, data_text, show_results
+from slurm_gpustats.cli.show import show_results
 from slurm_gpustats.errors import InputError, SgpuError
-from slurm_gpustats.job_views.results import results_lines
+from slurm_gpustats.job_views.results import results_forms
 from slurm_gpustats.model.node_record import NodeRecord
 from slurm_gpustats.query.job_results import JobResults, results_of
+from slurm_gpustats.render.forms import OutputOptions, render
 from slurm_gpustats.render.terminal import Terminal
 from slurm_gpustats.settings.site import Settings
 
@@ -139,11 +140,9 @@ def import_logs(
 
 
 def _write(path: str, results: JobResults, settings: Settings, wanted: OutputOptions) -> None:
-    if wanted.json or wanted.csv:
-        output.write_file(path, data_text(results, wanted))
-    else:
-        plain = Terminal()
-        output.write_file(path, plain.finished(results_lines(results, settings, plain, wanted.verbose, wanted.plot)))
+    wanted = wanted._replace(html=None)
+    text = render(results_forms(results, settings, wanted), wanted, Terminal(), indented=sys.stdout.isatty())
+    output.write_file(path, "".join(text))
 
 
 @contextmanager

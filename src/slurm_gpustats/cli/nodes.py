@@ -36,7 +36,7 @@ def nodes(
     from slurm_gpustats.admin.nodes import Status, node_states
     from slurm_gpustats.admin.site import Site
     from slurm_gpustats.cli.report import show_report
-    from slurm_gpustats.cli.show import OutputOptions
+    from slurm_gpustats.render.forms import OutputOptions
     from slurm_gpustats.render.report import Column, Report
     from slurm_gpustats.render.table import Layout
 

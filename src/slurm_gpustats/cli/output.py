@@ -1,16 +1,15 @@
 """Writes to the terminal, and to files that the user names."""
 
-import json
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, TextIO
 
 from slurm_gpustats.atomic_file import write_atomically
 from slurm_gpustats.errors import InputError
+from slurm_gpustats.render.forms import Forms, OutputOptions, json_pieces, render
 from slurm_gpustats.render.terminal import detect_terminal, printable
 
-SCHEMA = 1
 _LONGEST_MESSAGE = 900
 
 
@@ -29,24 +28,19 @@ def emit(text: str, stream: TextIO | None = None) -> None:
     stream.buffer.flush()
 
 
-def json_text(document: dict[str, Any], stream: TextIO | None = None) -> str:
+def present(forms: Forms, wanted: OutputOptions, stream: TextIO | None = None) -> None:
+    """Writes a result's page if one is wanted, and prints the result in the wanted form."""
+    stream = stream or sys.stdout
+    if wanted.html and forms.page:
+        write_file(wanted.html, forms.page())
     # Indenting makes the json module use its slow pure-Python encoder, so it is done only for a terminal.
-    return json_dump(document, indented=(stream or sys.stdout).isatty())
+    for text in render(forms, wanted, detect_terminal(stream), indented=stream.isatty()):
+        emit(text, stream)
 
 
-def json_dump(document: dict[str, Any], indented: bool) -> str:
-    return json.dumps({"schema": SCHEMA, **document}, indent=2 if indented else None) + "\n"
-
-
-def emit_json_jobs(jobs: Iterable[dict[str, Any]], rest: dict[str, Any]) -> None:
-    """Writes what `json_text` would of {"jobs": jobs, **rest}, one job at a time."""
-    indented, has_begun = sys.stdout.isatty(), False
-    head, between, tail = json_dump({"jobs": [None, None], **rest}, indented).split("null")
-    for job in jobs:
-        text = json.dumps(job, indent=2 if indented else None).replace("\n", between[1:])
-        emit((between if has_begun else head) + text)
-        has_begun = True
-    emit(tail if has_begun else json_dump({"jobs": [], **rest}, indented))
+def json_text(document: dict[str, Any]) -> str:
+    """Returns the JSON to print for a command that has no other form for programs."""
+    return "".join(json_pieces(document, indented=sys.stdout.isatty()))
 
 
 def complain(message: str) -> None:

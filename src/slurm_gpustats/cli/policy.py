@@ -12,9 +12,9 @@ from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.cli.report import show_report
-from slurm_gpustats.cli.show import OutputOptions
 from slurm_gpustats.errors import InputError, UnreachableError
 from slurm_gpustats.query.filter_words import Words, parse_filter, words
+from slurm_gpustats.render.forms import OutputOptions
 from slurm_gpustats.render.table import Layout
 from slurm_gpustats.render.terminal import detect_terminal, iso_time, local_time
 from slurm_gpustats.units import duration, plural

@@ -1,6 +1,5 @@
 """`sgpu report`."""
 
-import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,11 +8,11 @@ import typer
 from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
-from slurm_gpustats.cli.show import OutputOptions
 from slurm_gpustats.model.enums import ReportKind
 from slurm_gpustats.model.queries import GROUPINGS
 from slurm_gpustats.query.defaults import in_month
 from slurm_gpustats.query.filter_words import Words, parse_filter, words
+from slurm_gpustats.render.forms import OutputOptions
 from slurm_gpustats.render.table import Layout
 
 if TYPE_CHECKING:
@@ -101,22 +100,17 @@ def show_report(
 
     `for_screen` lays it out anew for people, where that differs from what programs get.
     """
-    from slurm_gpustats.render.report import report_csv, report_lines, sorted_report
-    from slurm_gpustats.render.terminal import detect_terminal
+    from slurm_gpustats.render.report import report_forms, sorted_report
 
     result = sorted_report(result, layout.sort) if layout.sort else result
     if layout.format:
         result, for_screen = result.with_format(layout.format.split(",")), None
-    if wanted.html:
+    shown = result.for_people(wanted.verbose)
+
+    def page() -> str:
         from slurm_gpustats.render.html.page import page
         from slurm_gpustats.reports.page import report_parts
 
-        output.write_file(wanted.html, page(result.title, report_parts(result.for_people(wanted.verbose))))
-    if wanted.json:
-        output.emit(output.json_text({**result.about, "rows": result.rows}))
-    elif wanted.csv:
-        output.emit(report_csv(result, layout.header, only_columns=bool(layout.format)))
-    elif wanted.html != "-":
-        if not layout.parsable:
-            result = for_screen(result) if for_screen else result.for_people(wanted.verbose)
-        output.show(report_lines(result, detect_terminal(sys.stdout), layout))
+        return page(result.title, report_parts(shown))
+
+    output.present(report_forms(result, lambda: for_screen(result) if for_screen else shown, layout, page), wanted)

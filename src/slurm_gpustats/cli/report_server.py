@@ -6,10 +6,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from slurm_gpustats import __version__
-from slurm_gpustats.cli import output
 from slurm_gpustats.cli.served_report import SHARED_VARIABLES
 from slurm_gpustats.codec import decode
-from slurm_gpustats.job_views.results import results_json, results_lines
+from slurm_gpustats.job_views.results import results_forms
 from slurm_gpustats.model.cards import Card
 from slurm_gpustats.model.filters import JobRef
 from slurm_gpustats.model.queries import DataSource
@@ -17,6 +16,7 @@ from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.defaults import clusters_meant
 from slurm_gpustats.query.finder import JobFinder, Sources
 from slurm_gpustats.query.job_results import results_from
+from slurm_gpustats.render.forms import OutputOptions, render
 from slurm_gpustats.render.terminal import Terminal
 from slurm_gpustats.settings.paths import settings_path
 from slurm_gpustats.settings.site import load_settings
@@ -63,6 +63,5 @@ class ReportServer:
         results = Adviser(finder, self._hardware).with_advice(results_from(finder, {ref: runs}))
         if warnings:
             return None
-        if query.as_json:
-            return output.json_dump(results_json(results), query.indented)
-        return query.terminal.finished(results_lines(results, settings, query.terminal, query.verbose))
+        wanted = OutputOptions(query.as_json, verbose=query.verbose)
+        return "".join(render(results_forms(results, settings, wanted), wanted, query.terminal, query.indented))

@@ -4,18 +4,27 @@ import os
 
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
-from slurm_gpustats.cli.show import OutputOptions
 from slurm_gpustats.errors import InputError
+from slurm_gpustats.job_views.fields.job_json import job_json, segment_json
 from slurm_gpustats.job_views.fields.options import FieldOptions
-from slurm_gpustats.job_views.fields.step_rows import default_step_fields, for_steps, parse_step_format, step_row
-from slurm_gpustats.job_views.fields.table import FINDING, keys_behind, sort_jobs
-from slurm_gpustats.job_views.listing import list_csv, list_lines, list_order
+from slurm_gpustats.job_views.fields.step_rows import step_row
+from slurm_gpustats.job_views.fields.table import (
+    DEFAULT_FORMAT,
+    FINDING,
+    STEP_FIELDS,
+    Field,
+    keys_behind,
+    parse_format,
+    sort_jobs,
+)
+from slurm_gpustats.job_views.listing import list_forms, list_order
 from slurm_gpustats.model.filters import Filter, StepRef
 from slurm_gpustats.model.queries import RunQuery
 from slurm_gpustats.model.runs import ListedRun, Run
 from slurm_gpustats.model.steps import steps_labelled
 from slurm_gpustats.query.job_results import JudgedRun, judged
 from slurm_gpustats.query.matching_runs import runs_by_ref
+from slurm_gpustats.render.forms import Json, OutputOptions
 from slurm_gpustats.render.table import Layout
 
 
@@ -32,7 +41,7 @@ def show_step_list(
     if options.window:
         raise InputError("-T cannot cut steps, since some have no one start and end; leave out -T or --steps")
     chosen_format = layout.format or os.environ.get("SGPU_FORMAT")
-    fields = parse_step_format(chosen_format) if chosen_format else None
+    fields = parse_format(chosen_format, with_steps=True) if chosen_format else None
     order = list_order(layout.sort)
     is_judged = FINDING.key in keys_behind(fields or [], order)
     found = context.finder.runs(RunQuery(where, timelines=is_judged), duplicates)
@@ -45,24 +54,21 @@ def show_step_list(
     for run in listed:
         rows += [run] if None in labels.get(run.run_id, [None]) else []
         rows += [step_row(run, step, findings[run.run_id]) for step in run.steps]
-    fields = fields or default_step_fields(rows, for_programs=wanted.csv or layout.parsable)
-    fields = [options.adapted(for_steps(field)) for field in fields]
-    if wanted.html:
-        from slurm_gpustats.job_views.html.job_page import list_page
+    fields = fields or _default_fields(listed, for_programs=wanted.csv or layout.parsable)
 
-        output.write_file(wanted.html, list_page(rows))
-    if wanted.json:
-        from slurm_gpustats.job_views.fields.job_json import job_json, segment_json
+    def document() -> Json:
+        return {"jobs": [job_json(run) | {"steps": [segment_json(step, run) for step in run.steps]} for run in listed]}
 
-        jobs = [job_json(run) | {"steps": [segment_json(step, run) for step in run.steps]} for run in listed]
-        output.emit(output.json_text({"jobs": jobs}))
-    elif wanted.csv:
-        output.emit(list_csv(rows, fields, layout.header))
-    elif layout.parsable:
-        output.emit("".join(f"{line}\n" for line in list_lines(rows, fields, layout)))
-    elif wanted.html != "-":
-        output.show(list_lines(rows, fields, layout))
+    output.present(list_forms(rows, list(map(options.adapted, fields)), layout)._replace(document=document), wanted)
     return runs
+
+
+def _default_fields(runs: list[Run], for_programs: bool) -> list[Field]:
+    """Returns a list's usual fields and then the steps' own, which people get only where they say something."""
+    steps = [step for run in runs for step in run.steps]
+    says_something = (any(step.times > 1 for step in steps), any(step.overlapped for step in steps))
+    own = [field for field, is_news in zip(STEP_FIELDS, says_something, strict=True) if is_news or for_programs]
+    return parse_format(DEFAULT_FORMAT) + own
 
 
 def _labels_by_run(context: Context, runs: list[Run], named: list[StepRef]) -> dict[str, list[str | None]]:

@@ -12,12 +12,15 @@ import typer
 from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
-from slurm_gpustats.cli.show import OutputOptions, show_results
+from slurm_gpustats.cli.show import show_results
 from slurm_gpustats.errors import InputError, UnreachableError
 from slurm_gpustats.job_views.results import results_lines
+from slurm_gpustats.job_views.text.live import LiveScreen
+from slurm_gpustats.job_views.text.running import running_lines
 from slurm_gpustats.model.filters import JobRef
 from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.job_results import JobResults, not_found, results_for, running_results
+from slurm_gpustats.render.forms import OutputOptions, json_pieces
 from slurm_gpustats.render.terminal import detect_terminal
 from slurm_gpustats.slurm.ids import parse_job_refs
 
@@ -60,7 +63,6 @@ def _current_results(context: Context, refs: list[JobRef]) -> JobResults:
 
 
 def _follow(context: Context, refs: list[JobRef], results: JobResults, interval: float | None) -> None:
-    from slurm_gpustats.job_views.text.running import running_lines
 
     trouble: list[str] = []
     with _screen() as draw:
@@ -85,10 +87,7 @@ def _follow(context: Context, refs: list[JobRef], results: JobResults, interval:
 
 
 def _follow_live(results: JobResults, as_json: bool, once: bool) -> None:
-    import json
-
-    from slurm_gpustats.job_views.text.live import LiveScreen
-    from slurm_gpustats.standalone.live import live_readings
+    from slurm_gpustats.standalone.live import live_readings  # it loads the sampler and the driver
 
     run = next(run for run, _ in results.runs if run.end is None and run.gpus)
     held = sum(gpu.held_seconds is None for gpu in run.gpus)  # a resize may have taken some away
@@ -97,7 +96,7 @@ def _follow_live(results: JobResults, as_json: bool, once: bool) -> None:
         for reading in live_readings(run):
             round_is_over = screen.add(reading)
             if as_json:
-                output.emit(json.dumps({"schema": output.SCHEMA, "id": run.id, **reading}) + "\n")
+                output.emit("".join(json_pieces({"id": run.id, **reading})))
             elif round_is_over:
                 draw(screen.lines(detect_terminal(sys.stdout)))
             if once and round_is_over:

@@ -1,17 +1,15 @@
 """The policy's actions: in a job's report, and as `sgpu report actions`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from slurm_gpustats.accounting.spells import spells_of
 from slurm_gpustats.model.actions import Action, ActionKind, Outcome
 from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.runs import RecordedRun, Run
 from slurm_gpustats.model.spells import Spell, SpellKind
+from slurm_gpustats.render.report import Column, Report
 from slurm_gpustats.render.terminal import iso_time, local_time
 from slurm_gpustats.units import duration, plural
-
-if TYPE_CHECKING:
-    from slurm_gpustats.render.report import Report
 
 _UPPER_BOUND = (
     "Returned is an upper bound: the GPU-hours that were left of the time limit, which the job might not have used up."
@@ -90,8 +88,7 @@ def action_row(action: Action, is_dry_run: bool = False) -> dict[str, Any]:
     }
 
 
-def actions_table(title: str, rows: list[dict[str, Any]], notes: list[str]) -> "Report":
-    from slurm_gpustats.render.report import Column, Report
+def actions_table(title: str, rows: list[dict[str, Any]], notes: list[str]) -> Report:
 
     columns = [Column("time", "Time", "time"), Column("id", "JobID"), Column("user", "User", widest=10)]
     columns += [Column("action", "Action"), Column("rule", "Rule", widest=12), Column("seconds", "IdleFor", "s")]
@@ -104,9 +101,8 @@ def actions_table(title: str, rows: list[dict[str, Any]], notes: list[str]) -> "
     return Report(title, columns, rows, [*notes, *([_UPPER_BOUND] if has_cancels else [])])
 
 
-def actions_by(title: str, by: list[str], rows: list[dict[str, Any]]) -> "Report":
+def actions_by(title: str, by: list[str], rows: list[dict[str, Any]]) -> Report:
     """Sums the rows by user or account, with those who snooze most first."""
-    from slurm_gpustats.render.report import Column, Report
 
     groups: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
     for row in rows:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from slurm_gpustats.batches import batches
+from slurm_gpustats.job_views.fields.job_json import jobs_json
 from slurm_gpustats.job_views.fields.table import FINDING, Field, all_fields, keys_behind, sort_jobs
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.metrics import CATALOGUE
@@ -11,6 +12,7 @@ from slurm_gpustats.model.queries import RowQuery
 from slurm_gpustats.model.runs import ListedRun
 from slurm_gpustats.query.finder import JobFinder
 from slurm_gpustats.query.main_findings import rows_with_findings
+from slurm_gpustats.render.forms import Forms, Json
 from slurm_gpustats.render.table import Layout, TextColumn, aligned, as_csv, from_rows, parsable
 
 _CHUNK = 128
@@ -42,14 +44,40 @@ def list_order(sort: str | None) -> str:
     return f"{sort},JobID" if sort else "JobID"
 
 
-def list_lines(runs: Sequence[ListedRun], fields: list[Field], layout: Layout) -> list[str]:
-    if layout.parsable:
+def list_forms(runs: Sequence[ListedRun], fields: list[Field], layout: Layout) -> Forms:
+    """Returns a list's forms. Its JSON and its page ignore `fields`, except that JSON can gain Finding."""
+
+    def document() -> Json:
+        jobs = jobs_json(runs)
+        if any(field.key == FINDING.key for field in fields):
+            jobs = [job | {FINDING.key: run.finding} for job, run in zip(jobs, runs, strict=True)]
+        return {"jobs": jobs}
+
+    def page() -> str:
+        from slurm_gpustats.job_views.html.job_page import list_page  # Jinja takes 25 ms to import
+
+        return list_page(runs)
+
+    def parsable_lines() -> list[str]:
         return parsable([field.title for field in fields], _columns(runs, fields, Field.raw), layout)
+
+    return Forms(
+        lambda terminal: list_lines(runs, fields, layout.header),
+        document,
+        lambda: list_csv(runs, fields, layout.header),
+        page,
+        parsable_lines if layout.parsable else None,
+    )
+
+
+def list_lines(runs: Sequence[ListedRun], fields: list[Field], header: bool = True) -> list[str]:
+    """Returns the list as a table for people."""
     columns = zip(fields, _columns(runs, fields, Field.texts), strict=True)
-    return aligned([TextColumn(field.title, cells, field.left, field.width) for field, cells in columns], layout.header)
+    return aligned([TextColumn(field.title, cells, field.left, field.width) for field, cells in columns], header)
 
 
 def list_csv(runs: Sequence[ListedRun], fields: list[Field], header: bool = True) -> str:
+    """Returns the list as CSV, under the fields' keys."""
     return as_csv([field.key for field in fields], _columns(runs, fields, Field.raw), header)
 
 

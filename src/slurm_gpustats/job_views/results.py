@@ -1,19 +1,37 @@
-"""Job results as text, JSON, CSV or a page. Each form imports its code only when used, to keep `sgpu JOBID` quick."""
+"""Job results as text, JSON, CSV or a page."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from slurm_gpustats.advice import with_sbatch_lines
 from slurm_gpustats.findings.run_group import RunGroup
 from slurm_gpustats.job_views.advice import advice_json, advice_lines
+from slurm_gpustats.job_views.fields.job_json import detailed_job_json, gpu_json, group_json
+from slurm_gpustats.job_views.fields.step_rows import step_row
+from slurm_gpustats.job_views.fields.table import all_fields
+from slurm_gpustats.job_views.listing import list_csv
+from slurm_gpustats.job_views.text.details import detail_lines
+from slurm_gpustats.job_views.text.group_report import group_lines, group_verdict, runs_to_show
+from slurm_gpustats.job_views.text.host_plot import host_plot_lines
 from slurm_gpustats.job_views.text.job_report import all_well, finding_lines, job_lines
+from slurm_gpustats.job_views.text.plot import plot_lines
+from slurm_gpustats.job_views.text.step_report import steps_lines
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.query.job_results import JobResult, JobResults, JudgedRun
 from slurm_gpustats.query.step_results import step_results
+from slurm_gpustats.render.forms import Forms, OutputOptions
+from slurm_gpustats.render.report import Report, report_csv
 from slurm_gpustats.render.terminal import Terminal
 from slurm_gpustats.settings.site import Settings
 
-if TYPE_CHECKING:
-    from slurm_gpustats.render.html.page import Part
+
+def results_forms(results: JobResults, settings: Settings, wanted: OutputOptions) -> Forms:
+    """Returns the forms of the jobs' reports."""
+    return Forms(
+        lambda terminal: results_lines(results, settings, terminal, wanted.verbose, wanted.plot),
+        lambda: results_json(results),
+        lambda: _results_csv(results, row_per_gpu=wanted.verbose),
+        lambda: _results_page(results, settings),
+    )
 
 
 def results_lines(
@@ -22,11 +40,9 @@ def results_lines(
     blocks = []
     for job in results.jobs:
         if job.step:
-            from slurm_gpustats.job_views.text.step_report import steps_lines
-
             blocks += steps_lines(step_results(job), terminal, verbose, plot)
             continue
-        for run, findings in _runs_to_show(job):
+        for run, findings in runs_to_show(job):
             lines = _run_lines(run, terminal, verbose, plot)
             if run.node_runs and not job.group:  # a group's findings cover its runs
                 verdict = all_well(run, settings.findings, job.advice is not None)
@@ -41,7 +57,6 @@ def results_lines(
 
 
 def results_json(results: JobResults) -> dict[str, Any]:
-    from slurm_gpustats.job_views.fields.job_json import detailed_job_json, group_json
 
     advice = {each.run.run_id: job.advice for job in results.jobs if job.advice for each in _advised(job)}
     jobs = [
@@ -60,17 +75,10 @@ def results_json(results: JobResults) -> dict[str, Any]:
 
 def _advised(job: JobResult) -> list[JudgedRun]:
     """The runs that the advice is for: all of an array's, and otherwise the newest."""
-    return [
-        each for each in job.runs if not _runs_to_show(job) or (job.advice and each.run.run_id == job.advice.run_id)
-    ]
+    return [each for each in job.runs if not runs_to_show(job) or (job.advice and each.run.run_id == job.advice.run_id)]
 
 
-def results_csv(results: JobResults, row_per_gpu: bool) -> str:
-    from slurm_gpustats.job_views.fields.job_json import gpu_json
-    from slurm_gpustats.job_views.fields.step_rows import for_steps, step_row
-    from slurm_gpustats.job_views.fields.table import all_fields
-    from slurm_gpustats.job_views.listing import list_csv
-    from slurm_gpustats.render.report import Report, report_csv
+def _results_csv(results: JobResults, row_per_gpu: bool) -> str:
 
     runs = [judged.run for judged in JobResults([job for job in results.jobs if not job.step]).runs]
     asked = [each for job in results.jobs if job.step for each in step_results(job)]
@@ -78,51 +86,25 @@ def results_csv(results: JobResults, row_per_gpu: bool) -> str:
     if row_per_gpu:
         held = [*((run.id, run.gpus) for run in runs), *((row.id, row.step.gpus) for row in steps)]
         return report_csv(Report("", [], [{"id": its_id, **gpu_json(gpu)} for its_id, gpus in held for gpu in gpus]))
-    return list_csv([*runs, *steps], list(map(for_steps, all_fields())))
+    return list_csv([*runs, *steps], all_fields())
 
 
-def results_page(results: JobResults, settings: Settings) -> str:
-    from slurm_gpustats.render.html.page import page
+def _results_page(results: JobResults, settings: Settings) -> str:
+    from slurm_gpustats.job_views.html.job_page import results_page  # Jinja takes 25 ms to import
 
-    return page("sgpu " + " ".join(judged.run.id for judged in results.runs[:3]), results_parts(results, settings))
-
-
-def results_parts(results: JobResults, settings: Settings) -> "list[Part]":
-    from slurm_gpustats.job_views.html.job_page import group_parts, job_parts, step_parts
-
-    parts = []
-    for job in results.jobs:
-        if job.step:
-            parts += step_parts(step_results(job), settings)
-            continue
-        for run, findings in _runs_to_show(job):
-            parts += job_parts(run, findings, settings, job.advice)
-        if job.group:
-            parts += group_parts(job.group, settings, None if _runs_to_show(job) else job.advice)
-    return parts
-
-
-def _runs_to_show(job: JobResult) -> list[JudgedRun]:
-    """An array is shown by its summary alone. A requeued job shows its newest run, and then the summary of all."""
-    return [] if job.group and job.group.kind == "array" else job.runs
+    return results_page(results, settings)
 
 
 def _run_lines(run: Run, terminal: Terminal, verbose: bool, plot: bool) -> list[str]:
     lines = job_lines(run, terminal, verbose)
     if verbose:
-        from slurm_gpustats.job_views.text.details import detail_lines
-
         lines += detail_lines(run, terminal)
     if plot:
-        from slurm_gpustats.job_views.text.host_plot import host_plot_lines
-        from slurm_gpustats.job_views.text.plot import plot_lines
-
         lines += plot_lines(run, terminal) + host_plot_lines(run, terminal)
     return lines
 
 
 def _group_lines(group: RunGroup, has_advice: bool, settings: Settings, terminal: Terminal, verbose: bool) -> list[str]:
-    from slurm_gpustats.job_views.text.group_report import group_lines, group_verdict
 
     verdict = group_verdict(group, settings.findings, has_advice)
     return group_lines(group, terminal, verbose) + finding_lines(group.findings, verdict, terminal, verbose)

@@ -1,4 +1,4 @@
-"""The metric catalogue. Columns, fields, JSON, `sgpu explain` and docs/researchers/metrics.md all follow from it."""
+"""The metric catalogue. Fields, JSON, pages, `sgpu explain` and docs/researchers/metrics.md all follow from it."""
 
 from typing import Literal, NamedTuple
 
@@ -26,6 +26,11 @@ class Metric(NamedTuple):
     source: str
     means: str
     is_not: str
+
+    @property
+    def statistics(self) -> tuple[str, ...]:
+        """The parts of a gauge that each have a field. A metric of any other kind is one number, and has none."""
+        return ("mean", "min", "max", *(("p50", "p95") if self.key == UTIL else ())) if self.kind == "gauge" else ()
 
 
 _PROFILING = "NVML's GPM on Hopper and later; `dcgmi dmon` on older cards, if `sampler.dcgm` is set"
@@ -204,6 +209,7 @@ CATALOGUE = (
         "low_power_busy_now_seconds", "WaitingFor", "The present stretch of that", "s", "fact", _FOREVER, "max",
         "activity", "utilisation and power together",
         "For a running job: how long the GPU has now been busy at low power without a break.", "Proof of a hang."),
+    # A new metric goes here, at the end, so that no column of a list moves.
 )
 # fmt: on
 
@@ -231,5 +237,7 @@ WAITING_KEYS = (WAITING, LONGEST_WAIT, WAITING_NOW)
 IDLE = "idle_seconds"
 XIDS = "xids"
 ALL_KEYS = (*METRICS, IDLE, XIDS)
+# The newest metric of release 0.2.0. Those up to it have database columns, and come before CPUEff in a list.
+LAST_OF_0_2 = WAITING_NOW
 # Profiling counters can give a full load as a little over 100%, which counts as 100.
 HIGHEST_FULL_LOAD = 105.0

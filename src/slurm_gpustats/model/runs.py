@@ -30,6 +30,19 @@ class Usage(NamedTuple):
     video: float = 0.0
     """The work of the video engines, beyond `busy`. It keeps an encoding job from counting as underused."""
 
+    @property
+    def gpu_hours(self) -> float:
+        return self.allocated / 3600
+
+    @property
+    def idle_gpu_hours(self) -> float | None:
+        return self.idle / 3600 if self.idle_known else None
+
+    @property
+    def idle_percent(self) -> float | None:
+        """The idle share of the time for which idleness is known."""
+        return 100 * self.idle / self.idle_known if self.idle_known else None
+
 
 class Segment(NamedTuple):
     """A step or a phase, with the figures that are credited to it."""

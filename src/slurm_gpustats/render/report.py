@@ -1,9 +1,11 @@
 """A report's rows as text, CSV and JSON."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from slurm_gpustats import units
 from slurm_gpustats.errors import InputError, suggestion
+from slurm_gpustats.render.forms import Forms
 from slurm_gpustats.render.table import Layout, TextColumn, aligned, as_csv, parsable
 from slurm_gpustats.render.terminal import Terminal, printable
 
@@ -93,11 +95,28 @@ def cell_text(value: Any, unit: str) -> str:
     return units.percent(100 * value) if unit == "ratio" else units.quantity(value, unit)
 
 
+def report_forms(
+    report: Report, for_people: Callable[[], Report], layout: Layout, page: Callable[[], str] | None = None
+) -> Forms:
+    """Returns a report's forms. Programs get its own columns, and the text is that of `for_people`."""
+    return Forms(
+        lambda terminal: report_lines(for_people(), terminal, layout),
+        lambda: {**report.about, "rows": report.rows},
+        lambda: report_csv(report, layout.header, only_columns=bool(layout.format)),
+        page,
+        (lambda: _parsable_lines(report, layout)) if layout.parsable else None,
+    )
+
+
+def _parsable_lines(report: Report, layout: Layout) -> list[str]:
+    values = ([value_at(row, column.key) for row in report.rows] for column in report.columns)
+    flat = [[_joined(v) if isinstance(v, list | dict) else v for v in column] for column in values]
+    return parsable([column.title for column in report.columns], flat, layout)
+
+
 def report_lines(report: Report, terminal: Terminal, layout: Layout) -> list[str]:
+    """Returns the report as text for people."""
     values = [[value_at(row, column.key) for row in report.rows] for column in report.columns]
-    if layout.parsable:
-        flat = [[_joined(v) if isinstance(v, list | dict) else v for v in column] for column in values]
-        return parsable([column.title for column in report.columns], flat, layout)
     columns, total = [], total_cells(report) if layout.header else []
     for position, (column, its_values) in enumerate(zip(report.columns, values, strict=True)):
         cells = [column.unknown if value is None else cell_text(value, column.unit) for value in its_values]

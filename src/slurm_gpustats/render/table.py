@@ -1,5 +1,7 @@
 """Columns of text as a table, as sacct's parsable output, and as CSV."""
 
+import csv
+import io
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -65,8 +67,6 @@ def parsable(titles: Sequence[str], columns: Sequence[Sequence[Any]], layout: La
 
 
 def as_csv(keys: Sequence[str], columns: Sequence[Sequence[Any]], header: bool = True) -> str:
-    import csv
-    import io
 
     # A spreadsheet would run text that starts like a formula.
     defused = (

@@ -10,17 +10,19 @@ from slurm_gpustats.errors import InputError
 from slurm_gpustats.job_views.compare.rows import differences
 from slurm_gpustats.job_views.compare.sides import sides
 from slurm_gpustats.job_views.compare.table import comparison_for_screen
-from slurm_gpustats.job_views.fields.job_json import job_json
+from slurm_gpustats.job_views.fields.job_json import jobs_json
 from slurm_gpustats.job_views.fields.table import parse_format
+from slurm_gpustats.job_views.html.job_page import results_parts
 from slurm_gpustats.job_views.html.job_table import job_table
 from slurm_gpustats.job_views.listing import list_csv
-from slurm_gpustats.job_views.results import results_json, results_parts
+from slurm_gpustats.job_views.results import results_json
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.queries import ROW_ORDERS
 from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.job_pages import JobPage, job_page
 from slurm_gpustats.query.job_results import JobResults, not_found, results_for
 from slurm_gpustats.query.step_results import asking_for_steps
+from slurm_gpustats.render.forms import with_schema
 from slurm_gpustats.render.html import page
 from slurm_gpustats.render.terminal import local_time
 from slurm_gpustats.slurm.ids import looks_like_jobs, parse_job_refs, parse_step_refs
@@ -68,7 +70,7 @@ def job_list() -> ResponseReturnValue:
 def job_list_json() -> dict[str, Any]:
     given = parameters(*_LIST_PARAMETERS)
     found = _listed(_list_filter(given), given, 100, with_findings=False)
-    return {"schema": 1, "jobs": list(map(job_json, found.runs)), "has_more": found.has_more}
+    return with_schema({"jobs": jobs_json(found.runs), "has_more": found.has_more})
 
 
 @routes.get("/jobs/<job_id>")
@@ -83,7 +85,7 @@ def job(job_id: str) -> str:
 
 @routes.get("/api/v1/jobs/<job_id>")
 def job_as_json(job_id: str) -> dict[str, Any]:
-    return {"schema": 1, **results_json(_results(job_id))}
+    return with_schema(results_json(_results(job_id)))
 
 
 @routes.get("/compare")

@@ -5,11 +5,14 @@ import re
 from typing import Literal, NamedTuple
 
 from slurm_gpustats.errors import InputError, suggestion
+from slurm_gpustats.job_views.fields.step_rows import step_row
+from slurm_gpustats.job_views.fields.table import rows_of
 from slurm_gpustats.model.figures import Figures, Idle
-from slurm_gpustats.model.metrics import CATALOGUE, UTIL
+from slurm_gpustats.model.metrics import CATALOGUE
 from slurm_gpustats.model.runs import Run, Segment, Usage
 
 _CONDITION = re.compile(r"\s*([\w.]+)\s*(<=|>=|<|>)\s*([+-]?)(\d+(?:\.\d+)?(?:e\d+)?)\s*(%?)\s*")
+_TOTALS = ("elapsed", "gpu_count", "gpu_hours")
 _OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
@@ -22,7 +25,7 @@ class Side(NamedTuple):
     runs: list[Run]
     elapsed: float | None
     gpu_count: float | None
-    gpu_seconds: float | None
+    gpu_hours: float | None
     summary: Figures
 
 
@@ -59,19 +62,18 @@ class Check(NamedTuple):
 
 
 def side_of_run(run: Run) -> Side:
-    seconds = None if run.elapsed is None else run.usage.allocated
-    return Side(run.id, "run", run.info.name, [run], run.elapsed, run.gpu_count, seconds, run.summary)
+    return Side(run.id, "run", run.info.name, [run], summary=run.summary, **rows_of([run], _TOTALS)[0])
 
 
 def side_of_step(run: Run, step: Segment) -> Side:
-    count, seconds = (len(step.gpus), step.usage.allocated) if step.has_known_gpus else (None, None)
-    return Side(step.id or run.id, "step", step.name, [run], step.elapsed, count, seconds, step.summary)
+    [totals] = rows_of([step_row(run, step)], _TOTALS)
+    return Side(step.id or run.id, "step", step.name, [run], summary=step.summary, **totals)
 
 
 def side_of_array(array_id: str, runs: list[Run], summary: Figures, usage: Usage) -> Side:
     started = [(run.elapsed, run.gpu_count) for run in runs if run.elapsed is not None]
     elapsed, count = (sum(values) / len(started) for values in zip(*started, strict=True)) if started else (None, None)
-    return Side(array_id, "array", runs[0].info.name, runs, elapsed, count, usage.allocated, summary)
+    return Side(array_id, "array", runs[0].info.name, runs, elapsed, count, usage.gpu_hours, summary)
 
 
 def differences(a: Side, b: Side) -> list[Difference]:
@@ -107,7 +109,7 @@ def _values(side: Side) -> list[tuple[str, str, str, float | None]]:
     values: list[tuple[str, str, str, float | None]] = [
         ("elapsed_seconds", "Elapsed", "s", side.elapsed),
         ("gpu_count", "GPUs", "", side.gpu_count),
-        ("gpu_hours", "GPU-hours", "h", None if side.gpu_seconds is None else side.gpu_seconds / 3600),
+        ("gpu_hours", "GPU-hours", "h", side.gpu_hours),
         ("coverage", "Coverage", "ratio", summary.coverage),
     ]
     for phase in ("total", *Idle._fields):
@@ -117,7 +119,7 @@ def _values(side: Side) -> list[tuple[str, str, str, float | None]]:
             values.append((metric.key, metric.label, metric.unit, summary.numbers.get(metric.key)))
             continue
         gauge = summary.gauges.get(metric.key)
-        for part in ("mean", "min", "max", *(("p50", "p95") if metric.key == UTIL else ())):
+        for part in metric.statistics:
             values.append(
                 (f"{metric.key}.{part}", f"{metric.label}, {part}", metric.unit, gauge and getattr(gauge, part))
             )

@@ -1,7 +1,7 @@
 """The columns and notes of `sgpu compare`."""
 
 from slurm_gpustats.job_views.compare.rows import Check, Difference, Side
-from slurm_gpustats.job_views.fields.job_json import job_json
+from slurm_gpustats.job_views.fields.job_json import jobs_json
 from slurm_gpustats.model.metrics import MEMORY, POWER, TEMPERATURE, UTIL
 from slurm_gpustats.render.report import Column, Report, cell_text
 
@@ -17,7 +17,7 @@ def comparison_data(a: Side, b: Side, differences: list[Difference], checks: lis
     """The comparison for programs."""
     rows = [{key: getattr(each, key) for key in ("key", *_NUMBERS)} for each in differences]
     about = {
-        "jobs": [job_json(run) for run in (*a.runs, *b.runs)],
+        "jobs": jobs_json([*a.runs, *b.runs]),
         "checks": [check._asdict() for check in checks],
         "compared": [{"id": side.id, "kind": side.kind, "name": side.name} for side in (a, b)],
     }

@@ -1,59 +1,53 @@
 """Jobs as JSON. The keys are a promise to users: add freely, never rename."""
 
-import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from slurm_gpustats.accounting.efficiency import cores_use, memory_use, time_use
 from slurm_gpustats.accounting.health import health_of
+from slurm_gpustats.accounting.run_figures import energy_hours
 from slurm_gpustats.accounting.segment_figures import SEGMENT_KEYS
 from slurm_gpustats.accounting.usage import usage_figures
 from slurm_gpustats.findings.run_group import RunGroup
 from slurm_gpustats.job_views.actions import action_row
-from slurm_gpustats.job_views.energy import energy_hours
-from slurm_gpustats.job_views.fields.table import dates
+from slurm_gpustats.job_views.fields.step_rows import step_row
+from slurm_gpustats.job_views.fields.table import JSON_FIELDS, all_fields, rounded
 from slurm_gpustats.model.figures import Figures, Gauge, Reason
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.metrics import CATALOGUE, IDLE, METRICS, UTIL, XIDS, Metric
 from slurm_gpustats.model.node_record import Gpu, Host, NodeRun
 from slurm_gpustats.model.runs import ListedRun, Run, Segment
+from slurm_gpustats.render.forms import Json
 from slurm_gpustats.render.terminal import iso_time
-from slurm_gpustats.units import slurm_bytes
 
-Json = dict[str, Any]
-_INFO_KEYS = (
-    *("cluster", "job_id", "restart_count", "name", "user", "uid", "account", "partition", "qos", "state", "exit_code"),
-    *("array_job_id", "array_task_id", "het_job_id", "het_offset", "time_limit_seconds", "suspended_seconds"),
-    *("alloc_tres", "comment", "work_dir", "node_count"),
+_HOURS = ("gpu_hours", "measured_gpu_hours", "unmeasured_gpu_hours", "idle_gpu_hours", "unused_gpu_hours")
+# The order of the released keys. Any newer field follows them.
+_FIRST_KEYS = (
+    *("run_id", "id", "source", "cluster", "job_id", "restart_count", "name", "user", "uid", "account", "partition"),
+    *("qos", "state", "exit_code", "array_job_id", "array_task_id", "het_job_id", "het_offset", "time_limit_seconds"),
+    *("suspended_seconds", "alloc_tres", "comment", "work_dir", "node_count", "node_list", "start", "end"),
+    *("elapsed_seconds", "data_age_seconds", "gpu_count", "model", "submit", "eligible", "req_tres", "req_mem_bytes"),
+    *("max_rss_bytes", "reservation", "cpu_efficiency_percent", "memory_efficiency_percent"),
+    *("time_efficiency_percent", *_HOURS),
 )
+_FIELDS = {field.key: field for field in (*all_fields(), *JSON_FIELDS) if field.in_json}
+
+
+def jobs_json(runs: Sequence[ListedRun]) -> list[Json]:
+    """Returns jobs as a list gives them: their totals, without their GPUs, hosts and findings."""
+    return [
+        fields | {"summary": figures_json(run.summary), "host": _host_json(run.host)}
+        for run, fields in zip(runs, _fields_json(runs, dict.fromkeys((*_FIRST_KEYS, *_FIELDS))), strict=True)
+    ]
 
 
 def job_json(run: ListedRun) -> Json:
-    """A job as a list gives it: its totals, without its GPUs, hosts and findings."""
-    start, end = dates(run)
-    document = {"run_id": run.run_id, "id": run.id, "source": run.source}
-    head = {key: getattr(run.info, key) for key in _INFO_KEYS} | {
-        "node_list": run.nodes,
-        "start": iso_time(start),
-        "end": iso_time(end),
-        "elapsed_seconds": _rounded(run.elapsed),
-        "data_age_seconds": max(0.0, round(time.time() - run.seen, 1)) if run.end is None and run.nodes else None,
-        "gpu_count": run.gpu_count,
-        "model": run.model,
-        "submit": iso_time(run.info.submit),
-        "eligible": iso_time(run.info.eligible),
-        "req_tres": run.info.req_tres,
-        "req_mem_bytes": slurm_bytes(run.info.req_mem),
-        "max_rss_bytes": _whole(run.info.max_rss_bytes),
-        "reservation": run.info.reservation,
-        "cpu_efficiency_percent": _rounded(cores_use(run).percent),
-        "memory_efficiency_percent": _rounded(memory_use(run).percent),
-        "time_efficiency_percent": _rounded(time_use(run).percent),
-    }
-    hours = {
-        key: None if run.start is None else value for key, value in usage_figures(run.usage).items() if key != UTIL
-    }
-    return document | head | hours | {"summary": figures_json(run.summary), "host": _host_json(run.host)}
+    """Returns one job as a list gives it."""
+    return jobs_json([run])[0]
+
+
+def _fields_json(runs: Sequence[ListedRun], keys: Collection[str]) -> list[Json]:
+    columns = [_FIELDS[key].for_json(runs) for key in keys]
+    return [dict(zip(keys, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
 def detailed_job_json(run: Run, findings: list[Finding]) -> Json:
@@ -75,16 +69,14 @@ def detailed_job_json(run: Run, findings: list[Finding]) -> Json:
 def segment_json(segment: Segment, run: Run) -> Json:
     """A step or a phase. Its GPUs have only the metrics that are kept for it."""
     start, end = (None, None) if run.info.undated else (segment.start, segment.end)
-    is_known = segment.has_known_gpus
     return {
         **({"id": segment.id, "state": segment.state, "overlapped": segment.overlapped} if segment.id else {}),
         "name": segment.name,
         "start": iso_time(start),
         "end": iso_time(end),
-        "elapsed_seconds": _rounded(segment.elapsed),
+        "elapsed_seconds": rounded(segment.elapsed),
         "count": segment.times,
-        "gpu_count": len(segment.gpus) if is_known else None,
-        **{key: value if is_known else None for key, value in usage_figures(segment.usage).items() if key != UTIL},
+        **_fields_json([step_row(run, segment)], ("gpu_count", *_HOURS))[0],
         "summary": figures_json(segment.summary),
         "gpus": [_segment_gpu_json(gpu, run) for gpu in segment.gpus],
     }
@@ -95,7 +87,7 @@ def _segment_gpu_json(gpu: Gpu, run: Run) -> Json:
     unavailable = {key: figures.unavailable[key] for key in (*SEGMENT_KEYS, IDLE) if key in figures.unavailable}
     return {
         **{key: getattr(gpu, key) for key in ("node", "slot", "uuid", "model", "mode", "shared", "vendor")},
-        "seconds": _rounded(run.elapsed if gpu.held_seconds is None else gpu.held_seconds),
+        "seconds": rounded(run.elapsed if gpu.held_seconds is None else gpu.held_seconds),
         "whole_card_metrics": [key for key in SEGMENT_KEYS if key not in unavailable and not gpu.owns(key)],
         **_metrics_json(figures, (METRICS[key] for key in SEGMENT_KEYS)),
         "unavailable": {key: _reason_json(reason) for key, reason in unavailable.items()},
@@ -134,7 +126,7 @@ def gpu_json(gpu: Gpu) -> Json:
         else [
             {"pid": each.pid, "name": each.name, "peak_memory_bytes": _whole(each.peak_memory_bytes)}
             | {"first": iso_time(each.first), "last": iso_time(each.last)}
-            | {"lifetime_seconds": _rounded(each.last - each.first)}
+            | {"lifetime_seconds": rounded(each.last - each.first)}
             for each in gpu.processes
         ],
     }
@@ -152,7 +144,7 @@ def figures_json(figures: Figures) -> Json:
         "interruption": _reason_json(figures.interruption),
         "unavailable": {key: _reason_json(reason) for key, reason in figures.unavailable.items()},
         "doubts": [
-            {"code": doubt.code, "message": doubt.message, "metrics": doubt.keys, "seconds": _rounded(doubt.seconds)}
+            {"code": doubt.code, "message": doubt.message, "metrics": doubt.keys, "seconds": rounded(doubt.seconds)}
             for doubt in figures.doubts
         ],
     }
@@ -161,11 +153,11 @@ def figures_json(figures: Figures) -> Json:
 def _metrics_json(figures: Figures, metrics: Iterable[Metric]) -> Json:
     document: Json = {"coverage": round(figures.coverage, 4)}
     for metric in metrics:
-        shown = _whole if metric.unit in ("B", "B/s", "") else _rounded
+        shown = _whole if metric.unit in ("B", "B/s", "") else rounded
         gauge = figures.gauges.get(metric.key)
         document[metric.key] = _gauge_json(gauge, shown) if gauge else shown(figures.numbers.get(metric.key))
     idle = figures.idle
-    document[IDLE] = idle and {phase: _rounded(getattr(idle, phase)) for phase in ("total", *idle._fields)}
+    document[IDLE] = idle and {phase: rounded(getattr(idle, phase)) for phase in ("total", *idle._fields)}
     return document
 
 
@@ -173,7 +165,7 @@ def _gauge_json(gauge: Gauge, shown: Any) -> Json:
     document = {"mean": shown(gauge.mean), "min": shown(gauge.min), "max": shown(gauge.max)}
     if gauge.p50 is not None:
         document |= {"p50": gauge.p50, "p95": gauge.p95}
-    return document | {"last": shown(gauge.last), "source": gauge.source, "measured_seconds": _rounded(gauge.seconds)}
+    return document | {"last": shown(gauge.last), "source": gauge.source, "measured_seconds": rounded(gauge.seconds)}
 
 
 def _node_run_json(node_run: NodeRun, dated: bool) -> Json:
@@ -186,7 +178,7 @@ def _node_run_json(node_run: NodeRun, dated: bool) -> Json:
 def _host_json(host: Host) -> Json:
     return {
         "cores": host.cores,
-        "cpu_seconds": _rounded(host.cpu_seconds),
+        "cpu_seconds": rounded(host.cpu_seconds),
         "host_memory_peak_bytes": _whole(host.memory_peak_bytes),
         "host_memory_limit_bytes": _whole(host.memory_limit_bytes),
         "unavailable": _reason_json(host.unavailable),
@@ -195,10 +187,6 @@ def _host_json(host: Host) -> Json:
 
 def _reason_json(reason: Reason | None) -> Json | None:
     return reason and {"code": reason.code, "message": reason.message}
-
-
-def _rounded(value: float | None) -> float | None:
-    return None if value is None else round(float(value), 3)
 
 
 def _whole(value: float | None) -> int | None:

@@ -6,14 +6,12 @@ from collections.abc import Callable
 from datetime import date
 from typing import Any, NamedTuple
 
-from slurm_gpustats.job_views.fields.table import Field, dates
+from slurm_gpustats.job_views.fields.table import Field, dates, rounded
 from slurm_gpustats.model.runs import ListedRun
 from slurm_gpustats.render.terminal import local_time, printable
 from slurm_gpustats.units import slurm_bytes, slurm_size
 
 _TRES_MEMORY = re.compile(r"((?:^|,)(?:mem|gres/gpumem)=)([^,]+)")
-_SUM_ENDINGS = ("_seconds", "_gpu_hours", "_joules", "_count")
-_NOT_SUMS = ("time_limit_seconds", "restart_count", "node_count", "gpu_count", "process_count")
 
 
 class Window(NamedTuple):
@@ -43,10 +41,10 @@ class Window(NamedTuple):
     def gpu_hours(self, run: ListedRun) -> float | None:
         elapsed = self.elapsed(run)
         if not self.cuts(run):
-            return None if run.start is None else run.usage.allocated / 3600
+            return None if run.start is None else run.usage.gpu_hours
         if elapsed is None or not run.elapsed or run.info.resizes:
             return None
-        return run.usage.allocated / 3600 * elapsed / run.elapsed
+        return run.usage.gpu_hours * elapsed / run.elapsed
 
 
 class FieldOptions(NamedTuple):
@@ -73,7 +71,7 @@ class FieldOptions(NamedTuple):
         return field
 
     def truncated(self, field: Field) -> Field:
-        """The field within the window. A sum over a run that it cuts is unknown, lest two windows both count it."""
+        """Returns the field cut to the window. Sums over a run that is cut are unknown, so that none counts twice."""
         window, whole = self.window, field.values
         if window is None:
             return field
@@ -81,12 +79,12 @@ class FieldOptions(NamedTuple):
             "start": window.start_of,
             "end": window.end_of,
             "elapsed_seconds": window.elapsed,
-            "elapsed_whole_seconds": lambda run: None if (seconds := window.elapsed(run)) is None else round(seconds),
+            "elapsed_whole_seconds": lambda run: rounded(window.elapsed(run), 0),
             "gpu_hours": window.gpu_hours,
         }
         if field.key in exact:
             return field._replace(values=lambda runs: list(map(exact[field.key], runs)))
-        if field.key.partition(".")[0].endswith(_SUM_ENDINGS) and field.key not in _NOT_SUMS:
+        if field.is_sum:
             return field._replace(
                 values=lambda runs: [None if window.cuts(run) else v for run, v in zip(runs, whole(runs), strict=True)]
             )

@@ -1,18 +1,21 @@
-"""The fields of a list, for --format and --sort. Those of the metrics follow from the catalogue."""
+"""The one table of a job's fields, which lists, JSON, CSV and pages all read. The metrics' come from the catalogue."""
 
 import re
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
-from slurm_gpustats.accounting.efficiency import cores_use, memory_use, time_use
+from slurm_gpustats.accounting.efficiency import Use, cores_use, memory_use, time_use
 from slurm_gpustats.accounting.health import health_of
+from slurm_gpustats.accounting.run_figures import data_age
 from slurm_gpustats.accounting.usage import usage_figures
 from slurm_gpustats.errors import InputError, suggestion
+from slurm_gpustats.job_views.fields.step_rows import StepRow
 from slurm_gpustats.model.figures import Gauge, Idle
-from slurm_gpustats.model.metrics import CATALOGUE, UTIL, Metric
+from slurm_gpustats.model.metrics import CATALOGUE, IDLE, LAST_OF_0_2, LONGEST_WAIT, Metric
 from slurm_gpustats.model.runs import ListedRun
+from slurm_gpustats.render.report import Column, Row
 from slurm_gpustats.render.terminal import iso_time, local_time, printable
 from slurm_gpustats.units import UNKNOWN, quantity, slurm_bytes, slurm_size, writer_of
 
@@ -28,25 +31,32 @@ _ALIASES |= {"j": "JobID", "jo": "JobID", "job": "JobID", "s": "Start", "st": "S
 _ALIASES |= {"allocnodes": "NNodes"}
 # How the names of sacct's other fields begin. The nearest of ours would be about something else, such as the GPU.
 _SACCTS_OWN = r"ave|max|min|req|tresusage|consumed|cputime|(system|user)cpu|planned|reserved|priority|ntasks|timelimitr"
-# Columns keep their places, so the metrics that came after Submit and its like follow those.
-_METRICS_BEFORE_SUBMIT = 50
+# The units of a report's columns, where they are not the field's own.
+_COLUMN_UNITS = {"clock": "s", "memory": "B", "tres": "text"}
 
 Listed = TypeVar("Listed", bound=ListedRun)
 Values = Callable[[Sequence[ListedRun]], list[Any]]
 
 
 class Field(NamedTuple):
-    """A column of a list. `values` takes many runs at once, for speed."""
+    """One fact or figure of a job. `title` is its name in --format, and `key` its name in JSON and CSV."""
 
     title: str
     key: str
     unit: str
     """A catalogue unit, or text, time, clock, tres, or memory, which is bytes that Slurm counted."""
     values: Values
+    """It takes many runs at once, for speed."""
     width: int | None = None
     left: bool = False
     show: Callable[[Any], str] | None = None
     """Formats a value for people, in place of the unit's usual way."""
+    is_sum: bool = False
+    """Whether it adds up over the run's time, so that -T cannot give it for a part of the run."""
+    in_json: bool = True
+    """False for a field that a job's JSON has only within `summary` or `host`, or not at all."""
+    digits: int | None = None
+    """The decimals that JSON rounds it to."""
 
     def texts(self, runs: Sequence[ListedRun]) -> list[str]:
         """Returns the cells for people."""
@@ -56,6 +66,15 @@ class Field(NamedTuple):
     def raw(self, runs: Sequence[ListedRun]) -> list[Any]:
         """Returns the values for programs, unformatted except for times."""
         return list(map(iso_time, self.values(runs))) if self.unit == "time" else self.values(runs)
+
+    def for_json(self, runs: Sequence[ListedRun]) -> list[Any]:
+        """Returns the values for JSON."""
+        return self.raw(runs) if self.digits is None else [rounded(value, self.digits) for value in self.raw(runs)]
+
+
+def rounded(value: float | None, digits: int = 3) -> float | None:
+    """Rounds a value that may be unknown. With no digits, it gives an int."""
+    return None if value is None else round(float(value), digits or None)
 
 
 def clock(seconds: float) -> str:
@@ -76,9 +95,6 @@ _TEXTS: dict[str, Callable[[Any], str]] = {
 }
 
 
-FINDING = Field("Finding", "finding", "text", lambda runs: [run.finding for run in runs], left=True)
-
-
 def shown_state(run: ListedRun) -> str | None:
     return run.info.state or ("RUNNING" if run.end is None else None)
 
@@ -92,38 +108,88 @@ def _each(value: Callable[[ListedRun], Any]) -> Values:
     return lambda runs: list(map(value, runs))
 
 
-def _info(title: str, name: str, unit: str = "text", width: int | None = None) -> Field:
-    return Field(title, name, unit, _each(attrgetter(f"info.{name}")), width)
+def _of_gpus(value: Callable[[ListedRun], Any]) -> Values:
+    """The value is unknown for a step whose GPUs no node recorded, where it would otherwise be 0."""
+    return lambda runs: [
+        None if isinstance(run, StepRow) and not run.step.has_known_gpus else value(run) for run in runs
+    ]
+
+
+def _of_steps(name: str) -> Values:
+    return lambda rows: [getattr(row.step, name) if isinstance(row, StepRow) else None for row in rows]
+
+
+def _info(title: str, name: str, unit: str = "text", **more: Any) -> Field:
+    return Field(title, name, unit, _each(attrgetter(f"info.{name}")), **more)
+
+
+def _nested(title: str, key: str, unit: str, value: Callable[[ListedRun], Any], is_sum: bool = False) -> Field:
+    return Field(title, key, unit, _each(value), is_sum=is_sum, in_json=False)
 
 
 def _hours(title: str, key: str) -> Field:
-    return Field(title, key, "h", _each(lambda run: None if run.start is None else usage_figures(run.usage)[key]))
+    values = _of_gpus(lambda run: None if run.start is None else usage_figures(run.usage)[key])
+    return Field(title, key, "h", values, is_sum=True)
 
 
-def _gauge(key: str, part: str) -> Values:
-    position = Gauge._fields.index(part)
-    return lambda runs: [gauge[position] if (gauge := run.summary.gauges.get(key)) else None for run in runs]
+def _efficiency(title: str, key: str, use: Callable[[ListedRun], Use]) -> Field:
+    return Field(title, key, "%", _each(lambda run: use(run).percent), digits=3)
 
 
-def _number(key: str) -> Values:
-    return lambda runs: [run.summary.numbers.get(key) for run in runs]
+def _idle(part: str) -> Field:
+    def seconds(run: ListedRun) -> Any:
+        return run.summary.idle and getattr(run.summary.idle, part)
 
-
-def _idle(phase: str) -> Values:
-    return _each(lambda run: run.summary.idle and getattr(run.summary.idle, phase))
+    return _nested(f"Idle{part.title()}", f"{IDLE}.{part}", "clock", seconds, is_sum=True)
 
 
 def _xids(run: ListedRun) -> str | None:
     return None if run.summary.xids is None else ",".join(run.summary.xids) or "none"
 
 
+def _metric_field(metric: Metric, statistic: str) -> Field:
+    key = metric.key
+    if not statistic:
+        is_sum = metric.kind == "counter" or (key.endswith(("_seconds", "_count")) and key != "process_count")
+        return _nested(metric.title, key, metric.unit, lambda run: run.summary.numbers.get(key), is_sum)
+    title, at = metric.title + ("" if statistic == "mean" else statistic.title()), Gauge._fields.index(statistic)
+
+    def values(runs: Sequence[ListedRun]) -> list[Any]:
+        return [gauge[at] if (gauge := run.summary.gauges.get(key)) else None for run in runs]
+
+    return Field(title, f"{key}.{statistic}", metric.unit, values, in_json=False)
+
+
+FINDING = _nested("Finding", "finding", "text", attrgetter("finding"))._replace(left=True)
+STEP_FIELDS = (
+    Field("Count", "count", "", _of_steps("times")),
+    Field("Overlapped", "overlapped", "text", _of_steps("overlapped"), show=lambda value: "yes" if value else "no"),
+)
+"""A list has these only with --steps."""
+JSON_FIELDS = (
+    *(_info("", name) for name in ("array_job_id", "array_task_id", "het_job_id", "het_offset")),
+    _info("", "state"),  # null until Slurm has said it, where a list shows RUNNING
+    Field("", "data_age_seconds", "s", _each(data_age), digits=1),
+    _hours("", "unmeasured_gpu_hours"),
+)
+"""Only JSON has these."""
+
+
 @cache
 def all_fields() -> list[Field]:
-    """Returns every field.
+    """Returns the fields of a list.
 
-    A prefix names the first that it fits, as in sacct, and CSV has them in this order. So new ones go last.
+    CSV and `-o ALL` have them in this order, and a prefix names the first that it fits. So new ones go last.
     """
-    fields = [
+    unplaced = iter(CATALOGUE)
+
+    def metrics(up_to: str | None = None) -> Iterator[Field]:
+        for metric in unplaced:
+            yield from (_metric_field(metric, statistic) for statistic in metric.statistics or [""])
+            if metric.key == up_to:
+                return
+
+    return [
         Field("JobID", "id", "text", _each(attrgetter("id")), left=True),
         _info("JobIDRaw", "job_id"),
         _info("JobName", "name", width=10),
@@ -135,11 +201,11 @@ def all_fields() -> list[Field]:
         _info("Cluster", "cluster", width=10),
         Field("Start", "start", "time", _each(lambda run: dates(run)[0])),
         Field("End", "end", "time", _each(lambda run: dates(run)[1])),
-        Field("Elapsed", "elapsed_seconds", "clock", _each(attrgetter("elapsed"))),
+        Field("Elapsed", "elapsed_seconds", "clock", _each(attrgetter("elapsed")), digits=3),
         Field("State", "state", "text", _each(shown_state), width=9),
         _info("ExitCode", "exit_code"),
         _info("Timelimit", "time_limit_seconds", "clock"),
-        _info("Suspended", "suspended_seconds", "clock"),
+        _info("Suspended", "suspended_seconds", "clock", is_sum=True),
         _info("Restarts", "restart_count"),
         Field("NodeList", "node_list", "text", _each(attrgetter("nodes")), width=15),
         _info("NNodes", "node_count"),
@@ -148,60 +214,52 @@ def all_fields() -> list[Field]:
         _info("WorkDir", "work_dir", width=20),
         Field("RunID", "run_id", "text", _each(attrgetter("run_id"))),
         Field("Source", "source", "text", _each(attrgetter("source"))),
-        Field("GPUs", "gpu_count", "", _each(attrgetter("gpu_count"))),
+        Field("GPUs", "gpu_count", "", _of_gpus(attrgetter("gpu_count"))),
         Field("Model", "model", "text", _each(attrgetter("model"))),
-        Field("Coverage", "coverage", "ratio", _each(attrgetter("summary.coverage"))),
-        Field(
-            "Idle",
-            "idle_percent",
-            "%",
-            _each(lambda run: 100 * run.usage.idle / run.usage.idle_known if run.usage.idle_known else None),
-        ),
-        *(Field(f"Idle{p.title()}", f"idle_seconds.{p}", "clock", _idle(p)) for p in ("total", *Idle._fields)),
+        Field("Coverage", "coverage", "ratio", _of_gpus(attrgetter("summary.coverage")), in_json=False),
+        _nested("Idle", "idle_percent", "%", attrgetter("usage.idle_percent")),
+        *map(_idle, ("total", *Idle._fields)),
         _hours("GPUHours", "gpu_hours"),
         *(_hours(f"{kind}Hours", f"{kind.lower()}_gpu_hours") for kind in ("Measured", "Idle", "Unused")),
-        Field("Health", "health", "text", _each(lambda run: health_of(run.summary).verdict)),
-        Field("Xids", "xids", "text", _each(_xids)),
-        Field("AllocCPUS", "cores", "", _each(attrgetter("host.cores"))),
-        Field("TotalCPU", "cpu_seconds", "clock", _each(attrgetter("host.cpu_seconds"))),
-        Field("HostMemPeak", "host_memory_peak_bytes", "B", _each(attrgetter("host.memory_peak_bytes"))),
-        Field("HostMemLimit", "host_memory_limit_bytes", "B", _each(attrgetter("host.memory_limit_bytes"))),
-    ]
-    fields += _metric_fields(CATALOGUE[:_METRICS_BEFORE_SUBMIT])
-    fields += [
+        _nested("Health", "health", "text", lambda run: health_of(run.summary).verdict),
+        _nested("Xids", "xids", "text", _xids),
+        _nested("AllocCPUS", "cores", "", attrgetter("host.cores")),
+        _nested("TotalCPU", "cpu_seconds", "clock", attrgetter("host.cpu_seconds"), is_sum=True),
+        _nested("HostMemPeak", "host_memory_peak_bytes", "B", attrgetter("host.memory_peak_bytes")),
+        _nested("HostMemLimit", "host_memory_limit_bytes", "B", attrgetter("host.memory_limit_bytes")),
+        *metrics(up_to=LONGEST_WAIT),
         _info("Submit", "submit", "time"),
         _info("Eligible", "eligible", "time"),
-        Field("ElapsedRaw", "elapsed_whole_seconds", "text", _each(_whole_elapsed)),
+        _nested("ElapsedRaw", "elapsed_whole_seconds", "text", lambda run: rounded(run.elapsed, 0)),
         _info("ReqTRES", "req_tres", "tres", width=20),
         Field("ReqMem", "req_mem_bytes", "memory", _each(lambda run: slurm_bytes(run.info.req_mem))),
-        _info("MaxRSS", "max_rss_bytes", "memory"),
+        _info("MaxRSS", "max_rss_bytes", "memory", digits=0),
         _info("Reservation", "reservation", width=20),
+        *metrics(up_to=LAST_OF_0_2),
+        _efficiency("CPUEff", "cpu_efficiency_percent", cores_use),
+        _efficiency("MemEff", "memory_efficiency_percent", memory_use),
+        _efficiency("TimeEff", "time_efficiency_percent", time_use),
+        FINDING,
+        # A new field goes here. If the last line yields any metrics, first put `*metrics(up_to=THE_NEWEST)` here.
+        *metrics(),
     ]
-    efficiencies = [
-        Field("CPUEff", "cpu_efficiency_percent", "%", _each(lambda run: cores_use(run).percent)),
-        Field("MemEff", "memory_efficiency_percent", "%", _each(lambda run: memory_use(run).percent)),
-        Field("TimeEff", "time_efficiency_percent", "%", _each(lambda run: time_use(run).percent)),
-    ]
-    return [*fields, *_metric_fields(CATALOGUE[_METRICS_BEFORE_SUBMIT:]), *efficiencies, FINDING]
 
 
-def _whole_elapsed(run: ListedRun) -> int | None:
-    return None if run.elapsed is None else round(run.elapsed)
+def columns_of(titles: dict[str, str]) -> list[Column]:
+    """Returns a report's columns for the fields that these keys name, under these titles."""
+    units = (find_field(key).unit for key in titles)
+    return [Column(*named, _COLUMN_UNITS.get(unit, unit)) for named, unit in zip(titles.items(), units, strict=True)]
 
 
-def _metric_fields(metrics: Sequence[Metric]) -> list[Field]:
-    fields = []
-    for metric in metrics:
-        if metric.kind != "gauge":
-            fields.append(Field(metric.title, metric.key, metric.unit, _number(metric.key)))
-            continue
-        for part in ("mean", "min", "max", *(("p50", "p95") if metric.key == UTIL else ())):
-            title = metric.title + ("" if part == "mean" else part.title())
-            fields.append(Field(title, f"{metric.key}.{part}", metric.unit, _gauge(metric.key, part)))
-    return fields
+def rows_of(runs: Sequence[ListedRun], keys: Sequence[str]) -> list[Row]:
+    """Returns a report's rows, with the fields that these keys name."""
+    columns = [find_field(key).raw(runs) for key in keys]
+    return [dict(zip(keys, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
+@lru_cache(maxsize=256)
 def find_field(name: str) -> Field:
+    """Finds a field by its title, its key or the start of its title, in any letter case."""
     wanted, fields = _ALIASES.get(name.lower(), name).lower(), all_fields()
     exact = (field for field in fields if wanted in (field.title.lower(), field.key, field.key.removesuffix(".mean")))
     field = next(exact, None) or next((field for field in fields if field.title.lower().startswith(wanted)), None)
@@ -213,15 +271,17 @@ def find_field(name: str) -> Field:
     return field
 
 
-def parse_format(text: str) -> list[Field]:
+def parse_format(text: str, with_steps: bool = False) -> list[Field]:
     """Parses --format: Name, Name%12 and Name%-12. A leading + adds to the default fields."""
-    fields = []
+    fields, of_steps = [], {field.key: field for field in STEP_FIELDS if with_steps}
     for item in filter(None, re.split(r"[,\s]+", f"{DEFAULT_FORMAT},{text[1:]}" if text.startswith("+") else text)):
         name, has_width, width = item.lstrip("+").partition("%")
         if has_width and not re.fullmatch(r"-?[1-9][0-9]{0,3}", width):
             raise InputError(f"{item!r} has no usable width; write it like JobName%30 or JobName%-30")
-        # Finding makes a long list many times slower, so it must be named.
-        named = [each for each in all_fields() if each is not FINDING] if name.lower() == "all" else [find_field(name)]
+        if name.lower() == "all":  # Finding makes a long list many times slower, so it must be named
+            named = [each for each in all_fields() if each is not FINDING]
+        else:
+            named = [of_steps.get(name.lower()) or find_field(name)]
         fields += [field._replace(width=abs(int(width)), left=width[0] == "-") if width else field for field in named]
     if not fields:
         raise InputError("--format names no field; --helpformat lists them")
@@ -229,7 +289,7 @@ def parse_format(text: str) -> list[Field]:
 
 
 def keys_behind(fields: list[Field], order: str) -> set[str]:
-    """The keys that these fields, and this order, read. A gauge's is its metric's."""
+    """Returns the keys that these fields and this --sort list read, without endings such as `.mean`."""
     return {field.key.partition(".")[0] for field in (*fields, *(field for field, _ in _sort_keys(order)))}
 
 

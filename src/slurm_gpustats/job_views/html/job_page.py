@@ -7,14 +7,16 @@ from slurm_gpustats.advice import Advice
 from slurm_gpustats.findings.run_group import RunGroup
 from slurm_gpustats.job_views.advice import advice_notes, advice_title, directive_lines
 from slurm_gpustats.job_views.energy import job_energy_extent
-from slurm_gpustats.job_views.fields.job_json import gpu_json, segment_json
-from slurm_gpustats.job_views.fields.table import sort_jobs
+from slurm_gpustats.job_views.fields.job_json import gpu_json
+from slurm_gpustats.job_views.fields.step_rows import step_row
+from slurm_gpustats.job_views.fields.table import columns_of, rows_of, sort_jobs
 from slurm_gpustats.job_views.html.host_chart import HostChart
 from slurm_gpustats.job_views.html.job_charts import MOST_LINES, JobCharts
 from slurm_gpustats.job_views.html.job_table import job_table
 from slurm_gpustats.job_views.text import job_report, step_report
-from slurm_gpustats.job_views.text.group_report import group_verdict, in_report_order
-from slurm_gpustats.job_views.text.segment_tables import idle_percent, phase_notes, remark, step_notes
+from slurm_gpustats.job_views.text.details import figure_rows
+from slurm_gpustats.job_views.text.group_report import group_verdict, in_report_order, runs_to_show
+from slurm_gpustats.job_views.text.segment_tables import phase_notes, remark, step_notes
 from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.finding import Finding
@@ -22,32 +24,42 @@ from slurm_gpustats.model.metrics import ENERGY, MEMORY, POWER, SM_ACTIVITY, UTI
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.runs import ListedRun, Run, Segment, Usage
 from slurm_gpustats.model.steps import has_several_steps
-from slurm_gpustats.query.step_results import StepResult
+from slurm_gpustats.query.job_results import JobResults
+from slurm_gpustats.query.step_results import StepResult, step_results
 from slurm_gpustats.render.html import page
 from slurm_gpustats.render.report import Column, Report
 from slurm_gpustats.render.terminal import Terminal
 from slurm_gpustats.settings.site import Settings
 
 _MOST_TASKS = 200
-_FIGURES = [
-    Column(f"{UTIL}.mean", "Util", "%"),
-    Column(f"{SM_ACTIVITY}.mean", "SM activity", "%"),
-    Column(f"{MEMORY}.max", "Memory peak", "B"),
-    Column(f"{POWER}.mean", "Power", "W"),
-    Column("idle_seconds.total", "Idle", "s"),
-    Column("coverage", "Measured", "ratio"),
-    Column("health", "Health"),
-]
-_SEGMENT = [Column("elapsed_seconds", "Elapsed", "s"), *_FIGURES[:3], Column(ENERGY, "Energy", "J")]
-_SEGMENT += [Column("gpu_hours", "GPU-hours", "h"), Column("idle_percent", "Idle", "%")]
-_STEP = [
-    Column("id", "Step"),
-    Column("name", "Name"),
-    Column("gpu_count", "GPUs", ""),
-    *_SEGMENT,
-    Column("remark", "Note"),
-]
-_PHASE = [Column("name", "Phase"), Column("count", "Count", ""), *_SEGMENT]
+_FIRST = {f"{UTIL}.mean": "Util", f"{SM_ACTIVITY}.mean": "SM activity", f"{MEMORY}.max": "Memory peak"}
+_FIGURES = columns_of(
+    _FIRST | {f"{POWER}.mean": "Power", "idle_seconds.total": "Idle", "coverage": "Measured", "health": "Health"}
+)
+_SEGMENT = {"elapsed_seconds": "Elapsed", **_FIRST, ENERGY: "Energy", "gpu_hours": "GPU-hours", "idle_percent": "Idle"}
+_STEP = [*columns_of({"id": "Step", "name": "Name", "gpu_count": "GPUs", **_SEGMENT}), Column("remark", "Note")]
+_ALL_FIGURES = ("Figure", "Mean", "Min", "Max", "Source")
+_PHASE = [Column("name", "Phase"), Column("count", "Count", ""), *columns_of(_SEGMENT)]
+
+
+def results_page(results: JobResults, settings: Settings) -> str:
+    """Returns the jobs' reports as a file that needs nothing else."""
+    title = "sgpu " + " ".join(judged.run.id for judged in results.runs[:3])
+    return page.page(title, results_parts(results, settings))
+
+
+def results_parts(results: JobResults, settings: Settings) -> list[page.Part]:
+    """Returns the parts of that page, which the portal shows too."""
+    parts = []
+    for job in results.jobs:
+        if job.step:
+            parts += step_parts(step_results(job), settings)
+            continue
+        for run, findings in runs_to_show(job):
+            parts += job_parts(run, findings, settings, job.advice)
+        if job.group:
+            parts += group_parts(job.group, settings, None if runs_to_show(job) else job.advice)
+    return parts
 
 
 def job_parts(run: Run, findings: list[Finding], settings: Settings, advice: Advice | None = None) -> list[page.Part]:
@@ -63,7 +75,7 @@ def job_parts(run: Run, findings: list[Finding], settings: Settings, advice: Adv
         parts += [_segment_table(_STEP, [(run, step) for step in run.steps]), page.notes(step_notes(run, run.steps))]
     if run.phases:
         parts += [_segment_table(_PHASE, [(run, phase) for phase in run.phases]), page.notes(phase_notes(run))]
-    return [*parts, _gpu_table(run.gpus, _FIGURES)]
+    return [*parts, _gpu_table(run.gpus, _FIGURES), _all_figures(run.summary)]
 
 
 def step_parts(results: list[StepResult], settings: Settings) -> list[page.Part]:
@@ -144,12 +156,17 @@ def _gpu_table(gpus: list[Gpu], figures: list[Column]) -> page.Part:
 
 
 def _segment_table(columns: list[Column], segments: list[tuple[Run, Segment]]) -> page.Part:
-    rows = []
-    for run, segment in segments:
-        document = segment_json(segment, run)
-        more = {"idle_percent": idle_percent(segment), "remark": remark(segment) or " "}
-        rows.append(document | document["summary"] | more)
+    rows = rows_of([step_row(run, segment) for run, segment in segments], ["id", "name", "gpu_count", *_SEGMENT])
+    for row, (_, segment) in zip(rows, segments, strict=True):
+        row |= {"count": segment.times, "remark": remark(segment) or " "}
     return page.table(Report("", columns, rows))
+
+
+def _all_figures(summary: Figures) -> page.Part:
+    """Returns every known metric, as --verbose has them."""
+    columns = [Column(title, title, "cell" if title in ("Mean", "Min", "Max") else "text") for title in _ALL_FIGURES]
+    rows = [dict(zip(_ALL_FIGURES, (cell or " " for cell in row), strict=True)) for row in figure_rows(summary)]
+    return page.folded(Report("All figures", columns, rows))
 
 
 def _sharing_notes(gpus: list[Gpu]) -> list[str]:
@@ -161,8 +178,8 @@ def _tiles(summary: Figures, usage: Usage) -> page.Part:
     return page.tiles(
         {
             "GPU utilisation": units.percent(summary.mean(UTIL)),
-            "GPU-hours": units.hours(usage.allocated / 3600),
-            "Idle GPU-hours": units.hours(usage.idle / 3600 if usage.idle_known else None),
+            "GPU-hours": units.hours(usage.gpu_hours),
+            "Idle GPU-hours": units.hours(usage.idle_gpu_hours),
             "Memory peak": units.size(summary.peak(MEMORY)),
             "Energy": units.energy(summary.numbers.get(ENERGY)),
             "Measured": units.percent(100 * summary.coverage),

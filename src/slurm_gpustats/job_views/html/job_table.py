@@ -2,46 +2,29 @@
 
 from collections.abc import Sequence
 
-from slurm_gpustats.job_views.fields.table import dates, shown_state
+from slurm_gpustats.job_views.fields.table import columns_of, rows_of
 from slurm_gpustats.model.metrics import MEMORY, UTIL
 from slurm_gpustats.model.runs import ListedRun, Run
 from slurm_gpustats.render.report import Column, Report, Row
-from slurm_gpustats.render.terminal import iso_time
 from slurm_gpustats.stats.curves import mean_curve
 
 _CURVE_POINTS, _MOST_CURVES = 40, 8
 # The figures come first, since a phone shows only a few columns without scrolling.
-_FIRST = [Column("id", "Job"), Column("name", "Name"), Column(UTIL, "Util %", "%")]
-_LAST = [Column("state", "State"), Column("user", "User"), Column("start", "Start", "time")]
-_LAST += [Column("elapsed_seconds", "Elapsed", "s"), Column("gpu_count", "GPUs", "")]
-_LAST += [Column("gpu_hours", "Held GPU-h", "h")]
-_OF_ROWS = [Column("memory_peak_bytes", "Memory peak", "B"), Column("idle_percent", "Idle %", "%")]
-_OF_RUNS = [Column("curve", "Utilisation over time", "curve"), Column("finding", "Main finding")]
+_FIRST = columns_of({"id": "Job", "name": "Name", UTIL: "Util %"})
+_LAST = columns_of({"state": "State", "user": "User", "start": "Start", "elapsed_seconds": "Elapsed"})
+_LAST += columns_of({"gpu_count": "GPUs", "gpu_hours": "Held GPU-h"})
+_OF_ROWS = columns_of({f"{MEMORY}.max": "Memory peak", "idle_percent": "Idle %"})
+_CURVE = Column("curve", "Utilisation over time", "curve")
+_OF_RUNS = [_CURVE, *columns_of({"finding": "Main finding"})]
 
 
 def job_table(runs: Sequence[ListedRun], with_curves: bool = False) -> Report:
-    """Curves and findings need whole runs that have been judged."""
-    rows = [_row(run) | (_curve(run) if with_curves and isinstance(run, Run) else {}) for run in runs]
-    return Report("jobs", _FIRST + (_OF_RUNS if with_curves else _OF_ROWS) + _LAST, rows)
-
-
-def _row(run: ListedRun) -> Row:
-    usage = run.usage
-    return {
-        "id": run.id,
-        "run_id": run.run_id,
-        "name": run.info.name,
-        "user": run.info.user,
-        "state": shown_state(run),
-        "start": iso_time(dates(run)[0]),
-        "elapsed_seconds": run.elapsed,
-        "gpu_count": run.gpu_count,
-        "gpu_hours": usage.allocated / 3600,
-        UTIL: run.summary.mean(UTIL),
-        "finding": run.finding,
-        "memory_peak_bytes": run.summary.peak(MEMORY),
-        "idle_percent": 100 * usage.idle / usage.idle_known if usage.idle_known else None,
-    }
+    """Returns a table of jobs. Curves, which come with findings, need whole runs that have been judged."""
+    columns = _FIRST + (_OF_RUNS if with_curves else _OF_ROWS) + _LAST
+    rows = rows_of(runs, ["run_id", *(column.key for column in columns if column != _CURVE)])
+    if with_curves:
+        rows = [row | _curve(run) if isinstance(run, Run) else row for row, run in zip(rows, runs, strict=True)]
+    return Report("jobs", columns, rows)
 
 
 def _curve(run: Run) -> Row:

@@ -5,7 +5,7 @@ from slurm_gpustats.accounting.health import health_of
 from slurm_gpustats.gpu.vendors import words_of
 from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.model.figures import Figures
-from slurm_gpustats.model.metrics import CATALOGUE, METRICS, XIDS
+from slurm_gpustats.model.metrics import CATALOGUE, IDLE, METRICS, XIDS
 from slurm_gpustats.model.node_record import Gpu, NodeRun
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.render.table import from_rows
@@ -77,20 +77,21 @@ def _one_gpu_lines(gpu: Gpu, terminal: Terminal) -> list[str]:
     return lines + (from_rows(("Process", "PID", "Memory peak", "Seen for"), rows) if rows else [])
 
 
-def _figure_lines(figures: Figures, vendor: str | None, card_scopes: tuple[str, ...], terminal: Terminal) -> list[str]:
-    rows = []
+def figure_rows(figures: Figures, card_scopes: tuple[str, ...] = ()) -> list[tuple[str, ...]]:
+    """Returns each known metric's label, mean, min, max and source. Those in `card_scopes` are marked with a star."""
+    rows: list[tuple[str, ...]] = []
     for metric in CATALOGUE:
         label = f"{metric.label}*" if metric.scope in card_scopes else metric.label
         if gauge := figures.gauges.get(metric.key):
-            rows.append(
-                (
-                    label,
-                    *(units.quantity(value, metric.unit) for value in (gauge.mean, gauge.min, gauge.max)),
-                    gauge.source,
-                )
-            )
+            values = (units.quantity(value, metric.unit) for value in (gauge.mean, gauge.min, gauge.max))
+            rows.append((label, *values, gauge.source))
         elif metric.key in figures.numbers:
             rows.append((label, units.quantity(figures.numbers[metric.key], metric.unit), "", "", ""))
+    return rows
+
+
+def _figure_lines(figures: Figures, vendor: str | None, card_scopes: tuple[str, ...], terminal: Terminal) -> list[str]:
+    rows = figure_rows(figures, card_scopes)
     lines = from_rows(("", "Mean", "Min", "Max", "Source"), rows, left=(0, 4)) if rows else []
     if idle := figures.idle:
         phases = ", ".join(f"{phase} {units.duration(getattr(idle, phase))}" for phase in idle._fields)
@@ -112,14 +113,10 @@ def _figure_lines(figures: Figures, vendor: str | None, card_scopes: tuple[str, 
 
 def _missing_lines(gpu: Gpu, terminal: Terminal) -> list[str]:
     figures = gpu.figures
+    others = {XIDS: f"{words_of(gpu.vendor).fault_noun}s", IDLE: "Idle"}
     labels: dict[str, list[str]] = {}
     for key, reason in figures.unavailable.items():
-        if key in METRICS:
-            label = METRICS[key].label
-        elif key == XIDS:
-            label = f"{words_of(gpu.vendor).fault_noun}s"
-        else:
-            label = "Idle"
+        label = METRICS[key].label if key in METRICS else others.get(key, key)
         labels.setdefault(reason.message, []).append(label)
     if len(labels) == 1 and not figures.gauges:
         labels = {message: ["everything"] for message in labels}

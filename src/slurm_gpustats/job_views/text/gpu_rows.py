@@ -2,9 +2,11 @@
 
 from slurm_gpustats import units
 from slurm_gpustats.accounting.resizes import release_of
+from slurm_gpustats.accounting.run_figures import mean_idle_seconds
 from slurm_gpustats.accounting.summary import summarise
 from slurm_gpustats.model.enums import GpuMode
-from slurm_gpustats.model.metrics import MEMORY, POWER, UTIL
+from slurm_gpustats.model.figures import Figures
+from slurm_gpustats.model.metrics import MEMORY, METRICS, POWER, UTIL
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.render.table import from_rows
@@ -48,24 +50,28 @@ def _node_groups(gpus: list[Gpu]) -> list[Group]:
 
 
 def _mean_util(gpus: list[Gpu]) -> float:
-    means = [mean for gpu in gpus if (mean := gpu.figures.mean(UTIL)) is not None]
-    return sum(means) / len(means) if means else -1.0
+    """Returns what their row will show, or -1 if that is unknown."""
+    mean = _figures(gpus).mean(UTIL)
+    return -1.0 if mean is None else mean
+
+
+def _figures(gpus: list[Gpu]) -> Figures:
+    return gpus[0].figures if len(gpus) == 1 else summarise(gpus, [METRICS[key] for key in (UTIL, MEMORY, POWER)])
 
 
 def _cells(gpus: list[Gpu], run: Run) -> list[str]:
     one = gpus[0] if len(gpus) == 1 else None
-    figures = one.figures if one else summarise(gpus)
+    figures = _figures(gpus)
     util = figures.gauges.get(UTIL)
     card_util = "*" if one and one.shared and util else ""
     card_power = "*" if one and (one.shared or one.mode == GpuMode.MIG) and POWER in figures.gauges else ""
     now = "released" if _released_at(run, gpus) else units.percent(util.last if util else None) + card_util
-    with_idle = sum(gpu.figures.idle is not None for gpu in gpus)
     return [
         units.percent(figures.mean(UTIL)) + card_util,
         *([now] if run.end is None else []),
         units.size(figures.peak(MEMORY)),
         units.quantity(figures.mean(POWER), "W") + card_power,
-        units.duration(figures.idle.total / with_idle if figures.idle else None),
+        units.duration(mean_idle_seconds(gpus)),
     ]
 
 

@@ -13,7 +13,7 @@ from slurm_gpustats.job_views.text.job_report import LABEL_WIDTH, all_well, labe
 from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.runs import Run
-from slurm_gpustats.render.table import Layout
+from slurm_gpustats.query.job_results import JobResult, JudgedRun
 from slurm_gpustats.render.terminal import Terminal, cut, printable
 from slurm_gpustats.settings.site import FindingSettings
 
@@ -25,7 +25,7 @@ def group_lines(group: RunGroup, terminal: Terminal, verbose: bool) -> list[str]
     """Returns a group's report, without its findings."""
     first, runs = group.runs[0], sort_jobs(group.runs, "JobID")
     states = Counter((shown_state(run) or "ended").lower() for run in runs)
-    hours = f"{units.hours(group.usage.allocated / 3600)} GPU-hours"
+    hours = f"{units.hours(group.usage.gpu_hours)} GPU-hours"
     title = f"Array {group.id}" if group.kind == "array" else f"All runs of job {group.id}"
     simulated = "  SIMULATED GPUs" if first.source == RunSource.DEMO else ""
     lines = [f"{terminal.paint(title, 'bold')}  {cut(printable(first.info.name or ''), 30)}{simulated}"]
@@ -54,11 +54,16 @@ def group_lines(group: RunGroup, terminal: Terminal, verbose: bool) -> list[str]
         troubled = len(group.failed) + len(group.hung)
         worst = sort_jobs(shown[troubled:], "-UnusedHours")[: max(0, _MOST_TASKS - troubled)]
         shown = [*shown[:troubled], *sort_jobs(worst, "JobID")][:_MOST_TASKS]
-    lines += ["", *list_lines(shown, parse_format(_FORMAT), Layout())]
+    lines += ["", *list_lines(shown, parse_format(_FORMAT))]
     if len(shown) < len(runs):
         which = "ended badly or left" if group.failed or group.hung else "left"
         lines += terminal.wrap(f"These {len(shown)} {which} the most hours unused; --verbose lists all {len(runs)}.")
     return lines
+
+
+def runs_to_show(job: JobResult) -> list[JudgedRun]:
+    """An array is shown by its summary alone. A requeued job shows its newest run, and then the summary of all."""
+    return [] if job.group and job.group.kind == "array" else job.runs
 
 
 def in_report_order(group: RunGroup) -> list[Run]:

@@ -1,8 +1,8 @@
 """One job on one screen."""
 
-import time
-
 from slurm_gpustats import units
+from slurm_gpustats.accounting.efficiency import cores_use
+from slurm_gpustats.accounting.run_figures import longest_silence
 from slurm_gpustats.findings import is_exempt
 from slurm_gpustats.gpu.vendors import words_of
 from slurm_gpustats.job_views.actions import policy_notes
@@ -14,7 +14,6 @@ from slurm_gpustats.model.enums import Ending, GpuMode, ReadingSource, ReasonCod
 from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.finding import PRAISE, Finding
 from slurm_gpustats.model.metrics import DECODER, ENCODER, ENERGY, IDLE, MEMORY, MEMORY_TOTAL, POWER, SM_ACTIVITY, UTIL
-from slurm_gpustats.model.node_record import Host
 from slurm_gpustats.model.runs import Run, Usage
 from slurm_gpustats.render.terminal import Terminal, cut, local_time, printable
 from slurm_gpustats.settings.site import FindingSettings
@@ -40,7 +39,7 @@ def job_lines(run: Run, terminal: Terminal, verbose: bool = False) -> list[str]:
     if explanation := plain_answer(run):
         return [*lines, "", *terminal.wrap(explanation)]
     lines += ["", *overall_lines(run.summary, run.usage, terminal, run.gpu_count)]
-    lines += sharing_lines(run, terminal) + _host_lines(run.host, terminal) + _trouble_lines(run, terminal)
+    lines += sharing_lines(run, terminal) + _host_lines(run, terminal) + _trouble_lines(run, terminal)
     return [*lines, "", *gpu_lines(run, terminal, verbose), *segment_lines(run, terminal, verbose)]
 
 
@@ -179,10 +178,7 @@ def _when(run: Run) -> str:
     if start is None:
         return f"ended {local_time(end, _MINUTE)}; its start is not known" if end and run.node_runs else ""
     if end is None:
-        age = max(
-            0.0,
-            time.time() - min((node_run.seen for node_run in run.node_runs if not node_run.ending), default=run.seen),
-        )
+        age = longest_silence(run)
         silent = "; a node has gone silent" if age > _STALE_SECONDS else ""
         since = f"since {local_time(start, _MINUTE)}"
         return f"{since} ({length}); figures are {units.duration(age)} old{silent}" if run.node_runs else since
@@ -233,8 +229,8 @@ def _idle(summary: Figures, usage: Usage, gpu_count: int) -> str | None:
         return None
     if idle.total < 0.5:
         return "none"
-    share = f"{units.percent(100 * usage.idle / usage.idle_known)} of the measured time" if usage.idle_known else ""
-    hours = f"{units.hours(usage.idle / 3600)} GPU-hours" if usage.idle >= 18 else units.duration(idle.total)
+    share = "" if usage.idle_percent is None else f"{units.percent(usage.idle_percent)} of the measured time"
+    hours = f"{units.hours(usage.idle_gpu_hours)} GPU-hours" if usage.idle >= 18 else units.duration(idle.total)
     least = max(0.5, idle.total / 100)
     phases = [(name, getattr(idle, phase)) for phase, name in _PHASES.items() if getattr(idle, phase) >= least]
     if len(phases) == 1:
@@ -277,11 +273,11 @@ def sharing_lines(run: Run, terminal: Terminal) -> list[str]:
     return []
 
 
-def _host_lines(host: Host, terminal: Terminal) -> list[str]:
-    parts = []
-    if host.cpu_seconds is not None and host.cpu_measured_seconds:
-        of_cores = f" of {host.cores}" if host.cores else ""
-        parts.append(f"{host.cpu_seconds / host.cpu_measured_seconds:.1f}{of_cores} cores busy")
+def _host_lines(run: Run, terminal: Terminal) -> list[str]:
+    host, cores, parts = run.host, cores_use(run), []
+    if host.cpu_seconds is not None and cores.used is not None:
+        of_cores = f" of {cores.allocated:.0f}" if cores.allocated else ""
+        parts.append(f"{cores.used:.1f}{of_cores} cores busy")
     if host.memory_peak_bytes is not None:
         of_limit = f" of {units.size(host.memory_limit_bytes)}" if host.memory_limit_bytes else ""
         parts.append(f"memory peak {units.size(host.memory_peak_bytes)}{of_limit}")

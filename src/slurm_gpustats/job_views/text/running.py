@@ -3,9 +3,10 @@
 import time
 
 from slurm_gpustats import units
+from slurm_gpustats.accounting.run_figures import data_age, memory_now
 from slurm_gpustats.findings.idle_now import hung_gpus
 from slurm_gpustats.job_views.text.gpu_rows import sparkline
-from slurm_gpustats.model.metrics import MEMORY, UTIL
+from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.render.table import from_rows
 from slurm_gpustats.render.terminal import Terminal, cut, printable
@@ -27,7 +28,6 @@ def running_lines(runs: list[Run], settings: FindingSettings, terminal: Terminal
 
 def _row(run: Run, settings: FindingSettings) -> list[str]:
     util = run.summary.gauges.get(UTIL)
-    memories = [gauge.last for gpu in run.gpus if (gauge := gpu.figures.gauges.get(MEMORY)) and gauge.last is not None]
     now = "hung?" if hung_gpus(run, 0.0, time.time(), settings) else units.percent(util.last if util else None)
     return [
         run.id,
@@ -36,7 +36,7 @@ def _row(run: Run, settings: FindingSettings) -> list[str]:
         units.duration(run.elapsed),
         units.percent(util.mean if util else None),
         "suspended" if run.info.state == "SUSPENDED" else now,
-        units.size(max(memories, default=None)),  # the fullest card is the one that runs out
-        units.duration(max(0.0, time.time() - run.seen)),
+        units.size(memory_now(run)),
+        units.duration(data_age(run)),
         run.finding or units.UNKNOWN,
     ]

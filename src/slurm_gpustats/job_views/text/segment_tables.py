@@ -1,6 +1,9 @@
 """The tables of steps and of phases in a job's report."""
 
 from slurm_gpustats import units
+from slurm_gpustats.accounting.run_figures import time_in_no_phase
+from slurm_gpustats.job_views.fields.step_rows import step_row
+from slurm_gpustats.job_views.fields.table import columns_of, rows_of
 from slurm_gpustats.model.metrics import MEMORY, UTIL
 from slurm_gpustats.model.runs import Run, Segment
 from slurm_gpustats.model.segments import (
@@ -13,6 +16,7 @@ from slurm_gpustats.model.segments import (
     TOO_MANY_MARKS,
 )
 from slurm_gpustats.model.steps import has_several_steps, step_label
+from slurm_gpustats.render.report import cell_text
 from slurm_gpustats.render.table import from_rows
 from slurm_gpustats.render.terminal import Terminal, cut, printable
 from slurm_gpustats.slurm import hostlist
@@ -21,7 +25,8 @@ _MOST_ROWS = 8
 _NARROWEST_NAME = 10
 _NOTABLE_SHARE = 0.05
 _NOTABLE_SECONDS = 2.0
-_FIGURE_TITLES = ("Elapsed", "Util", "Memory", "GPU-hours", "Idle")
+_FIGURES = {"gpu_count": "GPUs", "elapsed_seconds": "Elapsed", UTIL: "Util", f"{MEMORY}.max": "Memory"}
+_FIGURES |= {"gpu_hours": "GPU-hours", "idle_percent": "Idle"}
 _UNREMARKABLE_STATES = (None, "COMPLETED")
 
 
@@ -33,44 +38,25 @@ def segment_lines(run: Run, terminal: Terminal, verbose: bool) -> list[str]:
         notes = step_notes(run, shown)
         if len(shown) < len(run.steps):
             notes.append(f"These are the {len(shown)} longest of {len(run.steps)}; `sgpu {run.id} --steps` lists all.")
-        lines += ["", *step_table(shown, terminal), *_wrapped(notes, terminal)]
+        lines += ["", *step_table([(run, step) for step in shown], terminal), *_wrapped(notes, terminal)]
     if run.phases:
         shown = run.phases if verbose else _longest(run.phases, run)
         notes = phase_notes(run)
         if len(shown) < len(run.phases):
             notes.append(f"These are the {len(shown)} longest of {len(run.phases)} phases; --verbose shows all.")
-        rows = [
-            [printable(phase.name), f"{phase.times:,}", units.quantity(gpu_count(phase), ""), *_figure_cells(phase)]
-            for phase in shown
-        ]
+        rows = [[printable(phase.name), f"{phase.times:,}", *_figure_cells(run, phase)] for phase in shown]
         lines += [
             "",
-            *_table(("Phase", "Count", "GPUs", *_FIGURE_TITLES), rows, (0,), terminal),
+            *_table(("Phase", "Count", *_FIGURES.values()), rows, (0,), terminal),
             *_wrapped(notes, terminal),
         ]
     return lines
 
 
-def step_table(steps: list[Segment], terminal: Terminal) -> list[str]:
-    rows = [
-        [
-            printable(step.id),
-            printable(step.name),
-            units.quantity(gpu_count(step), ""),
-            *_figure_cells(step),
-            remark(step),
-        ]
-        for step in steps
-    ]
-    return _table(("Step", "Name", "GPUs", *_FIGURE_TITLES, ""), rows, (1, 0, len(_FIGURE_TITLES) + 3), terminal)
-
-
-def gpu_count(segment: Segment) -> int | None:
-    return len(segment.gpus) if segment.has_known_gpus else None
-
-
-def idle_percent(segment: Segment) -> float | None:
-    return 100 * segment.usage.idle / segment.usage.idle_known if segment.usage.idle_known else None
+def step_table(steps: list[tuple[Run, Segment]], terminal: Terminal) -> list[str]:
+    """Returns a table of these steps, each given with its run."""
+    rows = [[printable(step.id), printable(step.name), *_figure_cells(run, step), remark(step)] for run, step in steps]
+    return _table(("Step", "Name", *_FIGURES.values(), ""), rows, (1, 0, len(_FIGURES) + 2), terminal)
 
 
 def remark(step: Segment) -> str:
@@ -102,14 +88,11 @@ def step_notes(run: Run, steps: list[Segment]) -> list[str]:
 def phase_notes(run: Run) -> list[str]:
     notes, names = [], {phase.name for phase in run.phases}
     least = max(_NOTABLE_SECONDS, _NOTABLE_SHARE * (run.elapsed or 0.0))
-    first = min((phase.start for phase in run.phases if phase.start is not None), default=None)
-    before = first - run.start if first and run.start else 0.0
+    before, rest = time_in_no_phase(run)
     if before >= least:
         notes.append(f"The {units.duration(before)} before the first mark are in no phase.")
     # After a `with` block that had no phase around it, or on a node that made no marks.
-    shares = sum(gpu.share for gpu in run.gpus)
-    rest = run.usage.allocated - sum(phase.usage.allocated for phase in run.phases) - max(0.0, before) * shares
-    if rest >= least * shares > 0:
+    if rest >= least * sum(gpu.share for gpu in run.gpus) > 0:
         notes.append(f"{units.hours(rest / 3600)} GPU-hours after the first mark are in no phase.")
     if unmarked := {gpu.node or "" for gpu in run.gpus if gpu.node} - {
         gpu.node for each in run.phases for gpu in each.gpus
@@ -134,14 +117,9 @@ def _longest(segments: list[Segment], run: Run) -> list[Segment]:
     return [segments[at] for at in sorted(sorted(range(len(segments)), key=seconds, reverse=True)[:_MOST_ROWS])]
 
 
-def _figure_cells(segment: Segment) -> list[str]:
-    return [
-        units.duration(segment.elapsed),
-        units.percent(segment.summary.mean(UTIL)),
-        units.size(segment.summary.peak(MEMORY)),
-        units.hours(segment.usage.allocated / 3600 if segment.has_known_gpus else None),
-        units.percent(idle_percent(segment)),
-    ]
+def _figure_cells(run: Run, segment: Segment) -> list[str]:
+    [row] = rows_of([step_row(run, segment)], list(_FIGURES))
+    return [cell_text(row[column.key], column.unit) for column in columns_of(_FIGURES)]
 
 
 def _table(titles: tuple[str, ...], rows: list[list[str]], left: tuple[int, ...], terminal: Terminal) -> list[str]:

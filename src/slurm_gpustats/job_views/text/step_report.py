@@ -25,8 +25,11 @@ def steps_lines(results: list[StepResult], terminal: Terminal, verbose: bool, pl
     """Returns a block of lines for each step or, for one step of many tasks, a single table."""
     if len(results) <= MOST_REPORTS or verbose or plot:
         return [_step_lines(result, terminal, verbose, plot) for result in results]
-    steps, missing = [each.step for each in results if each.step], [each for each in results if not each.step]
-    notes = step_notes(results[0].run, [step for step in steps if not step.is_batch])
+    steps, missing = (
+        [(each.run, each.step) for each in results if each.step],
+        [each for each in results if not each.step],
+    )
+    notes = step_notes(results[0].run, [step for _, step in steps if not step.is_batch])
     if missing:
         notes.append(f"{units.plural(len(missing), 'run')} lack that step, such as {missing[0].run.id}.")
     table = step_table(steps, terminal) if steps else []

@@ -11,7 +11,9 @@ from slurm_gpustats.job_views.timeline.rows import CARD, bucket_count, gpu_rows,
 from slurm_gpustats.model.metrics import MEMORY, POWER, SM_ACTIVITY, UTIL
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.query.job_results import JobResults
-from slurm_gpustats.render.report import Column, Report, Row, cell_text
+from slurm_gpustats.render.forms import Forms
+from slurm_gpustats.render.report import Column, Report, Row, cell_text, report_forms
+from slurm_gpustats.render.table import Layout
 from slurm_gpustats.render.terminal import iso_time
 from slurm_gpustats.stats.host_timeline import HOST_CORES, HOST_MEMORY
 
@@ -44,7 +46,14 @@ def timeline_report(results: JobResults, warn: Callable[[str], None], ids: Seque
     return Report("Timeline", [Column(key, key) for key in (*_HEAD, *keys)], rows)
 
 
-def timeline_for_screen(report: Report) -> Report:
+def timeline_forms(results: JobResults, warn: Callable[[str], None], ids: Sequence[str] = ()) -> Forms:
+    """Returns the forms of `timeline_report`. Without rows there is no text, since a warning has said why."""
+    report = timeline_report(results, warn, ids)
+    forms = report_forms(report, lambda: _for_screen(report), Layout())
+    return forms if report.rows else forms._replace(lines=lambda terminal: [])
+
+
+def _for_screen(report: Report) -> Report:
     """Joins each GPU's buckets into a few lines."""
     lines = []
     for _, group in groupby(report.rows, lambda row: (row["run_id"], row["node"], row["slot"])):

@@ -96,6 +96,11 @@ def table(report: Report) -> Part:
     return Part("table", {"report": report})
 
 
+def folded(report: Report) -> Part:
+    """Shows a table once the reader clicks on its title."""
+    return Part("folded", {"report": report})
+
+
 @cache
 def _environment() -> jinja2.Environment:
     return set_up(jinja2.Environment(loader=jinja2.FileSystemLoader(TEMPLATES), autoescape=True))
