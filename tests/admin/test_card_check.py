@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import pytest
 
-from slurm_gpustats.admin.card_check import assumptions, check_card
-from slurm_gpustats.admin.card_check.figures import check_figures
-from slurm_gpustats.admin.card_check.raw_answers import RawAnswers
+from slurm_gpustats.admin.card_check import check_card
 from slurm_gpustats.admin.doctor.text import diagnosis_lines
+from slurm_gpustats.gpu.nvidia.card_check import assumptions
+from slurm_gpustats.gpu.nvidia.card_check.figures import check_figures
+from slurm_gpustats.gpu.nvidia.card_check.raw_answers import RawAnswers
 from slurm_gpustats.gpu.nvidia.recorder import Answer
 from slurm_gpustats.gpu.nvidia.recording import parse_recording
 from slurm_gpustats.model.diagnosis import CallCost, Diagnosis

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from slurm_gpustats.admin.card_check.figures import check_figures
+from slurm_gpustats.gpu.nvidia.card_check.figures import check_figures
 from slurm_gpustats.gpu.nvidia.recording import parse_recording
 from support import machine
 from support.playback import play_back

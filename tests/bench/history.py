@@ -112,12 +112,12 @@ def add_card_hours(server, store):
     server.sql(hours.format(f"{NOW} - interval '8 days'", NOW), name)
     with store.database.connect() as connection:
         keep_card_days(connection, 600)
-    for table in ("kept_card_days", "card_days", "card_load_days"):
+    for table in ("kept_card_periods", "card_periods", "card_load_periods"):
         changed = {"day": "day - back", "first_hour": "first_hour - back * 86400"}
         changed["name"] = "CASE WHEN scope = 'hour' THEN (name::bigint - back * 86400)::text ELSE name END"
         columns = [column.name for column in metadata.tables[table].c]
         values = ", ".join(changed.get(column, column) for column in columns)
-        earlier = f"generate_series(1, 358) AS back, {table} WHERE day = {today - 8}"
+        earlier = f"generate_series(1, 358) AS back, {table} WHERE day = {today - 8} AND days = 1"
         server.sql(f"INSERT INTO {table} ({', '.join(columns)}) SELECT {values} FROM {earlier}", name)
     first_day = f"{NOW} - interval '365 days'"
     server.sql(hours.format(first_day, f"{first_day} + interval '1 day'"), name)

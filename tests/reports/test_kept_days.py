@@ -56,7 +56,7 @@ def test_kept_days_change_no_figure_and_a_late_delivery_still_counts(cli, store)
     from_hours = reports()
     keep()
     assert (
-        store.sql("SELECT MIN(day) FROM kept_card_days")[0][0] < 0,
+        store.sql("SELECT MAX(days) FROM kept_card_periods")[0][0] == 32,
         any("slower" in key and its for key, its in from_hours.items()),
     ) == (
         True,
@@ -65,5 +65,5 @@ def test_kept_days_change_no_figure_and_a_late_delivery_still_counts(cli, store)
     assert reports() == approx(from_hours)
     deliver([today - 33 * DAY + 3 * HOUR])
     late = reports()
-    store.sql("DELETE FROM kept_card_days")
+    store.sql("DELETE FROM kept_card_periods")
     assert (late != approx(from_hours), reports()) == (True, approx(late))

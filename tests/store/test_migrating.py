@@ -86,6 +86,33 @@ def test_each_migration_resumes_after_each_of_its_statements(new_url, monkeypatc
     assert (cuts > 25, contents(cut)) == (True, contents(whole))
 
 
+def test_an_earlier_databases_cards_are_nvidias_and_its_blocks_get_their_days(new_url, monkeypatch):
+    url, upgrade = new_url(), command.upgrade
+    database = Database(url, writable=True)
+    RELEASES[0].write_database(url)
+    with monkeypatch.context() as patch:
+        patch.setattr(command, "upgrade", lambda config, _: upgrade(config, "0008"))
+        migrate(database)
+    with database.connect(check_schema=False) as connection, connection.begin():
+        connection.exec_driver_sql("INSERT INTO kept_card_days VALUES (20000), (-626)")
+        for table in ("card_days", "card_load_days"):
+            values = "(20000, 0, 'of a day'), (-626, 0, 'of a block')"
+            connection.exec_driver_sql(f"INSERT INTO {table} (day, position, cluster) VALUES {values}")
+    migrate(database)
+    with database.connect() as connection:
+
+        def rows(select):
+            return sorted(map(tuple, connection.exec_driver_sql(select)))
+
+        assert rows("SELECT day, days FROM kept_card_periods") == [(20000, 1), (20000, 32)]
+        for table in ("card_periods", "card_load_periods"):
+            assert rows(f"SELECT day, days, cluster FROM {table}") == [
+                (20000, 1, "of a day"),
+                (20000, 32, "of a block"),
+            ]
+        assert rows("SELECT vendor FROM gpus UNION SELECT vendor FROM cards") == [("nvidia",)]
+
+
 def test_another_programs_table_is_not_taken_for_ours(new_url):
     database = Database(new_url(), writable=True)
     with database.connect(check_schema=False) as connection, connection.begin():

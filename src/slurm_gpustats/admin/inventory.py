@@ -7,6 +7,7 @@ from slurm_gpustats.admin.nodes import slurms_gpu_nodes
 from slurm_gpustats.admin.site import Site, short_host_name
 from slurm_gpustats.errors import InputError, UnreachableError
 from slurm_gpustats.gpu.device import Found, Slot
+from slurm_gpustats.gpu.vendors import local_vendor
 from slurm_gpustats.model.cards import Card, CardSums
 from slurm_gpustats.node.courier.flush import flush, open_spool
 from slurm_gpustats.node.sampler.clock import RunClock
@@ -55,7 +56,8 @@ def take_inventory(settings: Settings, node: str) -> tuple[list[Card], bool]:
     session.discovery.done.wait(_DRIVER_SECONDS)
     if failure := session.discovery.failure:
         session.discovery.stop_listing()
-        raise UnreachableError(f"cannot list this node's GPUs: {failure.message}; check with nvidia-smi")
+        tool = local_vendor().words.status_tool
+        raise UnreachableError(f"cannot list this node's GPUs: {failure.message}; check with {tool}")
     session.wait_until_open(_DRIVER_SECONDS)
     time.sleep(_READING_SECONDS)
     session.finish()

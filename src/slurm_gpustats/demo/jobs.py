@@ -11,8 +11,8 @@ from slurm_gpustats.admin import install
 from slurm_gpustats.codec import encode
 from slurm_gpustats.demo.history import CLUSTER, add_history, card_uuid
 from slurm_gpustats.errors import InputError
-from slurm_gpustats.gpu.drivers import DEMO_VARIABLE
 from slurm_gpustats.gpu.simulated import Load, Script
+from slurm_gpustats.gpu.vendors import DEMO_VARIABLE
 from slurm_gpustats.node.courier.flush import flush
 from slurm_gpustats.standalone.owner import own_info
 

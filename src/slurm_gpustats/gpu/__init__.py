@@ -1,1 +1,1 @@
-"""What the sampler needs of a GPU, the choice of a driver, and a folder for each vendor."""
+"""What the sampler needs of a GPU, the registry of vendors, and a folder for each vendor."""

@@ -5,11 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from slurm_gpustats.model.enums import GpuMode, ReasonCode
-from slurm_gpustats.model.figures import Reason
+from slurm_gpustats.model.figures import NVIDIA, Reason
 from slurm_gpustats.model.readings import Reading, RunningProcess
 from slurm_gpustats.settings.site import SamplerSettings
 from slurm_gpustats.slurm.config import NodeConfig
 
+STUCK = Reason(ReasonCode.STUCK_UTILIZATION, "the card reads 100% busy with no process and no memory in use")
+STUCK_PERCENT = 98.0
 # After these, asking again is pointless.
 _PERMANENT = frozenset({ReasonCode.NOT_SUPPORTED, ReasonCode.NO_PERMISSION, ReasonCode.NEEDS_DCGM})
 
@@ -72,6 +74,8 @@ class Identity(NamedTuple):
     """The number that the driver opens the card by."""
     memory_is_managed: bool = False
     """The operating system manages its memory and keeps freed pages, so only the processes' own figures are true."""
+    vendor: str = NVIDIA
+    """The name of its vendor in the registry."""
 
 
 class Device(Protocol):
@@ -114,6 +118,8 @@ Found = KnownDevice | Reason
 class VendorRules(Protocol):
     """What is known of a vendor's GPUs without loading its driver. A module with these names implements it."""
 
+    VISIBLE_VARIABLE: str
+    """The variable in which Slurm tells the hooks and the job of its GPUs."""
     SERVER_PROCESS: str
     """The name of a daemon that sits on a GPU for all its jobs, and so is no job's own."""
     DRIVER_FUNCTION: str

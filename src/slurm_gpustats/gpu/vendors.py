@@ -1,9 +1,32 @@
 """The registry of GPU vendors. No other module imports a vendor's folder."""
 
+import json
+import os
+from functools import cache
+
+from slurm_gpustats.codec import decode
 from slurm_gpustats.gpu import nvidia
+from slurm_gpustats.gpu.device import Driver
+from slurm_gpustats.gpu.simulated import Script, SimulatedDriver
+from slurm_gpustats.gpu.vendor import Vendor
 from slurm_gpustats.gpu.words import VendorWords
 
 VENDORS = {vendor.name: vendor for vendor in (nvidia.VENDOR,)}
+DEMO_VARIABLE = "SGPU_DEMO_GPUS"
+
+
+@cache
+def local_vendor() -> Vendor:
+    """Returns the first vendor whose driver this machine has. With none, and in the demo, it is NVIDIA."""
+    present = (vendor for vendor in VENDORS.values() if DEMO_VARIABLE not in os.environ and vendor.is_present())
+    return next(present, nvidia.VENDOR)
+
+
+def choose_driver() -> Driver:
+    """Returns the demo's simulated driver, or else that of this machine's vendor."""
+    if DEMO_VARIABLE in os.environ:
+        return SimulatedDriver(decode(list[Script], json.loads(os.environ[DEMO_VARIABLE])))
+    return local_vendor().new_driver()
 
 
 def words_of(vendor: str | None) -> VendorWords:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from slurm_gpustats.model.enums import GpuMode
+from slurm_gpustats.model.figures import NVIDIA
 
 
 class Card(NamedTuple):
@@ -29,6 +30,7 @@ class Card(NamedTuple):
     first_seen: float | None = None
     gone_at: float | None = None
     """When it was replaced or removed, or its node was retired. The store fills in these two."""
+    vendor: str = NVIDIA
 
 
 class CardSums(NamedTuple):

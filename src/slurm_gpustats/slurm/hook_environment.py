@@ -7,13 +7,15 @@ from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.slurm import hostlist
 
-# The hooks save these, so that a run can be recorded even if no Python ever started for it.
-SAVED_VARIABLES = (
-    *("SLURMD_NODENAME", "SLURM_CLUSTER_NAME", "SLURM_CONF", "SLURM_HET_JOB_ID", "CUDA_VISIBLE_DEVICES"),
-    *(f"SLURM_JOB_{name}" for name in ("ID", "UID", "USER", "ACCOUNT", "PARTITION", "QOS", "GPUS", "NUM_NODES")),
-    *(f"SLURM_JOB_{name}" for name in ("RESTART_COUNT", "START_TIME", "CPUS_PER_NODE", "COMMENT", "WORK_DIR")),
-)
 _LONGEST_TEXT = 1024
+
+
+def saved_variables(of_vendors: list[str]) -> list[str]:
+    """Returns the variables that the hooks save, so that a run is recorded even if no Python ever starts for it."""
+    of_job = ["ID", "UID", "USER", "ACCOUNT", "PARTITION", "QOS", "GPUS", "NUM_NODES"]
+    of_job += ["RESTART_COUNT", "START_TIME", "CPUS_PER_NODE", "COMMENT", "WORK_DIR"]
+    of_site = ("SLURMD_NODENAME", "SLURM_CLUSTER_NAME", "SLURM_CONF", "SLURM_HET_JOB_ID")
+    return [*of_site, *of_vendors, *(f"SLURM_JOB_{name}" for name in of_job)]
 
 
 def job_info(environment: Mapping[str, str]) -> JobInfo:

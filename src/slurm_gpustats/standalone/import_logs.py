@@ -13,6 +13,7 @@ from slurm_gpustats.formats.logs.reader import LogReader
 from slurm_gpustats.formats.logs.rows import Floats, GpuName
 from slurm_gpustats.formats.logs.timing import Timed, Timing
 from slurm_gpustats.model.enums import Ending, GpuMode, RunSource
+from slurm_gpustats.model.figures import NVIDIA
 from slurm_gpustats.model.metrics import GRAPHICS_ACTIVITY, MEMORY, MEMORY_TOTAL, UTIL
 from slurm_gpustats.model.node_record import Gpu, Host, NodeRecord, NodeRun
 from slurm_gpustats.settings.site import Settings
@@ -127,4 +128,5 @@ def _slots(names: list[GpuName]) -> list[str]:
 
 def _described(name: GpuName, slot: str) -> Gpu:
     mode = GpuMode.MIG if name.number.startswith(("GPU-I", "GPU-CI")) else GpuMode.FULL
-    return Gpu(_NODE, storable(slot) or "0", storable(name.uuid), storable(name.model), mode)
+    # Every format that we read has the fields of nvidia-smi or of dcgmi.
+    return Gpu(_NODE, storable(slot) or "0", storable(name.uuid), storable(name.model), mode, vendor=NVIDIA)

@@ -5,10 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from slurm_gpustats.gpu.drivers import vendor_rules
+from slurm_gpustats.gpu.vendors import local_vendor
 from slurm_gpustats.node.sampler.job_context import JobContext
 
-_VISIBLE = "CUDA_VISIBLE_DEVICES"
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # the batch, extern and interactive steps, whose GPUs Slurm never binds
 _BINDING = re.compile(r"(?:gpu|shard):(?!(?:verbose,)?none)")
 
@@ -38,7 +37,8 @@ def find_binding(environment: Mapping[str, str]) -> Binding | None:
     if step is None or step >= _FIRST_SPECIAL_STEP or task is None:
         return None
     task_count = _count_for_node(environment.get("SLURM_STEP_TASKS_PER_NODE", ""), number("NODEID") or 0)
-    given, visible = _items(environment, "SLURM_STEP_GPUS"), _items(environment, _VISIBLE)
+    variable = local_vendor().rules.VISIBLE_VARIABLE
+    given, visible = _items(environment, "SLURM_STEP_GPUS"), _items(environment, variable)
     by_slurm = bool(_BINDING.search(environment.get("SLURMD_TRES_BIND", "")))
     if task_count <= 1 and not (by_slurm and held > 1):
         return None
@@ -47,15 +47,15 @@ def find_binding(environment: Mapping[str, str]) -> Binding | None:
     job = JobContext(environment)
     is_confined = job.config is None or job.config.confined
     is_slurms_list = by_slurm and (
-        _VISIBLE not in environment
+        variable not in environment
         or visible == given
         or (len(visible) == len(given) and (is_confined or not "".join(visible).isdigit()))
     )
     own = dict(environment)
     if is_slurms_list and not is_confined and (numbers := _all_numbers(job, held)):
-        own[_VISIBLE] = ",".join(numbers)
+        own[variable] = ",".join(numbers)
     # In a confined task the variables are of no help, since every task's first GPU is number 0.
-    view = repr((own.get(_VISIBLE), vendor_rules().denied_files(job.config)))
+    view = repr((own.get(variable), local_vendor().rules.denied_files(job.config)))
     name = f"{os.geteuid()}.{job.node}.{job.info.job_id}.{job.info.restart_count}.{step}".replace("/", "_")
     return Binding(name, task, task_count, held if is_slurms_list else 0, own, view)
 

@@ -161,11 +161,13 @@ class Accumulator:
         unavailable = {
             key: why_missing(key, known, self._reasons, self._default_reason) for key in ALL_KEYS if key not in known
         }
+        vendor = gpu.vendor or ""
+        xids = None if self._xids is None else {code: each._replace(vendor=vendor) for code, each in self._xids.items()}
         figures = Figures(
             gauges,
             numbers,
             idle.idle if UTIL in gauges else None,
-            None if self._xids is None else self._xids.copy(),
+            xids,
             unavailable,
             interruption=self._reasons.get(UTIL) if UTIL in gauges else None,
             doubts=list(self._doubts.values()),

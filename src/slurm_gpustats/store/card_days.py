@@ -1,10 +1,11 @@
-"""Each past UTC day's summary of the cards, which sync keeps so that a year of their hours is quick to report.
+"""Summaries of the cards' past, which sync keeps so that a year of their hours is quick to report.
 
-Each whole block of 32 days is also kept as one. Its rows have a negative number in place of a day.
+One is kept for each UTC day, and one for each whole block of 32 days. Both are periods: ranges of days, counted from
+1970. A report reads the blocks that fit its window, then the days, and works out the rest from the hours.
 """
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -16,12 +17,12 @@ from slurm_gpustats.store.filters import Condition
 from slurm_gpustats.store.schema import (
     EXTREME_COLUMNS,
     LOAD_COLUMNS,
-    card_days,
     card_hours,
-    card_load_days,
+    card_load_periods,
+    card_periods,
     cards,
     gpus,
-    kept_card_days,
+    kept_card_periods,
     run_nodes,
     runs,
 )
@@ -32,7 +33,6 @@ Span = tuple[float, float]
 GPUS_OF_RUNS = runs.join(run_nodes, run_nodes.c.run_id == runs.c.run_id).join(
     gpus, gpus.c.record_id == run_nodes.c.record_id
 )
-_Kept = tuple[CardReport, sa.Select[Any]] | None
 _BLOCK_DAYS = 32
 _LOCK = "card days"
 _OPEN_SECONDS = 1800.0  # by then, nodes have reported the day's last hour
@@ -41,44 +41,45 @@ _LOWS, _HIGHS = EXTREME_COLUMNS[: len(EXTREME_COLUMNS) // 2], EXTREME_COLUMNS[le
 
 
 def keep_card_days(connection: sa.Connection, seconds: float) -> None:
-    """Summarises the past days that are not kept yet, newest first, for about this long."""
-    deadline, last = time.monotonic() + seconds, int((time.time() - _OPEN_SECONDS) // DAY) - 1
+    """Summarises the past days that are not kept yet, newest first and for about this long, and then their blocks."""
+    deadline, today = time.monotonic() + seconds, int((time.time() - _OPEN_SECONDS) // DAY)
     with connection.begin():
-        first = connection.scalar(sa.select(sa.func.min(card_hours.c.hour)))
-        kept = set(connection.scalars(sa.select(kept_card_days.c.day)))
-    for day in range(last, int(first // DAY) - 1, -1) if first else ():
-        if day not in kept and time.monotonic() < deadline:
-            _keep(connection, day, _rows_of_day)
-    for block in {_block_of(day) for day in range(int(first // DAY), last + 1)} - kept if first else ():
-        _keep(connection, block, _rows_of_block)
+        first_hour, kept = connection.scalar(sa.select(sa.func.min(card_hours.c.hour))), _kept_periods(connection)
+    days = range(int(first_hour // DAY), today) if first_hour else range(0)
+    for day in reversed(days):
+        if _one_day(day) not in kept and time.monotonic() < deadline:
+            _keep(connection, _one_day(day))
+    for block in set(map(_block_of, days)) - kept:
+        _keep(connection, block)
 
 
 def prune_card_days(connection: sa.Connection, before: float) -> None:
-    """Within a transaction: drops the days and blocks that began before this time."""
-    day = int(before // DAY)
-    for table in (kept_card_days, card_days, card_load_days):
-        connection.execute(table.delete().where(table.c.day.between(_block_of(day), day)))
+    """Drops the periods that began before this time. Call it within a transaction."""
+    for table in (kept_card_periods, card_periods, card_load_periods):
+        connection.execute(table.delete().where(table.c.day <= int(before // DAY)))
 
 
 def forget_card_days(connection: sa.Connection, hours: Iterable[float]) -> None:
-    """Within a transaction that changes these hours: makes reports work out their days anew."""
-    if days := {int(hour // DAY) for hour in hours} - {int(time.time() // DAY)}:
+    """Marks the periods with these hours as out of date. Call it within the transaction that changes the hours."""
+    days = {int(hour // DAY) for hour in hours} - {int(time.time() // DAY)}
+    if days:
         lock(connection, _LOCK)
-        connection.execute(kept_card_days.delete().where(kept_card_days.c.day.in_({*days, *map(_block_of, days)})))
+        stale = _is_among(kept_card_periods, [*map(_one_day, days), *map(_block_of, days)])
+        connection.execute(kept_card_periods.delete().where(stale))
 
 
-def split_window(connection: sa.Connection, window: Span) -> tuple[list[int], list[Span]]:
-    """The kept blocks and days that lie whole in the window, and the spans of it that are left, in order."""
-    (start, end), kept = window, set(connection.scalars(sa.select(kept_card_days.c.day)))
-    days = {day for day in kept if start <= day * DAY <= end - DAY and day >= 0}
-    blocks = {block for block in kept if block < 0 and days.issuperset(_days_of(block))}
+def split_window(connection: sa.Connection, window: Span) -> tuple[list[range], list[Span]]:
+    """Returns the fewest kept periods that lie whole in the window, and the spans of it that are left, in order."""
+    (start, end), kept = window, _kept_periods(connection)
+    days = {period.start for period in kept if len(period) == 1 and start <= period.start * DAY <= end - DAY}
+    blocks = {period for period in kept if len(period) > 1 and days.issuperset(period)}
     edges = [start, *(edge for day in sorted(days) for edge in (day * DAY, (day + 1) * DAY)), end]
     spans = [span for span in zip(edges[::2], edges[1::2], strict=True) if span[0] < span[1]]
-    return [*blocks, *(day for day in days if _block_of(day) not in blocks)], spans
+    return [*blocks, *(_one_day(day) for day in days if _block_of(day) not in blocks)], spans
 
 
 def hours_in(connection: sa.Connection, span: Span, *chosen: Condition) -> Iterator[CardHour]:
-    """The hours that overlap the span, of the cards that meet the conditions."""
+    """Returns the hours that overlap the span, of the cards that meet the conditions."""
     hours = card_hours.c
     select = sa.select(hours.uuid, hours.hour, *(hours[name] for name in CardSums._fields))
     select = select.where(hours.hour > span[0] - 3600, hours.hour < span[1])
@@ -87,13 +88,13 @@ def hours_in(connection: sa.Connection, span: Span, *chosen: Condition) -> Itera
     return (CardHour(row[0], row[1], CardSums._make(row[2:])) for row in connection.execute(select).all())
 
 
-def kept_report(connection: sa.Connection, days: Sequence[int], known: list[Card]) -> CardReport:
-    """The summary of these kept days, for whole clusters."""
-    row, clusters = card_days.c, {card.cluster for card in known}
+def kept_report(connection: sa.Connection, periods: Sequence[range], known: list[Card]) -> CardReport:
+    """Adds up the summaries of these kept periods, for the clusters of the known cards."""
+    row, clusters = card_periods.c, {card.cluster for card in known}
     select = sa.select(row.cluster, row.name, *(sa.func.sum(row[name]) for name in CardSums._fields))
     select = select.add_columns(*(sa.func.min(row[name]) for name in _LOWS))
     select = select.add_columns(*(sa.func.max(row[name]) for name in _HIGHS), sa.func.min(row.first_hour))
-    select = select.where(row.day.in_(days)).group_by(row.name, row.cluster)
+    select = select.where(_is_among(card_periods, periods)).group_by(row.name, row.cluster)
     of_cards, of_nodes, of_hours = (
         [
             (cluster, name, _summary(values))
@@ -105,17 +106,17 @@ def kept_report(connection: sa.Connection, days: Sequence[int], known: list[Card
     return CardReport(known, of_cards, of_nodes, [(cluster, float(hour), its.sums) for cluster, hour, its in of_hours])
 
 
-def kept_loads(days: Sequence[int], *conditions: Condition) -> sa.Select[Any]:
-    """The same as `heavy_loads`, for these kept days."""
-    kept = card_load_days.c
+def kept_loads(periods: Sequence[range], *conditions: Condition) -> sa.Select[Any]:
+    """Selects the same columns as `heavy_loads`, from these kept periods."""
+    kept = card_load_periods.c
     card = (kept.cluster, kept.card_uuid, kept.node, kept.model)
     select = sa.select(*card, *(sa.func.sum(kept[name]) for name in LOAD_COLUMNS[:-2]))
     select = select.add_columns(sa.func.min(kept.first_job), sa.func.max(kept.last_job))
-    return select.where(kept.day.in_(days), *conditions).group_by(*card)
+    return select.where(_is_among(card_load_periods, periods), *conditions).group_by(*card)
 
 
 def heavy_loads(*conditions: Condition) -> sa.Select[Any]:
-    """The LOAD_COLUMNS of each card, after its cluster, UUID, node and model, over the runs that loaded it heavily."""
+    """Selects each card's cluster, UUID, node and model, and its LOAD_COLUMNS over the runs that loaded it heavily."""
     gpu, seconds = gpus.c, gpus.c.util_measured_seconds
     sums = [
         sa.func.sum(amount)
@@ -128,48 +129,55 @@ def heavy_loads(*conditions: Condition) -> sa.Select[Any]:
     return select.select_from(GPUS_OF_RUNS).where(*is_heavy, *conditions).group_by(*card)
 
 
-def _block_of(day: int) -> int:
-    return -1 - day // _BLOCK_DAYS
+def _one_day(day: int) -> range:
+    return range(day, day + 1)
 
 
-def _days_of(block: int) -> range:
-    return range((-1 - block) * _BLOCK_DAYS, -block * _BLOCK_DAYS)
+def _block_of(day: int) -> range:
+    first = day - day % _BLOCK_DAYS
+    return range(first, first + _BLOCK_DAYS)
 
 
-def _rows_of_day(connection: sa.Connection, day: int, known: list[Card]) -> _Kept:
-    start, end = day * DAY, (day + 1) * DAY
-    loads = heavy_loads(gpus.c.seen_at >= start, gpus.c.seen_at < end)
-    return card_report(known, hours_in(connection, (start, end))), loads
+def _kept_periods(connection: sa.Connection) -> set[range]:
+    return {range(day, day + days) for day, days in connection.execute(sa.select(kept_card_periods))}
 
 
-def _rows_of_block(connection: sa.Connection, block: int, known: list[Card]) -> _Kept:
-    days = _days_of(block)
-    count = connection.scalar(sa.select(sa.func.count()).where(kept_card_days.c.day.in_(days)))
-    return (kept_report(connection, days, known), kept_loads(days)) if count == len(days) else None
+def _is_among(table: sa.Table, periods: Sequence[range]) -> Condition:
+    first_days = {days: {each.start for each in periods if len(each) == days} for days in set(map(len, periods))}
+    return sa.or_(*((table.c.days == days) & table.c.day.in_(firsts) for days, firsts in first_days.items()))
 
 
-def _keep(connection: sa.Connection, day: int, work_out: Callable[[sa.Connection, int, list[Card]], _Kept]) -> None:
+def _keep(connection: sa.Connection, period: range) -> None:
+    """Summarises a day from its hours and runs, or a block from its days. A block waits until all those are kept."""
+    days = list(map(_one_day, period))
     with connection.begin():
         lock(connection, _LOCK)
         known = [Card(*row) for row in connection.execute(sa.select(cards.c.uuid, cards.c.node, cards.c.cluster))]
-        if (kept := work_out(connection, day, known)) is None:
-            return
-        report, loads = kept
-        hours = [(cluster, str(round(hour)), Summary(sums)) for cluster, hour, sums in report.hours]
-        summaries = [
-            {"scope": scope, "cluster": cluster, "name": name, "first_hour": its.first_hour, **its.sums._asdict()}
-            | dict(zip(EXTREME_COLUMNS, (*its.lows, *its.highs), strict=True))
-            for scope, entries in (("card", report.of_cards), ("node", report.of_nodes), ("hour", hours))
-            for cluster, name, its in entries
-        ]
-        names = ("cluster", "card_uuid", "node", "model", *LOAD_COLUMNS)
-        of_loads = [dict(zip(names, row, strict=True)) for row in connection.execute(loads)]
-        for table, rows in ((card_days, summaries), (card_load_days, of_loads)):
-            connection.execute(table.delete().where(table.c.day == day))
-            if rows:
-                connection.execute(table.insert(), [row | {"day": day, "position": at} for at, row in enumerate(rows)])
-        connection.execute(kept_card_days.delete().filter_by(day=day))  # another cluster's sync may have kept it
-        connection.execute(kept_card_days.insert().values(day=day))
+        if len(period) == 1:
+            start, end = period.start * DAY, period.stop * DAY
+            loads = heavy_loads(gpus.c.seen_at >= start, gpus.c.seen_at < end)
+            _write(connection, period, card_report(known, hours_in(connection, (start, end))), loads)
+        elif _kept_periods(connection).issuperset(days):
+            _write(connection, period, kept_report(connection, days, known), kept_loads(days))
+
+
+def _write(connection: sa.Connection, period: range, report: CardReport, loads: sa.Select[Any]) -> None:
+    hours = [(cluster, str(round(hour)), Summary(sums)) for cluster, hour, sums in report.hours]
+    summaries = [
+        {"scope": scope, "cluster": cluster, "name": name, "first_hour": summary.first_hour, **summary.sums._asdict()}
+        | dict(zip(EXTREME_COLUMNS, (*summary.lows, *summary.highs), strict=True))
+        for scope, entries in (("card", report.of_cards), ("node", report.of_nodes), ("hour", hours))
+        for cluster, name, summary in entries
+    ]
+    names = ("cluster", "card_uuid", "node", "model", *LOAD_COLUMNS)
+    of_loads = [dict(zip(names, row, strict=True)) for row in connection.execute(loads)]
+    key = {"day": period.start, "days": len(period)}
+    for table, rows in ((card_periods, summaries), (card_load_periods, of_loads)):
+        connection.execute(table.delete().filter_by(**key))
+        if rows:
+            connection.execute(table.insert(), [row | key | {"position": at} for at, row in enumerate(rows)])
+    connection.execute(kept_card_periods.delete().filter_by(**key))  # another cluster's sync may have kept it
+    connection.execute(kept_card_periods.insert().values(key))
 
 
 def _summary(values: list[Any]) -> Summary:

@@ -27,7 +27,8 @@ def deliver_cards(connection: sa.Connection, record: CardRecord) -> None:
         lock(connection, uuids[0], *nodes)
         known = sa.select(cards.c.uuid, cards.c.seen, cards.c.first_seen).where(cards.c.uuid.in_(uuids))
         stored = {uuid: (seen, first_seen) for uuid, seen, first_seen in connection.execute(known)}
-        if newer := [card for card in record.cards if card.seen > stored.get(card.uuid, (0,))[0] + 1e-5]:
+        newer = [card for card in record.cards if card.seen > stored.get(card.uuid, (0,))[0] + 1e-5]
+        if newer:
             connection.execute(cards.delete().where(cards.c.uuid.in_([card.uuid for card in newer])))
             first_hour = min((each.hour for each in record.hours), default=newer[0].seen)
             newer = [card._replace(first_seen=stored.get(card.uuid, (0, 0))[1] or first_hour) for card in newer]
@@ -39,7 +40,7 @@ def deliver_cards(connection: sa.Connection, record: CardRecord) -> None:
 
 
 def _mark_replaced(connection: sa.Connection, nodes: list[str]) -> None:
-    """A card is gone once another has been seen in its place since. If it is seen again, its row is written anew."""
+    """Marks a card as gone if another was seen later with its node and minor. Seen again, it gets a new row."""
     card = cards.c
     select = sa.select(card.cluster, card.node, card.minor, card.uuid, card.seen, card.first_seen)
     present = select.where(card.node.in_(nodes), card.minor.is_not(None), card.gone_at.is_(None))

@@ -17,7 +17,7 @@ from slurm_gpustats.store import card_days, rows
 from slurm_gpustats.store.card_days import DAY, GPUS_OF_RUNS, Span
 from slurm_gpustats.store.figure_columns import FAULT_KEYS, troubles_of, xids_of
 from slurm_gpustats.store.filters import Condition, as_sql, run_conditions
-from slurm_gpustats.store.schema import card_hours, card_load_days, cards, gpus, run_nodes, runs
+from slurm_gpustats.store.schema import card_hours, card_load_periods, cards, gpus, run_nodes, runs
 
 _SHORT_WINDOW_SECONDS = 2 * 86400.0  # in a longer one, how its first and last hour are cut hardly matters
 _PIECE_SECONDS = 7 * DAY  # of hours in memory at once
@@ -40,9 +40,9 @@ def read_cards(connection: sa.Connection, where: Filter) -> CardReport:
     window = (where.start, min(now, where.end or now))
     first_hour = connection.scalar(sa.select(sa.func.min(card_hours.c.hour))) or now
     stored = (max(where.start, first_hour // DAY * DAY), min(where.end or now, now + DAY))
-    # The kept days have the hours of whole clusters.
-    days, spans = ([], [stored]) if where.nodes else card_days.split_window(connection, stored)
-    parts = [card_days.kept_report(connection, days, found)] if days else []
+    # A kept period sums each hour over a whole cluster, so it cannot serve a choice of nodes.
+    periods, spans = ([], [stored]) if where.nodes else card_days.split_window(connection, stored)
+    parts = [card_days.kept_report(connection, periods, found)] if periods else []
     for piece in (piece for span in spans for piece in _pieces(span)):
         hours = list(card_days.hours_in(connection, piece, *chosen))
         parts.append(card_report(found, _cut_to_window(connection, hours, window, now)))
@@ -127,15 +127,15 @@ def read_loads(connection: sa.Connection, where: Filter, viewer: Viewer | None) 
     conditions, seen_at, start = _of_runs(where, viewer), gpus.c.seen_at, max(0.0, where.start or 0.0)
     picks_runs = viewer or where._replace(clusters=[], nodes=[], start=None, end=None) != Filter()
     end = where.end or time.time()
-    days, spans = ([], [(start, end)]) if picks_runs else card_days.split_window(connection, (start, end))
+    periods, spans = ([], [(start, end)]) if picks_runs else card_days.split_window(connection, (start, end))
     # A run that started in the window counts, though it was last seen after it.
     last = spans.pop()[0] if spans and spans[-1][1] == end else end
     times = [(seen_at >= first) & (seen_at < stop) for first, stop in spans] + [seen_at >= last]
     selects = [card_days.heavy_loads(*conditions, each) for each in times]
-    if days:
-        of_clusters = [as_sql(each, card_load_days) for each in criteria_of(Filter(clusters=where.clusters))]
-        on_nodes = [card_load_days.c.node.in_(where.nodes)] if where.nodes else []
-        selects.append(card_days.kept_loads(days, *of_clusters, *on_nodes))
+    if periods:
+        of_clusters = [as_sql(each, card_load_periods) for each in criteria_of(Filter(clusters=where.clusters))]
+        on_nodes = [card_load_periods.c.node.in_(where.nodes)] if where.nodes else []
+        selects.append(card_days.kept_loads(periods, *of_clusters, *on_nodes))
     by_card: dict[tuple[Any, ...], list[Any]] = {}
     for row in (list(row) for select in selects for row in connection.execute(select)):
         by_card.setdefault(tuple(row[1:4]), []).append(row[4:])

@@ -183,7 +183,7 @@ class Reader:
 
 def _without_state(card: Card) -> Card:
     """Advice needs to know which kinds of card there are, as gres.conf tells any user. It needs no readings."""
-    kind = ("node", "cluster", "minor", "model", "mode", "memory_bytes", "slices", "gone_at")
+    kind = ("node", "cluster", "minor", "model", "mode", "memory_bytes", "slices", "gone_at", "vendor")
     return Card(uuid="", **{field: getattr(card, field) for field in kind})
 
 

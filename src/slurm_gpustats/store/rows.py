@@ -47,7 +47,7 @@ from slurm_gpustats.store.schema import (
 _STORED_INFO = JobInfo._fields[: JobInfo._fields.index("waiting_tasks")]
 _ID_FIELDS = ("job_id", "array_job_id", "array_task_id", "het_job_id", "het_offset")
 _LABELS = ("cluster", "uid", "user", "account", "partition", "qos")
-_GPU_FIELDS = ("slot", "uuid", "card_uuid", "model", "mode", "shards", "shared", "fraction")
+_GPU_FIELDS = ("slot", "uuid", "card_uuid", "model", "mode", "shards", "shared", "fraction", "vendor")
 _JOB_COLUMNS = ("run_id", "source", "started_at", "ended_at", "seen_at")
 _TOTALS = ("gpu_count", "model", "nodes")
 _HOST = ("cores", *HOST_COLUMNS)

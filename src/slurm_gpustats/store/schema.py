@@ -10,7 +10,7 @@ from slurm_gpustats.codec import decode, encode
 from slurm_gpustats.model.actions import Evidence
 from slurm_gpustats.model.card_summary import GAUGES
 from slurm_gpustats.model.cards import CardSums
-from slurm_gpustats.model.figures import Idle
+from slurm_gpustats.model.figures import NVIDIA, Idle
 from slurm_gpustats.model.finding import LOSS_CAUSES
 from slurm_gpustats.model.job_info import Resize, SlurmStep
 from slurm_gpustats.model.metrics import CATALOGUE, UTIL
@@ -18,7 +18,7 @@ from slurm_gpustats.model.questions import Answer
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.model.segments import GpuSegment
 
-REVISION = "0010"
+REVISION = "0011"
 LOCK_SLOTS = 1024
 NAME_LENGTH = 190
 NO_BOUND = 1e18
@@ -173,6 +173,7 @@ gpus = sa.Table(
     *_record_key(),
     *_columns(_Name, "slot", "uuid", "card_uuid", "model"),
     sa.Column("mode", sa.String(16)),
+    sa.Column("vendor", sa.String(16), server_default=NVIDIA),
     sa.Column("shards", sa.Integer),
     sa.Column("shared", sa.Boolean),
     sa.Column("suspect", sa.Boolean),  # it misreported, or was lost
@@ -275,6 +276,7 @@ cards = sa.Table(
     metadata,
     sa.Column("uuid", _Name, primary_key=True),
     *_columns(_Name, "node", "cluster", "model", "mode", "driver"),
+    sa.Column("vendor", sa.String(16), server_default=NVIDIA),
     sa.Column("minor", sa.Integer),
     sa.Column("slices", sa.Text),
     *_columns(Moment, "seen", "read_at", "first_seen", "gone_at"),
@@ -291,22 +293,23 @@ card_hours = sa.Table(
     *_columns(sa.Double, *CardSums._fields),
 )
 
-# The UTC days, counted from 1970, whose rows in the next two tables are up to date. See card_days.py.
-kept_card_days = sa.Table("kept_card_days", metadata, *_integer_key("day"))
+# The periods whose rows in the next two tables are up to date. Each is so many UTC `days` from `day`, which is counted
+# from 1970. See card_days.py.
+kept_card_periods = sa.Table("kept_card_periods", metadata, *_integer_key("day", "days"))
 
-card_days = sa.Table(
-    "card_days",
+card_periods = sa.Table(
+    "card_periods",
     metadata,
-    *_integer_key("day", "position"),
+    *_integer_key("day", "days", "position"),
     sa.Column("scope", sa.String(4)),  # card, node or hour: what `name` names
     *_columns(_Name, "cluster", "name"),
     *_columns(sa.Double, *CardSums._fields, *EXTREME_COLUMNS, "first_hour"),
 )
 
-card_load_days = sa.Table(
-    "card_load_days",
+card_load_periods = sa.Table(
+    "card_load_periods",
     metadata,
-    *_integer_key("day", "position"),
+    *_integer_key("day", "days", "position"),
     *_columns(_Name, "cluster", "card_uuid", "node", "model"),
     *_columns(sa.Double, *LOAD_COLUMNS[:-2]),
     *_columns(sa.BigInteger, *LOAD_COLUMNS[-2:]),

@@ -140,7 +140,9 @@ def test_the_sampler_imports_only_the_standard_library_and_its_own_part(site):
         "atomic_file",
         "errors",
         "marks",
-        "places",
+        "settings",
+        "codec",
+        "units",
         "syslog",
     }
     assert ["slurm_gpustats", "node", "courier"] not in names

@@ -1,4 +1,4 @@
-"""Checks our figures on a real card. A worker process does it all, since a driver can hang or crash its caller."""
+"""Checks our figures on a real card. That runs in a worker process, since a driver can hang or crash its caller."""
 
 import json
 import os
@@ -10,11 +10,17 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
+from slurm_gpustats.gpu.vendors import local_vendor
 from slurm_gpustats.model.diagnosis import CallCost, Check, Diagnosis, failed
 
 USUAL_SECONDS = 50
 _PATIENCE_SECONDS = 60.0  # without persistence mode, a start on eight cards can take half of this
-DRIVER_CURE = "See whether nvidia-smi works, and look for Xids in the kernel log. The card may need a reset."
+
+
+def driver_cure() -> str:
+    """Returns what to do about a driver that fails, hangs or crashes."""
+    tool, faults = local_vendor().words.status_tool, f"{local_vendor().words.fault_noun}s"
+    return f"See whether {tool} works, and look for {faults} in the kernel log. The card may need a reset."
 
 
 def check_card(seconds: float, patience: float = _PATIENCE_SECONDS) -> tuple[Diagnosis, str | None]:
@@ -48,14 +54,14 @@ def check_card(seconds: float, patience: float = _PATIENCE_SECONDS) -> tuple[Dia
     finally:
         status = worker.poll()
         _end(worker)
-    place = f"while {state['step']}" + (f", in nvml{state['call']}" if state["call"] else "")
+    place = f"while {state['step']}" + (f", in {state['call']}" if state["call"] else "")
     if status is None:
         trouble = f"the driver did not answer in time {place}"
     elif status < 0:
         trouble = f"the check crashed {place}: {signal.strsignal(-status)}"
     else:
         trouble = f"the check ended {place}: {last_output or f'status {status}'}"
-    return Diagnosis([*checks, failed("driver", trouble, DRIVER_CURE)], None, [], costs), state["recording"]
+    return Diagnosis([*checks, failed("driver", trouble, driver_cure())], None, [], costs), state["recording"]
 
 
 def _lines(worker: "subprocess.Popen[bytes]", patience: float, deadline: float) -> Iterator[str]:
@@ -67,14 +73,15 @@ def _lines(worker: "subprocess.Popen[bytes]", patience: float, deadline: float) 
         if not select.select([worker.stdout], [], [], 0.2)[0]:
             if has_ended:
                 return
-        elif chunk := os.read(worker.stdout.fileno(), 2**20):
-            *lines, unfinished = (unfinished + chunk).split(b"\n")
-            heard = time.monotonic()
-            yield from (line.decode(errors="replace") for line in lines)
-        else:
+            continue
+        chunk = os.read(worker.stdout.fileno(), 2**20)
+        if not chunk:
             with suppress(subprocess.TimeoutExpired):
                 worker.wait(patience)
             return
+        *lines, unfinished = (unfinished + chunk).split(b"\n")
+        heard = time.monotonic()
+        yield from (line.decode(errors="replace") for line in lines)
 
 
 def _end(worker: "subprocess.Popen[bytes]") -> None:

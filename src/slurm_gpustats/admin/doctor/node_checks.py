@@ -16,7 +16,7 @@ from slurm_gpustats.admin.site import Site
 from slurm_gpustats.admin.trust import weaknesses
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.gpu.device import Found
-from slurm_gpustats.gpu.drivers import vendor_rules
+from slurm_gpustats.gpu.vendors import local_vendor
 from slurm_gpustats.model.diagnosis import Check, NumberedGpu, failed, passed, skipped, warned
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Reason
@@ -75,7 +75,7 @@ def _trust(python: str, files: list[str], settings: Settings) -> Check:
 
 def check_gpus(settings: Settings, site: Site, node: str) -> tuple[Check, list[NumberedGpu]]:
     """Checks the driver, and returns the GPU that each of Slurm's numbers resolves to on this node."""
-    discovery = Discovery()
+    discovery, words = Discovery(), local_vendor().words
     discovery.done.wait(_DRIVER_SECONDS)
     discovery.stop_listing()
     if discovery.failure:
@@ -84,9 +84,9 @@ def check_gpus(settings: Settings, site: Site, node: str) -> tuple[Check, list[N
         cure = (
             "Reboot the node, or reload the driver."
             if discovery.failure.code != ReasonCode.NO_DRIVER
-            else "Install the NVIDIA driver."
+            else f"Install the {words.maker} driver."
         )
-        return failed("driver", discovery.failure.message, f"{cure} nvidia-smi must work."), []
+        return failed("driver", discovery.failure.message, f"{cure} {words.status_tool} must work."), []
     config = None
     with suppress(OSError):
         config = read_node_config(site.slurm_conf, node)
@@ -94,13 +94,15 @@ def check_gpus(settings: Settings, site: Site, node: str) -> tuple[Check, list[N
     numbers = [str(number) for number in range(count)]
     gpus = [
         _numbered(n, found)
-        for n, found in enumerate(vendor_rules().resolve(numbers, discovery.cards, config, settings.sampler.gpu_order))
+        for n, found in enumerate(
+            local_vendor().rules.resolve(numbers, discovery.cards, config, settings.sampler.gpu_order)
+        )
     ]
     if problem := next((gpu for gpu in gpus if gpu.problem), None):
         cure = (
-            "Check the card with nvidia-smi."
+            f"Check the card with {words.status_tool}."
             if problem.problem == NO_ANSWER.message
-            else "Compare gres.conf with nvidia-smi."
+            else f"Compare gres.conf with {words.status_tool}."
         )
         return failed("driver", f"GPU {problem.number}: {problem.problem}", f"{cure} See sampler.gpu_order."), gpus
     return passed("driver", f"driver {discovery.driver_version} shows {units.plural(len(gpus), 'GPU')} of {node}"), gpus
@@ -110,7 +112,7 @@ def _numbered(number: int, found: Found) -> NumberedGpu:
     if isinstance(found, Reason):
         return NumberedGpu(number, None, None, None, found.message)
     it = found.identity
-    return NumberedGpu(number, vendor_rules().device_file(it), it.uuid, it.model)
+    return NumberedGpu(number, local_vendor().rules.device_file(it), it.uuid, it.model)
 
 
 def check_spool(settings: Settings) -> Iterator[Check]:

@@ -14,6 +14,7 @@ from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.slurm.config import NodeConfig
 from slurm_gpustats.slurm.hook_environment import storable
 
+VISIBLE_VARIABLE = "CUDA_VISIBLE_DEVICES"
 SERVER_PROCESS = "nvidia-cuda-mps"  # the MPS server; the kernel cuts a name to 15 characters
 DRIVER_FUNCTION = r"nvml\w+"
 _UUID_PREFIXES = ("GPU-", "MIG-")
@@ -22,7 +23,7 @@ _UUID_PREFIXES = ("GPU-", "MIG-")
 def job_slots(environment: Mapping[str, str]) -> list[Slot]:
     """The GPUs that a hook's environment names. An empty list of GPUs means none, and never all."""
     numbers = _items(environment.get("SLURM_JOB_GPUS", ""))
-    names = _items(environment.get("CUDA_VISIBLE_DEVICES", "")) or numbers
+    names = _items(environment.get(VISIBLE_VARIABLE, "")) or numbers
     labels = numbers if len(numbers) == len(names) else names
     return [_slot(label[:64], name) for label, name in zip(labels, names, strict=True)]
 
@@ -56,7 +57,7 @@ def visible_gpus(
 
     Inside a job that Slurm confines, the cards that can be opened are numbered from 0.
     """
-    listed = environment.get("CUDA_VISIBLE_DEVICES")
+    listed = environment.get(VISIBLE_VARIABLE)
     entries = map(str.strip, (listed or "").split(","))
     # CUDA stops at the first entry that is not a device.
     names = list(dict.fromkeys(takewhile(lambda name: name.isdigit() or name.startswith(_UUID_PREFIXES), entries)))
@@ -72,7 +73,7 @@ def visible_gpus(
 
 def order_doubt(cards: list[Found], environment: Mapping[str, str]) -> str | None:
     """CUDA puts the fastest model first, and NVML does not. That matters only if some of the cards are picked."""
-    by_number = environment.get("CUDA_VISIBLE_DEVICES", "")[:1].isdigit()
+    by_number = environment.get(VISIBLE_VARIABLE, "")[:1].isdigit()
     if not by_number or not has_unknown_order(cards) or environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
         return None
     if len(visible_gpus(cards, None, environment)) >= len(visible_gpus(cards, None, {})):
@@ -103,4 +104,4 @@ def with_more_gpus(environment: Mapping[str, str], numbers: list[str]) -> dict[s
         return {}
     numbers = sorted(numbers, key=int)
     visible = ",".join(names.get(number, number) for number in numbers)
-    return {"SLURM_JOB_GPUS": ",".join(numbers), "CUDA_VISIBLE_DEVICES": visible}
+    return {"SLURM_JOB_GPUS": ",".join(numbers), VISIBLE_VARIABLE: visible}

@@ -18,8 +18,8 @@ case ${SLURM_JOB_ID:-none} in *[!0-9]*) exit ;; esac
 case $job in */*) exit ;; esac
 
 has_gpus() {
-    case ${CUDA_VISIBLE_DEVICES-},${SLURM_JOB_GPUS-} in
-    , | NoDevFiles, | ,NoDevFiles | NoDevFiles,NoDevFiles) return 1 ;;
+    case @GPU_LISTS@ in
+    @NO_GPUS@) return 1 ;;
     esac
 }
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from slurm_gpustats.codec import decode, encode
 from slurm_gpustats.gpu.device import Device, Driver, GpuError, Identity
-from slurm_gpustats.gpu.drivers import choose_driver
+from slurm_gpustats.gpu.vendors import choose_driver
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Reason
 

@@ -6,7 +6,7 @@ A correction is the record of a GPU with no figures yet. A new `Session` carries
 from collections.abc import Iterable, Mapping
 
 from slurm_gpustats.gpu.device import Found, ListedDevice, Slot
-from slurm_gpustats.gpu.drivers import vendor_rules
+from slurm_gpustats.gpu.vendors import local_vendor
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.metrics import UTIL
@@ -58,7 +58,7 @@ def as_saved(chosen: Chosen, saved: Mapping[str, Gpu], cards: list[Found]) -> Ch
     def kept(found: Found, gpu: Gpu | None) -> Found:
         if gpu is None or gpu.uuid is None:
             return TAKEN if gpu and gpu.figures.unavailable.get(UTIL) == TAKEN else found
-        [device] = vendor_rules().resolve([gpu.uuid], cards, None, "nvml")
+        [device] = local_vendor().rules.resolve([gpu.uuid], cards, None, "nvml")
         return found if isinstance(found, Reason) and isinstance(device, Reason) else device
 
     return [(slot, kept(found, saved.get(slot.label))) for slot, found in chosen]

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 
 from slurm_gpustats.gpu.device import Found, GpuError, KnownDevice, ListedDevice
-from slurm_gpustats.gpu.drivers import choose_driver
+from slurm_gpustats.gpu.vendors import choose_driver
 from slurm_gpustats.model.cards import Card
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.node.sampler.card_listing import NO_ANSWER, CardLister, CardListing, DriverListing, Request
@@ -69,9 +69,8 @@ class Discovery:
         slices = [
             ((each.identity.model or "").rpartition(" ")[2], each.identity.memory_bytes or 0) for each in card.slices
         ]
-        return Card(
-            it.uuid, node, cluster, it.minor, it.model, it.mode, it.memory_bytes, slices, self.driver_version, moment
-        )
+        listed = Card(it.uuid, node, cluster, it.minor, it.model, it.mode, it.memory_bytes, slices)
+        return listed._replace(driver=self.driver_version, seen=moment, vendor=it.vendor)
 
     def _list(self, freed: FreedCards | None) -> None:
         with while_listing(freed) as self._freed_cards:

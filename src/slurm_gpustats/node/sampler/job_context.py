@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 
 from slurm_gpustats.gpu.device import Found, KnownDevice, Slot
-from slurm_gpustats.gpu.drivers import DEMO_VARIABLE, vendor_rules
+from slurm_gpustats.gpu.vendors import DEMO_VARIABLE, local_vendor
 from slurm_gpustats.model.enums import Ending, RunSource
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.node_record import Gpu, Host, NodeRecord, NodeRun
@@ -26,7 +26,7 @@ class JobContext:
         self.environment = environment
         self.node = node_name(environment)
         self.info = hook_environment.job_info(environment)
-        self.slots = vendor_rules().job_slots(environment)
+        self.slots = local_vendor().rules.job_slots(environment)
         self.key = JobKey(str(self.info.job_id), environment.get("SLURM_JOB_SLUID"))
         self.cores = hook_environment.cores_on_node(environment)
         self.source = RunSource.DEMO if DEMO_VARIABLE in environment else RunSource.HOOK
@@ -43,7 +43,7 @@ class JobContext:
             if discovery.failure:
                 return [(slot, discovery.failure) for slot in self.slots]
             names = [slot.name for slot in self.slots]
-            found = vendor_rules().resolve(names, list(discovery.cards), self.config, gpu_order)
+            found = local_vendor().rules.resolve(names, list(discovery.cards), self.config, gpu_order)
             return list(zip(self.slots, found, strict=True))
 
         target = Target(self.node, choose, lambda pid: process_owner(pid, self.key), self._shard_count)
@@ -75,9 +75,9 @@ class JobContext:
         if self.config is None:
             return False
         has_numbers = any(slot.uuid is None for slot in self.slots)
-        return self.config.confined or (has_numbers and vendor_rules().has_unknown_order(discovery.cards))
+        return self.config.confined or (has_numbers and local_vendor().rules.has_unknown_order(discovery.cards))
 
     def _shard_count(self, device: KnownDevice, discovery: Discovery) -> int | None:
         if self.config is None:
             return None
-        return vendor_rules().shard_count(device.identity, self.config, len(discovery.devices()))
+        return local_vendor().rules.shard_count(device.identity, self.config, len(discovery.devices()))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from slurm_gpustats.gpu.call_guard import GUARD
 from slurm_gpustats.gpu.device import Device, GpuError, Probe
-from slurm_gpustats.gpu.drivers import vendor_rules
+from slurm_gpustats.gpu.vendors import local_vendor
 from slurm_gpustats.model.cards import CardSums
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Doubt, Reason
@@ -172,7 +172,7 @@ class Meter:
         own, doubtful, owners = [], False, set(self.owners)
         for pid, memory, _, computes in running:
             owner, name = known[pid]
-            if name == vendor_rules().SERVER_PROCESS:
+            if name == local_vendor().rules.SERVER_PROCESS:
                 continue
             owners.add(owner)
             if owner in own_kinds:

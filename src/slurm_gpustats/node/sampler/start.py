@@ -5,7 +5,7 @@ import signal
 import time
 from contextlib import suppress
 
-from slurm_gpustats.gpu.drivers import vendor_rules
+from slurm_gpustats.gpu.vendors import local_vendor
 from slurm_gpustats.model.enums import Ending, ReasonCode
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.node_record import NodeRecord
@@ -40,7 +40,9 @@ def start_sampler(mode: str, files: RunFiles, sender: RecordSender, resume_argum
     job = JobContext(os.environ)
     if mode == "sample" and job.config and job.config.has_several_types and files.stopped_at() is None:
         # A restarted sampler inherits these variables, and so has the same GPUs.
-        os.environ |= vendor_rules().with_more_gpus(os.environ, all_gpu_numbers(job.info.job_id, job.node, os.environ))
+        os.environ |= local_vendor().rules.with_more_gpus(
+            os.environ, all_gpu_numbers(job.info.job_id, job.node, os.environ)
+        )
         job = JobContext(os.environ)
     stopped_at = files.stopped_at()
     # Once the Epilog has given up waiting, a reading would show the next job.

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from slurm_gpustats.gpu.device import Identity
-from slurm_gpustats.gpu.drivers import vendor_rules
+from slurm_gpustats.gpu.vendors import local_vendor
 from slurm_gpustats.node.sampler.card_listing import CardLister, CardListing, Request
 from slurm_gpustats.node.sampler.freed_cards import FreedCards, while_listing
 from slurm_gpustats.node.sampler.meter import OwnerOf
@@ -91,7 +91,9 @@ class StrayWatch:
             return cards
         cards = [card for card in cards if not self._freed.is_handed_on(card)]
         paths = self._jobs_open_files() if cards else set()
-        return [card for card in cards if not any(vendor_rules().opens_card(path, card.devices[0]) for path in paths)]
+        return [
+            card for card in cards if not any(local_vendor().rules.opens_card(path, card.devices[0]) for path in paths)
+        ]
 
     def _jobs_open_files(self) -> set[str]:
         paths = set()
@@ -106,7 +108,9 @@ class StrayWatch:
     def _on_card(self, card: CardListing) -> None:
         for device in card.devices:
             pids = [] if device.uuid in self._scope.own_uuids else card.pids.get(device.uuid, [])
-            owners = {self._owner_of(pid): pid for pid in pids if process_name(pid) != vendor_rules().SERVER_PROCESS}
+            owners = {
+                self._owner_of(pid): pid for pid in pids if process_name(pid) != local_vendor().rules.SERVER_PROCESS
+            }
             if Owner.THIS_JOB in owners:
                 sighting = Sighting(device, owners[Owner.THIS_JOB], Owner.OTHER_JOB in owners)
                 self.sightings = self.sightings | {device.uuid: sighting}  # a new one, since another thread reads it

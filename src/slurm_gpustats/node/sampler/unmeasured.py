@@ -1,6 +1,7 @@
 """Records of GPUs that were not measured, or not to the end."""
 
 from slurm_gpustats.gpu.device import Found, Slot
+from slurm_gpustats.gpu.vendors import local_vendor
 from slurm_gpustats.model.enums import Ending, ReasonCode
 from slurm_gpustats.model.figures import Figures, Reason
 from slurm_gpustats.model.metrics import ALL_KEYS
@@ -15,11 +16,10 @@ SAMPLER_DIED = Reason(ReasonCode.SAMPLER_DIED, "the sampler was killed, crashed 
 def describe(node: str, slot: Slot, found: Found) -> Gpu:
     """A GPU's record without figures. If its device was not found, every metric gets that reason."""
     if isinstance(found, Reason):
-        return unmeasured(Gpu(node, slot.label, slot.uuid, mode=slot.mode), found)
+        return unmeasured(Gpu(node, slot.label, slot.uuid, mode=slot.mode, vendor=local_vendor().name), found)
     it = found.identity
-    return Gpu(
-        node, slot.label, it.uuid, it.model, it.mode, it.card_uuid, it.fraction, shares_instance=it.instance_share < 1
-    )
+    gpu = Gpu(node, slot.label, it.uuid, it.model, it.mode, it.card_uuid, it.fraction, vendor=it.vendor)
+    return gpu._replace(shares_instance=it.instance_share < 1)
 
 
 def unmeasured(gpu: Gpu, reason: Reason) -> Gpu:

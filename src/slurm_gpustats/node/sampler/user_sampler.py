@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from slurm_gpustats.codec import DecodeError, decode
 from slurm_gpustats.gpu.call_guard import GUARD
-from slurm_gpustats.gpu.drivers import vendor_rules
+from slurm_gpustats.gpu.vendors import local_vendor
 from slurm_gpustats.model.enums import Ending, ReasonCode
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.metrics import MEMORY, MEMORY_TOTAL, POWER, PROCESS_MEMORY, TEMPERATURE, UTIL
@@ -85,7 +85,7 @@ class _UserSampler:
         job_target, path, job = self._job.target("auto"), self._path, self._job.key
         target = Target(
             self._job.node,
-            lambda discovery: vendor_rules().visible_gpus(discovery.cards, discovery.failure, os.environ),
+            lambda discovery: local_vendor().rules.visible_gpus(discovery.cards, discovery.failure, os.environ),
             lambda pid: command_owner(pid, path, job) if path else process_owner(pid, job),
             lambda device, discovery: (
                 (job_target.shard_count(device, discovery) or self._shards) if self._shards else None
@@ -150,7 +150,7 @@ class _UserSampler:
 
 
 def _order_doubt(discovery: Discovery) -> str | None:
-    return vendor_rules().order_doubt(discovery.cards, os.environ)
+    return local_vendor().rules.order_doubt(discovery.cards, os.environ)
 
 
 def _latest(gpu: Gpu) -> dict[str, object]:

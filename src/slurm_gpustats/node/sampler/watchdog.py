@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from slurm_gpustats.codec import decode, encode
 from slurm_gpustats.gpu.call_guard import GUARD, BadCall, crashed_call
-from slurm_gpustats.gpu.drivers import vendor_rules
+from slurm_gpustats.gpu.vendors import local_vendor
 from slurm_gpustats.model.cards import CardSums
 from slurm_gpustats.node.sampler.memory_file import memory_file
 
@@ -90,7 +90,7 @@ class Watchdog:
         with suppress(ValueError):  # the package may have been upgraded since
             handover = decode(Handover, json.loads(os.pread(self._handover_file, _LARGEST_FILE, 0).partition(b"\n")[0]))
         traceback = os.pread(self._crash_file, _LARGEST_FILE, 0).decode(errors="replace")
-        crash = crashed_call(traceback, vendor_rules().DRIVER_FUNCTION)
+        crash = crashed_call(traceback, local_vendor().rules.DRIVER_FUNCTION)
         os.ftruncate(self._crash_file, 0)
         os.lseek(self._crash_file, 0, os.SEEK_SET)
         bad_calls = [*handover.bad_calls, crash] if crash else list(handover.bad_calls)

@@ -1,6 +1,6 @@
 """Checks of utilisation: the driver's ring against point readings, and both against processes and memory."""
 
-from slurm_gpustats.gpu.device import Identity
+from slurm_gpustats.gpu.device import STUCK, STUCK_PERCENT, Identity
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.metrics import GRAPHICS_ACTIVITY, HIGHEST_FULL_LOAD, MEMORY, MEMORY_ACTIVITY, UTIL
@@ -11,14 +11,12 @@ RING_SILENT = Reason(ReasonCode.RING_SILENT, "the driver's samples of utilisatio
 RING_WRONG = Reason(
     ReasonCode.RING_DISAGREES, "the driver's samples of utilisation contradict its polls, which were used"
 )
-STUCK = Reason(ReasonCode.STUCK_UTILIZATION, "the card reads 100% busy with no process and no memory in use")
 
 _RING_KEYS = (UTIL, MEMORY_ACTIVITY)
 _GAPS_TO_CONFIRM = 3.0
 _GAP_FORGIVEN_PER_POLL = 0.05
 _TOLERANCE_POINTS = 20.0
 _RECENT_SECONDS = 2.0
-STUCK_PERCENT = 98.0
 _EMPTY_BYTES = 128 * 2**20  # an idle MIG slice shows up to 34 MiB, and a CUDA context takes 300 MiB or more
 
 

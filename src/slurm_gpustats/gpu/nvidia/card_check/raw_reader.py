@@ -4,18 +4,13 @@ So the checks have readings that our own code has not touched, and a recording a
 times or for other things.
 """
 
-import time
-from collections.abc import Callable
-
 import pynvml
 
-from slurm_gpustats.admin.card_check.tested_gpu import TestedGpu, process_list
+from slurm_gpustats.gpu.nvidia.card_check.tested_gpu import TestedGpu, process_list
 from slurm_gpustats.gpu.nvidia.cuda_load import HELD_BYTES, LoadProcess
 from slurm_gpustats.gpu.nvidia.nvml_calls import VALUE_MEMBERS, optional
-from slurm_gpustats.node.sampler.clock import VirtualClock
 
 VIOLATION_FIELDS = range(pynvml.NVML_FI_DEV_PERF_POLICY_POWER, pynvml.NVML_FI_DEV_PERF_POLICY_RELIABILITY + 1)
-_PERIOD = 0.37  # out of step with the load's bursts
 _RINGS = (pynvml.NVML_GPU_UTILIZATION_SAMPLES, pynvml.NVML_MEMORY_UTILIZATION_SAMPLES)
 _FACTS = ("Index", "PciInfo", "Architecture", "NumaNodeId", "AddressingMode", "ComputeMode", "CudaComputeCapability")
 _WHOLE_CARD_CALLS = {
@@ -27,24 +22,6 @@ _WHOLE_CARD_CALLS = {
     "ClockInfo": (pynvml.NVML_CLOCK_SM,),
     "EncoderUtilization": (),
 }
-
-
-class WaitingClock(VirtualClock):
-    """Makes `replay` run in real time. It calls `meanwhile` while it waits, in the same thread, so no calls overlap."""
-
-    def __init__(self, meanwhile: Callable[[], None]) -> None:
-        super().__init__(time.time())
-        self.zero, self._meanwhile, self._due = time.monotonic(), meanwhile, 0.0
-
-    def now(self) -> float:
-        while (now := time.monotonic() - self.zero) < self.elapsed:
-            if now >= self._due:
-                self._due = now + _PERIOD
-                self._meanwhile()
-            else:
-                time.sleep(min(self._due, self.elapsed) - now)
-        self.elapsed = now
-        return now
 
 
 class RawReader:

@@ -1,6 +1,6 @@
 """Compares the sampler's figures with the known load."""
 
-from slurm_gpustats.admin.card_check.raw_answers import polled_watts
+from slurm_gpustats.gpu.nvidia.card_check.raw_answers import polled_watts
 from slurm_gpustats.gpu.nvidia.cuda_load import Load
 from slurm_gpustats.gpu.nvidia.recorder import Answer
 from slurm_gpustats.model.diagnosis import Check, failed, passed, skipped

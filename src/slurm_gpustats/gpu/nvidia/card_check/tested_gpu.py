@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import pynvml
 
-from slurm_gpustats.gpu.device import Device, Driver, GpuError
+from slurm_gpustats.gpu.device import STUCK_PERCENT, Device, Driver, GpuError
 from slurm_gpustats.gpu.nvidia.nvml_calls import call, optional
 from slurm_gpustats.gpu.nvidia.rules import SERVER_PROCESS
 from slurm_gpustats.model.enums import ReasonCode
-from slurm_gpustats.node.sampler.cross_checks.utilisation import STUCK_PERCENT
 from slurm_gpustats.slurm.cgroups import process_name
 from slurm_gpustats.units import plural, size
 

@@ -6,9 +6,9 @@ from statistics import median
 
 import pynvml
 
-from slurm_gpustats.admin.card_check.figures import ENERGY_TOLERANCE, REPORT_IT, verdict
-from slurm_gpustats.admin.card_check.raw_answers import RawAnswers, polled_watts
-from slurm_gpustats.admin.card_check.raw_reader import VIOLATION_FIELDS
+from slurm_gpustats.gpu.nvidia.card_check.figures import ENERGY_TOLERANCE, REPORT_IT, verdict
+from slurm_gpustats.gpu.nvidia.card_check.raw_answers import RawAnswers, polled_watts
+from slurm_gpustats.gpu.nvidia.card_check.raw_reader import VIOLATION_FIELDS
 from slurm_gpustats.model.diagnosis import CallCost, Check, passed, skipped, warned
 
 _PROMISED_RING_SECONDS = 10.0
