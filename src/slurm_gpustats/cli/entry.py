@@ -1,5 +1,6 @@
 """The `sgpu` command: picks what to import, and turns every error into one line and an exit status."""
 
+import atexit
 import errno
 import gc
 import os
@@ -16,6 +17,7 @@ _PLAIN_FLAGS = {"--json": "json", "--verbose": "verbose", "-v": "verbose"}
 def main() -> None:
     # A query makes many small objects and then exits, so garbage collection would only slow it.
     gc.set_threshold(200_000, 20, 20)
+    atexit.register(gc.freeze)  # or Python would go through them all several times as it exits
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # it was closed, as by >&-
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
