@@ -142,6 +142,11 @@ class PostgreSql(_Server):
     def url(self, name, user="admin"):
         return f"postgresql://{user}@/{name}?host={self.folder}"
 
+    def copy_database(self, template):
+        name = next(_NAMES)
+        self.sql(f"CREATE DATABASE {name} TEMPLATE {template}")
+        return self.url(name)
+
     def sql(self, text, database="postgres", check=True):
         command = ["psql", "-X", "-At", "-v", "ON_ERROR_STOP=1", "-h", self.folder, "-U", "admin", database]
         return self._run([*command, f"--port={self.port}"], check, input=text)
@@ -158,9 +163,9 @@ class MariaDb(_Server):
     stop_signal = signal.SIGTERM
 
     def __init__(self, tls=False):
-        machine.need("mariadbd", "mariadb", "mariadb-install-db")
+        machine.need("mariadbd", "mariadb", "mariadb-dump", "mariadb-install-db")
         super().__init__()
-        self.socket = self.folder / "socket"
+        self.socket, self._dumps = self.folder / "socket", {}
         self._options = ["--no-defaults", f"--datadir={self.folder}/data", f"--tmpdir={self.folder}"]
         self._options += ["--innodb-log-file-size=16M", "--innodb-flush-log-at-trx-commit=2"]
         self._options += ["--user=root"] * (os.geteuid() == 0)
@@ -173,6 +178,14 @@ class MariaDb(_Server):
 
     def url(self, name, user="root"):
         return f"mysql://{user}@localhost/{name}?unix_socket={self.socket}"
+
+    def copy_database(self, template):
+        if template not in self._dumps:
+            dump = ["mariadb-dump", "--no-defaults", "-u", "root", f"--socket={self.socket}", template]
+            self._dumps[template] = self._run(dump).stdout
+        name = next(_NAMES)
+        self.sql(f"CREATE DATABASE {name}; USE {name};\n{self._dumps[template]}")
+        return self.url(name)
 
     def sql(self, text, database="mysql", check=True):
         return self._run(

@@ -1,7 +1,9 @@
 """Measures in this process against a virtual clock: the C library through the real nvidia-ml-py, or a script."""
 
 import ctypes
+import functools
 import os
+import pickle
 
 from slurm_gpustats.accounting.credit import credit
 from slurm_gpustats.findings import findings_for
@@ -89,9 +91,16 @@ def job_from(recorded, seconds, host=Host(), ending="epilog", **info):  # noqa: 
 
 
 def simulated(phases, seconds, node="n1", slot=0, start=START, interval=5.0, segments=None, **script):
+    """What the sampler records of a card. Many tests ask for the same, so each gets its own copy of one replay."""
+    return pickle.loads(_replayed(pickle.dumps((phases, seconds, node, slot, start, interval, segments, script))))
+
+
+@functools.lru_cache(2048)
+def _replayed(arguments):
+    phases, seconds, node, slot, start, interval, segments, script = pickle.loads(arguments)
     settings = SETTINGS._replace(sampler=SETTINGS.sampler._replace(interval_seconds=interval))
     card = SimulatedCard(Script(f"GPU-{node}-{slot}", phases, **script))
-    return replay(card, node, str(slot), VirtualClock(start), seconds, settings, script=segments)
+    return pickle.dumps(replay(card, node, str(slot), VirtualClock(start), seconds, settings, script=segments))
 
 
 def step(start, end, slots, name=None, program="python"):

@@ -1,5 +1,9 @@
 """A migrated database, with short ways to write to it and to read it back."""
 
+import functools
+import time
+from pathlib import Path
+
 from slurm_gpustats.accounting.credit import credit
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.queries import RowQuery, RunQuery
@@ -7,15 +11,33 @@ from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.migrate import migrate
 from slurm_gpustats.store.reader import Reader
+from slurm_gpustats.store.schema import marks
 from slurm_gpustats.store.writer import Writer
+from support import machine
 
 
 class Store:
     def __init__(self, url, server=None):
         self.url, self.server = url, server
         self.database = Database(url, writable=True)
-        migrate(self.database)
         self.reader = Reader(Database(url))
+        if self.database.sqlite_path and not Path(self.database.sqlite_path).exists():
+            Path(self.database.sqlite_path).write_bytes(_sqlite_template())
+            self._date_install()
+        else:
+            migrate(self.database)
+
+    @classmethod
+    def on(cls, server):
+        """A new database on this server."""
+        store = cls(server.copy_database(_template_on(server)), server)
+        store._date_install()
+        return store
+
+    def _date_install(self):
+        """A copy would else have been installed when its template was."""
+        with self.database.connect() as connection, connection.begin():
+            connection.execute(marks.update().where(marks.c.name == "installed").values(moment=time.time()))
 
     def deliver(self, *records):
         with self.database.connect() as connection:
@@ -40,3 +62,18 @@ class Store:
 
     def count(self, table):
         return self.sql(f"SELECT COUNT(*) FROM {table}")[0][0]
+
+
+@functools.cache
+def _sqlite_template():
+    """The migrations run once in each process, and the tests get copies of what they made."""
+    with machine.temporary_folder() as folder:
+        migrate(Database(f"sqlite:///{folder}/template.db", writable=True))
+        return (folder / "template.db").read_bytes()
+
+
+@functools.cache
+def _template_on(server):
+    server.sql("CREATE DATABASE migrated")
+    migrate(Database(server.url("migrated"), writable=True))
+    return "migrated"
