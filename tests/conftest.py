@@ -15,12 +15,13 @@ import pytest
 from slurm_gpustats.cli import entry
 from slurm_gpustats.cli.context import Context
 from support import gpus, machine
-from support.cluster import Cluster, need_slurm
+from support.cluster import running_cluster
 from support.databases import MariaDb, PostgreSql
 from support.fuzzing import Fuzzer
 from support.measuring import Bench
 from support.site import Site
 from support.store import Store
+from support.times import Times
 
 SLOW_FIXTURES = {"venv", "postgresql", "mariadb", "browser"}
 
@@ -33,6 +34,7 @@ hypothesis.settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that lacks root or a program")
     parser.addoption("--quick", action="store_true", help="leave out the tests that need a server or an installation")
+    parser.addoption("--times", action="store_true", help="print wall and CPU seconds by folder, file and test")
     parser.addoption("--fuzz-seconds", type=float, help="fuzz each parser for this long, with a new seed")
     parser.addoption("--oracle-jobs", type=int, default=14, help="how many random jobs to hold against Slurm")
     parser.addoption("--oracle-seed", type=int, default=1, help="the seed of those jobs' lives")
@@ -42,6 +44,22 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("--quick"):
         config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
         items[:] = filter(is_quick, items)
+    if hasattr(config, "workerinput"):  # under xdist
+        items.sort(key=turn)
+        for item in items:
+            if (fixtures := module_fixtures(item)) and not item.get_closest_marker("xdist_group"):
+                item.add_marker(pytest.mark.xdist_group(f"{item.path} {fixtures[0]}"))
+
+
+def turn(item):
+    """Long tests start first, and the many short ones fill the gaps at the end."""
+    return not item.get_closest_marker("slurm"), not item.get_closest_marker("slow"), is_quick(item)
+
+
+def module_fixtures(item):
+    """The tests that share one of these go to the same worker, so that it is set up once."""
+    definitions = item._fixtureinfo.name2fixturedefs
+    return sorted(name for name in definitions if definitions[name][-1].scope == "module")
 
 
 def is_quick(item):
@@ -52,6 +70,8 @@ def is_quick(item):
 
 
 def pytest_configure(config):
+    if config.getoption("--times"):
+        config.pluginmanager.register(Times())
     os.umask(0o022)
     os.environ["TZ"] = "UTC"
     time.tzset()
@@ -106,11 +126,11 @@ def site(new_site):
     return new_site()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def shared_cluster():
-    need_slurm()
-    with contextlib.closing(Cluster("PrologFlags=Alloc")) as cluster:
-        yield cluster.start()
+    """Each file has its own, so its tests meet the same jobs and accounts whichever other files run."""
+    with running_cluster("PrologFlags=Alloc") as cluster:
+        yield cluster
 
 
 @pytest.fixture
@@ -170,8 +190,7 @@ def server(request):
 def store(request, tmp_path):
     if request.param == "sqlite":
         return Store(f"sqlite:///{tmp_path}/sgpu.db")
-    server = request.getfixturevalue(request.param).start()
-    return Store(server.new_database(), server)
+    return Store.on(request.getfixturevalue(request.param).start())
 
 
 class Result(NamedTuple):

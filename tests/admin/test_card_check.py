@@ -24,7 +24,7 @@ from support.fake_cuda import build_cuda, responsive, uuid
 from support.gpus import GIB, HARSH, MIB, a100, fault, geforce, h100, slow, with_slices
 from support.playback import play_back
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("card check")]
+pytestmark = pytest.mark.slow
 RECORDINGS = sorted(path for path in Path(__file__).with_name("recordings").iterdir() if path.name != "README.md")
 FIGURES = ("utilization", "memory", "process", "energy", "sm_activity", "doubts")
 CARD, OTHER, SLICE = uuid(1), uuid(2), uuid(3, "MIG")

@@ -15,7 +15,7 @@ from slurm_gpustats.slurm.sacct import Sacct
 from support import machine
 from support.gpus import GIB
 
-pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm")]
+pytestmark = pytest.mark.slurm
 NEEDS_PYSLURM = pytest.mark.skipif(
     not importlib.util.find_spec("pyslurm"), reason="needs pyslurm, built for this Slurm"
 )

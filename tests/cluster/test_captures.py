@@ -1,22 +1,19 @@
 """From sbatch to `sgpu JOBID` on eight cards of each real capture, under the harsh driver."""
 
-import contextlib
-
 import pytest
 
 from support.captures import CAPTURES
-from support.cluster import Cluster, need_slurm
+from support.cluster import running_cluster
 from support.gpus import HARSH, MIB, driver_version
 
-pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("captures")]
+pytestmark = pytest.mark.slurm
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    need_slurm()
     most = 8 * max(len(capture.slices) for capture in CAPTURES.values())
-    with contextlib.closing(Cluster("PrologFlags=Alloc", gpus=most)) as cluster:
-        yield cluster.start()
+    with running_cluster("PrologFlags=Alloc", gpus=most) as cluster:
+        yield cluster
 
 
 def mean(gpu, key):

@@ -9,7 +9,7 @@ import pytest
 from support import machine
 from support.cluster import Cluster, need_slurm
 
-pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm")]
+pytestmark = pytest.mark.slurm
 
 
 def test_the_doctor_follows_a_job_into_the_database(slurm_site):

@@ -6,7 +6,7 @@ from slurm_gpustats.errors import UnreachableError
 from slurm_gpustats.slurm.commands import run_slurm
 from support import machine
 
-pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm")]
+pytestmark = pytest.mark.slurm
 
 
 @pytest.fixture

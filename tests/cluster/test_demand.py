@@ -10,7 +10,7 @@ from slurm_gpustats.formats import jobstats
 from support import machine
 from support.gpus import GIB, a100
 
-pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm")]
+pytestmark = pytest.mark.slurm
 
 
 def sacct(cluster, job_id, fields):

@@ -1,17 +1,15 @@
 """Real jobs on the private cluster, through the installed wheel."""
 
-import contextlib
 import json
-import os
 import pwd
 
 import pytest
 
 from support import machine
-from support.cluster import Cluster, need_slurm
+from support.cluster import running_cluster
 from support.gpus import GIB, MIB, a100
 
-pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm")]
+pytestmark = pytest.mark.slurm
 
 
 def run(cluster, *options, **more):
@@ -119,13 +117,12 @@ def test_a_sampler_asks_slurm_when_no_epilog_comes(cluster, slurm_site):
 
 
 def test_without_alloc_and_with_cgroups(new_site):
-    need_slurm()
-    if not os.access("/sys/fs/cgroup/devices", os.W_OK):
-        pytest.skip("needs cgroup v1, since Slurm's v2 needs systemd")
     reordered = "".join(f"Name=gpu Type=a100 File={{dev}}/nvidia{minor}\n" for minor in (3, 1, 0, 2))
     gres = f"{reordered.replace('Name=', 'NodeName=n[1-2] Name=')}NodeName=n2 Name=shard Count=8\n"
-    with contextlib.closing(Cluster("JobAcctGatherType=jobacct_gather/cgroup", cgroups=True, gres=gres)) as cluster:
-        site = new_site(slurm_conf=cluster.start().conf)
+    # Other tests have a node n1 too, and their samplers would find this job's cgroup if they had its id.
+    settings = "JobAcctGatherType=jobacct_gather/cgroup\nFirstJobId=43000"
+    with running_cluster(settings, cgroups=True, gres=gres) as cluster:
+        site = new_site(slurm_conf=cluster.conf)
         site.play([a100(f"GPU-minor{minor}", minor, util=50) for minor in (2, 3, 0, 1)])
         cluster.use_hooks(site)
         opens = f"for n in 0 1 2 3; do cat {cluster.folder}/dev/nvidia$n 2>&1 | grep -q permitted || echo $n; done"

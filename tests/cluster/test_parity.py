@@ -1,6 +1,5 @@
 """sacct and sgpu, given the same arguments, say the same of the same real jobs."""
 
-import contextlib
 import os
 import shlex
 import subprocess
@@ -12,10 +11,10 @@ from slurm_gpustats.admin.sync import sync
 from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.sacct import Sacct
 from support import machine
-from support.cluster import Cluster, need_slurm
+from support.cluster import running_cluster
 from support.store import Store
 
-pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm")]
+pytestmark = pytest.mark.slurm
 DAEMON, BIN = 1, 2  # users that every Debian has
 FIELDS = "JobID,JobIDRaw,JobName,User,UID,Account,Partition,QOS,Cluster,NodeList,NNodes,ExitCode,ElapsedRaw"
 TIMES = "Submit%30,Eligible%30,Start%30,End%30,Elapsed,ElapsedRaw"
@@ -25,9 +24,8 @@ MEMORY = "ReqMem,ReqTRES%70,AllocTRES%70"
 @pytest.fixture(scope="module")
 def cluster():
     """A cluster of its own, which has no other jobs and samples the memory of steps."""
-    need_slurm()
-    with contextlib.closing(Cluster("JobAcctGatherType=jobacct_gather/linux\nJobAcctGatherFrequency=1")) as cluster:
-        yield cluster.start()
+    with running_cluster("JobAcctGatherType=jobacct_gather/linux\nJobAcctGatherFrequency=1") as cluster:
+        yield cluster
 
 
 @pytest.fixture(scope="module")

@@ -8,12 +8,12 @@ import time
 import pytest
 
 from support import machine
-from support.cluster import Cluster, need_slurm
+from support.cluster import running_cluster
 from support.gpus import GIB, a100
 from support.machine import NOBODY
 from support.mail import MailServer
 
-pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("policy")]
+pytestmark = pytest.mark.slurm
 # Each check of Slurm also wakes the courier, which would else hear a question only within a minute.
 SAMPLER = "[sampler]\ninterval_seconds = 1\nslurm_check_seconds = 3\n"
 RULE = '[[policy.rules]]\nname = "idle"\nwarn_after_seconds = 2\ncancel_after_seconds = 4\n'
@@ -21,9 +21,8 @@ RULE = '[[policy.rules]]\nname = "idle"\nwarn_after_seconds = 2\ncancel_after_se
 
 @pytest.fixture(scope="module")
 def own_cluster():
-    need_slurm()
-    with contextlib.closing(Cluster("PrologFlags=Alloc\nFirstJobId=42000")) as cluster:
-        yield cluster.start()
+    with running_cluster("PrologFlags=Alloc\nFirstJobId=42000") as cluster:
+        yield cluster
 
 
 @pytest.fixture

@@ -14,13 +14,13 @@ import pytest
 
 from support import machine, units, web
 from support.captures import CAPTURES
-from support.cluster import Cluster, need_slurm
+from support.cluster import running_cluster
 from support.databases import PostgreSql
 from support.gpus import HARSH, driver_version
 from support.measuring import node_record
 from support.store import Store
 
-pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("private")]
+pytestmark = pytest.mark.slurm
 # Accounts that every Debian has.
 OWNER, OTHER = pwd.getpwnam("daemon"), pwd.getpwnam("bin")
 NAME, ACCOUNT = "secret-model", "secret-lab"
@@ -29,9 +29,7 @@ PASSWORDS = {role: f"password-of-the-{role}" for role in ("owner", "writer", "re
 
 @pytest.fixture(scope="module")
 def own_cluster():
-    need_slurm()
-    with contextlib.closing(Cluster("PrologFlags=Alloc")) as cluster:
-        cluster.start()
+    with running_cluster("PrologFlags=Alloc") as cluster:
         cluster.run("sacctmgr", "-i", "add", "account", ACCOUNT)
         cluster.run("sacctmgr", "-i", "add", "user", OWNER.pw_name, f"account={ACCOUNT}")
         machine.wait_for(lambda: f"UserName={OWNER.pw_name}" in cluster.run("scontrol", "show", "assoc"))

@@ -1,6 +1,5 @@
 """With private jobs, each user sees the jobs that sacct shows them."""
 
-import contextlib
 import os
 import pwd
 
@@ -14,9 +13,9 @@ from slurm_gpustats.query.matching_runs import meets
 from slurm_gpustats.slurm import rights
 from slurm_gpustats.slurm.sacct import Sacct
 from support import machine
-from support.cluster import Cluster, need_slurm
+from support.cluster import running_cluster
 
-pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm")]
+pytestmark = pytest.mark.slurm
 # Accounts that every Debian has.
 MEMBER, JUNIOR, LEAVER, OUTSIDER, STRANGER, COORDINATOR, OPERATOR = "daemon", "bin", "lp", "man", "news", "sys", "games"
 JOBS = {MEMBER: "lab", JUNIOR: "team", LEAVER: "lab", OUTSIDER: "other", STRANGER: "lab", COORDINATOR: "other"}
@@ -29,9 +28,7 @@ def uid(name):
 @pytest.fixture(scope="module")
 def private_cluster():
     """Each user has one job. STRANGER has no association, which lets them name any account."""
-    need_slurm()
-    with contextlib.closing(Cluster(dbd_conf="PrivateData=jobs")) as cluster:
-        cluster.start()
+    with running_cluster(dbd_conf="PrivateData=jobs") as cluster:
         for order in (
             "add account lab,other",
             "add account team parent=lab",

@@ -15,9 +15,7 @@ pytestmark = pytest.mark.slurm
 
 @pytest.fixture
 def containing_cluster():
-    need_slurm()
-    if not os.access("/sys/fs/cgroup/devices", os.W_OK):
-        pytest.skip("needs cgroup v1, since Slurm's v2 needs systemd")
+    need_slurm(cgroups=True)
     # Newer releases put the jobs of all clusters in one cgroup, so these have ids of their own.
     settings = "JobAcctGatherType=jobacct_gather/cgroup\nFirstJobId=24050"
     gres = "Name=gpu File={dev}/nvidia[0-3]\n"

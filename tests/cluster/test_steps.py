@@ -1,6 +1,5 @@
 """Steps and phases of real jobs, with and without cgroups."""
 
-import contextlib
 import os
 import re
 import signal
@@ -9,10 +8,10 @@ import pytest
 from pytest import approx
 
 from support import machine
-from support.cluster import Cluster, need_slurm
+from support.cluster import running_cluster
 from support.gpus import GIB, a100
 
-pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("steps")]
+pytestmark = pytest.mark.slurm
 
 LOADS = {"0": 90, "1": 20}
 # A task that holds memory on its first card for so many seconds, and notes when it ran.
@@ -26,14 +25,11 @@ echo "$SLURM_JOB_ID.$SLURM_STEP_ID $start $(date +%%s.%%N)" >>ran
 
 @pytest.fixture(scope="module", params=["without cgroups", "cgroup v1"])
 def own_cluster(request):
-    need_slurm()
     cgroups = request.param == "cgroup v1"
-    if cgroups and not os.access("/sys/fs/cgroup/devices", os.W_OK):
-        pytest.skip("needs cgroup v1, since Slurm's v2 needs systemd")
     settings = f"PrologFlags=Alloc\nDefMemPerCPU=50\nFirstJobId={41000 + 500 * cgroups}"
     gres, nodes = "Name=gpu File={dev}/nvidia[0-3]\n", {"s1": "gpu:4", "s2": "gpu:4"}
-    with contextlib.closing(Cluster(settings, cgroups, gres, nodes=nodes)) as cluster:
-        yield cluster.start()
+    with running_cluster(settings, cgroups, gres=gres, nodes=nodes) as cluster:
+        yield cluster
 
 
 @pytest.fixture

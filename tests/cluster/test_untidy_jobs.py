@@ -1,15 +1,14 @@
 """Untidy jobs on the real Slurm, as their users see them. tests/oracle has many more, at random."""
 
-import contextlib
 import json
 import time
 
 import pytest
 
 from support import machine
-from support.cluster import Cluster, need_slurm
+from support.cluster import running_cluster
 
-pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm")]
+pytestmark = pytest.mark.slurm
 
 
 def test_an_array_whose_tasks_still_wait(cluster, slurm_site):
@@ -67,9 +66,8 @@ def test_a_suspended_job_keeps_its_time_and_energy_and_counts_once(cluster, slur
 
 
 def test_a_job_id_that_goes_to_another_users_job(new_site):
-    need_slurm()
-    with contextlib.closing(Cluster("PrologFlags=Alloc\nMaxJobId=4\nMaxJobCount=3\nMinJobAge=2")) as cluster:
-        site = new_site(slurm_conf=cluster.start().conf)
+    with running_cluster("PrologFlags=Alloc\nMaxJobId=4\nMaxJobCount=3\nMinJobAge=2") as cluster:
+        site = new_site(slurm_conf=cluster.conf)
         cluster.use_hooks(site)
         inbox = site.receive_mail(cluster)
         old = cluster.submit("--gres=gpu:1", "-Jsecret", "-o/dev/null")

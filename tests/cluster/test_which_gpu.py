@@ -13,7 +13,7 @@ import pytest
 from support.cluster import Cluster, need_slurm
 from support.gpus import GIB, a100
 
-pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("which_gpu")]
+pytestmark = pytest.mark.slurm
 
 NODES = {
     "interleaved": "gpu:big:2,gpu:small:2",
@@ -31,9 +31,7 @@ Name=gpu Type=big File={dev}/last
 
 @pytest.fixture(scope="module")
 def confined_cluster():
-    need_slurm()
-    if not os.access("/sys/fs/cgroup/devices", os.W_OK):
-        pytest.skip("needs cgroup v1, since Slurm's v2 needs systemd")
+    need_slurm(cgroups=True)
     # Newer releases keep the jobs of all clusters in one cgroup, so this cluster's have ids of their own.
     settings = "DefMemPerCPU=100\nFirstJobId=31000"
     with contextlib.closing(Cluster(settings, cgroups=True, gres=GRES, nodes=NODES)) as cluster:
@@ -131,7 +129,6 @@ def test_sgpu_run_with_confined_tasks(cluster, new_site, options, unbound):
         assert gpu["coverage"] == pytest.approx(measured[-1]["coverage"], abs=0.3)
 
 
-@pytest.mark.xdist_group("slurm")
 @pytest.mark.parametrize(
     ("options", "before", "expected"),
     [

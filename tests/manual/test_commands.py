@@ -15,7 +15,7 @@ from support.fake_cuda import build_cuda, responsive, uuid
 from support.logs import csv_log
 from support.manual import INSTALLING, TESTING, shown_commands
 
-pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm")]
+pytestmark = pytest.mark.slurm
 MOUNTS = 'cp -a /etc "$0"; mount --bind "$0" /etc; for each in /var /run; do mount -t tmpfs -o mode=755 x $each; done'
 # No systemd runs here, but it can enable units all the same.
 SYSTEMCTL = """case $1 in

@@ -3,7 +3,6 @@
 import contextlib
 import heapq
 import itertools
-import os
 import random
 import re
 import sqlite3
@@ -17,7 +16,7 @@ from oracle.untidy_cluster import UntidyCluster
 from support import machine
 from support.cluster import need_slurm
 
-pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("oracle")]
+pytestmark = pytest.mark.slurm
 _LIVES_AT_ONCE = 7
 _JOB_IDS = 100  # a long run uses each again, some minutes later
 _LIVES_IN_A_ROUND = 42
@@ -25,9 +24,7 @@ _LIVES_IN_A_ROUND = 42
 
 @pytest.fixture
 def cluster(new_site):
-    need_slurm()
-    if not os.access("/sys/fs/cgroup/devices", os.W_OK):
-        pytest.skip("needs cgroup v1, since Slurm's v2 needs systemd")
+    need_slurm(cgroups=True)
     with contextlib.closing(UntidyCluster(new_site, _JOB_IDS)) as cluster:
         yield cluster.start()
 

@@ -13,7 +13,7 @@ from support import gpus, machine
 from support.cluster import Cluster, need_slurm
 from support.site import Site
 
-pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("repair")]
+pytestmark = pytest.mark.slurm
 
 
 def live_untidily(cluster, site):

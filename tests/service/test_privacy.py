@@ -16,7 +16,7 @@ from support import machine, web
 from support.measuring import accounted, node_record
 from support.store import Store
 
-pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm")]
+pytestmark = pytest.mark.slurm
 # Accounts that every Debian has.
 OWNER, OTHER, COORDINATOR, OPERATOR, LISTED = "daemon", "bin", "sys", "games", "man"
 

@@ -9,7 +9,6 @@ OWNER, OTHER = 1, 2
 
 
 @pytest.mark.slurm
-@pytest.mark.xdist_group("slurm")
 def test_it_is_the_same_report_and_ends_with_a_requeue(cluster, slurm_site):
     def shown(*options, **how):
         """The output, and whether the service wrote it."""

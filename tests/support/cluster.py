@@ -1,11 +1,14 @@
 """A private Slurm cluster on loopback, with accounting. By default n1 has 4 GPUs, and n2 has 4 in 8 shards."""
 
+import contextlib
 import os
 import shutil
 import socket
 import stat
 import subprocess
 import time
+
+import pytest
 
 from support import machine
 from support.databases import MariaDb
@@ -198,8 +201,18 @@ PartitionName=gpu Nodes=ALL Default=YES
             (folder / name).write_text(text)
 
 
-def need_slurm():
+@contextlib.contextmanager
+def running_cluster(extra_conf="", cgroups=False, **options):
+    """Starts a cluster, and ends it afterwards. It skips the test on a machine that cannot run one."""
+    need_slurm(cgroups)
+    with contextlib.closing(Cluster(extra_conf, cgroups, **options)) as cluster:
+        yield cluster.start()
+
+
+def need_slurm(cgroups=False):
     machine.need(*PROGRAMS, root=True)
+    if cgroups and not os.access("/sys/fs/cgroup/devices", os.W_OK):
+        pytest.skip("needs cgroup v1, since Slurm's v2 needs systemd")
     # With NoInAddrAny, Slurm listens on the address of this host's name.
     if socket.gethostbyname(socket.gethostname()) != "127.0.0.1":
         machine.need("a host name that resolves to 127.0.0.1")

@@ -51,10 +51,14 @@ def temporary_folder():
 def wait_for(condition, seconds=60, what=None):
     """The limit only ends a broken test; it is no measure of speed."""
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what or condition}"
-        time.sleep(0.05)
-    return result
+    while True:
+        began = time.monotonic()
+        if result := condition():
+            return result
+        # The limit counts from before the look, so a slow look at the deadline is not the last.
+        assert began < deadline, f"gave up waiting for {what or condition}"
+        # A costly look, such as one that starts sgpu, comes less often, or it would take a whole core.
+        time.sleep(min(1, max(0.05, 4 * (time.monotonic() - began))))
 
 
 def write_script(path, text):
@@ -104,7 +108,7 @@ def processes_naming(text):
     return found
 
 
-def _stat_of(pid):
+def stat_of(pid):
     """The fields after the name in /proc/PID/stat, or None if the process is gone."""
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
@@ -112,12 +116,12 @@ def _stat_of(pid):
 
 def is_alive(pid):
     """A zombie is not: containers often have no init that reaps them."""
-    stat = _stat_of(pid)
+    stat = stat_of(pid)
     return stat is not None and stat[0] != "Z"
 
 
 def parent_of(pid):
-    stat = _stat_of(pid)
+    stat = stat_of(pid)
     return stat and int(stat[1])
 
 
