@@ -157,7 +157,7 @@ def test_the_services_requests(fuzz, cli):
         for name, its in queries.items()
     ]
     report = ReportQuery(
-        7, False, True, False, Terminal(width=99), str(cli.config), __version__, ["UTC", os.environ["SLURM_CONF"]]
+        "7", False, True, False, Terminal(width=99), str(cli.config), __version__, ["UTC", os.environ["SLURM_CONF"]]
     )
     sound.append(json.dumps({"report": encode(report)}))
     cli.store.deliver(node_record())

@@ -64,13 +64,13 @@ def test_filters_ignore_case_and_take_ranges_through_it(new_site, store):
         assert [row["account"] for row in json.loads(report.stdout)["rows"]] == ["physics"]
 
 
-def test_a_bare_id_imports_no_heavy_library(site):
+def test_its_client_does_without_sqlalchemy(site):
     Store(f"sqlite:///{site.folder}/sgpu.db").deliver(node_record())
     with site.service():
-        imported = site.sgpu(7, PYTHONPROFILEIMPORTTIME=1).stderr
-    assert [name for name in ("slurm_gpustats", "sqlalchemy", "typer", "rich") if name in imported] == [
-        "slurm_gpustats"
-    ]
+        for command in ("7 --plot", "report users"):
+            imported = site.sgpu(*command.split(), PYTHONPROFILEIMPORTTIME=1).stderr
+            heavy = [name for name in ("sqlalchemy", "jinja2", "rich") if name in imported]
+            assert (heavy, "slurm_gpustats.service.client" in imported) == ([], True)
 
 
 def test_bad_requests_are_refused_and_it_goes_on(site):
@@ -83,6 +83,8 @@ def test_bad_requests_are_refused_and_it_goes_on(site):
             (b"hello", "did not understand"),
             (b"[" * 100_000, "did not understand"),
             (request("__init__", {}), "did not understand"),
+            (request("ask", {}), "did not understand"),
+            (request("past_runs", {}), "did not understand"),
             (request("runs", {"where": {"users": [1]}}), "did not understand"),
             (request("runs", {"where": {"start": 1e18}}), "check its values"),
             (request("usage", days | {"by": ["run_id"]}), "grouped only by"),

@@ -8,10 +8,11 @@ from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.metrics import MEMORY, UTIL
 from slurm_gpustats.model.privacy import JOBS, NODES, SUMS, Privacy
-from slurm_gpustats.model.queries import DataSource, RowQuery, UsageQuery
+from slurm_gpustats.model.queries import RowQuery, UsageQuery
 from slurm_gpustats.model.runs import RunRow
 from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.private_data import site_privacy
+from slurm_gpustats.store.data_source import DataSource
 
 _FRESH_SECONDS = 600.0
 

@@ -11,7 +11,6 @@ from slurm_gpustats.cli import COMMANDS
 from slurm_gpustats.errors import InputError, SgpuError
 
 _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
-_PLAIN_FLAGS = {"--json": "json", "--verbose": "verbose", "-v": "verbose"}
 
 
 def main() -> None:
@@ -55,7 +54,9 @@ def _dispatch(arguments: list[str]) -> None:
 
         mark(rest[1:])
         return
-    if _show_plain_ids(config, rest):
+    from slurm_gpustats.cli.served_report import show_served_report  # a mark must not wait for it
+
+    if show_served_report(config, rest):  # without Typer, whose import alone takes about as long as the answer
         return
     completing = "_SGPU_COMPLETE" in os.environ
     typed = (
@@ -92,28 +93,6 @@ def _leading_config(arguments: list[str]) -> tuple[str | None, list[str]]:
     if arguments and arguments[0].startswith("--config="):
         return arguments[0].partition("=")[2], arguments[1:]
     return None, arguments
-
-
-def _show_plain_ids(config: str | None, arguments: list[str]) -> bool:
-    """Handles `sgpu JOBID` without Typer, whose import would double its time. Returns False for any other command."""
-    ids = [word for word in arguments if word not in _PLAIN_FLAGS]
-    chosen = {_PLAIN_FLAGS[word] for word in arguments if word in _PLAIN_FLAGS}
-    if len(ids) == 1 and ids[0].isascii() and ids[0].isdigit() and len(ids[0]) <= 10:
-        from slurm_gpustats.cli.served_report import show_served_report
-
-        if show_served_report(config, int(ids[0]), "json" in chosen, "verbose" in chosen):
-            return True
-    from slurm_gpustats.slurm.ids import looks_like_jobs
-
-    if not ids or not all(map(looks_like_jobs, ids)):
-        return False
-    from slurm_gpustats.cli.context import Context
-    from slurm_gpustats.cli.show import show_named
-    from slurm_gpustats.render.forms import OutputOptions
-
-    context = Context(config)
-    show_named(context, ids, context.clusters(None), OutputOptions(json="json" in chosen, verbose="verbose" in chosen))
-    return True
 
 
 def _fail(message: str, status: int) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from slurm_gpustats import __version__
@@ -10,23 +9,27 @@ from slurm_gpustats.cli.served_report import SHARED_VARIABLES
 from slurm_gpustats.codec import decode
 from slurm_gpustats.job_views.results import results_forms
 from slurm_gpustats.model.cards import Card
-from slurm_gpustats.model.filters import JobRef
-from slurm_gpustats.model.queries import DataSource
+from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.model.queries import RowQuery
 from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.defaults import clusters_meant
 from slurm_gpustats.query.finder import JobFinder, Sources
 from slurm_gpustats.query.job_results import results_from
 from slurm_gpustats.render.forms import OutputOptions, render
+from slurm_gpustats.query.matching_runs import runs_by_ref
 from slurm_gpustats.render.terminal import Terminal
+from slurm_gpustats.service.gate import Gate
 from slurm_gpustats.settings.paths import settings_path
 from slurm_gpustats.settings.site import load_settings
 from slurm_gpustats.slurm.hardware import Hardware
+from slurm_gpustats.slurm.ids import parse_step_refs
 
 _HARDWARE_SECONDS = 60.0
+_MOST_RUNS = 200  # judging a larger array would hold up the service's other callers
 
 
 class ReportQuery(NamedTuple):
-    job_id: int
+    id: str
     as_json: bool
     verbose: bool
     indented: bool
@@ -37,7 +40,7 @@ class ReportQuery(NamedTuple):
 
 
 class ReportServer:
-    """It takes only jobs that need no sacct, which would show root more than it shows the caller."""
+    """Writes the report of one stored job, array or task, whether it runs or has ended."""
 
     def __init__(self, config: str | None) -> None:
         self._config = os.path.abspath(settings_path(config))
@@ -45,16 +48,25 @@ class ReportServer:
         self._cards: list[Card] = []
         self._known_until = 0.0
 
-    def report(self, request: Any, source_for: Callable[[int], DataSource]) -> str | None:
-        """None leaves the job to the caller."""
+    def report(self, request: Any, gate: Gate, uid: int) -> str | None:
+        """Returns the text, or None wherever the caller's own process might print another."""
         query = decode(ReportQuery, request)
         own = (self._config, __version__, [os.environ.get(name) for name in SHARED_VARIABLES])
         if (query.settings, query.release, query.variables) != own or not 80 <= query.terminal.width <= 120:
             return None
+        [(ref, step)] = parse_step_refs([query.id])
         settings, warnings = load_settings(self._config), list[str]()  # the caller would read today's too
-        sources, ref = Sources(source_for(query.job_id), lambda: None), JobRef(query.job_id)
-        finder = JobFinder(settings, sources, warnings.append)
-        if not (runs := finder.without_sacct(ref, clusters_meant(settings))):
+        limits, clusters = gate.limits_for_job(uid, ref), clusters_meant(settings)
+        source = gate.reader(lambda: limits)
+        stored = runs_by_ref([ref], source.rows(RowQuery(Filter([ref], clusters=clusters), gauges=[])))[ref]
+        owners = {row.info.uid for row in stored}
+        if step or limits.warning or len(owners) != 1 or len(stored) > _MOST_RUNS:
+            return None
+        finder = JobFinder(settings, Sources(source, lambda: None), warnings.append)
+        runs = finder.named([ref], clusters)[ref]
+        # Slurm tells root of a stranger's job with the same id, which it may hide from the caller. And a job that no
+        # hook measured may be in the caller's own database.
+        if finder.owners_in_slurm not in (None, owners) or not any(run.node_runs for run in runs):
             return None
         # Listing a large cluster's nodes and cards takes longer than all the rest, so callers share the lists.
         if time.monotonic() > self._known_until:

@@ -1,4 +1,4 @@
-"""Asks the service for a job's finished report, since importing the code that writes one takes longer than sacct."""
+"""Asks the service for a job's report as text, since importing the code that writes one takes longer than sacct."""
 
 import json
 import os
@@ -14,14 +14,21 @@ SHARED_VARIABLES = ("TZ", "SLURM_CONF")
 _SECONDS = 10.0
 
 
-def show_served_report(config: str | None, job_id: int, as_json: bool, verbose: bool) -> bool:
-    """Returns False, having shown nothing, if there is no service or it leaves the job to the caller."""
+def show_served_report(config: str | None, arguments: list[str]) -> bool:
+    """Prints the service's answer to `sgpu JOBID`, which may have --json and --verbose.
+
+    Returns False, having shown nothing, for any other command, and if there is no service or it declines.
+    """
+    ids = [word for word in arguments if word not in ("--json", "--verbose", "-v")]
+    if len(ids) != 1 or not ids[0][:1].isdigit():
+        return False
+    as_json, verbose = "--json" in arguments, "--verbose" in arguments or "-v" in arguments
     path = usual_socket(config)
     if not os.path.exists(path):
         from slurm_gpustats.settings.site import load_settings, socket_path
 
         path = socket_path(load_settings(config), config)
-    query = {"job_id": job_id, "as_json": as_json, "verbose": verbose, "indented": sys.stdout.isatty()}
+    query = {"id": ids[0], "as_json": as_json, "verbose": verbose, "indented": sys.stdout.isatty()}
     query |= {"terminal": detect_terminal(sys.stdout)._asdict(), "settings": os.path.abspath(settings_path(config))}
     query |= {"release": __version__, "variables": [os.environ.get(name) for name in SHARED_VARIABLES]}
     try:

@@ -7,6 +7,7 @@ from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.filters import Viewer
 
 # The values of PrivateData that hide each kind of answer.
+NOTHING = frozenset[str]()
 JOBS = frozenset({"jobs"})
 SUMS = JOBS | {"usage", "users", "accounts"}
 FAULTS = JOBS | {"events"}
@@ -49,7 +50,7 @@ class Limits(NamedTuple):
     def check(self, kind: Set[str]) -> None:
         """Refuses a kind of answer that is hidden, and of which no part is the caller's own."""
         if self.on(kind):
-            value = min(kind)
+            value = min(kind & self.privacy.values, default="jobs")
             raise PrivateError(f"Slurm keeps its {value} private (PrivateData={value}), and so does sgpu; ask an admin")
 
     @property

@@ -1,13 +1,10 @@
-"""Queries and their results, as plain data, so that the database and the service answer them alike."""
+"""The arguments and answers of the queries in `store.data_source`. They are plain data, which the service passes on."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from slurm_gpustats.model.actions import Action
-from slurm_gpustats.model.card_summary import CardReport
 from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.filters import Filter, Viewer
-from slurm_gpustats.model.queue import DemandQuery, DemandRow
-from slurm_gpustats.model.runs import RecordedRun, RunRow, Usage
+from slurm_gpustats.model.runs import Usage
 
 GROUPINGS = ("user", "account", "partition", "qos", "model", "cluster")
 ROW_ORDERS = ("end", "start", "id", "name", "user", "state", "gpu_count", "gpu_hours", "gpu_util_percent")
@@ -140,35 +137,3 @@ class About(NamedTuple):
     """That of the daily sums. None until something has been written."""
     pruned_until: float | None = None
     """The latest end of a run that has been pruned."""
-
-
-class DataSource(Protocol):
-    """The database, or the service in front of it.
-
-    `runs` and `rows` may also give runs that fail the filter, where only Slurm can tell. `query.finder` weeds them out.
-    """
-
-    def about(self) -> About: ...
-
-    def runs(self, query: RunQuery) -> list[RecordedRun]: ...
-
-    def rows(self, query: RowQuery) -> list[RunRow]: ...
-
-    def job_ids(self, query: Filter) -> list[int | None]:
-        """The raw job ids of the runs that `rows` would give."""
-
-    def sync_state(self, query: SyncQuery) -> SyncState | None:
-        """None unless Slurm had only one record of this id at the last sync."""
-
-    def merged_into(self, query: list[str]) -> dict[str, str]:
-        """For each of these run ids whose run has been merged into another, returns that other's id."""
-
-    def usage(self, query: UsageQuery) -> list[UsageRow]: ...
-    def losses(self, query: LossQuery) -> list[LossRow]: ...
-    def cards(self, query: Filter) -> CardReport:
-        """Returns the cards, and also a summary of their hours if the filter has a start."""
-
-    def faults(self, query: Filter) -> list[GpuFault]: ...
-    def loads(self, query: Filter) -> list[GpuLoad]: ...
-    def demand(self, query: DemandQuery) -> list[DemandRow]: ...
-    def actions(self, query: Filter) -> list[Action]: ...

@@ -10,6 +10,7 @@ from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.job_info import RUNNING_STATES
 from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.cluster import local_cluster
+from slurm_gpustats.slurm.times import parse_time
 
 
 def clusters_meant(settings: Settings, given: list[str] | None = None) -> list[str]:
@@ -38,8 +39,6 @@ def with_defaults(where: Filter, all_users: bool) -> Filter:
     if where.start is not None and where.start == where.end:  # sacct makes a moment one second long
         return where._replace(end=where.start + 1)
     if where.start is None and not where.refs:
-        from slurm_gpustats.slurm.times import parse_time
-
         # sacct refuses an end before today's midnight. We list that day instead.
         day = time.time() if where.end is None else min(time.time(), where.end - 1)
         return where._replace(start=parse_time("midnight", day))

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from slurm_gpustats.accounting.credit import credit, with_times
+from slurm_gpustats.accounting.reconcile import reconcile
 from slurm_gpustats.accounting.requeues import newest_job, newest_runs
 from slurm_gpustats.errors import UnreachableError
 from slurm_gpustats.model.calendar import Calendar
@@ -15,10 +16,12 @@ from slurm_gpustats.model.enums import ReasonCode, RunSource
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.job_info import JobInfo
-from slurm_gpustats.model.queries import About, DataSource, RowQuery, RunQuery, SyncQuery
+from slurm_gpustats.model.queries import About, RowQuery, RunQuery, SyncQuery
 from slurm_gpustats.model.runs import AnyRun, ListedRun, RecordedRun, Run, RunRow, SomeRun, awaits_sync
+from slurm_gpustats.query import slurm_lookup
 from slurm_gpustats.query.matching_runs import meets, runs_by_ref
 from slurm_gpustats.settings.site import Settings
+from slurm_gpustats.store.data_source import DataSource
 
 _GIVE_UP_SECONDS = 30 * 86400.0
 _PENDING_RUN_ID = "r" + "0" * 15  # a job that has not started has no run yet
@@ -41,6 +44,8 @@ class JobFinder:
     def __init__(self, settings: Settings, sources: Sources, warn: Callable[[str], None]) -> None:
         self.settings, self.sources, self._warn = settings, sources, warn
         self._merged: dict[str, str] = {}
+        self.owners_in_slurm: set[int | None] | None = None
+        """The uids in Slurm's last answer, even of jobs that the caller may not see. None until it has been asked."""
 
     @cached_property
     def cards(self) -> list[Card]:
@@ -79,11 +84,6 @@ class JobFinder:
             {ref: its for ref, its in found.items() if not any(run.node_runs for run in its)}, query
         )
         return {ref: [self.credited(run) for run in its] for ref, its in found.items()}
-
-    def without_sacct(self, ref: JobRef, clusters: list[str]) -> list[Run]:
-        """The same as `named`, for one id. It is empty if that would take sacct, or the user's own database."""
-        runs = self.sources.site.runs(RunQuery(Filter([ref], clusters=clusters), True)) if self.sources.site else []
-        return [self.credited(runs[0])] if self._is_all_there_is(ref, runs) else []
 
     def job_ids(self, where: Filter) -> list[int | None]:
         """The raw ids of the stored runs that may pass a filter."""
@@ -126,8 +126,6 @@ class JobFinder:
 
     def _is_all_there_is(self, ref: JobRef, runs: list[RecordedRun]) -> bool:
         """Whether the id names one plain, measured and synced run, to which sacct can add nothing."""
-        from slurm_gpustats.query import slurm_lookup
-
         if not (self.sources.site and len(runs) == 1 and ref == JobRef(runs[0].info.job_id) and runs[0].node_runs):
             return False
         info = runs[0].info
@@ -202,8 +200,6 @@ class JobFinder:
         If Slurm cannot be reached, that is an error where its answer is `needed`, and otherwise a warning. If
         `ask_queue` is None, the controller is asked only where the accounting's answer leaves room for more.
         """
-        from slurm_gpustats.query import slurm_lookup
-
         ids = list(dict.fromkeys(ids))
         try:
             infos = slurm_lookup.accounted_runs(ids, clusters, self.settings, with_steps)
@@ -214,7 +210,8 @@ class JobFinder:
             return []
         if slurm_lookup.queue_may_know_more(ids, infos) if ask_queue is None else ask_queue:
             infos = slurm_lookup.with_queue(ids, clusters, infos)
-        # The site's portal asks Slurm as root, which is told everything.
+        self.owners_in_slurm = {info.uid for info in infos}
+        # The service and the site's portal ask Slurm as root, which is told everything.
         if infos and self.sources.site and (viewer := self.sources.site.about().viewer):
             visible = AllOf(criteria_of(Filter(), viewer))
             infos = [info for info in infos if meets(RunRow("", RunSource.SLURM, info), visible)]
@@ -225,8 +222,6 @@ class JobFinder:
 
         `loaded` has all the stored runs of some of those ids, to spare reading them again.
         """
-        from slurm_gpustats.accounting.reconcile import reconcile
-
         by_job: dict[tuple[str | None, int | None], tuple[list[RecordedRun], list[JobInfo]]] = {}
         for info in infos:
             by_job.setdefault((info.cluster, info.job_id), ([], []))[1].append(info)

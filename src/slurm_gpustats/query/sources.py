@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from slurm_gpustats.errors import InputError, UnreachableError
 from slurm_gpustats.model.privacy import Limits
-from slurm_gpustats.model.queries import DataSource
 from slurm_gpustats.query.finder import JobFinder, Sources
+from slurm_gpustats.service.client import ServiceClient
 from slurm_gpustats.settings.site import Settings, socket_path
 from slurm_gpustats.store import locations
+from slurm_gpustats.store.data_source import DataSource
 
 if TYPE_CHECKING:
     from slurm_gpustats.store.reader import Reader
@@ -34,8 +35,6 @@ def open_sources(settings: Settings, config: str | None, warn: Callable[[str], N
 def _open_site(settings: Settings, config: str | None, warn: Callable[[str], None]) -> DataSource | None:
     path, has_url = socket_path(settings, config), locations.can_read(settings, config)
     if os.path.exists(path):
-        from slurm_gpustats.service.client import ServiceClient
-
         return ServiceClient(path, cache(lambda: open_reader(settings, config, warn)) if has_url else None, warn)
     if not has_url and (settings.database or settings.writer_url_file):
         raise UnreachableError(f"the query service at {path} is not running; tell an admin")

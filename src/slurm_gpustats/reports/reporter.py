@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.actions import Action, ActionKind
 from slurm_gpustats.model.filters import Filter, JobRef
-from slurm_gpustats.model.queries import DataSource, LossQuery, RunQuery, UsageQuery
+from slurm_gpustats.model.queries import LossQuery, RunQuery, UsageQuery
 from slurm_gpustats.model.queue import DemandQuery
 from slurm_gpustats.query.finder import JobFinder
 from slurm_gpustats.reports.cards import CardFigures, card_states, present_cards
@@ -18,6 +18,7 @@ from slurm_gpustats.reports.periods import PERIODS, days_after, days_between, pe
 from slurm_gpustats.reports.usage import UsageSums, stored_groupings
 from slurm_gpustats.slurm.cluster import local_cluster
 from slurm_gpustats.slurm.hardware import Hardware
+from slurm_gpustats.store.data_source import DataSource
 from slurm_gpustats.store.locations import NOT_SET_UP
 
 Row = dict[str, Any]

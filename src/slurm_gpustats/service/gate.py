@@ -34,8 +34,8 @@ class Gate:
     def reader(self, limits: Callable[[], Limits]) -> Reader:
         return Reader(self._database, limits, self._most_jobs)
 
-    def reader_for_job(self, uid: int, job_id: int) -> Reader:
-        """Anyone may see their own job, so for that one Slurm need not be asked."""
-        is_own = uid != 0 and all(run.info.uid == uid for run in self._whole.rows(RowQuery(Filter([JobRef(job_id)]))))
-        limits = Limits(Privacy(PRIVATE_DATA), Viewer(uid)) if is_own else self.limits(uid)
-        return self.reader(lambda: limits)
+    def limits_for_job(self, uid: int, ref: JobRef) -> Limits:
+        """Returns limits that do for this job. Anyone may see their own, so for that one Slurm need not be asked."""
+        if uid != 0 and all(row.info.uid == uid for row in self._whole.rows(RowQuery(Filter([ref]), gauges=[]))):
+            return Limits(Privacy(PRIVATE_DATA), Viewer(uid))
+        return self.limits(uid)

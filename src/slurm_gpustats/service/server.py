@@ -10,15 +10,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any
 
 from slurm_gpustats.codec import decode
 from slurm_gpustats.errors import InputError, SgpuError, UnreachableError
 from slurm_gpustats.model.privacy import PrivateError
 from slurm_gpustats.service.gate import Gate
-from slurm_gpustats.service.protocol import LARGEST_REQUEST_BYTES, METHODS, pack_result, protocol_version
+from slurm_gpustats.service.protocol import LARGEST_REQUEST_BYTES, pack_result, protocol_version
 from slurm_gpustats.settings.site import Settings
+from slurm_gpustats.store.data_source import QUERIES, Query
 from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.reader import Reader
 from slurm_gpustats.syslog import Syslog
@@ -30,8 +30,8 @@ CONNECTIONS_PER_USER = 64
 QUERIES_PER_USER = 4
 MOST_JOBS = 100_000
 _DATABASE_CONNECTIONS = 24
-ReportWriter = Callable[[Any, Callable[[int], Reader]], str | None]
-"""Writes the report that a request asks for, or declines. It is given the way to a reader for a job id."""
+JobWriter = Callable[[Any, Gate, int], str | None]
+"""Writes what `sgpu JOBID` prints, given the request and the caller's uid. None leaves that to the caller."""
 
 
 class _OtherReleaseError(UnreachableError):
@@ -52,8 +52,8 @@ class Service(socketserver.ThreadingUnixStreamServer):
     daemon_threads = True
     request_queue_size = 512
 
-    def __init__(self, path: str, url: str, settings: Settings, report: ReportWriter) -> None:
-        self._report = report
+    def __init__(self, path: str, url: str, settings: Settings, write_job: JobWriter) -> None:
+        self._write_job = write_job
         self._log = Syslog("service: ")
         self._callers: dict[int, _Caller] = {}
         database = Database(url, timeout=QUERY_SECONDS, pool_size=_DATABASE_CONNECTIONS)
@@ -77,13 +77,13 @@ class Service(socketserver.ThreadingUnixStreamServer):
                 _reply(request, _refusal(error))
 
     def _answer(self, request: bytes, uid: int, caller: _Caller) -> bytes:
-        method, arguments = _parse(request)
+        query, arguments = _parse(request)
         with _holding(caller.queries, QUERY_SECONDS, "your other queries are taking too long"):
             try:
-                if method == "report":
-                    return pack_result(self._report(arguments[0], partial(self._gate.reader_for_job, uid)))
+                if query is None:
+                    return pack_result(self._write_job(arguments[0], self._gate, uid))
                 limits = self._gate.limits(uid)
-                return pack_result(getattr(self._gate.reader(lambda: limits), method)(*arguments), limits.warning)
+                return pack_result(self._gate.reader(lambda: limits).ask(query, *arguments), limits.warning)
             except SgpuError:
                 raise
             except Exception as error:  # a value of the right type that no query can hold, such as the year 10,000
@@ -120,15 +120,16 @@ def _read_request(connection: socket.socket) -> bytes:
     return bytes(request)
 
 
-def _parse(request: bytes) -> tuple[str, list[Any]]:
+def _parse(request: bytes) -> tuple[Query | None, list[Any]]:
+    """Returns the query and its checked arguments. A request for a job's report names no query."""
     try:
         message = json.loads(request)
         if "report" in message:  # its answer is text, so the records need not match
-            return "report", [message["report"]]
+            return None, [message["report"]]
         if message["version"] != protocol_version():
             raise _OtherReleaseError("the query service is of another release; an admin must restart it")
-        query_type = METHODS[message["method"]][0]
-        return message["method"], [] if query_type is None else [decode(query_type, message["query"])]
+        query = QUERIES[message["method"]]
+        return query, [] if query.argument_type is None else [decode(query.argument_type, message["query"])]
     except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError("the service did not understand the request") from None
 

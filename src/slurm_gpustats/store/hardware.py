@@ -55,6 +55,12 @@ def read_cards(connection: sa.Connection, where: Filter) -> CardReport:
     )
 
 
+def without_state(card: Card) -> Card:
+    """Returns only the card's kind, which advice needs, and which gres.conf tells any user."""
+    kind = ("node", "cluster", "minor", "model", "mode", "memory_bytes", "slices", "gone_at", "vendor")
+    return Card(uuid="", **{field: getattr(card, field) for field in kind})
+
+
 def _xids(connection: sa.Connection, window: Span) -> dict[str, dict[str, int]]:
     """A run's Xids of one code count if the first came by the window's end, and the run lasted into the window."""
     select = sa.select(gpus.c.card_uuid, gpus.c.details).where(gpus.c.troubled_at >= max(0.0, window[0]))

@@ -1,0 +1,105 @@
+"""The SQL of the queries that look up runs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from slurm_gpustats.batches import batches
+from slurm_gpustats.errors import InputError
+from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.model.queries import ROW_ORDERS, About, RowQuery, RunQuery
+from slurm_gpustats.model.runs import STILL_RUNNING, RecordedRun, RunRow, SomeRun
+from slurm_gpustats.store import rows
+from slurm_gpustats.store.data_source import Access
+from slurm_gpustats.store.filters import loose_run_conditions
+from slurm_gpustats.store.loading import with_gpus, with_node_runs
+from slurm_gpustats.store.privacy_notes import noted_privacy
+from slurm_gpustats.store.pruned import PRUNED_BEFORE
+from slurm_gpustats.store.schema import former_run_ids, marks, runs
+from slurm_gpustats.store.site_zone import read_zone
+
+_MOST_UNSYNCED = 200
+_MOST_ON_A_PAGE = 10_000
+_ORDER_COLUMNS = {"end": "window_end", "start": "window_start", "id": "job_id", "gpu_hours": "allocated_gpu_seconds"}
+_ORDER_COLUMNS["gpu_util_percent"] = "gpu_util_percent_mean"
+
+
+def read_about(access: Access) -> About:
+    """Returns what is needed to tell why a run is missing or unmeasured, and the site's zone."""
+    connection = access.connection
+    installed_at = connection.scalar(sa.select(marks.c.moment).where(marks.c.name == "installed"))
+    pruned = connection.scalar(sa.select(marks.c.moment).where(marks.c.name == PRUNED_BEFORE))
+    return About(installed_at, access.viewer, noted_privacy(connection), read_zone(connection), pruned)
+
+
+def read_runs(access: Access, query: RunQuery) -> list[RecordedRun]:
+    """Returns runs with their nodes and GPUs."""
+    select = sa.select(*rows.RUN_HEAD)
+    if query.newest is None:
+        heads = _select(access, query.where, select, rows.run_head)
+    else:  # those that await a sync may not pass the filter, and must not crowd out those that do
+        select = select.where(runs.c.window_end < STILL_RUNNING).order_by(runs.c.window_end.desc())
+        heads = _select(access, query.where, select.where(~runs.c.awaits_sync), rows.run_head, query.newest)
+        unsynced = select.where(runs.c.awaits_sync == sa.true())
+        heads += _select(access, query.where, unsynced, rows.run_head, _MOST_UNSYNCED)
+    return with_gpus(access.connection, with_node_runs(access.connection, heads, query.timelines), query.timelines)
+
+
+def read_rows(access: Access, query: RowQuery) -> list[RunRow]:
+    """Returns runs with their totals only."""
+    columns, build = rows.run_row_reader(query.gauges)
+    if query.order is None:
+        return _select(access, query.where, sa.select(*columns), build)
+    select = sa.select(*columns).where(*loose_run_conditions(query.where, access.viewer))
+    select = select.order_by(*_order(query.order), runs.c.run_id).offset(max(0, query.offset))
+    return list(map(build, access.connection.execute(select.limit(max(0, min(query.limit, _MOST_ON_A_PAGE))))))
+
+
+def read_job_ids(access: Access, where: Filter) -> list[int | None]:
+    """Returns each raw job id once."""
+    select = sa.select(runs.c.job_id).distinct().where(*loose_run_conditions(where, access.viewer))
+    found = list(access.connection.scalars(select.limit(access.most_jobs and access.most_jobs + 1)))
+    _check_count(access, len(found))
+    return found
+
+
+def read_merged(access: Access, run_ids: list[str]) -> dict[str, str]:
+    """Returns the present id of each of these runs that has been merged into another."""
+    table = former_run_ids
+    select = sa.select(table).where(~sa.exists().where(runs.c.run_id == table.c.former_id))  # an id can come back
+    return {
+        former_id: run_id
+        for batch in batches(run_ids)
+        for former_id, run_id in access.connection.execute(select.where(table.c.former_id.in_(batch)))
+    }
+
+
+def _select(
+    access: Access,
+    where: Filter,
+    select: sa.Select[Any],
+    build: Callable[[Sequence[Any]], SomeRun],
+    most: int | None = None,
+) -> list[SomeRun]:
+    found: dict[str, SomeRun] = {}
+    limit = min(filter(None, (most, access.most_jobs and access.most_jobs + 1)), default=None)
+    for refs in list(batches(where.refs)) or [[]]:
+        chosen = select.where(*loose_run_conditions(where._replace(refs=list(refs)), access.viewer))
+        found |= {row[0]: build(row) for row in access.connection.execute(chosen.limit(limit)).all()}
+        _check_count(access, len(found))
+    return [found[run_id] for run_id in sorted(found)]
+
+
+def _check_count(access: Access, jobs: int) -> None:
+    if access.most_jobs and jobs > access.most_jobs:
+        raise InputError(f"more than {access.most_jobs:,} jobs match; narrow the query with -S, -E or -u")
+
+
+def _order(order: str) -> list[sa.ColumnElement[Any]]:
+    """Unknown values come last in either direction. Every run has an end, which is left to its index."""
+    key = order.removeprefix("-")
+    if key not in ROW_ORDERS:
+        raise InputError(f"runs can be sorted only by {', '.join(ROW_ORDERS)}")
+    column = runs.c[_ORDER_COLUMNS.get(key, key)]
+    return [*([] if key == "end" else [column.is_(None)]), column.desc() if order.startswith("-") else column.asc()]
