@@ -12,7 +12,6 @@ from slurm_gpustats.job_views.fields.table import parse_format
 from slurm_gpustats.job_views.listing import listed_runs
 from slurm_gpustats.job_views.results import results_json
 from slurm_gpustats.job_views.timeline.table import timeline_report
-from slurm_gpustats.model.enums import ReportKind
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.defaults import clusters_meant, in_month, with_defaults
@@ -20,7 +19,8 @@ from slurm_gpustats.query.filter_words import parse_filter, words
 from slurm_gpustats.query.finder import JobFinder
 from slurm_gpustats.query.job_results import JobResults, not_found, results_for
 from slurm_gpustats.query.sources import open_finder
-from slurm_gpustats.reports.named_reports import ReportRequest, named_report
+from slurm_gpustats.reports.registry import checked_request
+from slurm_gpustats.reports.scope import USUAL_ROWS
 from slurm_gpustats.settings.site import load_settings
 from slurm_gpustats.slurm.ids import parse_job_refs, parse_step_refs
 
@@ -100,7 +100,7 @@ def report(
     by: Names | None = None,
     running: bool = False,
     idle_for: str | float | None = None,
-    limit: int = 20,
+    limit: int = USUAL_ROWS,
     month: str | None = None,
     config: Config = None,
     **filters: Unpack[Filters],
@@ -109,15 +109,13 @@ def report(
 
     Raises InputError or UnreachableError.
     """
-    if kind not in ReportKind.__members__:
-        raise InputError(f"{kind!r} is not a report; choose one of {', '.join(ReportKind)}")
     for_how_long = None if idle_for is None else str(idle_for)
-    request = ReportRequest(ReportKind(kind), ",".join(_texts(by)), running, for_how_long, limit).checked()
+    request = checked_request(kind, ",".join(_texts(by)), running, for_how_long, limit)
     finder = _finder(config)
     where = _filter(filters, finder.calendar.zone)
     if month is not None:
         where = in_month(where, month, finder.calendar)
-    rows: list[Row] = _plain(named_report(finder, _on_clusters(finder, where, filters), request)[0].rows)
+    rows: list[Row] = _plain(request.report(finder, _on_clusters(finder, where, filters)).rows)
     return rows
 
 

@@ -8,7 +8,7 @@ import socket
 import subprocess
 from typing import NamedTuple
 
-from slurm_gpustats.model.enums import ReportKind
+from slurm_gpustats.reports.registry import REPORTS
 from support import machine
 
 PASSWORD = "secret"
@@ -38,7 +38,7 @@ def signed_in(user):
 
 def report_paths(account):
     """Each report's page, CSV and JSON."""
-    queries = {kind: f"account={account}" if kind == ReportKind.statement else "" for kind in ReportKind}
+    queries = {kind: f"account={account}" if kind == "statement" else "" for kind in REPORTS}
     forms = ("/reports/{}?{}", "/reports/{}?{}&format=csv", "/api/v1/reports/{}?{}")
     return [form.format(kind, query) for kind, query in queries.items() for form in forms]
 

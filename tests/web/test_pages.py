@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from slurm_gpustats.model.enums import ReportKind
+from slurm_gpustats.reports.registry import REPORTS
 from support.measuring import node_record
 from support.web import report_paths
 
@@ -40,9 +40,9 @@ def test_its_json_is_the_commands(cli, add, client):
     add(2, 20, user="v", uid=4321)
     assert client.get("/api/v1/jobs/1").json == cli(1, "--json").json
     assert client.get("/api/v1/jobs?user=all").json["jobs"] == cli("-a", "-S", "now-7days", "--json").json["jobs"]
-    for kind in ReportKind:
+    for kind in REPORTS:
         start, end = time.strftime("%F", time.gmtime(time.time() - 3 * 86400)), f"uts{round(time.time()) - 60}"
-        account = {"account": "a"} if kind == ReportKind.statement else {}
+        account = {"account": "a"} if kind == "statement" else {}
         theirs = cli("report", kind, "-S", start, "-E", end, *(["-Aa"] if account else []), "--json").json
         assert client.get(f"/api/v1/reports/{kind}", query_string={"start": start, "end": end} | account).json == theirs
 
@@ -61,6 +61,8 @@ def test_users_text_stays_text(add, client):
         answer = client.get(path)
         assert "&lt;img" in answer.text and "<img" not in answer.text, path
         assert "script-src 'self';" in answer.headers["Content-Security-Policy"]
+    chart = client.get("/reports/users").text.partition('type="application/json">')[2].partition("</script>")[0]
+    assert "&lt;img" in chart and "u003cimg" not in chart  # Plotly reads tags in labels
     for name in ("search", "user", "start", "sort", HOSTILE):
         assert "<img" not in client.get("/jobs", query_string={name: HOSTILE}).text
     for path in ("/jobs", "/reports/users"):

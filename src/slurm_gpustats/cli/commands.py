@@ -20,7 +20,7 @@ from slurm_gpustats.cli.help import Command
 from slurm_gpustats.cli.options import new_app
 
 app = new_app()
-app.command("report", cls=AbbreviatingCommand)(report.report)
+app.command("report", cls=AbbreviatingCommand, help=report.HELP)(report.report)
 app.command("run", cls=Command, context_settings={"allow_interspersed_args": False})(measure.run)
 app.command("import", cls=Command)(measure.import_logs)
 for command in (

@@ -10,10 +10,9 @@ from slurm_gpustats.cli.compare import compare
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.cli.jobs import jobs
 from slurm_gpustats.cli.policy import ReplayRows, replay
-from slurm_gpustats.cli.report import report
+from slurm_gpustats.cli.report import ReportName, report
 from slurm_gpustats.cli.show import show_named
 from slurm_gpustats.cli.web import need_web_extra, web
-from slurm_gpustats.model.enums import ReportKind
 from slurm_gpustats.render.forms import OutputOptions
 
 
@@ -48,9 +47,9 @@ def demo(
     if as_json:
         return
     _show_many_runs(given, config)
-    for kind in (ReportKind.idle, ReportKind.users, ReportKind.demand):
+    for kind in ("idle", "users", "demand"):
         output.show(["", f"$ sgpu report {kind}"])
-        report(given, kind, limit=5, config=config)
+        report(given, ReportName(kind), limit=5, config=config)
     output.show(["", "$ sgpu admin replay --wait 1h,2h,4h"])
     replay(waits=["1h,2h,4h"], by=ReplayRows.wait, config=config)
     output.show(["", "What `sgpu admin enforce --apply` mailed about a job that was left open:", ""])

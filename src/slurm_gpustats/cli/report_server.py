@@ -15,8 +15,8 @@ from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.defaults import clusters_meant
 from slurm_gpustats.query.finder import JobFinder, Sources
 from slurm_gpustats.query.job_results import results_from
-from slurm_gpustats.render.forms import OutputOptions, render
 from slurm_gpustats.query.matching_runs import runs_by_ref
+from slurm_gpustats.render.forms import OutputOptions, render
 from slurm_gpustats.render.terminal import Terminal
 from slurm_gpustats.service.gate import Gate
 from slurm_gpustats.settings.paths import settings_path
@@ -54,13 +54,15 @@ class ReportServer:
         own = (self._config, __version__, [os.environ.get(name) for name in SHARED_VARIABLES])
         if (query.settings, query.release, query.variables) != own or not 80 <= query.terminal.width <= 120:
             return None
-        [(ref, step)] = parse_step_refs([query.id])
+        (ref, step), *others = parse_step_refs([query.id])
+        if step or others:
+            return None
         settings, warnings = load_settings(self._config), list[str]()  # the caller would read today's too
         limits, clusters = gate.limits_for_job(uid, ref), clusters_meant(settings)
         source = gate.reader(lambda: limits)
         stored = runs_by_ref([ref], source.rows(RowQuery(Filter([ref], clusters=clusters), gauges=[])))[ref]
         owners = {row.info.uid for row in stored}
-        if step or limits.warning or len(owners) != 1 or len(stored) > _MOST_RUNS:
+        if limits.warning or len(owners) != 1 or len(stored) > _MOST_RUNS:
             return None
         finder = JobFinder(settings, Sources(source, lambda: None), warnings.append)
         runs = finder.named([ref], clusters)[ref]

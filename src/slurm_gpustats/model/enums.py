@@ -119,16 +119,3 @@ class ReasonCode(StrEnum):
         member = str.__new__(cls, value)
         member._name_, member._value_ = value.upper(), value
         return member
-
-
-class ReportKind(StrEnum):
-    idle = "idle"
-    users = "users"
-    accounts = "accounts"
-    nodes = "nodes"
-    cluster = "cluster"
-    health = "health"
-    actions = "actions"
-    demand = "demand"
-    models = "models"
-    statement = "statement"

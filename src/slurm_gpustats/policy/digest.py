@@ -18,7 +18,9 @@ from slurm_gpustats.policy.mailer import Letter, Mailer, MailError
 from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.finder import JobFinder
 from slurm_gpustats.render.terminal import MAIL, cut, printable
-from slurm_gpustats.reports.reporter import Reporter
+from slurm_gpustats.reports.idle import worst_jobs
+from slurm_gpustats.reports.losses import usage_sums
+from slurm_gpustats.reports.scope import Scope
 from slurm_gpustats.slurm.private_data import site_privacy
 from slurm_gpustats.slurm.rights import viewer_for
 from slurm_gpustats.store.actions import ActionLog
@@ -67,7 +69,7 @@ class Digester:
 
     def _over_threshold(self, by: str, where: Filter) -> list[dict[str, Any]]:
         least = self._finder.settings.policy.digest_gpu_hours
-        rows = Reporter(self._finder, where, _DAYS).usage([by]).rows
+        rows = usage_sums(Scope(self._finder, where, _DAYS), [by]).rows([by])
         return [row for row in rows if row[by] and row["lost_gpu_hours"] and row["lost_gpu_hours"] >= least]
 
     def _visible_part(self, user: str, account: str) -> Filter | None:
@@ -84,18 +86,18 @@ class Digester:
         return None
 
     def _digest(self, user: str, account: str | None, where: Filter, row: dict[str, Any]) -> Digest:
-        worst = Reporter(self._finder, where, _DAYS).idle(_JOBS)
+        week = Scope(self._finder, where, _DAYS)
         whose, lost = f"The account {account}" if account else "Your jobs", row["lost_gpu_hours"]
         before = "Nothing was measured in the week before."
         if row["previous_lost_percent"] is not None:
             earlier = hours(row["previous_lost_gpu_hours"]), percent(row["previous_lost_percent"])
             before = "The week before, it was {}, or {}.".format(*earlier)
         text = (
-            f"From {worst.first_day} to {worst.last_day}, {whose[0].lower()}{whose[1:]} held {hours(row['gpu_hours'])} "
+            f"From {week.first_day} to {week.last_day}, {whose[0].lower()}{whose[1:]} held {hours(row['gpu_hours'])} "
             f"GPU-hours, and lost {hours(lost)} of them: {percent(row['lost_percent'])} of those measured. {before}"
         )
         lines = [*MAIL.wrap(printable(text)), "", "These jobs lost the most:", ""]
-        for job in worst.rows:
+        for job in worst_jobs(week, _JOBS):
             lines += self._job_lines(job, with_user=account is not None)
         lines += ["`sgpu JOBID` has each one's report, and says what to change.", ""]
         info = JobInfo(where.clusters[0], user=user, account=account)

@@ -1,4 +1,4 @@
-"""Rows of the reports on nodes and clusters, from the cards' hourly sums. Cards that no job holds count too."""
+"""What the reports on nodes and clusters share: the cards' hourly sums. Cards that no job holds count too."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -7,11 +7,30 @@ from typing import Any
 from slurm_gpustats.model.card_summary import GAUGES, CardReport, Summary, added, merged, summary_of
 from slurm_gpustats.model.cards import Card, CardSums
 from slurm_gpustats.model.enums import GpuMode
+from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.render.report import Column, Row
+from slurm_gpustats.reports.health import health_rows
+from slurm_gpustats.reports.scope import Scope
 from slurm_gpustats.slurm.hostlist import natural_order
 
-Row = dict[str, Any]
+HELD, BUSY = Column("held_percent", "Held %", "%"), Column("busy_percent", "Busy %", "%")
+NOTE = (
+    "Means are for one GPU, over the time that was measured; min and max are of the hourly means. Cards that no "
+    "job holds are measured only where `sgpu admin inventory` runs."
+)
 _FRESH_SECONDS = 600.0  # twice the inventory timer's interval
 _SILENT_SECONDS = 30 * 86400.0
+
+
+def gauge_columns(key: str, title: str, unit: str) -> list[Column]:
+    """Returns the columns of a gauge's min, mean, max and current value."""
+    parts = {"min": "Min", "mean": "Mean", "max": "Max", "current": "Now"}
+    return [Column(f"{key}.{part}", f"{title}{name}", unit) for part, name in parts.items()]
+
+
+def card_figures(scope: Scope) -> "CardFigures":
+    """Asks for the cards and their hours in the window."""
+    return CardFigures(scope.source.cards(scope.window), scope.start, scope.end, scope.now)
 
 
 def present_cards(cards: list[Card], start: float) -> list[Card]:
@@ -19,8 +38,14 @@ def present_cards(cards: list[Card], start: float) -> list[Card]:
     return [card for card in cards if (card.gone_at or card.seen + _SILENT_SECONDS) > start]
 
 
-def card_states(cards: list[Card], health: list[Row], now: float, idle_percent: float) -> list[Row]:
-    """Each card is faulty, silent, free, busy, idle (though held), or held with its use unknown."""
+def card_states(scope: Scope) -> list[Row]:
+    """Says of each card whether it is now silent, free, busy, idle or held with its use unknown, or else faulty.
+
+    Its faults are those in the window.
+    """
+    now, idle_percent = scope.now, scope.settings.idle.threshold_percent
+    cards = present_cards(scope.source.cards(Filter(clusters=scope.where.clusters)).cards, now)
+    health = health_rows(scope.source.faults(scope.window), [])
     problems = {row["uuid"]: "; ".join(row["problems"]) for row in health if row["health"] == "failure"}
     rows = []
     for card in sorted(cards, key=lambda card: (natural_order(card.node), card.minor or 0)):

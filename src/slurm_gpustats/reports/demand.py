@@ -1,4 +1,4 @@
-"""Rows of `sgpu report demand` and `sgpu report models`."""
+"""`sgpu report demand`: the queue beside the GPUs that were held, idle and unheld."""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -8,14 +8,21 @@ from typing import Any
 
 from slurm_gpustats.model.calendar import Day
 from slurm_gpustats.model.cards import Card
-from slurm_gpustats.model.queries import UsageRow
-from slurm_gpustats.model.queue import FIT_GIB, JOB_SIZES, DemandRow
+from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.model.queue import DemandQuery, DemandRow
+from slurm_gpustats.render.report import Column, Report, Row
+from slurm_gpustats.reports import charts
+from slurm_gpustats.reports.cards import present_cards
+from slurm_gpustats.reports.definition import OF_QUEUE, Definition
 from slurm_gpustats.reports.periods import PERIODS, period_of
+from slurm_gpustats.reports.scope import Options, Scope
 from slurm_gpustats.slurm import hostlist
+from slurm_gpustats.slurm.cluster import local_cluster
+from slurm_gpustats.slurm.hardware import Hardware
 
-Row = dict[str, Any]
 Pool = tuple[str | None, str | None, str | None]
 """The cards of one cluster and model on the nodes of one partition."""
+WAITS = [Column("median_wait_seconds", "Median wait", "s"), Column("p95_wait_seconds", "95% wait", "s")]
 _AMOUNTS = ("held", "idle", "waited_for", "idle_while_waiting")
 
 
@@ -123,39 +130,93 @@ class Demand:
         return own, sum(held * shares.get(pool, 0) for day in days for pool, held in self._held.get(day, {}).items())
 
 
-def model_rows(demand: Demand, usage: list[UsageRow]) -> list[Row]:
-    """For each model, a row over all its jobs and one for each size. `usage` is by model, size and fit_gib."""
-    hours: dict[tuple[Any, Any], dict[int | None, float]] = {}
-    for part in usage:
-        model, size, fit = part.group
-        for its_size in {None, size and int(size)}:
-            key = (model and model.partition(" MIG ")[0], its_size)
-            hours.setdefault(key, defaultdict(float))[int(fit) if fit else None] += part.usage.allocated / 3600
-    of_sizes = [row for row in demand.rows(["model", "size"]) if row["held_gpu_hours"]]
-    rows = []
-    for whole in demand.rows(["model"]):
-        for row in (whole | {"size": None}, *(each for each in of_sizes if each["model"] == whole["model"])):
-            by_fit = hours.get((row["model"], row["size"]), {})
-            known = sum(amount for fit, amount in by_fit.items() if fit)
-            fitting = {gib: sum(amount for fit, amount in by_fit.items() if fit and fit <= gib) for gib in FIT_GIB}
-            kept = ("gpus", "held_percent", "median_wait_seconds", "p95_wait_seconds", "jobs_started")
-            rows.append(
-                {
-                    "model": row["model"],
-                    "job_size": JOB_SIZES.get(row["size"], "all"),
-                    "gpu_hours": row["held_gpu_hours"],
-                }
-                | {key: row[key] for key in kept}
-                | {"known_peak_gpu_hours": known}
-                | {
-                    f"fits_{gib}_gib_percent": 100 * amount / known if known else None
-                    for gib, amount in fitting.items()
-                }
-            )
-    return [row for row in rows if row["model"] or row["gpu_hours"]]
-
-
 def _percentile(histogram: Counter[str], share: float) -> int | None:
     ordered = sorted(histogram, key=int)
     so_far, wanted = accumulate(histogram[seconds] for seconds in ordered), share * histogram.total()
     return next((int(seconds) for seconds, count in zip(ordered, so_far, strict=True) if count >= wanted), None)
+
+
+def load_demand(scope: Scope, start: float, end: float, with_nodes: bool) -> Demand:
+    """Asks for the queue's days and the cards. Only `with_nodes` can its rows be told apart by partition."""
+    scope.passed_days()  # it refuses a window that is too long
+    where, days = scope.where, scope.calendar.days(start, end)
+    wanted = {name.lower() for name in where.partitions}
+    rows = scope.source.demand(DemandQuery(where.clusters, days))
+    rows = [row for row in rows if not wanted or (row.partition or "").lower() in wanted]
+    nodes: dict[str, set[str]] = {}
+    for node in Hardware(with_nodes and where.clusters == [local_cluster()]).nodes.values():
+        for partition in node.partitions:
+            nodes.setdefault(partition, set()).add(node.name)
+    cards = present_cards(scope.source.cards(Filter(clusters=where.clusters)).cards, start)
+    if not with_nodes:  # expanding a year of node lists takes a while
+        rows = [row._replace(partition=None, nodes="") for row in rows]
+    return Demand(rows, days, cards, nodes, has_all_partitions=not wanted)
+
+
+def demand_report(scope: Scope) -> Report:
+    """Returns the demand of each group that --by names. By default its window starts at a midnight."""
+    by = scope.options.by
+    start = scope.calendar.midnight(scope.first_day) if scope.where.start is None else scope.start
+    end = max(start, min(scope.end, scope.now))
+    demand = load_demand(scope, start, end, with_nodes="partition" in by or bool(scope.where.partitions))
+    total = next(iter(demand.rows([])), None)
+    shown = [Column(name, name.title(), widest=18 if len(by) == 1 else 14, unknown="any") for name in by]
+    means = {"held": "Held", "idle": "Idle", "free": "Free", "waited_for": "Waited"}
+    shown += [Column(f"{key}_gpus", f"{title} GPUs", "decimal") for key, title in means.items()]
+    shown += [*WAITS[: 2 if len(by) == 1 else 1], Column("idle_while_waiting_gpu_hours", "Idle+queue GPU-h", "h")]
+    more = [*WAITS[1 : len(by)], Column("gpus", "All GPUs", ""), Column("jobs_started", "Jobs started", "")]
+    more += [Column("jobs_cancelled_waiting", "Jobs cancelled waiting", "")]
+    notes = [
+        "GPUs are means over the time. Idle GPUs are among those held, and Waited GPUs are what eligible jobs had "
+        "asked for, even if a limit held them back. Unheld GPUs include those of nodes that were down, drained or "
+        "reserved. Idle+queue is the idle time that fell while a job waited in the same partition. Waits are those "
+        "of the jobs that started."
+    ]
+    if total and not (total["jobs_started"] or total["waited_for_gpus"]):
+        notes.append("No wait is known in this window. Waits come from `sgpu admin sync`.")
+    report = scope.over_window(
+        f"Demand for GPUs by {' and '.join(by)}", shown + more, demand.rows(by), notes, (start, end)
+    )
+    # -P keeps the title that scripts know, though a card that no job holds need not be free.
+    shown = [each._replace(title="Unheld GPUs") if each.key == "free_gpus" else each for each in shown]
+    return report._replace(total=total, shown=shown, more=more)
+
+
+def _chart(report: Report, options: Options) -> charts.Figure:
+    unit = "GPUs, on average"
+    for period in PERIODS:
+        if period in options.by:
+            groups = charts.by_period(report.rows, period)
+            data = [
+                charts.line(name, list(groups), values) | {"marker": marker}
+                for name, values, marker in _series(list(groups.values()))
+            ]
+            return charts.lines(data, yaxis={"title": {"text": unit}, "rangemode": "tozero"})
+    names, rows = charts.first_rows(report)
+    return charts.bars(names, unit, _series([[row] for row in rows]), is_stacked=False)
+
+
+def _series(groups: list[list[Row]]) -> list[charts.Series]:
+    def known_sum(rows: list[Row], key: str) -> float | None:
+        return None if all(row[key] is None for row in rows) else charts.total(rows, key)
+
+    parts = {
+        "held_gpus": ("held", charts.BLUE),
+        "idle_gpus": ("held but idle", charts.ORANGE),
+        "free_gpus": ("unheld", charts.GREY),
+        "waited_for_gpus": ("waited for", charts.RED),
+    }
+    return [(name, [known_sum(rows, key) for rows in groups], {"color": color}) for key, (name, color) in parts.items()]
+
+
+REPORT = Definition(
+    name="demand",
+    title="Demand",
+    help="the queue beside the GPUs that were held, idle and unheld",
+    make=demand_report,
+    chart=_chart,
+    place=40,
+    filters=OF_QUEUE,
+    groupings=("partition", "model", "cluster", *PERIODS),
+    usual_by=("partition",),
+)

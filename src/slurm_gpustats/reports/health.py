@@ -1,7 +1,6 @@
-"""Rows of the health report: cards with errors, slowdowns or misreports, or that fall behind their neighbours."""
+"""`sgpu report health`: cards with errors, slowdowns or misreports, or that fall behind their neighbours."""
 
 from statistics import median
-from typing import Any
 
 from slurm_gpustats.accounting.health import health_of
 from slurm_gpustats.accounting.summary import gravest, merge_doubts, merge_xids
@@ -9,8 +8,11 @@ from slurm_gpustats.gpu.vendors import words_of
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Figures, XidCount
 from slurm_gpustats.model.queries import GpuFault, GpuLoad
+from slurm_gpustats.render.report import Column, Report, Row
+from slurm_gpustats.reports import charts
+from slurm_gpustats.reports.definition import Definition
+from slurm_gpustats.reports.scope import Options, Scope
 
-Row = dict[str, Any]
 _SLOWER_PERCENT = 10.0
 _HOTTER_DEGREES = 10.0
 _LOADED_SECONDS = 600.0
@@ -103,3 +105,41 @@ def _laggards(loads: list[GpuLoad]) -> dict[str, dict[str, float]]:
                 if hotter >= _HOTTER_DEGREES:
                     laggards.setdefault(load.card_uuid, {})["hotter_celsius"] = hotter
     return laggards
+
+
+def _report(scope: Scope) -> Report:
+    rows = health_rows(scope.source.faults(scope.window), scope.source.loads(scope.window))
+    columns = [Column("node", "Node"), Column("uuid", "GPU", widest=13), Column("health", "Health")]
+    columns += [Column("jobs", "Jobs hit", widest=20), Column("problems", "Problems", wraps=True)]
+    return scope.over_window("GPUs with errors, slowdowns or misreports", columns, rows, [])
+
+
+def _for_screen(report: Report) -> Report:
+    """Lays the health report out for a screen.
+
+    It names each GPU as job reports do, and gives its whole UUID, which nvidia-smi takes.
+    """
+    rows = []
+    for row in report.rows:
+        details = filter(None, ("; ".join(row["problems"]) + ".", row["cure"], row["uuid"]))
+        label = f"{row['node']}:{row['slot']}" if row["slot"] else row["node"]
+        rows.append(row | {"gpu": label, "details": " ".join(details)})
+    columns = [Column("gpu", "GPU"), Column("health", "Health"), Column("jobs", "Job ids", widest=15)]
+    return report._replace(columns=[*columns, Column("details", "Problems", wraps=True)], rows=rows)
+
+
+def _chart(report: Report, options: Options) -> charts.Figure:
+    names, rows = charts.first_rows(report)
+    return charts.bars(names, "Jobs hit", [("jobs", [len(row["jobs"]) for row in rows], {"color": charts.ORANGE})])
+
+
+REPORT = Definition(
+    name="health",
+    title="Health",
+    help="GPUs with errors, that misreport, or that are slow or hot",
+    make=_report,
+    chart=_chart,
+    place=95,
+    for_terminal=_for_screen,
+    for_portal=_for_screen,
+)

@@ -1,18 +1,53 @@
-"""Rows of `sgpu report idle`: the allocations that lost most hours, and the jobs that are idle now."""
+"""`sgpu report idle`: the allocations that lost most hours, and the jobs that are idle now."""
 
-from typing import Any
-
+from slurm_gpustats import units
 from slurm_gpustats.accounting.usage import usage_figures
 from slurm_gpustats.findings import findings_for
 from slurm_gpustats.findings.idle_now import IdleGpu, hung_gpus, idle_gpus
 from slurm_gpustats.findings.run_group import judge_group
 from slurm_gpustats.findings.sizing import no_cards
-from slurm_gpustats.model.queries import LossRow
+from slurm_gpustats.model.filters import Filter, JobRef
+from slurm_gpustats.model.metrics import UTIL
+from slurm_gpustats.model.queries import LossQuery, LossRow, RunQuery
 from slurm_gpustats.model.runs import Run
+from slurm_gpustats.render.report import Column, Report, Row
+from slurm_gpustats.reports.definition import Definition
+from slurm_gpustats.reports.loss_charts import loss_chart
+from slurm_gpustats.reports.losses import (
+    BY,
+    CAUSE,
+    DETAILS,
+    HELD,
+    LOST,
+    MEASURED,
+    RELEASED_HOURS,
+    SHARE,
+    WHAT_IS_LOST,
+    loss_report,
+)
+from slurm_gpustats.reports.scope import Scope
 from slurm_gpustats.reports.usage import hours_by_cause, loss_figures
 from slurm_gpustats.settings.site import FindingSettings
+from slurm_gpustats.slurm.times import parse_duration
 
-Row = dict[str, Any]
+
+def _report(scope: Scope) -> Report:
+    if scope.options.running:
+        return _running_report(scope)
+    if scope.options.by:
+        return loss_report(scope, without_exempt=True)
+    return jobs_table(scope, worst_jobs(scope, scope.options.limit))
+
+
+def worst_jobs(scope: Scope, limit: int, by_size: bool = False) -> list[Row]:
+    """Returns the rows of the jobs that lost the most or, with `by_size`, that held the most."""
+    rules = scope.settings.findings
+    levels = rules.low_utilization_percent, rules.healthy_utilization_percent
+    losses = scope.source.losses(LossQuery(scope.usage_query(without_exempt=not by_size), *levels, limit, by_size))
+    refs = [JobRef(run_id=run_id) for loss in losses for run_id in loss.worst_run_ids]
+    recorded = scope.source.runs(RunQuery(Filter(refs=refs), timelines=True)) if refs else []
+    runs = {run.run_id: scope.finder.credited(run) for run in recorded}
+    return [loss_row(loss, [runs[each] for each in loss.worst_run_ids if each in runs], rules) for loss in losses]
 
 
 def loss_row(loss: LossRow, runs: list[Run], settings: FindingSettings) -> Row:
@@ -73,3 +108,46 @@ def idle_now_rows(runs: list[Run], at_least: float, now: float, settings: Findin
 
 def _hours(gpus: list[IdleGpu]) -> float:
     return sum(each.seconds * each.gpu.share for each in gpus) / 3600
+
+
+def jobs_table(scope: Scope, rows: list[Row]) -> Report:
+    """Gives the jobs' rows their title, columns and notes."""
+    names = [Column("id", "JobID"), Column("user", "User", widest=10)]
+    columns = [*names, Column("jobs", "Runs", ""), *RELEASED_HOURS, Column("underused_gpu_hours", "Underused", "h")]
+    columns += [Column(UTIL, "Util", "%"), Column("cause", "Cause"), LOST, SHARE]
+    columns.append(Column("suspected_hang_gpu_hours", "Suspected hang GPU-h", "h"))
+    notes = [f"{WHAT_IS_LOST} `sgpu JOBID` says what to change."]
+    if any(row["suspected_hang_gpu_hours"] for row in rows):
+        notes.append("possible_hang is only suspected: very light kernels can look the same.")
+    shown = [*names, Column("name", "Name", widest=16), Column("jobs", "Runs", ""), LOST, SHARE, CAUSE, MEASURED]
+    more = [Column("account", "Account", widest=14), HELD, *DETAILS, columns[-1]]
+    return scope.over_days("Jobs that lost the most GPU-hours", columns, rows, notes)._replace(shown=shown, more=more)
+
+
+def _running_report(scope: Scope) -> Report:
+    idle_for = parse_duration(scope.options.idle_for or "10min")
+    running = scope.finder.runs(RunQuery(scope.where._replace(running=True, start=None, end=None)))
+    rows = idle_now_rows(running, idle_for, scope.now, scope.settings.findings)[: scope.options.limit]
+    names, nodes = [Column("id", "JobID"), Column("user", "User", widest=10)], Column("node_list", "Nodes", widest=16)
+    columns = [*names, Column("idle_gpus", "IdleGPUs", ""), Column("gpu_count", "Of", "")]
+    columns += [Column("idle_for_seconds", "IdleFor", "s"), Column("idle_gpu_hours", "Idle GPU-h", "h"), nodes]
+    hangs = [Column("suspected_hang_gpus", "Hung? GPUs", ""), Column("suspected_hang_seconds", "Hung? for", "s")]
+    has_hangs = any(row["suspected_hang_gpus"] for row in rows)
+    shown = [*names, Column("gpu_count", "GPUs", ""), Column("idle_gpus", "Idle GPUs", "")]
+    shown += [Column("idle_for_seconds", "Idle for", "s"), columns[-2], *(hangs if has_hangs else []), nodes]
+    note = "Hung? is for GPUs that read as busy at low power. That is a suspected hang, and not proof of one."
+    title = f"Running jobs with a GPU idle or hung for {units.duration(idle_for)} or more"
+    return Report(title, columns + hangs, rows, [note] if has_hangs else [], shown=shown)
+
+
+REPORT = Definition(
+    name="idle",
+    title="Jobs",
+    help="the jobs that lost the most, or that are idle now",
+    make=_report,
+    chart=lambda report, options: None if options.running else loss_chart(report, options),
+    place=30,
+    groupings=BY,
+    options=("running", "limit"),
+    links={"user": "idle"},
+)

@@ -16,6 +16,7 @@ from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 from slurm_gpustats.errors import JobNotFoundError, SgpuError, UnreachableError
 from slurm_gpustats.query.finder import JobFinder
+from slurm_gpustats.render.forms import with_schema
 from slurm_gpustats.render.html import page
 from slurm_gpustats.render.report import Row
 from slurm_gpustats.settings.site import Settings
@@ -109,13 +110,16 @@ def _own_error(error: SgpuError) -> ResponseReturnValue:
 
 def _error(status: int, message: str) -> ResponseReturnValue:
     if request.path.startswith("/api/"):
-        return {"schema": 1, "error": message}, status
+        return with_schema({"error": message}), status
     return render_template("error.html", title=_ERROR_TITLES.get(status, "Something is wrong"), message=message), status
 
 
 def _link(key: str, row: Row) -> str | None:
-    """An account leads to its users, a user to their costliest jobs, and a job to its page."""
+    """A report's own links come first. Else an account leads to its users, and a user or a job to their page."""
     kept = {name: g.get("given", {}).get(name) for name in (*reports.WINDOW, "account")}
+    if key in g.get("links", {}) and "id" not in row:
+        others = {name: value for name, value in kept.items() if name != key}
+        return url_for("reports.report", name=g.links[key], **{key: row[key]} | others)
     if key == "id":
         # A run's id stays its own when the job is requeued, or its id is used again.
         own = None if row.get("array") or "." in row["id"] else row.get("run_id")
@@ -124,8 +128,6 @@ def _link(key: str, row: Row) -> str | None:
         return url_for("jobs.job", job_id=row[key][0], cluster=kept["cluster"])
     if key == "account":
         return url_for("reports.report", name="users", **kept | {"account": row[key]})
-    if key == "user" and request.blueprint == "reports" and "id" not in row:
-        return url_for("reports.report", name="idle", user=row[key], **kept)
     if key == "user" and row[key] != EVERYONE:
         return url_for("jobs.job_list", user=row[key], **kept)
     return None

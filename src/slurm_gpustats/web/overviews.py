@@ -15,8 +15,11 @@ from slurm_gpustats.model.privacy import PrivateError
 from slurm_gpustats.query.job_results import running_results, with_actions
 from slurm_gpustats.render.report import Column, Report
 from slurm_gpustats.render.terminal import local_time
-from slurm_gpustats.reports.loss_reports import usage_report
-from slurm_gpustats.reports.reporter import Reporter
+from slurm_gpustats.reports.cards import card_states
+from slurm_gpustats.reports.demand import demand_report
+from slurm_gpustats.reports.idle import worst_jobs
+from slurm_gpustats.reports.losses import loss_report, window_total
+from slurm_gpustats.reports.scope import Options, Scope
 from slurm_gpustats.web.parameters import clusters, parameters
 
 routes = Blueprint("overviews", __name__)
@@ -33,12 +36,12 @@ def home() -> str:
     running = running_results(finder, visitor.uid, where.clusters, _MOST_RUNNING + 1)
     runs = with_actions(finder, [each.run for each in running.runs])
     own = where._replace(users=[str(visitor.uid)])
-    totals = {label: Reporter(finder, own, days).total() for days, label in _SPANS.items()}
-    worst = next(iter(Reporter(finder, own, max(_SPANS)).idle(1).rows), None)
+    totals = {label: window_total(Scope(finder, own, days)) for days, label in _SPANS.items()}
+    worst = next(iter(worst_jobs(Scope(finder, own, max(_SPANS)), 1)), None)
     accounts = None
     if visitor.rights is None or visitor.rights.accounts:
         led = where._replace(accounts=visitor.rights.accounts if visitor.rights else [])
-        accounts = usage_report(["account"], Reporter(finder, led, 7).usage(["account"])).for_people()
+        accounts = loss_report(Scope(finder, led, 7, Options(["account"]))).for_people()
     return render_template(
         "home.html",
         running=job_table(runs[:_MOST_RUNNING], with_curves=True),
@@ -60,13 +63,15 @@ def home() -> str:
 @routes.get("/cluster")
 def cluster() -> str:
     where, now = Filter(clusters=clusters(parameters("cluster"))), time.time()
-    cards = Reporter(g.finder, where, 1).cards_now()
+    cards = card_states(Scope(g.finder, where, 1))
     nodes: dict[str, list[dict[str, object]]] = {}
     for card in cards:
         nodes.setdefault(card["node"], []).append(card)
     queue = None
     with suppress(PrivateError):
-        rows = Reporter(g.finder, where._replace(start=now - _QUEUE_SECONDS), 1).demand(["partition"]).rows
+        rows = demand_report(
+            Scope(g.finder, where._replace(start=now - _QUEUE_SECONDS), 1, Options(["partition"]))
+        ).rows
         queue = Report("the queue", _QUEUE_COLUMNS, [row for row in rows if row["waited_for_gpus"]])
     return render_template(
         "cluster.html",

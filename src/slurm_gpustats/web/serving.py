@@ -1,6 +1,7 @@
 """The three ways in: a user's own portal, the site's behind a proxy, and an Open OnDemand app."""
 
 import grp
+import logging
 import os
 import secrets
 import socket
@@ -71,9 +72,7 @@ def _own_sources(settings: Settings, config: str | None) -> Sources:
 
 
 def _serve(app: Flask, listener: socket.socket, prefix: str) -> None:
-    import logging
-
-    import waitress
+    import waitress  # Open OnDemand has a server of its own
 
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns whenever a request has to wait
     limits: dict[str, Any] = {"max_request_header_size": _LARGEST_HEADER_BYTES, "max_request_body_size": 1}

@@ -1,0 +1,43 @@
+"""`sgpu report actions`: what the policy did to idle jobs, and when its brake went on."""
+
+from collections import Counter
+
+from slurm_gpustats.job_views.actions import action_row, actions_by, actions_table
+from slurm_gpustats.model.actions import ActionKind
+from slurm_gpustats.render.report import Report
+from slurm_gpustats.reports import charts
+from slurm_gpustats.reports.definition import Definition, Filters
+from slurm_gpustats.reports.scope import Options, Scope
+
+
+def _report(scope: Scope) -> Report:
+    found = scope.source.actions(scope.where._replace(start=scope.start))
+    rows = [action_row(each) for each in found if each.kind not in (ActionKind.NOTICE, ActionKind.DIGEST)]
+    title, by = "Actions on idle jobs", scope.options.by
+    notes = ["`--by user` shows who snoozes how much."] if any(row["snoozed_hours"] for row in rows) else []
+    table = actions_by(title, by, rows) if by else actions_table(title, rows, notes)
+    return scope.over_window(title, table.columns, table.rows, table.notes)
+
+
+def _chart(report: Report, options: Options) -> charts.Figure:
+    if options.by:
+        names, rows = charts.first_rows(report)
+        return charts.bars(names, "Hours snoozed", [charts.series("snoozed", rows, "snoozed_hours")])
+    counts = Counter(row["action"] for row in report.rows)
+    return charts.bars(list(counts), "Actions", [("actions", list(counts.values()), {"color": charts.BLUE})])
+
+
+REPORT = Definition(
+    name="actions",
+    title="Actions",
+    help="warnings, cancels and snoozes of idle jobs",
+    make=_report,
+    chart=_chart,
+    place=70,
+    filters=Filters(
+        ("account", "user", "partition", "qos", "name", "job"),
+        "the actions have no states or nodes; leave out -s and -N",
+    ),
+    groupings=("user", "account", "partition", "cluster"),
+    links={"user": "idle"},
+)

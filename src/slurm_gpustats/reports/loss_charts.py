@@ -1,0 +1,55 @@
+"""The charts of lost GPU-hours."""
+
+from slurm_gpustats.model.finding import LOSS_CAUSES
+from slurm_gpustats.render.report import Report, Row
+from slurm_gpustats.reports import charts
+from slurm_gpustats.reports.charts import GREY, LEGEND, Figure, Series, total
+from slurm_gpustats.reports.periods import PERIODS
+from slurm_gpustats.reports.scope import Options
+
+# Warm colours for idle time, and cool ones for GPUs that worked poorly.
+_CAUSE_COLORS = (
+    *("#b2341f", "#e0661e", "#f09b4a", "#e8c04d", "#c98a2b", "#8f5a2a", "#d98fa0"),
+    *("#2a78c2", "#1f4e8c", "#52b3c9", "#2e8b78", "#8fb4e0", "#7a6bc4", "#a0429c", GREY),
+)
+_UNMEASURED = {"color": GREY, "opacity": 0.6, "pattern": {"shape": "/"}}
+
+
+def loss_chart(report: Report, options: Options) -> Figure:
+    """Draws the lost hours over time if the rows are by a period, and otherwise a bar for each row."""
+    for period in PERIODS:
+        if period in options.by:
+            return over_time(report.rows, period)
+    names, rows = charts.first_rows(report, measured="lost_gpu_hours")
+    if "cause" in options.by:
+        return charts.bars(names, "Lost GPU-hours", [charts.series("lost", rows, "lost_gpu_hours", charts.ORANGE)])
+    return charts.bars(names, "Lost GPU-hours", _by_cause([[row] for row in rows]))
+
+
+def over_time(rows: list[Row], period: str, height: int = 340) -> Figure:
+    """Draws the hours held in each period: those lost by cause, the rest, and those that were not measured."""
+    groups = charts.by_period(rows, period)
+    series = _by_cause(list(groups.values()))
+    if rows and "gpu_hours" in rows[0]:
+        kept = [total(its, "measured_gpu_hours") - total(its, "lost_gpu_hours") for its in groups.values()]
+        series.append(("not lost", kept, {"color": "#cfdcea"}))
+        if any(unmeasured := [total(its, "unmeasured_gpu_hours") for its in groups.values()]):
+            series.append(("not measured", unmeasured, _UNMEASURED))
+    data = [
+        {"type": "bar", "name": name, "x": list(groups), "y": values, "marker": marker}
+        for name, values, marker in series
+    ]
+    axes = {"xaxis": {"type": "category" if period == "month" else "date"}, "yaxis": {"title": {"text": "GPU-hours"}}}
+    return {"data": data, "layout": {"barmode": "stack", "height": height, "legend": LEGEND, **axes}}
+
+
+def _by_cause(groups: list[list[Row]]) -> list[Series]:
+    def hours(row: Row, cause: str) -> float:
+        by_cause = row.get("lost_by_cause") or {row["cause"]: row["lost_gpu_hours"]}
+        return by_cause.get(cause) or 0.0
+
+    series = (
+        (cause, [sum(hours(row, cause) for row in rows) for rows in groups], {"color": color})
+        for cause, color in zip(LOSS_CAUSES, _CAUSE_COLORS, strict=True)
+    )
+    return [each for each in series if any(each[1])]

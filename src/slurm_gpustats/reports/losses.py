@@ -1,0 +1,96 @@
+"""The sums and the table of lost GPU-hours by group, which several reports show.
+
+A report's `columns` are what -P prints, and keep their order and titles. People see `shown`, whose titles have units.
+"""
+
+from slurm_gpustats.errors import InputError
+from slurm_gpustats.model.metrics import UTIL
+from slurm_gpustats.model.queries import GROUPINGS
+from slurm_gpustats.render.report import Column, Report, Row
+from slurm_gpustats.reports.periods import PERIODS, days_after, period_before, period_of
+from slurm_gpustats.reports.scope import Scope
+from slurm_gpustats.reports.usage import UsageSums, stored_groupings
+
+BY = (*GROUPINGS, *PERIODS, "cause")
+LOST = Column("lost_gpu_hours", "Lost GPU-h", "h")
+SHARE = Column("lost_percent", "Lost %", "%")
+_TREND = Column("lost_change_points", "Trend pts", "points")
+CAUSE = Column("cause", "Main cause", unknown="none")
+MEASURED = Column("measured_gpu_hours", "Measured GPU-h", "h")
+HELD = Column("gpu_hours", "Held GPU-h", "h")
+JOBS = Column("jobs", "Jobs", "")
+RELEASED_HOURS = [Column("gpu_hours", "GPU-h", "h"), Column("idle_gpu_hours", "Idle", "h")]
+_WITH_ENERGY = Column("energy_gpu_hours", "Energy GPU-h", "h")
+DETAILS = [Column("idle_gpu_hours", "Idle GPU-h", "h"), Column(UTIL, "Util %", "%")]
+WHAT_IS_LOST = (
+    "Lost hours are those that were idle, or that a finding puts down to underuse, waiting or a suspected hang. "
+    "Lost % is of the measured hours."
+)
+_CAUSES = "`sgpu explain CAUSE` says what to tell them"
+
+
+def loss_report(scope: Scope, without_exempt: bool = False) -> Report:
+    """Returns the lost hours of each group that --by names."""
+    by = scope.options.by
+    sums = usage_sums(scope, by, without_exempt)
+    days = scope.passed_days() if set(by) & set(PERIODS) else []
+    total = sums.total()
+    if days:  # each row has the period before it to compare with, and their sum has none
+        total |= {key: None for key in total if key.startswith("previous_") or "_change_" in key}
+    return loss_table(scope, by, sums.rows(by, days), total)
+
+
+def window_total(scope: Scope) -> Row:
+    """Returns the window's sums alone, with no trend."""
+    query = scope.usage_query()._replace(by=stored_groupings([], scope.settings.rates))
+    return UsageSums(query.by, scope.source.usage(query), [], scope.settings.rates).total()
+
+
+def usage_sums(scope: Scope, by: list[str], without_exempt: bool = False, also: str | None = None) -> UsageSums:
+    """Asks for the sums of the window and of the one before it. `also` is a further grouping that they must allow.
+
+    The earlier window has as many days as have begun of this one, and reaches back to the period before its first.
+    """
+    periods, rates = [name for name in by if name in PERIODS], scope.settings.rates
+    if len(periods) > 1:
+        raise InputError("--by takes only one of day, week and month")
+    query = scope.usage_query(without_exempt)._replace(by=stored_groupings([*by, also] if also else by, rates))
+    start, end = scope.span_of_days()
+    first = days_after(scope.first_day, -max(1, len(list(scope.calendar.split(start, end)))))
+    for period in periods:
+        first = min(first, f"{period_before(period_of(scope.first_day, period), period)}-01"[:10])
+    before = query._replace(first_day=first, last_day=days_after(scope.first_day, -1))
+    scale = max(0.0, end - start) / (start - scope.calendar.midnight(first))
+    return UsageSums(query.by, scope.source.usage(query), scope.source.usage(before), rates, scale)
+
+
+def loss_table(scope: Scope, by: list[str], rows: list[Row], total: Row) -> Report:
+    """Gives the groups' rows their title, columns and notes."""
+    title = f"Lost GPU-hours by {' and '.join(by)}"
+    names = [Column(name, name.title() if name != "qos" else "QOS", widest=22 if len(by) == 1 else 14) for name in by]
+    names = [name._replace(widest=None) if name.key == "cause" else name for name in names]
+    period = next((name for name in by if name in PERIODS), None)
+    trend = f"Trend is its change against the {period or 'same length of time'} before."
+    if "cause" in by:
+        columns = [*names, LOST, SHARE, _TREND]
+        report = scope.over_days(title, columns, rows, [f"{WHAT_IS_LOST} {trend} {_CAUSES}."])
+        total = {key: value for key, value in total.items() if key != "cause"}  # it is of all causes
+        return report._replace(bar=LOST.key if len(by) == 1 else None, total=total)
+    columns = [*names, JOBS, *RELEASED_HOURS, Column("unused_gpu_hours", "Unused", "h")]
+    columns += [Column("unmeasured_gpu_hours", "Unmeas.", "h"), Column(UTIL, "Util", "%")]
+    columns += [Column("energy_kwh", "kWh", "decimal"), Column("gpu_hours_change_percent", "Trend", "change")]
+    currency = total.get("currency", "")
+    released = {"cost": f"Cost {currency}", "idle_cost": "IdleCost", "energy_cost": "PowerCost", "co2_kg": "CO2 kg"}
+    columns += [*priced(released, total), LOST, SHARE, _TREND, CAUSE, MEASURED, _WITH_ENERGY]
+    shown = [*names, LOST, SHARE, _TREND, CAUSE, MEASURED, *([HELD, JOBS] if len(by) == 1 and not period else [])]
+    costs = {"cost": "Cost", "lost_cost": "Lost cost", "energy_cost": "Energy cost"}
+    more = [HELD, JOBS, *DETAILS, Column("energy_kwh", "Energy kWh", "decimal"), _WITH_ENERGY]
+    more += priced({key: f"{title} {currency}" for key, title in costs.items()} | {"co2_kg": "CO2 kg"}, total)
+    notes = [f"{WHAT_IS_LOST} {trend} {_CAUSES}, and `--by cause` splits the hours."]
+    report = scope.over_days(title, columns, rows, notes)
+    return report._replace(total=total, shown=shown, more=more, bar=SHARE.key if by == [period] else None)
+
+
+def priced(titles: dict[str, str], total: Row) -> list[Column]:
+    """Returns a column for each of these figures that the site has a rate for."""
+    return [Column(key, title.strip(), "decimal") for key, title in titles.items() if key in total]

@@ -1,0 +1,82 @@
+"""`sgpu report models`: how each GPU model is used, and the memory that its jobs need."""
+
+from collections import defaultdict
+from typing import Any
+
+from slurm_gpustats.model.queries import UsageRow
+from slurm_gpustats.model.queue import FIT_GIB, JOB_SIZES
+from slurm_gpustats.render.report import Column, Report, Row
+from slurm_gpustats.render.terminal import printable
+from slurm_gpustats.reports import charts
+from slurm_gpustats.reports.definition import OF_QUEUE, Definition
+from slurm_gpustats.reports.demand import WAITS, Demand, load_demand
+from slurm_gpustats.reports.scope import Options, Scope
+
+
+def _report(scope: Scope) -> Report:
+    demand = load_demand(scope, *scope.span_of_days(), with_nodes=bool(scope.where.partitions))
+    usage = scope.source.usage(scope.usage_query()._replace(by=["model", "size", "fit_gib"], held_only=True))
+    shown = [Column("model", "Model", widest=20), Column("job_size", "GPUs/job"), Column("gpu_hours", "GPU-h", "h")]
+    shown += [Column("held_percent", "Held %", "%"), WAITS[0]]
+    shown += [Column(f"fits_{gib}_gib_percent", f"{gib} GiB", "%") for gib in FIT_GIB]
+    more = [Column("gpus", "All GPUs", ""), WAITS[1], Column("known_peak_gpu_hours", "Known peak GPU-h", "h")]
+    notes = [
+        "Held % is of the time of all that model's cards. Under each size is the share of the row's GPU-hours whose "
+        "peak memory would fit it, with no headroom. Some frameworks take all the memory that there is."
+    ]
+    report = scope.over_days("GPU models and what their jobs need", shown + more, _rows(demand, usage), notes)
+    return report._replace(shown=shown, more=more)
+
+
+def _rows(demand: Demand, usage: list[UsageRow]) -> list[Row]:
+    """For each model, a row over all its jobs and one for each size. `usage` is by model, size and fit_gib."""
+    hours: dict[tuple[Any, Any], dict[int | None, float]] = {}
+    for part in usage:
+        model, size, fit = part.group
+        for its_size in {None, size and int(size)}:
+            key = (model and model.partition(" MIG ")[0], its_size)
+            hours.setdefault(key, defaultdict(float))[int(fit) if fit else None] += part.usage.allocated / 3600
+    of_sizes = [row for row in demand.rows(["model", "size"]) if row["held_gpu_hours"]]
+    rows = []
+    for whole in demand.rows(["model"]):
+        for row in (whole | {"size": None}, *(each for each in of_sizes if each["model"] == whole["model"])):
+            by_fit = hours.get((row["model"], row["size"]), {})
+            known = sum(amount for fit, amount in by_fit.items() if fit)
+            fitting = {gib: sum(amount for fit, amount in by_fit.items() if fit and fit <= gib) for gib in FIT_GIB}
+            kept = ("gpus", "held_percent", "median_wait_seconds", "p95_wait_seconds", "jobs_started")
+            rows.append(
+                {
+                    "model": row["model"],
+                    "job_size": JOB_SIZES.get(row["size"], "all"),
+                    "gpu_hours": row["held_gpu_hours"],
+                }
+                | {key: row[key] for key in kept}
+                | {"known_peak_gpu_hours": known}
+                | {
+                    f"fits_{gib}_gib_percent": 100 * amount / known if known else None
+                    for gib, amount in fitting.items()
+                }
+            )
+    return [row for row in rows if row["model"] or row["gpu_hours"]]
+
+
+def _chart(report: Report, options: Options) -> charts.Figure:
+    data = [
+        charts.line(printable(row["model"]), FIT_GIB, [row[f"fits_{gib}_gib_percent"] for gib in FIT_GIB])
+        for row in report.rows
+        if row["job_size"] == "all"
+    ]
+    memory = {"title": {"text": "GPU memory, GiB"}, "tickvals": FIT_GIB}
+    share = {"title": {"text": "% of GPU-hours that would fit"}, "range": (0, 103)}
+    return charts.lines(data, showlegend=True, xaxis=memory, yaxis=share)
+
+
+REPORT = Definition(
+    name="models",
+    title="Models",
+    help="each model's use, wait, and the memory that its jobs need",
+    make=_report,
+    chart=_chart,
+    place=50,
+    filters=OF_QUEUE,
+)

@@ -1,0 +1,97 @@
+"""Finds the reports, checks a request against its report's definition, and makes it. Every door comes through here."""
+
+import pkgutil
+import time
+from importlib import import_module
+from typing import NamedTuple
+
+from slurm_gpustats import reports
+from slurm_gpustats.errors import InputError, suggestion
+from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.query.defaults import in_month
+from slurm_gpustats.query.filter_words import words
+from slurm_gpustats.query.finder import JobFinder
+from slurm_gpustats.render.report import Report
+from slurm_gpustats.reports.charts import Figure
+from slurm_gpustats.reports.definition import Definition
+from slurm_gpustats.reports.scope import MOST_ROWS, Options, Scope
+from slurm_gpustats.slurm import hostlist
+
+
+def _definitions() -> list[Definition]:
+    modules = (import_module(f"{reports.__name__}.{each.name}") for each in pkgutil.iter_modules(reports.__path__))
+    found = [module.REPORT for module in modules if hasattr(module, "REPORT")]
+    return sorted(found, key=lambda each: (each.place, each.name))
+
+
+REPORTS = {each.name: each for each in _definitions()}
+
+
+class Request(NamedTuple):
+    """A report with options that fit it."""
+
+    definition: Definition
+    options: Options
+
+    def report(self, finder: JobFinder, where: Filter) -> Report:
+        """Makes the report from what the finder's caller may see."""
+        definition, filters = self.definition, _given_filters(where)
+        if filters.keys() - {"cluster", *definition.filters.names}:
+            raise InputError(definition.filters.refusal)
+        if definition.required and definition.required.name not in filters:
+            raise InputError(definition.required.refusal)
+        if definition.is_monthly and where.start is None and where.end is None:
+            where = in_month(where, this_month(finder), finder.calendar)
+        report = definition.make(Scope(finder, where, definition.days, self.options))
+        about = report.about | {"filters": filters, "timezone": finder.calendar.name}
+        about |= {"total": report.total} if report.total else {}
+        in_words = "; ".join(f"{name} {', '.join(values)}" for name, values in filters.items())
+        return report._replace(about=about, scope=f"Filters: {in_words or 'none'}")
+
+    def chart(self, shown: Report) -> tuple[Figure, str] | None:
+        """Returns the chart of the rows that people are shown, with its title, or None if there is none."""
+        figure = self.definition.chart(shown, self.options) if shown.rows or shown.headlines else None
+        return (figure, self.definition.chart_title or f"Chart of {shown.title}") if figure else None
+
+
+def checked_request(name: str, by: str | None, running: bool, idle_for: str | None, limit: int) -> Request:
+    """Raises an InputError if there is no such report, or if an option does not fit it."""
+    if name not in REPORTS:
+        raise InputError(f"{name!r} is not a report; choose one of {', '.join(REPORTS)}")
+    definition, running = REPORTS[name], running or bool(idle_for)
+    if running and (by or "running" not in definition.options):
+        raise InputError(f"--running and --idle-for belong to `report {taking('running')}`, without --by")
+    if by and not definition.groupings:
+        grouped = (each.name for each in REPORTS.values() if each.groupings)
+        raise InputError(f"--by belongs to the reports {', '.join(grouped)}")
+    if not 1 <= limit <= MOST_ROWS:
+        raise InputError(f"the limit cannot be {limit}; choose from 1 to {MOST_ROWS:,}")
+    groupings = _groupings(by, list(definition.groupings)) if by else list(definition.usual_by)
+    return Request(definition, Options(groupings, running, idle_for, limit))
+
+
+def taking(option: str) -> str:
+    """Returns the names of the reports that heed an option, for a message."""
+    return " or ".join(each.name for each in REPORTS.values() if option in each.options)
+
+
+def this_month(finder: JobFinder) -> str:
+    """Returns the month in the site's time zone, like 2026-11."""
+    return finder.calendar.day(time.time())[:7]
+
+
+def _given_filters(where: Filter) -> dict[str, list[str]]:
+    lists = {"cluster": where.clusters, "account": where.accounts, "user": where.users, "partition": where.partitions}
+    lists |= {"qos": where.qos, "state": where.states, "name": where.names, "job": [ref.written for ref in where.refs]}
+    lists["nodes"] = [hostlist.compress(where.nodes)] if where.nodes else []
+    return {name: values for name, values in lists.items() if values}
+
+
+def _groupings(text: str, known: list[str]) -> list[str]:
+    groupings = list(dict.fromkeys(words([text.lower()])))
+    for name in groupings or [""]:
+        if name not in known:
+            raise InputError(
+                f"--by cannot group by {name!r}{suggestion(name, known) or '; choose ' + ', '.join(known)}"
+            )
+    return groupings

@@ -1,0 +1,85 @@
+"""What a report is asked to cover, and the data that its caller may see."""
+
+import time
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from slurm_gpustats.errors import InputError
+from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.model.queries import UsageQuery
+from slurm_gpustats.query.finder import JobFinder
+from slurm_gpustats.render.report import Column, Report, Row
+from slurm_gpustats.reports.periods import days_after, days_between
+from slurm_gpustats.store.locations import NOT_SET_UP
+
+USUAL_ROWS, MOST_ROWS = 20, 10_000
+_MOST_DAYS = 4000
+
+
+class Options(NamedTuple):
+    by: list[str] = []
+    running: bool = False
+    idle_for: str | None = None
+    limit: int = USUAL_ROWS
+
+
+class Scope:
+    """One filter's window, as moments and as whole days in the site's zone.
+
+    If the filter has no start, the window is `days` long. `source` answers within the caller's privacy limits.
+    """
+
+    def __init__(self, finder: JobFinder, where: Filter, days: int, options: Options | None = None) -> None:
+        source = finder.sources.site or finder.sources.personal()
+        if source is None:
+            raise InputError(NOT_SET_UP)
+        self.finder, self.source, self.settings, self.calendar = finder, source, finder.settings, finder.calendar
+        self.where, self.options, self.now = where, options or Options(), time.time()
+        self.end = self.now if where.end is None else where.end
+        self.start = self.end - days * 86400 if where.start is None else where.start
+        self.window = where._replace(start=self.start, end=self.end)
+        # The end is not included, so a window that ends at midnight does not take in the next day.
+        self.last_day = self.calendar.day(max(self.start, self.end - 0.001))
+        self.first_day = days_after(self.last_day, 1 - days) if where.start is None else self.calendar.day(self.start)
+
+    def usage_query(self, without_exempt: bool = False) -> UsageQuery:
+        """Returns the query for the daily sums of the window's days."""
+        query, rules = UsageQuery(self.where, self.first_day, self.last_day), self.settings.findings
+        if without_exempt:
+            return query._replace(exempt_partitions=rules.exempt_partitions, exempt_qos=rules.exempt_qos)
+        return query
+
+    def span_of_days(self) -> tuple[float, float]:
+        """Returns the first day's midnight, and the end of the last day or else now."""
+        after = self.calendar.midnight(days_after(self.last_day, 1))
+        return self.calendar.midnight(self.first_day), min(self.now, after)
+
+    def passed_days(self) -> list[str]:
+        """Returns the window's days up to today. It refuses more than a report can list."""
+        days = days_between(self.first_day, min(self.last_day, self.calendar.day(self.now)))
+        if len(days) > _MOST_DAYS:
+            raise InputError(f"a report over time covers at most {_MOST_DAYS:,} days; start later with -S")
+        return days
+
+    def in_zone(self, moment: float) -> datetime:
+        """Returns the moment to the second, in the site's zone."""
+        return datetime.fromtimestamp(moment // 1, UTC).astimezone(self.calendar.zone)
+
+    def over_days(self, title: str, columns: list[Column], rows: list[Row], notes: list[str]) -> Report:
+        """Returns a report whose title and JSON say that it sums up the window's whole days."""
+        first, last = self.first_day, self.last_day
+        days = first if first == last else f"{first} to {last}"
+        return Report(f"{title}, {days}", columns, rows, notes, {"first_day": first, "last_day": last})
+
+    def over_window(
+        self,
+        title: str,
+        columns: list[Column],
+        rows: list[Row],
+        notes: list[str],
+        span: tuple[float, float] | None = None,
+    ) -> Report:
+        """Returns a report whose title and JSON give the window's start and end, or those of `span`."""
+        start, end = map(self.in_zone, span or (self.start, self.end))
+        about = {"start": start.isoformat(), "end": end.isoformat()}
+        return Report(f"{title}, {start:%F %R} to {end:%F %R}", columns, rows, notes, about)
