@@ -35,7 +35,7 @@ def advised(context: Context, results: JobResults, wanted: OutputOptions) -> Job
 
 
 def _with_steps(results: JobResults, ids: list[str], for_programs: bool) -> JobResults:
-    """A report itself says that a step is missing. JSON and CSV cannot, so they come with a warning."""
+    """Narrows the results to the named steps. JSON and CSV cannot say that one is missing, so it warns for those."""
 
     results = asking_for_steps(results, parse_step_refs(ids))
     asked = (step_results(job) for job in results.jobs if job.step and for_programs)

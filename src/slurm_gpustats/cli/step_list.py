@@ -37,7 +37,7 @@ def show_step_list(
     options: FieldOptions,
     wanted: OutputOptions,
 ) -> list[Run]:
-    """Lists each job and then its steps. Of a job that is named only by its steps, just those are listed."""
+    """Lists each job and then its steps. If only some steps of a job were named, only those are listed."""
     if options.window:
         raise InputError("-T cannot cut steps, since some have no one start and end; leave out -T or --steps")
     chosen_format = layout.format or os.environ.get("SGPU_FORMAT")

@@ -61,7 +61,7 @@ def _goes_on(warned_of: Spell | None, run: Run) -> bool:
 
 
 def action_row(action: Action, is_dry_run: bool = False) -> dict[str, Any]:
-    """Only what took effect goes by the plain name of its action, so a failed mail never counts as a warning."""
+    """Returns an action's row. One that did not take effect gets a name such as warn_failed, so it is not counted."""
     evidence, spell, info = action.evidence, action.evidence.spell, action.info
     is_plain = is_dry_run or action.outcome == Outcome.DONE or action.kind == ActionKind.BRAKE
     is_snooze, is_cancel = action.kind == ActionKind.SNOOZE, action.kind == ActionKind.CANCEL

@@ -1,4 +1,4 @@
-"""How much of the GPU time a sum of energy stands for. Slices, shared cards and unmeasured GPUs add none to it."""
+"""Says when energy covers only part of the GPU time. Slices, shared cards and unmeasured GPUs add no energy."""
 
 from slurm_gpustats import units
 from slurm_gpustats.accounting.run_figures import energy_hours

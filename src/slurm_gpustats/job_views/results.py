@@ -74,7 +74,7 @@ def results_json(results: JobResults) -> dict[str, Any]:
 
 
 def _advised(job: JobResult) -> list[JudgedRun]:
-    """The runs that the advice is for: all of an array's, and otherwise the newest."""
+    """Returns the runs that the advice is for: all of an array's, and otherwise the newest."""
     return [each for each in job.runs if not runs_to_show(job) or (job.advice and each.run.run_id == job.advice.run_id)]
 
 

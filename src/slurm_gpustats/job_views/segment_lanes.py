@@ -20,7 +20,7 @@ class Stretch(NamedTuple):
 
 class Lane(NamedTuple):
     title: str
-    """steps or phases on the first lane of each, and empty on the others."""
+    """It is "steps" or "phases" on the first lane of that kind, and empty on the others."""
     stretches: list[Stretch]
 
 

@@ -20,11 +20,11 @@ class _Entry(NamedTuple):
     job_id: int | None
     gpu_count: int
     unmeasured: Run | None
-    """A job that only Slurm knows is in no database, and has no figures to take up room."""
+    """Set for a job that only Slurm knows. It cannot be loaded from the database later, so it is kept here."""
 
 
 def runs_in_order(finder: JobFinder, where: Filter, duplicates: bool, sort: str | None) -> Iterator[list[Run]]:
-    """It first finds the order from the runs' totals, and then loads them whole."""
+    """Yields a list's runs in batches. It first sorts them by their totals, and then loads each batch whole."""
     order, entries, values = list_order(sort), [], list[tuple[Any, ...]]()
     # Named jobs may be known to Slurm alone, so they are not looked for by the stored ids.
     for job_ids in [[]] if where.refs else batches(finder.job_ids(where), _IDS_AT_ONCE):

@@ -19,7 +19,7 @@ class ActionKind(StrEnum):
 
 class Outcome(StrEnum):
     UNCONFIRMED = "unconfirmed"
-    """It is stored and under way, or its pass was killed."""
+    """The action was stored, but its result was not: it is still under way, or its pass was killed."""
     DONE = "done"
     FAILED = "failed"
     DROPPED = "dropped"
@@ -30,24 +30,24 @@ class Evidence(NamedTuple):
     spell: Spell | None = None
     gpus: int = 0
     gpu_hours: float | None = None
-    """For a cancel, the most that it returned: the GPUs times what was left of the time limit."""
+    """For a cancel, the most GPU-hours that it freed: the GPUs times what was left of the time limit."""
     until: float | None = None
     """When a snooze ends, or when a warned job is due to be cancelled."""
     token: str | None = None
-    """A snooze's text, or the one that a warning pointed out as unreadable."""
+    """The snooze as it was written in the job's comment. For a warning, a snooze that could not be read."""
     cut_to: float | None = None
-    """When a snooze ends that asked for more than the site allows, if a warning has said so."""
+    """Set if a warning said that a snooze was longer than the site allows. It is when that snooze ends."""
     lacks_answer: bool = False
     """Whether a cancel was called off because a node or Slurm did not answer in time."""
     has_own_mail: bool = False
-    """False for an array's task that another task's mail stands for."""
+    """False for an array's task that was covered by the mail about another task."""
     note: str | None = None
     """Why it failed or was called off, or why the brake is on."""
 
 
 class Action(NamedTuple):
     key: str
-    """It follows from what is acted on, so two passes cannot both store the same action."""
+    """It is computed from the job and the kind of action, so two passes cannot both store the same action."""
     time: float
     kind: ActionKind
     outcome: Outcome

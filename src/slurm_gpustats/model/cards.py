@@ -28,8 +28,9 @@ class Card(NamedTuple):
     power_watts: float | None = None
     temperature_celsius: float | None = None
     first_seen: float | None = None
+    """The store fills it in."""
     gone_at: float | None = None
-    """When it was replaced or removed, or its node was retired. The store fills in these two."""
+    """When it was replaced or removed, or its node was retired. The store fills it in."""
     vendor: str = NVIDIA
 
 

@@ -97,9 +97,9 @@ class Filter(NamedTuple):
     """Whether a run's time in the queue counts as well, as it does in sacct's window."""
     name_part: str | None = None
     uid: int | None = None
-    """Unlike one of `users`, it cannot be a name, so an index gives its runs in order."""
+    """One user, by number only. The database can then read that user's runs in order from an index."""
     raw_job_ids: list[int | None] = []
-    """Cuts a long list into parts. Unlike a ref, an array's id stands for one task alone."""
+    """For reading a long list in parts. Unlike in `refs`, an array's id here matches only the task with that raw id."""
 
 
 def check_size(where: Filter) -> None:

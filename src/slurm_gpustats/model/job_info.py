@@ -72,9 +72,9 @@ class JobInfo(NamedTuple):
     resizes: list[Resize] | None = None
     """In order. `node_list`, `node_count` and `alloc_tres` are what the job started with."""
     elapsed_when_suspended: int | None = None
-    """Slurm's run time, which stands still. It holds only while the state is SUSPENDED."""
+    """Slurm's Elapsed, which does not grow while the job is suspended. Use it only if the state is SUSPENDED."""
     steps: list[SlurmStep] | None = None
-    """Those that are not summed by name. A RunRow leaves them out."""
+    """Its steps, except those with such high numbers that they are summed by name. A RunRow leaves them out."""
     interactive: bool | None = None
     """Whether it was submitted by salloc, or by srun with a terminal."""
     features: str | None = None
@@ -85,7 +85,7 @@ class JobInfo(NamedTuple):
     step_requests: str | None = None
     """What its srun lines asked for themselves: some of "tasks gpus cores memory"."""
     waiting_tasks: int | None = None
-    """For the one record that stands for an array's waiting tasks, their number. It is never stored."""
+    """Slurm has one record for all of an array's waiting tasks, and this is how many they are. It is never stored."""
 
     def updated_by(self, newer: "JobInfo") -> "JobInfo":
         """Returns a copy in which every field that `newer` knows has its value from there."""
@@ -98,7 +98,7 @@ class JobInfo(NamedTuple):
 
     @property
     def is_interactive(self) -> bool:
-        """Whether a person worked in the allocation, so that its length and its end say nothing of a script."""
+        """Whether it was an interactive session. Its length and its final state then say nothing about a program."""
         name = (self.name or "").lower()
         return bool(self.interactive) or name == "interactive" or name.startswith(_SESSION_NAMES)
 

@@ -36,7 +36,7 @@ class SuspendedTime(NamedTuple):
     times: int = 0
     seconds: float = 0.0
     sums: dict[str, tuple[float, float]] = {}
-    """Each gauge's seconds and its sum over them, which count for the card's own hours. Not in the database."""
+    """Each gauge's measured seconds and its integral, which count for the card but not the job. Not in the database."""
 
 
 class Gpu(NamedTuple):
@@ -61,7 +61,7 @@ class Gpu(NamedTuple):
     days: dict[str, DaySums] = {}
     processes: list[Process] = []
     empty_seconds: float = 0.0
-    """How long it was watched, if no process that could be the job's was ever seen on it."""
+    """How long its process list was watched. It is 0 once a process that could be the job's has been seen."""
     timeline: bytes | None = None
     shares_instance: bool = False
     """A MIG compute instance that shares its GPU instance's memory and counters with others."""
@@ -99,7 +99,7 @@ class Gpu(NamedTuple):
 
     @property
     def share(self) -> float:
-        """The share of a card held. Until Slurm says how many shards a shared job had, it is one."""
+        """The share of a card held. Until Slurm says how many shards the job had, one shard is assumed."""
         if self.shared and self.shards:
             return self.fraction * min(1.0, (self.shards_held or 1.0) / self.shards)
         return self.fraction
@@ -132,17 +132,19 @@ class NodeRun(NamedTuple):
     record_id: str = ""
     """The id of the NodeRecord that it came in. The store fills it in."""
     sampler_restarts: int = 0
+    # The store fills in the next three, and uses them to match this record to one of the job's runs.
     slurm_start: int | None = None
+    """The job's start time, as Slurm gave it to the hook."""
     restart_count: int | None = None
-    """These two are what the hook was told. They and the next help to find the run, and the store fills them in."""
+    """The job's restart count, as Slurm gave it to the hook."""
     usual_clock_offset: float = 0.0
-    """How far the node's clock was ahead in its latest runs before this was stored."""
+    """How many seconds the node's clock was ahead of Slurm's in the node's previous runs."""
     host_timeline: bytes | None = None
     """The cores and the main memory in use over time."""
 
     @property
     def is_history(self) -> bool:
-        """Whether it was imported from another tool (Jobstats). A record of ours replaces such a one."""
+        """Whether it was imported from another tool (Jobstats). A record from our sampler replaces it."""
         return self.ending == Ending.JOBSTATS
 
 

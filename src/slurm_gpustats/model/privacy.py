@@ -1,4 +1,4 @@
-"""What a site keeps private, in the words of Slurm's PrivateData, and what that leaves one caller."""
+"""What a site keeps private, named as in Slurm's PrivateData, and what one caller may then see."""
 
 from collections.abc import Set
 from typing import NamedTuple
@@ -22,7 +22,7 @@ class PrivateError(InputError):
 
 class Privacy(NamedTuple):
     values: Set[str] = frozenset()
-    """Those of PRIVATE_DATA that are known to hold."""
+    """The values of PRIVATE_DATA that are known to be set."""
     doubt: str | None = None
     """Why it is not known whether jobs are private. They then count as private."""
 
@@ -44,11 +44,11 @@ class Limits(NamedTuple):
     viewer: Viewer | None = None
 
     def on(self, kind: Set[str]) -> Viewer | None:
-        """Returns the viewer to whose jobs this kind of answer is cut, or None if it is whole."""
+        """Returns the viewer if this kind of answer must be limited to their jobs, and else None."""
         return self.viewer if self.privacy.hides(kind) else None
 
     def check(self, kind: Set[str]) -> None:
-        """Refuses a kind of answer that is hidden, and of which no part is the caller's own."""
+        """Raises PrivateError if this kind of answer is hidden. It is for answers that are not about a user's jobs."""
         if self.on(kind):
             value = min(kind & self.privacy.values, default="jobs")
             raise PrivateError(f"Slurm keeps its {value} private (PrivateData={value}), and so does sgpu; ask an admin")

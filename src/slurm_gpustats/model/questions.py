@@ -5,7 +5,7 @@ from typing import NamedTuple
 from slurm_gpustats.model.node_record import NodeRun
 
 LAG_SECONDS = 2.0
-"""An answer's readings reach to within this of the moment at which the sampler got the question."""
+"""An answer's newest reading is at most this much older than the question's arrival at the sampler."""
 
 
 class Question(NamedTuple):
@@ -25,7 +25,7 @@ class Answer(NamedTuple):
 
     nonce: str
     node_run: NodeRun | None = None
-    """None if the courier answers for a sampler that did not."""
+    """None if the sampler did not answer, and the courier did so in its place."""
     idle_since: float | None = None
     """The seconds into the run from which all its GPUs on the node are proven idle."""
     doubt: str | None = None

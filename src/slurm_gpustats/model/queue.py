@@ -1,4 +1,4 @@
-"""The queue beside the GPUs that jobs held, as sums that add up."""
+"""Jobs that waited for GPUs, and daily sums that compare their waits with the GPUs that were held."""
 
 import math
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from slurm_gpustats.model.calendar import Day
 from slurm_gpustats.model.job_info import JobInfo
 
 JOB_SIZES = {1: "1", 4: "2-4", 8: "5-8", 2**30: "9+"}
-"""The most GPUs of each class of job, and its name."""
+"""The name of each size of job, by the most GPUs that it can have."""
 FIT_GIB = (10, 20, 24, 40, 48, 80)
 FITS_NONE = 9999
 _EXACT_SECONDS = 100
@@ -19,7 +19,7 @@ class Wait(NamedTuple):
 
     info: JobInfo
     gpus: int
-    """For an array, those of as many tasks as may run at once."""
+    """For an array, the GPUs of as many tasks as may run at once."""
     size: int
     gpu_type: str | None
 
@@ -54,12 +54,12 @@ def size_class(gpus: int) -> int:
 
 
 def fit_class(peak_bytes: float | None) -> int | None:
-    """The least of FIT_GIB that a peak fits."""
+    """Returns the smallest size in FIT_GIB that this peak of memory fits in."""
     return None if peak_bytes is None else next((gib for gib in FIT_GIB if peak_bytes <= gib * 2**30), FITS_NONE)
 
 
 def rounded_wait(seconds: int) -> int:
-    """Long waits are kept to 2.5%, so that a year's fit in a small histogram."""
+    """Rounds a long wait to within 2.5%, so that a year's waits fit in a small histogram."""
     if seconds <= _EXACT_SECONDS:
         return seconds
     return round(_EXACT_SECONDS * _STEP ** round(math.log(seconds / _EXACT_SECONDS, _STEP)))

@@ -7,7 +7,7 @@ from slurm_gpustats.model.figures import Doubt, Reason
 
 
 class Point(NamedTuple):
-    """A reading of the moment, which stands for the time since the one before."""
+    """An instantaneous reading. It is taken to hold for the time since the previous one."""
 
     key: str
     value: float
@@ -25,11 +25,11 @@ class Span(NamedTuple):
     value: float
     source: ReadingSource
     is_sample: bool = True
-    """False for a mean of several samples, whose own values come as Levels."""
+    """False for a mean of several samples. The samples' own values are then sent as Levels."""
 
 
 class Levels(NamedTuple):
-    """How long samples stood at each value."""
+    """For each whole value, the seconds that the samples had it."""
 
     key: str
     seconds: dict[int, float]

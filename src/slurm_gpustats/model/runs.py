@@ -28,7 +28,7 @@ class Usage(NamedTuple):
     idle_known: float = 0.0
     """The measured time for which we know whether it was idle. A Jobstats record has only a mean, so it adds none."""
     video: float = 0.0
-    """The work of the video engines, beyond `busy`. It keeps an encoding job from counting as underused."""
+    """How far the video engines' work exceeds `busy`. It keeps an encoding job from counting as underused."""
 
     @property
     def gpu_hours(self) -> float:
@@ -52,11 +52,11 @@ class Segment(NamedTuple):
     end: float | None
     """None while it goes on."""
     elapsed: float | None
-    """The length of its spells, less suspended time."""
+    """How long it lasted, added up over each time that it began, less suspended time."""
     summary: Figures
     usage: Usage
     gpus: list[Gpu] = []
-    """With its own figures. `held_seconds` is the time for which each was credited to it."""
+    """Each GPU's figures within this segment. Its `held_seconds` is the time that it was credited to the segment."""
     times: int = 1
     """How often a phase began, or how many steps are summed in it."""
     id: str | None = None
@@ -109,9 +109,9 @@ class Run(NamedTuple):
     host: Host = Host()
     node_runs: list[NodeRun] = []
     gpus: list[Gpu] = []
-    """With what is credited to the job. A GPU that no node reported is here too, with unknown figures."""
+    """Each has the figures credited to the job. A GPU that no node reported is here too, with unknown figures."""
     steps: list[Segment] = []
-    """The batch script's first. Empty if nothing is known of them."""
+    """The batch script comes first. The list is empty if nothing is known of the steps."""
     phases: list[Segment] = []
     finding: str | None = None
     """The code of its main finding, or "none". None until it is judged, and if too little was measured to tell."""

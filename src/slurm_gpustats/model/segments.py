@@ -6,7 +6,7 @@ from slurm_gpustats.model.metrics import MEMORY, POWER, PROCESS_MEMORY, SM_ACTIV
 
 SEGMENT_GAUGES = (UTIL, SM_ACTIVITY, POWER, MEMORY, PROCESS_MEMORY)
 
-# A segment's label is a step's number, a phase's name, SUMMED with a name, or one of these.
+# A segment's label is a step's number, a phase's name, BATCH or NOBODY. Summed steps have SUMMED before their name.
 BATCH = "batch"
 """The time in no srun step."""
 NOBODY = ""
@@ -31,7 +31,7 @@ class SegmentSums(NamedTuple):
 
     held_seconds: float = 0.0
     gauges: dict[str, tuple[float, float, float]] = {}
-    """The seconds measured, the sum over them, and the highest value."""
+    """For each gauge: the seconds measured, the integral over them, and the highest value."""
     idle_seconds: float = 0.0
     """Its part of the GPU's idle time, so that the segments add up to the run."""
     lead_seconds: float | None = None
@@ -45,9 +45,9 @@ class SegmentSums(NamedTuple):
     paused_seconds: float = 0.0
     """Its part of the GPU's pauses that are too short to count as idle."""
     lost_seconds: float = 0.0
-    """The part of the overlap that was not credited to it."""
+    """The part of `overlap_seconds` that was not credited to this segment."""
     suspended_seconds: float = 0.0
-    """The part of its spells in which the sampler saw the job suspended. That is in none of the other sums."""
+    """How long the sampler saw the job suspended during this segment. No other sum includes that time."""
 
 
 class GpuSegment(NamedTuple):
@@ -56,9 +56,9 @@ class GpuSegment(NamedTuple):
     label: str
     start: float
     end: float
-    """The end of its last spell or, while it goes on, the time of the record."""
+    """When it last ended or, while it goes on, the time of the record."""
     seconds: float = 0.0
-    """The length of its spells."""
+    """How long it lasted, added up over each time that it began."""
     times: int = 1
     """How often it began. A summed step is counted on its first node alone."""
     is_open: bool = False

@@ -14,9 +14,9 @@ class Zeros(NamedTuple):
     is_open: bool = False
     """Whether the last spell reaches to the newest reading."""
     unsure_seconds: float = 0.0
-    """A spell up to this long may be missing."""
+    """Spells of up to this length may be missing from the list."""
     is_polled: bool = False
-    """Whether the newest utilisation was a reading of the moment. Such readings can miss bursts of work."""
+    """Whether the newest utilisation was an instantaneous reading. Such readings can miss bursts of work."""
 
 
 class SpellKind(StrEnum):
@@ -42,7 +42,7 @@ class Spell(NamedTuple):
 class RunSpells(NamedTuple):
     spells: list[Spell] = []
     unsure_seconds: float = 0.0
-    """An idle spell up to this long may be missing."""
+    """Idle spells of up to this length may be missing from the list."""
 
     @property
     def longest(self) -> float:

@@ -8,7 +8,7 @@ _ROUNDING_SECONDS = 2.0
 
 
 def has_several_steps(run: Run) -> bool:
-    """Whether its steps say more than the whole job does. One srun with a little of the script around it does not."""
+    """Whether its steps are worth showing apart. They are not if one srun takes nearly all of the job."""
     if len(run.steps) != 2:
         return len(run.steps) > 2
     least = max(_LEAST_BATCH_SHARE * run.usage.allocated, _LEAST_BATCH_SECONDS * sum(gpu.share for gpu in run.gpus))
@@ -21,7 +21,7 @@ def step_label(step: Segment) -> str:
 
 
 def steps_labelled(run: Run, label: str) -> list[Segment]:
-    """The step with this label. For the number of a step that was summed, every sum that may have it."""
+    """Returns the step with this label. If it was summed with others, returns each sum that may hold it."""
     exact = [step for step in run.steps if step_label(step) == label]
     if exact or not label.isdigit():
         return exact
@@ -31,13 +31,13 @@ def steps_labelled(run: Run, label: str) -> list[Segment]:
 
 
 def window_of(segment: Segment, run: Run) -> tuple[float, float]:
-    """From its first start to its last end, in seconds since the epoch."""
+    """Returns the segment's first start and its last end, in seconds since the epoch."""
     start = segment.start or run.start or run.seen
     return start, max(start, segment.end or run.seen)
 
 
 def is_unbroken(segment: Segment, run: Run) -> bool:
-    """Whether it fills its window. Of one that came and went, the times in between are not kept."""
+    """Whether it ran without a break. If it did not, we do not know when in its window it ran."""
     start, end = window_of(segment, run)
     gaps = end - start - (segment.elapsed or 0.0)
     return not segment.is_batch and gaps <= (run.info.suspended_seconds or 0.0) + _ROUNDING_SECONDS

@@ -1,4 +1,7 @@
-"""Converts Figures to and from the columns that `runs` and `gpus` share. What only sgpu reads is JSON in `details`."""
+"""Converts Figures to and from the columns that `runs` and `gpus` share.
+
+What only sgpu reads is JSON in the column `details`. That includes each metric that has no column, under "metrics".
+"""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -6,12 +9,14 @@ from typing import Any, Generic, TypeVar
 
 from slurm_gpustats.model.enums import ReadingSource, ReasonCode
 from slurm_gpustats.model.figures import Doubt, Figures, Gauge, Idle, Reason, XidCount
-from slurm_gpustats.model.metrics import UTIL
-from slurm_gpustats.store.schema import FIGURE_COLUMNS, GAUGE_KEYS, NUMBER_KEYS
+from slurm_gpustats.model.metrics import ALL_KEYS, METRICS, UTIL
+from slurm_gpustats.store.schema import COLUMN_KEYS, FIGURE_COLUMNS, GAUGE_KEYS, NUMBER_KEYS
 
 Values = dict[str, Any]
 GAUGES_END = 3 * len(GAUGE_KEYS)
 _READING_SOURCES = {source.value: source for source in ReadingSource}  # quicker than calling the enumeration
+_WITHOUT_COLUMNS = [key for key in METRICS if key not in COLUMN_KEYS]
+_NOT_YET_A_METRIC = Reason(ReasonCode.NOT_RECORDED, "the release that measured it did not have this metric")
 _NO_GAUGE = (None, None, None)
 _FAULT_COUNTS = ("ecc_single_bit_count", "ecc_double_bit_count", "pcie_replay_count")
 _SLOWDOWNS = ("throttle_thermal_percent", "throttle_hardware_percent")
@@ -89,6 +94,9 @@ def figure_values(figures: Figures) -> tuple[Values, Values]:
         "doubts": [_DOUBT.dump(doubt) for doubt in figures.doubts],
         "interruption": figures.interruption,
     }
+    for key in _WITHOUT_COLUMNS:
+        if key in figures.gauges or key in figures.numbers:
+            details.setdefault("metrics", {})[key] = figures.numbers.get(key, _gauge_values(figures.gauges.get(key)))
     return dict(zip(FIGURE_COLUMNS, values, strict=True)), details
 
 
@@ -102,10 +110,22 @@ def figures_of(values: Sequence[Any], details: Values, coverage: float, keys: li
             median, p95_value = (p50, p95) if key == UTIL else (None, None)
             mean, low, high = values[offset : offset + 3]
             gauges[key] = Gauge(mean, low, high, seconds, _READING_SOURCES[source], median, p95_value, last)
-    numbers = zip(NUMBER_KEYS, values[gauges_end:], strict=False)
-    return troubles_of(details)._replace(
+    in_columns = zip(NUMBER_KEYS, values[gauges_end:], strict=False)
+    numbers = {key: number for key, number in in_columns if number is not None}
+    troubles, stored = troubles_of(details), details.get("metrics", {})
+    for key in stored.keys() & METRICS.keys():  # a later release may have stored others
+        if key in extras:
+            seconds, source, last = extras[key]
+            mean, low, high = stored[key]
+            gauges[key] = Gauge(mean, low, high, seconds, _READING_SOURCES[source], last=last)
+        else:
+            numbers[key] = stored[key]
+    too_new = [key for key in _WITHOUT_COLUMNS if key not in stored and key not in troubles.unavailable]
+    if too_new:
+        troubles = troubles._replace(unavailable=troubles.unavailable | dict.fromkeys(too_new, _NOT_YET_A_METRIC))
+    return troubles._replace(
         gauges=gauges,
-        numbers={key: number for key, number in numbers if number is not None},
+        numbers=numbers,
         idle=None if idle[0] is None else Idle(*idle),
         coverage=coverage,
     )
@@ -113,4 +133,5 @@ def figures_of(values: Sequence[Any], details: Values, coverage: float, keys: li
 
 @lru_cache(maxsize=256)  # most rows of a cluster lack the same metrics for the same reasons
 def _unavailable(groups: tuple[tuple[str, ...], ...]) -> dict[str, Reason]:
-    return {key: Reason(ReasonCode(code), message) for code, message, keys in groups for key in keys.split()}
+    reasons = {key: Reason(ReasonCode(code), message) for code, message, keys in groups for key in keys.split()}
+    return {key: reason for key, reason in reasons.items() if key in ALL_KEYS}

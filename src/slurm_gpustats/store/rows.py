@@ -104,12 +104,12 @@ def run_head(row: Sequence[Any]) -> RecordedRun:
 
 
 def id_of(row: Sequence[Any]) -> str:
-    """The id by which people know the run with these columns of RUN_ID."""
+    """Returns the id that people know a run by, from the columns in RUN_ID."""
     return RecordedRun(row[0], RunSource(row[1]), JobInfo(**dict(zip(_ID_FIELDS, row[2:], strict=True)))).id
 
 
 def run_row_reader(gauges: list[str] | None) -> tuple[list[sa.ColumnElement[Any]], Callable[[Sequence[Any]], RunRow]]:
-    """The columns to select for a RunRow with these gauges, and the function that builds it from them."""
+    """Returns the columns to select for a RunRow with these gauges, and a function that builds it from them."""
     keys = [key for key in GAUGE_KEYS if gauges is None or key in gauges]
     figures = [name for name in FIGURE_COLUMNS[:GAUGES_END] if name.rpartition("_")[0] in keys]
     names = ("details", "coverage", *_TOTALS, *_HOST, *USAGE_COLUMNS, *figures, *FIGURE_COLUMNS[GAUGES_END:])

@@ -13,7 +13,7 @@ from slurm_gpustats.model.cards import CardSums
 from slurm_gpustats.model.figures import NVIDIA, Idle
 from slurm_gpustats.model.finding import LOSS_CAUSES
 from slurm_gpustats.model.job_info import Resize, SlurmStep
-from slurm_gpustats.model.metrics import CATALOGUE, UTIL
+from slurm_gpustats.model.metrics import LAST_OF_0_2, METRICS, UTIL
 from slurm_gpustats.model.questions import Answer
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.model.segments import GpuSegment
@@ -72,8 +72,10 @@ class Records(LongText):
         return None if value is None else decode(self.kind, json.loads(value))
 
 
-GAUGE_KEYS = [metric.key for metric in CATALOGUE if metric.kind == "gauge"]
-NUMBER_KEYS = [metric.key for metric in CATALOGUE if metric.kind != "gauge"]
+# The metrics that have columns. A newer one is kept in `details`; add its key here only if SQL must use it.
+COLUMN_KEYS = list(METRICS)[: list(METRICS).index(LAST_OF_0_2) + 1]
+GAUGE_KEYS = [key for key in COLUMN_KEYS if METRICS[key].kind == "gauge"]
+NUMBER_KEYS = [key for key in COLUMN_KEYS if METRICS[key].kind != "gauge"]
 FIGURE_COLUMNS = [
     *(f"{key}_{statistic}" for key in GAUGE_KEYS for statistic in ("mean", "min", "max")),
     *NUMBER_KEYS,

@@ -40,7 +40,7 @@ class Timed(NamedTuple):
     """Some rows of one GPU, with the spans of time that they stand for."""
 
     gpu: tuple[int, int]
-    """The number of its name, and its turn among the GPUs of that name."""
+    """Which GPU: the index of its name in the log, and its position among the GPUs that share that name."""
     start: Floats
     end: Floats
     """Like `start`, in seconds since the log's first row. It is negative for a node that began before."""

@@ -81,7 +81,7 @@ _DOUBTS = {
 
 
 class Title(NamedTuple):
-    """What a title says. With neither a column nor a doubt, it is of no use to us."""
+    """A column's title in a log, and what it means. The column is ignored unless `column` or `doubt` is set."""
 
     text: str
     column: Column | None = None
