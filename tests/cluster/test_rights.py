@@ -5,13 +5,13 @@ import pwd
 
 import pytest
 
-from slurm_gpustats.model.criteria import AllOf, criteria_of
 from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.filters import Filter, Viewer
 from slurm_gpustats.model.runs import RunRow
 from slurm_gpustats.query.matching_runs import meets
 from slurm_gpustats.slurm import rights
 from slurm_gpustats.slurm.sacct import Sacct
+from slurm_gpustats.store.criteria import AllOf, criteria_of
 from support import machine
 from support.cluster import running_cluster
 

@@ -4,9 +4,9 @@ import random
 
 import sqlalchemy as sa
 
-from slurm_gpustats.model.criteria import AllOf, criteria_of
 from slurm_gpustats.model.filters import Filter, JobRef, Viewer
 from slurm_gpustats.query.matching_runs import meets, runs_by_ref
+from slurm_gpustats.store.criteria import AllOf, criteria_of
 from slurm_gpustats.store.filters import run_conditions
 from slurm_gpustats.store.schema import runs
 from support.measuring import START, accounted, node_record

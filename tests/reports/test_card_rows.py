@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
-from slurm_gpustats.model.card_summary import card_report
 from slurm_gpustats.model.cards import Card, CardHour, CardSums
 from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.reports.cards import CardFigures
+from slurm_gpustats.stats.card_summary import card_report
 from support.records import DAY, HOUR, KWH, START
 
 NOW = START + 4 * HOUR

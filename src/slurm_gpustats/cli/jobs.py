@@ -3,7 +3,6 @@
 import os
 import pwd
 import shutil
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -28,7 +27,7 @@ from slurm_gpustats.job_views.fields.table import (
     sort_jobs,
 )
 from slurm_gpustats.job_views.listing import format_help, list_forms, list_order, listed_runs
-from slurm_gpustats.job_views.results import results_json
+from slurm_gpustats.job_views.results import results_forms, results_json
 from slurm_gpustats.job_views.stream import runs_in_order
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.queries import RunQuery
@@ -36,10 +35,10 @@ from slurm_gpustats.model.runs import ListedRun, RunRow
 from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.defaults import with_defaults
 from slurm_gpustats.query.filter_words import Words, parse_filter
-from slurm_gpustats.query.job_results import judged, not_found, results_of_runs
+from slurm_gpustats.query.job_results import JobResults, judged, not_found, results_of_runs
 from slurm_gpustats.query.matching_runs import runs_by_ref
 from slurm_gpustats.release import release_name
-from slurm_gpustats.render.forms import OutputOptions, Streamed, json_pieces
+from slurm_gpustats.render.forms import OutputOptions, Streamed
 from slurm_gpustats.render.table import Layout
 from slurm_gpustats.slurm.ids import looks_like_jobs, parse_step_refs
 from slurm_gpustats.units import SLURM_UNITS
@@ -198,7 +197,9 @@ def _explain_gaps(where: Filter, found: Sequence[ListedRun]) -> None:
             output.warn(f"this machine has no user {user!r}; check the spelling and the capitals")
 
 
-def _stream_json(context: Context, where: Filter, duplicates: bool, sort: str | None) -> Sequence[ListedRun]:
+def _stream_json(
+    context: Context, where: Filter, duplicates: bool, sort: str | None, wanted: OutputOptions
+) -> Sequence[ListedRun]:
     """Prints each job's whole JSON as it is loaded.
 
     To keep memory flat, the runs that it returns have no figures, and only the first is kept unless ids were named.
@@ -212,8 +213,8 @@ def _stream_json(context: Context, where: Filter, duplicates: bool, sort: str | 
                 found.append(RunRow(run.run_id, run.source, run.info._replace(steps=None)))
             yield from results_json(adviser.with_advice(results_of_runs(finder, [run])))["jobs"]
 
-    for text in json_pieces({"jobs": Streamed(jobs()), "groups": []}, indented=sys.stdout.isatty()):
-        output.emit(text)
+    forms = results_forms(JobResults([]), context.settings, wanted)
+    output.present(forms._replace(document=lambda: {"jobs": Streamed(jobs()), "groups": []}), wanted)
     return found
 
 
@@ -224,7 +225,7 @@ def _show_list(
     default = f"{DEFAULT_FORMAT},{EFFICIENCY_FORMAT}" if has_room else DEFAULT_FORMAT
     fields = list(map(options.adapted, parse_format(layout.format or os.environ.get("SGPU_FORMAT") or default)))
     if wanted.verbose and wanted.json and not (wanted.timeline or wanted.html):
-        return _stream_json(context, where, duplicates, layout.sort)
+        return _stream_json(context, where, duplicates, layout.sort, wanted)
     if wanted.verbose or wanted.plot or wanted.timeline:
         runs = context.finder.runs(RunQuery(where, timelines=True), duplicates)
         runs = sort_jobs(

@@ -94,7 +94,7 @@ def local_zone_name() -> str:
 def _load_zone(name: str) -> tzinfo:
     if name == "UTC":  # it needs no zone files
         return UTC
-    from zoneinfo import ZoneInfo, available_timezones
+    from zoneinfo import ZoneInfo, available_timezones  # 2 to 4 ms, which a command that needs no zone is spared
 
     try:
         return ZoneInfo(name)

@@ -11,7 +11,6 @@ from slurm_gpustats.accounting.requeues import newest_job, newest_runs
 from slurm_gpustats.errors import UnreachableError
 from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.cards import Card
-from slurm_gpustats.model.criteria import AllOf, criteria_of
 from slurm_gpustats.model.enums import ReasonCode, RunSource
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.filters import Filter, JobRef
@@ -21,6 +20,7 @@ from slurm_gpustats.model.runs import AnyRun, ListedRun, RecordedRun, Run, RunRo
 from slurm_gpustats.query import slurm_lookup
 from slurm_gpustats.query.matching_runs import meets, runs_by_ref
 from slurm_gpustats.settings.site import Settings
+from slurm_gpustats.store.criteria import AllOf, criteria_of
 from slurm_gpustats.store.data_source import DataSource
 
 _GIVE_UP_SECONDS = 30 * 86400.0

@@ -3,7 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from slurm_gpustats.model.criteria import (
+from slurm_gpustats.model.filters import JobRef
+from slurm_gpustats.model.runs import AnyRun, ListedRun, SomeRun, window_end, window_start
+from slurm_gpustats.slurm import hostlist
+from slurm_gpustats.store.criteria import (
     AllOf,
     AnyCase,
     AnyOf,
@@ -16,9 +19,6 @@ from slurm_gpustats.model.criteria import (
     OneOfPairs,
     OnNodes,
 )
-from slurm_gpustats.model.filters import JobRef
-from slurm_gpustats.model.runs import AnyRun, ListedRun, SomeRun, window_end, window_start
-from slurm_gpustats.slurm import hostlist
 
 # The fields that criteria can name, besides those of JobInfo.
 _RUN_FIELDS: dict[str, Callable[[AnyRun], object]] = {

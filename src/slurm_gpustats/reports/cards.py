@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from slurm_gpustats.model.card_summary import GAUGES, CardReport, Summary, added, merged, summary_of
+from slurm_gpustats.model.card_summary import GAUGES, CardReport, Summary
 from slurm_gpustats.model.cards import Card, CardSums
 from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.model.filters import Filter
@@ -12,6 +12,7 @@ from slurm_gpustats.render.report import Column, Row
 from slurm_gpustats.reports.health import health_rows
 from slurm_gpustats.reports.scope import Scope
 from slurm_gpustats.slurm.hostlist import natural_order
+from slurm_gpustats.stats.card_summary import added, merged, summary_of
 
 HELD, BUSY = Column("held_percent", "Held %", "%"), Column("busy_percent", "Busy %", "%")
 NOTE = (

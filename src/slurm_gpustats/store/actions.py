@@ -7,10 +7,10 @@ import sqlalchemy as sa
 
 from slurm_gpustats.batches import batches
 from slurm_gpustats.model.actions import Action, ActionKind, Outcome
-from slurm_gpustats.model.criteria import criteria_of
 from slurm_gpustats.model.filters import Filter, Viewer
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.store import upkeep
+from slurm_gpustats.store.criteria import criteria_of
 from slurm_gpustats.store.filters import as_sql
 from slurm_gpustats.store.rows import clipped
 from slurm_gpustats.store.schema import actions

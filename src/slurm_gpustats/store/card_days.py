@@ -10,9 +10,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from slurm_gpustats.model.card_summary import CardReport, Summary, card_report
+from slurm_gpustats.model.card_summary import CardReport, Summary
 from slurm_gpustats.model.cards import Card, CardHour, CardSums
 from slurm_gpustats.model.enums import GpuMode
+from slurm_gpustats.stats.card_summary import card_report
 from slurm_gpustats.store.filters import Condition
 from slurm_gpustats.store.schema import (
     EXTREME_COLUMNS,

@@ -8,7 +8,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from slurm_gpustats.batches import IDS_PER_QUERY
-from slurm_gpustats.model.criteria import (
+from slurm_gpustats.model.filters import Filter, Viewer
+from slurm_gpustats.model.queries import UsageQuery
+from slurm_gpustats.store.criteria import (
     AllOf,
     AnyCase,
     AnyOf,
@@ -24,8 +26,6 @@ from slurm_gpustats.model.criteria import (
     fields_of,
     loosened,
 )
-from slurm_gpustats.model.filters import Filter, Viewer
-from slurm_gpustats.model.queries import UsageQuery
 from slurm_gpustats.store.schema import run_days, run_nodes, runs
 
 Condition = sa.ColumnElement[bool]

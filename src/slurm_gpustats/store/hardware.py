@@ -7,14 +7,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from slurm_gpustats.model.card_summary import CardReport, card_report
+from slurm_gpustats.model.card_summary import CardReport
 from slurm_gpustats.model.cards import Card, CardHour, CardSums
-from slurm_gpustats.model.criteria import AnyCase, criteria_of
 from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.model.filters import Filter, Viewer
 from slurm_gpustats.model.queries import GpuFault, GpuLoad
+from slurm_gpustats.stats.card_summary import card_report
 from slurm_gpustats.store import card_days, rows
 from slurm_gpustats.store.card_days import DAY, GPUS_OF_RUNS, Span
+from slurm_gpustats.store.criteria import AnyCase, criteria_of
 from slurm_gpustats.store.figure_columns import FAULT_KEYS, troubles_of, xids_of
 from slurm_gpustats.store.filters import Condition, as_sql, run_conditions
 from slurm_gpustats.store.schema import card_hours, card_load_periods, cards, gpus, run_nodes, runs

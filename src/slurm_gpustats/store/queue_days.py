@@ -14,8 +14,8 @@ import sqlalchemy as sa
 from slurm_gpustats.accounting.queue_hours import Holding, Waiting, demand_rows
 from slurm_gpustats.batches import batches
 from slurm_gpustats.model.calendar import Calendar, Day
-from slurm_gpustats.model.criteria import AnyCase
 from slurm_gpustats.model.queue import DemandQuery, DemandRow, Wait, size_class
+from slurm_gpustats.store.criteria import AnyCase
 from slurm_gpustats.store.filters import Condition, as_sql
 from slurm_gpustats.store.pruned import PRUNED_BEFORE
 from slurm_gpustats.store.rows import clipped
