@@ -8,6 +8,7 @@ from datetime import date, tzinfo
 from typing import Any, TypedDict, Unpack
 
 from slurm_gpustats.errors import InputError, SgpuWarning, suggestion
+from slurm_gpustats.findings.catalogue import load_checked_settings
 from slurm_gpustats.job_views.fields.table import parse_format
 from slurm_gpustats.job_views.listing import listed_runs
 from slurm_gpustats.job_views.results import results_json
@@ -21,7 +22,6 @@ from slurm_gpustats.query.job_results import JobResults, not_found, results_for
 from slurm_gpustats.query.sources import open_finder
 from slurm_gpustats.reports.registry import checked_request
 from slurm_gpustats.reports.scope import USUAL_ROWS
-from slurm_gpustats.settings.site import load_settings
 from slurm_gpustats.slurm.ids import parse_job_refs, parse_step_refs
 
 Row = dict[str, Any]
@@ -122,7 +122,7 @@ def report(
 def _finder(config: Config) -> JobFinder:
     """A new one for each call, since a finder remembers what it has read."""
     path = None if config is None else os.fspath(config)
-    return open_finder(load_settings(path), path, _warn)
+    return open_finder(load_checked_settings(path), path, _warn)
 
 
 def _named(finder: JobFinder, ids: Names, cluster: str | None) -> JobResults:

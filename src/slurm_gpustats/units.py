@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 UNKNOWN = "n/a"
+_MOST_NAMED = 4
 SLURM_UNITS = ("", "K", "M", "G", "T", "P")
 
 
@@ -83,6 +84,12 @@ def plural(count: float, noun: str) -> str:
 def listed(items: list[str]) -> str:
     """Joins them as in "a, b and c"."""
     return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+
+
+def some(names: list[str]) -> str:
+    """Lists the first few names, and counts the rest."""
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
 
 
 _BY_UNIT: dict[str, Callable[[float], str]] = {

@@ -5,8 +5,8 @@ import time
 import pytest
 
 import slurm_gpustats as sgpu
+from slurm_gpustats.findings.catalogue import DEFINITIONS
 from slurm_gpustats.gpu.simulated import Load
-from slurm_gpustats.model.finding import FINDING_CODES
 from slurm_gpustats.model.node_record import Host
 from support.gpus import GIB
 from support.measuring import accounted, node_record
@@ -132,7 +132,7 @@ def test_the_list_has_seffs_efficiencies_last(cli):
     )
 
 
-@pytest.mark.parametrize("code", FINDING_CODES)
+@pytest.mark.parametrize("code", DEFINITIONS)
 def test_explain_takes_a_findings_code(cli, code):
     [entry] = cli("explain", code.upper(), "--json").json["rows"]
     assert (entry["name"], bool(entry["means"] and entry["user_action"])) == (code, True)

@@ -28,7 +28,9 @@ def test_errors_that_the_card_survives_and_clean_ups_are_no_faults():
 
 def test_an_application_fault_names_the_programs_xids_in_order_and_each_gpu_once():
     run = job(gpu(xids=xids(43, 45, 13)), gpu(xids=xids(45)), gpu(xids=xids(13)))
-    assert decided(run) == [finding("application_fault", "error", 0, xids=[13, 43], gpus=["n1:0", "n1:2"])]
+    assert decided(run) == [
+        finding("application_fault", "error", 0, vendor="nvidia", xids=[13, 43], gpus=["n1:0", "n1:2"])
+    ]
 
 
 def test_an_xid_that_the_driver_tied_to_no_slice_is_not_the_programs():
@@ -93,5 +95,5 @@ def test_the_power_limit_is_not_blamed_unless_both_clocks_are_known(known):
 
 def test_work_on_another_gpu_is_named_in_place_of_idleness_and_missing_data():
     assert decided(job(unused(), strays=["GPU-a", "GPU-b"])) == [
-        finding("wrong_gpu", "warning", 0, other_gpus=["GPU-a", "GPU-b"])
+        finding("wrong_gpu", "warning", 0, vendor="nvidia", other_gpus=["GPU-a", "GPU-b"])
     ]

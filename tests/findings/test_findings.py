@@ -3,8 +3,8 @@
 import pytest
 
 from slurm_gpustats.findings import findings_for
+from slurm_gpustats.findings.catalogue import DEFINITIONS
 from slurm_gpustats.model.cards import Card
-from slurm_gpustats.model.finding import FINDING_CODES
 from slurm_gpustats.model.node_record import Host
 from slurm_gpustats.settings.site import FindingSettings
 from support.captures import CAPTURES
@@ -77,7 +77,7 @@ def codes(findings):
 def test_every_code_has_its_scenario():
     tested_elsewhere = {"wrong_gpu", "restarts", "spare_gpus"}  # with hooks, with groups, and with steps
     tested_elsewhere |= {"oversized_request", "out_of_memory", "timed_out"}  # with Slurm's accounting
-    assert {*SCENARIOS, *tested_elsewhere} == set(FINDING_CODES)
+    assert {*SCENARIOS, *tested_elsewhere} == set(DEFINITIONS)
 
 
 @pytest.mark.parametrize("code", SCENARIOS)

@@ -6,7 +6,7 @@ from support.judging import GIB, HOUR, codes, decided, finding, gpu, job, unused
 
 def test_a_job_that_never_used_its_gpus_loses_all_their_hours():
     assert decided(job(unused(2 * HOUR), unused(2 * HOUR))) == [
-        finding("never_used", "warning", 4, gpus=2, seconds=7200, held_bytes=0)
+        finding("never_used", "warning", 4, vendor="nvidia", gpus=2, seconds=7200, held_bytes=0)
     ]
 
 
@@ -43,7 +43,7 @@ def test_unused_gpus_beside_used_ones_lose_their_own_hours():
 
 def test_blips_that_sum_to_under_ten_seconds_are_no_use():
     assert decided(job(gpu(tail=3591))) == [
-        finding("never_used", "warning", 3591 / HOUR, gpus=1, seconds=3591, held_bytes=0)
+        finding("never_used", "warning", 3591 / HOUR, vendor="nvidia", gpus=1, seconds=3591, held_bytes=0)
     ]
     assert codes(job(gpu(tail=3590))) == ["idle_tail"]
 
@@ -61,7 +61,7 @@ def test_a_moment_of_work_is_no_blip_in_a_job_that_idles_for_under_three_minutes
 def test_scattered_blips_are_no_use_if_they_average_under_half_a_percent():
     # They fill a fortieth of the job, so 20% of utilisation is 0.5% overall.
     assert decided(job(gpu(19.9, 36000, middle=35000, paused=100))) == [
-        finding("never_used", "warning", 9.75, gpus=1, seconds=35100, held_bytes=0)
+        finding("never_used", "warning", 9.75, vendor="nvidia", gpus=1, seconds=35100, held_bytes=0)
     ]
     assert codes(job(gpu(20, 36000, middle=35000, paused=100))) == ["mostly_idle"]
 

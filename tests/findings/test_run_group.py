@@ -58,18 +58,23 @@ def test_a_finding_has_the_hours_of_all_tasks_and_the_words_of_the_worst():
     assert (found.sbatch, found.link) == (None, "url")
 
 
-def test_the_tasks_share_the_three_minutes_from_which_idle_time_counts():
-    assert hours(array(*[gpu(90, 300, startup=45)] * 4)) == pytest.approx({"slow_start": 0.05})
-    assert hours(array(*[gpu(90, 300, startup=44)] * 4)) == {}
+@pytest.mark.parametrize("tasks", [1, 4, 100])
+def test_a_tasks_idle_time_counts_from_three_seconds_whatever_the_arrays_size(tasks):
+    assert hours(array(*[gpu(90, 30, startup=3)] * tasks)) == pytest.approx({"slow_start": tasks * 3 / HOUR})
+    assert hours(array(*[gpu(90, 30, startup=2.9)] * tasks)) == {}
 
 
-def test_an_array_of_one_task_is_held_to_the_whole_three_minutes():
-    assert hours(array(gpu(90, 300, startup=179))) == {}
+def test_a_tasks_utilisation_is_judged_from_one_second_of_work():
+    assert hours(array(*[gpu(14, 1)] * 4)) == pytest.approx({"low_utilization": 3.2 / HOUR})
+    assert hours(array(*[gpu(14, 0.9)] * 4)) == {}
 
 
-def test_the_tasks_share_the_minute_of_work_from_which_utilisation_is_judged():
-    assert hours(array(*[gpu(14, 15)] * 4)) == pytest.approx({"low_utilization": 48 / HOUR})
-    assert hours(array(*[gpu(14, 14)] * 4)) == {}
+def test_a_task_that_may_still_be_starting_is_held_to_the_whole_three_minutes():
+    assert hours(judged([task(number, unused(179), running=True) for number in range(100)])) == {}
+
+
+def test_a_requeued_job_is_judged_as_its_stored_runs_were():
+    assert hours(judged(attempts(*[gpu(90, 300, startup=179)] * 2), "requeued")).keys() == {"restarts"}
 
 
 def test_a_finding_is_shown_from_five_percent_of_the_groups_hours():

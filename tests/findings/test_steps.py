@@ -9,7 +9,7 @@ from slurm_gpustats.accounting.credit import credit
 from slurm_gpustats.findings import findings_for
 from slurm_gpustats.gpu.simulated import Load
 from slurm_gpustats.model.runs import RecordedRun
-from slurm_gpustats.settings.site import FindingSettings
+from support.judging import site_rules
 from support.measuring import accounted, segmented_record, step
 
 ALL = range(4)
@@ -26,7 +26,7 @@ def run_of(*records):
 def judge(loads, steps=(), marks=(), more_nodes=(), **settings):
     seconds = sum(each.seconds for each in loads[0])
     run = run_of(segmented_record(loads, seconds, steps, marks), *more_nodes)
-    return {each.code: each for each in findings_for(run, FindingSettings(**settings), list)}
+    return {each.code: each for each in findings_for(run, site_rules(**settings), list)}
 
 
 def hours(findings):

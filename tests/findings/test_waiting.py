@@ -15,14 +15,16 @@ def odd_one_out(*waits):
 
 def test_gpus_wait_on_peers_from_a_quarter_of_their_working_time():
     assert decided(job(waiting(900), waiting(900))) == [
-        finding("waiting_on_peers", "note", 0.5, percent=25, odd_one_out=None)
+        finding("waiting_on_peers", "note", 0.5, vendor="nvidia", percent=25, odd_one_out=None)
     ]
     assert codes(job(waiting(900), waiting(899))) == []
 
 
 def test_waiting_is_measured_against_the_working_time_alone():
     each = waiting(900, startup=1800)
-    assert decided(job(each, each))[1] == finding("waiting_on_peers", "note", 0.5, percent=50, odd_one_out=None)
+    assert decided(job(each, each))[1] == finding(
+        "waiting_on_peers", "note", 0.5, vendor="nvidia", percent=50, odd_one_out=None
+    )
 
 
 def test_a_minute_of_work_is_enough_to_be_seen_waiting():
@@ -64,7 +66,7 @@ def test_a_hang_loses_the_unbroken_time_of_each_gpu_that_hung_and_tells_the_long
 def test_the_hours_of_a_hang_are_not_those_of_waiting_as_well():
     assert decided(job(waiting(2700, 900), waiting(2700, 900))) == [
         finding("possible_hang", "note", 0.5, seconds=900, gpus=2, odd_one_out=None),
-        finding("waiting_on_peers", "note", 1, percent=50, odd_one_out=None),
+        finding("waiting_on_peers", "note", 1, vendor="nvidia", percent=50, odd_one_out=None),
     ]
 
 
@@ -80,7 +82,7 @@ def test_a_job_that_read_so_throughout_and_timed_out_may_have_hung():
 def test_a_gpu_that_works_on_at_35_percent_holds_the_others_up_and_the_job_is_not_hung():
     stuck = [waiting(1800, 1800)] * 2
     assert decided(job(*stuck, gpu(35))) == [
-        finding("waiting_on_peers", "note", 1, percent=100 / 3, odd_one_out="n1:2")
+        finding("waiting_on_peers", "note", 1, vendor="nvidia", percent=100 / 3, odd_one_out="n1:2")
     ]
     assert decided(job(*stuck, gpu(34.9))) == [
         finding("possible_hang", "note", 1, seconds=1800, gpus=2, odd_one_out="n1:2")

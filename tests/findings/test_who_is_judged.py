@@ -18,7 +18,7 @@ def test_a_healthy_job_has_no_findings():
 
 def test_a_job_is_judged_from_80_percent_of_its_time_and_only_on_what_was_seen():
     assert decided(job(unused(2880), seconds=HOUR)) == [
-        finding("never_used", "warning", 0.8, gpus=1, seconds=2880, held_bytes=0)
+        finding("never_used", "warning", 0.8, vendor="nvidia", gpus=1, seconds=2880, held_bytes=0)
     ]
     assert codes(job(unused(2879), seconds=HOUR)) == ["incomplete_data"]
 
@@ -67,13 +67,13 @@ def test_a_shard_that_no_node_reported_is_incomplete_data():
 
 def test_a_shard_that_never_had_a_process_is_unused_however_busy_the_card():
     assert decided(job(gpu(90, shards=4, empty_seconds=HOUR), alloc_tres="gres/shard=2")) == [
-        finding("never_used", "warning", 0.5, gpus=1, seconds=3600, held_bytes=0)
+        finding("never_used", "warning", 0.5, vendor="nvidia", gpus=1, seconds=3600, held_bytes=0)
     ]
 
 
 def test_a_slice_without_utilisation_that_never_had_a_process_is_unused():
     assert decided(job(unmeasured(mode=GpuMode.MIG, fraction=0.25, empty_seconds=HOUR))) == [
-        finding("never_used", "warning", 0.25, gpus=1, seconds=3600, held_bytes=0)
+        finding("never_used", "warning", 0.25, vendor="nvidia", gpus=1, seconds=3600, held_bytes=0)
     ]
 
 

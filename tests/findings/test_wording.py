@@ -2,14 +2,14 @@
 
 import pytest
 
-from slurm_gpustats.findings.wording import worded
+from slurm_gpustats.findings import worded
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.settings.site import FindingSettings
 from support.judging import GIB
 
 
 def said(code, **evidence):
-    return worded(Finding(code, "warning", 1.0, evidence), FindingSettings())
+    return worded(Finding(code, "warning", 1.0, {"vendor": "nvidia"} | evidence), FindingSettings())
 
 
 def words(code, **evidence):

@@ -7,7 +7,8 @@ from functools import reduce
 import pytest
 
 from slurm_gpustats.explain.entries import reference_page
-from slurm_gpustats.model.finding import FINDING_CODES
+from slurm_gpustats.explain.findings import manual_rows
+from slurm_gpustats.findings.catalogue import DEFINITIONS, THRESHOLDS
 from slurm_gpustats.settings.site import Settings, parse_settings, setting_keys
 from slurm_gpustats.store.schema import VIEWS
 from support.manual import PAGES
@@ -31,12 +32,17 @@ def test_every_setting_has_its_default():
     documented = {
         key: None if cell == "none" else tomllib.loads(f"x = {cell.strip('`')}")["x"] for key, cell in cells.items()
     }
-    assert documented == {key: reduce(getattr, key.split("."), Settings()) for key in setting_keys()}
+    defaults = {key: reduce(getattr, key.split("."), Settings()) for key in setting_keys()}
+    assert documented == defaults | {f"findings.{key}": each.default for key, each in THRESHOLDS.items()}
     assert parse_settings(re.search(r"(?s)```toml(.*?)```", page("settings"))[1].encode()).rates.currency == "EUR"
 
 
-def test_every_finding_is_listed():
-    assert tuple(table_rows(page("findings"))) == FINDING_CODES
+def test_the_findings_and_their_thresholds_are_the_definitions():
+    assert list(table_rows(page("findings"))) == list(DEFINITIONS)
+    for code in DEFINITIONS:
+        row, *thresholds = manual_rows(code)
+        missing = {row} - set(page("findings").splitlines()) | set(thresholds) - set(page("settings").splitlines())
+        assert not missing, f"paste what this prints: sgpu explain {code} --markdown"
 
 
 def test_the_views_have_their_columns_and_the_examples_run(store):

@@ -33,7 +33,6 @@ def test_ordinary_variants_read_alike(content):
         ('timezone = "Mars/Olympus"', "Mars/Olympus"),
         ("[sampler]\ninterval_seconds = 0", "from 0.1 to 60"),
         ('[sampler]\ngpu_order = "pci"', "one of auto"),
-        ('[findings.text]\nnever_use = "x"', "did you mean never_used?"),
     ],
 )
 def test_a_mistake_is_named(text, message):

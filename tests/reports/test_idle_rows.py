@@ -1,7 +1,7 @@
 """The hours that `sgpu report idle` holds against an allocation, and the cause that it names."""
 
+from slurm_gpustats.findings.catalogue import LOSS_CAUSES
 from slurm_gpustats.model.figures import Idle
-from slurm_gpustats.model.finding import LOSS_CAUSES
 from slurm_gpustats.model.queries import LossRow
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.reports.idle import idle_now_rows, loss_row

@@ -4,6 +4,7 @@ import pytest
 
 from slurm_gpustats.accounting.credit import credit
 from slurm_gpustats.findings import decide
+from slurm_gpustats.findings.catalogue import THRESHOLDS
 from slurm_gpustats.model.cards import Card
 from slurm_gpustats.model.enums import Ending, ReadingSource, ReasonCode, RunSource
 from slurm_gpustats.model.figures import Doubt, Figures, Gauge, Idle, XidCount
@@ -92,8 +93,14 @@ def job(*gpus, seconds=None, start=START, running=False, hosts=None, strays=(), 
     return credit(RecordedRun(run_id, RunSource.HOOK, info, node_runs=node_runs, gpus=gpus))
 
 
+def site_rules(**keys):
+    """The settings of a site that has these keys under [findings]."""
+    thresholds = {key: keys.pop(key) for key in THRESHOLDS if key in keys}
+    return FindingSettings(**keys, thresholds=thresholds)
+
+
 def decided(run, cards=(L4,), **settings):
-    return decide(run, FindingSettings(**settings), lambda: list(cards))
+    return decide(run, site_rules(**settings), lambda: list(cards))
 
 
 def codes(run, cards=(L4,), **settings):

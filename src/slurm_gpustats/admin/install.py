@@ -22,11 +22,12 @@ from slurm_gpustats.admin.trust import import_locations, only_root_can_change, w
 from slurm_gpustats.admin.units import unit_files
 from slurm_gpustats.atomic_file import write_atomically
 from slurm_gpustats.errors import InputError, UnreachableError
+from slurm_gpustats.findings.catalogue import load_checked_settings
 from slurm_gpustats.model.privacy import Privacy
 from slurm_gpustats.node.hooks import HOOKS, SYSTEM_PATH, hook_script, hook_value
 from slurm_gpustats.node.spool.folders import Spool
 from slurm_gpustats.settings.paths import reader_url_path
-from slurm_gpustats.settings.site import Settings, load_settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.private_data import site_privacy
 from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.locations import open_as_owner, open_for_writing, query_url, read_url_file, reader_url
@@ -61,7 +62,7 @@ def plan_install(folder: str, options: dict[str, str | None]) -> Plan:
     plan = Plan(home, Settings(), [])
     config = str(plan.settings_file)
     if plan.settings_file.exists():
-        settings = load_settings(config)
+        settings = load_checked_settings(config)
         kept = settings._replace(database=reader_url(settings, config))
         ignored = [key for key, value in given.items() if value and value != getattr(kept, key)]
         homes = {"database": reader_url_path(config)} if kept != settings else {}
@@ -148,7 +149,7 @@ def write_units(
     folder: str, settings_file: str, node: str | None, only: str | None = None
 ) -> tuple[list[Path], list[str]]:
     """Writes the systemd units and the cron file, or `only` one. Returns the paths that changed, and warnings."""
-    settings, path, site = load_settings(settings_file), _search_path(), Site()
+    settings, path, site = load_checked_settings(settings_file), _search_path(), Site()
     if os.geteuid() == 0:
         for weakness in weaknesses(sys.executable, [settings_file]):
             raise InputError(f"root would run code that others can replace: {weakness}; {weakness.cure}")

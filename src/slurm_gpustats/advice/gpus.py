@@ -9,7 +9,7 @@ from slurm_gpustats.advice.draft import Basis, Draft
 from slurm_gpustats.advice.gpu_types import Offer, nodes_too_small, offers, type_held
 from slurm_gpustats.advice.like_runs import working_gpus
 from slurm_gpustats.findings.gpu_time import judged_gpu_times
-from slurm_gpustats.findings.sizing import SMALLER_SHARE, works_hard
+from slurm_gpustats.findings.sizing import HEADROOM, SMALLER_SHARE, works_hard
 from slurm_gpustats.model.cards import Card
 from slurm_gpustats.model.metrics import MEMORY, MEMORY_TOTAL
 from slurm_gpustats.model.node_record import Gpu
@@ -126,7 +126,7 @@ def _peak_bytes(basis: Basis) -> float:
 
 
 def _with_headroom(peak: float, basis: Basis) -> float:
-    return peak * (1 + basis.settings.memory_headroom_percent / 100)
+    return peak * (1 + HEADROOM.of(basis.settings) / 100)
 
 
 def _cards(basis: Basis) -> list[Card]:

@@ -3,10 +3,11 @@
 from functools import cached_property
 
 from slurm_gpustats.cli.output import warn
+from slurm_gpustats.findings.catalogue import load_checked_settings
 from slurm_gpustats.query.defaults import clusters_meant
 from slurm_gpustats.query.finder import JobFinder
 from slurm_gpustats.query.sources import open_finder
-from slurm_gpustats.settings.site import Settings, load_settings
+from slurm_gpustats.settings.site import Settings
 
 
 class Context:
@@ -20,7 +21,7 @@ class Context:
 
     @cached_property
     def settings(self) -> Settings:
-        return load_settings(self.config)
+        return load_checked_settings(self.config)
 
     @cached_property
     def finder(self) -> JobFinder:

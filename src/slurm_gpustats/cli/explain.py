@@ -16,17 +16,28 @@ def explain(
     ] = None,
     as_json: o.Json = False,
     as_csv: o.Csv = False,
-    markdown: Annotated[bool, o.option("--markdown", help="The whole reference page.")] = False,
+    markdown: Annotated[bool, o.option("--markdown", help="The metrics' page, or a finding's rows.")] = False,
     config: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """What a metric, a finding or an Xid means, and what it does not. Without a name, list them."""
+    from slurm_gpustats.cli.context import Context
     from slurm_gpustats.explain import entries as view
+    from slurm_gpustats.explain.findings import finding_entry, manual_rows
+    from slurm_gpustats.findings.catalogue import DEFINITIONS
     from slurm_gpustats.render.report import Report, report_csv
 
     entries = [view.find_entry(" ".join(name))] if name else view.all_entries()
     if markdown:
-        output.emit(view.reference_page())
-    elif as_json or as_csv:
+        code = entries[0]["name"]
+        output.emit("\n".join([*manual_rows(code), ""]) if code in DEFINITIONS else view.reference_page())
+        return
+    if name or as_json or as_csv:
+        site = Context(config)  # it reads the settings only if a finding is asked for
+        entries = [
+            finding_entry(each["name"], site.settings.findings) if each["name"] in DEFINITIONS else each
+            for each in entries
+        ]
+    if as_json or as_csv:
         output.emit(output.json_text({"rows": entries}) if as_json else report_csv(Report("", [], entries)))
     else:
         output.show(view.entry_lines(entries[0], detect_terminal(sys.stdout)) if name else view.index_lines())

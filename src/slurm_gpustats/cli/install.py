@@ -101,7 +101,7 @@ def _folder_without_dir(named: str) -> str | None:
 def _install(plan: "Plan", no_database: bool, units: str | None) -> None:
     from slurm_gpustats.admin import install as task
     from slurm_gpustats.admin import privacy
-    from slurm_gpustats.settings.site import load_settings
+    from slurm_gpustats.findings.catalogue import load_checked_settings
     from slurm_gpustats.store.locations import reader_url
 
     task.check_trust(plan)
@@ -109,7 +109,7 @@ def _install(plan: "Plan", no_database: bool, units: str | None) -> None:
     # A mere doubt is no reason to change a password, and nor is a package's upgrade.
     if plan.privacy.values and not no_database:
         closed = privacy.close_files(plan.settings, config)
-        plan = plan._replace(settings=load_settings(config)) if config in closed else plan
+        plan = plan._replace(settings=load_checked_settings(config)) if config in closed else plan
         writer_file = plan.settings.writer_url_file
         no_database = bool(closed and writer_file and not os.path.exists(writer_file))  # as on a login node
     is_renewal = no_database and plan.settings_file.exists()
@@ -218,9 +218,9 @@ def _install_ondemand(app_folder: str, config: str) -> None:
 
     from slurm_gpustats.admin.ondemand import write_app
     from slurm_gpustats.cli.web import need_web_extra
-    from slurm_gpustats.settings.site import load_settings
+    from slurm_gpustats.findings.catalogue import load_checked_settings
 
     need_web_extra()
-    load_settings(config)
+    load_checked_settings(config)
     write_app(Path(app_folder), config)
     output.show([f"Wrote the app to {app_folder}. It reads by {config}."])

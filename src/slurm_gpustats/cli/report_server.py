@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from slurm_gpustats import __version__
 from slurm_gpustats.cli.served_report import SHARED_VARIABLES
 from slurm_gpustats.codec import decode
+from slurm_gpustats.findings.catalogue import load_checked_settings
 from slurm_gpustats.job_views.results import results_forms
 from slurm_gpustats.model.cards import Card
 from slurm_gpustats.model.filters import Filter
@@ -20,7 +21,6 @@ from slurm_gpustats.render.forms import OutputOptions, render
 from slurm_gpustats.render.terminal import Terminal
 from slurm_gpustats.service.gate import Gate
 from slurm_gpustats.settings.paths import settings_path
-from slurm_gpustats.settings.site import load_settings
 from slurm_gpustats.slurm.hardware import Hardware
 from slurm_gpustats.slurm.ids import parse_step_refs
 
@@ -57,7 +57,7 @@ class ReportServer:
         (ref, step), *others = parse_step_refs([query.id])
         if step or others:
             return None
-        settings, warnings = load_settings(self._config), list[str]()  # the caller would read today's too
+        settings, warnings = load_checked_settings(self._config), list[str]()  # the caller would read today's too
         limits, clusters = gate.limits_for_job(uid, ref), clusters_meant(settings)
         source = gate.reader(lambda: limits)
         stored = runs_by_ref([ref], source.rows(RowQuery(Filter([ref], clusters=clusters), gauges=[])))[ref]

@@ -6,25 +6,28 @@ from collections.abc import Iterable
 from typing import Any
 
 from slurm_gpustats.errors import InputError, suggestion
+from slurm_gpustats.explain.findings import finding_entry
 from slurm_gpustats.explain.glossary import TERMS, Term
-from slurm_gpustats.findings.guide import GUIDES
+from slurm_gpustats.findings.catalogue import DEFINITIONS
 from slurm_gpustats.gpu.vendors import VENDORS
 from slurm_gpustats.gpu.words import VendorWords
 from slurm_gpustats.job_views.fields.table import all_fields
 from slurm_gpustats.model.metrics import CATALOGUE, Metric
 from slurm_gpustats.render.table import from_rows
 from slurm_gpustats.render.terminal import Terminal
+from slurm_gpustats.settings.site import FindingSettings
 
 Entry = dict[str, Any]
 _ITEMS: list[Metric | Term] = [*CATALOGUE, *TERMS]
 _OVER_TIME = {"gauge": "mean, min, max", "share": "mean", "counter": "sum of rises", "fact": "one value"}
-_HEADINGS = {"unit": "Unit", "means": "It is", "is_not": "It is not", "source": "Source", "field": "--format"}
+_HEADINGS = {"unit": "Unit", "means": "It is", "is_not": "It is not", "at_stake": "Its hours", "source": "Source"}
+_HEADINGS |= {"field": "--format"}
 _HEADINGS |= {"event": "Event", "fault": "Likely fault", "user_action": "The user", "admin_action": "The admin"}
 
 
 def all_entries() -> list[Entry]:
-    source = "the job's figures; a site can change these limits under [findings] in its settings"
-    findings = [{"name": code, **guide._asdict(), "source": source} for code, guide in GUIDES.items()]
+    """Returns every entry. The findings have the default thresholds."""
+    findings = [finding_entry(code, FindingSettings()) for code in DEFINITIONS]
     faults = [_fault_entry(words, code) for words in _vendors_words() for code in words.faults]
     return [*map(_entry, _ITEMS), *faults, *findings]
 
@@ -40,14 +43,14 @@ def find_entry(name: str) -> Entry:
         _plain(spelling): field.key.partition(".")[0] for field in all_fields() for spelling in (field.title, field.key)
     }
     if finding := next(
-        (entry for entry in entries if entry["name"] in GUIDES and _plain(entry["name"]) == wanted), None
+        (entry for entry in entries if entry["name"] in DEFINITIONS and _plain(entry["name"]) == wanted), None
     ):
         return finding
     for entry in entries:
         if wanted in (_plain(entry["name"]), _plain(entry["label"])) or keys.get(wanted) == entry["name"]:
             return entry
     starting = [entry for entry in entries if wanted and _plain(entry["name"]).startswith(wanted)]
-    starting = [entry for entry in starting if entry["name"] not in GUIDES] or starting  # a metric goes first
+    starting = [entry for entry in starting if entry["name"] not in DEFINITIONS] or starting  # a metric goes first
     if len({entry["name"] for entry in starting}) == 1 or (starting and wanted in ("power", "idle", "xid")):
         return starting[0]
     hint = suggestion(name, [entry["name"] for entry in starting or entries]) or ";"
@@ -69,7 +72,7 @@ def index_lines() -> list[str]:
         *metrics,
         "",
         *(line for lines in faults for line in lines),
-        *_listed("Findings: ", GUIDES),
+        *_listed("Findings: ", DEFINITIONS),
         "Try `sgpu explain sm_activity`, `sgpu explain stalls` or `sgpu explain 79`.",
     ]
 

@@ -1,5 +1,6 @@
 """A GPU as the findings see it: its measured time, divided into idle, paused and working."""
 
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from slurm_gpustats.accounting.usage import gpu_usage
@@ -14,6 +15,17 @@ _BLIPS_PERCENT = 0.5
 _BLIP_HEIGHT_PERCENT = 25.0
 
 
+class Lost(NamedTuple):
+    """Lost seconds, by the part of a GPU's time that they are from. The first four are those of `Idle`."""
+
+    unused: float = 0.0
+    startup: float = 0.0
+    middle: float = 0.0
+    tail: float = 0.0
+    paused: float = 0.0
+    working: float = 0.0
+
+
 class GpuTime(NamedTuple):
     """One GPU's time in seconds. `paused` is the time in gaps that are too short to count as idle."""
 
@@ -25,10 +37,24 @@ class GpuTime(NamedTuple):
     """Seconds × utilisation, or × the use of the video engines where that is higher."""
     set_aside: float = 0.0
     """Measured time that is judged elsewhere, and so is none of idle, paused and working."""
+    wasted: float = 0.0
+    """The part of the working time that findings have claimed."""
 
     @property
     def quiet(self) -> float:
         return self.idle.total + self.paused
+
+    def all_quiet(self) -> Lost:
+        """Returns all of its idle and paused time, as a loss."""
+        return Lost(*self.idle, self.paused)
+
+    def take(self, wanted: Lost) -> tuple["GpuTime", Lost]:
+        """Returns what remains, and what was taken. No part gives more than it has, so no second is lost twice."""
+        left = Lost(*self.idle, self.paused, self.working - self.wasted)
+        got = Lost(*(max(0.0, min(pair)) for pair in zip(wanted, left, strict=True)))
+        *idle, paused, _ = (had - taken for had, taken in zip(left, got, strict=True))
+        set_aside, wasted = self.set_aside + sum(got[:-1]), self.wasted + got.working
+        return self._replace(idle=Idle(*idle), paused=paused, set_aside=set_aside, wasted=wasted), got
 
     @property
     def working(self) -> float:
@@ -70,6 +96,11 @@ class GpuTime(NamedTuple):
         between = self.idle.middle + self.paused
         is_scattered = between >= max(settings.min_idle_seconds, 10 * self.working)
         return is_scattered and 100 * self.busy < _BLIPS_PERCENT * self.measured and self.util < _BLIP_HEIGHT_PERCENT
+
+
+def hours_of(gpu_times: Iterable[GpuTime], seconds: Callable[[GpuTime], float]) -> float:
+    """Sums some seconds of each of these GPUs, as GPU-hours."""
+    return sum(each.hours(seconds(each)) for each in gpu_times)
 
 
 def judged_gpu_times(run: Run, settings: FindingSettings) -> list[GpuTime]:

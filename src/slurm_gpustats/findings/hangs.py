@@ -1,35 +1,35 @@
 """Suspects a hang: GPUs that spin at low power, or a job that was killed while it held their memory and did nothing."""
 
-from typing import NamedTuple
+from functools import partial
 
-from slurm_gpustats.findings.gpu_time import GpuTime
-from slurm_gpustats.findings.waiting import holding_up, name_of
-from slurm_gpustats.model.figures import Idle
-from slurm_gpustats.model.finding import Finding
+from slurm_gpustats.findings.definition import Definition, Evidence, Found, LossKind, Threshold, Words
+from slurm_gpustats.findings.gpu_time import GpuTime, Lost, judged_gpu_times
+from slurm_gpustats.findings.loss_segments import hours_by_segment
+from slurm_gpustats.findings.segment_times import SegmentTime
+from slurm_gpustats.findings.waiting import holding_up, name_of, odd_one_sentence
 from slurm_gpustats.model.metrics import LONGEST_WAIT, MEMORY, WAITING
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.stats.curves import mean_curve
+from slurm_gpustats.units import duration, plural, size
 
+HANG_SECONDS = Threshold("hang_seconds", 600.0, "Busy at low power without a break.")
 _KILLED_STATES = ("TIMEOUT", "CANCELLED", "FAILED")  # a collective's watchdog ends a job as FAILED
 _NEARLY_ALL = 0.9
 _LEAST_HELD_BYTES = 2**28
 _STOPPED_APART_SECONDS = 10.0
 
 
-class Hang(NamedTuple):
-    finding: Finding
-    gpu_times: list[GpuTime]
-    """Without the idle time that the hang has claimed, and without unused GPUs that it explains."""
-    busy_hours: float = 0.0
-    """The part of its hours in which the GPUs read as busy, and which so are not idle hours."""
+def seems_hung(run: Run, settings: FindingSettings, after_seconds: float | None = None) -> bool:
+    """Whether the rule holds for this run, exempt or not. `after_seconds` takes the place of the site's threshold."""
+    if after_seconds is not None:
+        settings = settings._replace(thresholds=settings.thresholds | {HANG_SECONDS.key: after_seconds})
+    return _hang(run, judged_gpu_times(run, settings), settings) is not None
 
 
-def find_hang(run: Run, gpu_times: list[GpuTime], settings: FindingSettings) -> Hang | None:
+def _hang(run: Run, gpu_times: list[GpuTime], settings: FindingSettings) -> Found | None:
     used = [each for each in gpu_times if not each.is_unused(settings)]
-    if not used:
-        return None
-    return _spinning(run, gpu_times, used, settings) or _silent(run, gpu_times, used, settings)
+    return (_spinning(run, gpu_times, used, settings) or _silent(run, used, settings)) if used else None
 
 
 def held_in_tail(run: Run, gpu_time: GpuTime) -> float:
@@ -44,9 +44,9 @@ def held_in_tail(run: Run, gpu_time: GpuTime) -> float:
     return held if held >= max(_LEAST_HELD_BYTES, gpu_time.number("memory_working_peak_bytes") / 2) else 0.0
 
 
-def _spinning(run: Run, gpu_times: list[GpuTime], used: list[GpuTime], settings: FindingSettings) -> Hang | None:
+def _spinning(run: Run, gpu_times: list[GpuTime], used: list[GpuTime], settings: FindingSettings) -> Found | None:
     """A GPU that waits in a collective reads as busy, but draws little."""
-    hung = [each for each in used if each.number(LONGEST_WAIT) >= settings.hang_seconds]
+    hung = [each for each in used if each.number(LONGEST_WAIT) >= HANG_SECONDS.of(settings)]
     if not hung:
         return None
     longest = max(hung, key=lambda each: (each.number(LONGEST_WAIT), each.working))
@@ -61,18 +61,25 @@ def _spinning(run: Run, gpu_times: list[GpuTime], used: list[GpuTime], settings:
     # A rank that died, or never came, rests while the others wait for it.
     never_came = [each for each in gpu_times if each not in used] if from_the_start else []
     stopped = [each for each in used if each not in hung and each.idle.tail >= seconds / 2]
-    busy_hours = sum(each.hours(each.number(LONGEST_WAIT)) for each in hung)
-    hours = busy_hours + sum(e.hours(e.quiet) for e in never_came) + sum(e.hours(e.idle.tail) for e in stopped)
     involved = used + never_came
     resting = [each for each in involved if each.number(WAITING) < seconds / 2]
     odd_one = name_of(resting, involved) or name_of(slow, involved) or name_of(hung, involved)
     evidence = {"seconds": seconds, "gpus": len(hung), "odd_one_out": odd_one}
-    left = [_without_tail(each) if each in stopped else each for each in gpu_times if each not in never_came]
-    return Hang(Finding("possible_hang", "note", hours, evidence), left, busy_hours)
+    lost = {each.gpu.label: Lost(working=each.number(LONGEST_WAIT)) for each in hung}
+    lost |= {each.gpu.label: each.all_quiet() for each in never_came}
+    lost |= {each.gpu.label: Lost(tail=each.idle.tail) for each in stopped}
+    gpus = hung + never_came + stopped
+    return Found("note", evidence, gpus, lambda each: lost[each.gpu.label], partial(_where_it_spun, seconds))
 
 
-def _silent(run: Run, gpu_times: list[GpuTime], used: list[GpuTime], settings: FindingSettings) -> Hang | None:
-    """A program that had finished would have given its memory back."""
+def _where_it_spun(seconds: float, segments: list[SegmentTime]) -> list[float]:
+    """When it hung is not kept, so a segment is named only if it alone is long enough to hold the hang."""
+    hours = hours_by_segment(lambda part: part.working * (part.working >= 0.95 * seconds))(segments)
+    return hours if sum(map(bool, hours)) == 1 else []
+
+
+def _silent(run: Run, used: list[GpuTime], settings: FindingSettings) -> Found | None:
+    """Finds a job that was killed while it held memory, which a finished program would have given back."""
     if run.info.state not in _KILLED_STATES or run.info.is_interactive:
         return None
     seconds = min(each.idle.tail for each in used)
@@ -85,11 +92,28 @@ def _silent(run: Run, gpu_times: list[GpuTime], used: list[GpuTime], settings: F
     stopped_first = [each for each in used if each.idle.tail > seconds + _STOPPED_APART_SECONDS]
     odd_one = name_of(let_go, used) or name_of(stopped_first, used)
     evidence = {"seconds": seconds, "gpus": len(used), "odd_one_out": odd_one, "held_bytes": max(held)}
-    hours = sum(each.hours(each.idle.tail) for each in used)
-    left = [_without_tail(each) if each in used else each for each in gpu_times]
-    return Hang(Finding("possible_hang", "note", hours, evidence), left)
+    return Found("note", evidence, used, lambda each: Lost(tail=each.idle.tail), locate=lambda _: [])
 
 
-def _without_tail(gpu_time: GpuTime) -> GpuTime:
-    idle: Idle = gpu_time.idle
-    return gpu_time._replace(idle=idle._replace(tail=0.0), set_aside=gpu_time.set_aside + idle.tail)
+def _possible_hang_words(seen: Evidence) -> Words:
+    if "held_bytes" in seen:
+        return Words(
+            f"Nothing ran for the last {duration(seen['seconds'])}, yet the job held {size(seen['held_bytes'])} of GPU "
+            f"memory until it was ended: it may have hung.{odd_one_sentence(seen)}",
+            "Read the end of its output, and look for a deadlock or a dead rank. More time is unlikely to help.",
+        )
+    return Words(
+        f"{plural(seen['gpus'], 'GPU')} read as busy at low power for {duration(seen['seconds'])} on end, which may "
+        f"be a hang.{odd_one_sentence(seen)}",
+        "Check whether the job's output moved. A timeout on collectives ends a hung job.",
+    )
+
+
+POSSIBLE_HANG = Definition(
+    "possible_hang", "Possible hang", lambda case: _hang(case.run, case.gpu_times, case.unpooled), _possible_hang_words,
+    means="A GPU read as busy at low power for {hang_seconds} without a break. Or the job timed out, failed or was "
+    "cancelled after an idle tail in which it still held its GPU memory.",
+    is_not="Proof of a hang. Reports count its hours as suspected.",
+    user_action="Read the end of the job's output, and look for a deadlock or a dead rank.",
+    loss=LossKind.UNDERUSE, at_stake="That time", thresholds=(HANG_SECONDS,), always_shown=True,
+)  # fmt: skip

@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from slurm_gpustats.findings import is_exempt
-from slurm_gpustats.findings.gpu_time import judged_gpu_times
-from slurm_gpustats.findings.hangs import find_hang
+from slurm_gpustats.findings.hangs import HANG_SECONDS, seems_hung
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.metrics import UTIL, WAITING_NOW
 from slurm_gpustats.model.node_record import Gpu
@@ -34,12 +33,12 @@ def idle_gpus(run: Run, at_least: float, now: float, settings: FindingSettings) 
 
 def hung_gpus(run: Run, at_least: float, now: float, settings: FindingSettings) -> list[IdleGpu]:
     """Returns the GPUs that have seemed to hang for `at_least` seconds, and still do, each with that time."""
-    least = max(at_least, settings.hang_seconds, 1e-9)
+    least = max(at_least, HANG_SECONDS.of(settings), 1e-9)
     spinning = [IdleGpu(gpu, gpu.figures.numbers.get(WAITING_NOW, 0.0)) for gpu in _reporting(run, now)]
     spinning = [each for each in spinning if each.seconds >= least]
     if not spinning or run.info.state == "SUSPENDED" or is_exempt(run, settings):
         return []
-    return spinning if find_hang(run, judged_gpu_times(run, settings), settings) else []
+    return spinning if seems_hung(run, settings) else []
 
 
 def _reporting(run: Run, now: float) -> list[Gpu]:

@@ -5,9 +5,11 @@ from itertools import groupby
 from typing import NamedTuple
 
 from slurm_gpustats.accounting.underuse import is_underused, underused_seconds
-from slurm_gpustats.findings.gpu_time import GpuTime
+from slurm_gpustats.findings.gpu_time import GpuTime, hours_of
+from slurm_gpustats.findings.segment_times import SegmentTime, overlap
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.runs import Run
+from slurm_gpustats.model.steps import is_unbroken, window_of
 from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.stats.curves import mean_curve
 
@@ -52,3 +54,14 @@ def low_stretches(run: Run, used: list[GpuTime], settings: FindingSettings) -> l
                 LowStretch(indexes[0] * width, (indexes[-1] + 1) * width, sum(working) / len(working), hours)
             )
     return sorted(stretches, key=lambda stretch: -stretch.gpu_hours)
+
+
+def hours_in_segment(stretches: list[LowStretch], divided: SegmentTime, run: Run, settings: FindingSettings) -> float:
+    """Returns a segment's part of the stretches' hours: by its times if it ran unbroken, and else by its figures."""
+    segment, low, healthy = divided.segment, settings.low_utilization_percent, settings.healthy_utilization_percent
+    if not is_unbroken(segment, run):
+        parts = [each for each in divided.gpu_times.values() if is_underused(each.busy, each.working, low)]
+        return hours_of(parts, lambda each: underused_seconds(each.busy, each.working, healthy))
+    start, end = (moment - (run.start or 0.0) for moment in window_of(segment, run))
+    shares = [hours * overlap((first, last), (start, end)) / (last - first) for first, last, _, hours in stretches]
+    return sum(shares) if segment.gpus else 0.0

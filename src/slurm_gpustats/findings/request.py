@@ -1,41 +1,23 @@
-"""Findings about the cores, host memory and time that a job asked for."""
+"""Findings about the cores, host memory and time that a job asked for, and about how it ended."""
 
 from slurm_gpustats.accounting.efficiency import Use, cores_use, memory_use, time_use
-from slurm_gpustats.model.finding import Finding
-from slurm_gpustats.model.runs import Run
-from slurm_gpustats.settings.site import FindingSettings
+from slurm_gpustats.findings.case import Case
+from slurm_gpustats.findings.definition import Definition, Evidence, Found, Threshold, Words
+from slurm_gpustats.findings.hangs import seems_hung
 from slurm_gpustats.slurm.tres import tres_count
+from slurm_gpustats.units import duration, listed, plural, size
 
 # The fix for each of these may be more data-loader workers, which need cores.
 STARVED_CODES = frozenset({"low_utilization", "cpu_bound", "stalls"})
+_USED = Threshold("request_used_percent", 10.0, "Of its cores, host memory or time limit, for `oversized_request`.")
 # Less than this left over is not worth a finding, whatever share it is.
 _LEAST_SPARE = {"cores": 8.0, "memory_bytes": 8.0 * 2**30, "seconds": 4 * 3600.0}
 
 
-def ending_findings(run: Run, found: list[Finding]) -> list[Finding]:
-    """Finds a limit that ended the job. `found` are the findings that it already has."""
-    if run.info.ran_out_of_memory:
-        evidence = {"limit_bytes": memory_use(run).allocated, "whole_job": run.info.state == "OUT_OF_MEMORY"}
-        return [Finding("out_of_memory", "error", 0.0, evidence)]
-    if run.info.state == "TIMEOUT" and not run.info.is_interactive and not any(map(_had_stopped_working, found)):
-        return [Finding("timed_out", "warning", 0.0, {"limit_seconds": run.info.time_limit_seconds})]
-    return []
-
-
-def _had_stopped_working(finding: Finding) -> bool:
-    """After such a finding, more time would only have been more waste."""
-    if finding.code == "idle_tail":
-        return "only" not in finding.evidence
-    return finding.code in ("possible_hang", "never_used")
-
-
-def request_findings(run: Run, settings: FindingSettings, codes: set[str]) -> list[Finding]:
-    """Finds a request far beyond what a completed job used. `codes` are the findings that it already has."""
-    info = run.info
-    if not info.ran_whole or info.is_interactive or codes & {"possible_hang", "never_used"}:
-        return []
-    if (run.elapsed or 0.0) < settings.min_working_seconds:
-        return []
+def _oversized_request(case: Case) -> Found | None:
+    run, info = case.run, case.run.info
+    if not info.ran_whole or info.is_interactive or (run.elapsed or 0.0) < case.unpooled.min_working_seconds:
+        return None
     uses = {
         "cores": _as_requested(cores_use(run), tres_count(info.req_tres, "cpu")),
         "memory_bytes": memory_use(run),
@@ -44,12 +26,99 @@ def request_findings(run: Run, settings: FindingSettings, codes: set[str]) -> li
     evidence = {
         name: {"asked": asked, "used": used}
         for name, (asked, used) in uses.items()
-        if asked and used is not None and not (name == "cores" and codes & STARVED_CODES)
-        if 100 * used < settings.request_used_percent * asked and asked - used >= _LEAST_SPARE[name]
+        if asked and used is not None and not (name == "cores" and case.findings.keys() & STARVED_CODES)
+        if 100 * used < _USED.of(case.settings) * asked and asked - used >= _LEAST_SPARE[name]
     }
-    return [Finding("oversized_request", "note", 0.0, evidence)] if evidence else []
+    return Found("note", evidence) if evidence else None
 
 
 def _as_requested(use: Use, requested: float | None) -> Use:
     """A partition may hand out whole nodes, which is not the user's doing."""
     return use._replace(allocated=min(use.allocated, requested)) if use.allocated and requested else use
+
+
+def _oversized_request_words(seen: Evidence) -> Words:
+    parts = []
+    if cores := seen.get("cores"):
+        parts.append(f"{cores['used']:.1f} of {plural(cores['asked'], 'core')}")
+    if memory := seen.get("memory_bytes"):
+        parts.append(f"{size(memory['used'])} of {size(memory['asked'])} of host memory")
+    if time := seen.get("seconds"):
+        parts.append(f"{duration(time['used'])} of its limit of {duration(time['asked'])}")
+    return Words(f"The job used {listed(parts)}.", "Ask for less: a smaller job starts sooner.")
+
+
+OVERSIZED_REQUEST = Definition(
+    "oversized_request", "Asked for far too much", _oversized_request, _oversized_request_words,
+    means="A completed job used under {request_used_percent} of its cores, host memory or time limit, and left "
+    "8 cores, 8 GiB or 4 h unused.",
+    is_not="About the GPUs.", user_action="Ask for less. `sgpu advise JOBID` gives the request.",
+    thresholds=(_USED,), hidden_by=("possible_hang", "never_used"),
+)  # fmt: skip
+
+
+def _out_of_memory(case: Case) -> Found | None:
+    run = case.run
+    if not run.info.ran_out_of_memory:
+        return None
+    return Found("error", {"limit_bytes": memory_use(run).allocated, "whole_job": run.info.state == "OUT_OF_MEMORY"})
+
+
+def _out_of_memory_words(seen: Evidence) -> Words:
+    limit = f" of {size(seen['limit_bytes'])} a node" if seen["limit_bytes"] else ""
+    return Words(
+        f"{'The job' if seen['whole_job'] else 'A step'} was killed at its limit{limit} for host memory.",
+        "Raise --mem, or use fewer data-loader workers. This is not the GPU's memory.",
+    )
+
+
+OUT_OF_MEMORY = Definition(
+    "out_of_memory", "Out of host memory", _out_of_memory, _out_of_memory_words,
+    means="Slurm killed the job, or one of its steps, at its limit for host memory.",
+    is_not="About the GPU's memory.", user_action="Raise --mem. `sgpu advise JOBID` gives the request.",
+    judges_use=False, always_shown=True,
+)  # fmt: skip
+
+
+def _timed_out(case: Case) -> Found | None:
+    info, tail = case.run.info, case.findings.get("idle_tail")
+    if info.state != "TIMEOUT" or info.is_interactive:
+        return None
+    # Once the work has stopped, more time would only be more waste.
+    had_stopped = (tail and "only" not in tail.evidence) or (case.is_exempt and seems_hung(case.run, case.unpooled))
+    return None if had_stopped else Found("warning", {"limit_seconds": info.time_limit_seconds})
+
+
+def _timed_out_words(seen: Evidence) -> Words:
+    limit = f" of {duration(seen['limit_seconds'])}" if seen["limit_seconds"] else ""
+    return Words(
+        f"The job was ended at its time limit{limit}.",
+        "Raise --time if the partition allows it, or write checkpoints and resume from them.",
+    )
+
+
+TIMED_OUT = Definition(
+    "timed_out", "Out of time", _timed_out, _timed_out_words,
+    means="The job was still at work when it reached its time limit.",
+    is_not="Raised where its work had stopped, since more time would not help.",
+    user_action="Raise --time, or write checkpoints and resume from them.",
+    hidden_by=("possible_hang", "never_used", "out_of_memory"), judges_use=False, always_shown=True,
+)  # fmt: skip
+
+
+def _restarts_words(seen: Evidence) -> Words:
+    # --signal is no help: a requeue does not send it, and it kills a script that does not trap it.
+    return Words(
+        f"{plural(seen['restarts'], 'restart')} cut earlier runs short; their work is lost unless it was saved.",
+        "Write checkpoints at intervals, and resume from the newest. This line keeps the earlier runs' output:",
+        "--open-mode=append",
+    )
+
+
+# No single run has this finding: `run_group` raises it for a job with its earlier runs.
+RESTARTS = Definition(
+    "restarts", "Restarts", lambda _: None, _restarts_words,
+    means="A requeue cut earlier runs of the job short.", is_not="A loss, if the job resumed from a checkpoint.",
+    user_action="Write checkpoints at intervals. A requeue does not send the signal of --signal.",
+    at_stake="Those runs'",
+)  # fmt: skip

@@ -5,9 +5,9 @@ from typing import NamedTuple
 from slurm_gpustats.accounting.requeues import earlier_attempts, newest_runs
 from slurm_gpustats.accounting.summary import summarise
 from slurm_gpustats.accounting.usage import add_usage
-from slurm_gpustats.findings import decide, is_exempt, ranked
+from slurm_gpustats.findings import decide, is_exempt, ranked, worded
+from slurm_gpustats.findings.catalogue import DEFINITIONS
 from slurm_gpustats.findings.sizing import Inventory
-from slurm_gpustats.findings.wording import worded
 from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.metrics import UTIL
@@ -17,10 +17,6 @@ from slurm_gpustats.slurm import hostlist
 
 _OUTLIER_POINTS = 25.0
 _MOST_OUTLIERS = 5
-_ALWAYS_SHOWN = (
-    *("hardware_fault", "application_fault", "throttled", "wrong_gpu"),
-    *("possible_hang", "out_of_memory", "timed_out"),
-)
 _FAILED_STATES = ("FAILED", "OUT_OF_MEMORY", "TIMEOUT", "NODE_FAIL", "BOOT_FAIL", "DEADLINE", "PREEMPTED")
 
 
@@ -60,13 +56,7 @@ def judge_group(group_id: str, kind: str, all_runs: list[Run], settings: Finding
     cut_short = [attempt for run in latest for attempt in earlier_attempts(run, by_job[run.info.job_id])]
     runs = [run for run in cut_short + latest if run.gpus]
     usage = add_usage([run.usage for run in runs])
-    # What is too brief to matter in one task can be most of an array's hours.
-    run_count = max(1, len(runs))
-    pooled = settings._replace(
-        min_idle_seconds=settings.min_idle_seconds / run_count,
-        min_working_seconds=settings.min_working_seconds / run_count,
-    )
-    found = {run.run_id: decide(run, settings, cards, pooled) for run in runs}
+    found = {run.run_id: decide(run, settings, cards) for run in runs}
     findings = _summed(runs, found, usage, settings)
     restart_hours = sum(run.usage.allocated for run in cut_short) / 3600
     if cut_short and not is_exempt(latest[0], settings):
@@ -106,7 +96,7 @@ def _summed(runs: list[Run], found: dict[str, list[Finding]], usage: Usage, sett
     for code, hits in by_code.items():
         hours = sum(finding.gpu_hours for _, finding in hits)
         costly = hours and 100 * hours * 3600 >= settings.min_share_percent * usage.allocated
-        if costly or code in _ALWAYS_SHOWN or (not hours and 2 * len(hits) > len(runs)):
+        if costly or DEFINITIONS[code].always_shown or (not hours and 2 * len(hits) > len(runs)):
             run, worst = max(hits, key=lambda hit: hit[1].gpu_hours)
             worst = worded(worst, settings)
             message = f"In {len(hits)} of {len(runs)} runs, such as {run.id}: {worst.message}"

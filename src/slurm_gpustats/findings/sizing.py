@@ -3,16 +3,19 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from slurm_gpustats.findings.case import Case
+from slurm_gpustats.findings.definition import Definition, Evidence, Found, Threshold, Words
 from slurm_gpustats.findings.gpu_time import GpuTime
 from slurm_gpustats.model.cards import Card
 from slurm_gpustats.model.enums import GpuMode
-from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.metrics import MEMORY, MEMORY_TOTAL, POWER
-from slurm_gpustats.model.runs import Run
-from slurm_gpustats.settings.site import FindingSettings
+from slurm_gpustats.units import size
 
 Inventory = Callable[[], list[Card]]  # fetched only for a job that may be on too large a GPU
+HEADROOM = Threshold("memory_headroom_percent", 20.0, "What a smaller GPU must have beyond the job's peak.")
 SMALLER_SHARE = 0.75
+_FULL = Threshold("memory_limit_percent", 95.0, "Of a GPU's memory, while it worked.")
+_WORKING_PEAK = "memory_working_peak_bytes"
 _HEAVY_POWER_SHARE = 0.6
 _HEAVY_SM_PERCENT = 50.0
 
@@ -30,44 +33,60 @@ def no_cards() -> list[Card]:
     return []
 
 
-def size_findings(
-    run: Run, used: list[GpuTime], settings: FindingSettings, cards: Inventory, codes: set[str]
-) -> list[Finding]:
-    """Finds a GPU that was nearly full, or larger than needed. `codes` are the findings that the run already has."""
-    sized = [gpu_time for gpu_time in used if gpu_time.number(MEMORY_TOTAL) and gpu_time.gpu.figures.peak(MEMORY)]
-    if not sized:
-        return []
-    fullest = max(
-        sized, key=lambda gpu_time: gpu_time.number("memory_working_peak_bytes") / gpu_time.number(MEMORY_TOTAL)
+def _has_sizes(gpu_time: GpuTime) -> bool:
+    return bool(gpu_time.number(MEMORY_TOTAL) and gpu_time.gpu.figures.peak(MEMORY))
+
+
+def _near_memory_limit(case: Case) -> Found | None:
+    sized = filter(_has_sizes, case.used)
+    fullest = max(sized, key=lambda each: each.number(_WORKING_PEAK) / each.number(MEMORY_TOTAL), default=None)
+    if fullest is None:
+        return None
+    peak, total = fullest.number(_WORKING_PEAK), fullest.number(MEMORY_TOTAL)
+    evidence = {"gpu": fullest.gpu.label, "peak_bytes": peak, "total_bytes": total} | case.cut_short
+    return Found("note", evidence) if 100 * peak >= _FULL.of(case.settings) * total else None
+
+
+def _near_memory_limit_words(seen: Evidence) -> Words:
+    return Words(
+        f"{seen['gpu']} held {size(seen['peak_bytes'])} of its {size(seen['total_bytes'])} while working.",
+        "The job failed, so it may have run out. If its output says so, lower the batch size or ask for a larger GPU."
+        if seen.get("state") == "FAILED"
+        else "If it runs out, lower the batch size or ask for a larger GPU. Some frameworks reserve it all by design.",
     )
-    peak, total = fullest.number("memory_working_peak_bytes"), fullest.number(MEMORY_TOTAL)
-    if "possible_hang" in codes:
-        return []
-    if 100 * peak >= settings.memory_limit_percent * total:
-        evidence = {"gpu": fullest.gpu.label, "peak_bytes": peak, "total_bytes": total}
-        return [Finding("near_memory_limit", "note", 0.0, evidence)]
+
+
+NEAR_MEMORY_LIMIT = Definition(
+    "near_memory_limit", "Nearly full", _near_memory_limit, _near_memory_limit_words,
+    means="A GPU held {memory_limit_percent} of its memory while working.",
+    is_not="A fault: some frameworks reserve it all.",
+    user_action="If it runs out, lower the batch size or ask for a larger GPU.",
+    thresholds=(_FULL,), hidden_by=("possible_hang",),
+)  # fmt: skip
+
+
+def _oversized_gpu(case: Case) -> Found | None:
+    run, used = case.run, case.used
     # A job that was cut short may not have reached its peak.
     is_over = run.end is not None and run.info.state in (None, "COMPLETED") and not run.info.ran_out_of_memory
-    judgeable = is_over and len(sized) == len(used) and not codes & {"taking_turns", "mostly_idle"}
-    if not judgeable or any(each.working < settings.min_working_seconds or works_hard(each) for each in used):
-        return []
-    return _oversized(sized, settings, [card for card in cards() if card.cluster == run.info.cluster])
-
-
-def _oversized(sized: list[GpuTime], settings: FindingSettings, cards: list[Card]) -> list[Finding]:
-    peak = max(gpu_time.gpu.figures.peak(MEMORY) or 0.0 for gpu_time in sized)
-    total = min(gpu_time.number(MEMORY_TOTAL) for gpu_time in sized)
-    offers = {_Offer(size, profile, is_slice=True) for card in cards for profile, size in card.slices}
+    if not (is_over and used and all(map(_has_sizes, used))):
+        return None
+    if any(each.working < case.settings.min_working_seconds or works_hard(each) for each in used):
+        return None
+    peak = max(each.gpu.figures.peak(MEMORY) or 0.0 for each in used)
+    total = min(each.number(MEMORY_TOTAL) for each in used)
+    cards = [card for card in case.cards() if card.cluster == run.info.cluster]
+    offers = {_Offer(memory, profile, is_slice=True) for card in cards for profile, memory in card.slices}
     offers |= {
         _Offer(card.memory_bytes or 0.0, card.model or "", is_slice=False) for card in cards if card.mode != GpuMode.MIG
     }
-    needed = peak * (1 + settings.memory_headroom_percent / 100)
-    fitting = sorted(offer for offer in offers if offer.name and needed <= offer.memory_bytes <= SMALLER_SHARE * total)
+    needed = peak * (1 + HEADROOM.of(case.settings) / 100)
+    fitting = [offer for offer in offers if offer.name and needed <= offer.memory_bytes <= SMALLER_SHARE * total]
     if not fitting:
-        return []
-    size, name, is_slice = fitting[0]
-    evidence = {"peak_bytes": peak, "total_bytes": total, "smaller": name, "smaller_bytes": size}
-    return [Finding("oversized_gpu", "note", 0.0, evidence | {"is_slice": is_slice, "gpus": len(sized)})]
+        return None
+    memory, name, is_slice = min(fitting)
+    evidence = {"peak_bytes": peak, "total_bytes": total, "smaller": name, "smaller_bytes": memory}
+    return Found("note", evidence | {"is_slice": is_slice, "gpus": len(used)})
 
 
 def works_hard(gpu_time: GpuTime) -> bool:
@@ -80,3 +99,21 @@ def works_hard(gpu_time: GpuTime) -> bool:
     if gpu_time.gpu.mode != GpuMode.FULL:  # the whole card's power cannot tell, so it gets the benefit of the doubt
         return True
     return bool(limit) and (figures.mean(POWER) or 0) >= _HEAVY_POWER_SHARE * limit
+
+
+def _oversized_gpu_words(seen: Evidence) -> Words:
+    kind = "MIG slice" if seen["is_slice"] else "card"
+    return Words(
+        f"The peak of {size(seen['peak_bytes'])} would fit this cluster's {seen['smaller']} {kind} "
+        f"({size(seen['smaller_bytes'])}); the job held {size(seen['total_bytes'])}.",
+        "A smaller GPU is often free sooner, though it may be slower.",
+    )
+
+
+OVERSIZED_GPU = Definition(
+    "oversized_gpu", "A smaller GPU would do", _oversized_gpu, _oversized_gpu_words,
+    means="The peak plus {memory_headroom_percent} fits a card or slice of this cluster with at most 75% of the "
+    "memory, and the job completed and did not fill the chip.",
+    is_not="A promise of the same speed.", user_action="Try the smaller GPU. `sgpu advise JOBID` gives the request.",
+    thresholds=(HEADROOM,), hidden_by=("possible_hang", "mostly_idle", "taking_turns", "near_memory_limit"),
+)  # fmt: skip

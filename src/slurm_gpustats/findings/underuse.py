@@ -1,167 +1,144 @@
-"""Findings about the time between a GPU's first and last use. No lost hour is counted in two of them."""
-
-from collections.abc import Sequence
+"""Findings about GPUs that worked, but poorly."""
 
 from slurm_gpustats.accounting.underuse import is_underused, underused_seconds
-from slurm_gpustats.findings.gpu_time import GpuTime
-from slurm_gpustats.findings.low_stretches import low_stretches
-from slurm_gpustats.findings.waiting import far_below_the_rest, name_of, waiting_finding
-from slurm_gpustats.model.finding import Finding
-from slurm_gpustats.model.metrics import UTIL
-from slurm_gpustats.model.runs import Run
-from slurm_gpustats.settings.site import FindingSettings
-from slurm_gpustats.stats.curves import mean_curve
-from slurm_gpustats.stats.timeline import MAX_BUCKETS
+from slurm_gpustats.findings.case import Case
+from slurm_gpustats.findings.definition import Definition, Evidence, Found, LossKind, Threshold, Words
+from slurm_gpustats.findings.gpu_time import GpuTime, Lost, hours_of
+from slurm_gpustats.findings.loss_segments import hours_by_segment
+from slurm_gpustats.findings.low_stretches import hours_in_segment, low_stretches
+from slurm_gpustats.units import duration, percent, plural
 
-# The utilisations of GPUs that take turns add up to about 100%.
-_TURNS_LOWEST_SUM, _TURNS_HIGHEST_SUM = 85.0, 115.0
-_TURNS_SPREAD = 1.5
-_QUICK_TURNS_SUM = 150.0
-_LEAST_VARIANCE = 1.0  # below this, a timeline shows only its own rounding
-_FEWEST_STALLS = 5
-
-
-def underuse_findings(
-    run: Run, used: list[GpuTime], together: list[GpuTime], hung_hours: float, settings: FindingSettings
-) -> list[Finding]:
-    """Finds stalls, and the likeliest cause of poor utilisation while the GPUs worked.
-
-    `together` has the GPUs without the steps and phases in which only some of them worked. `hung_hours` of
-    their working time have been put down to a hang.
-    """
-    if max(gpu_time.working + gpu_time.paused for gpu_time in used) < settings.min_working_seconds:
-        return []
-    if not hung_hours and (turns := _taking_turns(run, used, settings)):
-        return [turns]
-    found = _stalls(used, settings)
-    if waiting := waiting_finding(used, hung_hours, settings):
-        return [*found, waiting]
-    if hung_hours:
-        return found
-    main = _imbalance(together, settings) or _low(run, used, settings) or _shallow(used, settings)
-    return [*found, main] if main else found
-
-
-def _taking_turns(run: Run, used: list[GpuTime], settings: FindingSettings) -> Finding | None:
-    utils = [100 * gpu_time.busy / (gpu_time.working + gpu_time.paused or 1) for gpu_time in used]
-    if (
-        len(used) < 2
-        or not _TURNS_LOWEST_SUM <= sum(utils) <= _TURNS_HIGHEST_SUM
-        or max(utils) > _TURNS_SPREAD * min(utils)
-    ):
-        return None
-    if any(gpu_time.works_on_video for gpu_time in used) or not _one_at_a_time(run, used):
-        return None
-    hours = sum(_beyond_healthy(gpu_time, gpu_time.working + gpu_time.paused, settings) for gpu_time in used)
-    return Finding("taking_turns", "warning", hours, {"gpus": len(used), "sum_percent": sum(utils)})
-
-
-def _one_at_a_time(run: Run, used: list[GpuTime]) -> bool:
-    """Whether the readings show that one GPU works while the others wait.
-
-    Means that add up to 100% do not prove it: GPUs that all work together for a part of the time give the same.
-    """
-    # Turns that are shorter than the driver's samples show as readings that never rise far above each GPU's share.
-    if sum(gpu_time.gpu.figures.gauges[UTIL].p95 or 100.0 for gpu_time in used) <= _QUICK_TURNS_SUM:
-        return True
-    # Longer turns show in the timelines: each GPU's load varies, but their sum stays level.
-    curves = [mean_curve([gpu_time.gpu], UTIL, run.start or 0.0, run.seen, MAX_BUCKETS) for gpu_time in used]
-    moments = [[value or 0.0 for value in values] for values in zip(*curves, strict=True) if None not in values]
-    working = [values for values in moments if sum(values) >= _TURNS_LOWEST_SUM / 2]
-    if len(working) < 2 or sum(map(sum, working)) / len(working) > _QUICK_TURNS_SUM:
-        return False
-    of_each = sum(_variance(curve) for curve in zip(*working, strict=True))
-    return of_each > _LEAST_VARIANCE and _variance(list(map(sum, working))) < of_each / 4
-
-
-def _variance(values: Sequence[float]) -> float:
-    """The population variance. Importing `statistics` for it would add a tenth to the time of `sgpu JOBID`."""
-    mean = sum(values) / len(values)
-    return sum((value - mean) ** 2 for value in values) / len(values)
-
-
-def _stalls(used: list[GpuTime], settings: FindingSettings) -> list[Finding]:
-    stalled = sum(gpu_time.hours(gpu_time.paused + gpu_time.idle.middle) for gpu_time in used)
-    span = stalled + sum(gpu_time.hours(gpu_time.working) for gpu_time in used)
-    count = sum(gpu_time.number("short_gap_count") for gpu_time in used) / len(used)
-    long_gaps = sum(gpu_time.idle.middle for gpu_time in used) / len(used)
-    recurring = count >= _FEWEST_STALLS or long_gaps >= settings.min_idle_seconds
-    if not recurring or 100 * stalled < settings.stall_percent * span:
-        return []
-    mean_pause = sum(gpu_time.paused for gpu_time in used) / len(used) / count if count else None
-    evidence = {"percent": 100 * stalled / span, "pauses": round(count), "mean_pause_seconds": mean_pause}
-    steady = far_below_the_rest(used, lambda gpu_time: gpu_time.paused + gpu_time.idle.middle, 0.25)
-    works_on = all(each.working >= max(other.working for other in used) / 1.1 for each in steady)
-    odd_one = {"odd_one_out": name} if works_on and len(used) > 2 and (name := name_of(steady, used)) else {}
-    return [Finding("stalls", "warning", stalled, evidence | {"long_gap_seconds": long_gaps} | odd_one)]
-
-
-def _imbalance(used: list[GpuTime], settings: FindingSettings) -> Finding | None:
-    """Compares the GPUs that the report's table shows as the busiest and the least busy, so that the two agree."""
-    if len(used) < 2:
-        return None
-    least, *_, most = sorted(used, key=_mean)
-    if most.util - least.util < settings.imbalance_points or not _mean(most) > _mean(least):
-        return None
-    hours = sum(gpu_time.hours(gpu_time.working) * max(0.0, 1 - gpu_time.util / most.util) for gpu_time in used)
-    evidence = {"busiest": most.gpu.label, "highest_percent": most.util, "highest_mean_percent": _mean(most)}
-    evidence |= {"least_busy": least.gpu.label, "lowest_percent": least.util, "lowest_mean_percent": _mean(least)}
-    return Finding("imbalance", "warning", hours, evidence)
-
-
-def _mean(gpu_time: GpuTime) -> float:
-    return max(gpu_time.gpu.figures.mean(UTIL) or 0.0, gpu_time.gpu.figures.video_percent)
-
-
-def _low(run: Run, used: list[GpuTime], settings: FindingSettings) -> Finding | None:
-    """Finds low utilisation, over the whole run (perhaps for want of CPUs) or in long phases of it."""
-    busy = [gpu_time.busy for gpu_time in used]
-    util = _mean_while_working(used, busy)
-    if is_underused(sum(busy), sum(gpu_time.working for gpu_time in used) or 1.0, settings.low_utilization_percent):
-        hours = sum(_beyond_healthy(gpu_time, gpu_time.working, settings) for gpu_time in used)
-        if busiest := _saturated_host(run, settings):
-            return Finding("cpu_bound", "warning", hours, {"util_percent": util, **busiest})
-        return Finding("low_utilization", "warning", hours, {"util_percent": util, "phases": []})
-    # The timelines do not show the video engines, so a low phase may be one of encoding.
-    if any(gpu_time.gpu.figures.video_percent >= 1 for gpu_time in used):
-        return None
-    phases = low_stretches(run, used, settings)
-    if not phases:
-        return None
-    hours = sum(phase.gpu_hours for phase in phases)
-    return Finding("low_utilization", "warning", hours, {"util_percent": util, "phases": [p._asdict() for p in phases]})
-
-
-def _shallow(used: list[GpuTime], settings: FindingSettings) -> Finding | None:
-    """Finds high utilisation with low SM activity: kernels ran, but on little of the chip."""
-    means = [gpu_time.sm_activity for gpu_time in used]
-    if None in means or any(gpu_time.works_on_video for gpu_time in used):
-        return None
-    active = [(mean or 0.0) / 100 * gpu_time.measured for gpu_time, mean in zip(used, means, strict=True)]
-    util, activity = _mean_while_working(used, [gpu_time.busy for gpu_time in used]), _mean_while_working(used, active)
-    if util < settings.healthy_utilization_percent or activity >= settings.shallow_sm_percent:
-        return None
-    working_hours = sum(gpu_time.hours(gpu_time.working) for gpu_time in used)
-    hours = underused_seconds(working_hours * activity / 100, working_hours, settings.healthy_utilization_percent)
-    return Finding("busy_but_shallow", "warning", hours, {"util_percent": util, "sm_activity_percent": activity})
-
-
-def _saturated_host(run: Run, settings: FindingSettings) -> dict[str, float] | None:
-    """Returns the evidence from the first node whose cores were nearly all busy, if there is one."""
-    for node_run in run.node_runs:
-        host = node_run.host
-        if host.cores and host.cpu_seconds and host.cpu_measured_seconds:
-            percent = 100 * host.cpu_seconds / host.cpu_measured_seconds / host.cores
-            if percent >= settings.cpu_bound_percent:
-                gpus = sum(gpu.node == node_run.node for gpu in run.gpus)
-                return {"cpu_percent": percent, "cores": host.cores, "gpus_on_node": gpus}
-    return None
+_BUSY_CORES = Threshold("cpu_bound_percent", 90.0, "Of a node's allocated cores.")
+_SHALLOW = Threshold("shallow_sm_percent", 30.0, "SM activity under this is shallow.")
+_FEED = "Feed it faster: more data-loader workers, larger batches, data on local disk."
+_MORE_CORES = "Ask for more cores, and raise the number of data-loader workers to match."
+_FILL = "Use larger batches or fused kernels, or run several tasks on one GPU."
+_BEYOND_HEALTHY = "Those beyond what the work would take at {healthy_utilization_percent}"
+_HIDDEN_BY = ("mostly_idle", "taking_turns")
 
 
 def _mean_while_working(used: list[GpuTime], busy_seconds: list[float]) -> float:
-    return min(100.0, 100 * sum(busy_seconds) / (sum(gpu_time.working for gpu_time in used) or 1))
+    return min(100.0, 100 * sum(busy_seconds) / (sum(each.working for each in used) or 1))
 
 
-def _beyond_healthy(gpu_time: GpuTime, seconds: float, settings: FindingSettings) -> float:
-    """The hours that the same work would not have needed at a healthy utilisation."""
-    return gpu_time.hours(max(0.0, underused_seconds(gpu_time.busy, seconds, settings.healthy_utilization_percent)))
+def _util(used: list[GpuTime]) -> float:
+    return _mean_while_working(used, [each.busy for each in used])
+
+
+def _low_overall(case: Case, evidence: Evidence) -> Found | None:
+    used, healthy = case.used, case.settings.healthy_utilization_percent
+    busy, working = sum(each.busy for each in used), sum(each.working for each in used)
+    if not case.has_unexplained_work or not is_underused(busy, working or 1.0, case.settings.low_utilization_percent):
+        return None
+    seen = {"util_percent": _util(used)} | evidence
+    return Found("warning", seen, used, lambda each: Lost(working=underused_seconds(each.busy, each.working, healthy)))
+
+
+def _cpu_bound(case: Case) -> Found | None:
+    """Finds low utilisation beside a node whose cores were nearly all busy."""
+    for node_run in case.run.node_runs:
+        host = node_run.host
+        if host.cores and host.cpu_seconds and host.cpu_measured_seconds:
+            busy = 100 * host.cpu_seconds / host.cpu_measured_seconds / host.cores
+            if busy >= _BUSY_CORES.of(case.settings):
+                gpus = sum(gpu.node == node_run.node for gpu in case.run.gpus)
+                return _low_overall(case, {"cpu_percent": busy, "cores": host.cores, "gpus_on_node": gpus})
+    return None
+
+
+def _cpu_bound_words(seen: Evidence) -> Words:
+    return Words(
+        f"While working, utilisation was {percent(seen['util_percent'])}, and the job's "
+        f"{plural(seen['cores'], 'core')} ran at {percent(min(100, seen['cpu_percent']))}: the CPUs hold the GPU back.",
+        _MORE_CORES,
+    )
+
+
+CPU_BOUND = Definition(
+    "cpu_bound", "Held back by its cores", _cpu_bound, _cpu_bound_words,
+    means="Utilisation while working was under {low_utilization_percent}, and a node's cores were "
+    "{cpu_bound_percent} busy.",
+    is_not="Mended by cores alone, if the program does not use more of them.", user_action=_MORE_CORES,
+    loss=LossKind.UNDERUSE, at_stake=_BEYOND_HEALTHY, thresholds=(_BUSY_CORES,), hidden_by=_HIDDEN_BY,
+)  # fmt: skip
+
+
+def _low_utilization(case: Case) -> Found | None:
+    return _low_overall(case, {"phases": []}) or _low_in_stretches(case)
+
+
+def _low_in_stretches(case: Case) -> Found | None:
+    run, used, settings = case.run, case.used, case.settings
+    # The timelines do not show the video engines, so a low stretch may be one of encoding.
+    if not case.has_unexplained_work or any(each.gpu.figures.video_percent >= 1 for each in used):
+        return None
+    stretches = low_stretches(run, used, settings)
+    if not stretches:
+        return None
+    seconds = sum(each.gpu_hours for each in stretches) / (hours_of(used, lambda _: 1.0) or 1.0)  # the same on each
+    return Found(
+        "warning",
+        {"util_percent": _util(used), "phases": [each._asdict() for each in stretches]},
+        used,
+        lambda _: Lost(working=seconds),
+        lambda segments: [hours_in_segment(stretches, each, run, settings) for each in segments],
+    )
+
+
+def _low_utilization_words(seen: Evidence) -> Words:
+    if not seen["phases"]:
+        return Words(f"While working, utilisation was only {percent(seen['util_percent'])}.", _FEED)
+    phase = seen["phases"][0]
+    start, end = phase["from_seconds"], phase["to_seconds"]
+    when = f"In the first {duration(end)}" if start < end / 20 else f"From {duration(start)} to {duration(end)} in"
+    return Words(f"{when}, utilisation was only {percent(phase['util_percent'])}.", _FEED)
+
+
+LOW_UTILIZATION = Definition(
+    "low_utilization", "Low utilisation", _low_utilization, _low_utilization_words,
+    means="Utilisation while working was under {low_utilization_percent}, overall or for a stretch of "
+    "{min_idle_seconds} and {min_share_percent} of the job.",
+    is_not="Idle time, which has findings of its own.", user_action=_FEED,
+    loss=LossKind.UNDERUSE, at_stake=_BEYOND_HEALTHY, hidden_by=_HIDDEN_BY,
+)  # fmt: skip
+
+
+def _busy_but_shallow(case: Case) -> Found | None:
+    """Finds high utilisation with low SM activity: kernels ran, but on little of the chip."""
+    used, healthy = case.used, case.settings.healthy_utilization_percent
+    if not case.has_unexplained_work or any(each.sm_activity is None or each.works_on_video for each in used):
+        return None
+    util, activity = _util(used), _mean_while_working(used, list(map(_active_seconds, used)))
+    if util < healthy or activity >= _SHALLOW.of(case.settings):
+        return None
+
+    def lost_in_segment(part: GpuTime) -> float:
+        return 0.0 if part.sm_activity is None else underused_seconds(_active_seconds(part), part.working, healthy)
+
+    return Found(
+        "warning",
+        {"util_percent": util, "sm_activity_percent": activity},
+        used,
+        lambda each: Lost(working=underused_seconds(each.working * activity / 100, each.working, healthy)),
+        hours_by_segment(lost_in_segment),
+    )
+
+
+def _active_seconds(gpu_time: GpuTime) -> float:
+    return (gpu_time.sm_activity or 0.0) / 100 * gpu_time.measured
+
+
+def _busy_but_shallow_words(seen: Evidence) -> Words:
+    return Words(
+        f"While working, kernels ran {percent(seen['util_percent'])} of the time, but SM activity was only "
+        f"{percent(seen['sm_activity_percent'])}: most of the chip rested.",
+        _FILL,
+    )
+
+
+BUSY_BUT_SHALLOW = Definition(
+    "busy_but_shallow", "Busy, on little of the chip", _busy_but_shallow, _busy_but_shallow_words,
+    means="Utilisation was {healthy_utilization_percent} or more, and SM activity under {shallow_sm_percent}.",
+    is_not="Known on cards without profiling counters.", user_action=_FILL,
+    loss=LossKind.UNDERUSE, at_stake=_BEYOND_HEALTHY + " SM activity", thresholds=(_SHALLOW,), hidden_by=_HIDDEN_BY,
+)  # fmt: skip

@@ -7,7 +7,7 @@ from datetime import date
 from typing import Any, NamedTuple
 
 from slurm_gpustats.errors import SgpuError
-from slurm_gpustats.findings.guide import cause_in_words
+from slurm_gpustats.findings.catalogue import cause_in_words
 from slurm_gpustats.job_views.advice import directive_lines
 from slurm_gpustats.model.actions import Action, ActionKind, Evidence, Outcome
 from slurm_gpustats.model.filters import Filter, JobRef

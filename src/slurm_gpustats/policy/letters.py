@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from slurm_gpustats.accounting.credit import credit
-from slurm_gpustats.findings.wording.phrases import some
 from slurm_gpustats.job_views.actions import job_id, moment, what_was_seen
 from slurm_gpustats.job_views.text.gpu_rows import sparkline
 from slurm_gpustats.model.actions import Action
@@ -13,7 +12,7 @@ from slurm_gpustats.policy.mailer import Letter
 from slurm_gpustats.render.terminal import MAIL, cut, printable
 from slurm_gpustats.settings.policy import PolicySettings, Rule
 from slurm_gpustats.slurm import hostlist
-from slurm_gpustats.units import duration, plural
+from slurm_gpustats.units import duration, plural, some
 
 _MOST_CURVES = 8
 _CURVE_POINTS = 56

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from slurm_gpustats.accounting.credit import credit
 from slurm_gpustats.accounting.spells import origins_of, spells_of, why_in_doubt
-from slurm_gpustats.findings.gpu_time import judged_gpu_times
-from slurm_gpustats.findings.hangs import find_hang
+from slurm_gpustats.findings.hangs import seems_hung
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.node_record import NodeRun
 from slurm_gpustats.model.questions import Answer
@@ -43,8 +42,7 @@ class Observation(NamedTuple):
         if spell is None or self.run is None:
             return None
         if spell.kind == SpellKind.HANG and spell.end - spell.start >= rule.warn_after_seconds:
-            run, own = credit(self.run), findings._replace(hang_seconds=rule.warn_after_seconds)
-            return spell if find_hang(run, judged_gpu_times(run, own), own) else None
+            return spell if seems_hung(credit(self.run), findings, rule.warn_after_seconds) else None
         if rule.spare_busy_cores is None:
             return spell
         parts = without_busy_cores(spell, self.run.node_runs, rule.spare_busy_cores)

@@ -1,6 +1,8 @@
 """The charts of lost GPU-hours."""
 
-from slurm_gpustats.model.finding import LOSS_CAUSES
+from itertools import chain, cycle
+
+from slurm_gpustats.findings.catalogue import LOSS_CAUSES
 from slurm_gpustats.render.report import Report, Row
 from slurm_gpustats.reports import charts
 from slurm_gpustats.reports.charts import GREY, LEGEND, Figure, Series, total
@@ -12,6 +14,7 @@ _CAUSE_COLORS = (
     *("#b2341f", "#e0661e", "#f09b4a", "#e8c04d", "#c98a2b", "#8f5a2a", "#d98fa0"),
     *("#2a78c2", "#1f4e8c", "#52b3c9", "#2e8b78", "#8fb4e0", "#7a6bc4", "#a0429c", GREY),
 )
+_MORE_COLORS = ("#5f9e3a", "#4a4f57", "#b8c94a", "#6b2d4a")
 _UNMEASURED = {"color": GREY, "opacity": 0.6, "pattern": {"shape": "/"}}
 
 
@@ -50,6 +53,6 @@ def _by_cause(groups: list[list[Row]]) -> list[Series]:
 
     series = (
         (cause, [sum(hours(row, cause) for row in rows) for rows in groups], {"color": color})
-        for cause, color in zip(LOSS_CAUSES, _CAUSE_COLORS, strict=True)
+        for cause, color in zip(LOSS_CAUSES, chain(_CAUSE_COLORS, cycle(_MORE_COLORS)), strict=False)
     )
     return [each for each in series if any(each[1])]

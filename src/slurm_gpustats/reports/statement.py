@@ -1,7 +1,7 @@
 """`sgpu report statement`: one account's month, on a page for its leader."""
 
 from slurm_gpustats import units
-from slurm_gpustats.findings.guide import cause_in_words
+from slurm_gpustats.findings.catalogue import cause_in_words
 from slurm_gpustats.job_views.energy import energy_extent
 from slurm_gpustats.render.report import Column, Report, Row
 from slurm_gpustats.reports.definition import Definition, Required

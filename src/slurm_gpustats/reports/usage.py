@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from slurm_gpustats.accounting.usage import add_usage, usage_figures
-from slurm_gpustats.model.finding import LOSS_CAUSES
+from slurm_gpustats.findings.catalogue import LOSS_CAUSES
 from slurm_gpustats.model.queries import UsageRow
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.reports.periods import PERIODS, period_before, period_of

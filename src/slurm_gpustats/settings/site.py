@@ -12,6 +12,7 @@ from slurm_gpustats.settings.policy import PolicySettings, check_rules
 LARGEST_BYTES = 2**18
 _MOST_DOTS = 1000
 _TOO_DEEP = "its keys or brackets are nested too deeply; no setting needs more than three levels"
+_THRESHOLDS = "findings.thresholds"
 GPU_ORDERS = ("auto", "nvml", "minor", "slurm", "visible")
 
 
@@ -37,34 +38,34 @@ class IdleSettings(NamedTuple):
 
 
 class FindingSettings(NamedTuple):
+    """The keys that several findings share. A threshold of one finding is defined with it, in `findings`."""
+
     min_coverage_percent: float = 80.0
     min_idle_seconds: float = 180.0
     min_working_seconds: float = 60.0
     min_share_percent: float = 5.0
-    mostly_idle_percent: float = 25.0
-    stall_percent: float = 15.0
     low_utilization_percent: float = 35.0
     healthy_utilization_percent: float = 70.0
-    imbalance_points: float = 30.0
-    cpu_bound_percent: float = 90.0
-    shallow_sm_percent: float = 30.0
     low_power_percent: float = 35.0
-    waiting_percent: float = 25.0
-    hang_seconds: float = 600.0
-    memory_limit_percent: float = 95.0
-    memory_headroom_percent: float = 20.0
-    request_used_percent: float = 10.0
-    throttled_percent: float = 10.0
     exempt_partitions: list[str] = []
     exempt_qos: list[str] = []
     text: dict[str, str] = {}
     """A site's own advice, by finding code."""
     links: dict[str, str] = {}
+    thresholds: dict[str, float] = {}
+    """The section's other keys, as the site has set them. This field is no key itself."""
 
     def exempts(self, partition: str | None, qos: str | None) -> bool:
         """Letter case does not count, since Slurm lowers that of a QOS."""
         pairs = ((partition, self.exempt_partitions), (qos, self.exempt_qos))
         return any(name and name.lower() in map(str.lower, names) for name, names in pairs)
+
+
+class FindingNames(NamedTuple):
+    """What [findings] may name, besides the keys of FindingSettings."""
+
+    codes: list[str]
+    thresholds: list[str]
 
 
 class RateSettings(NamedTuple):
@@ -135,8 +136,12 @@ def socket_path(settings: Settings, given: str | None) -> str:
     return settings.service.socket or usual_socket(given)
 
 
-def load_settings(given: str | None) -> Settings:
-    """Reads the settings file. Only the default one may be absent, since `sgpu run` and `sgpu import` need none."""
+def load_settings(given: str | None, names: FindingNames | None = None) -> Settings:
+    """Reads the settings file. Only the default one may be absent, since `sgpu run` and `sgpu import` need none.
+
+    Without `names`, a mistyped name under [findings] passes. That suits the sampler, which must not load the findings.
+    Whatever judges jobs calls `findings.catalogue.load_checked_settings` instead.
+    """
     path = settings_path(given)
     try:
         with open(path, "rb") as file:
@@ -146,12 +151,12 @@ def load_settings(given: str | None) -> Settings:
             return Settings()
         raise InputError(f"cannot read the settings {path}: {error.strerror}; check --config or SGPU_CONFIG") from None
     try:
-        return parse_settings(content)
+        return parse_settings(content, names)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def parse_settings(content: bytes) -> Settings:
+def parse_settings(content: bytes, names: FindingNames | None = None) -> Settings:
     import tomllib
 
     if len(content) > LARGEST_BYTES:
@@ -167,14 +172,32 @@ def parse_settings(content: bytes) -> Settings:
     except ValueError as error:  # a number of thousands of digits is no TOMLDecodeError
         raise InputError(f"not valid TOML: {error}; mend that line") from None
     try:
-        settings = decode(Settings, table)
+        settings = decode(Settings, _with_thresholds_apart(table, names))
     except UnknownFieldError as error:
-        raise InputError(_unknown_key(error)) from None
+        raise InputError(_unknown_key(error.path, error.known, names)) from None
     except WrongTypeError as error:
-        raise InputError(_wrong_type(".".join(error.path), error.expected, error.value)) from None
+        key = ".".join(error.path).replace(_THRESHOLDS, "findings")
+        raise InputError(_wrong_type(key, error.expected, error.value)) from None
     _check_ranges(table, "")
     _check(settings)
+    for code in (*settings.findings.text, *settings.findings.links):
+        if names and code not in names.codes:
+            raise InputError(f"[findings] names the unknown finding {code}{suggestion(code, names.codes)}")
     return settings
+
+
+def _with_thresholds_apart(table: dict[str, Any], names: FindingNames | None) -> dict[str, Any]:
+    """Moves the single findings' keys to where FindingSettings holds them."""
+    section = table.get("findings")
+    if not isinstance(section, dict):
+        return table
+    shared = setting_keys(FindingSettings, "findings.")
+    thresholds = {key: value for key, value in section.items() if f"findings.{key}" not in shared}
+    for key in thresholds:
+        if names and key not in names.thresholds:
+            raise InputError(_unknown_key(["findings", key], (), names))
+    rest = {key: value for key, value in section.items() if key not in thresholds}
+    return table | {"findings": rest | {"thresholds": thresholds}}
 
 
 def _is_deep_key(line: bytes) -> bool:
@@ -183,18 +206,18 @@ def _is_deep_key(line: bytes) -> bool:
 
 
 def setting_keys(kind: Any = Settings, prefix: str = "") -> list[str]:
-    """Lists every key, in dotted form such as sampler.interval_seconds."""
+    """Lists every key, in dotted form such as sampler.interval_seconds, but for the single findings' thresholds."""
     keys: list[str] = []
     for name, field in kind.__annotations__.items():
         keys += setting_keys(field, f"{prefix}{name}.") if hasattr(field, "_fields") else [prefix + name]
-    return keys
+    return [key for key in keys if key != _THRESHOLDS]
 
 
-def _unknown_key(error: UnknownFieldError) -> str:
-    *section, name = error.path
-    in_other_sections = [key for key in setting_keys() if key.rpartition(".")[2] == name]
-    known = in_other_sections or [".".join((*section, field)) for field in error.known] + setting_keys()
-    key = ".".join(error.path)
+def _unknown_key(path: list[str], siblings: tuple[str, ...], names: FindingNames | None) -> str:
+    keys = setting_keys() + [f"findings.{key}" for key in (names.thresholds if names else ())]
+    in_other_sections = [key for key in keys if key.rpartition(".")[2] == path[-1]]
+    known = in_other_sections or [".".join((*path[:-1], field)) for field in siblings] + keys
+    key = ".".join(path)
     return f"unknown key {key}{suggestion(key, known) or '; remove it'}"
 
 
@@ -240,17 +263,7 @@ def _check(settings: Settings) -> None:
     if not 1 <= settings.rates.pue <= 10:
         raise InputError("rates.pue must be from 1 to 10")
     check_rules(settings.policy.rules)
-    if settings.findings.text or settings.findings.links:
-        _check_finding_codes([*settings.findings.text, *settings.findings.links])
     if settings.timezone is not None:
         from slurm_gpustats.model.calendar import Calendar
 
         Calendar(settings.timezone)
-
-
-def _check_finding_codes(codes: list[str]) -> None:
-    from slurm_gpustats.model.finding import FINDING_CODES
-
-    for code in codes:
-        if code not in FINDING_CODES:
-            raise InputError(f"[findings] names the unknown finding {code}{suggestion(code, list(FINDING_CODES))}")

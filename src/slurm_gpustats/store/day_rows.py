@@ -3,9 +3,9 @@
 from datetime import date
 
 from slurm_gpustats.accounting.usage import usage_by_day
+from slurm_gpustats.findings.catalogue import LOSS_CAUSES
 from slurm_gpustats.findings.losses import losses_of
 from slurm_gpustats.model.calendar import Calendar
-from slurm_gpustats.model.finding import LOSS_CAUSES
 from slurm_gpustats.model.metrics import MEMORY
 from slurm_gpustats.model.queue import fit_class, size_class
 from slurm_gpustats.model.runs import Run

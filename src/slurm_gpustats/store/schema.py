@@ -7,11 +7,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from slurm_gpustats.codec import decode, encode
+from slurm_gpustats.findings.catalogue import LOSS_CAUSES
 from slurm_gpustats.model.actions import Evidence
 from slurm_gpustats.model.card_summary import GAUGES
 from slurm_gpustats.model.cards import CardSums
 from slurm_gpustats.model.figures import NVIDIA, Idle
-from slurm_gpustats.model.finding import LOSS_CAUSES
 from slurm_gpustats.model.job_info import Resize, SlurmStep
 from slurm_gpustats.model.metrics import LAST_OF_0_2, METRICS, UTIL
 from slurm_gpustats.model.questions import Answer

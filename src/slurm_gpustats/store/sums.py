@@ -9,8 +9,8 @@ import sqlalchemy as sa
 
 from slurm_gpustats.accounting.underuse import is_underused, underused_seconds
 from slurm_gpustats.errors import InputError
+from slurm_gpustats.findings.catalogue import LOSS_CAUSES
 from slurm_gpustats.model.filters import Viewer
-from slurm_gpustats.model.finding import LOSS_CAUSES
 from slurm_gpustats.model.queries import STORED_GROUPINGS, LossQuery, LossRow, UsageQuery, UsageRow
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.store.filters import Condition, day_conditions

@@ -7,7 +7,7 @@ from contextlib import suppress
 from flask import Blueprint, g, render_template
 
 from slurm_gpustats import units
-from slurm_gpustats.findings.guide import GUIDES
+from slurm_gpustats.findings.catalogue import DEFINITIONS
 from slurm_gpustats.job_views.actions import policy_notes
 from slurm_gpustats.job_views.html.job_table import job_table
 from slurm_gpustats.model.filters import Filter
@@ -54,7 +54,7 @@ def home() -> str:
             if total["lost_gpu_hours"] is not None
         },
         worst=worst,
-        guide=worst and GUIDES.get(worst["cause"]),
+        guide=worst and DEFINITIONS.get(worst["cause"]),
         accounts=accounts and accounts._replace(rows=accounts.rows[:_MOST_ACCOUNTS]),
         updated=local_time(time.time(), "%T"),
     )

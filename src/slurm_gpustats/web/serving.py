@@ -11,11 +11,12 @@ from typing import Any
 from flask import Flask, g
 
 from slurm_gpustats.errors import InputError
+from slurm_gpustats.findings.catalogue import load_checked_settings
 from slurm_gpustats.model.privacy import Privacy
 from slurm_gpustats.query.finder import Sources
 from slurm_gpustats.query.sources import open_sources
 from slurm_gpustats.service.server import clear_socket
-from slurm_gpustats.settings.site import Settings, load_settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.web.access import THREADS, OwnAccess, SiteAccess
 from slurm_gpustats.web.app import create_app
 
@@ -62,7 +63,7 @@ def serve_site(settings: Settings, url: str, privacy: Privacy, tell: Callable[[s
 
 def ondemand_app(config: str | None) -> Flask:
     """Open OnDemand has signed the user in, and runs this as them, on a socket of their own."""
-    settings = load_settings(config)
+    settings = load_checked_settings(config)
     access = OwnAccess(settings, _own_sources(settings, config), None)
     return create_app(settings, access, [name.lower() for name in settings.web.hosts] or None)
 

@@ -4,16 +4,16 @@ from slurm_gpustats.admin.doctor import data_checks, node_checks, policy_checks,
 from slurm_gpustats.admin.doctor.trial import trial_job
 from slurm_gpustats.admin.site import Site, short_host_name
 from slurm_gpustats.errors import InputError
+from slurm_gpustats.findings.catalogue import load_checked_settings
 from slurm_gpustats.model.diagnosis import Check, Diagnosis, failed, passed
 from slurm_gpustats.settings.paths import settings_path
-from slurm_gpustats.settings.site import load_settings
 
 
 def diagnose(config: str | None, node: str | None, job_options: list[str] | None) -> Diagnosis:
     """Runs the checks. Unless `job_options` is None, it also submits a trial job with those sbatch options."""
     path = settings_path(config)
     try:
-        settings = load_settings(path)
+        settings = load_checked_settings(path)
     except InputError as error:
         return Diagnosis([failed("settings", str(error), "Mend the file, or run `sgpu admin install`.")], None, [])
     site = Site()

@@ -5,7 +5,6 @@ from collections import Counter
 from slurm_gpustats import units
 from slurm_gpustats.accounting.requeues import newest_runs
 from slurm_gpustats.findings.run_group import RunGroup
-from slurm_gpustats.findings.wording.phrases import some
 from slurm_gpustats.job_views.actions import policy_notes
 from slurm_gpustats.job_views.fields.table import parse_format, shown_state, sort_jobs
 from slurm_gpustats.job_views.listing import list_lines
@@ -16,6 +15,7 @@ from slurm_gpustats.model.runs import Run
 from slurm_gpustats.query.job_results import JobResult, JudgedRun
 from slurm_gpustats.render.terminal import Terminal, cut, printable
 from slurm_gpustats.settings.site import FindingSettings
+from slurm_gpustats.units import some
 
 _MOST_TASKS = 10
 _FORMAT = "JobID,State,Elapsed,GPUs,GPUUtil,MemMax,Idle,IdleHours"

@@ -14,6 +14,7 @@ from contextlib import suppress
 
 import slurm_gpustats
 from slurm_gpustats.errors import InputError, SgpuError
+from slurm_gpustats.findings.catalogue import load_checked_settings
 from slurm_gpustats.model.node_record import NodeRecord
 from slurm_gpustats.node.courier.delivery import Delivery, backoff
 from slurm_gpustats.node.courier.orphans import OrphanCollector
@@ -23,7 +24,7 @@ from slurm_gpustats.node.spool.locks import try_lock
 from slurm_gpustats.node.spool.record_file import NODE_RECORD, NewerRecordError, unpack
 from slurm_gpustats.node.spool.run_files import list_run_files
 from slurm_gpustats.node.spool.wake_fifo import open_wake_fifo, wake
-from slurm_gpustats.settings.site import Settings, load_settings
+from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.syslog import Syslog
 
 _REPORT_SECONDS = 55.0
@@ -86,7 +87,7 @@ class Courier:
         running = self._running_records(all_runs=reporting)
         try:
             if reporting or self._failures:
-                self._settings = load_settings(self._settings_path)  # an admin may be mending them
+                self._settings = load_checked_settings(self._settings_path)  # an admin may be mending them
             is_last_round = not list_run_files(self._spool.live)
             self._delivery.send(
                 self._settings,
@@ -135,7 +136,7 @@ def carry_in_memory(settings_path: str, spool: Spool, record: NodeRecord) -> Spo
     delivery = Delivery(spool, log)
     while time.monotonic() < deadline:
         with suppress(SgpuError, OSError):
-            delivery.send_alone(load_settings(settings_path), record)  # an admin may be mending them
+            delivery.send_alone(load_checked_settings(settings_path), record)  # an admin may be mending them
             return None
         for each in (spool, spool.spare):
             with suppress(OSError):
@@ -170,7 +171,7 @@ def _release_stamp() -> tuple[int, int] | None:
 
 def _serve_or_carry(settings_path: str, spool_path: str, options: Sequence[str]) -> None:
     try:
-        settings = load_settings(settings_path)
+        settings = load_checked_settings(settings_path)
     except InputError:
         settings = None  # the sampler has logged it, and spooled records wait for the next job or a flush
     spool = Spool(spool_path, (settings or Settings()).spool_limit_mib)

@@ -1,14 +1,12 @@
-"""GPUs that sat idle through a step or a phase while others worked, as when a job evaluates on one of its four."""
+"""Chooses between a run's steps and its phases, and finds those in which only some of the GPUs worked."""
 
 from typing import NamedTuple
 
-from slurm_gpustats.findings.gpu_time import GpuTime
-from slurm_gpustats.findings.loss_segments import place_of
-from slurm_gpustats.findings.segment_times import SegmentTime
-from slurm_gpustats.model.figures import Idle
-from slurm_gpustats.model.finding import Finding
-from slurm_gpustats.model.runs import Segment
+from slurm_gpustats.findings.gpu_time import GpuTime, hours_of
+from slurm_gpustats.findings.segment_times import SegmentTime, segment_times
+from slurm_gpustats.model.runs import Run, Segment
 from slurm_gpustats.model.segments import OTHER_PHASES, TOO_MANY_MARKS
+from slurm_gpustats.model.steps import has_several_steps
 from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.stats.idle import BLIP_SECONDS
 
@@ -34,38 +32,35 @@ class Lopsided(NamedTuple):
         return sum(each.hours(each.quiet) for each in self.spares.values())
 
 
-def lopsided_segments(divided: list[SegmentTime], settings: FindingSettings) -> list[Lopsided]:
-    """Returns them with the costliest first."""
-    found = [_lopsided(each, settings) for each in divided if each.segment.name not in (OTHER_PHASES, TOO_MANY_MARKS)]
-    return sorted(filter(None, found), key=lambda each: -each.hours)
+class Division(NamedTuple):
+    """The GPUs' time in each step, or in each phase."""
+
+    segments: list[SegmentTime]
+    lopsided: list[Lopsided]
+    """The costliest comes first."""
+    has_spares: bool
+    """Whether the lopsided segments cost enough for a finding. `segments` then lacks the time that they lost."""
 
 
-def spare_finding(lopsided: list[Lopsided], used: list[GpuTime], settings: FindingSettings) -> Finding | None:
-    hours, measured = sum(each.hours for each in lopsided), sum(each.hours(each.measured) for each in used)
+def divide(run: Run, used: list[GpuTime], settings: FindingSettings) -> Division:
+    """Divides by step or, if the run has no steps to speak of or only its phases show spare GPUs, by phase."""
+    kinds = (run.steps if has_several_steps(run) else [], run.phases)
+    choices = [_division(segment_times(run, segments, used), used, settings) for segments in kinds if segments]
+    return max(choices, key=lambda each: each.has_spares, default=Division([], [], False))
+
+
+def _division(segments: list[SegmentTime], used: list[GpuTime], settings: FindingSettings) -> Division:
+    found = [_lopsided(each, settings) for each in segments if each.segment.name not in (OTHER_PHASES, TOO_MANY_MARKS)]
+    lopsided = sorted(filter(None, found), key=lambda each: -each.hours)
+    hours, measured = sum(each.hours for each in lopsided), hours_of(used, lambda each: each.measured)
     is_brief = sum(each.seconds for each in lopsided) < settings.min_idle_seconds
     if not lopsided or is_brief or 100 * hours < settings.min_share_percent * measured:
-        return None
-    worst, *others = lopsided
-    evidence = {"gpus": len(used), "spare_gpus": list(worst.spares), "seconds": worst.seconds}
-    also = {"also_in": [each.segment.id or each.segment.name for each in others]}
-    return Finding("spare_gpus", "warning", hours, evidence | place_of(worst.segment, worst.hours / hours) | also)
-
-
-def without_spares(divided: SegmentTime, lopsided: list[Lopsided]) -> SegmentTime:
-    """The segment's parts without the time that `spare_gpus` has claimed in it."""
-    own = [each for each in lopsided if each.segment is divided.segment]
-    return divided._replace(gpu_times={key: without_spare_time(part, own) for key, part in divided.gpu_times.items()})
-
-
-def without_spare_time(gpu_time: GpuTime, lopsided: list[Lopsided]) -> GpuTime:
-    """The GPU without the time that `spare_gpus` has claimed, so that no other finding counts it."""
-    for lost in (each.spares[gpu_time.gpu.label] for each in lopsided if gpu_time.gpu.label in each.spares):
-        gpu_time = gpu_time._replace(
-            idle=Idle(*(max(0.0, had - taken) for had, taken in zip(gpu_time.idle, lost.idle, strict=True))),
-            paused=max(0.0, gpu_time.paused - lost.paused),
-            set_aside=gpu_time.set_aside + lost.quiet,
-        )
-    return gpu_time
+        return Division(segments, lopsided, False)
+    for each in lopsided:
+        parts = next(parts for segment, parts in segments if segment is each.segment)
+        for label, spare in each.spares.items():
+            parts[label], _ = parts[label].take(spare.all_quiet())
+    return Division(segments, lopsided, True)
 
 
 def working_together(used: list[GpuTime], lopsided: list[Lopsided], settings: FindingSettings) -> list[GpuTime]:
