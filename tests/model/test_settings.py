@@ -7,13 +7,10 @@ from slurm_gpustats.settings.site import load_settings, parse_settings
 TEXT = '# Größe\nspool = "/s"\n[idle]\nmin_seconds = 30\n'
 
 
-@pytest.mark.parametrize(
-    "content",
-    [TEXT.encode(), TEXT.encode("utf-8-sig"), TEXT.encode("utf-16"), TEXT.replace("\n", "\r\n").encode()],
-    ids=["plain", "BOM", "UTF-16", "CRLF"],
-)
-def test_ordinary_variants_read_alike(content):
-    settings = parse_settings(content)
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_ordinary_variants_read_alike(encoding, line_end):
+    settings = parse_settings(TEXT.replace("\n", line_end).encode(encoding))
     assert (settings.spool, settings.idle.min_seconds, settings.idle.threshold_percent) == ("/s", 30, 2)
 
 
@@ -43,6 +40,11 @@ def test_a_mistake_is_named(text, message):
 @pytest.mark.parametrize(("typed", "midnight"), [("utc", 0), ("europe/OSLO", -3600)])
 def test_a_time_zone_in_any_letter_case(typed, midnight):
     assert Calendar(parse_settings(f'timezone = "{typed}"'.encode()).timezone).midnight("1970-01-01") == midnight
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_long_comment_is_no_deep_key(encoding):
+    assert parse_settings(f"spool = '/s'\n# {'.' * 2000}\n".encode(encoding)).spool == "/s"
 
 
 def test_another_encoding_is_refused_by_name():

@@ -1,6 +1,6 @@
 """The settings file: every key, its default and its checks. docs/admins/settings.md is the manual for it."""
 
-import json
+import io
 import os
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ from slurm_gpustats.codec import UnknownFieldError, WrongTypeError, decode
 from slurm_gpustats.errors import InputError, suggestion
 from slurm_gpustats.settings.paths import DEFAULT_PATH, settings_path, usual_socket
 from slurm_gpustats.settings.policy import PolicySettings, check_rules
+from slurm_gpustats.text_files import open_text
 
 LARGEST_BYTES = 2**18
 _MOST_DOTS = 1000
@@ -161,12 +162,14 @@ def parse_settings(content: bytes, names: FindingNames | None = None) -> Setting
 
     if len(content) > LARGEST_BYTES:
         raise InputError(f"the file is larger than {LARGEST_BYTES // 1024} KiB; check that it is the right one")
-    if any(map(_is_deep_key, content.splitlines())):
-        raise InputError(_TOO_DEEP)
     try:
-        table = tomllib.loads(content.decode(json.detect_encoding(content)))
+        text = open_text(io.BufferedReader(io.BytesIO(content)), errors="strict").read()
     except UnicodeDecodeError:
         raise InputError("the file is not UTF-8 text; save it as UTF-8") from None
+    if any(map(_is_deep_key, text.split("\n"))):
+        raise InputError(_TOO_DEEP)
+    try:
+        table = tomllib.loads(text)
     except RecursionError:
         raise InputError(_TOO_DEEP) from None
     except ValueError as error:  # a number of thousands of digits is no TOMLDecodeError
@@ -200,9 +203,9 @@ def _with_thresholds_apart(table: dict[str, Any], names: FindingNames | None) ->
     return table | {"findings": rest | {"thresholds": thresholds}}
 
 
-def _is_deep_key(line: bytes) -> bool:
+def _is_deep_key(line: str) -> bool:
     """tomllib takes time and memory that are quadratic in the parts of a dotted key."""
-    return line.count(b".") > _MOST_DOTS and not line.lstrip().startswith(b"#")
+    return line.count(".") > _MOST_DOTS and not line.lstrip().startswith("#")
 
 
 def setting_keys(kind: Any = Settings, prefix: str = "") -> list[str]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.settings.paths import reader_url_path
 from slurm_gpustats.settings.site import Settings
+from slurm_gpustats.text_files import open_text
 
 if TYPE_CHECKING:
     from slurm_gpustats.store.database import Database
@@ -56,8 +57,8 @@ def reader_url(settings: Settings, config: str | None) -> str | None:
 
 def read_url_file(path: str) -> str:
     try:
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
-            return file.read(_LONGEST_URL).strip()
+        with open(path, "rb") as file, open_text(file) as text:
+            return text.read(_LONGEST_URL).strip()
     except OSError as error:
         cure = "only root may" if isinstance(error, PermissionError) else "run this where the file is, or make it"
         raise InputError(f"cannot read the database URL in {path}: {error.strerror}; {cure}") from None

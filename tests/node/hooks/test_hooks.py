@@ -142,6 +142,7 @@ def test_the_sampler_imports_only_the_standard_library_and_its_own_part(site):
         "marks",
         "settings",
         "codec",
+        "text_files",
         "units",
         "syslog",
     }

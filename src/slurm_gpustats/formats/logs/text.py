@@ -8,15 +8,13 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any, BinaryIO, NamedTuple
 
-import filetype
-import webencodings
-
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.formats.logs import screen
+from slurm_gpustats.text_files import open_text
 
 LONGEST_LINE = 2**20
 _BLOCK_CHARACTERS = 2**18
-_MARK_BYTES = 3  # the longest byte order mark
+_GZIP_START = b"\x1f\x8b\x08"
 # Logs shrink to a 300th at best. Data made to exhaust its reader shrinks to a 1,000th.
 _MOST_EXPANSION = 500
 _ALWAYS_UNPACKED = 2**24
@@ -103,11 +101,10 @@ class Blocks:
         """Detects gzip by the content and not the name, since a browser may unpack x.gz and keep its name."""
         stream: Any = self._file
         stream = io.BufferedReader(stream)  # so that the first bytes can be looked at, even in a pipe
-        if filetype.guess_extension(stream.peek()) == "gz":
+        if stream.peek().startswith(_GZIP_START):
             self._gzip = _Unpacked(stream)
             stream = io.BufferedReader(self._gzip)
-        _, encoding = webencodings.decode(stream.peek(_MARK_BYTES)[:_MARK_BYTES], webencodings.UTF8)
-        return io.TextIOWrapper(stream, encoding.codec_info.name, errors="replace", newline="")
+        return open_text(stream, by_mark_only=True)
 
 
 def _with_line_feeds(text: str) -> str:
