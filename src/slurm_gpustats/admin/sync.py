@@ -54,7 +54,7 @@ def choose_lister(name: str) -> JobLister:
     if name == "sacct":
         return Sacct()
     try:
-        from slurm_gpustats.slurm.pyslurm_db import PyslurmDb
+        from slurm_gpustats.slurm.pyslurm_db import PyslurmDb  # pyslurm is an extra
     except ImportError as error:  # also where it was built for another Slurm
         if name == "pyslurm":
             raise InputError(f"pyslurm cannot be loaded ({error}); install it for this Slurm, or use sacct") from None

@@ -9,11 +9,17 @@ from typing import Annotated, Any
 
 import typer
 
+from slurm_gpustats.admin.card_check import USUAL_SECONDS, check_card
 from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.errors import CheckFailedError, InputError
 from slurm_gpustats.model.diagnosis import Diagnosis
+from slurm_gpustats.render.terminal import detect_terminal
+from slurm_gpustats.settings.site import socket_path
+from slurm_gpustats.slurm.private_data import ask_ahead
+from slurm_gpustats.slurm.times import parse_duration, parse_time
+from slurm_gpustats.store.locations import NOT_SET_UP, open_for_writing
 from slurm_gpustats.units import plural
 
 
@@ -47,7 +53,6 @@ def doctor(
     """Find out why there is no data. Exits 4 if a check fails."""
     from slurm_gpustats.admin.doctor import diagnose
     from slurm_gpustats.admin.doctor.text import diagnosis_lines
-    from slurm_gpustats.render.terminal import detect_terminal
 
     recording = None
     if gpu or record is not None:
@@ -75,7 +80,6 @@ def doctor(
 
 
 def _check_card(seconds: int | None, record: str | None) -> tuple[Diagnosis, str | None]:
-    from slurm_gpustats.admin.card_check import USUAL_SECONDS, check_card
 
     if record is not None:  # better to hear of a bad path now than after the load
         place = record if os.path.exists(record) else os.path.dirname(os.path.abspath(record))
@@ -119,14 +123,11 @@ def sync(
     config: o.Config = None,
 ) -> None:
     """Fill in names, states and array ids from Slurm. Run it every few minutes, on one machine."""
-    from slurm_gpustats.slurm.private_data import ask_ahead
 
-    ask_ahead()
+    ask_ahead()  # Slurm answers while SQLAlchemy is imported
     from slurm_gpustats.admin import jobstats_writer
     from slurm_gpustats.admin import sync as task
     from slurm_gpustats.admin.privacy import note_slurms_privacy
-    from slurm_gpustats.slurm.times import parse_time
-    from slurm_gpustats.store.locations import open_for_writing
 
     start = None if since is None else parse_time(since, time.time())
     settings = Context(config).settings
@@ -161,7 +162,6 @@ def prune(
     """Remove old timelines and, later, old runs. The daily sums that reports read are kept."""
     from slurm_gpustats.store import queue_days as demand
     from slurm_gpustats.store import upkeep
-    from slurm_gpustats.store.locations import open_for_writing
     from slurm_gpustats.store.writer import site_calendar
 
     settings, now = Context(config).settings, time.time()
@@ -181,7 +181,6 @@ def export(
 ) -> None:
     """Write Prometheus text for node_exporter's textfile collector. A file gets only what any user may see."""
     from slurm_gpustats.admin.export import export_text
-    from slurm_gpustats.store.locations import NOT_SET_UP
 
     context = Context(config)
     if context.finder.sources.site is None:
@@ -199,7 +198,6 @@ def serve(
     from slurm_gpustats.cli.report_server import ReportServer
     from slurm_gpustats.cli.serving import prepare
     from slurm_gpustats.service.server import Service
-    from slurm_gpustats.settings.site import socket_path
 
     context = Context(config)
     path, (url, privacy) = socket_path(context.settings, context.config), prepare(context, url_file)
@@ -212,7 +210,6 @@ def serve(
 
 
 def _age(text: str | None, default_days: float) -> float:
-    from slurm_gpustats.slurm.times import parse_duration
 
     if text is not None and text.replace(".", "").isdigit():
         raise InputError(f"give the age {text} a unit, like {text}days")

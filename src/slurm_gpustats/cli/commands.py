@@ -1,4 +1,8 @@
-"""Gathers the subcommands into one Typer app. Plain `sgpu` and `sgpu JOBID` are in `jobs`."""
+"""Gathers the subcommands into one Typer app. Plain `sgpu` and `sgpu JOBID` are in `jobs`.
+
+Any subcommand loads all these modules. So each command imports the module that does its work only when it runs: most
+of those bring in SQLAlchemy, numpy or the sampler, which would double the time that the others take to start.
+"""
 
 from slurm_gpustats.cli import (
     admin,

@@ -1,5 +1,9 @@
 """`sgpu demo`."""
 
+import shlex
+import sys
+import tempfile
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -25,10 +29,6 @@ def demo(
     in_browser: Annotated[bool, typer.Option("--web", help="Then serve the portal on its data.")] = False,
 ) -> None:
     """Run the real hooks, sampler and database on simulated GPUs. It needs no root and no Slurm."""
-    import shlex
-    import sys
-    import tempfile
-    from pathlib import Path
 
     from slurm_gpustats.demo.history import ARRAY_JOB, CANCELLED_JOB, PHASES_JOB, SHOWCASE_JOB, STEPS_JOB
     from slurm_gpustats.demo.jobs import JOBS, MAIL_FILE, run_demo

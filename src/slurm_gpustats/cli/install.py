@@ -3,14 +3,21 @@
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from slurm_gpustats.admin.ondemand import write_app
 from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
+from slurm_gpustats.cli.web import need_web_extra
 from slurm_gpustats.errors import InputError, UnreachableError
+from slurm_gpustats.findings.catalogue import load_checked_settings
+from slurm_gpustats.node.hooks import HOOKS
+from slurm_gpustats.settings.paths import DEFAULT_PATH, reader_url_path, settings_path
+from slurm_gpustats.store.locations import reader_url
 
 if TYPE_CHECKING:
     from slurm_gpustats.admin.install import Plan
@@ -47,7 +54,6 @@ def install(
     Where jobs are private, it also shuts users out of the database, and sets up the service for them.
     """
     from slurm_gpustats.admin import install as task
-    from slurm_gpustats.settings.paths import DEFAULT_PATH, settings_path
 
     if node and units is None:
         raise InputError("--node is for the units; add --units DIR")
@@ -101,8 +107,6 @@ def _folder_without_dir(named: str) -> str | None:
 def _install(plan: "Plan", no_database: bool, units: str | None) -> None:
     from slurm_gpustats.admin import install as task
     from slurm_gpustats.admin import privacy
-    from slurm_gpustats.findings.catalogue import load_checked_settings
-    from slurm_gpustats.store.locations import reader_url
 
     task.check_trust(plan)
     config, closed = str(plan.settings_file), []
@@ -143,7 +147,6 @@ def _open_service(plan: "Plan", units: str | None, is_stale: bool) -> None:
     """Gives the users of a private site their way in."""
     from slurm_gpustats.admin import privacy, service_unit
     from slurm_gpustats.admin.install import write_units
-    from slurm_gpustats.settings.paths import reader_url_path
 
     config = str(plan.settings_file)
     if files := privacy.open_files(plan.settings, config):
@@ -171,7 +174,6 @@ def _open_service(plan: "Plan", units: str | None, is_stale: bool) -> None:
 def _show_wiring(plan: "Plan") -> None:
     from slurm_gpustats.admin.site import Site
     from slurm_gpustats.admin.wiring import wiring
-    from slurm_gpustats.node.hooks import HOOKS
 
     site = Site()
     lines, steps = wiring(site, {hook: str(plan.hook(hook)) for hook in HOOKS})
@@ -214,11 +216,6 @@ def _install_units(folder: str, settings_file: str, node: str | None) -> None:
 
 
 def _install_ondemand(app_folder: str, config: str) -> None:
-    from pathlib import Path
-
-    from slurm_gpustats.admin.ondemand import write_app
-    from slurm_gpustats.cli.web import need_web_extra
-    from slurm_gpustats.findings.catalogue import load_checked_settings
 
     need_web_extra()
     load_checked_settings(config)

@@ -20,6 +20,7 @@ from slurm_gpustats.query.job_results import JobResults, results_of
 from slurm_gpustats.render.forms import OutputOptions, render
 from slurm_gpustats.render.terminal import Terminal
 from slurm_gpustats.settings.site import Settings
+from slurm_gpustats.slurm.times import parse_duration
 
 Output = Annotated[str | None, o.option("--output", metavar="FILE", help="Write the report, JSON or CSV here.")]
 
@@ -111,7 +112,6 @@ def import_logs(
     """Report on logs of `nvidia-smi` (its tables, CSV or dmon), of `dcgmi dmon`, and on CSV that a script wrote."""
     # Else numpy starts a thread for each core, which a login node's limits may forbid. We need none.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from slurm_gpustats.slurm.times import parse_duration
     from slurm_gpustats.standalone.import_logs import LogOptions, import_log
 
     settings, wanted = Context(config).settings, OutputOptions(as_json, as_csv, verbose, plot, html).checked()

@@ -10,8 +10,14 @@ import typer
 from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
+from slurm_gpustats.cli.report import show_report
 from slurm_gpustats.errors import CheckFailedError, InputError
+from slurm_gpustats.model.privacy import NODES
+from slurm_gpustats.render.report import Column, Report
+from slurm_gpustats.render.table import Layout
+from slurm_gpustats.render.terminal import iso_time
 from slurm_gpustats.slurm import hostlist
+from slurm_gpustats.store.locations import query_url, writer_url
 from slurm_gpustats.units import plural
 
 if TYPE_CHECKING:
@@ -35,10 +41,7 @@ def nodes(
     """List every GPU node with its last contact. Exits 4 if one is quiet, or misses its jobs."""
     from slurm_gpustats.admin.nodes import Status, node_states
     from slurm_gpustats.admin.site import Site
-    from slurm_gpustats.cli.report import show_report
     from slurm_gpustats.render.forms import OutputOptions
-    from slurm_gpustats.render.report import Column, Report
-    from slurm_gpustats.render.table import Layout
 
     wanted = OutputOptions(as_json, as_csv).checked()
     with _connected(Context(config), writable=False) as (connection, cluster):
@@ -75,10 +78,8 @@ def retire(
 @contextmanager
 def _connected(context: Context, writable: bool) -> Iterator[tuple[Any, str | None]]:
     from slurm_gpustats.admin.nodes import only_cluster
-    from slurm_gpustats.model.privacy import NODES
     from slurm_gpustats.service.gate import Gate
     from slurm_gpustats.store.database import Database
-    from slurm_gpustats.store.locations import query_url, writer_url
 
     settings = context.settings
     database = Database(writer_url(settings) if writable else query_url(settings, context.config), writable)
@@ -88,7 +89,6 @@ def _connected(context: Context, writable: bool) -> Iterator[tuple[Any, str | No
 
 
 def _row(state: "NodeState") -> dict[str, Any]:
-    from slurm_gpustats.render.terminal import iso_time
 
     contact = state.contact
     return {

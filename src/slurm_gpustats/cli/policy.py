@@ -13,10 +13,17 @@ from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.cli.report import show_report
 from slurm_gpustats.errors import InputError, UnreachableError
+from slurm_gpustats.job_views.actions import action_row, actions_table, job_id, moment
+from slurm_gpustats.model.actions import ActionKind, Outcome
 from slurm_gpustats.query.filter_words import Words, parse_filter, words
+from slurm_gpustats.query.sources import open_reader
 from slurm_gpustats.render.forms import OutputOptions
+from slurm_gpustats.render.report import Column, Report, report_lines
 from slurm_gpustats.render.table import Layout
 from slurm_gpustats.render.terminal import detect_terminal, iso_time, local_time
+from slurm_gpustats.slurm.ids import parse_job_refs
+from slurm_gpustats.slurm.tres import parse_allocation
+from slurm_gpustats.store.locations import open_for_writing
 from slurm_gpustats.units import duration, plural
 
 Apply = Annotated[bool, typer.Option("--apply", help="Act. Without it, only print what is due.")]
@@ -36,10 +43,8 @@ def snooze(
     config: o.Config = None,
 ) -> None:
     """Keep an idle job from being warned or cancelled for a while."""
-    from slurm_gpustats.job_views.actions import moment
     from slurm_gpustats.policy import snooze as task
     from slurm_gpustats.slurm.control import Controller
-    from slurm_gpustats.slurm.ids import parse_job_refs
 
     refs, most = parse_job_refs([job]), Context(config).settings.policy.max_snooze_seconds
     if len(refs) != 1 or refs[0].run_id or refs[0].tasks:
@@ -59,15 +64,11 @@ def snooze(
 
 def enforce(apply: Apply = False, verbose: o.Verbose = False, as_json: o.Json = False, config: o.Config = None) -> None:
     """Warn and cancel idle jobs by the rules in the settings. Run it every minute, on one machine."""
-    from slurm_gpustats.job_views.actions import action_row, actions_table, job_id
-    from slurm_gpustats.model.actions import ActionKind, Outcome
     from slurm_gpustats.policy import enforce as task
     from slurm_gpustats.policy.mailer import Mailer, site_mail
     from slurm_gpustats.policy.site import Site
     from slurm_gpustats.slurm.control import Controller, controllers_cluster
-    from slurm_gpustats.slurm.tres import parse_allocation
     from slurm_gpustats.store.actions import ActionLog
-    from slurm_gpustats.store.locations import open_for_writing
     from slurm_gpustats.store.questions import QuestionBoard
     from slurm_gpustats.store.reader import Reader
 
@@ -128,8 +129,6 @@ def replay(
     from slurm_gpustats.policy import replay as task
     from slurm_gpustats.policy.replay_report import replay_reports
     from slurm_gpustats.policy.snooze import parse_length
-    from slurm_gpustats.query.sources import open_reader
-    from slurm_gpustats.render.report import report_lines
 
     context, wanted = Context(config), OutputOptions(as_json, as_csv).checked()
     settings, reader = context.settings, open_reader(context.settings, context.config, output.warn)
@@ -164,13 +163,10 @@ def replay(
 
 def digest(apply: Apply = False, verbose: o.Verbose = False, as_json: o.Json = False, config: o.Config = None) -> None:
     """Mail the week to those who lost many GPU-hours. Their coordinators get one too. Run it weekly."""
-    from slurm_gpustats.model.actions import Outcome
     from slurm_gpustats.policy.digest import Digester
     from slurm_gpustats.policy.mailer import Mailer, site_mail
-    from slurm_gpustats.render.report import Column, Report
     from slurm_gpustats.slurm.control import controllers_cluster, coordinators
     from slurm_gpustats.store.actions import ActionLog
-    from slurm_gpustats.store.locations import open_for_writing
 
     context, rows, lines = Context(config), [], []
     mailer = cache(lambda: Mailer(site_mail(context.settings.mail)))  # it may ask Slurm, so only once and if needed

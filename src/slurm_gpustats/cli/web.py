@@ -19,7 +19,7 @@ def web(
     config: o.Config = None,
 ) -> None:
     """Your own portal, with your own rights. It prints its address; over ssh, forward the port with -L."""
-    need_web_extra()
+    need_web_extra()  # before Flask is imported
     from slurm_gpustats.web.serving import serve_own
 
     context = Context(config)
@@ -35,7 +35,7 @@ def site_web(
     config: o.Config = None,
 ) -> None:
     """Serve the site's portal. It needs a proxy that signs people in. The settings are under [web]."""
-    need_web_extra()
+    need_web_extra()  # before Flask is imported
     from slurm_gpustats.cli.serving import prepare
     from slurm_gpustats.web.serving import serve_site
 

@@ -2,10 +2,12 @@
 
 import io
 import os
+import tomllib
 from typing import Any, NamedTuple
 
 from slurm_gpustats.codec import UnknownFieldError, WrongTypeError, decode
 from slurm_gpustats.errors import InputError, suggestion
+from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.settings.paths import DEFAULT_PATH, settings_path, usual_socket
 from slurm_gpustats.settings.policy import PolicySettings, check_rules
 from slurm_gpustats.text_files import open_text
@@ -158,7 +160,6 @@ def load_settings(given: str | None, names: FindingNames | None = None) -> Setti
 
 
 def parse_settings(content: bytes, names: FindingNames | None = None) -> Settings:
-    import tomllib
 
     if len(content) > LARGEST_BYTES:
         raise InputError(f"the file is larger than {LARGEST_BYTES // 1024} KiB; check that it is the right one")
@@ -267,6 +268,4 @@ def _check(settings: Settings) -> None:
         raise InputError("rates.pue must be from 1 to 10")
     check_rules(settings.policy.rules)
     if settings.timezone is not None:
-        from slurm_gpustats.model.calendar import Calendar
-
         Calendar(settings.timezone)

@@ -75,7 +75,7 @@ class Database:
             cause = cause.replace(secret, "***")
         cure = "check the server, and the URL's rights"
         if self.sqlite_path:
-            from slurm_gpustats.store.backends.sqlite import lock_holders
+            from slurm_gpustats.store.backends.sqlite import lock_holders  # a Python may lack sqlite3
 
             holders = lock_holders(self.sqlite_path) if "locked" in cause or "in time" in cause else None
             cause = f"it is locked by {holders}" if holders else cause

@@ -91,7 +91,7 @@ def open_personal(writable: bool) -> "Database":
     database = Database.at_path(path, writable)
     # A user's own file has no admin, so it is brought up to this release's schema on first use.
     if writable or database.is_outdated():
-        from slurm_gpustats.store.migrate import migrate
+        from slurm_gpustats.store.migrate import migrate  # Alembic is slow to import
 
         try:
             os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)

@@ -55,7 +55,7 @@ def _upgrade(database: Database, connection: sa.Connection) -> None:
     config.set_main_option("script_location", str(Path(__file__).parent / "migrations").replace("%", "%%"))
     with ExitStack() as stack, connection.begin():
         if database.backend == "mysql":
-            from slurm_gpustats.store.backends.mysql import skipping_what_is_done
+            from slurm_gpustats.store.backends.mysql import skipping_what_is_done  # PyMySQL is an extra
 
             stack.enter_context(skipping_what_is_done(connection.engine))
         if wait := _WAIT_FOR_OTHERS.get(database.backend):

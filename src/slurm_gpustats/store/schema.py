@@ -32,7 +32,7 @@ class Moment(sa.TypeDecorator[float]):
 
     def load_dialect_impl(self, dialect: sa.Dialect) -> sa.types.TypeEngine[Any]:
         if dialect.name in ("mysql", "mariadb"):
-            from sqlalchemy.dialects.mysql import DATETIME
+            from sqlalchemy.dialects.mysql import DATETIME  # 22 modules, which other engines are spared
 
             return DATETIME(fsp=6)
         return sa.DateTime()

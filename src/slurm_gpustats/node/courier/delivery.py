@@ -1,4 +1,8 @@
-"""Takes records from the spool to the database. The courier and `sgpu admin flush` may both do so at once."""
+"""Takes records from the spool to the database. The courier and `sgpu admin flush` may both do so at once.
+
+The store is imported only when there is something to send. A courier that finds another at work, and a flush with
+nothing waiting, then end without loading SQLAlchemy.
+"""
 
 import random
 import signal
