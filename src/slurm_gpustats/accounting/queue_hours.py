@@ -1,4 +1,4 @@
-"""Sets the time for which jobs waited beside the time for which others held GPUs idle."""
+"""Works out, for each day, how long jobs waited for GPUs, and how long other jobs held GPUs idle meanwhile."""
 
 from bisect import bisect_right
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ Kind = tuple[str | None, str | None, str | None, int]
 
 
 class Holding(NamedTuple):
-    """One run's GPU-seconds on one day, and what tells when in it they fell."""
+    """One run's GPU-seconds on one day, with the run's times, which place them within the day."""
 
     day: str
     kind: Kind
@@ -26,13 +26,17 @@ class Holding(NamedTuple):
     """None if the run has been pruned."""
     end: float
     startup: float
+    """The idle seconds of the run's average GPU before its first use."""
     tail: float
+    """The same, after its last use."""
     between: float
-    """These three are the idle seconds of an average GPU: at the start, at the end, and at no known time."""
+    """Its other idle seconds, whose times are not known."""
     nodes: str | None
 
 
 class Waiting(NamedTuple):
+    """One job's wait in the queue."""
+
     kind: Kind
     gpus: float
     start: float
@@ -41,8 +45,8 @@ class Waiting(NamedTuple):
     """started, cancelled or waiting."""
 
 
-class _Times:
-    """A union of spans."""
+class _QueueTimes:
+    """The times at which any job waited: a union of spans."""
 
     def __init__(self, spans: Iterable[Span]) -> None:
         self._starts: list[float] = []
@@ -56,12 +60,16 @@ class _Times:
         self._before = [0.0, *accumulate(end - start for start, end in zip(self._starts, self._ends, strict=True))]
 
     def until(self, moment: float) -> float:
+        """Returns how many of their seconds lie before this moment."""
         count = bisect_right(self._starts, moment)
         return self._before[count] - max(0.0, self._ends[count - 1] - moment) if count else 0.0
 
 
 def demand_rows(days: list[Day], holdings: Iterable[Holding], waits: list[Waiting]) -> list[DemandRow]:
-    """`days` are in order. A GPU is idle while others wait if any job waits in its job's partition."""
+    """Returns a row for each day and kind of job. `days` must be in order.
+
+    Idle time counts as `idle_while_waiting` while any job waits in the idle job's own partition.
+    """
     sums: dict[tuple[str, Kind], dict[str, Any]] = {}
 
     def row(day: str, kind: Kind) -> dict[str, Any]:
@@ -76,7 +84,7 @@ def demand_rows(days: list[Day], holdings: Iterable[Holding], waits: list[Waitin
         spans.setdefault(wait.kind[:2], []).append((wait.start, wait.end))
         for day in days[max(0, bisect_right(starts, wait.start) - 1) : bisect_right(starts, wait.end)]:
             _add_wait(row(day.name, wait.kind), wait, day.window)
-    queues, by_name = {key: _Times(each) for key, each in spans.items()}, {day.name: day for day in days}
+    queues, by_name = {key: _QueueTimes(each) for key, each in spans.items()}, {day.name: day for day in days}
     for holding in holdings:
         if holding.day in by_name:
             _add_holding(row(holding.day, holding.kind), holding, by_name[holding.day], queues.get(holding.kind[:2]))
@@ -98,22 +106,21 @@ def _add_wait(row: dict[str, Any], wait: Waiting, window: Span) -> None:
         row["cancelled"] += wait.outcome == "cancelled"
 
 
-def _add_holding(row: dict[str, Any], holding: Holding, day: Day, queue: _Times | None) -> None:
-    start, end = (
-        (day.start, day.end) if holding.start is None else (holding.start, max(holding.end, holding.start + 1e-3))
-    )
+def _add_holding(row: dict[str, Any], holding: Holding, day: Day, queue: _QueueTimes | None) -> None:
+    """Adds the part of the holding that lies in the day's window, which a report's start or end may cut."""
+    start, end = day.start, day.end  # a pruned run is spread over the whole day
+    if holding.start is not None:
+        start, end = holding.start, max(holding.end, holding.start + 1e-3)
     first, last = max(start, day.start), min(end, day.end)
-    share = (
-        max(0.0, min(last, day.window[1]) - max(first, day.window[0])) / (last - first)
-        if last > first
-        else day.is_whole
-    )
+    in_window = max(0.0, min(last, day.window[1]) - max(first, day.window[0]))
+    share = in_window / (last - first) if last > first else float(day.is_whole)
     row["held"] += holding.held * share
     row["idle_known"] += holding.idle_known * share
     row["nodes"].add(holding.nodes or "")
     if not holding.idle:
         return
-    # The day's idle time is known. Within the day, it lies at the run's start, at its end, or evenly over it.
+    # Only the day's total of idle time is known. It is dealt out over the run's start-up, its tail and its whole
+    # length. Each part is a start, an end and the share of that time that was idle.
     parts = [
         (first, min(last, start + holding.startup), 1.0),
         (max(first, end - holding.tail), last, 1.0),

@@ -31,6 +31,8 @@ class BadCall(NamedTuple):
 
 
 class CallGuard:
+    """Knows the calls that crashed or hung, and the card that each thread is working on."""
+
     def __init__(self) -> None:
         self.bad_calls: list[BadCall] = []
         self._thread = threading.local()
@@ -45,7 +47,8 @@ class CallGuard:
     def check(self, function: str) -> None:
         """Raises GpuError if the call must not be made now."""
         card_index = getattr(self._thread, "card_index", None)
-        if crashes := self._crashes_that_bar(card_index, function):
+        crashes = self._crashes_that_bar(card_index, function)
+        if crashes:
             where = "" if any(crash.card_index == card_index for crash in crashes) else " on other cards"
             raise GpuError(ReasonCode.CRASHED, f"the driver crashed in {crashes[-1].function}{where}", permanent=True)
         hangs = [at for name, card, at in self.bad_calls if at is not None and (name, card) == (function, card_index)]
@@ -75,13 +78,13 @@ class CallGuard:
             self._exclusive.release()
 
     def blocking_call(self, seconds: float) -> BadCall | None:
-        """The call that has kept the others waiting for this long, if any."""
+        """Returns the call that has held the lock of `alone` for longer than this, if any."""
         holder = self._holder
         return holder if holder and time.monotonic() - (holder.hung_at or 0.0) > seconds else None
 
 
 def crashed_call(traceback: str, driver_function: str) -> BadCall | None:
-    """The driver call that a crash happened in, or None if it was not in the driver.
+    """Returns the driver call in which a crash happened, or None if it was not in the driver.
 
     The traceback is faulthandler's, of the crashing thread, with the innermost frame first.
     """

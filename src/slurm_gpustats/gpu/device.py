@@ -1,4 +1,4 @@
-"""What the sampler needs of a GPU, whatever stands behind it."""
+"""What the sampler needs of a GPU and its driver, whoever made them."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +12,7 @@ from slurm_gpustats.slurm.config import NodeConfig
 
 STUCK = Reason(ReasonCode.STUCK_UTILIZATION, "the card reads 100% busy with no process and no memory in use")
 STUCK_PERCENT = 98.0
-# After these, asking again is pointless.
+# A call that failed for one of these reasons will always fail.
 _PERMANENT = frozenset({ReasonCode.NOT_SUPPORTED, ReasonCode.NO_PERMISSION, ReasonCode.NEEDS_DCGM})
 
 
@@ -40,7 +40,7 @@ class Probe(NamedTuple):
     A "backup" runs at each tick to check the driver's ring of samples, and fast once the ring cannot be trusted.
     """
     longest_period: float = math.inf
-    """It loses readings if it runs less often than this."""
+    """The most seconds between two runs of the probe. With more, readings are lost."""
 
 
 class Slot(NamedTuple):
@@ -52,7 +52,7 @@ class Slot(NamedTuple):
     """What the job is told to use: a number, or the vendor's id of the device."""
     uuid: str | None = None
     mode: GpuMode = GpuMode.FULL
-    """Like `uuid`, this is what the name alone reveals. Both are used for a GPU that cannot be opened."""
+    """`uuid` and `mode` are read from the name. They describe a GPU that cannot be opened."""
 
 
 class Identity(NamedTuple):
@@ -69,7 +69,7 @@ class Identity(NamedTuple):
     instance: tuple[int, int] | None = None
     """A MIG slice's GPU instance and compute instance."""
     instance_share: float = 1.0
-    """Under 1 for a compute instance that is only a part of its GPU instance."""
+    """A compute instance's share of its GPU instance."""
     card_index: int = 0
     """The number that the driver opens the card by."""
     memory_is_managed: bool = False
@@ -86,7 +86,7 @@ class Device(Protocol):
     @property
     def slices(self) -> Sequence["Device"]: ...
     def probes(self, settings: SamplerSettings, since: float = 0.0) -> list[Probe]:
-        """The probes for all its metrics. The time before `since` has been measured already."""
+        """Returns the probes for all its metrics. The time before `since` has been measured already."""
 
     def processes(self) -> list[RunningProcess]: ...
     def close(self) -> None: ...
@@ -100,7 +100,7 @@ class Driver(Protocol):
         """Opens the card. That blocks the card's reset until this process ends or calls `stop`."""
 
     def stop(self) -> None:
-        """Lets go of every card. No call may be under way, and the open cards are of no more use."""
+        """Closes every card. No driver call may be under way, and no `Device` may be used afterwards."""
 
 
 class ListedDevice(NamedTuple):
@@ -121,26 +121,27 @@ class VendorRules(Protocol):
     VISIBLE_VARIABLE: str
     """The variable in which Slurm tells the hooks and the job of its GPUs."""
     SERVER_PROCESS: str
-    """The name of a daemon that sits on a GPU for all its jobs, and so is no job's own."""
+    """The name of the daemon through which jobs share a GPU. Its process belongs to no job."""
     DRIVER_FUNCTION: str
     """A pattern for the names of the driver's functions, to find the one that crashed in a traceback."""
 
     def with_more_gpus(self, environment: Mapping[str, str], numbers: list[str]) -> dict[str, str]:
-        """The hook's variables that change if the job has the GPUs with these numbers of Slurm's."""
+        """Returns the hook's variables rewritten to name these GPU numbers, or none if that adds no GPU."""
 
     def job_slots(self, environment: Mapping[str, str]) -> list[Slot]:
-        """The GPUs that a Prolog's or an Epilog's environment names."""
+        """Returns the GPUs that a Prolog's or an Epilog's environment names."""
 
     def resolve(self, names: list[str], cards: list[Found], config: NodeConfig | None, order: str) -> list[Found]:
-        """The device that each slot's name means, or the reason why that cannot be told. It never guesses."""
+        """Returns the device that each slot's name means, or why that cannot be told. It never guesses."""
 
     def shard_count(self, device: Identity, config: NodeConfig, gpus_on_node: int) -> int | None:
-        """How many shards, or MPS units, Slurm divides the device into."""
+        """Returns how many shards, or MPS units, Slurm divides the device into."""
 
-    def device_file(self, device: Identity) -> str | None: ...
+    def device_file(self, device: Identity) -> str | None:
+        """Returns the path of the device's card under /dev, if it is known."""
 
     def denied_files(self, config: NodeConfig | None) -> list[str]:
-        """The GPUs' device files that this process may not open."""
+        """Returns the GPUs' device files that this process may not open."""
 
     def opens_card(self, path: str, card: Identity) -> bool:
         """Whether a process that has this file open is attached to the card."""
@@ -151,10 +152,10 @@ class VendorRules(Protocol):
     def visible_gpus(
         self, cards: list[Found], failure: Reason | None, environment: Mapping[str, str]
     ) -> list[tuple[Slot, Found]]:
-        """The GPUs that a program with this environment would use. `failure` is why no card could be listed."""
+        """Returns the GPUs that a program with this environment would use. `failure` is why none was listed."""
 
     def order_doubt(self, cards: list[Found], environment: Mapping[str, str]) -> str | None:
-        """If that program may get other cards than those, what to tell the user of one that it left unused."""
+        """Returns a note for the user if a program may get other cards than `visible_gpus` says, else None."""
 
 
 def first_supported(*ways: Read) -> Read:

@@ -1,4 +1,7 @@
-"""The queue: jobs that wait or gave up, and each day's demand, which sync keeps so that a year is quick to report."""
+"""Stores the jobs that wait or were cancelled while waiting, and each past day's demand for GPUs.
+
+Sync keeps the days, so that a year is quick to report.
+"""
 
 import json
 import math
@@ -27,14 +30,15 @@ _DAYS_AT_ONCE = 14
 
 
 def read_demand(connection: sa.Connection, query: DemandQuery) -> list[DemandRow]:
-    """Takes whole days from those that sync has kept, and works out the rest."""
+    """Returns the demand on the query's days. It reads those that sync has kept, and works out the rest."""
     kept: dict[tuple[str | None, str], str] = {}
-    if whole := [date.fromisoformat(day.name) for day in query.days if day.is_whole]:
+    whole = [date.fromisoformat(day.name) for day in query.days if day.is_whole]
+    if whole:
         select = sa.select(demand_days).where(demand_days.c.day.between(whole[0], whole[-1]))
         found = connection.execute(select.where(*_of_clusters(demand_days, query.clusters)))
         kept = {(cluster, day.isoformat()): text for cluster, day, text in found}
     rows = [DemandRow(*values) for text in kept.values() for values in json.loads(text)]
-    # Of several clusters, one may lack a day that another has kept.
+    # With several clusters every day is worked out, since one may lack a day that another has kept.
     done = {day for _, day in kept} if len(query.clusters) == 1 else set()
     for is_done, days in groupby(query.days, lambda day: day.name in done):
         fresh = [] if is_done else _worked_out(connection, query.clusters, list(days))
@@ -53,7 +57,7 @@ def keep_missing_days(connection: sa.Connection, calendar: Calendar, cluster: st
 
 
 def keep_all_demand(connection: sa.Connection, calendar: Calendar) -> None:
-    """Call it before runs are pruned, since their days cannot be worked out after."""
+    """Keeps every cluster's missing days. Call it before pruning, since a day is worked out from its runs."""
     with connection.begin():
         clusters = connection.scalars(sa.select(runs.c.cluster).distinct()).all()
     for cluster in filter(None, clusters):
@@ -79,26 +83,27 @@ def _keep_demand(connection: sa.Connection, cluster: str, days: list[Day]) -> No
 def forget_demand(connection: sa.Connection, calendar: Calendar, since: float, cluster: str | None = None) -> None:
     """Drops the days that are kept from this time on, since their runs have changed.
 
-    Days with a pruned run or wait stay, since nothing else knows their queue.
+    Days up to the last pruning stay, since their runs and waits are gone and they cannot be worked out again.
     """
     conditions = [demand_days.c.day >= date.fromisoformat(calendar.day(since))]
     conditions += [demand_days.c.cluster == clipped(cluster)] if cluster else []
-    if pruned := read_mark(connection, PRUNED_BEFORE):
+    pruned = read_mark(connection, PRUNED_BEFORE)
+    if pruned:
         conditions.append(demand_days.c.day > date.fromisoformat(calendar.day(pruned)))
     with connection.begin():
         connection.execute(demand_days.delete().where(*conditions))
 
 
 def take_out_held(connection: sa.Connection, run_id: str) -> None:
-    """Within a transaction: takes an unmeasured run's hours out of the days that are kept."""
+    """Subtracts an unmeasured run's held hours from the kept days. Call it within a transaction."""
     columns = run_days.c["day", "cluster", "partition", "model", "size", "allocated_gpu_seconds"]
     found: Sequence[Any] = connection.execute(sa.select(*columns).where(run_days.c.run_id == run_id)).all()
     for day, cluster, partition, model, size, held in found:
-        its, kind = (demand_days.c.cluster == cluster, demand_days.c.day == day), (partition, model, size or 1)
-        text = connection.scalar(sa.select(demand_days.c.sums).where(*its))
+        of_day, kind = (demand_days.c.cluster == cluster, demand_days.c.day == day), (partition, model, size or 1)
+        text = connection.scalar(sa.select(demand_days.c.sums).where(*of_day))
         rows = [DemandRow(*values) for values in json.loads(text or "[]")]
         rows = [row._replace(held=max(0.0, row.held - held)) if row[2:5] == kind else row for row in rows]
-        connection.execute(demand_days.update().where(*its).values(sums=json.dumps(rows, separators=(",", ":"))))
+        connection.execute(demand_days.update().where(*of_day).values(sums=json.dumps(rows, separators=(",", ":"))))
 
 
 def _days_to_keep(connection: sa.Connection, cluster: str) -> tuple[str | None, set[str]]:
@@ -110,13 +115,17 @@ def _days_to_keep(connection: sa.Connection, cluster: str) -> tuple[str | None, 
 
 
 def still_waiting(connection: sa.Connection, cluster: str) -> list[int]:
+    """Returns the ids of the jobs that were waiting at the last sync."""
     with connection.begin():
         pending = sa.select(waits.c.job_id).where(waits.c.cluster == clipped(cluster), waits.c.gave_up.is_(None))
         return list(connection.scalars(pending))
 
 
 def store_waits(connection: sa.Connection, cluster: str, job_ids: Sequence[int], found: list[Wait]) -> float | None:
-    """Makes these the waits of these job ids, besides those that had ended. Returns when the first new one began."""
+    """Replaces the open waits of these job ids with `found`. Waits that were stored as cancelled stay.
+
+    Returns when the earliest new wait began, or None if none is new.
+    """
     values = {
         (wait.info.job_id, wait.info.submit): {
             **{name: getattr(wait.info, name) for name in ("job_id", "submit", "eligible")},
@@ -158,17 +167,18 @@ def _holdings(connection: sa.Connection, clusters: list[str], days: list[Day]) -
     select = select.outerjoin_from(run_days, runs, run.run_id == day.run_id).where(*_of_clusters(run_days, clusters))
     first, last = date.fromisoformat(days[0].name), date.fromisoformat(days[-1].name)
     found: Iterable[Any] = connection.execute(select.where(day.day.between(first, last)))
-    for its_day, cluster, partition, model, size, held, idle, known, start, end, count, nodes, *idle_parts in found:
+    for run_day, cluster, partition, model, size, held, idle, known, start, end, count, nodes, *idle_parts in found:
         startup, tail, between = ((seconds or 0.0) / (count or 1) for seconds in idle_parts)
         kind = (cluster, partition, model, size or 1)
-        yield Holding(its_day.isoformat(), kind, held, idle, known, start, end, startup, tail, between, nodes)
+        yield Holding(run_day.isoformat(), kind, held, idle, known, start, end, startup, tail, between, nodes)
 
 
 def _started(connection: sa.Connection, clusters: list[str], start: float, end: float) -> Iterator[Waiting]:
+    """Yields the waits between these times of the jobs that have since started."""
     run = runs.c
     select = sa.select(run.cluster, run.partition, run.model, run.gpu_count, run.eligible, run.slurm_start)
-    waited = (run.eligible < math.ceil(end), run.slurm_start >= math.ceil(start))  # an index serves whole numbers
-    # With the last of their starts as a bound, a past day reads few rows, and not all the later ones.
+    waited = (run.eligible < math.ceil(end), run.slurm_start >= math.ceil(start))  # integers, or no index is used
+    # Find the latest start first. With that upper bound, a query for a past day skips all the later runs.
     last_start = connection.scalar(sa.select(sa.func.max(run.slurm_start)).where(*waited))
     # Slurm 22.05 can give a requeued run the eligible time of the next.
     within = (*waited, run.slurm_start <= (last_start or 0), run.eligible <= run.slurm_start, run.window_end >= start)
@@ -178,6 +188,7 @@ def _started(connection: sa.Connection, clusters: list[str], start: float, end: 
 
 
 def _unstarted(connection: sa.Connection, clusters: list[str], start: float, end: float) -> Iterator[Waiting]:
+    """Yields the waits of the jobs that never started. One has a model if its GPU type fits exactly one."""
     wait, now = waits.c, time.time()
     models = {model: _words(model) for model in connection.scalars(sa.select(cards.c.model).distinct()) if model}
     select = sa.select(wait.cluster, wait.partition, wait.gpu_type, wait.size, wait.gpus, wait.eligible, wait.gave_up)

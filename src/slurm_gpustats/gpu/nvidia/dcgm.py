@@ -87,7 +87,8 @@ class DcgmMonitor:
         """Queues rows until dcgmi ends. Returns the last message that it printed, as the likely reason."""
         last_message, since = "it gave no reason", 0.0
         for line in lines:
-            if row := dcgmi.parse_row(line, len(_KEYS)):
+            row = dcgmi.parse_row(line, len(_KEYS))
+            if row:
                 now = time.monotonic()
                 start = since if now - since < 2 * _INTERVAL_SECONDS else now - _INTERVAL_SECONDS
                 self._rows.append((start, now, row.values))

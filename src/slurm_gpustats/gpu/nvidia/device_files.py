@@ -36,8 +36,8 @@ class GresDevice(NamedTuple):
 
 
 def gres_device(files: DeviceFiles) -> GresDevice:
-    """Any one of a slice's capability files is enough, since the driver's table gives its card and instance."""
-    kinds = [kind for path in files if (kind := _kind_and_minor(path))]
+    """Identifies a GPU by its files. For a slice, the driver's table maps any capability file to its instance."""
+    kinds = list(filter(None, map(_kind_and_minor, files)))
     card = next((minor for is_capability, minor in kinds if not is_capability), None)
     capabilities = {minor for is_capability, minor in kinds if is_capability}
     if not capabilities:
@@ -64,9 +64,10 @@ def denied_files(config: NodeConfig | None) -> list[str]:
 
 
 def _kind_and_minor(path: str) -> tuple[bool, int] | None:
-    """Whether it is a capability file, and its minor number. A name counts only where the numbers say nothing."""
+    """Returns whether it is a capability file, and its minor: by its device numbers, or failing that its name."""
     with suppress(OSError, ValueError):
-        if stat.S_ISCHR((status := os.stat(path)).st_mode):
+        status = os.stat(path)
+        if stat.S_ISCHR(status.st_mode):
             major, minor = os.major(status.st_rdev), os.minor(status.st_rdev)
             if major == _CARD_MAJOR:
                 return (False, minor) if minor < _FIRST_CONTROL_MINOR else None
@@ -74,7 +75,8 @@ def _kind_and_minor(path: str) -> tuple[bool, int] | None:
                 return True, minor
     with suppress(ValueError):
         for name in (os.path.realpath(path), path):
-            if found := re.search(r"nvidia(-cap)?([0-9]{1,6})$", name):
+            found = re.search(r"nvidia(-cap)?([0-9]{1,6})$", name)
+            if found:
                 return bool(found[1]), int(found[2])
     return None
 

@@ -30,7 +30,8 @@ class NvmlDriver:
         count = 0
         try:
             call("InitWithFlags", nvml.NVML_INIT_FLAG_NO_ATTACH)
-            if not (count := optional("DeviceGetCount")):
+            count = optional("DeviceGetCount")
+            if not count:
                 call("Shutdown")
         except GpuError as error:
             if error.reason.code != ReasonCode.NOT_SUPPORTED:
@@ -93,7 +94,7 @@ class NvmlDevice:
             self._dcgm.close()
 
     def _list_processes(self, names: list[str], required: bool) -> list[Any]:
-        """Uses the first of these calls that the driver supports, and deletes the others before it."""
+        """Makes the first of these calls that the driver supports. Unsupported ones are removed from `names`."""
         while names:
             try:
                 return list(insist(names[0], self._handle))
@@ -180,7 +181,8 @@ def _slices(card_handle: Any, card: Identity) -> list[NvmlDevice]:
 
 def _slice_counts(handle: Any, name: str) -> tuple[int, int]:
     """The compute slices of a compute instance, and of its GPU instance: 1 and 3 for a 1c.3g.71gb."""
-    if attributes := optional("DeviceGetAttributes", handle):
+    attributes = optional("DeviceGetAttributes", handle)
+    if attributes:
         whole = int(attributes.gpuInstanceSliceCount or 1)
         return int(attributes.computeInstanceSliceCount or whole), whole
     profile = re.search(r"MIG (?:(\d+)c\.)?([1-9])g\.", name)

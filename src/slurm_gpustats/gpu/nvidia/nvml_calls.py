@@ -78,7 +78,7 @@ def call(name: str, *arguments: Any) -> Any:
 
 
 def insist(name: str, *arguments: Any) -> Any:
-    """As `call`, with retries. It is for calls whose one-off failure would otherwise cost the rest of the job."""
+    """As `call`, with retries. Use it where one passing failure would leave the rest of the job unmeasured."""
     for _ in range(_TRIES - 1):
         try:
             return call(name, *arguments)
@@ -125,7 +125,7 @@ class FieldReader:
         if field not in self._unread:
             if field not in self._wanted:
                 self._wanted.append(field)
-            # They are always read in this order, so the earlier fields have been read in this poll.
+            # Each poll reads the fields in the same order, so only this one and those after it are still needed.
             fields = self._wanted[self._wanted.index(field) :]
             self._unread = dict(zip(fields, call("DeviceGetFieldValues", self._card, fields), strict=True))
         entry = self._unread.pop(field)

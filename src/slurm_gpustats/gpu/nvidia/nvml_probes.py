@@ -116,14 +116,14 @@ def activity(card: Any, identity: Identity, since: float) -> list[Probe]:
         rates = call("DeviceGetUtilizationRates", card)
         return [Point(key, rates.gpu if key == UTIL else rates.memory, at=now) for key in keys]
 
-    rings = [ring for key in keys if (ring := _ring_probe(card, key, since))]
+    rings = list(filter(None, (_ring_probe(card, key, since) for key in keys)))
     if len(rings) < len(keys):
         return [*probes, Probe(keys, read_rates, "fast")]
     return [*probes, *rings, Probe(keys, read_rates, "backup")]
 
 
 def not_on_slices() -> list[Probe]:
-    """What a MIG slice gets in place of `activity`."""
+    """Returns the probes that stand in for `activity` on a MIG slice, and only say why it is unknown."""
     return [refusal((MEMORY_ACTIVITY, ENCODER, DECODER), "NVML does not report it for a MIG slice")]
 
 
@@ -216,7 +216,8 @@ def _reason_getters(card: Any, bits: int) -> list[Getter]:
 
 
 def _memory_temperature(fields: FieldReader) -> float:
-    if not (degrees := fields.read(nvml.NVML_FI_DEV_MEMORY_TEMP)):  # cards without the sensor report success and 0
+    degrees = fields.read(nvml.NVML_FI_DEV_MEMORY_TEMP)
+    if not degrees:  # cards without the sensor report success and 0
         raise GpuError(ReasonCode.NOT_SUPPORTED, "this card has no memory temperature sensor")
     return degrees
 

@@ -59,7 +59,7 @@ def profiling_probes(
 
 
 def _has_gpm(card: Any) -> bool:
-    """Whether to use GPM. If the driver fails to say, GPM is tried, since its errors tell more than a guess."""
+    """Whether to use GPM. If the driver cannot say, it is tried, so that any failure is recorded with its cause."""
     try:
         return bool(insist("GpmQueryDeviceSupport", card).isSupportedDevice)
     except GpuError as error:
@@ -88,14 +88,14 @@ class _Gpm:
         since, self._since = self._since, now
         if since is None:
             return []
-        # The first span also stands for the moment that the sampler took to start.
+        # The first span is stretched back to the run's start, to cover the sampler's own start-up.
         results, start = self._results(), 0.0 if since < _START_UP_SECONDS else since
         readings = [_reading(key, results[metric_id], start, now) for key, metric_id in self._metrics.items()]
         decoders = [results[each].value for each in _DECODERS if each in results and not results[each].nvmlReturn]
         return [Span(DECODER, start, now, max(decoders), ReadingSource.GPM), *readings] if decoders else readings
 
     def _results(self) -> dict[int, Any]:
-        """By metric id. The request takes 19 KiB, so it is not kept from one poll to the next."""
+        """Returns each metric's result by its id. The request takes 19 KiB, so it is not kept between polls."""
         request = nvml.c_nvmlGpmMetricsGet_t()
         request.version, request.numMetrics = nvml.NVML_GPM_METRICS_GET_VERSION, len(self._ids)
         request.sample1, request.sample2 = self._samples

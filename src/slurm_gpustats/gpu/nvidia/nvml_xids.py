@@ -71,7 +71,7 @@ class _XidWatch:
             try:
                 event = call("EventSetWait_v2", self._events, 0)
             except GpuError as error:
-                # nvml.h: after an unknown error the set is of no more use.
+                # nvml.h says that an event set cannot be used again after an unknown error.
                 if error.permanent or error.reason.code not in (ReasonCode.NO_DATA, ReasonCode.NOT_SUPPORTED):
                     self._events = None
                 return

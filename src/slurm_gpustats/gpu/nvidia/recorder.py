@@ -1,4 +1,4 @@
-"""Notes the driver's raw answers as plain data, without anything that tells whose machine it is."""
+"""Records the driver's raw answers as plain data, leaving out all that could identify the machine."""
 
 import ctypes
 import re
@@ -40,7 +40,8 @@ class Recorder:
         self._uuids: dict[str, str] = {}
         self._pids: dict[int, int] = {}
         for name, function in list(vars(pynvml).items()):
-            if (match := DRIVER_CALL.fullmatch(name)) and callable(function) and not isinstance(function, type):
+            match = DRIVER_CALL.fullmatch(name)
+            if match and callable(function) and not isinstance(function, type):
                 setattr(pynvml, name, self._wrapped(match[1], function))
 
     def uuid(self, real: str) -> str:
@@ -50,7 +51,7 @@ class Recorder:
 
     def pid(self, real: int) -> int:
         """A made-up pid that always stands for this real one."""
-        if not 0 < real <= _PID_LIMIT:  # a driver's mistake, which playback should meet too
+        if not 0 < real <= _PID_LIMIT:  # the driver garbled it, and playback must see that too
             return real
         return self._pids.setdefault(real, _FIRST_PID + len(self._pids))
 

@@ -1,7 +1,7 @@
 """Drains the driver's ring of samples into spans of job time.
 
-The ring's timestamps have no dependable origin, so they serve only as a cursor and for spacing. The newest sample
-cannot lie in the future, which ties them to our clock.
+The ring's timestamps have no dependable origin, so they serve only as a cursor and for spacing. They are tied to our
+clock by taking the newest sample to be from the moment that it was fetched.
 """
 
 from collections.abc import Callable

@@ -21,7 +21,7 @@ _UUID_PREFIXES = ("GPU-", "MIG-")
 
 
 def job_slots(environment: Mapping[str, str]) -> list[Slot]:
-    """The GPUs that a hook's environment names. An empty list of GPUs means none, and never all."""
+    """Returns the GPUs that a hook's environment names. An empty variable means no GPU, not all of them."""
     numbers = _items(environment.get("SLURM_JOB_GPUS", ""))
     names = _items(environment.get(VISIBLE_VARIABLE, "")) or numbers
     labels = numbers if len(numbers) == len(names) else names
@@ -29,8 +29,10 @@ def job_slots(environment: Mapping[str, str]) -> list[Slot]:
 
 
 def shard_count(device: Identity, config: NodeConfig, gpus_on_node: int) -> int | None:
+    """Returns the shards that gres.conf gives this device, or else its even part of the node's."""
     lines = [(gres_device(files) if files else None, count) for files, count in config.shards]
-    if own := sum(count for named, count in lines if named and named.covers(device)):
+    own = sum(count for named, count in lines if named and named.covers(device))
+    if own:
         return own
     of_node = sum(count for named, count in lines if named is None)  # Slurm spreads these evenly over the node's GPUs
     return max(1, of_node // (config.gpu_count or len(config.devices) or gpus_on_node)) if of_node else None
@@ -41,12 +43,12 @@ def device_file(device: Identity) -> str | None:
 
 
 def opens_card(path: str, card: Identity) -> bool:
-    """By its name alone, since the file may be any of a user's, on a file system that hangs."""
+    """Judges by the path alone. It may be any file of a user's, on a file system where `stat` would hang."""
     return path.endswith(f"/nvidia{card.minor}")
 
 
 def has_unknown_order(cards: list[Found]) -> bool:
-    """CUDA puts the model that it guesses to be the fastest first, unless the job sets CUDA_DEVICE_ORDER."""
+    """Whether the models differ. CUDA then puts the fastest first, unless the job sets CUDA_DEVICE_ORDER."""
     return len({card.identity.model for card in cards if not isinstance(card, Reason)}) > 1
 
 
@@ -72,7 +74,7 @@ def visible_gpus(
 
 
 def order_doubt(cards: list[Found], environment: Mapping[str, str]) -> str | None:
-    """CUDA puts the fastest model first, and NVML does not. That matters only if some of the cards are picked."""
+    """Returns a note if a program picks some cards by number, and CUDA may number them otherwise than NVML."""
     by_number = environment.get(VISIBLE_VARIABLE, "")[:1].isdigit()
     if not by_number or not has_unknown_order(cards) or environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
         return None
@@ -90,7 +92,8 @@ def _items(text: str) -> list[str]:
     """The distinct items of a list like 0-2,5, with its ranges expanded."""
     items: list[str] = []
     for item in (item.strip() for item in text.split(",")):
-        if span := re.fullmatch(r"([0-9]{1,3})-([0-9]{1,3})", item):
+        span = re.fullmatch(r"([0-9]{1,3})-([0-9]{1,3})", item)
+        if span:
             items += map(str, range(int(span[1]), int(span[2]) + 1))
         elif item and item != "NoDevFiles":
             items.append(storable(item) or "")
@@ -98,7 +101,7 @@ def _items(text: str) -> list[str]:
 
 
 def with_more_gpus(environment: Mapping[str, str], numbers: list[str]) -> dict[str, str]:
-    """The hook's variables that change if the job has the GPUs with these numbers. They must include the hook's."""
+    """Returns the hook's variables rewritten to name these GPU numbers. They must add to those that it names."""
     names = {slot.label: slot.name for slot in job_slots(environment)}
     if not names.keys() < set(numbers):
         return {}

@@ -21,7 +21,7 @@ def resolve(names: list[str], cards: list[Found], config: NodeConfig | None, ord
     listed = _numbered(cards, config, order)
     found = [_by_number(int(name), listed) if _is_number(name) else _by_name(name, cards) for name in names]
     if order == "visible" or (order == "auto" and (config is None or "runinjob" in config.prolog_flags)):
-        # If just as many can be opened as the job has, they are the job's, whatever their numbers.
+        # If this process can open exactly as many GPUs as the job has, those are the job's, whatever their numbers.
         allowed = _in_nvml_order(cards if config is None and order == "auto" else without_denied(cards))
         visible = [device for device in allowed if not isinstance(device, Reason)]
         is_certain = order == "visible" or len(visible) == len(allowed)
@@ -65,7 +65,7 @@ def _numbered(cards: list[Found], config: NodeConfig | None, order: str) -> list
 
 
 def _is_inside_job(cards: list[Found], config: NodeConfig) -> bool:
-    """RunInJob starts us in the job's device cgroup, but we may have left it since."""
+    """Whether this process is still in the job's device cgroup, where PrologFlags=RunInJob started it."""
     if "runinjob" not in config.prolog_flags:
         return False
     expected = config.gpu_count or len(config.devices)
@@ -93,7 +93,7 @@ def _detected(cards: list[Found], config: NodeConfig) -> list[Found] | Reason:
 
 
 def _of_types(devices: list[Found], types: list[str]) -> list[Found]:
-    """The whole cards that AutoDetect picks for these types, each of which is a part of a model's name."""
+    """Returns the whole cards that AutoDetect picks for these types. A type matches a part of a model's name."""
     cards = [each for each in devices if not isinstance(each, Reason) and each.identity.instance is None]
     if len(cards) < len(devices):
         return []
@@ -104,7 +104,8 @@ def _of_types(devices: list[Found], types: list[str]) -> list[Found]:
     # The longest names go first on both sides, so that "a10" does not take the card that "a100" needs.
     unmatched, chosen = sorted(types, key=lambda name: (-len(name), name)), list[Found]()
     for card in sorted(cards, key=lambda card: (-len(model(card)), model(card), card.identity.minor or 0)):
-        if (match := next((name for name in unmatched if name in model(card)), None)) is not None:
+        match = next((name for name in unmatched if name in model(card)), None)
+        if match is not None:
             unmatched.remove(match)
             chosen.append(card)
     return chosen
@@ -170,6 +171,6 @@ def _by_name(name: str, cards: list[Found]) -> Found:
 
 
 def _absent(what: str, cards: list[Found]) -> Reason:
-    """Why a device is missing: another card's failure to open if there is one, since it is most likely that card."""
+    """Says why a device is missing. If some card could not be opened, it is most likely that one."""
     failure = next((card for card in cards if isinstance(card, Reason)), None)
     return failure or Reason(ReasonCode.NOT_FOUND, f"the driver does not list {what}")

@@ -32,7 +32,8 @@ def check_card(bench: Bench, seconds: float) -> Iterator[Check]:
     identity = tested.device.identity
     yield passed("card", f"{identity.model} ({identity.uuid}), driver {version}")
     yield start_up.check_persistence(tested.card_handle)
-    if work := other_work(tested):
+    work = other_work(tested)
+    if work:
         yield failed("free_card", f"{work}, so no load was put on it", "Name a free GPU in CUDA_VISIBLE_DEVICES.")
         return
     if is_stuck(tested):

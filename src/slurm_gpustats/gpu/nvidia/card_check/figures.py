@@ -18,6 +18,7 @@ _POLLING_TOLERANCE = 10
 
 
 def check_figures(gpu: Gpu, load: Load, answers: list[Answer]) -> list[Check]:
+    """Checks each of the GPU's figures against the load that was put on it."""
     figures = gpu.figures
     return [
         _utilization(figures, load),
@@ -30,6 +31,7 @@ def check_figures(gpu: Gpu, load: Load, answers: list[Answer]) -> list[Check]:
 
 
 def verdict(name: str, holds: bool, message: str, cure: str = REPORT_IT) -> Check:
+    """Returns a check that passed if `holds`, and else failed."""
     return passed(name, message) if holds else failed(name, message, cure)
 
 
@@ -41,7 +43,7 @@ def _unknown(name: str, figures: Figures, key: str) -> Check:
 
 
 def _tolerance(load: Load) -> float:
-    """The error allowed, in percentage points: one, plus half a second at the run's edges that cannot be placed."""
+    """The error allowed, in percentage points: one, plus half a second's worth for the timing of the run's edges."""
     return 1 + 100 * 0.5 / load.seconds
 
 
@@ -83,7 +85,8 @@ def _fits(count: float, load: Load) -> bool:
 
 def _energy(figures: Figures, load: Load, watts: float | None) -> Check:
     """Compares our energy with the raw polls of power, since our own mean power may come from the energy counter."""
-    if (joules := figures.numbers.get(ENERGY)) is None:
+    joules = figures.numbers.get(ENERGY)
+    if joules is None:
         return _unknown("energy", figures, ENERGY)
     if watts is None:
         return skipped("energy", "this card gives no power to hold its energy against")
@@ -93,14 +96,15 @@ def _energy(figures: Figures, load: Load, watts: float | None) -> Check:
 
 
 def _sm_activity(figures: Figures, load: Load) -> Check:
-    if (mean := figures.mean(SM_ACTIVITY)) is None:
+    mean = figures.mean(SM_ACTIVITY)
+    if mean is None:
         return _unknown("sm_activity", figures, SM_ACTIVITY)
     message = f"we read {mean:.1f}%; the load kept {load.sm_percent:.1f}% of the SMs at work"
     return verdict("sm_activity", abs(mean - load.sm_percent) <= 2 * _tolerance(load), message)
 
 
 def _doubts(figures: Figures) -> Check:
-    if doubts := figures.doubts:
+    if figures.doubts:
         cure = "Either the card misreports or the doubt is false. " + REPORT_IT
-        return failed("doubts", "; ".join(f"{doubt.code}: {doubt.message}" for doubt in doubts), cure)
+        return failed("doubts", "; ".join(f"{doubt.code}: {doubt.message}" for doubt in figures.doubts), cure)
     return passed("doubts", "the sampler doubted none of its sources")

@@ -9,7 +9,7 @@ from slurm_gpustats.gpu.nvidia.recorder import Answer
 
 
 def polled_watts(answers: list[Answer], seconds: float) -> float | None:
-    """Returns the mean of the power polls during the run, in which only the card under test is asked."""
+    """Returns the mean of the power polls during the run. Those are all of the card under test."""
     draws = [
         (each.at, each.value / 1000)
         for each in answers
@@ -25,7 +25,7 @@ class RawAnswers(NamedTuple):
     answers: list[Answer]
     card: str
     device: str
-    """The labels of the two handles, which differ for a MIG slice."""
+    """`card` and `device` are the recorder's labels for the handles. They differ only for a MIG slice."""
 
     def of_card(self, function: str, *arguments: int) -> list[tuple[float, Any]]:
         """The time and value of each good answer to a call that starts with these arguments."""

@@ -1,7 +1,7 @@
 """Asks the driver directly, between the sampler's polls. The recorder keeps the answers.
 
-So the checks have readings that our own code has not touched, and a recording also serves a sampler that asks at other
-times or for other things.
+This gives the checks readings that our own code has not touched. It also lets a recording be played back to a later
+sampler, which may poll at other times or for other metrics.
 """
 
 import pynvml
@@ -44,7 +44,8 @@ class RawReader:
         for kind in ("Compute", "MPSCompute"):
             process_list(kind, self._handle)
         for ring, cursor in self._cursors.items():
-            if answer := optional("DeviceGetSamples", self._card, ring, cursor):
+            answer = optional("DeviceGetSamples", self._card, ring, cursor)
+            if answer:
                 self._cursors[ring] = max([cursor, *(sample.timeStamp for sample in answer[1])])
 
     def read_whole_rings(self) -> None:

@@ -25,7 +25,7 @@ def check_start() -> Iterator[Check]:
     try:
         call("InitWithFlags", pynvml.NVML_INIT_FLAG_NO_ATTACH)
     except GpuError as error:
-        call("Init")  # if this fails too, the flag is not the trouble
+        call("Init")  # raises if NVML cannot start without the flag either
         seconds = time.monotonic() - start
         attach = failed("no_attach", f"NVML does not start with NVML_INIT_FLAG_NO_ATTACH: {error}", _ATTACH_CURE)
     else:

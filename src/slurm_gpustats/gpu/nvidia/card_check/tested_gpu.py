@@ -37,7 +37,8 @@ def find_tested_gpu(driver: Driver, count: int, bare_uuid: str) -> TestedGpu:
         for device in (card, *card.slices):
             if device.identity.uuid.endswith(bare_uuid):
                 handle = call("DeviceGetHandleByIndex", index)
-                if not (instance := device.identity.instance):
+                instance = device.identity.instance
+                if not instance:
                     return TestedGpu(device, handle, handle, [device])
                 sharers = [each for each in card.slices if (each.identity.instance or ())[:1] == instance[:1]]
                 return TestedGpu(device, _slice_handle(handle, device.identity.uuid), handle, sharers)
@@ -51,7 +52,8 @@ def other_work(tested: TestedGpu) -> str | None:
     """
     pids = {process.pid for device in tested.sharers for process in device.processes()}
     drawing = {entry.pid for entry in process_list("Graphics", tested.handle)}
-    if computing := [pid for pid in pids - drawing if process_name(pid) != SERVER_PROCESS]:
+    computing = [pid for pid in pids - drawing if process_name(pid) != SERVER_PROCESS]
+    if computing:
         return f"the GPU is in use by {plural(len(computing), 'other program')} (pid {min(computing)})"
     # A container hides others' processes, but not their memory. A card that is merely stuck at 100% holds none.
     memory = optional("DeviceGetMemoryInfo", tested.handle, pynvml.nvmlMemory_v2)
@@ -77,7 +79,8 @@ def is_stuck(tested: TestedGpu) -> bool:
 def process_list(kind: str, handle: Any) -> list[Any]:
     """Returns NVML's Compute, Graphics or MPSCompute processes, through the newest version of the call that works."""
     for version in ("v3", "v2"):
-        if (entries := optional(f"DeviceGet{kind}RunningProcesses_{version}", handle)) is not None:
+        entries = optional(f"DeviceGet{kind}RunningProcesses_{version}", handle)
+        if entries is not None:
             return list(entries)
     return []
 
