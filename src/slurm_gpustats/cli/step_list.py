@@ -2,6 +2,7 @@
 
 import os
 
+from slurm_gpustats.accounting.steps import steps_labelled
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.errors import InputError
@@ -21,7 +22,6 @@ from slurm_gpustats.job_views.listing import list_forms, list_order
 from slurm_gpustats.model.filters import Filter, StepRef
 from slurm_gpustats.model.queries import RunQuery
 from slurm_gpustats.model.runs import ListedRun, Run
-from slurm_gpustats.model.steps import steps_labelled
 from slurm_gpustats.query.job_results import JudgedRun, judged
 from slurm_gpustats.query.matching_runs import runs_by_ref
 from slurm_gpustats.render.forms import Json, OutputOptions

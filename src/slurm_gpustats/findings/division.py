@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
+from slurm_gpustats.accounting.steps import has_several_steps
 from slurm_gpustats.findings.gpu_time import GpuTime, hours_of
 from slurm_gpustats.findings.segment_times import SegmentTime, segment_times
 from slurm_gpustats.model.runs import Run, Segment
 from slurm_gpustats.model.segments import OTHER_PHASES, TOO_MANY_MARKS
-from slurm_gpustats.model.steps import has_several_steps
 from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.stats.idle import BLIP_SECONDS
 

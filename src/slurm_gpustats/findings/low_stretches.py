@@ -4,12 +4,12 @@ import math
 from itertools import groupby
 from typing import NamedTuple
 
+from slurm_gpustats.accounting.steps import is_unbroken, window_of
 from slurm_gpustats.accounting.underuse import is_underused, underused_seconds
 from slurm_gpustats.findings.gpu_time import GpuTime, hours_of
 from slurm_gpustats.findings.segment_times import SegmentTime, overlap
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.runs import Run
-from slurm_gpustats.model.steps import is_unbroken, window_of
 from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.stats.curves import mean_curve
 

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
+from slurm_gpustats.accounting.steps import is_unbroken, window_of
 from slurm_gpustats.findings.gpu_time import GpuTime, gpu_time_of
 from slurm_gpustats.model.figures import Figures, Idle
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.runs import Run, Segment
-from slurm_gpustats.model.steps import is_unbroken, window_of
 from slurm_gpustats.stats.curves import mean_curve
 from slurm_gpustats.stats.timeline import MAX_BUCKETS, Row
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from slurm_gpustats.accounting.steps import has_several_steps, is_unbroken, window_of
 from slurm_gpustats.model.runs import Run, Segment
-from slurm_gpustats.model.steps import has_several_steps, is_unbroken, window_of
 
 _MOST_LANES = 4
 _TOUCHING_SECONDS = 1.0  # a step can begin a moment before the last one is cleared away

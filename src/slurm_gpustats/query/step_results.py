@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
+from slurm_gpustats.accounting.steps import steps_labelled
 from slurm_gpustats.findings.loss_segments import is_about
 from slurm_gpustats.model.filters import StepRef
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.runs import Run, Segment
-from slurm_gpustats.model.steps import steps_labelled
 from slurm_gpustats.query.job_results import JobResult, JobResults
 
 

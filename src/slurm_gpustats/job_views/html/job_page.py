@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from slurm_gpustats import units
+from slurm_gpustats.accounting.steps import has_several_steps
 from slurm_gpustats.advice import Advice
 from slurm_gpustats.findings.run_group import RunGroup
 from slurm_gpustats.job_views.advice import advice_notes, advice_title, directive_lines
@@ -23,7 +24,6 @@ from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.metrics import ENERGY, MEMORY, POWER, SM_ACTIVITY, UTIL
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.runs import ListedRun, Run, Segment, Usage
-from slurm_gpustats.model.steps import has_several_steps
 from slurm_gpustats.query.job_results import JobResults
 from slurm_gpustats.query.step_results import StepResult, step_results
 from slurm_gpustats.render.html import page

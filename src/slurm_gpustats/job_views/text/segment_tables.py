@@ -2,6 +2,7 @@
 
 from slurm_gpustats import units
 from slurm_gpustats.accounting.run_figures import time_in_no_phase
+from slurm_gpustats.accounting.steps import has_several_steps, step_label
 from slurm_gpustats.job_views.fields.step_rows import step_row
 from slurm_gpustats.job_views.fields.table import columns_of, rows_of
 from slurm_gpustats.model.metrics import MEMORY, UTIL
@@ -15,7 +16,6 @@ from slurm_gpustats.model.segments import (
     SEPARATE_STEPS,
     TOO_MANY_MARKS,
 )
-from slurm_gpustats.model.steps import has_several_steps, step_label
 from slurm_gpustats.render.report import cell_text
 from slurm_gpustats.render.table import from_rows
 from slurm_gpustats.render.terminal import Terminal, cut, printable

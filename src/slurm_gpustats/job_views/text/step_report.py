@@ -1,6 +1,7 @@
 """One step on one screen."""
 
 from slurm_gpustats import units
+from slurm_gpustats.accounting.steps import is_unbroken, step_label, window_of
 from slurm_gpustats.job_views.fields.step_rows import step_row
 from slurm_gpustats.job_views.text.details import gpu_detail_lines
 from slurm_gpustats.job_views.text.gpu_rows import gpu_lines
@@ -11,7 +12,6 @@ from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.runs import Run, Segment
 from slurm_gpustats.model.segments import SEPARATE_STEPS
-from slurm_gpustats.model.steps import is_unbroken, step_label, window_of
 from slurm_gpustats.query.step_results import StepResult
 from slurm_gpustats.render.terminal import Terminal, cut, local_time, printable
 
