@@ -8,12 +8,16 @@ from types import SimpleNamespace
 import pytest
 
 from slurm_gpustats.gpu import vendors
+from slurm_gpustats.gpu.device import Identity, ListedDevice
 from slurm_gpustats.gpu.simulated import Load, Script, SimulatedCard, SimulatedDriver
 from slurm_gpustats.gpu.vendor import Vendor
 from slurm_gpustats.gpu.words import Fault, VendorWords
+from slurm_gpustats.model.cards import CardRecord
 from slurm_gpustats.node.hooks import hook_script
 from slurm_gpustats.node.sampler.clock import VirtualClock
+from slurm_gpustats.node.sampler.discovery import Discovery
 from slurm_gpustats.node.sampler.replay import replay
+from slurm_gpustats.store.card_writer import deliver_cards
 from support.measuring import SETTINGS, START, node_record
 from support.store import Store
 
@@ -73,6 +77,16 @@ def test_a_vendor_of_a_later_release_gets_neutral_words(cli, store):
     report = flowing(cli("7", "--verbose"))
     assert "GPU error 31, 1 time" in report
     assert not NVIDIAS_WORDS.search(report)
+
+
+def test_a_card_keeps_its_vendor_from_the_driver_to_the_database(monkeypatch, store):
+    identity = Identity("ACME-1", "ACME-1", vendor="acme")
+    monkeypatch.setattr(Discovery, "_list", lambda self, freed: None)  # the listing would start a process
+    discovery = Discovery()
+    discovery.cards = [ListedDevice(identity)]
+    with store.database.connect() as connection:
+        deliver_cards(connection, CardRecord(discovery.inventory("test", "n1", START), []))
+    assert store.sql("SELECT uuid, vendor FROM cards") == [("ACME-1", "acme")]
 
 
 def test_a_node_uses_the_vendor_whose_driver_it_has(monkeypatch):
