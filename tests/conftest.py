@@ -45,15 +45,15 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
         items[:] = filter(is_quick, items)
     if hasattr(config, "workerinput"):  # under xdist
-        items.sort(key=turn)
         for item in items:
             if (fixtures := module_fixtures(item)) and not item.get_closest_marker("xdist_group"):
                 item.add_marker(pytest.mark.xdist_group(f"{item.path} {fixtures[0]}"))
+        items.sort(key=turn)
 
 
 def turn(item):
-    """Long tests start first, and the many short ones fill the gaps at the end."""
-    return not item.get_closest_marker("slurm"), not item.get_closest_marker("slow"), is_quick(item)
+    """Groups and long tests start first, and the many short tests fill the gaps at the end."""
+    return *(not item.get_closest_marker(name) for name in ("xdist_group", "slurm", "slow")), is_quick(item)
 
 
 def module_fixtures(item):
@@ -121,9 +121,16 @@ def new_site(venv, library):
         yield lambda **options: stack.enter_context(contextlib.closing(Site(venv, library, **options)))
 
 
+@pytest.fixture(scope="session")
+def template_site(venv, library):
+    machine.need("flock", "setsid", "logger")
+    with contextlib.closing(Site(venv, library)) as site:
+        yield site
+
+
 @pytest.fixture
-def site(new_site):
-    return new_site()
+def site(new_site, template_site):
+    return new_site(copy_of=template_site)
 
 
 @pytest.fixture(scope="module")

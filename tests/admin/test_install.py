@@ -9,7 +9,8 @@ from slurm_gpustats import __version__
 from support import machine
 
 
-def test_install_prints_slurms_lines_and_never_overwrites_the_settings(site):
+def test_install_prints_slurms_lines_and_never_overwrites_the_settings(new_site):
+    site = new_site()
     assert f"Prolog={site.etc}/prolog.sh\nEpilog={site.etc}/epilog.sh\nPrologFlags=Alloc" in site.installed.stdout
     site.configure("# mine")
     before = site.config.read_text()

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 from support import gpus, machine
+from support.store import Store
 from support.terminal import on_terminal
 
 SLURM_CONF = "ClusterName=test\nSlurmdSpoolDir={folder}/slurmd\nNodeName=n[1-2] Gres=gpu:4\n"
@@ -19,7 +20,8 @@ _SAMPLER = re.compile(r"\S+ -I -m \S+ (sample|resume) ")  # its watchdog is a sh
 
 
 class Site:
-    def __init__(self, venv, library, database=None, slurm_conf=None):
+    def __init__(self, venv, library, database=None, slurm_conf=None, copy_of=None):
+        """`copy_of` is an untouched site with neither option, whose files are copied in place of an install."""
         self.venv, self.folder = venv, machine.public_folder()
         self.etc, self.spool, self.scenario = self.folder / "etc", self.folder / "spool", self.folder / "scenario"
         self.config = self.etc / "sgpu.toml"
@@ -41,7 +43,11 @@ class Site:
         self._listen_as_syslog()
         self.play([gpus.a100(f"GPU-{letter}", util=50, memory=gpus.GIB, watts=200) for letter in "abcd"])
         url = database or f"sqlite:///{self.folder}/sgpu.db"
-        self.installed = self.sgpu("admin", "install", "--dir", self.etc, "--database", url, "--spool", self.spool)
+        if copy_of:
+            self._copy(copy_of)
+            Store(url).date_install()
+        else:
+            self.installed = self.sgpu("admin", "install", "--dir", self.etc, "--database", url, "--spool", self.spool)
 
     def close(self):
         machine.end_processes_naming(self.folder)
@@ -189,6 +195,13 @@ class Site:
         machine.write_script(folder / name, script)
         for hook in self.etc.glob("*.sh"):
             hook.write_text(hook.read_text().replace("\nPATH=", f"\nPATH={folder}:", 1))
+
+    def _copy(self, other):
+        shutil.copytree(other.etc, self.etc)
+        shutil.copytree(other.spool, self.spool)
+        shutil.copy(other.folder / "sgpu.db", self.folder)
+        for path in self.etc.iterdir():
+            path.write_text(path.read_text().replace(str(other.folder), str(self.folder)))
 
     def _listen_as_syslog(self):
         self._log = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)

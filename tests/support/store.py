@@ -23,7 +23,7 @@ class Store:
         self.reader = Reader(Database(url))
         if self.database.sqlite_path and not Path(self.database.sqlite_path).exists():
             Path(self.database.sqlite_path).write_bytes(_sqlite_template())
-            self._date_install()
+            self.date_install()
         else:
             migrate(self.database)
 
@@ -31,10 +31,10 @@ class Store:
     def on(cls, server):
         """A new database on this server."""
         store = cls(server.copy_database(_template_on(server)), server)
-        store._date_install()
+        store.date_install()
         return store
 
-    def _date_install(self):
+    def date_install(self):
         """A copy would else have been installed when its template was."""
         with self.database.connect() as connection, connection.begin():
             connection.execute(marks.update().where(marks.c.name == "installed").values(moment=time.time()))

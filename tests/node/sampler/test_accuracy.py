@@ -36,7 +36,9 @@ def test_a_3_s_job_does_not_inherit_the_job_before(bench):
 
 
 @pytest.mark.slow
-def test_a_30_day_job_is_true_and_small(bench):
+def test_a_30_day_job_is_true_and_small(bench, monkeypatch):
+    # So thin a ring gives way to point readings, which would else come every second.
+    monkeypatch.setattr("slurm_gpustats.node.sampler.replay.FAST_PERIOD", 10)
     days, coarse = 86400, SETTINGS._replace(sampler=SETTINGS.sampler._replace(interval_seconds=300))
     card = a100("GPU-a", util=[(20 * days, 90), (FOREVER, 0)], watts=300, ring_spacing=60)
     job = bench.job([card], 30 * days, settings=coarse)
