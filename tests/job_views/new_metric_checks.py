@@ -28,6 +28,8 @@ def test_every_door_has_them(bench, cli):
     for line, old in zip(cli("-j1", "-oALL", "--csv").out.splitlines(), old_list, strict=True):
         assert line in (f"{old},{GAUGE}.mean,{GAUGE}.min,{GAUGE}.max,{NUMBER}", f"{old},,,,")
     assert cli(2, "--csv").out.endswith(",907,907,907,1234\n")
+    titles = cli(2, "-v", "--csv").out.splitlines()[0].split(",")
+    assert titles.index("doubts") < titles.index("vendor") < titles.index(f"{GAUGE}.mean") < titles.index(NUMBER)
     assert "The graphics engine's clock." in cli("explain", "GrClock").out
 
     settings = load_settings(str(cli.config))

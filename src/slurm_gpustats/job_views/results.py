@@ -15,13 +15,17 @@ from slurm_gpustats.job_views.text.host_plot import host_plot_lines
 from slurm_gpustats.job_views.text.job_report import all_well, finding_lines, job_lines
 from slurm_gpustats.job_views.text.plot import plot_lines
 from slurm_gpustats.job_views.text.step_report import steps_lines
+from slurm_gpustats.model.metrics import NEWER_KEYS
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.query.job_results import JobResult, JobResults, JudgedRun
 from slurm_gpustats.query.step_results import step_results
 from slurm_gpustats.render.forms import Forms, OutputOptions
-from slurm_gpustats.render.report import Report, report_csv
+from slurm_gpustats.render.report import Column, Report, flattened, report_csv
 from slurm_gpustats.render.terminal import Terminal
 from slurm_gpustats.settings.site import Settings
+
+# The keys of a GPU that release 0.2.0 did not have. In CSV they go last, so that no column moves.
+_NEWER = {"vendor", *NEWER_KEYS}
 
 
 def results_forms(results: JobResults, settings: Settings, wanted: OutputOptions) -> Forms:
@@ -79,13 +83,15 @@ def _advised(job: JobResult) -> list[JudgedRun]:
 
 
 def _results_csv(results: JobResults, row_per_gpu: bool) -> str:
-
     runs = [judged.run for judged in JobResults([job for job in results.jobs if not job.step]).runs]
     asked = [each for job in results.jobs if job.step for each in step_results(job)]
     steps = [step_row(each.run, each.step, each.findings) for each in asked if each.step]
     if row_per_gpu:
         held = [*((run.id, run.gpus) for run in runs), *((row.id, row.step.gpus) for row in steps)]
-        return report_csv(Report("", [], [{"id": its_id, **gpu_json(gpu)} for its_id, gpus in held for gpu in gpus]))
+        rows = [flattened({"id": its_id, **gpu_json(gpu)}) for its_id, gpus in held for gpu in gpus]
+        keys = dict.fromkeys(key for row in rows for key in row)
+        columns = [Column(key, key) for key in sorted(keys, key=lambda key: not _NEWER.isdisjoint(key.split(".")))]
+        return report_csv(Report("", columns, rows), only_columns=True)
     return list_csv([*runs, *steps], all_fields())
 
 

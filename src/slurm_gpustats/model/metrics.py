@@ -239,5 +239,6 @@ XIDS = "xids"
 ALL_KEYS = (*METRICS, IDLE, XIDS)
 # The newest metric of release 0.2.0. Those up to it have database columns, and come before CPUEff in a list.
 LAST_OF_0_2 = WAITING_NOW
+NEWER_KEYS = list(METRICS)[list(METRICS).index(LAST_OF_0_2) + 1 :]
 # Profiling counters can give a full load as a little over 100%, which counts as 100.
 HIGHEST_FULL_LOAD = 105.0

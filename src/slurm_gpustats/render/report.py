@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from slurm_gpustats import units
 from slurm_gpustats.errors import InputError, suggestion
 from slurm_gpustats.render.forms import Forms
-from slurm_gpustats.render.table import Layout, TextColumn, aligned, as_csv, parsable
+from slurm_gpustats.render.table import Layout, TextColumn, aligned, as_csv, parsable, positions_by
 from slurm_gpustats.render.terminal import Terminal, printable
 
 Row = dict[str, Any]
@@ -192,15 +192,12 @@ def flattened(row: Row, prefix: str = "") -> Row:
 
 def sorted_report(report: Report, order: str) -> Report:
     """Sorts the rows by a --sort list of column keys or titles. Unknown values come last."""
-    rows = report.rows
-    for name in reversed(order.split(",")):
+    keys = []
+    for name in order.split(","):
         key = report.column(name.lstrip("+-")).key
-        known = [(value, row) for row in rows if (value := value_at(row, key)) is not None]
-        known.sort(
-            key=lambda pair: len(pair[0]) if isinstance(pair[0], dict) else pair[0], reverse=name.startswith("-")
-        )
-        rows = [row for _, row in known] + [row for row in rows if value_at(row, key) is None]
-    return report._replace(rows=rows)
+        values = (value_at(row, key) for row in report.rows)
+        keys.append(([len(value) if isinstance(value, dict) else value for value in values], name.startswith("-")))
+    return report._replace(rows=[report.rows[at] for at in positions_by(len(report.rows), keys)])
 
 
 def _wrapped(line: str, indent: int, terminal: Terminal) -> list[str]:

@@ -48,6 +48,15 @@ def from_rows(titles: Sequence[str], rows: Sequence[Sequence[str]], left: Iterab
     return aligned(columns, rule=False, gap="  ")
 
 
+def positions_by(count: int, keys: Sequence[tuple[Sequence[Any], bool]]) -> list[int]:
+    """Sorts the positions of rows by columns, each given with whether it descends. Unknown values come last."""
+    positions = list(range(count))
+    for column, descending in reversed(keys):
+        known = sorted((at for at in positions if column[at] is not None), key=column.__getitem__, reverse=descending)
+        positions = known + [at for at in positions if column[at] is None]
+    return positions
+
+
 def raw_cells(values: Sequence[Any]) -> list[str]:
     """Formats values for programs: numbers in their key's unit, and an empty cell for what is unknown."""
     return ["" if v is None else f"{v:.12g}" if type(v) is float else _raw_text(v) for v in values]

@@ -120,20 +120,8 @@ def run_row_reader(gauges: list[str] | None) -> tuple[list[sa.ColumnElement[Any]
         head, details = run_head(row), json.loads(text)
         summary = figures_of(rest[usage_end:], details, coverage, keys)
         usage, host = Usage._make(rest[len(_HOST) : usage_end]), _host(rest[: len(_HOST)], details["host"])
-        return RunRow(
-            head.run_id,
-            head.source,
-            head.info,
-            head.start,
-            head.end,
-            head.seen,
-            gpu_count,
-            model,
-            nodes,
-            summary,
-            usage,
-            host,
-        )
+        job = head.run_id, head.source, head.info, head.start, head.end, head.seen
+        return RunRow(*job, gpu_count, model, nodes, summary, usage, host)
 
     head = [sa.null() if column is runs.c.steps else column for column in RUN_HEAD]
     return [*head, *_select(runs, *names)], build

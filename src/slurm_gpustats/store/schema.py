@@ -13,7 +13,7 @@ from slurm_gpustats.model.card_summary import GAUGES
 from slurm_gpustats.model.cards import CardSums
 from slurm_gpustats.model.figures import NVIDIA, Idle
 from slurm_gpustats.model.job_info import Resize, SlurmStep
-from slurm_gpustats.model.metrics import LAST_OF_0_2, METRICS, UTIL
+from slurm_gpustats.model.metrics import METRICS, NEWER_KEYS, UTIL
 from slurm_gpustats.model.questions import Answer
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.model.segments import GpuSegment
@@ -73,7 +73,7 @@ class Records(LongText):
 
 
 # The metrics that have columns. A newer one is kept in `details`; add its key here only if SQL must use it.
-COLUMN_KEYS = list(METRICS)[: list(METRICS).index(LAST_OF_0_2) + 1]
+COLUMN_KEYS = [key for key in METRICS if key not in NEWER_KEYS]
 GAUGE_KEYS = [key for key in COLUMN_KEYS if METRICS[key].kind == "gauge"]
 NUMBER_KEYS = [key for key in COLUMN_KEYS if METRICS[key].kind != "gauge"]
 FIGURE_COLUMNS = [

@@ -1,6 +1,7 @@
 """Jobs as JSON. The keys are a promise to users: add freely, never rename."""
 
 from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from slurm_gpustats.accounting.health import health_of
@@ -29,6 +30,7 @@ _FIRST_KEYS = (
     *("max_rss_bytes", "reservation", "cpu_efficiency_percent", "memory_efficiency_percent"),
     *("time_efficiency_percent", *_HOURS),
 )
+_whole = partial(rounded, digits=0)
 _FIELDS = {field.key: field for field in (*all_fields(), *JSON_FIELDS) if field.in_json}
 
 
@@ -187,7 +189,3 @@ def _host_json(host: Host) -> Json:
 
 def _reason_json(reason: Reason | None) -> Json | None:
     return reason and {"code": reason.code, "message": reason.message}
-
-
-def _whole(value: float | None) -> int | None:
-    return None if value is None else round(value)

@@ -16,6 +16,7 @@ from slurm_gpustats.model.figures import Gauge, Idle
 from slurm_gpustats.model.metrics import CATALOGUE, IDLE, LAST_OF_0_2, LONGEST_WAIT, Metric
 from slurm_gpustats.model.runs import ListedRun
 from slurm_gpustats.render.report import Column, Row
+from slurm_gpustats.render.table import positions_by
 from slurm_gpustats.render.terminal import iso_time, local_time, printable
 from slurm_gpustats.units import UNKNOWN, quantity, slurm_bytes, slurm_size, writer_of
 
@@ -307,14 +308,9 @@ def sort_values(
 
 
 def sorted_positions(values: list[tuple[Any, ...]], order: str) -> list[int]:
-    positions = list(range(len(values)))
-    for at, (_, descending) in reversed(list(enumerate(_sort_keys(order)))):
-        column = [each[at] for each in values]
-        known = sorted(
-            (each for each in positions if column[each] is not None), key=column.__getitem__, reverse=descending
-        )
-        positions = known + [each for each in positions if column[each] is None]
-    return positions
+    """Returns the order of the runs that have these `sort_values`."""
+    keys = [([each[at] for each in values], descending) for at, (_, descending) in enumerate(_sort_keys(order))]
+    return positions_by(len(values), keys)
 
 
 def _sort_keys(order: str) -> list[tuple[Field, bool]]:
