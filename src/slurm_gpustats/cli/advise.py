@@ -12,7 +12,9 @@ from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.cli.report import show_report
 from slurm_gpustats.errors import InputError
+from slurm_gpustats.job_views.advice import advice_json, advice_lines, backtest_report
 from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.query.adviser import Adviser, history
 from slurm_gpustats.query.filter_words import parse_filter, words
 from slurm_gpustats.render.forms import OutputOptions
 from slurm_gpustats.render.table import Layout
@@ -39,9 +41,6 @@ def advise(
     config: o.Config = None,
 ) -> None:
     """What to ask sbatch for next time, from a job and its like runs."""
-    from slurm_gpustats.job_views.advice import advice_json, advice_lines
-    from slurm_gpustats.query.adviser import Adviser
-
     context, wanted = Context(config), OutputOptions(as_json, as_csv).checked()
     if (job is not None) + (name is not None) + backtest != 1:
         raise InputError("give one of a job id, --name NAME and --backtest")
@@ -71,8 +70,6 @@ def advise(
 
 def _show_backtest(context: Context, where: Filter, wanted: OutputOptions) -> None:
     from slurm_gpustats.advice.backtest import backtest
-    from slurm_gpustats.job_views.advice import backtest_report
-    from slurm_gpustats.query.adviser import history
 
     end = min(time.time(), where.end or time.time())
     start = end - _YEAR_SECONDS if where.start is None else where.start

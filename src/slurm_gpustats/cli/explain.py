@@ -7,6 +7,9 @@ import typer
 
 from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
+from slurm_gpustats.cli.context import Context
+from slurm_gpustats.findings.catalogue import DEFINITIONS
+from slurm_gpustats.render.report import Report, report_csv
 from slurm_gpustats.render.terminal import detect_terminal
 
 
@@ -20,11 +23,8 @@ def explain(
     config: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """What a metric, a finding or an Xid means, and what it does not. Without a name, list them."""
-    from slurm_gpustats.cli.context import Context
     from slurm_gpustats.explain import entries as view
     from slurm_gpustats.explain.findings import finding_entry, manual_rows
-    from slurm_gpustats.findings.catalogue import DEFINITIONS
-    from slurm_gpustats.render.report import Report, report_csv
 
     entries = [view.find_entry(" ".join(name))] if name else view.all_entries()
     if markdown:

@@ -13,6 +13,7 @@ from slurm_gpustats.cli.context import Context
 from slurm_gpustats.cli.report import show_report
 from slurm_gpustats.errors import CheckFailedError, InputError
 from slurm_gpustats.model.privacy import NODES
+from slurm_gpustats.render.forms import OutputOptions
 from slurm_gpustats.render.report import Column, Report
 from slurm_gpustats.render.table import Layout
 from slurm_gpustats.render.terminal import iso_time
@@ -41,7 +42,6 @@ def nodes(
     """List every GPU node with its last contact. Exits 4 if one is quiet, or misses its jobs."""
     from slurm_gpustats.admin.nodes import Status, node_states
     from slurm_gpustats.admin.site import Site
-    from slurm_gpustats.render.forms import OutputOptions
 
     wanted = OutputOptions(as_json, as_csv).checked()
     with _connected(Context(config), writable=False) as (connection, cluster):

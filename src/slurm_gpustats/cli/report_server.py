@@ -66,9 +66,12 @@ class ReportServer:
             return None
         finder = JobFinder(settings, Sources(source, lambda: None), warnings.append)
         runs = finder.named([ref], clusters)[ref]
-        # Slurm tells root of a stranger's job with the same id, which it may hide from the caller. And a job that no
-        # hook measured may be in the caller's own database.
-        if finder.owners_in_slurm not in (None, owners) or not any(run.node_runs for run in runs):
+        if not any(run.node_runs for run in runs):  # the caller's own database may have measured it
+            return None
+        # If Slurm knows nothing, the service may lack its commands. And it tells root of another user's job with the
+        # same id, which it may hide from the caller.
+        told = finder.owners_in_slurm
+        if told is not None and (not told or (uid != 0 and told != owners)):
             return None
         # Listing a large cluster's nodes and cards takes longer than all the rest, so callers share the lists.
         if time.monotonic() > self._known_until:
