@@ -12,8 +12,8 @@ from werkzeug.serving import make_server
 
 from slurm_gpustats.gpu.simulated import Load
 from slurm_gpustats.model.cards import Card, CardRecord
+from slurm_gpustats.reports.registry import REPORTS
 from slurm_gpustats.store.card_writer import deliver_cards
-from slurm_gpustats.web.reports import TITLES
 from support import machine
 from support.measuring import node_record, segmented_record, step, with_host
 from support.web import wait_until_drawn
@@ -103,7 +103,7 @@ def test_from_home_through_every_screen(cli, add, tab, width, scheme):
     tab.leave(lambda: tab.find("[name=b]")[0].send_keys("2", Keys.ENTER))
     tab.check("side by side")
     tab.follow("Reports", ".bar")
-    for title in TITLES.values():
+    for title in (each.title for each in REPORTS.values()):
         tab.follow(title, "main nav")
         if title == "Statement":
             tab.leave(lambda: tab.find("[name=account]")[0].send_keys("a", Keys.ENTER))
