@@ -113,6 +113,7 @@ def test_spool_records_are_stored_and_shown_or_else_set_aside(fuzz, cli):
             "gpus",
             "timelines",
             "run_days",
+            "run_losses",
             "gpu_credits",
             "run_segments",
             "cards",

@@ -14,7 +14,7 @@ from support.records import xids
 TEMPLATES, USERS, ACCOUNTS, NODES, TIMELINE_DAYS = 200, 2000, 150, 250, 30
 NEWEST = round(time.time()) - 3 * 86400
 NOW = "(now() AT TIME ZONE 'UTC')"
-TABLES = ("runs", "run_nodes", "gpus", "gpu_credits", "timelines", "run_days")
+TABLES = ("runs", "run_nodes", "gpus", "gpu_credits", "timelines", "run_days", "run_losses")
 SIZES = {1: 65, 2: 10, 4: 18, 8: 6, 16: 1}
 
 

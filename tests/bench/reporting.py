@@ -32,7 +32,7 @@ def fill(server, store, bench, gpu_runs):
     # The reports read the other tables only for jobs that they name and for faults, so the rest is there for a month.
     name, month = store.database.url.database, copies // 12
     history.multiply(server, name, range(month), copies)
-    history.multiply(server, name, range(month, copies), copies, ("runs", "run_days"))
+    history.multiply(server, name, range(month, copies), copies, ("runs", "run_days", "run_losses"))
     faulty = "record_id IN (SELECT record_id FROM template_gpus WHERE troubled_at IS NOT NULL)"
     history.multiply(server, name, range(month, copies), copies, ("run_nodes", "gpus"), faulty)
     history.add_cards(store)

@@ -1,9 +1,10 @@
-"""A run's rows in `run_days`: its sums for each day and GPU model, with the causes of what it lost."""
+"""A run's sums for each day and GPU model, and the causes of what it lost in each."""
 
 from datetime import date
+from typing import NamedTuple
 
 from slurm_gpustats.accounting.usage import usage_by_day
-from slurm_gpustats.findings.catalogue import LOSS_CAUSES
+from slurm_gpustats.findings.catalogue import OTHER_CAUSE
 from slurm_gpustats.findings.losses import losses_of
 from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.metrics import MEMORY
@@ -12,10 +13,18 @@ from slurm_gpustats.model.runs import Run
 from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.store.figure_columns import Values
 from slurm_gpustats.store.rows import clipped, label_values
-from slurm_gpustats.store.schema import NO_BOUND, USAGE_COLUMNS
+from slurm_gpustats.store.schema import NO_BOUND, USAGE_COLUMNS, run_losses
 
 
-def day_rows(run: Run, calendar: Calendar, settings: FindingSettings) -> list[Values]:
+class DayRows(NamedTuple):
+    """A run's rows in `run_days` and in `run_losses`."""
+
+    days: list[Values]
+    losses: list[Values]
+
+
+def day_rows(run: Run, calendar: Calendar, settings: FindingSettings) -> DayRows:
+    """Judges the run, and shares its idle and its working losses out among its days."""
     info, days, losses = run.info, usage_by_day(run, calendar), losses_of(run, settings)
     idle = sum(each.usage.idle for each in days)
     working = [max(0.0, each.usage.measured - each.usage.idle) for each in days]
@@ -23,17 +32,20 @@ def day_rows(run: Run, calendar: Calendar, settings: FindingSettings) -> list[Va
     shared = label_values(info) | {"run_id": run.run_id, "group_id": info.array_job_id or info.job_id}
     shared |= {"size": size_class(run.gpu_count), "fit_gib": fit_class(run.summary.peak(MEMORY))}
     shared["lost_bound"] = NO_BOUND if is_grouped else sum(map(sum, losses.values()))
-    rows = []
+    rows = DayRows([], [])
     for position, each in enumerate(days):
         of_idle, of_working = each.usage.idle / (idle or 1.0), working[position] / (sum(working) or 1.0)
         lost = {cause: loss.idle * of_idle + loss.working * of_working for cause, loss in losses.items()}
-        rows.append(
+        row = (
             shared
             | dict(zip(USAGE_COLUMNS, each.usage, strict=True))
-            | {f"lost_{cause}": lost.get(cause) or None for cause in LOSS_CAUSES}
             | {"position": position, "day": date.fromisoformat(each.day), "model": clipped(each.model)}
             | {"first_day": each.day == days[0].day, "first_model": each.model == days[0].model}
             | {"energy_joules": each.energy_joules, "idle_energy_joules": each.idle_energy_joules}
-            | {"lost_gpu_seconds": sum(lost.values())}
+            | {"lost_gpu_seconds": sum(lost.values()), "lost_other": lost[OTHER_CAUSE] or None}
         )
+        rows.days.append(row)
+        labels = {key: value for key, value in row.items() if key in run_losses.c}
+        named = {cause: seconds for cause, seconds in lost.items() if seconds and cause != OTHER_CAUSE}
+        rows.losses.extend(labels | {"cause": cause, "gpu_seconds": seconds} for cause, seconds in named.items())
     return rows

@@ -11,7 +11,7 @@ from slurm_gpustats.accounting.reconcile import run_id_for
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.store.queue_days import take_out_held
 from slurm_gpustats.store.rows import clipped
-from slurm_gpustats.store.schema import pruned_runs, run_days
+from slurm_gpustats.store.schema import pruned_runs, run_days, run_losses
 from slurm_gpustats.store.upkeep import delete_runs
 from slurm_gpustats.store.writer import lock
 
@@ -59,7 +59,8 @@ def remove_doubles(connection: sa.Connection, cluster: str, job_id: int, account
                 doubles.append(copy.run_id)
         for run_id in doubles:
             take_out_held(connection, run_id)
-            connection.execute(run_days.delete().filter_by(run_id=run_id))
+            for table in (run_days, run_losses):
+                connection.execute(table.delete().filter_by(run_id=run_id))
             delete_runs(connection, [run_id])
     return len(doubles)
 

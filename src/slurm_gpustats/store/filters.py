@@ -41,24 +41,24 @@ def loose_run_conditions(where: Filter, viewer: Viewer | None) -> list[Condition
     return [as_sql(loosened(criterion), runs) for criterion in criteria_of(where, viewer)]
 
 
-def day_conditions(query: UsageQuery, viewer: Viewer | None) -> list[Condition]:
-    """Returns conditions on `run_days`.
+def day_conditions(query: UsageQuery, viewer: Viewer | None, table: sa.Table = run_days) -> list[Condition]:
+    """Returns conditions on `run_days`, or on `run_losses`.
 
-    Its rows outlive their runs, so `runs` is used only for fields that they lack.
+    Their rows outlive their runs, so `runs` is used only for fields that they lack.
     """
     first, last = date.fromisoformat(query.first_day), date.fromisoformat(query.last_day)
-    conditions: list[Condition] = [run_days.c.day.between(first, last)]
+    conditions: list[Condition] = [table.c.day.between(first, last)]
     on_runs = []
     for criterion in criteria_of(query.where._replace(start=None, end=None), viewer):
-        if all(field in run_days.c for field in fields_of(criterion)):
-            conditions.append(as_sql(criterion, run_days))
+        if all(field in table.c for field in fields_of(criterion)):
+            conditions.append(as_sql(criterion, table))
         else:
             on_runs.append(as_sql(criterion, runs))
     for field, exempt in (("partition", query.exempt_partitions), ("qos", query.exempt_qos)):
         if exempt:
-            conditions.append(run_days.c[field].is_(None) | ~_in_any_case(run_days.c[field], exempt))
+            conditions.append(table.c[field].is_(None) | ~_in_any_case(table.c[field], exempt))
     if on_runs:
-        conditions.append(run_days.c.run_id.in_(sa.select(runs.c.run_id).where(*on_runs)))
+        conditions.append(table.c.run_id.in_(sa.select(runs.c.run_id).where(*on_runs)))
     return conditions
 
 

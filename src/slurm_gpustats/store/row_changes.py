@@ -12,7 +12,7 @@ from slurm_gpustats.model.node_record import Gpu, NodeRecord, NodeRun
 from slurm_gpustats.model.runs import STILL_RUNNING, RecordedRun, Run
 from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.store import rows
-from slurm_gpustats.store.day_rows import day_rows
+from slurm_gpustats.store.day_rows import DayRows, day_rows
 from slurm_gpustats.store.figure_columns import Values
 from slurm_gpustats.store.schema import (
     HOST_POSITION,
@@ -20,6 +20,7 @@ from slurm_gpustats.store.schema import (
     gpu_credits,
     gpus,
     run_days,
+    run_losses,
     run_nodes,
     run_segments,
     runs,
@@ -28,7 +29,7 @@ from slurm_gpustats.store.schema import (
 
 LONGEST_RUN_DAYS = 3660
 _OF_RECORD = (timelines, gpus, run_nodes)
-_OF_RUN = (run_segments, gpu_credits, run_days, runs)
+_OF_RUN = (run_segments, gpu_credits, run_losses, run_days, runs)
 _KEY: sa.BindParameter[Any] = sa.bindparam("key")
 _INSERT = {table: table.insert() for table in (*_OF_RECORD, *_OF_RUN)}
 _DELETE_RECORD = [table.delete().where(table.c.record_id == _KEY) for table in _OF_RECORD]
@@ -91,10 +92,10 @@ class RowChanges:
         self._insert_credited(*self._credited(recorded))
 
     def renew(self, recorded: RecordedRun, only_moved: bool) -> None:
-        run, days = self._credited(recorded)
-        if not (only_moved and self._has_days(run.run_id, days)):
+        run, daily = self._credited(recorded)
+        if not (only_moved and self._has_days(run.run_id, daily.days)):
             self.delete_run(run.run_id)
-            self._insert_credited(run, days)
+            self._insert_credited(run, daily)
 
     def move(self, node_run: NodeRun, old_run_id: str, new_run_id: str | None) -> None:
         """Moves a stored node run to another run, or deletes it with its GPUs if `new_run_id` is None."""
@@ -116,13 +117,14 @@ class RowChanges:
         by_node: dict[str | None, NodeRun] = {each.node: each for each in node_runs}
         return [in_site_days(gpu, by_node.get(gpu.node), self._calendar, self._idle_percent) for gpu in recorded]
 
-    def _credited(self, recorded: RecordedRun) -> tuple[Run, list[Values]]:
+    def _credited(self, recorded: RecordedRun) -> tuple[Run, DayRows]:
         run = credit(recorded._replace(gpus=self._in_site_days(recorded.gpus, recorded.node_runs)))
         return run, day_rows(run, self._calendar, self._findings)
 
-    def _insert_credited(self, run: Run, days: list[Values]) -> None:
+    def _insert_credited(self, run: Run, daily: DayRows) -> None:
         self._insert(runs, [rows.run_values(run)])
-        self._insert(run_days, days)
+        self._insert(run_days, daily.days)
+        self._insert(run_losses, daily.losses)
         self._insert(gpu_credits, rows.credit_rows(run))
         self._insert(run_segments, rows.segment_rows(run))
 

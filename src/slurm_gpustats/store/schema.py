@@ -7,7 +7,6 @@ from typing import Any
 import sqlalchemy as sa
 
 from slurm_gpustats.codec import decode, encode
-from slurm_gpustats.findings.catalogue import LOSS_CAUSES
 from slurm_gpustats.model.actions import Evidence
 from slurm_gpustats.model.card_summary import GAUGES
 from slurm_gpustats.model.cards import CardSums
@@ -18,7 +17,7 @@ from slurm_gpustats.model.questions import Answer
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.model.segments import GpuSegment
 
-REVISION = "0011"
+REVISION = "0012"
 LOCK_SLOTS = 1024
 NAME_LENGTH = 190
 NO_BOUND = 1e18
@@ -228,7 +227,8 @@ run_days = sa.Table(
     sa.Column("first_day", sa.Boolean, nullable=False),
     sa.Column("first_model", sa.Boolean, nullable=False),
     *_labels(),
-    *_columns(sa.Double, "lost_gpu_seconds", "idle_energy_joules", *(f"lost_{cause}" for cause in LOSS_CAUSES)),
+    *_columns(sa.Double, "lost_gpu_seconds", "idle_energy_joules"),
+    sa.Column("lost_other", sa.Double),  # the part that no finding has; the rest is in `run_losses`
     # What the whole run lost, or NO_BOUND where other runs are ranked together with it. See `sums._may_be_worst`.
     sa.Column("lost_bound", sa.Double),
     *_columns(sa.Integer, "size", "fit_gib"),
@@ -237,6 +237,22 @@ run_days = sa.Table(
     sa.Index("run_days_by_user", "user", "day"),  # the same, and the digest
     sa.Index("run_days_by_job", "group_id"),  # report idle
     sa.Index("run_days_by_loss", "lost_gpu_seconds"),  # report idle
+)
+
+# What each finding has of a row of `run_days`. The labels are repeated, since a join takes four times as long to sum.
+run_losses = sa.Table(
+    "run_losses",
+    metadata,
+    sa.Column("run_id", sa.String(16), primary_key=True),
+    *_integer_key("position"),
+    sa.Column("cause", sa.String(64), primary_key=True),
+    sa.Column("day", sa.Date, nullable=False),
+    sa.Column("gpu_seconds", sa.Double, nullable=False),
+    *_labels(),
+    *_columns(sa.Integer, "size", "fit_gib"),
+    sa.Index("run_losses_by_day", "day"),  # these serve the same queries as those of `run_days`
+    sa.Index("run_losses_by_uid", "uid", "day"),
+    sa.Index("run_losses_by_user", "user", "day"),
 )
 
 # What is left of a pruned run beside its days, so that it is not stored again. The columns are those of PrunedRun.

@@ -1,6 +1,6 @@
 """The reports' sums, taken in SQL from the daily rows."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import date
 from typing import Any
@@ -9,18 +9,17 @@ import sqlalchemy as sa
 
 from slurm_gpustats.accounting.underuse import is_underused, underused_seconds
 from slurm_gpustats.errors import InputError
-from slurm_gpustats.findings.catalogue import LOSS_CAUSES
+from slurm_gpustats.findings.catalogue import LOSS_CAUSES, OTHER_CAUSE
 from slurm_gpustats.model.filters import Viewer
 from slurm_gpustats.model.queries import STORED_GROUPINGS, LossQuery, LossRow, UsageQuery, UsageRow
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.store.filters import Condition, day_conditions
-from slurm_gpustats.store.schema import USAGE_COLUMNS, run_days
+from slurm_gpustats.store.schema import USAGE_COLUMNS, run_days, run_losses
 
 _WORST_RUNS = 20
 _ROWS_FOR_EACH_JOB = 20
-_days = run_days.c
-_USAGE_SUMS = [sa.func.sum(_days[name]) for name in USAGE_COLUMNS]
-_CAUSE_SUMS = [sa.func.sum(_days[f"lost_{cause}"]) for cause in LOSS_CAUSES]
+_days, _losses = run_days.c, run_losses.c
+_SUMS = [sa.func.sum(_days[name]) for name in ("lost_other", *USAGE_COLUMNS)]
 # A row's energy is that of its measured time, unless the cards gave their power and no utilisation.
 _WITH_ENERGY = sa.case(
     (_days.energy_joules.is_(None), 0.0),
@@ -40,14 +39,15 @@ def usage(connection: sa.Connection, query: UsageQuery, viewer: Viewer | None) -
         return [UsageRow(_texts(row[1:]), 0, 0, Usage(allocated=row[0]), None) for row in totals if row[0]]
     select = sa.select(_count(counted & _days.first_model), _count(counted))
     select = select.add_columns(*map(sa.func.sum, (_days.energy_joules, _days.idle_energy_joules, _WITH_ENERGY)))
-    select = select.add_columns(*_USAGE_SUMS, *_CAUSE_SUMS, *groups).where(*day_conditions(query, viewer))
+    select = select.add_columns(*_SUMS, *groups).where(*day_conditions(query, viewer))
     found: Sequence[Any] = connection.execute(select.group_by(*groups)).all()
-    usage_rows = []
-    for jobs, on_model, energy, idle_energy, with_energy, *rest in found:
-        sums, lost = _split(rest)
-        group = _texts(rest[len(rest) - len(groups) :])
+    by_cause = sa.select(*(_losses[name] for name in query.by)).where(*day_conditions(query, viewer, run_losses))
+    named, usage_rows = _named_losses(connection, by_cause), []
+    for jobs, on_model, energy, idle_energy, with_energy, other, *rest in found:
+        sums, group = Usage(*rest[: len(USAGE_COLUMNS)]), tuple(rest[len(USAGE_COLUMNS) :])
         if sums.allocated is not None:  # without GROUP BY, a sum over no rows gives one row of NULLs
-            usage_rows.append(UsageRow(group, jobs, on_model, sums, energy, lost, idle_energy, with_energy))
+            lost = _by_cause(named[group], other)
+            usage_rows.append(UsageRow(_texts(group), jobs, on_model, sums, energy, lost, idle_energy, with_energy))
     return usage_rows
 
 
@@ -70,17 +70,20 @@ def losses(connection: sa.Connection, query: LossQuery, viewer: Viewer | None) -
     is_low = is_underused(work, working, query.low_utilization_percent)
     underused = sa.case((is_low, underused_seconds(work, working, query.healthy_utilization_percent)), else_=0.0)
     select = sa.select(*job, _count(_counted(query.window) & _days.first_model), sa.func.sum(underused))
-    sums = connection.execute(select.add_columns(*_USAGE_SUMS, *_CAUSE_SUMS).where(*conditions).group_by(*job))
+    sums = connection.execute(select.add_columns(*_SUMS).where(*conditions).group_by(*job))
     of_jobs: dict[tuple[Any, ...], Any] = {tuple(row[: len(job)]): row[len(job) :] for row in sums}
     worst: dict[tuple[Any, ...], list[str]] = {}
     of_runs = sa.select(_days.run_id, *job).where(*conditions).group_by(_days.run_id, *job)
     for run_id, *key in connection.execute(of_runs.order_by(total.desc(), _days.run_id)):
         worst.setdefault(tuple(key), []).append(run_id)
+    same_row = (_losses.run_id == _days.run_id) & (_losses.position == _days.position)
+    named = _named_losses(connection, sa.select(*job).join_from(run_days, run_losses, same_row).where(*conditions))
     loss_rows = []
-    for cluster, job_id, user, account in ranked:
-        runs, seconds, *rest = of_jobs[cluster, job_id, user, account]
-        run_ids, (used, lost) = worst[cluster, job_id, user, account][:_WORST_RUNS], _split(rest)
-        loss_rows.append(LossRow(cluster, job_id, user, account, runs, used, seconds, run_ids, lost))
+    for its in ranked:
+        cluster, job_id, user, account = its
+        runs, seconds, other, *used = of_jobs[its]
+        run_ids, lost = worst[its][:_WORST_RUNS], _by_cause(named[its], other)
+        loss_rows.append(LossRow(cluster, job_id, user, account, runs, Usage(*used), seconds, run_ids, lost))
     return loss_rows
 
 
@@ -107,10 +110,24 @@ def _texts(group: Sequence[Any]) -> list[str | None]:
     return [None if value is None else str(value) for value in group]
 
 
-def _split(sums: Sequence[Any]) -> tuple[Usage, dict[str, float]]:
-    """Reads the columns of _USAGE_SUMS and _CAUSE_SUMS."""
-    causes = zip(LOSS_CAUSES, sums[len(USAGE_COLUMNS) :], strict=False)
-    return Usage(*sums[: len(USAGE_COLUMNS)]), {cause: seconds for cause, seconds in causes if seconds}
+def _named_losses(connection: sa.Connection, groups: sa.Select[Any]) -> dict[tuple[Any, ...], dict[str, float]]:
+    """Sums `run_losses` by cause, for each group of the columns that are selected."""
+    keys = [*groups.selected_columns, _losses.cause]
+    named: dict[tuple[Any, ...], dict[str, float]] = defaultdict(dict)
+    select = groups.add_columns(_losses.cause, sa.func.sum(_losses.gpu_seconds)).group_by(*keys)
+    for row in connection.execute(select).all():
+        named[row[:-2]][row[-2]] = row[-1]
+    return named
+
+
+def _by_cause(named: dict[str, float], other: float | None) -> dict[str, float]:
+    """Puts the causes in a fixed order, which decides between equal ones.
+
+    Time that is stored under a finding that no longer exists counts as other.
+    """
+    lost = {cause: named.pop(cause) for cause in LOSS_CAUSES if cause in named}
+    rest = (other or 0.0) + sum(named.values())
+    return lost | {OTHER_CAUSE: rest} if rest else lost
 
 
 def _counted(query: UsageQuery) -> Condition:
