@@ -1,10 +1,16 @@
 """What holds of the findings' hours in any job."""
 
+from unittest import mock
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slurm_gpustats.findings import findings_for
+from slurm_gpustats.findings.catalogue import DEFINITIONS
+from slurm_gpustats.findings.definition import Definition, Found, LossKind, Words
+from slurm_gpustats.findings.gpu_time import Lost
+from slurm_gpustats.findings.losses import losses_of
 from slurm_gpustats.findings.run_group import judge_group
 from slurm_gpustats.settings.site import FindingSettings
 from support.judging import HOUR, START, gpu, job, traced, unmeasured, unused
@@ -67,6 +73,21 @@ def test_a_jobs_hours_fit_its_allocation_and_do_not_depend_on_the_order_of_its_g
     runs = [job(*order) for order in orders]
     first, second = (checked_hours(findings_for(run, FindingSettings(), list), run.usage) for run in runs)
     assert first == pytest.approx(second)
+
+
+@settings(max_examples=60)
+@given(jobs_gpus(3), st.integers(0, len(DEFINITIONS)), st.sampled_from(Lost._fields))
+def test_a_new_finding_gets_no_second_that_another_has_however_much_it_claims(gpus, place, part):
+    def rule(case):
+        return Found("note", {}, case.gpu_times, lambda _: Lost(**{part: 1e9}))
+
+    run, listed = job(*gpus), list(DEFINITIONS.items())
+    listed.insert(place, ("greedy", Definition("greedy", "", rule, lambda _: Words("", ""), "", "", "", LossKind.IDLE)))
+    with mock.patch.dict(DEFINITIONS, listed, clear=True):
+        hours = checked_hours(findings_for(run, FindingSettings(), list), run.usage)
+        losses = losses_of(run, FindingSettings())
+    assert sum(each.idle for each in losses.values()) == pytest.approx(run.usage.idle)
+    assert {code: sum(losses.get(code, ())) / HOUR for code in hours} == pytest.approx(hours)
 
 
 @settings(max_examples=40)

@@ -9,10 +9,16 @@ from alembic import command
 
 from release.frozen import RELEASES
 from slurm_gpustats.errors import InputError
+from slurm_gpustats.findings.catalogue import LOSS_CAUSES
+from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.model.queries import UsageQuery
+from slurm_gpustats.store import sums
 from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.migrate import migrate
 from slurm_gpustats.store.schema import REVISION, VIEWS, metadata
+from support.store import migrate_to
 
+RELEASED_CAUSES = LOSS_CAUSES[: LOSS_CAUSES.index("other") + 1]
 CHANGES = ("CREATE", "ALTER", "DROP", "INSERT", "UPDATE")
 
 
@@ -86,13 +92,11 @@ def test_each_migration_resumes_after_each_of_its_statements(new_url, monkeypatc
     assert (cuts > 25, contents(cut)) == (True, contents(whole))
 
 
-def test_an_earlier_databases_cards_are_nvidias_and_its_blocks_get_their_days(new_url, monkeypatch):
-    url, upgrade = new_url(), command.upgrade
+def test_an_earlier_databases_cards_are_nvidias_and_its_blocks_get_their_days(new_url):
+    url = new_url()
     database = Database(url, writable=True)
     RELEASES[0].write_database(url)
-    with monkeypatch.context() as patch:
-        patch.setattr(command, "upgrade", lambda config, _: upgrade(config, "0008"))
-        migrate(database)
+    migrate_to(database, "0008")
     with database.connect(check_schema=False) as connection, connection.begin():
         connection.exec_driver_sql("INSERT INTO kept_card_days VALUES (20000), (-626)")
         for table in ("card_days", "card_load_days"):
@@ -111,6 +115,29 @@ def test_an_earlier_databases_cards_are_nvidias_and_its_blocks_get_their_days(ne
                 (20000, 32, "of a block"),
             ]
         assert rows("SELECT vendor FROM gpus UNION SELECT vendor FROM cards") == [("nvidia",)]
+
+
+def test_the_causes_of_pruned_runs_go_from_their_columns_to_rows(new_url):
+    database = Database(new_url(), writable=True)
+    migrate_to(database, "0011")
+    causes = [each for each in RELEASED_CAUSES if each != "stalls"]
+    lost = {cause: 10.0 + number for number, cause in enumerate(causes)}
+    with database.connect(check_schema=False) as connection, connection.begin():
+        for position, user in enumerate(["ann", "ann", "bob"]):
+            connection.exec_driver_sql(
+                "INSERT INTO run_days (run_id, position, day, first_day, first_model, user_name, "
+                f"allocated_gpu_seconds, {', '.join(f'lost_{cause}' for cause in lost)}) VALUES "
+                f"('r1', {position}, '2026-09-21', 1 = 1, 1 = 1, '{user}', 900, {', '.join(map(str, lost.values()))})"
+            )
+        view = sorted(connection.exec_driver_sql("SELECT * FROM sgpu_daily_usage"))
+    migrate(database)
+    with database.connect() as connection:
+        rows = sums.usage(connection, UsageQuery(Filter(), "2026-09-21", "2026-09-21", ["user"]), None)
+        assert sorted(connection.exec_driver_sql("SELECT * FROM sgpu_daily_usage")) == view
+    assert {row.group[0]: row.lost for row in rows} == {
+        "ann": {key: 2 * each for key, each in lost.items()},
+        "bob": lost,
+    }
 
 
 def test_another_programs_table_is_not_taken_for_ours(new_url):

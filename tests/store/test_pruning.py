@@ -11,8 +11,9 @@ from slurm_gpustats.settings.site import load_settings
 from slurm_gpustats.slurm.accounting import ListedJob, SacctRecord
 from slurm_gpustats.slurm.sacct import Sacct
 from slurm_gpustats.store.card_writer import deliver_cards
-from slurm_gpustats.store.migrate import migrate
+from slurm_gpustats.store.schema import REVISION
 from support.measuring import accounted, lone_epilog, node_record
+from support.store import migrate_to
 
 DAY = 86400
 OLD = int(time.time() // DAY - 40) * DAY + 3600
@@ -121,9 +122,11 @@ def forget_what_was_pruned(store):
 
 
 def upgrade(store):
+    """Runs the migration that makes the traces once more, without those after it."""
     store.sql("DROP TABLE pruned_runs")
     store.sql("UPDATE alembic_version SET version_num = '0009'")
-    migrate(store.database)
+    migrate_to(store.database, "0010")
+    store.sql(f"UPDATE alembic_version SET version_num = '{REVISION}'")
 
 
 @pytest.mark.parametrize("state", ["pruned", "doubled", "doubled and pruned again"])

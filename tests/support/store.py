@@ -3,6 +3,9 @@
 import functools
 import time
 from pathlib import Path
+from unittest import mock
+
+from alembic import command
 
 from slurm_gpustats.accounting.credit import credit
 from slurm_gpustats.model.filters import Filter
@@ -62,6 +65,13 @@ class Store:
 
     def count(self, table):
         return self.sql(f"SELECT COUNT(*) FROM {table}")[0][0]
+
+
+def migrate_to(database, revision):
+    """Migrates as far as this revision, and no further."""
+    upgrade = command.upgrade
+    with mock.patch.object(command, "upgrade", lambda config, _: upgrade(config, revision)):
+        migrate(database)
 
 
 @functools.cache

@@ -6,6 +6,7 @@ import socket
 import sys
 
 from slurm_gpustats import __version__
+from slurm_gpustats.errors import InputError
 from slurm_gpustats.render.terminal import detect_terminal
 from slurm_gpustats.settings.paths import settings_path, usual_socket
 
@@ -27,7 +28,10 @@ def show_served_report(config: str | None, arguments: list[str]) -> bool:
     if not os.path.exists(path):
         from slurm_gpustats.settings.site import load_settings, socket_path
 
-        path = socket_path(load_settings(config), config)
+        try:
+            path = socket_path(load_settings(config), config)
+        except InputError:  # the usual way also knows the findings' keys, and so names the mistake better
+            return False
     query = {"id": ids[0], "as_json": as_json, "verbose": verbose, "indented": sys.stdout.isatty()}
     query |= {"terminal": detect_terminal(sys.stdout)._asdict(), "settings": os.path.abspath(settings_path(config))}
     query |= {"release": __version__, "variables": [os.environ.get(name) for name in SHARED_VARIABLES]}

@@ -32,7 +32,7 @@ def _hang(run: Run, gpu_times: list[GpuTime], settings: FindingSettings) -> Foun
     return (_spinning(run, gpu_times, used, settings) or _silent(run, used, settings)) if used else None
 
 
-def held_in_tail(run: Run, gpu_time: GpuTime) -> float:
+def _held_in_tail(run: Run, gpu_time: GpuTime) -> float:
     """The memory that the GPU still held late in its idle tail, or 0 if the program had let most of it go."""
     gpu, tail = gpu_time.gpu, gpu_time.idle.tail
     gauge = gpu.figures.gauges.get(MEMORY)
@@ -85,10 +85,10 @@ def _silent(run: Run, used: list[GpuTime], settings: FindingSettings) -> Found |
     seconds = min(each.idle.tail for each in used)
     if seconds < max(settings.min_idle_seconds, settings.min_share_percent / 100 * (run.elapsed or 0.0), 1e-9):
         return None
-    held = [held_in_tail(run, each) for each in used]
+    held = [_held_in_tail(run, each) for each in used]
     if 2 * sum(map(bool, held)) < len(used):
         return None
-    let_go = [each for each, size in zip(used, held, strict=True) if not size]
+    let_go = [each for each, kept in zip(used, held, strict=True) if not kept]
     stopped_first = [each for each in used if each.idle.tail > seconds + _STOPPED_APART_SECONDS]
     odd_one = name_of(let_go, used) or name_of(stopped_first, used)
     evidence = {"seconds": seconds, "gpus": len(used), "odd_one_out": odd_one, "held_bytes": max(held)}

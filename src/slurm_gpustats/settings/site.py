@@ -160,7 +160,7 @@ def load_settings(given: str | None, names: FindingNames | None = None) -> Setti
 
 
 def parse_settings(content: bytes, names: FindingNames | None = None) -> Settings:
-
+    """Returns the settings in a file's content, or raises an InputError that names the mistake."""
     if len(content) > LARGEST_BYTES:
         raise InputError(f"the file is larger than {LARGEST_BYTES // 1024} KiB; check that it is the right one")
     try:
@@ -196,11 +196,12 @@ def _with_thresholds_apart(table: dict[str, Any], names: FindingNames | None) ->
     if not isinstance(section, dict):
         return table
     shared = setting_keys(FindingSettings, "findings.")
-    thresholds = {key: value for key, value in section.items() if f"findings.{key}" not in shared}
-    for key in thresholds:
-        if names and key not in names.thresholds:
+    rest = {key: value for key, value in section.items() if f"findings.{key}" in shared}
+    for key in section:
+        if names and key not in rest and key not in names.thresholds:
             raise InputError(_unknown_key(["findings", key], (), names))
-    rest = {key: value for key, value in section.items() if key not in thresholds}
+    others = {key: value for key, value in section.items() if key not in rest}
+    thresholds = {key: value for key, value in others.items() if names or type(value) in (int, float)}
     return table | {"findings": rest | {"thresholds": thresholds}}
 
 

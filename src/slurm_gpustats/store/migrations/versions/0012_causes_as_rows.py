@@ -48,9 +48,12 @@ def _drop_columns(names: list[str]) -> None:
     if op.get_bind().dialect.name != "sqlite":
         op.execute("ALTER TABLE run_days " + ", ".join(f"DROP COLUMN {name}" for name in names))
         return
-    # SQLite before 3.35, as in RHEL 9, drops a column only by copying the table. Its view must not object meanwhile.
-    op.execute("PRAGMA legacy_alter_table = ON")
-    with op.batch_alter_table("run_days") as table:
-        for name in names:
-            table.drop_column(name)
-    op.execute("PRAGMA legacy_alter_table = OFF")
+    # SQLite before 3.35, as in RHEL 9, cannot drop a column. Renaming a copy would upset the table's view.
+    bind = op.get_bind()
+    kept = [column["name"] for column in sa.inspect(bind).get_columns("run_days") if column["name"] not in names]
+    table = sa.Table("run_days", sa.MetaData(), autoload_with=bind, include_columns=kept)
+    op.execute(f"CREATE TABLE run_days_copy AS SELECT {', '.join(kept)} FROM run_days")
+    table.drop(bind)
+    table.create(bind)
+    op.execute("INSERT INTO run_days SELECT * FROM run_days_copy")
+    op.drop_table("run_days_copy")
