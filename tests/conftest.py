@@ -37,6 +37,8 @@ def pytest_addoption(parser):
     parser.addoption("--times", action="store_true", help="print wall and CPU seconds by folder, file and test")
     parser.addoption("--fuzz-seconds", type=float, help="fuzz each parser for this long, with a new seed")
     parser.addoption("--oracle-jobs", type=int, default=14, help="how many random jobs to hold against Slurm")
+    parser.addoption("--advice-jobs", type=int, default=6, help="how many random requests to advise on and run again")
+    parser.addoption("--advice-seed", type=int, default=1, help="the seed of those requests")
     parser.addoption("--oracle-seed", type=int, default=1, help="the seed of those jobs' lives")
 
 

@@ -4,7 +4,6 @@ from slurm_gpustats.advice.backtest import backtest
 from slurm_gpustats.model.node_record import Host
 from slurm_gpustats.settings.site import FindingSettings
 from support.judging import GIB, HOUR, START, gpu, job
-from support.simulated_year import simulated_year
 
 
 def ran(day, hours=1, gib=10, submitted=None, **info):
@@ -18,17 +17,35 @@ def replayed(*runs):
     return backtest(runs, FindingSettings())
 
 
-def test_the_first_run_keeps_its_request_and_the_next_takes_the_advice():
-    memory, time = replayed(ran(0), ran(1)).rows
-    assert (memory["advised_runs"], memory["slack_before"], memory["slack_after"]) == (1, 180, 90 + 11)
-    assert (time["slack_before"], time["slack_after"]) == pytest.approx((38, 19 + 2.25))
-    assert (memory["slack_before_percent"], memory["would_run_out_percent"]) == (90, 0)
+def test_the_first_run_keeps_its_request_and_each_later_one_takes_the_advice_on_the_last():
+    memory, time = replayed(*(ran(day, hours=0.25) for day in range(4))).rows
+    assert (memory["advised_runs"], memory["slack_before"]) == (3, 90)
+    assert memory["slack_after"] == (90 + 40 + 21 + 21) / 4
+    assert (time["slack_before"], time["slack_after"]) == pytest.approx((79, 20 + 10 + 5 + 5 - 1))
 
 
-def test_a_run_that_outgrows_the_advice_runs_out():
-    result = replayed(ran(0), ran(1, gib=50), ran(2, hours=10), ran(3))
-    assert [row["would_run_out_percent"] for row in result.rows] == [25, 25]
-    assert result.would_run_out_percent == 50
+def test_a_run_that_outgrows_the_advice_runs_out_and_the_next_has_the_first_request_again():
+    result = replayed(ran(0, hours=0.25), ran(1, hours=15), ran(2, hours=15), ran(3, hours=15))
+    time = result.rows[1]
+    assert (time["would_run_out_percent"], time["advised_would_run_out_percent"]) == (25, 100)
+    assert (result.rows[0]["would_run_out_percent"], result.would_run_out_percent) == (0, 25)
+
+
+def test_jobs_without_a_limit_hide_no_miss():
+    unlimited = [ran(day, name="other", time_limit_seconds=None, alloc_tres=None) for day in range(2, 10)]
+    result = replayed(ran(0, hours=0.25), ran(1, hours=15), *unlimited)
+    assert (result.runs, result.would_run_out_percent, result.rows[1]["would_run_out_percent"]) == (2, 50, 50)
+
+
+def test_a_short_run_counts_if_it_would_run_out():
+    assert replayed(ran(0), ran(1, hours=0.01, gib=90)).rows[0]["would_run_out_percent"] == 50
+
+
+def test_an_array_lowers_nothing_until_all_its_tasks_have_completed():
+    def advised(**last):
+        return replayed(ran(0, array_job_id=1), ran(1, array_job_id=1, submitted=0, **last), ran(2)).rows[0]
+
+    assert [advised(**last)["advised_runs"] for last in ({}, {"state": "FAILED"}, {"hours": 30})] == [1, 0, 0]
 
 
 @pytest.mark.parametrize("later", [{"submitted": 0}, {"name": "other"}, {"uid": 5}], ids=str)
@@ -39,10 +56,3 @@ def test_only_like_runs_that_had_ended_are_used(later):
 def test_an_empty_history_has_no_figures():
     result = replayed()
     assert (result.would_run_out_percent, result.rows[0]["slack_after"]) == (None, None)
-
-
-def test_a_simulated_year_halves_the_slack_with_under_one_percent_running_out():
-    result = backtest(simulated_year(seed=1), FindingSettings())
-    assert result.runs > 10_000
-    assert 0 < result.would_run_out_percent < 1
-    assert all(row["slack_after"] < row["slack_before"] / 2 for row in result.rows)

@@ -6,7 +6,7 @@ import platform
 import sys
 from pathlib import Path
 
-from bench import accuracy, advising, delivery, hooks, importing, marking, overhead, queries, reporting
+from bench import accuracy, delivery, hooks, importing, marking, overhead, queries, reporting
 from bench.timing import Lab
 from support import gpus, machine
 
@@ -20,7 +20,6 @@ PARTS = {
     "reports": reporting.measure,
     "import": importing.measure,
     "python": marking.measure,
-    "advice": advising.measure,
 }
 
 

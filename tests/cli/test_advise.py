@@ -1,5 +1,6 @@
 """Advice, hangs and efficiencies as users meet them, from a database and without Slurm."""
 
+import gzip
 import time
 
 import pytest
@@ -26,9 +27,13 @@ def add(cli, job_id, loads=(90,), start=None, state="COMPLETED", spun=0, **info)
     )
     gpus = [gpu._replace(figures=gpu.figures._replace(numbers=gpu.figures.numbers | waits)) for gpu in record.gpus]
     cli.store.deliver(
-        record._replace(gpus=gpus, node_run=record.node_run._replace(host=Host(16, 2400, 1200, 10 * GIB)))
+        record._replace(
+            gpus=gpus,
+            node_run=record.node_run._replace(host=Host(16, 2400, 1200, 150 * GIB, memory_needed_bytes=10 * GIB)),
+        )
     )
     info = {"alloc_tres": TRES.format(len(loads)), "time_limit_seconds": 7200, "submit": start, "node_count": 1} | info
+    info.setdefault("submit_options", f"wrap --gres=gpu:a100:{len(loads)} --cpus-per-task=16 --mem=200G --time=120")
     cli.store.sync(accounted(job_id, start, 1200, len(loads), state, **info))
 
 
@@ -37,26 +42,91 @@ def test_advice_rests_on_the_users_own_like_runs(cli, store):
     for job_id, info in enumerate([{}, {}, {"name": "other"}, {"uid": 5, "user": "v"}, {"interactive": True}, {}], 1):
         add(cli, job_id, **info)
     advice = cli("advise", 6, "--json").json
-    assert (advice["schema"], advice["runs"], advice["changed"], len(advice["reasons"])) == (1, 3, True, 4)
-    assert advice["sbatch"] == [
-        *("--nodes=1", "--gres=gpu:a100:1", "--ntasks=1", "--cpus-per-task=4", "--mem=15G", "--time=00:45:00"),
-        *("--partition=p", "--account=a"),
+    assert (advice["schema"], advice["runs"], advice["changed"]) == (1, 3, True)
+    assert advice["sbatch"] == ["--gres=gpu:a100:1", "--cpus-per-task=4", "--mem=100G", "--time=120"]
+    assert advice["changes"] == [
+        {"option": "--cpus-per-task", "from": "16", "to": "4"},
+        {"option": "--mem", "from": "200G", "to": "100G"},
     ]
     assert cli("advise", "--name", "train", "-u", "u", "--json").json == advice
     assert sgpu.job(6)["next_time"].items() <= advice.items()
     text = cli(6).out
-    assert text.endswith(cli("advise", 6).out.partition("\n")[2])
-    assert ("from 3 like runs" in text, "Each run would save" in text, "Nothing to change" in text) == (
-        True,
-        True,
-        False,
-    )
+    assert text.endswith("from 3 like runs, set on the command line:\n#SBATCH --cpus-per-task=4 --mem=100G\n")
+    assert ("Nothing to change" in text, "Each run would save" in cli("advise", 6).out) == (False, True)
+
+
+def test_a_job_whose_request_is_not_known_gets_words_and_no_line(cli):
+    add(cli, 1, submit_options="sbatch --mem=200G")  # no node saw its script
+    text, advice = cli(1).out + cli("advise", 1).out, cli("advise", 1, "--json").json
+    assert ("#SBATCH" in text, "Ask for 100G of host memory a node and 4 cores a node." in text) == (False, True)
+    assert (advice["sbatch"], advice["changes"], advice["changed"]) == ([], [], True)
+
+
+def test_a_run_from_long_ago_is_remembered_under_a_name_with_another_counter(cli):
+    add(cli, 1, name="snakejob.align.1.sh", state="OUT_OF_MEMORY")
+    for job_id in range(2, 24):
+        add(cli, job_id, name=f"snakejob.align.{job_id}.sh")
+    add(cli, 24, name="snakejob.align.again.sh")
+    advice = cli("advise", 23, "--json").json
+    assert (advice["runs"], "--mem=200G" in advice["sbatch"]) == (23, True)
+
+
+HISTORY = """\
+JobID|User|JobName|Start|End|State|Timelimit|AllocTRES|MaxRSS
+1|u|a|b|2026-03-01T10:00:00|2026-03-01T10:06:00|COMPLETED|1-00:00:00|gres/gpu=1,mem=64G|
+1.batch||batch|2026-03-01T10:00:00|2026-03-01T10:06:00|COMPLETED||gres/gpu=1,mem=64G|1048576K
+2|u|a|b|2026-03-02T10:00:00|2026-03-03T06:00:00|COMPLETED|1-00:00:00|gres/gpu=1,mem=64G|
+3|u|no GPU|2026-03-02T10:00:00|2026-03-03T06:00:00|COMPLETED|1-00:00:00|cpu=1|
+4|u|waits|Unknown|Unknown|PENDING|Partition_Limit||
+"""
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        HISTORY.encode(),
+        gzip.compress(HISTORY.replace("a|b", "a\nb").encode()),
+        (HISTORY * 2).replace("\n", "\r\n\r\n").encode("utf-16"),
+        (
+            "Our jobs\n"
+            + HISTORY.replace("a|b", "ab")
+            .replace("|", "\t")
+            .replace("2026-03-0", "2026/3/")
+            .replace("T1", " 1")
+            .replace("T0", " 0")
+        ).encode(),
+    ],
+    ids=["plain", "gzip, with a line break in a name", "twice, from Windows", "from a spreadsheet"],
+)
+def test_the_backtest_of_a_file_needs_no_settings(cli, data):
+    cli.config.write_text("not TOML")
+    memory, time = cli("advise", "--backtest", "--history", "-", "--json", stdin=data).json["rows"]
+    assert (memory["runs"], memory["slack_before_percent"]) == (1, pytest.approx(100 * 63 / 64))
+    assert (time["runs"], time["would_run_out_percent"], time["advised_would_run_out_percent"]) == (2, 50, 100)
+    assert cli("advise", "--backtest", "--history", "-", "--json", "-S2026-03-02", stdin=data).json["runs"] == 1
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (b"", "no line of titles"),
+        (HISTORY.replace("Timelimit", "Other").encode(), "no column Timelimit; make it with: sacct"),
+        (HISTORY.replace("2026-03-02T", "03/02/2026 ").encode(), "line 4: Start is '03/02/2026 10:00:00'"),
+        (HISTORY.replace("1.batch", "7.batch").encode(), "line 3 is a step that does not follow its job"),
+        (HISTORY.encode()[:-30], "line 6 has"),
+        (gzip.compress(HISTORY.encode())[:-8], "cut short"),
+        (HISTORY.partition("\n")[0].encode(), "has no job that ended"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_history_is_refused_with_its_cause(cli, data, words):
+    assert words in cli("advise", "--backtest", "--history", "-", stdin=data, status=2).err
 
 
 def test_a_default_name_joins_no_runs(cli):
     for job_id in (1, 2):
         add(cli, job_id, name="wrap")
-    assert "cautiously, from this one run" in cli(2).out
+    assert "from this one run" in cli(2).out
 
 
 @pytest.mark.parametrize(
@@ -66,6 +136,8 @@ def test_a_default_name_joins_no_runs(cli):
         (["1", "--backtest"], 2, "give one of"),
         (["1,2"], 2, "one job or array at a time"),
         (["1", "--csv"], 2, "belong to --backtest"),
+        (["1", "--history", "x"], 2, "belongs to --backtest"),
+        (["--backtest", "--history", "absent"], 2, "cannot read absent: No such file"),
         (["1"], 1, "not found"),
         (["--name", "absent"], 1, "no job named 'absent'"),
     ],

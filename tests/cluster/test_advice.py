@@ -1,170 +1,312 @@
-"""Every request that we print is pasted into a script and given to the real sbatch, on a cluster of mixed cards."""
+"""The real sbatch judges the advice: a job is run, edited as advised and run again, and must see the same allocation.
+
+For a long draw: pytest tests/cluster/test_advice.py -k random --advice-jobs 150 --advice-seed 2
+"""
 
 import contextlib
-import json
-import os
+import random
 import re
+import shlex
+import sys
+from typing import NamedTuple
 
 import pytest
 
+import slurm_gpustats as sgpu
+from slurm_gpustats.accounting.efficiency import memory_use
+from slurm_gpustats.job_views.advice import advice_json
+from slurm_gpustats.model.enums import RunSource
+from slurm_gpustats.model.filters import JobRef
+from slurm_gpustats.model.job_info import JobInfo
+from slurm_gpustats.model.runs import RunRow
+from slurm_gpustats.query.adviser import Adviser
+from slurm_gpustats.query.sources import open_finder
+from slurm_gpustats.settings.site import load_settings
+from slurm_gpustats.slurm.hardware import Hardware
+from slurm_gpustats.slurm.sacct import Sacct
 from support import gpus, machine
-from support.cluster import Cluster, need_slurm
-from support.gpus import GIB, a100, h100, v100, with_slices
+from support.cluster import running_cluster
+from support.gpus import GIB, a100, h100, with_slices
 from support.site import Site
 
 pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("advice")]
 
-# Slurm fills its nodes in this order, so a request without a type lands on a card that is too small.
-NODES = {"aged": "gpu:v100:4", "amp1": "gpu:a100:4", "amp2": "gpu:a100:4,shard:8", "cut": "gpu:1g.10gb:2"}
-GRES = """\
-NodeName=aged Name=gpu Type=v100 File={dev}/nvidia[0-3]
-NodeName=amp[1-2] Name=gpu Type=a100 File={dev}/nvidia[0-3]
-NodeName=amp2 Name=shard Count=8
-NodeName=cut Name=gpu Type=1g.10gb File={dev}/nvidia[0-1]
-"""
-CONF = "DefMemPerCPU=100\nFirstJobId=41000\nPrologFlags=Alloc\nPartitionName=brief Nodes=aged MaxTime=1"
-WAYS = {
-    "--gres, typed": "--gres=gpu:a100:4",
-    "--gres": "--gres=gpu:4 --mem=900M",
-    "--gpus": "--gpus=3 --cpus-per-gpu=2 --mem-per-gpu=300M",
-    "--gpus, typed, on two nodes": "--gpus=a100:6",
-    "--gpus-per-node": "-N2 --gpus-per-node=a100:2 --ntasks-per-node=2",
-    "--gpus-per-task": "-N2 --gpus-per-task=1 -n2",
-    "--exclusive": "--exclusive --gres=gpu:1",
+MIB = 2**20
+CARDS = 16
+# Large nodes, so that many jobs run side by side. Those named "two" have two threads a core.
+SIZE = f"gpu:a100:{CARDS},lscratch:1000 RealMemory=1000000 CPUs=128 Sockets=2"
+NODES = {
+    f"{kind}{number}": f"{SIZE} CoresPerSocket={64 // threads} ThreadsPerCore={threads} Features={kind},ib"
+    for kind, threads in (("one", 1), ("two", 2))
+    for number in (1, 2)
 }
-SHOW = 'echo "$SLURM_JOB_NODELIST $SLURM_GPUS_ON_NODE"'
+GRES = f"""\
+NodeName=one[1-2],two[1-2] Name=gpu Type=a100 File={{dev}}/nvidia[0-{CARDS - 1}]
+NodeName=one[1-2],two[1-2] Name=lscratch Count=1000 Flags=CountOnly
+NodeName=cut Name=gpu Type=1g.10gb File={{dev}}/nvidia[0-1]
+"""
+CONF = """\
+GresTypes=gpu,lscratch
+SelectTypeParameters=CR_Core_Memory
+AccountingStorageTRES=gres/gpu,gres/lscratch
+AccountingStorageEnforce=limits,qos
+JobAcctGatherType=jobacct_gather/linux
+JobAcctGatherFrequency=task=1
+DefMemPerCPU=2048
+MaxMemPerNode=300000
+FirstJobId=41000
+PrologFlags=Alloc
+PartitionName=day Nodes=ALL MaxTime=1-0
+"""
+# A job's own variables tell how it asked. These others differ between any two runs.
+OWN = r"SLURM_(JOB_?ID|(JOB_)?NODELIST|JOB_GPUS|TASK_PID|TOPOLOGY_ADDR|JOB_(START|END)_TIME|JOB_NAME|JOB_SLUID)="
+# What may differ after a change of an option, by the start of the option's name.
+FOLLOWS = {
+    "--g": r"SLURM_GPUS|SLURM_TRES_|gpus",
+    "--cpus": r"SLURM_(JOB_)?CPUS_|SLURM_TRES_PER_TASK|SRUN_CPUS",
+    "--mem": r"SLURM_MEM_PER",
+    "--time": r"$",
+}
+SHOW = "env | grep ^SLURM_; srun sh -c 'echo task $SLURM_PROCID=$SLURM_NODEID'; sleep 1"
+# Each step waits a while for the others, so those that can run at once all see each other.
+STEPS = """mkdir $SLURM_JOB_ID; for step in $(seq {count}); do srun --exact -N1 -n1 --gres=none sh -c '
+touch $SLURM_JOB_ID/$0; for try in $(seq 100); do [ $(ls $SLURM_JOB_ID | wc -l) = {count} ] && break; sleep 0.1; done
+echo at once $0=$(ls $SLURM_JOB_ID | wc -l)' $step & done; wait"""
+
+
+class Job(NamedTuple):
+    directives: list[str]
+    typed: list[str] = []
+    """On the command line."""
+    body: str = SHOW
+
+
+KNOWN_WAYS = {
+    "steps at once": Job(["--gres=gpu:1", "-n8", "--mem-per-cpu=4G", "-Cone"], body=f"{SHOW}\n{STEPS.format(count=8)}"),
+    "mpiexec": Job(["--gres=gpu:1", "-N2", "--ntasks-per-node=3", "--mem=8G"], body="env | grep ^SLURM_; sleep 2"),
+    "xargs": Job(["--gres=gpu:1", "--ntasks=4", "-c4", "-N1"], body="env | grep ^SLURM_; sleep 2"),
+    "torchrun": Job(["--gpus-per-node=2", "--mem-per-gpu=8G", "--cpus-per-gpu=4"]),
+    "scratch": Job(["--gres=gpu:a100:2,lscratch:100"], ["--export=ALL,TOKEN=secret", "--mem", "8G"]),
+    "one thread a core": Job(["--gres=gpu:1", "-c 8", "--hint=nomultithread", "-Ctwo", "--mem=8G"]),
+}
 
 
 @pytest.fixture(scope="module")
-def mixed(venv, library):
-    """A cluster and its site. On amp1, only the first card works, and it needs 66 GiB."""
-    need_slurm()
-    if not os.access("/sys/fs/cgroup/devices", os.W_OK):
-        pytest.skip("needs cgroup v1, since Slurm's v2 needs systemd")
-    with contextlib.closing(Cluster(CONF, cgroups=True, gres=GRES, nodes=NODES)) as cluster:
-        cluster.start()
-        with contextlib.closing(Site(venv, library, slurm_conf=cluster.conf)) as site:
-            site.configure("[findings]\nmin_idle_seconds = 1\nmin_working_seconds = 1\nmin_coverage_percent = 30")
-            site.node_environment["FAKE_NVML_SCENARIO"] += ".'$SLURMD_NODENAME'"
-            cluster.use_hooks(site)
-            play(site, "aged", v100, util=90, memory=20 * GIB, watts=280)
-            play(site, "amp1", a100, util=90, memory=66 * GIB, watts=350)
-            play(site, "amp2", a100)
-            slices = (("MIG-0", 1, 10, {}), ("MIG-1", 1, 10, {}))
-            gpus.write_scenario(site.folder / "scenario.cut", [with_slices(h100("GPU-cut"), *slices)])
-            for node in NODES:
-                own = {"FAKE_NVML_SCENARIO": f"{site.scenario}.{node}", "SLURMD_NODENAME": node}
-                site.sgpu("admin", "inventory", "--node", node, **own)
-            # Slurm's shortest time limit is a minute, so this runs beside the other tests.
-            site.timed_out = cluster.submit("--gres=gpu:v100:1", "-t1", "-Jslow", script="sleep 300")
-            yield cluster, site
-            cluster.drain_queue()
-            assert not cluster.is_drained()
+def lab(venv, library):
+    """A cluster and its site. Only the cards with even numbers work."""
+    with (
+        running_cluster(CONF, cgroups=True, gres=GRES, gpus=CARDS, nodes=NODES | {"cut": "gpu:1g.10gb:2"}) as cluster,
+        contextlib.closing(Site(venv, library, slurm_conf=cluster.conf)) as site,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        site.configure("[findings]\nmin_idle_seconds = 0.5\nmin_working_seconds = 0.5\nmin_coverage_percent = 10")
+        site.node_environment["FAKE_NVML_SCENARIO"] += ".'$SLURMD_NODENAME'"
+        cluster.use_hooks(site)
+        play(site, util=90, memory=66 * GIB, watts=350)
+        slices = (("MIG-0", 1, 10, {}), ("MIG-1", 1, 10, {}))
+        gpus.write_scenario(site.folder / "scenario.cut", [with_slices(h100("GPU-cut"), *slices)])
+        site.sgpu(
+            "admin", "inventory", "--node", "cut", FAKE_NVML_SCENARIO=f"{site.scenario}.cut", SLURMD_NODENAME="cut"
+        )
+        for name in ("SLURM_CONF", "SGPU_CONFIG", "PATH", "XDG_DATA_HOME"):
+            patch.setenv(name, site.environment()[name])
+        yield cluster, site
+        cluster.drain_queue()
+        assert not cluster.is_drained()
 
 
-def play(site, node, model, **first):
-    cards = [model(f"GPU-{node}-{minor}", **({} if minor else first)) for minor in range(4)]
-    gpus.write_scenario(site.folder / f"scenario.{node}", cards)
+def play(site, **work):
+    for node in NODES:
+        cards = [a100(f"GPU-{node}-{minor}", **({} if minor % 2 else work)) for minor in range(CARDS)]
+        gpus.write_scenario(site.folder / f"scenario.{node}", cards)
 
 
-def report(mixed, job_id):
-    cluster, site = mixed
-    cluster.finish(job_id)
-    site.sgpu("admin", "flush")
-    return site.sgpu(job_id).stdout
+def submit(cluster, job):
+    """Returns the job's id, or None if sbatch refuses it."""
+    script = cluster.folder / "out/job.sh"
+    script.write_text("\n".join(("#!/bin/sh", *(f"#SBATCH {each}" for each in job.directives), job.body, "")))
+    job_id = cluster.run("sbatch", "--parsable", "-Jsubmitit", *job.typed, script, check=False)
+    return int(job_id) if job_id else None
 
 
-def pasted(mixed, text, body=SHOW):
-    """Runs a script that has the text's #SBATCH lines and no other options. Returns its id and its output."""
-    cluster, _ = mixed
-    lines = re.findall(r"^#SBATCH .*", text, re.MULTILINE)
-    assert lines, text
-    script = cluster.folder / "out/pasted.sh"
-    script.write_text("\n".join(("#!/bin/sh", *lines, body, "")))
-    job_id = int(cluster.run("sbatch", "--parsable", script))
-    cluster.finish(job_id)
-    assert cluster.run("sacct", "-nXP", "-j", job_id, "-o", "State") == "COMPLETED"
-    return job_id, (cluster.folder / f"out/slurm-{job_id}.out").read_text().strip()
-
-
-@pytest.mark.parametrize("way", WAYS)
-def test_one_card_of_the_same_type_is_asked_for(mixed, way):
-    cluster, site = mixed
-    job_id = cluster.submit(*WAYS[way].split(), "-wamp1", "-xaged,cut", "-t2-0", script="srun sleep 3")
-    text = report(mixed, job_id)
-    assert "unused_gpus" in text
-    assert pasted(mixed, text, f"srun -n1 sh -c '{SHOW}'")[1] in ("amp1 1", "amp2 1")
-    advice, [job] = json.loads(site.sgpu("advise", job_id, "--json").stdout), site.jobs(job_id)
-    assert (advice["runs"], advice["sbatch"][:2]) == (1, ["--nodes=1", "--gres=gpu:a100:1"])
-    assert " ".join(re.findall(r"^#SBATCH (.*)", text, re.MULTILINE)) == " ".join(advice["sbatch"])
-    assert job["findings"][0]["sbatch"] == " ".join(("#SBATCH", *advice["sbatch"]))
-
-
-def test_an_uneven_request_and_an_unchanged_one_run_too(mixed):
-    cluster, site = mixed
-    job_id = cluster.submit("--gpus=a100:5", "-n3", script="srun sleep 2; exit 3")
-    assert "Next time" not in report(mixed, job_id)
-    text = site.sgpu("advise", job_id).stdout
-    assert ("--gpus=a100:5" in text, "since it failed" in text) == (True, True)
-    assert pasted(mixed, text, "srun echo task")[1].split() == ["task"] * 3
-
-
-def test_a_script_whose_srun_lines_ask_for_themselves_still_runs(mixed):
-    script = "srun -n4 true && srun -n1 -c2 --mem=600M sleep 2"
-    job_id = mixed[0].submit("--gres=gpu:a100:4", "-n4", "-c2", "--mem=900M", "-wamp1", script=script)
-    text = report(mixed, job_id)
-    assert "--gres=gpu:a100:1" in text
-    pasted(mixed, text, script)
-
-
-def test_shards_stay_shards(mixed):
-    cluster, site = mixed
-    job_id = cluster.submit("--gres=shard:2", "-t2-0", script="sleep 2")
-    report(mixed, job_id)
-    again, _ = pasted(mixed, site.sgpu("advise", job_id).stdout)
-    assert "gres/shard=2" in cluster.run("sacct", "-nXP", "-j", again, "-o", "AllocTRES")
-
-
-def test_light_work_moves_to_a_slice_by_slurms_name_for_it(mixed):
-    cluster, site = mixed
-    play(site, "amp2", a100, util=75, memory=4 * GIB, watts=150)
-    text = report(mixed, cluster.submit("--gres=gpu:a100:1", "-wamp2", "-t2-0", script="sleep 3"))
-    play(site, "amp2", a100)
-    assert "--gres=gpu:1g.10gb:1" in text
-    assert pasted(mixed, text)[1] == "cut 1"
-
-
-def test_more_memory_lets_a_killed_job_finish(mixed):
-    cluster, _ = mixed
-    hungry = "sleep 2; dd if=/dev/zero of=/dev/null bs=250M count=1"
-    text = report(mixed, cluster.submit("--gres=gpu:a100:1", "-wamp1", "--mem=200M", script=hungry))
-    assert ("out_of_memory" in text, "Good" in text) == (True, False)
-    pasted(mixed, text, hungry)
-
-
-def test_a_job_that_ran_out_of_time_gets_more(mixed):
-    text = report(mixed, mixed[1].timed_out)
-    assert ("timed_out" in text, "--time=00:05:00" in text, "Good" in text) == (True, True, False)
-    assert pasted(mixed, text)[1] == "aged 1"
-
-
-def test_the_line_for_a_requeued_job_is_harmless(mixed):
-    cluster, site = mixed
-    job_id = cluster.submit("--gres=gpu:a100:1", "-wamp1", script='[ -n "$SLURM_RESTART_COUNT" ] || sleep 60; sleep 2')
-    cluster.wait_until_running(job_id)
-    machine.wait_for(lambda: site.jobs(job_id, status=None), what="its first record")
-    site.wait_for_checkpoint(2)
-    cluster.requeue(job_id)
-    text = report(mixed, job_id)
-    assert ("#SBATCH --open-mode=append" in text, "--signal" in text) == (True, False)
-    pasted(mixed, text)
-
-
-def test_like_runs_count_before_any_sync(mixed):
-    cluster, site = mixed
-    ids = [cluster.submit("--gres=gpu:a100:4", "-wamp1", "-J", "it's a name", script="sleep 2") for _ in range(2)]
+def advice_on(lab, ids):
+    cluster, site = lab
     cluster.finish(*ids)
     site.sgpu("admin", "flush")
-    advice = json.loads(site.sgpu("advise", "--name", "it's a name", "--json").stdout)
-    assert (advice["id"], advice["runs"]) == (str(ids[-1]), 2)
-    cluster.finish(cluster.submit(*advice["sbatch"]))
+    site.sgpu("admin", "sync")
+    adviser = Adviser(finder())
+    return [advice_json(adviser.for_id(JobRef(job_id), [])[1]) for job_id in ids]
+
+
+def finder():
+    return open_finder(load_settings(None), None, print)
+
+
+def seen_by(cluster, job_id):
+    """What the job saw, and what Slurm gave it."""
+    lines = (cluster.folder / f"out/slurm-{job_id}.out").read_text().splitlines()
+    facts = dict(
+        line.split("=", 1) for line in lines if re.match("SLURM_|task |at once ", line) and not re.match(OWN, line)
+    )
+    state, tres = cluster.run("sacct", "-nXP", "-j", job_id, "-o", "State,AllocTRES").split("|")
+    held = dict(item.split("=") for item in tres.split(","))
+    return facts | {"state": state, "gpus": held["gres/gpu"], "scratch": held.get("gres/lscratch")}, held
+
+
+def judge(lab, jobs):
+    """Runs the jobs side by side, and again as advised. Returns the advice on each that sbatch took."""
+    cluster, _ = lab
+    first = {name: job_id for name, job in jobs.items() if (job_id := submit(cluster, job))}
+    advice = dict(zip(first, advice_on(lab, list(first.values())), strict=True))
+    again = {}
+    for position, (name, its) in enumerate(advice.items()):
+        assert its["sbatch"], (jobs[name], its)
+        job, edits = jobs[name], [f"{each['option']}={each['to']}" for each in its["changes"]]
+        # In turn, the whole request takes the place of the job's own, or the changes alone are added to that.
+        whole = Job(list(map(shlex.quote, its["sbatch"])), [each for each in job.typed if "export" in each], job.body)
+        again[name] = submit(cluster, job._replace(typed=job.typed + edits) if position % 2 else whole)
+        assert again[name], (job, its)
+    cluster.finish(*again.values())
+    for name, its in advice.items():
+        (before, had), (after, has) = seen_by(cluster, first[name]), seen_by(cluster, again[name])
+        options = [each["option"] for each in its["changes"]]
+        free = "|".join(
+            ["$", *(keys for start, keys in FOLLOWS.items() if any(it.startswith(start) for it in options))]
+        )
+        told = (jobs[name], its, had, has)
+        assert {key: after.get(key) for key in before if not re.match(free, key)} == {
+            key: value for key, value in before.items() if not re.match(free, key)
+        }, told
+        assert (after.keys() - {"SLURM_CPUS_PER_TASK"}) == before.keys() - {"SLURM_CPUS_PER_TASK"}, told
+        assert int(has["cpu"]) <= int(had["cpu"]) and int(has["gres/gpu"]) <= int(had["gres/gpu"]), told
+        assert 0.49 * mebibytes(had["mem"]) <= mebibytes(has["mem"]) <= mebibytes(had["mem"]), told
+    return advice
+
+
+def mebibytes(text):
+    return float(text[:-1]) * 1024 ** "MGT".index(text[-1])
+
+
+def random_job(draw):
+    nodes, each, cards = draw.choice((1, 1, 2)), draw.choice((1, 2, 3)), draw.choice((1, 2, 2))
+    kind = draw.choice(("", "a100:"))
+    tasks = draw.choice(
+        ("", f"-n{nodes * each}", f"--ntasks-per-node={each}", f"--tasks-per-node {each} -n {nodes * each}")
+    )
+    gpu_ways = [f"--gres=gpu:{kind}{cards}", f"--gres=lscratch:10,gpu:{kind}{cards}", f"--gpus-per-node={kind}{cards}"]
+    gpu_ways += [f"-G {kind}{nodes * cards}", f"--gpus-per-socket={cards} --sockets-per-node=1"]
+    gpu_ways += [f"--gpus-per-task={cards}"] if tasks else [f"--gpus={cards * nodes} --ntasks-per-gpu=1"]
+    options = [
+        f"-N{nodes}",
+        tasks,
+        draw.choice(gpu_ways),
+        draw.choice(("", "-c4", "--cpus-per-task 7", "--cpus-per-t=8", "--cpus-per-gpu=6")),
+        draw.choice(("", "--mem=8G", "--mem 9000", "--mem-per-cpu=3G", "--mem-per-gpu=6g")),
+        draw.choice(("", "-t 2-0", "--time=600")),
+        draw.choice(("-Cone", "--constraint=two", "-C 'two&ib'")),
+        draw.choice(
+            ("", "", "--hint=nomultithread", "--threads-per-core=1", "-m cyclic", "--gres-flags=disable-binding")
+        ),
+    ]
+    typed = [option for option in options if draw.random() < 0.25]
+    # Slurm can leave a step waiting for ever if it takes a part of a core, or leaves out its task's GPUs.
+    has_steps = (
+        "-per-node" in tasks and "-Cone" in options and not re.search("per-(task=|gpu)|--mem[ =]", " ".join(options))
+    )
+    body = f"{SHOW}\n{STEPS.format(count=each)}" if has_steps else SHOW
+    return Job([it for it in options if it and it not in typed], shlex.split(" ".join(typed)), body)
+
+
+def test_the_ways_that_a_rebuilt_request_would_break(lab):
+    advice = judge(lab, KNOWN_WAYS)
+    assert advice.keys() == KNOWN_WAYS.keys()
+    changes = {name: {each["option"]: each["to"] for each in its["changes"]} for name, its in advice.items()}
+    assert changes["steps at once"] == {"--mem-per-cpu": "2G"}
+    assert changes["mpiexec"] == {"--mem": "4G"}
+    assert changes["xargs"] == {"--cpus-per-task": "2"}
+    assert changes["torchrun"]["--gpus-per-node"] == "a100:1"
+    assert changes["scratch"] == {"--gres": "gpu:a100:1,lscratch:100", "--mem": "4G"}
+    assert int(changes["one thread a core"]["--cpus-per-task"]) < 8
+    assert not any(b"secret" in path.read_bytes() for path in lab[1].folder.glob("sgpu.db*"))
+
+
+def test_random_requests(lab, request):
+    draw, count = random.Random(request.config.getoption("--advice-seed")), request.config.getoption("--advice-jobs")
+    advice = []
+    for done in range(0, count, 12):
+        advice += judge(lab, {number: random_job(draw) for number in range(min(12, count - done))}).values()
+    changed = sum(bool(each["changes"]) for each in advice)
+    print(f"sbatch took {len(advice)} of {count} requests, and the advice changed {changed}")
+    assert changed >= count / 2
+
+
+def test_host_memory_with_real_files_and_a_job_that_runs_out(lab):
+    cluster, site = lab
+    write = "dd if=/dev/zero of=$SLURM_JOB_ID.data bs=1M count=300 conv=fsync"
+    read = "for pass in 1 2 3; do cat $SLURM_JOB_ID.data >/dev/null; done"
+    hungry = Job(["--gres=gpu:a100:1", "--mem=200M"], body="sleep 1; dd if=/dev/zero of=/dev/null bs=230M count=1")
+    jobs = [Job(["--gres=gpu:1", "--mem=2G"], body=f"{body}; sleep 2") for body in (write, f"{write}; {read}")]
+    ids = [submit(cluster, job) for job in (*jobs, hungry)]
+    writer, reader, killed = advice_on(lab, ids)
+    again = submit(cluster, hungry._replace(directives=killed["sbatch"]))
+    job = sgpu.job(ids[0])
+    needed, peak = (job["host"][f"host_memory_{kind}_bytes"] for kind in ("needed", "peak"))
+    assert (needed < 50 * MIB, peak > 300 * MIB, job["memory_efficiency_percent"] < 3) == (True, True, True), job[
+        "host"
+    ]
+    assert (writer["changes"], reader["changes"]) == ([{"option": "--mem", "from": "2G", "to": "1G"}], [])
+    assert site.sgpu(ids[0]).stdout.endswith("set in the script:\n#SBATCH --mem=1G\n")
+    cluster.finish(again)
+    assert cluster.run("sacct", "-nXP", "-j", again, "-o", "State") == "COMPLETED"
+
+
+def test_steps_at_once_add_up_where_no_node_has_figures(lab):
+    cluster, _ = lab
+    holds = shlex.quote("import time; held = b'x' * 60 * 2**20; time.sleep(3)")
+    steps = "".join(f"srun --exact -n1 -J{name} {sys.executable} -Sc {holds} &\n" for name in "abcd")
+    job_id = submit(cluster, Job(["-n4", "-N1", "-Cone", "--mem-per-cpu=200M"], body=f"{steps}wait"))
+    cluster.finish(job_id)
+    [record] = Sacct().by_ids([job_id])
+    assert record.info.max_rss_bytes < 100 * MIB < 240 * MIB < memory_use(RunRow("", RunSource.SLURM, record.info)).used
+
+
+def test_light_work_moves_to_a_slice_by_slurms_name_for_it_and_like_runs_count_before_any_sync(lab):
+    cluster, site = lab
+    job = Job(["--gpus=a100:1", "--mem=500M"], ["-Jlight"], "sleep 3")
+    play(site, util=75, memory=4 * GIB, watts=150)
+    try:
+        # On nodes of their own, each gets a card that works.
+        ids = [submit(cluster, job._replace(directives=[*job.directives, "-wtwo2"])), submit(cluster, job)]
+        cluster.finish(*ids)
+    finally:
+        play(site, util=90, memory=66 * GIB, watts=350)
+    site.sgpu("admin", "flush")
+    advice = advice_json(Adviser(finder()).for_id(JobRef(ids[1]), [])[1])
+    assert (advice["runs"], advice["sbatch"]) == (2, ["--gpus=1g.10gb:1", "--mem=500M"])
+    again = submit(cluster, Job(advice["sbatch"], body="echo $SLURM_JOB_NODELIST"))
+    cluster.finish(again)
+    assert (cluster.folder / f"out/slurm-{again}.out").read_text() == "cut\n"
+
+
+def test_the_limits_are_those_that_slurm_applies(lab):
+    cluster, _ = lab
+    for name, limits in {
+        "week": "MaxWall=7-0",
+        "lifted": "MaxWall=7-0 Flags=PartitionTimeLimit MaxTRES=mem=9G",
+    }.items():
+        cluster.run("sacctmgr", "-i", "add", "qos", name, *limits.split())
+    cluster.run("sacctmgr", "-i", "add", "account", "lab")
+    cluster.run("sacctmgr", "-i", "add", "user", "nobody", "account=lab", "qos=normal,week,lifted", "MaxWall=2-0")
+
+    machine.wait_for(lambda: "nobody" in cluster.run("scontrol", "show", "assoc_mgr", "flags=assoc"), what="the user")
+    hardware, asked = Hardware(is_local=True), []
+    for qos, partition, days in (("normal", "gpu", 2), ("week", "gpu", 7), ("week", "day", 1), ("lifted", "day", 7)):
+        limits = hardware.limits(JobInfo("test", user="nobody", account="lab", qos=qos), partition)
+        assert limits.longest_time({}) == days * 86400
+        asked += [[f"-q{qos}", f"-p{partition}", f"-t{days * 1440 + more}"] for more in (0, 1)]
+    assert (limits.most("mem", 1), hardware.setting("gpu", "MaxMemPerNode")) == (9 * GIB, ("MaxMemPerNode", 300000))
+    asked += [["-qlifted", f"--mem={9216 + more}"] for more in (0, 1)] + [[f"--mem={300000 + more}"] for more in (0, 1)]
+    ids = [cluster.run("sbatch", "--parsable", "--wrap=true", *each, uid=65534, check=False) for each in asked]
+    cluster.finish(*ids[::2])
+    waiting = cluster.run("squeue", "-h", "-tPD", "-o%i").split()
+    assert [job_id for job_id in ids[1::2] if job_id and job_id not in waiting] == []

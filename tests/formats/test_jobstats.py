@@ -8,6 +8,7 @@ from slurm_gpustats.accounting.credit import credit_record
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.formats.jobstats import comment_for, decode_comment, node_records
 from slurm_gpustats.model.metrics import MEMORY, UTIL
+from slurm_gpustats.model.node_record import Host
 from support import judging
 from support.measuring import accounted, node_record
 
@@ -76,3 +77,9 @@ def test_what_we_write_reads_back_and_is_never_0_for_unknown():
         judging.gpu(90, 600, **sized),
     ):
         assert written(judging.gpu(**sized), unknown) == "JS1:None"
+
+
+def test_used_memory_is_without_the_file_cache():
+    card = judging.gpu(memory_used_bytes=2**30, memory_total_bytes=2**33)
+    run = judging.job(card, hosts={"n1": Host(4, 30, 3600, 900, 4000, memory_needed_bytes=100)})
+    assert decode_comment(comment_for(run, 80))["nodes"]["n1"]["used_memory"] == 100

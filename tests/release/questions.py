@@ -94,6 +94,8 @@ def json_keys(sgpu, window):
     documents = {name: json.loads(sgpu(*query, "--json")) for name, query in queries(window).items()}
     documents["job"] = json.loads(sgpu("-a", *window, "--verbose", "--json"))
     documents["compare"] = json.loads(sgpu("compare", 1, 2, "--fail-if", "elapsed_seconds>+900%", "--json"))
+    # No frozen job is advised to change anything, so its `next_time` is null. `sgpu advise` has the same keys always.
+    documents["job"]["jobs"].append({"next_time": json.loads(sgpu("advise", 1, "--json"))})
     # Their jobs are the list's.
     del documents["array"]["jobs"][:], documents["compare"]["jobs"][:], documents["report nodes -v"]
     return {name: keys_of(document) for name, document in documents.items()}
@@ -178,6 +180,8 @@ def differences(released, today, place=""):
 
 def _corrected(released):
     """What a release got wrong, as it should have been."""
+    if "next_time" in released:  # it cut an hour's limit to ten minutes after one short run, which often runs out
+        released = released | {"next_time": None}
     if "summary" in released and {gpu.get("mode") for gpu in released["gpus"]} == {"mig"}:
         # The whole card's power says nothing of whether a slice is waiting.
         unknown = dict.fromkeys(("low_power_busy_seconds", "longest_low_power_busy_seconds"))

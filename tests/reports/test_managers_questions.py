@@ -201,4 +201,4 @@ def test_the_digest_goes_once_to_each_who_lost_enough_and_again_only_if_it_faile
     _, users, leaders = (" ".join(mail.split()) for mail in inbox.read_text().split("-s "))
     assert users.startswith("Your jobs lost 10.0 GPU-hours on test this week u From")
     assert leaders.startswith("The account a lost 14.0 GPU-hours on test this week leader From")
-    assert (users.count("slow_start"), "#SBATCH --nodes=1" in users, "or 100%" in users) == (3, True, True)
+    assert (users.count("slow_start"), "and 2-12:00:00 of time" in users, "or 100%" in users) == (3, True, True)

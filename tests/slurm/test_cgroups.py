@@ -1,6 +1,8 @@
+import os
+
 import pytest
 
-from slurm_gpustats.model.node_record import NodeRun
+from slurm_gpustats.model.node_record import Host, NodeRun
 from slurm_gpustats.slurm.cgroups import HostMeter, JobKey, Owner, process_owner
 from slurm_gpustats.slurm.step_tasks import is_stopped
 from slurm_gpustats.stats.host_timeline import HOST_CORES, HOST_MEMORY
@@ -53,11 +55,11 @@ def test_the_hosts_figures(tmp_path, folder, files):
     assert (meter.host.cpu_seconds, meter.host.unavailable.code) == (None, "no_cgroup")
     write(tmp_path / folder, files)
     meter.read(10)
-    assert meter.host == (4, 30, 10, 1000, 4000, None)
+    assert meter.host == Host(4, 30, 10, 1000, 4000)
     for name in files:  # as Slurm does before the Epilog
         (tmp_path / folder / name).unlink()
     meter.read(11)
-    assert meter.host == (4, 30, 10, 1000, 4000, None)
+    assert meter.host == Host(4, 30, 10, 1000, 4000)
 
 
 def in_use(version, cpu_seconds, memory):
@@ -116,3 +118,24 @@ def test_no_memory_limit_is_unknown(tmp_path):
     meter = HostMeter(str(tmp_path), "n1", JOB, 2)
     meter.read(10)
     assert (meter.host.cores, meter.host.memory_limit_bytes) == (2, None)
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_the_memory_that_is_needed_leaves_out_the_file_cache(tmp_path, version):
+    def read(used, peak, inactive, active=0, refaults=0):
+        counts = {"inactive_file": inactive, "active_file": active, "workingset_refault_file": refaults}
+        stat = "".join(f"{name} {count}\n" for name, count in counts.items())
+        own = {"memory.stat": stat, "memory.peak": str(peak)}
+        folder = "system.slice/slurmstepd.scope/job_12"
+        if version == "v1":  # the job's own folder has no processes, so only its totals count
+            stat = "inactive_file 0\nactive_file 0\n" + "".join(f"total_{line}\n" for line in stat.splitlines())
+            folder, own = "memory/slurm/uid_5/job_12", {"memory.stat": stat, "memory.max_usage_in_bytes": str(peak)}
+        write(tmp_path, in_use(version, 1, used) | {f"{folder}/{name}": text for name, text in own.items()})
+        meter.read(10)
+        return meter.host.memory_needed_bytes, meter.host.memory_peak_bytes, meter.host.cache_reread_bytes
+
+    meter = HostMeter(str(tmp_path), "n1", JOB, None)
+    assert read(700, 700, inactive=600) == (100, 700, 0)
+    assert read(100, 700, inactive=0) == (100, 700, 0)  # the file was deleted
+    assert read(100, 900, inactive=0) == (300, 900, 0)  # a spike that no cache explains
+    assert read(700, 900, inactive=100, active=500, refaults=2) == (300, 900, 500 + 2 * os.sysconf("SC_PAGE_SIZE"))

@@ -36,16 +36,19 @@ def cores_use(run: ListedRun) -> Use:
 
 
 def memory_use(run: ListedRun) -> Use:
-    """The bytes of one node, and the peak on the fullest."""
+    """The bytes of one node, and the peak on the fullest, without the file cache where that was measured."""
     host, info = run.host, run.info
     in_all = tres_count(info.alloc_tres, "mem") or tres_count(info.req_tres, "mem")
     allocated = in_all / (info.node_count or 1) if in_all else host.memory_limit_bytes
+    if host.memory_needed_bytes is not None and _has_host_figures(run):
+        return Use(allocated, host.memory_needed_bytes)
     if host.memory_peak_bytes is not None and _has_host_figures(run):
         return Use(allocated, max(host.memory_peak_bytes, info.max_rss_bytes or 0.0))
     if not info.max_rss_bytes:
         return Use(allocated, None)
     # MaxRSS is that of the largest task, so this is the most that a node's tasks can have needed together.
     together = info.max_rss_bytes * math.ceil((info.task_count or 1) / (info.node_count or 1))
+    together = info.rss_at_once_bytes or together  # a run that was synced by an older release lacks it
     return Use(allocated, min(together, max(allocated or together, info.max_rss_bytes)))
 
 

@@ -106,7 +106,10 @@ def summarise_hosts(hosts: list[Host]) -> Host:
     cores = [host.cores for host in hosts if host.cores]
     cpu = [host.cpu_seconds for host in hosts if host.cpu_seconds is not None]
     fullest = max(hosts, key=lambda host: host.memory_peak_bytes or -1, default=Host(unavailable=NO_RECORD))
+    needed = [host.memory_needed_bytes for host in hosts if host.memory_peak_bytes is not None]
     return fullest._replace(
+        memory_needed_bytes=None if None in needed else max(filter(None, needed), default=None),
+        cache_reread_bytes=max(filter(None, (host.cache_reread_bytes for host in hosts)), default=None),
         cores=sum(cores) if len(cores) == len(hosts) > 0 else None,
         cpu_seconds=sum(cpu) if len(cpu) == len(hosts) > 0 else None,
         cpu_measured_seconds=max((host.cpu_measured_seconds or 0 for host in hosts), default=0) or None,

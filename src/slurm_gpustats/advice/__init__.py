@@ -1,18 +1,17 @@
-"""Works out what a job should ask for next time, from its own figures and those of like runs."""
+"""Works out what a job should ask for next time, as an edit of the request that it made."""
 
 from typing import NamedTuple
 
 from slurm_gpustats.advice import gpus, host
-from slurm_gpustats.advice.draft import Basis, Draft, request_of
+from slurm_gpustats.advice.draft import Basis, Draft
 from slurm_gpustats.advice.limits import shows_its_needs
+from slurm_gpustats.advice.terms import Amounts, edited, gives_whole_nodes, request_of
 from slurm_gpustats.findings import is_exempt
 from slurm_gpustats.model.finding import Finding
-from slurm_gpustats.model.request import Request, directive
+from slurm_gpustats.model.request import Change, Options, directive, option_words
+from slurm_gpustats.slurm.options import in_order
 
-REPLACES = (
-    "Use this in place of all the job's options for nodes, tasks, GPUs, cores, memory and time, --exclusive included."
-)
-_NO_SAFE_REQUEST = "No one type is known for its GPUs, and some cards here are too small for it. Add the type."
+_NOT_KNOWN = "How the job asked for its resources is not known, so there is no line to paste."
 
 
 class Savings(NamedTuple):
@@ -26,32 +25,50 @@ class Savings(NamedTuple):
 
 class Advice(NamedTuple):
     run_id: str
-    """The run whose request was adjusted."""
+    """The run whose request was edited."""
     runs: int
     """How many runs it rests on."""
-    before: Request
-    request: Request
+    options: Options
+    """The whole request, with the changes made. It is empty if we do not know how the job asked."""
+    changes: list[Change]
+    by_hand: list[str]
+    """What else to ask for, where no edit is sure to run the same program."""
+    cautions: list[str]
+    """What the user must know before taking it."""
     reasons: list[str]
     savings: Savings
-    is_change: bool
-    """Whether it differs from what the run had, and is safe to paste."""
+    mends: frozenset[str]
+    """The codes of the findings that the changes would mend."""
+
+    @property
+    def is_change(self) -> bool:
+        return bool(self.changes or self.by_hand)
+
+    @property
+    def changed_options(self) -> list[str]:
+        return option_words({change.name: change.after for change in self.changes})
 
 
 def advise(basis: Basis) -> Advice:
-    """A whole request for the next run. Where the figures are no guide, it is the same as this run's."""
-    start = Draft(request_of(basis.run))
-    before = host.within_its_nodes(gpus.with_same_type(start, basis), basis)
+    """Returns the request for the next run. Where the figures are no guide, it is the same as this run's."""
+    before, terms = request_of(basis.run, basis.hardware)
     why_not = why_unchanged(basis)
-    draft = before.noting(why_not) if why_not else _adjusted(before, basis)
-    is_change = draft.request != before.request
-    safe = gpus.without_small_cards(draft, basis)
-    draft = safe or draft.noting(_NO_SAFE_REQUEST)
-    reasons = [*draft.reasons, *([] if why_not else _left_alone(basis)), *gpus.launch_notes(draft.request, basis)]
-    if basis.run.info.het_job_id is not None:
-        reasons.append(f"This is for component {basis.run.info.het_offset} alone. Keep the lines of the others.")
-    savings = _savings(before.request, draft.request, (basis.run.elapsed or 0.0) / 3600)
+    draft = Draft(before, terms).noting(why_not) if why_not else _adjusted(Draft(before, terms), basis)
+    after = draft.amounts
+    new = in_order(edited(terms, before, after)) if terms.options and after != before else {}
+    changes = [Change(name, terms.options.get(name), new[name], name in terms.on_command_line) for name in new]
+    reasons = [*draft.reasons, *([] if why_not else _left_alone(basis)), *([] if terms.options else [_NOT_KNOWN])]
+    savings = _savings(before, after, (basis.run.elapsed or 0.0) / 3600)
     return Advice(
-        basis.run.run_id, len(basis.like), before.request, draft.request, reasons, savings, is_change and bool(safe)
+        basis.run.run_id,
+        len(basis.remembered),
+        in_order(terms.options | new),
+        changes,
+        draft.by_hand,
+        draft.cautions,
+        reasons,
+        savings,
+        _mended(draft, before, savings) if changes else frozenset(),
     )
 
 
@@ -62,7 +79,7 @@ def why_unchanged(basis: Basis) -> str | None:
         "it is still running": not run.info.is_final,
         "it was interactive": run.info.is_interactive,
         "its partition or QOS is not judged": is_exempt(run, basis.settings),
-        "it may have hung": basis.has("possible_hang") and not basis.is_array and run.info.state != "COMPLETED",
+        "it may have hung": basis.has("possible_hang") and not basis.tasks,
         "it never used a GPU": basis.has("never_used") and not basis.has("out_of_memory"),
         f"its step {run.info.failed_step} failed": run.info.failed_step and not basis.has("out_of_memory"),
         "it failed": run.info.state == "FAILED" and not basis.has("out_of_memory"),
@@ -71,53 +88,64 @@ def why_unchanged(basis: Basis) -> str | None:
 
 
 def with_sbatch_lines(findings: list[Finding], advice: Advice | None) -> list[Finding]:
-    """Gives the request to each finding that it mends. A single option could clash with the job's other lines."""
+    """Gives the changes to each finding that they mend. They go together, since one may make up for another."""
     if advice is None:
         return findings
-    before, after = advice.before, advice.request
-    mended = {
-        "unused_gpus": after.gpus < before.gpus,
-        "oversized_gpu": after.gpu_type != before.gpu_type and after.gpus <= before.gpus,
-        "cpu_bound": (after.cores_per_node or 0) > (before.cores_per_node or 0),
-        "oversized_request": any(advice.savings[1:]),
-        "out_of_memory": (after.memory_bytes or 0) > (before.memory_bytes or 0),
-        "timed_out": (after.seconds or 0) > (before.seconds or 0),
-    }
-    line = directive(after.options())
+    line, how = directive(advice.changed_options), "Use these in place of the job's options of the same names."
     return [
-        each._replace(sbatch=line, fix=f"{each.fix} {REPLACES}") if mended.get(each.code) else each for each in findings
+        each._replace(sbatch=line, fix=f"{each.fix} {how}") if each.code in advice.mends else each for each in findings
     ]
 
 
 def _adjusted(before: Draft, basis: Basis) -> Draft:
-    if basis.hardware.partition(before.request.partition).gives_whole_nodes:
-        return host.with_time(before.noting("Its partition gives whole nodes, so only the time can change."), basis)
-    draft = gpus.with_same_type(gpus.with_fewer_gpus(before, basis), basis)
+    if gives_whole_nodes(before.terms, before.amounts, basis.hardware):
+        draft = before.noting("It gets whole nodes, so asking for fewer GPUs, cores or memory would free nothing.")
+        if basis.has("unused_gpus") and "exclusive" in before.terms.options:
+            draft = draft._replace(by_hand=["only the GPUs that it uses, without --exclusive"])
+        return host.with_time(host.with_memory(draft, basis) if basis.has("out_of_memory") else draft, basis)
+    draft = gpus.with_fewer_gpus(before, basis)
     smaller = (_with_host(each, basis) for each in gpus.smaller_gpus(draft, basis))
     return next((each for each in smaller if host.fits(each, basis)), None) or _with_host(draft, basis)
 
 
 def _with_host(draft: Draft, basis: Basis) -> Draft:
-    return host.with_time(host.with_memory(host.with_cores(draft, basis), basis), basis)
+    return host.with_time(host.with_cores(host.with_memory(draft, basis), basis, draft.amounts.memory_bytes), basis)
 
 
 def _left_alone(basis: Basis) -> list[str]:
     if basis.has_unseen_tasks:
-        whole = "Ask again when all have run" if basis.is_array else f"See `sgpu advise {basis.run.info.array_job_id}`"
-        return [f"Cores, memory and time are not lowered, as other tasks may need more. {whole}."]
-    if not shows_its_needs(basis.run, basis.settings):
-        how = "was too short to tell" if basis.run.info.ran_whole else "did not do all its work in one run"
-        return [f"Cores, memory and time are not lowered, as the job {how}."]
+        whole = "Ask again when all have run" if basis.tasks else f"See `sgpu advise {basis.run.info.array_job_id}`"
+        return [f"Nothing is lowered, as other tasks may need more. {whole}."]
+    if basis.may_need_more:
+        return [f"Nothing is lowered, as {'a task failed or hung' if basis.tasks else 'the job failed'}."]
+    for run in basis.in_hand:
+        if not shows_its_needs(run, basis.settings):
+            how = "was too short to tell" if run.info.ran_whole else "did not do all its work in one run"
+            return [f"Cores, memory and time are not lowered, as {'a task' if basis.tasks else 'the job'} {how}."]
     return []
 
 
-def _savings(before: Request, after: Request, hours: float) -> Savings:
-    def less(earlier: float | None, later: float | None) -> float:
-        return max(0.0, (earlier or 0) * before.nodes - (later or 0) * after.nodes)
+def _mended(draft: Draft, before: Amounts, savings: Savings) -> frozenset[str]:
+    after = draft.amounts
+    mends = {
+        "unused_gpus": after.gpus < before.gpus,
+        "oversized_gpu": draft.slowdown > 1,
+        "cpu_bound": (after.cores or 0) > (before.cores or 0),
+        "oversized_request": any(savings[1:]),
+        "out_of_memory": (after.memory_bytes or 0) > (before.memory_bytes or 0),
+        "timed_out": (after.seconds or 0) > (before.seconds or 0),
+    }
+    return frozenset(code for code, is_mended in mends.items() if is_mended)
 
+
+def _savings(before: Amounts, after: Amounts, hours: float) -> Savings:
+    def less(earlier: float | None, later: float | None) -> float:
+        return max(0.0, (earlier or 0) - (later or 0))
+
+    node_hours = before.nodes * hours
     return Savings(
-        (before.gpus - after.gpus) * hours,
-        less(before.cores_per_node, after.cores_per_node) * hours,
-        less(before.memory_bytes, after.memory_bytes) / 2**30 * hours,
-        max(0.0, (before.seconds or 0) - (after.seconds or 0)),
+        less(before.gpus, after.gpus) * node_hours,
+        less(before.cores, after.cores) * node_hours,
+        less(before.memory_bytes, after.memory_bytes) / 2**30 * node_hours,
+        less(before.seconds, after.seconds),
     )

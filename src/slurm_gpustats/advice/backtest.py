@@ -1,47 +1,78 @@
-"""Replays a history, advising each run from the like runs that had ended when it was submitted."""
+"""Replays a history in which every user takes the advice, run after run."""
 
-from bisect import bisect_right
+import heapq
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from slurm_gpustats.advice import limits
-from slurm_gpustats.advice.like_runs import MOST_LIKE_RUNS, has_own_name
-from slurm_gpustats.advice.limits import Outcome, next_limit
+from slurm_gpustats.advice.like_runs import REMEMBERED_RUNS, kind_of_work
+from slurm_gpustats.advice.limits import Margin, Outcome
 from slurm_gpustats.model.runs import ListedRun
 from slurm_gpustats.settings.site import FindingSettings
-
-_MARGINS = {"memory": limits.MEMORY, "time": limits.TIME}
 
 
 class _Past(NamedTuple):
     """The little that is kept of each run, so that a year of them fits in memory."""
 
-    end: float
     submit: float
+    end: float
     array: int | None
     node_hours: float
-    outcomes: tuple[Outcome, Outcome]
+    completed: bool
+    memory: Outcome
+    time: Outcome
+
+
+class _Follower:
+    """A user who pastes the advice for one resource into a script after each run, and never overrules it."""
+
+    def __init__(self, margin: Margin, most: float) -> None:
+        self._margin, self._most = margin, most
+        self._like: deque[Outcome] = deque(maxlen=REMEMBERED_RUNS)
+        self._tasks: dict[int, list[Outcome]] = {}
+        self._in_hand: list[Outcome] = []
+        self._pasted: float | None = None
+
+    def learn(self, outcome: Outcome, was_advised: bool, array: int | None, is_last_task: bool) -> None:
+        """Takes note of a run that has ended. An array is advised on once its last task has."""
+        self._like.append(outcome)
+        if array is not None:
+            self._tasks.setdefault(array, []).append(outcome)
+        if array is None or is_last_task:
+            self._in_hand = [outcome] if array is None else self._tasks.pop(array)
+            self._pasted = outcome.limit if was_advised else None
+
+    def limit_for(self, real: Outcome) -> float | None:
+        """Returns the limit that the run would have had. One that really had none keeps none."""
+        if self._in_hand:
+            like = max(self._in_hand, list(self._like), key=len)
+            self._pasted = limits.next_limit(limits.together(self._in_hand), like, self._margin) or self._pasted
+            self._in_hand = []
+        return real.limit and min(self._most, self._pasted or real.limit)
 
 
 class _Tally:
-    """The sums for one resource, over the runs that did all their work and whose use is known."""
+    """The sums for one resource, over the runs that did all their work, had a limit, and whose use is known."""
 
     def __init__(self) -> None:
         self.runs = self.advised = self.would_run_out = 0
         self.held_before = self.held_after = self.slack_before = self.slack_after = 0.0
 
-    def add(self, outcome: Outcome, advised: float | None, weight: float) -> bool:
-        """Counts a run, and returns whether the advice would have ended it."""
-        if not (outcome.is_whole and outcome.limit and outcome.used is not None):
+    def add(self, real: Outcome, limit: float | None, completed: bool, weight: float) -> bool:
+        """Counts a run, and returns whether it did. One that was too short to count does so if it would run out."""
+        runs_out = completed and _is_cut(real, limit)
+        if not ((real.is_whole or runs_out) and real.limit and limit and real.used is not None):
             return False
-        limit, runs_out = advised or outcome.limit, advised is not None and advised < min(outcome.used, outcome.limit)
-        self.runs, self.advised = self.runs + 1, self.advised + (advised is not None)
+        self.runs += 1
+        self.advised += limit != real.limit
         self.would_run_out += runs_out
-        self.held_before += outcome.limit * weight
+        self.held_before += real.limit * weight
         self.held_after += limit * weight
-        self.slack_before += max(0.0, outcome.limit - outcome.used) * weight
-        self.slack_after += max(0.0, limit - outcome.used) * weight
-        return runs_out
+        self.slack_before += max(0.0, real.limit - real.used) * weight
+        self.slack_after += max(0.0, limit - real.used) * weight
+        return True
 
     def row(self, resource: str, unit: str) -> dict[str, Any]:
         return {
@@ -54,6 +85,7 @@ class _Tally:
             "slack_before_percent": _percent(self.slack_before, self.held_before),
             "slack_after_percent": _percent(self.slack_after, self.held_after),
             "would_run_out_percent": _percent(self.would_run_out, self.runs),
+            "advised_would_run_out_percent": _percent(self.would_run_out, self.advised),
         }
 
 
@@ -61,50 +93,73 @@ class Backtest(NamedTuple):
     rows: list[dict[str, Any]]
     """One for host memory, and one for time."""
     runs: int
+    """How many count for either."""
     would_run_out_percent: float | None
     """The share of those runs that would have run out of either."""
+    span: tuple[float, float] | None
+    """From the first submission to the last end, or None if no run had ended."""
 
 
 def backtest(runs: Iterable[ListedRun], settings: FindingSettings) -> Backtest:
-    families: dict[object, list[_Past]] = {}
+    """Returns how the advice would have done on the runs with GPUs, or on all runs if none is known to have had any."""
+    with_gpus: dict[object, list[_Past]] = {}
+    without_gpus: dict[object, list[_Past]] = {}
     for run in runs:
         info = run.info
         if run.start is not None and run.end is not None and info.is_final and not info.is_interactive:
-            family = (info.cluster, info.uid, info.name, run.gpu_count) if has_own_name(run) else run.run_id
+            family = (info.cluster, info.user or info.uid, kind_of_work(info) or (run.run_id,), run.gpu_count)
             outcomes = limits.memory_outcome(run, settings), limits.time_outcome(run, settings)
             node_hours = (info.node_count or 1) * (run.elapsed or 0.0) / 3600
-            past = _Past(run.end, info.submit or run.start, info.array_job_id, node_hours, outcomes)
-            families.setdefault(family, []).append(past)
+            past = _Past(info.submit or run.start, run.end, info.array_job_id, node_hours, info.ran_whole, *outcomes)
+            (with_gpus if run.gpu_count else without_gpus).setdefault(family, []).append(past)
+    families = (with_gpus or without_gpus).values()
+    pasts = [past for family in families for past in family]
+    # Live advice stops at Slurm's limits. The highest that any job had stand in for those.
+    most = [
+        max((each(past).limit or 0.0 for past in pasts), default=0.0) for each in map(attrgetter, ("memory", "time"))
+    ]
     memory, time, counted, ended = _Tally(), _Tally(), 0, 0
-    for family_runs in families.values():
-        for past, advised in _advised(sorted(family_runs, key=lambda each: each.end)):
-            out_of_memory = memory.add(past.outcomes[0], advised[0], past.node_hours / 2**30)
-            ended += time.add(past.outcomes[1], advised[1], 1 / 3600) or out_of_memory
-            counted += past.outcomes[1].is_whole
-    return Backtest([memory.row("memory", "GiB-hours"), time.row("time", "hours")], counted, _percent(ended, counted))
+    for past, memory_limit, time_limit in (each for family in families for each in _replayed(family, *most)):
+        counts = memory.add(past.memory, memory_limit, past.completed, past.node_hours / 2**30)
+        counts |= time.add(past.time, time_limit, past.completed, 1 / 3600)
+        counted += counts
+        ended += counts and (_is_cut(past.memory, memory_limit) or _is_cut(past.time, time_limit))
+    moments = [moment for past in pasts for moment in (past.submit, past.end)]
+    rows = [memory.row("memory", "GiB-hours"), time.row("time", "hours")]
+    return Backtest(rows, counted, _percent(ended, counted), (min(moments), max(moments)) if moments else None)
 
 
-def _advised(family: list[_Past]) -> Iterator[tuple[_Past, list[float | None]]]:
-    """Each run of one user and name, with the limits that `sgpu advise --name` would have given it."""
-    ends = [past.end for past in family]
-    arrays: dict[int | None, list[_Past]] = {}
-    for past in family:
-        arrays.setdefault(past.array, []).append(past)
-    known: dict[int, list[float | None]] = {}
-    for past in family:
-        ended = bisect_right(ends, past.submit)
-        if ended not in known:
-            array = family[ended - 1].array if ended else None
-            like = arrays[array] if array else family[max(0, ended - MOST_LIKE_RUNS) : ended]
-            is_over = bool(like) and like[-1].end <= past.submit
-            known[ended] = [_limit(like, bool(array), index) if is_over else None for index in range(len(_MARGINS))]
-        yield past, known[ended]
+def _replayed(
+    family: list[_Past], most_memory: float, most_time: float
+) -> Iterator[tuple[_Past, float | None, float | None]]:
+    """Yields each run of one user and kind of work, with the memory and the time that it would have had."""
+    memory, time = _Follower(limits.MEMORY, most_memory), _Follower(limits.TIME, most_time)
+    tasks_left = Counter(past.array for past in family)
+    running: list[tuple[float, int, _Past, float | None, float | None]] = []
+    for position, past in enumerate(sorted(family, key=lambda each: (each.submit, each.end))):
+        while running and running[0][0] <= past.submit:
+            _, _, over, memory_limit, time_limit = heapq.heappop(running)
+            tasks_left[over.array] -= 1
+            was_cut = _is_cut(over.memory, memory_limit) or _is_cut(over.time, time_limit)
+            for follower, real, limit in ((memory, over.memory, memory_limit), (time, over.time, time_limit)):
+                follower.learn(
+                    _under(real, limit, was_cut), limit != real.limit, over.array, not tasks_left[over.array]
+                )
+        memory_limit, time_limit = memory.limit_for(past.memory), time.limit_for(past.time)
+        heapq.heappush(running, (past.end, position, past, memory_limit, time_limit))
+        yield past, memory_limit, time_limit
 
 
-def _limit(like: list[_Past], is_array: bool, index: int) -> float | None:
-    outcomes = [past.outcomes[index] for past in like]
-    own = max(reversed(outcomes), key=lambda each: (each.ran_out, each.is_whole)) if is_array else outcomes[-1]
-    return next_limit(own, outcomes, list(_MARGINS.values())[index])
+def _is_cut(real: Outcome, limit: float | None) -> bool:
+    """Whether this limit would have ended the run sooner than its own did."""
+    return limit is not None and limit < min(real.used or 0.0, real.limit or 0.0)
+
+
+def _under(real: Outcome, limit: float | None, was_cut: bool) -> Outcome:
+    """Returns what the run would have shown under this limit. One that is cut short does not show what it needs."""
+    if _is_cut(real, limit):
+        return Outcome(limit, limit, is_whole=False, ran_out=True)
+    return Outcome(limit, real.used, real.is_whole and not was_cut, real.ran_out and (limit or 0) <= (real.limit or 0))
 
 
 def _percent(part: float, whole: float) -> float | None:

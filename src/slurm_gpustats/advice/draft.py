@@ -1,71 +1,80 @@
-"""The facts that advice rests on, and the request as the run made it."""
+"""The facts that advice rests on, and the advice while it is being worked out."""
 
 from typing import NamedTuple
 
-from slurm_gpustats.accounting.efficiency import cores_use, memory_use, time_use
+from slurm_gpustats.advice.terms import Amounts, Terms
 from slurm_gpustats.findings.sizing import Inventory
 from slurm_gpustats.model.finding import Finding
-from slurm_gpustats.model.request import Request
-from slurm_gpustats.model.runs import Run
+from slurm_gpustats.model.runs import ListedRun, Run
 from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.slurm.hardware import Hardware
-from slurm_gpustats.slurm.tres import parse_allocation
+from slurm_gpustats.slurm.job_limits import JobLimits
 
 
 class Basis(NamedTuple):
     run: Run
-    """The run whose request is adjusted."""
+    """The run whose request is edited."""
     findings: list[Finding]
     like: list[Run]
-    """The runs that show what is needed, this one included."""
+    """The newest runs that show what is needed, this one included."""
     settings: FindingSettings
     hardware: Hardware
     cards: Inventory
-    is_array: bool = False
-    """Whether `like` are the tasks of an array, which all share one request."""
+    tasks: list[Run] = []
+    """For an array, its ended tasks, which all share one request."""
     has_unseen_tasks: bool = False
     """Whether other tasks share its request, and may need more than any of `like`."""
+    older: list[ListedRun] = []
+    """More like runs, of which only the totals are known."""
+
+    @property
+    def in_hand(self) -> list[Run]:
+        return self.tasks or [self.run]
+
+    @property
+    def remembered(self) -> list[ListedRun]:
+        return [*self.like, *self.older]
+
+    @property
+    def may_need_more(self) -> bool:
+        """Whether a task failed, hung or has not been seen, so that nothing may be lowered."""
+        infos = [run.info for run in self.in_hand]
+        failed = any(info.state == "FAILED" or info.failed_step or info.ran_out_of_memory for info in infos)
+        return failed or self.has_unseen_tasks or self.has("possible_hang")
 
     def steps_ask_for(self, *kinds: str) -> bool:
         """Whether the job's srun lines name amounts of their own, which a smaller request may not meet."""
-        return not set(kinds).isdisjoint((self.run.info.step_requests or "").split())
+        return any(not set(kinds).isdisjoint((run.info.step_requests or "").split()) for run in self.in_hand)
 
     def has(self, *codes: str) -> bool:
         return any(finding.code in codes for finding in self.findings)
 
+    def limits(self, amounts: Amounts) -> JobLimits:
+        return self.hardware.limits(self.run.info, amounts.partition)
+
 
 class Draft(NamedTuple):
-    """A request on its way from what the run had to what the next should have."""
+    """The amounts on their way from what the run had to what the next should have."""
 
-    request: Request
+    amounts: Amounts
+    terms: Terms
     reasons: list[str] = []
+    by_hand: list[str] = []
+    """What to ask for where no edit is safe, such as "2 cores a node"."""
+    cautions: list[str] = []
     slowdown: float = 1.0
     """How many times longer the work may take on the GPUs of this request."""
 
-    def changed(self, request: Request, reason: str) -> "Draft":
-        return self._replace(request=request, reasons=[*self.reasons, reason])
+    def changed(self, amounts: Amounts, reason: str, words: str, is_editable: object) -> "Draft":
+        """Takes the new amounts or, if no option can be edited to give them, only says so in these words."""
+        if self.terms.options and is_editable:
+            return self.noting(reason)._replace(amounts=amounts)
+        # Beside an edit, the other amounts must be right for a user who pastes that and ignores the words.
+        kept = self.amounts if self.terms.options else amounts
+        return self.noting(reason)._replace(amounts=kept, by_hand=[*self.by_hand, words])
 
     def noting(self, reason: str) -> "Draft":
-        return self.changed(self.request, reason)
+        return self._replace(reasons=[*self.reasons, reason])
 
-
-def request_of(run: Run) -> Request:
-    """A request that gives what the run was given, however it had asked for that. It has no GPU type yet."""
-    info, allocation = run.info, parse_allocation(run.info.alloc_tres)
-    nodes = info.node_count or len({gpu.node for gpu in run.gpus}) or 1
-    cores = int(cores_use(run).allocated or 0)
-    tasks = max(nodes, min(info.task_count or nodes, cores or nodes))  # steps can overlap on the same cores
-    shared = "mps" if "gres/mps" in (info.alloc_tres or "") else "shard"
-    return Request(
-        nodes=nodes,
-        gpus=max(nodes, allocation.shards or allocation.gpus or run.gpu_count),
-        gres=shared if allocation.shards else "gpu",
-        tasks=tasks,
-        cores_per_task=cores // tasks or None,
-        memory_bytes=memory_use(run).allocated,
-        seconds=time_use(run).allocated,
-        partition=info.partition,
-        account=info.account,
-        qos=None if info.qos == "normal" else info.qos,
-        constraint=info.features,
-    )
+    def warning(self, caution: str) -> "Draft":
+        return self._replace(cautions=[*self.cautions, caution])

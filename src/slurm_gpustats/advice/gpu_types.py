@@ -24,6 +24,8 @@ class Offer(NamedTuple):
     name: str
     """The card's model, or the slice's profile."""
     memory_bytes: float
+    model: str | None
+    """The card's model, for a slice too."""
 
     @property
     def card_share(self) -> float:
@@ -46,14 +48,11 @@ def offers(cards: list[Card], hardware: Hardware) -> Iterator[Offer]:
         kinds = card.slices if card.mode == GpuMode.MIG else [(card.model or "", card.memory_bytes or 0.0)]
         for name, size in kinds if card.node in hardware.nodes else ():
             if gpu_type := _type_named(hardware.nodes[card.node], name):
-                yield Offer(hardware.nodes[card.node], gpu_type, name, size)
+                yield Offer(hardware.nodes[card.node], gpu_type, name, size, card.model)
 
 
-def nodes_too_small(gpu_type: str | None, needed_bytes: float, cards: list[Card], hardware: Hardware) -> set[str]:
-    """The nodes on which a request for this type, or for none, could get a GPU with too little memory."""
-    if gpu_type:
-        small = (offer for offer in offers(cards, hardware) if 0 < offer.memory_bytes < needed_bytes)
-        return {offer.node.name for offer in small if offer.gpu_type == gpu_type}
+def nodes_too_small(needed_bytes: float, cards: list[Card]) -> set[str]:
+    """The nodes on which a request without a type could get a GPU with too little memory."""
     sizes = ((card.node, [size for _, size in card.slices] or [card.memory_bytes or 0.0]) for card in cards)
     return {node for node, its_sizes in sizes if 0 < min(its_sizes) < needed_bytes}
 

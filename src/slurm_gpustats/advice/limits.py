@@ -5,13 +5,16 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from slurm_gpustats.accounting.efficiency import memory_use, time_use
+from slurm_gpustats.advice.like_runs import is_waiting_for_work
 from slurm_gpustats.model.runs import ListedRun
 from slurm_gpustats.settings.site import FindingSettings
 
 WORTH_LOWERING = 0.75
 """A request is changed only if it can shrink to this share."""
+# A request says what its owner expects, which past runs cannot: the next may be the real thing after a trial.
+_SHARE_OF_LAST_REQUEST = 0.5
+_SHARE_OF_HIGHEST_REQUEST = 0.25
 _AFTER_RUNNING_OUT = 2.0
-_AFTER_RUNNING_OUT_IF_KNOWN = 1.25  # where a run with a higher limit has shown what is needed
 
 
 class Outcome(NamedTuple):
@@ -30,6 +33,8 @@ class Margin(NamedTuple):
     factor: float
     caution: float
     extra: float
+    least: float
+    """No request is lowered below this."""
     rounded_up: Callable[[float], float]
 
 
@@ -37,9 +42,11 @@ def _up(amount: float, step: float) -> float:
     return math.ceil(amount / step) * step
 
 
-MEMORY = Margin(1.15, 0.85, 2**28, lambda size: _up(size, 2**28 if size < 2**32 else 2**30))
-TIME = Margin(1.2, 1.8, 300, lambda seconds: _up(seconds, 300 if seconds < 3600 else 900 if seconds < 36000 else 3600))
-CORES = Margin(1.25, 0.5, 0.5, math.ceil)
+MEMORY = Margin(1.5, 3.0, 2**28, 2**30, lambda size: _up(size, 2**28 if size < 2**32 else 2**30))
+TIME = Margin(
+    2.0, 15.0, 300, 7200, lambda seconds: _up(seconds, 300 if seconds < 3600 else 900 if seconds < 36000 else 3600)
+)
+CORES = Margin(1.25, 0.5, 0.5, 1, math.ceil)
 
 
 def shows_its_needs(run: ListedRun, settings: FindingSettings) -> bool:
@@ -48,32 +55,52 @@ def shows_its_needs(run: ListedRun, settings: FindingSettings) -> bool:
 
 
 def memory_outcome(run: ListedRun, settings: FindingSettings) -> Outcome:
-    return Outcome(*memory_use(run), shows_its_needs(run, settings), run.info.ran_out_of_memory)
+    """Returns the run's use of one node's memory. File cache that it read again counts, since it is slow without."""
+    limit, used = memory_use(run)
+    if used is not None and run.host.cache_reread_bytes:
+        used = max(used, min(used + run.host.cache_reread_bytes, run.host.memory_peak_bytes or math.inf))
+    return Outcome(limit, used, shows_its_needs(run, settings), run.info.ran_out_of_memory)
 
 
 def time_outcome(run: ListedRun, settings: FindingSettings) -> Outcome:
-    return Outcome(*time_use(run), shows_its_needs(run, settings), run.info.state == "TIMEOUT")
+    """Returns the run's use of its time. A server or a notebook fills any limit, so it has not run out."""
+    ran_out = run.info.state == "TIMEOUT" and not is_waiting_for_work(run)
+    return Outcome(*time_use(run), shows_its_needs(run, settings), ran_out)
+
+
+def together(tasks: Sequence[Outcome]) -> Outcome:
+    """Returns the outcome of an array, whose tasks share one request and so must all fit it."""
+    used = [each.used for each in tasks if each.used is not None]
+    return Outcome(
+        max(each.limit or 0.0 for each in tasks) or None,
+        max(used) if len(used) == len(tasks) else None,
+        all(each.is_whole for each in tasks),
+        any(each.ran_out for each in tasks),
+    )
 
 
 def next_limit(own: Outcome, like: Sequence[Outcome], margin: Margin) -> float | None:
-    """The limit for the next run, or None to leave it. `own` is the outcome of the run in hand, and is among `like`."""
-    if own.ran_out:
-        return _needed(like, margin) if own.limit else None
-    if not own.is_whole or own.used is None or not own.limit:
+    """Returns the limit for the next run, or None to leave it. `own` is the run in hand, and is among `like`."""
+    if not own.limit:
         return None
-    needed = _needed(like, margin)
-    return needed if needed <= WORTH_LOWERING * own.limit else None
+    highest = max(own.limit, *(each.limit or 0.0 for each in like))
+    if own.ran_out:
+        return margin.rounded_up(max(_AFTER_RUNNING_OUT * own.limit, highest))
+    if not own.is_whole or own.used is None:
+        return None
+    need = needed(like, margin)
+    if own.used * margin.factor > own.limit:  # it has grown into a lowered limit, so that is taken back
+        return min(need, highest) if highest > own.limit else None
+    lowered = margin.rounded_up(max(need, _SHARE_OF_LAST_REQUEST * own.limit, _SHARE_OF_HIGHEST_REQUEST * highest))
+    return lowered if lowered <= WORTH_LOWERING * own.limit else None
 
 
-def _needed(like: Sequence[Outcome], margin: Margin) -> float:
-    whole = sorted(each.used for each in like if each.is_whole and each.used is not None)
-    needs = []
-    if whole:
-        most = max(each.used or 0.0 for each in like)
-        # Runs that differ much from each other will also differ much from the next.
-        spread = (whole[-1] + margin.extra) / (whole[(len(whole) - 1) // 2] + margin.extra)
-        needs.append(max(most, whole[-1] * (margin.factor + margin.caution / len(whole)) * spread**0.5) + margin.extra)
-    if exhausted := max((each.limit or 0.0 for each in like if each.ran_out), default=0.0):
-        is_known = any(each.is_whole and (each.used or 0.0) > exhausted for each in like)
-        needs.append(exhausted * (_AFTER_RUNNING_OUT_IF_KNOWN if is_known else _AFTER_RUNNING_OUT))
-    return margin.rounded_up(max(needs))
+def needed(like: Sequence[Outcome], margin: Margin) -> float:
+    """Returns what the next run is unlikely to pass. One of `like` must be whole, with a known use."""
+    used = sorted(each.used for each in like if each.used is not None)
+    whole = sum(each.is_whole and each.used is not None for each in like)
+    # Runs that differ much from each other will also differ much from the next.
+    spread = (used[-1] + margin.extra) / (used[(len(used) - 1) // 2] + margin.extra)
+    with_room = used[-1] * (margin.factor + margin.caution / whole) * spread**0.5 + margin.extra
+    exhausted = max((each.limit or 0.0 for each in like if each.ran_out), default=0.0)
+    return margin.rounded_up(max(with_room, _AFTER_RUNNING_OUT * exhausted, margin.least))

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -14,11 +15,13 @@ from slurm_gpustats.cli.report import show_report
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.job_views.advice import advice_json, advice_lines, backtest_report
 from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.model.runs import RunRow
 from slurm_gpustats.query.adviser import Adviser, history
 from slurm_gpustats.query.filter_words import parse_filter, words
 from slurm_gpustats.render.forms import OutputOptions
 from slurm_gpustats.render.table import Layout
 from slurm_gpustats.render.terminal import detect_terminal, printable
+from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.slurm.ids import parse_job_refs
 
 _YEAR_SECONDS = 365 * 86400.0
@@ -28,11 +31,14 @@ def advise(
     job: Annotated[str | None, typer.Argument(metavar="JOBID", help="A job or an array.", show_default=False)] = None,
     name: Annotated[str | None, o.option("--name", metavar="NAME", help="Your newest job with this name.")] = None,
     backtest: Annotated[bool, o.option("--backtest", help="How the advice would have done on past jobs.")] = False,
+    history: Annotated[
+        str | None, o.option("--history", metavar="FILE", help="Back-test on this output of sacct -P; - is stdin.")
+    ] = None,
     users: Annotated[
         list[str] | None, o.option("-u", "--user", metavar="LIST", help="Whose jobs, for --name or --backtest.")
     ] = None,
     start: Annotated[
-        str | None, o.option("-S", "--starttime", metavar="TIME", help="Back-test from here; else a year ago.")
+        str | None, o.option("-S", "--starttime", metavar="TIME", help="Back-test from here; else a year, or FILE.")
     ] = None,
     end: o.End = None,
     clusters: o.Clusters = None,
@@ -45,6 +51,11 @@ def advise(
     if (job is not None) + (name is not None) + backtest != 1:
         raise InputError("give one of a job id, --name NAME and --backtest")
     where = parse_filter(users, None, None, None, None, None, None, None, start, end)
+    if history is not None:
+        if not backtest:
+            raise InputError("--history belongs to --backtest")
+        _show_backtest_of_file(history, where._replace(clusters=words(clusters)), wanted)
+        return
     where = where._replace(clusters=context.clusters(words(clusters)))
     if backtest:
         _show_backtest(context, where, wanted)
@@ -77,3 +88,29 @@ def _show_backtest(context: Context, where: Filter, wanted: OutputOptions) -> No
         raise InputError("-S must be in the past, and before -E")
     result = backtest(history(context.finder, where, start, end), context.settings.findings)
     show_report(backtest_report(result, start, end), wanted, Layout(), None)
+
+
+def _show_backtest_of_file(path: str, where: Filter, wanted: OutputOptions) -> None:
+    from slurm_gpustats.advice.backtest import backtest
+    from slurm_gpustats.advice.history_file import read_history
+
+    def is_wanted(run: RunRow) -> bool:
+        in_window = (where.start or 0) <= (run.start or 0) < (where.end or float("inf"))
+        on_cluster = not (where.clusters and run.info.cluster) or run.info.cluster in where.clusters
+        return in_window and on_cluster and (not where.users or run.info.user in where.users)
+
+    name = "standard input" if path == "-" else path
+    try:
+        with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
+            result = backtest((run for run in read_history(file) if is_wanted(run)), FindingSettings())
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror}") from None
+    except InputError as error:
+        raise InputError(f"cannot read {name}: {error}") from None
+    if result.span is None:
+        raise InputError(
+            f"{name} has no job that ended" + ("" if where == Filter() else " and passes -S, -E, -u and -M")
+        )
+    show_report(
+        backtest_report(result, where.start or result.span[0], where.end or result.span[1]), wanted, Layout(), None
+    )

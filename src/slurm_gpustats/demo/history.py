@@ -19,10 +19,12 @@ from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import MEMORY, POWER, TEMPERATURE, UTIL
 from slurm_gpustats.model.node_record import Gpu, Host, NodeRecord, NodeRun
 from slurm_gpustats.model.queue import Wait, size_class
+from slurm_gpustats.model.request import time_text
 from slurm_gpustats.node.sampler.clock import VirtualClock
 from slurm_gpustats.node.sampler.replay import replay
 from slurm_gpustats.node.spool.card_hours import HOUR, CardHours, Contribution
 from slurm_gpustats.settings.site import SamplerSettings, Settings
+from slurm_gpustats.slurm.tres import parse_allocation
 from slurm_gpustats.stats.curves import mean_curve
 from slurm_gpustats.stats.timeline import Row, shifted
 from slurm_gpustats.store.card_writer import deliver_cards
@@ -184,9 +186,10 @@ def _records(job: Planned, settings: Settings) -> Iterator[NodeRecord]:
             _measured(job, node, settings, divided) if divided or job.job_id < FIRST_QUEUED_JOB else _copied(job, node)
         )
         cores, busy = (2, 0.98) if job.kind == "inference" and not job.is_mended else (8 * len(gpus), 0.4)
-        host = Host(cores, cores * busy * job.seconds, job.seconds, 40 * GIB, 128 * GIB)
+        host = Host(cores, cores * busy * job.seconds, job.seconds, 40 * GIB, 128 * GIB, memory_needed_bytes=24 * GIB)
         info = _with_request(info, job, len(gpus), cores)
         node_run = NodeRun(node, job.start, end, None if job.running else Ending.EPILOG, host)
+        node_run = node_run._replace(script_options=_script_options(info, job, len(gpus), cores))
         yield NodeRecord(
             f"demo.{job.job_id}.{node}",
             0,
@@ -202,7 +205,13 @@ def _with_request(info: JobInfo, job: Planned, gpus: int, cores: int) -> JobInfo
     nodes, gpu_type = len(job.nodes), _NODES[job.nodes[0]][0].split()[-1].lower()
     tres = f"cpu={cores * nodes},mem={128 * nodes}G,node={nodes},gres/gpu:{gpu_type}={gpus * nodes}"
     limit = job.seconds // 60 * 60 if info.state == "TIMEOUT" else 24 * HOUR
-    return info._replace(alloc_tres=tres, time_limit_seconds=limit)
+    return info._replace(alloc_tres=tres, time_limit_seconds=limit, submit_options="sbatch")
+
+
+def _script_options(info: JobInfo, job: Planned, gpus: int, cores: int) -> str:
+    gpu_type = parse_allocation(info.alloc_tres).gpu_type
+    options = f"--nodes={len(job.nodes)} --gres=gpu:{gpu_type}:{gpus} --cpus-per-task={cores} --mem=128G"
+    return f"{options} --time={time_text(info.time_limit_seconds or 0)} --partition={info.partition}"
 
 
 def _hourly(gpu: Gpu, start: float, end: float) -> Iterator[Contribution]:

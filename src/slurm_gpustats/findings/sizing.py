@@ -8,6 +8,7 @@ from slurm_gpustats.findings.definition import Definition, Evidence, Found, Thre
 from slurm_gpustats.findings.gpu_time import GpuTime
 from slurm_gpustats.model.cards import Card
 from slurm_gpustats.model.enums import GpuMode
+from slurm_gpustats.model.generations import lacks
 from slurm_gpustats.model.metrics import MEMORY, MEMORY_TOTAL, POWER
 from slurm_gpustats.units import size
 
@@ -18,6 +19,7 @@ _FULL = Threshold("memory_limit_percent", 95.0, "Of a GPU's memory, while it wor
 _WORKING_PEAK = "memory_working_peak_bytes"
 _HEAVY_POWER_SHARE = 0.6
 _HEAVY_SM_PERCENT = 50.0
+_BUSY_PERCENT = 70.0
 
 
 class _Offer(NamedTuple):
@@ -75,7 +77,7 @@ def _oversized_gpu(case: Case) -> Found | None:
         return None
     peak = max(each.gpu.figures.peak(MEMORY) or 0.0 for each in used)
     total = min(each.number(MEMORY_TOTAL) for each in used)
-    cards = [card for card in case.cards() if card.cluster == run.info.cluster]
+    cards = [card for card in case.cards() if card.cluster == run.info.cluster and not is_too_old(card.model, used)]
     offers = {_Offer(memory, profile, is_slice=True) for card in cards for profile, memory in card.slices}
     offers |= {
         _Offer(card.memory_bytes or 0.0, card.model or "", is_slice=False) for card in cards if card.mode != GpuMode.MIG
@@ -87,6 +89,11 @@ def _oversized_gpu(case: Case) -> Found | None:
     memory, name, is_slice = min(fitting)
     evidence = {"peak_bytes": peak, "total_bytes": total, "smaller": name, "smaller_bytes": memory}
     return Found("note", evidence | {"is_slice": is_slice, "gpus": len(used)})
+
+
+def is_too_old(model: str | None, used: list[GpuTime]) -> bool:
+    """Whether this model is older than a card that the job kept busy. All its work would then take longer."""
+    return any(each.util >= _BUSY_PERCENT and lacks(model, each.gpu.model) is not None for each in used)
 
 
 def works_hard(gpu_time: GpuTime) -> bool:

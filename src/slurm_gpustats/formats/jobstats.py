@@ -58,7 +58,11 @@ def comment_for(run: Run, least_coverage_percent: float) -> str:
     for node_run in run.node_runs:
         host = node_run.host
         known = {"cpus": host.cores, "total_time": host.cpu_seconds}
-        known |= {"used_memory": host.memory_peak_bytes, "total_memory": host.memory_limit_bytes}
+        # Jobstats means the memory without the file cache. A record from an older release has only the peak with it.
+        known |= {
+            "used_memory": host.memory_needed_bytes or host.memory_peak_bytes,
+            "total_memory": host.memory_limit_bytes,
+        }
         if None not in known.values():  # readers want all of them or none
             nodes.setdefault(node_run.node, {}).update({key: round(value or 0, 1) for key, value in known.items()})
     document = {"gpus": len(run.gpus), "total_time": round(run.elapsed or 0), "nodes": nodes}
@@ -115,7 +119,8 @@ def _host(node: dict[str, Any], seconds: float) -> Host:
         _number(node.get(key), 2**50) for key in ("cpus", "total_time", "used_memory", "total_memory")
     )
     reason = _NOT_KEPT if None in (cores, cpu, used, allowed) else None
-    return Host(int(min(cores, 2**20)) if cores else None, cpu, None if cpu is None else seconds, used, allowed, reason)
+    measured = None if cpu is None else seconds
+    return Host(int(min(cores, 2**20)) if cores else None, cpu, measured, used, allowed, reason, used)
 
 
 def _number(value: Any, highest: float) -> float | None:

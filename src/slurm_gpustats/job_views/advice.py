@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from slurm_gpustats import units
-from slurm_gpustats.advice import REPLACES, Advice
-from slurm_gpustats.model.request import directive
+from slurm_gpustats.advice import Advice
+from slurm_gpustats.model.request import directive, option_words, quoted
 from slurm_gpustats.render.terminal import Terminal, iso_time, local_time, printable
 
 if TYPE_CHECKING:
@@ -13,15 +13,15 @@ if TYPE_CHECKING:
 
 
 def advice_title(advice: Advice) -> str:
-    if advice.request == advice.before:
+    if not advice.is_change:
         return "The same request as before"
-    return "Next time, " + ("cautiously, from this one run" if advice.runs == 1 else f"from {advice.runs} like runs")
+    return "Next time, " + ("from this one run" if advice.runs == 1 else f"from {advice.runs} like runs")
 
 
-def directive_lines(advice: Advice, width: int) -> list[str]:
-    """The request as lines for a script. They are never indented or broken, since sbatch would then ignore them."""
+def directive_lines(options: list[str], width: int) -> list[str]:
+    """The options as lines for a script. They are never indented or broken, since sbatch would then ignore them."""
     lines: list[list[str]] = []
-    for option in advice.request.options():
+    for option in options:
         if lines and len(directive([*lines[-1], option])) <= width:
             lines[-1].append(option)
         else:
@@ -29,25 +29,58 @@ def directive_lines(advice: Advice, width: int) -> list[str]:
     return [printable(directive(options)) for options in lines]
 
 
+def changes_title(advice: Advice) -> str:
+    """What stands above the changed options: where they go."""
+    if not advice.changes:
+        return advice_title(advice)
+    typed = any(each.on_command_line for each in advice.changes)
+    return f"{advice_title(advice)}, set {'on the command line' if typed else 'in the script'}"
+
+
+def changes_notes(advice: Advice) -> list[str]:
+    """What the changed options alone do not say."""
+    verb = "Also ask for" if advice.changes else "Ask for"
+    return [*([f"{verb} {units.listed(advice.by_hand)}."] if advice.by_hand else []), *advice.cautions]
+
+
+def changes_lines(advice: Advice, terminal: Terminal) -> list[str]:
+    """The changes alone, for a job's report or a mail."""
+    notes = [line for note in changes_notes(advice) for line in terminal.wrap(printable(note), "  ")]
+    title = terminal.paint(changes_title(advice) + ":", "bold")
+    return [title, *directive_lines(advice.changed_options, terminal.width), *notes]
+
+
 def advice_notes(advice: Advice) -> list[str]:
+    """The reasons for the advice, and what it saves."""
     saved = advice.savings
     amounts = {"GPU-hours": saved.gpu_hours, "core-hours": saved.core_hours, "GiB-hours": saved.memory_gib_hours}
     parts = [f"{units.hours(amount)} {unit}" for unit, amount in amounts.items() if amount >= 0.005]
     parts += [f"{units.duration(saved.time_limit_seconds)} of its time limit"] if saved.time_limit_seconds else []
     saving = [f"Each run would save {units.listed(parts)}."] if parts else []
-    return [*(advice.reasons or ["The request fits what the job needs."]), *saving, REPLACES]
+    return [*changes_notes(advice), *(advice.reasons or ["The request fits what the job needs."]), *saving]
 
 
 def advice_lines(advice: Advice, terminal: Terminal) -> list[str]:
-    notes = [line for note in advice_notes(advice) for line in terminal.wrap(printable(note), "  ")]
-    return [terminal.paint(advice_title(advice) + ":", "bold"), *directive_lines(advice, terminal.width), *notes]
+    """The whole request, and what changed in it and why."""
+    edits = [
+        f"{quoted(f'--{each.name}={each.after}')} ({f'was {each.before}' if each.before else 'new'})"
+        for each in advice.changes
+    ]
+    notes = [f"Changed: {', '.join(edits)}. Keep the job's other options."] if edits else []
+    if any(each.on_command_line for each in advice.changes):
+        notes.append("The command line overrides the script, so change or drop them there.")
+    wrapped = [line for note in (*notes, *advice_notes(advice)) for line in terminal.wrap(printable(note), "  ")]
+    request = directive_lines(option_words(advice.options), terminal.width)
+    return [terminal.paint(advice_title(advice) + ":", "bold"), *request, *wrapped]
 
 
 def advice_json(advice: Advice) -> dict[str, Any]:
     return {
         "runs": advice.runs,
-        "sbatch": advice.request.options(),
-        "reasons": advice.reasons,
+        "sbatch": option_words(advice.options),
+        "changes": [{"option": f"--{each.name}", "from": each.before, "to": each.after} for each in advice.changes],
+        "by_hand": advice.by_hand,
+        "reasons": [*advice.reasons, *advice.cautions],
         "changed": advice.is_change,
         "saves": {key: round(amount, 4) for key, amount in advice.savings._asdict().items()},
         "run_id": advice.run_id,
@@ -60,12 +93,16 @@ def backtest_report(result: "Backtest", start: float, end: float) -> "Report":
     columns = [Column("resource", "Of"), Column("runs", "Runs", ""), Column("advised_runs", "Advised", "")]
     columns += [Column("slack_before", "Slack", "h"), Column("slack_after", "After", "h"), Column("slack_unit", "In")]
     columns += [Column("slack_before_percent", "Share", "%"), Column("slack_after_percent", "After", "%")]
-    columns += [Column("would_run_out_percent", "RunOut", "%")]
+    columns += [
+        Column("would_run_out_percent", "RunOut", "%"),
+        Column("advised_would_run_out_percent", "OfAdvised", "%"),
+    ]
     either = result.would_run_out_percent
     notes = [
         "Slack is what completed runs asked for and did not use, and Share its part of all that they asked for. After "
-        "is the same, had each run taken the advice from the like runs before it.",
-        "No run is known to have completed in this window. That takes `sgpu admin sync`."
+        "is the same, had every user taken the advice after each run. RunOut is the share of runs with a limit that "
+        "the advice would have ended, and OfAdvised that of the runs whose limit it changed.",
+        "No run with a limit is known to have completed then. Without --history, that takes `sgpu admin sync`."
         if either is None
         else f"{either:.2f}% of {units.plural(result.runs, 'run')} would have run out of memory or time.",
     ]

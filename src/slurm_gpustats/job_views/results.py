@@ -4,7 +4,7 @@ from typing import Any
 
 from slurm_gpustats.advice import with_sbatch_lines
 from slurm_gpustats.findings.run_group import RunGroup
-from slurm_gpustats.job_views.advice import advice_json, advice_lines
+from slurm_gpustats.job_views.advice import advice_json, changes_lines
 from slurm_gpustats.job_views.fields.job_json import detailed_job_json, gpu_json, group_json
 from slurm_gpustats.job_views.fields.step_rows import step_row
 from slurm_gpustats.job_views.fields.table import all_fields
@@ -55,7 +55,7 @@ def results_lines(
         if job.group:
             blocks.append(_group_lines(job.group, job.advice is not None, settings, terminal, verbose))
         if job.advice:
-            blocks.append(advice_lines(job.advice, terminal))
+            blocks.append(changes_lines(job.advice, terminal))
     with_gaps = [line for block in blocks for line in (*block, "")]
     return with_gaps[:-1]
 

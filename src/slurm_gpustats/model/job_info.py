@@ -84,6 +84,10 @@ class JobInfo(NamedTuple):
     """The most tasks that its srun steps ran at once."""
     step_requests: str | None = None
     """What its srun lines asked for themselves: some of "tasks gpus cores memory"."""
+    submit_options: str | None = None
+    """How it was submitted (sbatch, wrap, salloc or srun), and then that command's options for resources."""
+    rss_at_once_bytes: float | None = None
+    """The most that its steps can have held on one node at one time, going by their MaxRSS."""
     waiting_tasks: int | None = None
     """Slurm has one record for all of an array's waiting tasks, and this is how many they are. It is never stored."""
 

@@ -112,8 +112,13 @@ class Host(NamedTuple):
     cpu_seconds: float | None = None
     cpu_measured_seconds: float | None = None
     memory_peak_bytes: float | None = None
+    """With the file cache."""
     memory_limit_bytes: float | None = None
     unavailable: Reason | None = None
+    memory_needed_bytes: float | None = None
+    """The peak without the file cache."""
+    cache_reread_bytes: float | None = None
+    """The most file cache that it had mapped or read twice, plus what it read again after the kernel dropped it."""
 
 
 class NodeRun(NamedTuple):
@@ -141,6 +146,8 @@ class NodeRun(NamedTuple):
     """How many seconds the node's clock was ahead of Slurm's in the node's previous runs."""
     host_timeline: bytes | None = None
     """The cores and the main memory in use over time."""
+    script_options: str | None = None
+    """The options for resources in the #SBATCH lines. Only the node that ran the script knows them."""
 
     @property
     def is_history(self) -> bool:

@@ -1,65 +1,46 @@
-"""A job's request for resources, and the sbatch options that make it."""
+"""A job's options for resources, as sbatch spells them."""
 
 import math
 import re
 from typing import NamedTuple
 
-_PLAIN_VALUE = re.compile(r"[\w.,:+=/@%-]+", re.ASCII)
+Options = dict[str, str]
+"""Values by the options' long names, without dashes. An option that takes no value has an empty one."""
+
+MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
+_PLAIN_VALUE = re.compile(r"[\w.,:+=/@%-]*", re.ASCII)
 
 
-class Request(NamedTuple):
-    """What is None is left to the site's defaults."""
+class Change(NamedTuple):
+    """A new value for one option."""
 
-    nodes: int
-    gpus: int
-    """On all nodes together. For a shared card, it counts shards or MPS units."""
-    gres: str = "gpu"
-    gpu_type: str | None = None
-    tasks: int = 1
-    cores_per_task: int | None = None
-    memory_bytes: float | None = None
-    """On each node."""
-    seconds: float | None = None
-    partition: str | None = None
-    account: str | None = None
-    qos: str | None = None
-    constraint: str | None = None
-    exclude: str | None = None
+    name: str
+    before: str | None
+    """None if the job had left it to the site's default."""
+    after: str
+    on_command_line: bool = False
+    """If so, a line in the script would not change it."""
 
-    @property
-    def tasks_per_node(self) -> int:
-        return math.ceil(self.tasks / self.nodes)
 
-    @property
-    def gpus_per_node(self) -> int:
-        return math.ceil(self.gpus / self.nodes)
+def option_words(options: Options) -> list[str]:
+    """Returns the options as arguments for sbatch."""
+    return [f"--{name}={value}" if value else f"--{name}" for name, value in options.items()]
 
-    @property
-    def cores_per_node(self) -> int | None:
-        return self.cores_per_task and self.cores_per_task * self.tasks_per_node
 
-    def options(self) -> list[str]:
-        """The whole request, as arguments for sbatch."""
-        kind = f"{self.gpu_type}:" if self.gpu_type else ""
-        is_even = self.gpus % self.nodes == 0 or self.gres != "gpu"
-        has_even_tasks = self.tasks > 1 and self.tasks % self.nodes == 0
-        values = {
-            "nodes": self.nodes,
-            "gres": f"{self.gres}:{kind}{self.gpus_per_node}" if is_even else None,
-            "gpus": None if is_even else f"{kind}{self.gpus}",
-            "ntasks": None if has_even_tasks else self.tasks,
-            "ntasks-per-node": self.tasks_per_node if has_even_tasks else None,
-            "cpus-per-task": self.cores_per_task,
-            "mem": self.memory_bytes and memory_text(self.memory_bytes),
-            "time": self.seconds and time_text(self.seconds),
-            **{name: getattr(self, name) for name in ("partition", "account", "qos", "constraint", "exclude")},
-        }
-        return [f"--{name}={value}" for name, value in values.items() if value]
+def options_of(words: list[str]) -> Options:
+    """The reverse of `option_words`."""
+    return dict(word.removeprefix("--").partition("=")[::2] for word in words)
 
 
 def memory_text(count: float) -> str:
     mebibytes = math.ceil(count / 2**20)
     return f"{mebibytes}M" if mebibytes % 1024 else f"{mebibytes // 1024}G"
+
+
+def memory_bytes(text: str) -> float | None:
+    """Returns the bytes in a value of --mem, which is in MiB unless it has a unit. None for 0, or for other text."""
+    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)([KMGTP]?)B?", text.upper())
+    return float(found[1]) * 1024 ** " KMGTP".index(found[2] or "M") or None if found else None
 
 
 def time_text(seconds: float) -> str:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from slurm_gpustats.errors import SgpuError
 from slurm_gpustats.findings.catalogue import cause_in_words
-from slurm_gpustats.job_views.advice import directive_lines
+from slurm_gpustats.job_views.advice import changes_lines
 from slurm_gpustats.model.actions import Action, ActionKind, Evidence, Outcome
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.job_info import JobInfo
@@ -117,9 +117,5 @@ class Digester:
         lines = MAIL.wrap(printable(f"{head}, {job['cause']}. {why}" if why else f"{head}."), "  ", "")
         with suppress(SgpuError):  # a job that has been pruned, or that Slurm never accounted for, has no advice
             _, advice = self._adviser.for_id(JobRef(run_id=job["run_id"] or "-"), self._where.clusters)
-            if advice.is_change:
-                lines += [
-                    "  Next time, in place of its own options for resources:",
-                    *directive_lines(advice, MAIL.width),
-                ]
+            lines += changes_lines(advice, MAIL) if advice.is_change else []
         return [*lines, ""]

@@ -4,19 +4,22 @@ from collections.abc import Iterator
 
 from slurm_gpustats.advice import Advice, advise, why_unchanged
 from slurm_gpustats.advice.draft import Basis
-from slurm_gpustats.advice.like_runs import MOST_LIKE_RUNS, has_own_name, like_runs
+from slurm_gpustats.advice.like_runs import ANY, REMEMBERED_RUNS, is_like, kind_of_work, name_pattern
 from slurm_gpustats.errors import InputError, JobNotFoundError, UnreachableError
 from slurm_gpustats.model.filters import Filter, JobRef
+from slurm_gpustats.model.metrics import MEMORY, UTIL
 from slurm_gpustats.model.queries import RowQuery
-from slurm_gpustats.model.runs import Run, RunRow, window_start
+from slurm_gpustats.model.runs import ListedRun, Run, RunRow, window_start
 from slurm_gpustats.query.finder import JobFinder
 from slurm_gpustats.query.job_results import JobResult, JobResults, not_found, results_for
 from slurm_gpustats.slurm.cluster import local_cluster
 from slurm_gpustats.slurm.hardware import Hardware
 
-_MOST_LIKE_GPUS = 160  # a report must stay quick, so a job on many GPUs gets fewer like runs
+# A report must stay quick, so only the newest like runs are loaded whole, and fewer of a job on many GPUs.
+_MOST_LIKE_RUNS = 20
+_MOST_LIKE_GPUS = 160
 _FEWEST_LIKE_RUNS = 3
-_MOST_KEPT_GPUS = 200
+_MOST_KEPT_RUNS = 2000
 _PAGE_SECONDS = 7 * 86400.0
 
 
@@ -25,7 +28,7 @@ class Adviser:
         """`hardware` keeps what Slurm has told of each cluster, if that is to outlive this adviser."""
         self._finder, self._settings = finder, finder.settings.findings
         self._hardware = {} if hardware is None else hardware
-        self._named: dict[object, list[Run]] = {}
+        self._named: dict[object, list[ListedRun]] = {}
 
     def with_advice(self, results: JobResults) -> JobResults:
         """Adds the next request to each job that should change its own."""
@@ -48,7 +51,7 @@ class Adviser:
 
     def for_name(self, name: str, user: str, clusters: list[str]) -> tuple[JobResult, Advice]:
         """Advises from the user's newest ended run with this name."""
-        runs = self._finder.latest(Filter(users=[user], names=[name], clusters=clusters), MOST_LIKE_RUNS)
+        runs = self._finder.latest(Filter(users=[user], names=[name], clusters=clusters), _MOST_LIKE_RUNS)
         if not runs:
             raise JobNotFoundError(f"no job named {name!r} has ended; `sgpu -S now-30days` lists your recent jobs")
         return self.for_id(JobRef(run_id=runs[0].run_id), clusters, is_named=True)
@@ -79,26 +82,55 @@ class Adviser:
             run=max(tasks or [run], key=lambda task: (task.info.ran_whole, task.info.state != "FAILED", task.seen)),
             findings=job.group.findings,
             like=tasks or [run],
-            is_array=True,
+            tasks=tasks or [run],
             has_unseen_tasks=not job.is_whole_array
             or any(not each.run.info.is_final or each.run.info.state == "CANCELLED" for each in job.runs),
         )
 
     def _with_like_runs(self, basis: Basis, is_named: bool = False) -> Basis:
         run, info = basis.run, basis.run.info
-        if basis.is_array or info.uid is None or not (is_named or has_own_name(run)):
+        kind = kind_of_work(info)
+        if info.uid is None or not (is_named or kind):
             return basis
-        most = max(_FEWEST_LIKE_RUNS, min(MOST_LIKE_RUNS, _MOST_LIKE_GPUS // run.gpu_count))
-        key = (info.cluster, info.uid, info.name, most)
+        try:
+            found = self._named_alike(run, name_pattern(info) if kind else info.name or "")
+        except UnreachableError:  # Slurm is down; with fewer runs, the advice is only more cautious
+            return basis
+        own = {each.run_id for each in basis.like}
+        others = [
+            each
+            for each in found
+            if each.run_id not in own and kind_of_work(each.info) == kind and is_like(run, each, self._settings)
+        ][: max(0, REMEMBERED_RUNS - len(own))]
+        return basis._replace(
+            like=[*basis.like, *(each for each in others if isinstance(each, Run))],
+            older=[each for each in others if not isinstance(each, Run)],
+        )
+
+    def _named_alike(self, run: Run, pattern: str) -> list[ListedRun]:
+        """The user's newest runs whose names may fit this pattern. The first few are whole, and the rest are rows."""
+        info, site = run.info, self._finder.sources.site
+        most = max(_FEWEST_LIKE_RUNS, min(_MOST_LIKE_RUNS, _MOST_LIKE_GPUS // run.gpu_count))
+        key = (info.cluster, info.uid, pattern, most)
         if key not in self._named:
-            while sum(1 + sum(each.gpu_count for each in runs) for runs in self._named.values()) > _MOST_KEPT_GPUS:
+            while sum(map(_weight, self._named.values())) > _MOST_KEPT_RUNS:
                 del self._named[next(iter(self._named))]
-            where = Filter(uid=info.uid, names=[info.name or ""], clusters=[info.cluster or ""])
-            try:
-                self._named[key] = self._finder.latest(where, most)
-            except UnreachableError:  # Slurm is down; with fewer runs, the advice is only more cautious
-                return basis
-        return basis._replace(like=like_runs(run, self._named[key], self._settings))
+            where = Filter(uid=info.uid, clusters=[info.cluster or ""])
+            if ANY in pattern:
+                where = where._replace(name_part=max(pattern.split(ANY), key=len))
+            else:
+                where = where._replace(names=[pattern])
+            found: dict[str, ListedRun] = {each.run_id: each for each in self._finder.latest(where, most)}
+            if site and len(found) >= most:
+                for row in site.rows(RowQuery(where, [MEMORY, UTIL], "-end", REMEMBERED_RUNS)):
+                    found.setdefault(row.run_id, row)
+            self._named[key] = list(found.values())
+        return self._named[key]
+
+
+def _weight(runs: list[ListedRun]) -> int:
+    """About how many rows would take the same memory. Each GPU of a whole run takes that of ten."""
+    return 1 + sum(10 * each.gpu_count if isinstance(each, Run) else 1 for each in runs)
 
 
 def history(finder: JobFinder, where: Filter, start: float, end: float) -> Iterator[RunRow]:

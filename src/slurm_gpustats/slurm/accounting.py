@@ -105,6 +105,7 @@ def _resized(before: JobInfo, after: JobInfo) -> JobInfo:
         **{name: getattr(before, name) for name in first},
         suspended_seconds=suspended + (after.suspended_seconds or 0.0),
         max_rss_bytes=max(filter(None, (before.max_rss_bytes, after.max_rss_bytes)), default=None),
+        rss_at_once_bytes=max(filter(None, (before.rss_at_once_bytes, after.rss_at_once_bytes)), default=None),
         steps=list({step.label: step for step in (*(before.steps or ()), *(after.steps or ()))}.values()) or None,
         resizes=[*(before.resizes or ()), resize],
     )

@@ -15,6 +15,7 @@ from slurm_gpustats.stats.host_timeline import HostTimeline
 # From Slurm 26.05, cgroup v2 names a job's folder by its SLUID.
 _JOB_FOLDER = re.compile(r"/job_(\d+)(?:/|$)|slurmstepd\.scope/(s[0-9A-Z]{13})(?:/|$)", re.MULTILINE)
 _UNLIMITED = 2**60
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _BLOCKED_SECONDS = 0.3
 _NO_CGROUP = Reason(ReasonCode.NO_CGROUP, "no cgroup with CPU or memory accounting was found for the job")
 
@@ -88,11 +89,13 @@ class HostMeter:
         self._root, self._node, self._job = root, node, job
         self._folders: dict[str, str] = {}
         self._last_cpu_seconds = self._next_search = 0.0
+        self._most_cache = 0.0
         self.host = Host(cores=cores, unavailable=_NO_CGROUP)
         self.timeline = HostTimeline()
 
     def resume(self, saved: NodeRun) -> None:
         self.host, self._last_cpu_seconds = saved.host, saved.host.cpu_seconds or 0.0
+        self._most_cache = (saved.host.memory_peak_bytes or 0.0) - (saved.host.memory_needed_bytes or 0.0)
         if saved.host_timeline and saved.start is not None:
             self.timeline.resume(saved.host_timeline, saved.seen - saved.start)
 
@@ -109,9 +112,32 @@ class HostMeter:
         self.timeline.add(now, None if cpu is None else host.cpu_seconds, used)
         if (peak := self._memory("memory.peak", "memory.max_usage_in_bytes") or used) is not None:
             host = host._replace(memory_peak_bytes=max(peak, host.memory_peak_bytes or 0))
+        if used is not None:
+            host = self._without_cache(host, used)
         if limit := self._memory("memory.max", "memory.limit_in_bytes"):
             host = host._replace(memory_limit_bytes=limit)
         self.host = host._replace(cores=host.cores or self._cores(), unavailable=_what_is_missing(host))
+
+    def _without_cache(self, host: Host, used: float) -> Host:
+        """Takes the file cache off what is in use, as Slurm's no_file_cache does. Shared and kernel memory stay."""
+        stat = dict(re.findall(r"(?m)^(\w+) (\d+)$", self._file("memory", "memory.stat")))
+
+        def count(*names: str) -> int:
+            """Under v1, only the totals include the job's steps."""
+            return next((int(stat[key]) for name in names for key in (f"total_{name}", name) if key in stat), 0)
+
+        if "inactive_file" not in stat and "total_inactive_file" not in stat:
+            return host
+        cache = count("active_file") + count("inactive_file")
+        self._most_cache = max(self._most_cache, cache)
+        # A file may have been deleted since `used` was read.
+        used = min(used, self._memory("memory.current", "memory.usage_in_bytes") or 0.0)
+        # A spike between two readings shows in the kernel's own peak, as far as no cache can explain that.
+        needed = max(used - cache, (host.memory_peak_bytes or 0.0) - self._most_cache, host.memory_needed_bytes or 0.0)
+        mapped = min(cache, count("file_mapped", "mapped_file") - count("shmem"))
+        refaulted = count("workingset_refault_file", "workingset_refault") * _PAGE_BYTES
+        reread = max(max(count("active_file"), mapped) + refaulted, host.cache_reread_bytes or 0.0)
+        return host._replace(memory_needed_bytes=needed, cache_reread_bytes=float(reread))
 
     def _find_folders(self) -> dict[str, str]:
         root, node = glob.escape(self._root), glob.escape(self._node)

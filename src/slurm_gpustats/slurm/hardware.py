@@ -1,17 +1,16 @@
-"""The nodes, partitions and time limits that a request must fit. Slurm is asked when each is first needed."""
+"""The nodes, partitions and limits that a request must fit. Slurm is asked when each is first needed."""
 
 import math
 import re
-from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from slurm_gpustats.errors import InputError, UnreachableError
+from slurm_gpustats.errors import UnreachableError
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.slurm import hostlist
 from slurm_gpustats.slurm.commands import run_slurm
+from slurm_gpustats.slurm.job_limits import ASSOCIATION_FIELDS, QOS_FIELDS, JobLimits, job_limits
 from slurm_gpustats.slurm.private_data import private_values
-from slurm_gpustats.slurm.times import parse_duration
 
 _SECONDS = 5.0
 Fields = dict[str, str]
@@ -24,7 +23,8 @@ class Node(NamedTuple):
     gpus: dict[str, int]
     """How many it has of each type, in Slurm's order. GPUs without a type are under ""."""
     partitions: list[str]
-    features: list[str]
+    threads: int
+    """Of each core. `cores` counts them all, as Slurm does."""
 
 
 class Partition(NamedTuple):
@@ -37,7 +37,7 @@ class Partition(NamedTuple):
 
     @property
     def gives_whole_nodes(self) -> bool:
-        return self.fields.get("OverSubscribe") == "EXCLUSIVE" or self.fields.get("Exclusive") == "NODE"
+        return self.fields.get("OverSubscribe") == "EXCLUSIVE" or self.fields.get("Exclusive") in ("NODE", "TOPO")
 
     def admits(self, info: JobInfo) -> bool:
         """Whether it is sure to take a job of this owner. One that only some groups may use does not count."""
@@ -74,34 +74,52 @@ class Hardware:
     def nodes_of(self, node_list: str | None) -> list[Node]:
         return [self.nodes[name] for name in hostlist.expand(node_list or "") if name in self.nodes]
 
-    def longest_time(self, info: JobInfo, partition: str | None) -> float:
-        """The lowest of the time limits of the partition, the QOS and the owner's association."""
+    def setting(self, partition: str | None, *names: str) -> tuple[str, int] | None:
+        """Returns the name and the number of whichever of these settings the partition has, or else the cluster."""
+        for fields in (self.partition(partition).fields, self._config):
+            per_gpu = re.findall(r"(\w+)=([0-9]+)", fields.get("JobDefaults", ""))
+            numbers = {key.lower(): _number(value) for key, value in (*fields.items(), *per_gpu)}
+            for name in names:
+                if numbers.get(name.lower()):
+                    return name, numbers[name.lower()]
+        return None
+
+    def limits(self, info: JobInfo, partition: str | None) -> JobLimits:
+        """Returns the limits for a job of this owner and QOS in this partition."""
         fields = self.partition(partition).fields
-        limits = [fields.get("MaxTime", "")]
-        if names := [name for name in (info.qos, fields.get("QoS")) if name and name != "N/A"]:
-            limits += self._accounting("qos", f"names={','.join(names)}", "format=MaxWall")
-        limits += [wall for its_partition, wall in self._associations(info) if its_partition in ("", partition)]
-        return min(map(_seconds, limits))
+        names = [name for name in (info.qos, fields.get("QoS")) if name and name != "N/A"]
+        found = self._accounting(QOS_FIELDS, "qos", f"names={','.join(names)}") if names else []
+        qos = {each["Name"]: each for each in found}
+        by_partition = {each["Partition"]: each for each in self._associations(info)}
+        association = by_partition.get(partition or "") or by_partition.get("", {})
+        own, partitions = (qos.get(name or "", {}) for name in (info.qos, fields.get("QoS")))
+        limits = job_limits(fields.get("MaxTime", ""), partitions, own, [association])
+        return (
+            limits if "limits" in self._config.get("AccountingStorageEnforce", "limits") else limits._replace(levels=[])
+        )
 
     def may_use(self, info: JobInfo, partition: Partition) -> bool:
-        own = {its_partition for its_partition, _ in self._associations(info)}
+        own = {each["Partition"] for each in self._associations(info)}
         return partition.admits(info) and (not own or bool(own & {"", partition.name}))
 
-    def _associations(self, info: JobInfo) -> list[tuple[str, str]]:
+    @cached_property
+    def _config(self) -> Fields:
+        pairs = (line.partition("=") for line in self._ask("scontrol", "show", "config"))
+        return {key.strip(): value.strip() for key, _, value in pairs}
+
+    def _associations(self, info: JobInfo) -> list[Fields]:
         if not (info.user and info.account):
             return []
         owner = (f"user={info.user}", f"account={info.account}", f"cluster={info.cluster}")
-        return [
-            line.partition("|")[::2] for line in self._accounting("association", *owner, "format=Partition,MaxWall")
-        ]
+        return self._accounting(ASSOCIATION_FIELDS, "association", *owner)
 
-    def _accounting(self, *what: str) -> list[str]:
-        return self._ask("sacctmgr", "--noheader", "--parsable2", "show", *what)
+    def _accounting(self, fields: tuple[str, ...], *what: str) -> list[Fields]:
+        lines = self._ask("sacctmgr", "--noheader", "--parsable2", "show", *what, f"format={','.join(fields)}")
+        return [dict(zip(fields, line.split("|"), strict=False)) for line in lines]
 
     def _shown(self, what: str) -> list[Fields]:
-        for line in self._ask("scontrol", "show", "config") if self._as_any_user else ():
-            if line.startswith("PrivateData") and f"{what}s" in private_values(line):
-                return []
+        if self._as_any_user and f"{what}s" in private_values(self._config.get("PrivateData", "")):
+            return []
         # Free text, such as a node's Reason, comes late in a line, so the first of each key is Slurm's own.
         lines = self._ask("scontrol", "--all", "--oneliner", "show", what)
         return [dict(reversed(re.findall(r"(?:^| )(\w+)=(\S*)", line))) for line in lines]
@@ -122,15 +140,9 @@ def _node(fields: Fields) -> Node:
             gpus[found[1] or ""] = gpus.get(found[1] or "", 0) + int(found[2] or 1)
     cores = _number(fields.get("CPUEfctv")) or _number(fields.get("CPUTot"))
     memory = _number(fields.get("RealMemory")) - _number(fields.get("MemSpecLimit"))
-    partitions, features = (fields.get(key, "").split(",") for key in ("Partitions", "AvailableFeatures"))
-    return Node(fields["NodeName"], cores, memory * 2**20, gpus, partitions, features)
+    partitions, threads = fields.get("Partitions", "").split(","), _number(fields.get("ThreadsPerCore")) or 1
+    return Node(fields["NodeName"], cores, memory * 2**20, gpus, partitions, threads)
 
 
 def _number(text: str | None) -> int:
     return int(text) if text and text.isascii() and text.isdigit() else 0
-
-
-def _seconds(text: str) -> float:
-    with suppress(InputError):
-        return parse_duration(text) or math.inf
-    return math.inf

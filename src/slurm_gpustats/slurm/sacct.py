@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 from slurm_gpustats.batches import batches
 from slurm_gpustats.model.job_info import JobInfo, SlurmStep
@@ -12,6 +13,7 @@ from slurm_gpustats.model.segments import SEPARATE_STEPS, WATCH_STEP_NAME, segme
 from slurm_gpustats.slurm.accounting import ListedJob, SacctRecord, join_resized, without_stand_ins
 from slurm_gpustats.slurm.commands import new_delimiter, run_slurm, split_rows
 from slurm_gpustats.slurm.hook_environment import storable
+from slurm_gpustats.slurm.options import submitted_options
 from slurm_gpustats.slurm.times import parse_duration
 from slurm_gpustats.slurm.tres import parse_allocation
 
@@ -27,6 +29,17 @@ _STEP_OPTIONS = {
     "cores": "-c ?[0-9]|--cpus-per",
     "memory": "--mem[ =]|--mem-per",
 }
+
+
+class StepMemory(NamedTuple):
+    """What sacct tells of a step's memory."""
+
+    max_rss_bytes: float
+    """The peak of its largest task."""
+    tasks: int | None
+    nodes: int | None
+    start: float | None
+    end: float | None
 
 
 class Sacct:
@@ -85,6 +98,20 @@ def id_parts(job_id: str) -> JobInfo:
     return JobInfo(het_job_id=int(het[1]), het_offset=int(het[2])) if het else JobInfo()
 
 
+def memory_at_once(steps: list[StepMemory]) -> float | None:
+    """Returns the most that one node's tasks can have held together, since steps that run side by side add up."""
+    sizes = (each.max_rss_bytes * math.ceil((each.tasks or 1) / (each.nodes or 1)) for each in steps)
+    return _most_at_once([(each.start, each.end, size) for each, size in zip(steps, sizes, strict=True)])
+
+
+def _most_at_once(spans: Sequence[tuple[float | None, float | None, float]]) -> float | None:
+    """Each span is a start, an end and an amount. One that ends in a second is over before the next starts in it."""
+    changes: list[tuple[float, float]] = []
+    for start, end, amount in spans:
+        changes += [(start or 0, amount), (max(end or math.inf, (start or 0) + 0.5), -amount)]
+    return max(accumulate(change for _, change in sorted(changes)), default=None)
+
+
 def _records(rows: list[dict[str, str]]) -> list[SacctRecord]:
     """Makes a record of each job's row. The rows of its steps follow it."""
     jobs: list[tuple[dict[str, str], list[dict[str, str]]]] = []
@@ -98,7 +125,14 @@ def _records(rows: list[dict[str, str]]) -> list[SacctRecord]:
 
 def _with_steps(record: SacctRecord, rows: list[dict[str, str]]) -> SacctRecord:
     sizes = [re.fullmatch(r"([\d.]+)([KMGT]?)", row["MaxRSS"]) for row in rows]
-    max_rss = max((float(size[1]) * 1024 ** " KMGT".index(size[2] or " ") for size in sizes if size), default=None)
+    memories = [
+        StepMemory(
+            float(size[1]) * 1024 ** " KMGT".index(size[2] or " "),
+            *(whole_number(row[name]) for name in ("NTasks", "NNodes", "Start", "End")),
+        )
+        for row, size in zip(rows, sizes, strict=True)
+        if size
+    ]
     steps: dict[str, SlurmStep] = {}
     for row in rows:
         label = row["JobIDRaw"].partition(".")[2].partition("+")[0]  # a heterogeneous step has a row for each part
@@ -106,7 +140,12 @@ def _with_steps(record: SacctRecord, rows: list[dict[str, str]]) -> SacctRecord:
             name, state = segment_name(row["JobName"]) or None, row["State"].partition(" ")[0]
             times = whole_number(row["Start"]), whole_number(row["End"])
             steps[label] = SlurmStep(label, name, state, *times, _suspended(row) or 0.0)
-    info = record.info._replace(max_rss_bytes=max_rss, steps=list(steps.values()) or None, task_count=_tasks(rows))
+    info = record.info._replace(
+        max_rss_bytes=max((each.max_rss_bytes for each in memories), default=None),
+        rss_at_once_bytes=memory_at_once(memories),
+        steps=list(steps.values()) or None,
+        task_count=_tasks(rows),
+    )
     lines = "\n".join(
         {row["SubmitLine"] for row in rows if row["JobName"] != WATCH_STEP_NAME and "srun" in row["SubmitLine"]}
     )
@@ -115,16 +154,14 @@ def _with_steps(record: SacctRecord, rows: list[dict[str, str]]) -> SacctRecord:
 
 
 def _tasks(steps: list[dict[str, str]]) -> int | None:
-    """The most tasks that ran at once. Only steps of one name add up, since a monitor beside them needs no slot."""
-    changes: list[tuple[str, float, int]] = []
-    for row in steps:
-        tasks, start = whole_number(row["NTasks"]), whole_number(row["Start"])
-        if tasks and start and row["JobIDRaw"].partition(".")[2][:1].isdigit() and row["JobName"] != WATCH_STEP_NAME:
-            # Times are whole seconds. A step that took none is over before the next of that second starts.
-            end = whole_number(row["End"]) or math.inf
-            changes += [(row["JobName"], start, tasks), (row["JobName"], end, -tasks)]
-    alone = max((change for *_, change in changes), default=0)
-    return max(alone, *accumulate((change for *_, change in sorted(changes)), initial=0)) or None
+    """The most tasks that its srun steps ran at once. A step that took no whole second counts alone."""
+    spans = [
+        (whole_number(row["Start"]), whole_number(row["End"]), whole_number(row["NTasks"]) or 0)
+        for row in steps
+        if row["JobIDRaw"].partition(".")[2][:1].isdigit() and row["JobName"] != WATCH_STEP_NAME
+    ]
+    lasting = _most_at_once([span for span in spans if span[0] != span[1]]) or 0
+    return int(max([lasting, *(tasks for *_, tasks in spans)])) or None
 
 
 def _is_interactive(submit_line: str) -> bool | None:
@@ -181,6 +218,7 @@ def _record(row: dict[str, str]) -> SacctRecord:
         reservation=storable(row["Reservation"]),
         elapsed_when_suspended=whole_number(row["ElapsedRaw"]) if state == "SUSPENDED" else None,
         interactive=_is_interactive(row["SubmitLine"]),
+        submit_options=submitted_options(row["SubmitLine"], row["JobName"], row["Comment"], row["WorkDir"]),
         features=storable(row["Constraints"]),
         total_cpu_seconds=_cpu_seconds(row["TotalCPU"]),
         waiting_tasks=task_count(row["JobID"].partition("_")[2].strip("[]")) if state == "PENDING" else None,

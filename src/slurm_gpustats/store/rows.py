@@ -92,7 +92,7 @@ def run_values(run: Run) -> Values:
         "window_start": window_start(run),
         "window_end": window_end(run),
         "awaits_sync": awaits_sync(run),
-        "details": _dumps(details | {"host": run.host.unavailable}),
+        "details": _dumps(details | _host_details(run.host)),
     }
 
 
@@ -119,7 +119,7 @@ def run_row_reader(gauges: list[str] | None) -> tuple[list[sa.ColumnElement[Any]
         text, coverage, gpu_count, model, nodes, *rest = row[len(RUN_HEAD) :]
         head, details = run_head(row), json.loads(text)
         summary = figures_of(rest[usage_end:], details, coverage, keys)
-        usage, host = Usage._make(rest[len(_HOST) : usage_end]), _host(rest[: len(_HOST)], details["host"])
+        usage, host = Usage._make(rest[len(_HOST) : usage_end]), _host(rest[: len(_HOST)], details)
         job = head.run_id, head.source, head.info, head.start, head.end, head.seen
         return RunRow(*job, gpu_count, model, nodes, summary, usage, host)
 
@@ -128,7 +128,8 @@ def run_row_reader(gauges: list[str] | None) -> tuple[list[sa.ColumnElement[Any]
 
 
 def node_run_row(node_run: NodeRun, run_id: str, sequence: int) -> Values:
-    details = {"host": node_run.host.unavailable, "strays": node_run.stray_gpus, "restarts": node_run.sampler_restarts}
+    details = _host_details(node_run.host) | {"strays": node_run.stray_gpus, "restarts": node_run.sampler_restarts}
+    details |= {"script": node_run.script_options}
     told = {"slurm_start": node_run.slurm_start, "restart_count": node_run.restart_count}
     told |= {"clock": round(node_run.usual_clock_offset)}
     return dict(zip(_HOST, node_run.host, strict=False)) | {
@@ -152,13 +153,14 @@ def node_run_of(row: Sequence[Any]) -> NodeRun:
         start,
         seen,
         Ending(ending) if ending else None,
-        _host(host, details["host"]),
+        _host(host, details),
         details["strays"],
         record_id,
         details.get("restarts", 0),
         details.get("slurm_start"),
         details.get("restart_count"),
         details.get("clock", 0.0),
+        script_options=details.get("script"),
     )
 
 
@@ -258,5 +260,9 @@ def label_values(info: JobInfo) -> Values:
     return {name: clipped(getattr(info, name)) for name in _LABELS}
 
 
-def _host(values: Sequence[Any], reason: list[str] | None) -> Host:
-    return Host._make((*values, reason_of(reason)))
+def _host_details(host: Host) -> Values:
+    return {"host": host.unavailable, "host_memory": [host.memory_needed_bytes, host.cache_reread_bytes]}
+
+
+def _host(values: Sequence[Any], details: Values) -> Host:
+    return Host._make((*values, reason_of(details["host"]), *details.get("host_memory", (None, None))))

@@ -17,7 +17,7 @@ from slurm_gpustats.model.questions import Answer
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.model.segments import GpuSegment
 
-REVISION = "0012"
+REVISION = "0013"
 LOCK_SLOTS = 1024
 NAME_LENGTH = 190
 NO_BOUND = 1e18
@@ -126,7 +126,8 @@ runs = sa.Table(
     sa.Column("resizes", Records(list[Resize])),
     sa.Column("steps", Records(list[SlurmStep])),
     *_columns(Moment, "started_at", "ended_at", "seen_at", "window_start", "window_end"),
-    sa.Column("features", sa.Text),
+    *_columns(sa.Text, "features", "submit_options"),
+    sa.Column("rss_at_once_bytes", sa.Double),
     sa.Column("spells", sa.Text),
     sa.Column("longest_spell_seconds", sa.Double),
     *_columns(sa.Boolean, "undated", "interactive"),

@@ -181,6 +181,7 @@ def _host_json(host: Host) -> Json:
     return {
         "cores": host.cores,
         "cpu_seconds": rounded(host.cpu_seconds),
+        "host_memory_needed_bytes": _whole(host.memory_needed_bytes),
         "host_memory_peak_bytes": _whole(host.memory_peak_bytes),
         "host_memory_limit_bytes": _whole(host.memory_limit_bytes),
         "unavailable": _reason_json(host.unavailable),

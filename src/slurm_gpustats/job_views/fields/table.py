@@ -241,6 +241,7 @@ def all_fields() -> list[Field]:
         _efficiency("MemEff", "memory_efficiency_percent", memory_use),
         _efficiency("TimeEff", "time_efficiency_percent", time_use),
         FINDING,
+        _nested("HostMemNeeded", "host_memory_needed_bytes", "B", attrgetter("host.memory_needed_bytes")),
         # A new field goes here. If the last line yields any metrics, first put `*metrics(up_to=THE_NEWEST)` here.
         *metrics(),
     ]

@@ -48,13 +48,14 @@ def _host_lines(node_runs: list[NodeRun], terminal: Terminal) -> list[str]:
             cut(printable(node_run.node), 24),
             units.quantity(node_run.host.cores, ""),
             units.duration(node_run.host.cpu_seconds),
+            units.size(node_run.host.memory_needed_bytes),
             units.size(node_run.host.memory_peak_bytes),
             units.size(node_run.host.memory_limit_bytes),
         )
         for node_run in node_runs
     ]
     reasons = dict.fromkeys(node_run.host.unavailable.message for node_run in node_runs if node_run.host.unavailable)
-    lines = from_rows(("Host", "Cores", "CPU time", "Memory peak", "Allowed"), rows)
+    lines = from_rows(("Host", "Cores", "CPU time", "Memory needed", "With cache", "Allowed"), rows)
     return lines + [line for reason in reasons for line in terminal.wrap(printable(f"n/a: {reason}"), "  ")]
 
 

@@ -280,5 +280,9 @@ def _host_lines(run: Run, terminal: Terminal) -> list[str]:
         parts.append(f"{cores.used:.1f}{of_cores} cores busy")
     if host.memory_peak_bytes is not None:
         of_limit = f" of {units.size(host.memory_limit_bytes)}" if host.memory_limit_bytes else ""
-        parts.append(f"memory peak {units.size(host.memory_peak_bytes)}{of_limit}")
+        peak, needed = units.size(host.memory_peak_bytes), host.memory_needed_bytes
+        if needed is None or units.size(needed) == peak:
+            parts.append(f"memory peak {peak}{of_limit}")
+        else:
+            parts.append(f"memory {units.size(needed)}{of_limit} ({peak} with file cache)")
     return labelled("Host", ", ".join(parts), terminal) if parts else []

@@ -61,6 +61,11 @@ class JobContext:
     def slurmd_spool(self) -> str:
         return self.config.slurmd_spool if self.config else "/var/spool/slurmd"
 
+    @property
+    def script_path(self) -> str:
+        """Where slurmd keeps the batch script while it runs, on the job's first node."""
+        return f"{self.slurmd_spool}/job{self.info.job_id or 0:05}/slurm_script"
+
     def step_watch(self) -> StepWatch:
         return StepWatch(self.slurmd_spool, self.node, self.info.job_id)
 

@@ -27,6 +27,7 @@ from slurm_gpustats.node.spool.record_file import NODE_RECORD, NewerRecordError,
 from slurm_gpustats.node.spool.run_files import FINISHED_BY_SAMPLER, RunFiles
 from slurm_gpustats.node.spool.wake_fifo import open_wake_fifo
 from slurm_gpustats.slurm.liveness import slurm_says_alive
+from slurm_gpustats.slurm.options import script_options
 
 # The most time between checkpoints. With 2 s for a restart, a killed sampler loses at most 15 s of readings.
 _CHECKPOINT_SECONDS = 13.0
@@ -52,6 +53,7 @@ class Sampler:
         self._seems_gone = self._terminated = False
         self._witness = Witness(files, job.key, self._clock, self._record)
         saved = self._take_over_files()
+        self._script_options = saved.node_run.script_options if saved else None
         if saved:
             self._host.resume(saved.node_run)
         self._divisions = JobDivisions(job, self._clock, saved, sender.log.once)
@@ -110,8 +112,13 @@ class Sampler:
         target = self._job.target(self._settings.sampler.gpu_order)
         target = target._replace(freed=self._freed, saved=saved, divisions=self._divisions.divisions)
         session = Session(target, self._settings, self._clock, self._on_trouble, self._wake, self._wake)
-        session.every_tick(self._host.read)
+        session.every_tick(self._read_host)
         return session
+
+    def _read_host(self, now: float) -> None:
+        self._host.read(now)
+        if self._script_options is None:  # the script comes after the Prolog, and has gone before the Epilog
+            self._script_options = script_options(self._job.script_path)
 
     def _change_gpus(self) -> None:
         """Starts a new session on the corrected GPUs. The driver cannot let go of one card alone."""
@@ -146,7 +153,9 @@ class Sampler:
             self._job.node, origin, origin + now, ending, self._host.host, self._session.stray_uuids(gpus)
         )
         node_run = node_run._replace(
-            sampler_restarts=self._watchdog.handover.restarts, host_timeline=self._host.timeline.encode(origin)
+            sampler_restarts=self._watchdog.handover.restarts,
+            host_timeline=self._host.timeline.encode(origin),
+            script_options=self._script_options,
         )
         return self._job.record(self._record_id, round(now * 1000), node_run, gpus)
 
