@@ -119,9 +119,7 @@ def test_a_sampler_asks_slurm_when_no_epilog_comes(cluster, slurm_site):
 def test_without_alloc_and_with_cgroups(new_site):
     reordered = "".join(f"Name=gpu Type=a100 File={{dev}}/nvidia{minor}\n" for minor in (3, 1, 0, 2))
     gres = f"{reordered.replace('Name=', 'NodeName=n[1-2] Name=')}NodeName=n2 Name=shard Count=8\n"
-    # Other tests have a node n1 too, and their samplers would find this job's cgroup if they had its id.
-    settings = "JobAcctGatherType=jobacct_gather/cgroup\nFirstJobId=43000"
-    with running_cluster(settings, cgroups=True, gres=gres) as cluster:
+    with running_cluster("JobAcctGatherType=jobacct_gather/cgroup", cgroups=True, gres=gres) as cluster:
         site = new_site(slurm_conf=cluster.conf)
         site.play([a100(f"GPU-minor{minor}", minor, util=50) for minor in (2, 3, 0, 1)])
         cluster.use_hooks(site)

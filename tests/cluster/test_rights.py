@@ -28,7 +28,7 @@ def uid(name):
 @pytest.fixture(scope="module")
 def private_cluster():
     """Each user has one job. STRANGER has no association, which lets them name any account."""
-    with running_cluster(dbd_conf="PrivateData=jobs") as cluster:
+    with running_cluster("FirstJobId=1", dbd_conf="PrivateData=jobs") as cluster:
         for order in (
             "add account lab,other",
             "add account team parent=lab",

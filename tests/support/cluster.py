@@ -205,6 +205,9 @@ PartitionName=gpu Nodes=ALL Default=YES
 def running_cluster(extra_conf="", cgroups=False, **options):
     """Starts a cluster, and ends it afterwards. It skips the test on a machine that cannot run one."""
     need_slurm(cgroups)
+    if "JobId=" not in extra_conf:
+        # A sampler takes any process or cgroup on this machine that has its job's id for the job's.
+        extra_conf += f"\nFirstJobId={2000 + 200 * machine.WORKER}"
     with contextlib.closing(Cluster(extra_conf, cgroups, **options)) as cluster:
         yield cluster.start()
 

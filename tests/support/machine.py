@@ -19,9 +19,10 @@ import pytest
 CHECKOUT = Path(__file__).resolve().parents[2]
 PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 NOBODY = 65534
+WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", f"gw{os.getpid()}")[2:]) % 20
 # A server binds its port seconds after it was chosen. Until then, the kernel could give one from 32768 up to any
 # connection. So ports come from below that, and each worker has its own thousand.
-_FIRST_PORT = 10000 + 1000 * (int(os.environ.get("PYTEST_XDIST_WORKER", f"gw{os.getpid()}")[2:]) % 20)
+_FIRST_PORT = 10000 + 1000 * WORKER
 _PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 1000))
 
 
