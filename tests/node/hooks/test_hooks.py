@@ -195,7 +195,9 @@ def test_processes_on_another_gpu_are_not_idleness(site):
         site.hook("epilog")
     job = site.job(7)
     assert (job["summary"]["idle_seconds"], job["idle_gpu_hours"]) == (None, None)
-    assert [(each["code"], each["evidence"]) for each in job["findings"]] == [("wrong_gpu", {"other_gpus": ["GPU-b"]})]
+    assert [(each["code"], each["evidence"]) for each in job["findings"]] == [
+        ("wrong_gpu", {"other_gpus": ["GPU-b"], "vendor": "nvidia"})
+    ]
 
 
 def test_inventory_covers_cards_that_no_job_holds(site):
