@@ -19,7 +19,7 @@ def test_an_array_gets_one_verdict_from_its_report_and_from_report_idle(cli, tas
     [row] = cli("report", "idle", *WINDOW, "--json").json["rows"]
     assert ("slow_start" in cli(7).out, row["cause"]) == (True, "slow_start")
     assert "Work began only after" in row["message"]
-    assert cli("7_0", "--json").json["jobs"][0]["findings"][0]["code"] == "slow_start"
+    assert cli("7_0", "--json").json["jobs"][0]["findings"] == []  # on its own, a task lost too little
 
 
 def test_explain_gives_the_sites_own_thresholds(cli):

@@ -13,19 +13,22 @@ _RELEASE_NOW = "Release the allocation (exit, or scancel) while you are not usin
 _RELEASE = "Release an interactive allocation when you are not using its GPUs. To edit or read, ask for none."
 
 
-def findings_for(run: Run, settings: FindingSettings, cards: Inventory) -> list[Finding]:
+def findings_for(run: Run, settings: FindingSettings, cards: Inventory, pooled: bool = False) -> list[Finding]:
     """Returns a run's findings with their text, the most serious first."""
-    return ranked([worded(finding, settings) for finding in decide(run, settings, cards)])
+    return ranked([worded(finding, settings) for finding in decide(run, settings, cards, pooled)])
 
 
-def decide(run: Run, settings: FindingSettings, cards: Inventory) -> list[Finding]:
+def decide(run: Run, settings: FindingSettings, cards: Inventory, pooled: bool = False) -> list[Finding]:
     """Returns a run's findings without their text, in the catalogue's order."""
-    return list(judge(run, settings, cards).findings.values())
+    return list(judge(run, settings, cards, pooled).findings.values())
 
 
-def judge(run: Run, settings: FindingSettings, cards: Inventory) -> Case:
-    """Applies each rule in turn. A finding takes the time that it claims, and leaves the rest to the next."""
-    case = Case(run, settings, cards)
+def judge(run: Run, settings: FindingSettings, cards: Inventory, pooled: bool = False) -> Case:
+    """Applies each rule in turn. A finding takes the time that it claims, and leaves the rest to the next.
+
+    With `pooled`, an array's task is judged as a part of its array, and not on its own.
+    """
+    case = Case(run, settings, cards, pooled)
     for code, definition in DEFINITIONS.items() if run.gpus else ():
         is_spared = definition.judges_use and (case.is_exempt or not case.gpu_times)
         is_hidden = any(other in case.findings for other in definition.hidden_by)

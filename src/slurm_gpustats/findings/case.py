@@ -30,9 +30,9 @@ def _pooled(run: Run, settings: FindingSettings) -> FindingSettings:
 class Case:
     """One run while it is judged. Its GPUs have only the time that no finding has claimed so far."""
 
-    def __init__(self, run: Run, settings: FindingSettings, cards: Callable[[], list[Card]]) -> None:
+    def __init__(self, run: Run, settings: FindingSettings, cards: Callable[[], list[Card]], pooled: bool) -> None:
         self.run, self.cards = run, cards
-        self.settings, self.unpooled = _pooled(run, settings), settings
+        self.settings, self.unpooled = _pooled(run, settings) if pooled else settings, settings
         self.is_exempt = settings.exempts(run.info.partition, run.info.qos)
         self.gpu_times = judged_gpu_times(run, self.settings)
         self.findings: dict[str, Finding] = {}

@@ -19,7 +19,7 @@ class Loss(NamedTuple):
 
 def losses_of(run: Run, settings: FindingSettings) -> dict[str, Loss]:
     """Returns the loss of each cause. The idle time that no finding has claimed has the cause "other"."""
-    claimed = judge(run, settings, no_cards).losses
+    claimed = judge(run, settings, no_cards, pooled=True).losses
     losses = {code: Loss(sum(idle), paused + working) for code, (*idle, paused, working) in claimed.items()}
     # Findings count by the nodes' clocks, and the run's hours by Slurm's whole seconds.
     usage, named_idle, named_working = run.usage, *(sum(each[part] for each in losses.values()) for part in (0, 1))

@@ -56,7 +56,7 @@ def judge_group(group_id: str, kind: str, all_runs: list[Run], settings: Finding
     cut_short = [attempt for run in latest for attempt in earlier_attempts(run, by_job[run.info.job_id])]
     runs = [run for run in cut_short + latest if run.gpus]
     usage = add_usage([run.usage for run in runs])
-    found = {run.run_id: decide(run, settings, cards) for run in runs}
+    found = {run.run_id: decide(run, settings, cards, pooled=True) for run in runs}
     findings = _summed(runs, found, usage, settings)
     restart_hours = sum(run.usage.allocated for run in cut_short) / 3600
     if cut_short and not is_exempt(latest[0], settings):

@@ -89,8 +89,8 @@ def not_found(refs: list[JobRef]) -> JobNotFoundError:
     )
 
 
-def judged(finder: JobFinder, run: Run) -> JudgedRun:
-    return _with_findings(run, findings_for(run, finder.settings.findings, lambda: finder.cards))
+def judged(finder: JobFinder, run: Run, pooled: bool = False) -> JudgedRun:
+    return _with_findings(run, findings_for(run, finder.settings.findings, lambda: finder.cards, pooled))
 
 
 def with_actions(finder: JobFinder, runs: list[Run]) -> list[Run]:
@@ -126,7 +126,9 @@ def _job_result(finder: JobFinder, ref: JobRef, runs: list[Run], duplicates: boo
     if is_requeued or (is_array and len(runs) > 1 and any(run.gpus for run in runs)):
         kind = "requeued" if is_requeued else "array"
         group = judge_group(ref.written, kind, runs, finder.settings.findings, lambda: finder.cards)
-    return JobResult([judged(finder, run) for run in shown], group, is_whole_array=is_array and ref.tasks is None)
+    # An array with one run so far has no group, so that run's verdict is the array's.
+    judged_runs = [judged(finder, run, pooled=is_array and group is None) for run in shown]
+    return JobResult(judged_runs, group, is_whole_array=is_array and ref.tasks is None)
 
 
 def _waiting_within_range(ref: JobRef, runs: list[Run]) -> list[Run]:

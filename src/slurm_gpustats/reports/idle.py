@@ -56,7 +56,7 @@ def loss_row(loss: LossRow, runs: list[Run], settings: FindingSettings) -> Row:
     `runs` are its worst runs, less any that were pruned; they give the words for its cause.
     """
     if len(runs) == 1:
-        findings = findings_for(runs[0], settings, no_cards)
+        findings = findings_for(runs[0], settings, no_cards, pooled=True)
     else:
         findings = judge_group("", "array", runs, settings, no_cards).findings if runs else []
     figures = loss_figures(loss.usage, loss.lost)
