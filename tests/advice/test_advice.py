@@ -141,6 +141,7 @@ def test_more_memory_stops_at_the_node_the_cluster_and_the_limits_on_tres(slurm)
     assert changed(killed) == {"mem": "240G"}
     slurm["partition"][0] += " MaxMemPerCPU=3680"
     assert changed(killed) == {"mem": "230G"}
+    assert advised(killed).cautions == ["Slurm will add cores, since it allows 3680M for each."]
     slurm["association"] = ["||cpu=99,mem=210G"]
     assert changed(killed) == {"mem": "210G"}
     slurm["qos"] = ["q|||mem=220G"]

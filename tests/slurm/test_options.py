@@ -18,12 +18,14 @@ from slurm_gpustats.slurm.sacct import StepMemory, memory_at_once
         ("sbatch -J my job -p secret --tasks-per-node=3 job.sh", "sbatch --ntasks-per-node=3"),
         ("srun -lu --pty --gres=gpu:1,lscratch:9 python -c 5", "srun --gres=gpu:1,lscratch:9"),
         ("sbatch --mem=secret job.sh", None),
+        ("sbatch --export=ARGS=-v -p secret job.sh", None),
+        ("sbatch --export=A=1 -p gpu --gres=gpu:a100:2 job.sh", "sbatch --gres=gpu:a100:2 --partition=gpu"),
         ("slurmrestd", None),
         ("", None),
     ],
 )
 def test_only_options_for_resources_are_kept_of_a_command_line(line, kept):
-    assert submitted_options(line, "my job -p secret") == kept
+    assert submitted_options(line, "my job -p secret", "gpu") == kept
 
 
 def test_a_script_is_read_up_to_its_first_command(tmp_path):

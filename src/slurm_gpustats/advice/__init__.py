@@ -56,7 +56,8 @@ def advise(basis: Basis) -> Advice:
     draft = Draft(before, terms).noting(why_not) if why_not else _adjusted(Draft(before, terms), basis)
     after = draft.amounts
     new = in_order(edited(terms, before, after)) if terms.options and after != before else {}
-    changes = [Change(name, terms.options.get(name), new[name], name in terms.on_command_line) for name in new]
+    typed = new if terms.on_command_line is None else terms.on_command_line
+    changes = [Change(name, terms.options.get(name), new[name], name in typed) for name in new]
     reasons = [*draft.reasons, *([] if why_not else _left_alone(basis)), *([] if terms.options else [_NOT_KNOWN])]
     savings = _savings(before, after, (basis.run.elapsed or 0.0) / 3600)
     return Advice(

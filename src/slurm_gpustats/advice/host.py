@@ -43,6 +43,9 @@ def with_memory(draft: Draft, basis: Basis) -> Draft:
     is_editable = draft.terms.memory_option and (needed > before or not basis.steps_ask_for("memory"))
     words = f"{memory_text(needed)} of host memory a node"
     draft = draft.changed(draft.amounts._replace(memory_bytes=needed), reason, words, is_editable)
+    name, mebibytes = basis.hardware.setting(draft.amounts.partition, "MaxMemPerCPU", "MaxMemPerNode") or ("", 0)
+    if name == "MaxMemPerCPU" and needed > max(before, mebibytes * _MIB * (draft.amounts.cores or 0)):
+        draft = draft.warning(f"Slurm will add cores, since it allows {memory_text(mebibytes * _MIB)} for each.")
     if basis.steps_ask_for("memory"):
         return draft.warning("Its srun lines ask for memory themselves, so change it there too.")
     return draft

@@ -39,7 +39,8 @@ class Terms(NamedTuple):
 
     options: Options
     """Empty if we do not know how the job asked."""
-    on_command_line: frozenset[str] = frozenset()
+    on_command_line: frozenset[str] | None = frozenset()
+    """The options that were given there. None for a job that had no script."""
     defaults: Options = {}
     """The site's defaults that stood in for options."""
     tasks: int | None = None
@@ -159,7 +160,7 @@ def _own_options(run: Run) -> Terms:
     given, options = options_of(words), options_of(scripts[0].split() if scripts else [])
     if given.keys() & MEMORY_OPTIONS:
         options = {name: value for name, value in options.items() if name not in MEMORY_OPTIONS}
-    return Terms(options | given, frozenset(given))
+    return Terms(options | given, frozenset(given) if program == "sbatch" else None)
 
 
 def _defaults(options: Options, hardware: Hardware, partition: str | None) -> Options:

@@ -52,20 +52,21 @@ _FLAGS = frozenset(
     | {"reboot", "requeue", "stepmgr", "verbose", "wait", "oom-kill-step", "exact", "kill-on-bad-exit", "label"}
     | {"overlap", "preserve-env", "pty", "unbuffered", "x11", "immediate", "no-shell", "multi-prog"}
 )
+_AMOUNT = re.compile(r"[0-9:-]*(?:[KMGT]B?)?|(?:[\w.-]+:)+[0-9]+(?:,(?:[\w.-]+:)+[0-9]+)*", re.IGNORECASE)
 _LONGEST_HEAD = 2**16
 
 
-def submitted_options(submit_line: str, *free_texts: str) -> str | None:
+def submitted_options(submit_line: str, *recorded: str) -> str | None:
     """Returns a job's `submit_options` from sacct's SubmitLine, or None if that cannot be read.
 
-    Slurm keeps the line without its quotes. `free_texts`, such as the job's name, are known to be one word each.
+    Slurm keeps the line without its quotes. `recorded` are values that it keeps apart, such as the job's name.
     """
-    for text in free_texts:
+    for text in recorded:
         if " " in text:
             submit_line = submit_line.replace(text, "_", 1)
     program, *words = submit_line.split() or [""]
     program = program.rpartition("/")[2]
-    options = _parsed(words) if program in ("sbatch", "salloc", "srun") else None
+    options = _parsed(words, recorded) if program in ("sbatch", "salloc", "srun") else None
     if options is None:
         return None
     return " ".join(("wrap" if "wrap" in options else program, *option_words(in_order(options))))
@@ -94,8 +95,13 @@ def in_order(options: Options) -> Options:
     return {name: options[name] for name in _KEPT if name in options}
 
 
-def _parsed(words: list[str]) -> Options | None:
-    """Reads options as getopt does, up to the script, the program or --wrap. None if a value is not understood."""
+def _parsed(words: list[str], recorded: tuple[str, ...] | None = None) -> Options | None:
+    """Reads options as getopt does, up to the script, the program or --wrap. None if a value is not understood.
+
+    `recorded` is given where the words have lost their quotes. What follows a variable in --export may then be a part
+    of its value, so only amounts and those recorded values are believed.
+    """
+    may_be_exported = False
     options: Options = {}
     left = words[::-1]
     while left and left[-1].startswith("-") and left[-1] != "--":
@@ -112,7 +118,10 @@ def _parsed(words: list[str]) -> Options | None:
             return options | {"wrap": ""}
         if takes_next and left and not left[-1].startswith("-"):
             value = left.pop()
+        may_be_exported |= recorded is not None and name == "export" and "=" in value
         if name in _KEPT:
+            if may_be_exported and not (_AMOUNT.fullmatch(value) or value in (recorded or ())):
+                return None
             if not re.fullmatch(_KEPT[name], value, re.ASCII):
                 return None
             options[name] = value

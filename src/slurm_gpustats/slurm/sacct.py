@@ -23,6 +23,7 @@ _FIELDS = (
     *("AdminComment", "Submit", "Eligible", "ReqTRES", "ReqMem", "Reservation", "MaxRSS", "ElapsedRaw"),
     *("SubmitLine", "Constraints", "TotalCPU", "NTasks"),
 )
+_IN_SUBMIT_LINE = ("JobName", "Comment", "WorkDir", "Partition", "Account", "QOS", "Reservation", "Constraints")
 _STEP_OPTIONS = {
     "tasks": "-[nN] ?[0-9]|--ntasks|--nodes",
     "gpus": "-G|--gres|--gpus",
@@ -218,7 +219,7 @@ def _record(row: dict[str, str]) -> SacctRecord:
         reservation=storable(row["Reservation"]),
         elapsed_when_suspended=whole_number(row["ElapsedRaw"]) if state == "SUSPENDED" else None,
         interactive=_is_interactive(row["SubmitLine"]),
-        submit_options=submitted_options(row["SubmitLine"], row["JobName"], row["Comment"], row["WorkDir"]),
+        submit_options=submitted_options(row["SubmitLine"], *(row[name] for name in _IN_SUBMIT_LINE)),
         features=storable(row["Constraints"]),
         total_cpu_seconds=_cpu_seconds(row["TotalCPU"]),
         waiting_tasks=task_count(row["JobID"].partition("_")[2].strip("[]")) if state == "PENDING" else None,
