@@ -8,6 +8,7 @@ import random
 import re
 import shlex
 import sys
+import time
 from typing import NamedTuple
 
 import pytest
@@ -68,9 +69,10 @@ FOLLOWS = {
     "--time": r"$",
 }
 PLACED = r"SLURM_(GPUS_ON_NODE|CPUS_ON_NODE|JOB_CPUS_PER_NODE|TASKS_PER_NODE)|gpus|task "
-SHOW = "env | grep ^SLURM_; srun sh -c 'echo task $SLURM_PROCID=$SLURM_NODEID'; sleep 1"
+# Slurm takes some requests whose steps it can never start.
+SHOW = "env | grep ^SLURM_; timeout 20 srun sh -c 'echo task $SLURM_PROCID=$SLURM_NODEID'; sleep 1"
 # Each step waits a while for the others, so those that can run at once all see each other.
-STEPS = """mkdir $SLURM_JOB_ID; for step in $(seq {count}); do srun --exact -N1 -n1 --gres=none sh -c '
+STEPS = """mkdir $SLURM_JOB_ID; for step in $(seq {count}); do timeout 20 srun --exact -N1 -n1 --gres=none sh -c '
 touch $SLURM_JOB_ID/$0; for try in $(seq 100); do [ $(ls $SLURM_JOB_ID | wc -l) = {count} ] && break; sleep 0.1; done
 echo at once $0=$(ls $SLURM_JOB_ID | wc -l)' $step & done; wait"""
 
@@ -156,10 +158,24 @@ def seen_by(cluster, job_id):
     return facts | {"state": state, "gpus": held["gres/gpu"], "scratch": held.get("gres/lscratch")}, held
 
 
+def left_waiting(cluster):
+    """Waits until nothing runs. Then it cancels and returns the jobs that do not start even on the empty cluster."""
+    for _ in range(10):
+        machine.wait_for(lambda: not cluster.run("squeue", "-h", "-tR,CG,CF"), 120, "the jobs' ends")
+        waiting = cluster.run("squeue", "-h", "-o%i").split()
+        if not waiting:
+            return []
+        time.sleep(0.5)
+    cluster.run("scancel", *waiting)
+    return list(map(int, waiting))
+
+
 def judge(lab, jobs):
     """Runs the jobs side by side, and again as advised. Returns the advice on each that sbatch took."""
     cluster, _ = lab
     first = {name: job_id for name, job in jobs.items() if (job_id := submit(cluster, job))}
+    never = left_waiting(cluster)
+    first = {name: job_id for name, job_id in first.items() if job_id not in never}
     advice = dict(zip(first, advice_on(lab, list(first.values())), strict=True))
     again = {}
     for position, (name, its) in enumerate(advice.items()):
@@ -169,6 +185,7 @@ def judge(lab, jobs):
         whole = Job(list(map(shlex.quote, its["sbatch"])), [each for each in job.typed if "export" in each], job.body)
         again[name] = submit(cluster, job._replace(typed=job.typed + edits) if position % 2 else whole)
         assert again[name], (job, its)
+    assert not left_waiting(cluster), advice
     cluster.finish(*again.values())
     for name, its in advice.items():
         (before, had), (after, has) = seen_by(cluster, first[name]), seen_by(cluster, again[name])
