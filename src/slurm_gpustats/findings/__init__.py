@@ -39,7 +39,7 @@ def judge(run: Run, settings: FindingSettings, cards: Inventory, pooled: bool = 
         evidence = found.evidence | (_place(found, hours, case) if hours else {})
         if definition.loss == LossKind.IDLE and run.info.is_interactive:
             evidence |= {"interactive": True, "running": run.end is None}
-        case.findings[code] = Finding(code, found.severity, hours, evidence)
+        case.findings[code] = Finding(code, found.severity, hours, evidence, suspected=found.suspected)
     return case
 
 
@@ -57,6 +57,7 @@ def worded(finding: Finding, settings: FindingSettings) -> Finding:
     if seen.get("interactive"):
         fix = _RELEASE_NOW if seen["running"] else _RELEASE
     return finding._replace(
+        title=DEFINITIONS[finding.code].title,
         message=message + place_sentence(seen),
         fix=" ".join(filter(None, (fix, settings.text.get(finding.code)))),
         sbatch=sbatch and f"#SBATCH {sbatch}",

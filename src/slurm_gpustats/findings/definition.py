@@ -46,6 +46,8 @@ class Found(NamedTuple):
     """What one of them lost."""
     locate: Callable[[list[SegmentTime]], list[float]] | None = None
     """The hours lost in each step or phase, where applying `lost` to those would be wrong."""
+    suspected: bool = False
+    """Whether only one witness speaks for it."""
 
 
 class Words(NamedTuple):

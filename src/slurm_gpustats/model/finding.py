@@ -17,3 +17,7 @@ class Finding(NamedTuple):
     fix: str = ""
     sbatch: str | None = None
     link: str | None = None
+    title: str = ""
+    """What it is, in plain words."""
+    suspected: bool = False
+    """Whether it rests on one witness, which a healthy job can have too. Its hours are then not lost hours."""
