@@ -1,5 +1,6 @@
 """Turns what a node recorded of a GPU into what may be credited to the job, given all that is known of the run."""
 
+from slurm_gpustats.accounting.waits import less_rest
 from slurm_gpustats.model.enums import GpuMode, ReasonCode
 from slurm_gpustats.model.figures import Doubt, Figures, Gauge, Idle, Reason
 from slurm_gpustats.model.metrics import (
@@ -165,7 +166,8 @@ def _without_rest(gpu: Gpu, seconds: float, kinds: tuple[str, ...]) -> Gpu:
         days[day] = sums._replace(measured_seconds=measured, idle_seconds=max(0.0, sums.idle_seconds - idle_cut))
     numbers = figures.numbers | {"short_gap_seconds": short}
     figures = figures._replace(gauges=gauges, numbers=numbers, idle=less_idle)
-    return gpu._replace(figures=figures, histogram=histogram, days=days, empty_seconds=empty_seconds)
+    waits = gpu.waits and less_rest(gpu.waits, removed)
+    return gpu._replace(figures=figures, histogram=histogram, days=days, empty_seconds=empty_seconds, waits=waits)
 
 
 def _gauges_without_rest(gauges: dict[str, Gauge], seconds: float) -> dict[str, Gauge]:

@@ -8,6 +8,7 @@ from slurm_gpustats.accounting.resizes import release_of, seconds_before, unrepo
 from slurm_gpustats.accounting.segments import with_segments
 from slurm_gpustats.accounting.summary import summarise, summarise_hosts
 from slurm_gpustats.accounting.usage import add_usage, gpu_usage
+from slurm_gpustats.accounting.waits import own_waits, summed_waits
 from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.node_record import Gpu, NodeRecord, NodeRun
@@ -48,13 +49,14 @@ def credit(recorded: RecordedRun, why_unreported: Reason = attribution.NO_RECORD
     allocation = parse_allocation(run.info.alloc_tres)
     node_runs = {node_run.node: node_run for node_run in run.node_runs}
     gpus = [attribution.apply_sharing(gpu, allocation, len(run.gpus)) for gpu in run.gpus]
-    gpus = [_apply_times(gpu, run, node_runs.get(gpu.node or "")) for gpu in gpus]
+    gpus = [own_waits(_apply_times(gpu, run, node_runs.get(gpu.node or ""))) for gpu in gpus]
     for slot, seconds in enumerate(unreported_seconds(run), len(gpus)):
         gpus.append(attribution.placeholder(slot, allocation.gpu_type, why_unreported)._replace(held_seconds=seconds))
     if allocation.shards and not gpus:
         gpus = [attribution.placeholder(0, allocation.gpu_type, why_unreported)._replace(shared=True)]
     models = Counter(gpu.model for gpu in gpus if gpu.model)
     elapsed = elapsed_seconds(run) or 0.0
+    usage = add_usage([gpu_usage(gpu, elapsed) for gpu in gpus])
     credited = Run(
         run_id=run.run_id,
         source=run.source,
@@ -66,10 +68,11 @@ def credit(recorded: RecordedRun, why_unreported: Reason = attribution.NO_RECORD
         model=models.most_common(1)[0][0] if models else None,
         nodes=run.info.node_list or hostlist.compress(node_runs) or None,
         summary=summarise(gpus),
-        usage=add_usage([gpu_usage(gpu, elapsed) for gpu in gpus]),
+        usage=usage,
         host=summarise_hosts([node_run.host for node_run in run.node_runs]),
         node_runs=run.node_runs,
         gpus=gpus,
+        waits=summed_waits(gpus, usage),
     )
     return with_segments(credited, run.gpus)
 

@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 from slurm_gpustats.accounting.usage import gpu_usage
+from slurm_gpustats.accounting.waits import less_rest
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Doubt, Figures, Gauge, Idle, Reason
 from slurm_gpustats.model.metrics import ENERGY, IDLE, MEMORY, MEMORY_TOTAL, POWER, PROCESS_MEMORY, SM_ACTIVITY, UTIL
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.model.segments import SEGMENT_GAUGES, GpuSegment, SegmentSums
+from slurm_gpustats.model.waits import added_waits
 from slurm_gpustats.stats.derived import memory_share
 
 _PAUSED = "short_gap_seconds"
@@ -47,6 +49,7 @@ def added(first: SegmentSums, second: SegmentSums) -> SegmentSums:
         first.paused_seconds + second.paused_seconds,
         first.lost_seconds + second.lost_seconds,
         first.suspended_seconds + second.suspended_seconds,
+        added_waits(first.waits, second.waits),
     )
 
 
@@ -114,6 +117,7 @@ def _without_rest(sums: SegmentSums, seconds: float, watts: float | None) -> Seg
         gauges=sums.gauges | shorter,
         idle_seconds=max(0.0, sums.idle_seconds - seconds),
         paused_seconds=max(0.0, sums.paused_seconds - max(0.0, seconds - sums.idle_seconds)),
+        waits=less_rest(sums.waits, seconds),
     )
 
 
@@ -167,6 +171,7 @@ def _gpu_of(gpu: Gpu, sums: SegmentSums) -> Gpu:
         timeline=None,
         steps=None,
         phases=[],
+        waits=None if gpu.waits is None else sums.waits,
     )
 
 

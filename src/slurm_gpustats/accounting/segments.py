@@ -6,6 +6,7 @@ from typing import NamedTuple
 from slurm_gpustats.accounting.segment_figures import OVERLAPPED, SEGMENT_KEYS, Credited, added, credit_segments
 from slurm_gpustats.accounting.summary import summarise
 from slurm_gpustats.accounting.usage import add_usage
+from slurm_gpustats.accounting.waits import summed_waits
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Figures, Reason
 from slurm_gpustats.model.job_info import SlurmStep
@@ -49,7 +50,7 @@ def _steps(run: Run, rests: list[float]) -> list[Segment]:
     if not steps and not summed:
         if all(gpu.steps is None for gpu in run.gpus) and not accounted:
             return []
-        rest = Segment(BATCH, run.start, run.end, run.elapsed, run.summary, run.usage, run.gpus)
+        rest = Segment(BATCH, run.start, run.end, run.elapsed, run.summary, run.usage, run.gpus, waits=run.waits)
     else:
         rest = _segment(run, BATCH, found.get(BATCH, []))
         seconds = max(0.0, (run.elapsed or 0.0) - _covered_seconds(run, steps))
@@ -116,17 +117,19 @@ def _segment(run: Run, name: str, found: list[_OnGpu]) -> Segment:
     summary = summarise(gpus, _METRICS) if gpus else _unknown(_NO_GPU)
     summary = summary._replace(unavailable=summary.unavailable | _NOT_KEPT | {XIDS: _WHOLE_RUNS_ONLY})
     is_open = run.end is None and any(each.is_open for each in recorded)
+    usage = add_usage([each.usage for each in held])
     return Segment(
         name,
         min(each.start for each in recorded),
         None if is_open else max(each.end for each in recorded),
         max(0.0, *(each.recorded.seconds - each.credited.rest_seconds for each in found)),
         summary,
-        add_usage([each.usage for each in held]),
+        usage,
         gpus,
         max(each.times for each in recorded),
         overlapped=any(each.sums.overlap_seconds >= _LEAST_OVERLAP_SECONDS for each in recorded)
         or summary.unavailable.get(UTIL) == OVERLAPPED,
+        waits=summed_waits(gpus, usage),
     )
 
 

@@ -8,6 +8,7 @@ from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import METRICS
 from slurm_gpustats.model.segments import GpuSegment
 from slurm_gpustats.model.spells import Zeros
+from slurm_gpustats.model.waits import Waits
 
 
 class Process(NamedTuple):
@@ -77,6 +78,8 @@ class Gpu(NamedTuple):
     suspended: SuspendedTime = SuspendedTime()
     vendor: str | None = NVIDIA
     """None for a GPU that no node reported."""
+    waits: Waits | None = None
+    """None if the host was not looked at, as in logs and in records from before release 0.3.0."""
 
     @property
     def label(self) -> str:

@@ -13,6 +13,7 @@ from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.node_record import Gpu, Host, NodeRun
+from slurm_gpustats.model.waits import Wait
 
 # The year 3000. In queries by time it stands for the end of a run that has not ended.
 STILL_RUNNING = 32503680000.0
@@ -65,6 +66,7 @@ class Segment(NamedTuple):
     overlapped: bool = False
     is_batch: bool = False
     """Whether it stands for the time in no srun step."""
+    waits: list[Wait] = []
 
     @property
     def has_known_gpus(self) -> bool:
@@ -117,6 +119,8 @@ class Run(NamedTuple):
     """The code of its main finding, or "none". None until it is judged, and if too little was measured to tell."""
     actions: list[Action] = []
     """What the policy did to it, oldest first. They are loaded only for a job's own report."""
+    waits: list[Wait] = []
+    """Why its GPUs waited, the largest first. It is empty if they did not, or if the host was not looked at."""
 
     @property
     def vendor(self) -> str | None:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from slurm_gpustats.model.metrics import MEMORY, POWER, PROCESS_MEMORY, SM_ACTIVITY, UTIL
+from slurm_gpustats.model.waits import Waits
 
 SEGMENT_GAUGES = (UTIL, SM_ACTIVITY, POWER, MEMORY, PROCESS_MEMORY)
 
@@ -48,6 +49,7 @@ class SegmentSums(NamedTuple):
     """The part of `overlap_seconds` that was not credited to this segment."""
     suspended_seconds: float = 0.0
     """How long the sampler saw the job suspended during this segment. No other sum includes that time."""
+    waits: Waits = {}
 
 
 class GpuSegment(NamedTuple):

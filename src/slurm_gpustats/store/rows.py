@@ -24,6 +24,7 @@ from slurm_gpustats.model.runs import (
 )
 from slurm_gpustats.model.segments import NOBODY
 from slurm_gpustats.model.spells import Spell, Zeros
+from slurm_gpustats.model.waits import Waits
 from slurm_gpustats.store.figure_columns import (
     GAUGES_END,
     StoredList,
@@ -174,6 +175,7 @@ def gpu_row(gpu: Gpu, node_run: NodeRun, position: int) -> Values:
         "shares_instance": gpu.shares_instance,
         "zeros": encode(gpu.zeros),
         "suspended": gpu.suspended[:2],
+        "waits": encode(gpu.waits),
     }
     values |= {name: clipped(getattr(gpu, name)) for name in _GPU_FIELDS}
     is_suspect = bool(gpu.figures.doubts) or was_lost(gpu.figures)
@@ -208,6 +210,7 @@ def gpu_of(row: Sequence[Any], node: str, timeline: bytes | None) -> Gpu:
         phases=phases or [],
         zeros=decode(Zeros, zeros) if (zeros := details.get("zeros")) is not None else None,
         suspended=SuspendedTime(*details.get("suspended", ())),
+        waits=None if details.get("waits") is None else decode(Waits, details["waits"]),
     )
 
 
