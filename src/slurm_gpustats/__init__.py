@@ -1,8 +1,9 @@
 """Per-job GPU accounting for Slurm. docs/researchers/python.md describes these functions.
 
-A job that only marks its phases must not pay for the queries, so they are imported when first used.
+A job that only marks its phases or counts its work must not pay for the queries, so they are imported when first used.
 """
 
+from slurm_gpustats.counting import progress
 from slurm_gpustats.marks import mark, phase
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "jobs",
     "mark",
     "phase",
+    "progress",
     "report",
     "timeline",
 ]

@@ -4,6 +4,7 @@ from collections import Counter
 
 from slurm_gpustats.accounting import attribution
 from slurm_gpustats.accounting.clocks import on_slurms_clock
+from slurm_gpustats.accounting.progress import progress_of
 from slurm_gpustats.accounting.resizes import release_of, seconds_before, unreported_seconds
 from slurm_gpustats.accounting.segments import with_segments
 from slurm_gpustats.accounting.summary import summarise, summarise_hosts
@@ -74,7 +75,7 @@ def credit(recorded: RecordedRun, why_unreported: Reason = attribution.NO_RECORD
         gpus=gpus,
         waits=summed_waits(gpus, usage),
     )
-    return with_segments(credited, run.gpus)
+    return with_segments(credited._replace(progress=progress_of(credited)), run.gpus)
 
 
 def _with_suspension_so_far(run: RecordedRun) -> RecordedRun:

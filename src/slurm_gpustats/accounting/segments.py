@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from slurm_gpustats.accounting.progress import with_progress
 from slurm_gpustats.accounting.segment_figures import OVERLAPPED, SEGMENT_KEYS, Credited, added, credit_segments
 from slurm_gpustats.accounting.summary import summarise
 from slurm_gpustats.accounting.usage import add_usage
@@ -36,7 +37,7 @@ def with_segments(run: Run, recorded_gpus: list[Gpu]) -> Run:
     ]
     marked = _by_label(run, rests, lambda gpu: gpu.phases)
     phases = sorted((_segment(run, label, each) for label, each in marked.items()), key=lambda phase: phase.start or 0)
-    return run._replace(steps=_steps(run, rests), phases=phases)
+    return run._replace(steps=_steps(run, rests), phases=[with_progress(each, run, [each.name]) for each in phases])
 
 
 def _steps(run: Run, rests: list[float]) -> list[Segment]:
@@ -62,7 +63,8 @@ def _steps(run: Run, rests: list[float]) -> list[Segment]:
     outer = next((accounted[label] for label in (BATCH, "interactive", "extern") if label in accounted), None)
     label = outer.label if outer else "extern" if accounted else BATCH
     state = outer.state if outer else run.info.state
-    return [rest._replace(name=label, id=f"{run.id}.{label}", state=state, is_batch=True), *steps, *summed]
+    rest = rest._replace(name=label, id=f"{run.id}.{label}", state=state, is_batch=True)
+    return [with_progress(rest, run, [BATCH]), *steps, *summed]
 
 
 def _relabelled(steps: list[GpuSegment], hidden: set[str], job_name: str | None) -> list[GpuSegment]:
@@ -71,7 +73,7 @@ def _relabelled(steps: list[GpuSegment], hidden: set[str], job_name: str | None)
     for step in steps:
         label = BATCH if step.label in hidden else step.label
         if label.startswith(SUMMED):
-            label = SUMMED + (_name(step, job_name) or OTHER_STEPS)
+            label = _summed_label(step, job_name)
         if other := joined.get(label):
             numbers = [*(other.numbers or ()), *(step.numbers or ())]
             step = other._replace(
@@ -85,6 +87,10 @@ def _relabelled(steps: list[GpuSegment], hidden: set[str], job_name: str | None)
             )
         joined[label] = step._replace(label=label)
     return list(joined.values())
+
+
+def _summed_label(step: GpuSegment, job_name: str | None) -> str:
+    return SUMMED + (_name(step, job_name) or OTHER_STEPS)
 
 
 def _name(step: GpuSegment, job_name: str | None) -> str | None:
@@ -140,16 +146,19 @@ def _numbered_step(run: Run, number: str, found: list[_OnGpu], accounted: SlurmS
         seconds = (accounted.end or run.end or run.seen) - accounted.start - accounted.suspended_seconds
         step = step._replace(start=accounted.start, end=accounted.end or run.end, elapsed=max(0.0, seconds))
     state = accounted.state if accounted else None
-    return step._replace(id=f"{run.id}.{number}", state=state or ("RUNNING" if found and not step.end else None))
+    step = step._replace(id=f"{run.id}.{number}", state=state or ("RUNNING" if found and not step.end else None))
+    return with_progress(step, run, [number])
 
 
 def _summed_step(run: Run, label: str, found: list[_OnGpu]) -> Segment:
     numbers = [number for each in found for number in each.recorded.numbers or ()]
     times_by_node = {each.credited.gpu.node: each.recorded.times for each in found}
     step = _segment(run, label.removeprefix(SUMMED), found)
-    return step._replace(
+    step = step._replace(
         id=f"{run.id}.{min(numbers, default=0)}-{max(numbers, default=0)}", times=sum(times_by_node.values())
     )
+    recorded = (each for gpu in run.gpus for each in gpu.steps or () if each.numbers) if run.progress else ()
+    return with_progress(step, run, {each.label for each in recorded if _summed_label(each, run.info.name) == label})
 
 
 def _covered_seconds(run: Run, steps: list[Segment]) -> float:

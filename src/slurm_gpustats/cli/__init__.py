@@ -10,6 +10,7 @@ COMMANDS = (
     "web",
     "run",
     "mark",
+    "progress",
     "import",
     "demo",
     "admin",

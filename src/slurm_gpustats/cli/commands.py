@@ -4,6 +4,10 @@ Any subcommand loads all these modules. So each command imports the module that 
 of those bring in SQLAlchemy, numpy or the sampler, which would double the time that the others take to start.
 """
 
+from typing import Annotated
+
+import typer
+
 from slurm_gpustats.cli import (
     admin,
     advise,
@@ -23,6 +27,16 @@ from slurm_gpustats.cli.abbreviations import AbbreviatingCommand
 from slurm_gpustats.cli.help import Command
 from slurm_gpustats.cli.options import new_app
 
+
+def progress(
+    n: Annotated[str, typer.Argument(metavar="N", help="The work done since the last count.")],
+    unit: Annotated[str, typer.Argument(metavar="[UNIT]", help="What is counted, such as files.")] = "steps",
+    total: Annotated[str | None, typer.Option(metavar="T", help="What all counts will come to in this run.")] = None,
+) -> None:
+    """Count the work of this job or `sgpu run`. With --total, reports say when it will finish."""
+    mark.progress(n, unit, total)
+
+
 app = new_app()
 app.command("report", cls=AbbreviatingCommand, help=report.HELP)(report.report)
 app.command("run", cls=Command, context_settings={"allow_interspersed_args": False})(measure.run)
@@ -35,6 +49,7 @@ for command in (
     policy.snooze,
     web.web,
     mark.mark,
+    progress,
     demo.demo,
 ):
     app.command(cls=Command)(command)

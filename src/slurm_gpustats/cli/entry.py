@@ -49,10 +49,10 @@ def _drop_output() -> None:
 
 def _dispatch(arguments: list[str]) -> None:
     config, rest = _leading_config(arguments)
-    if rest[:1] == ["mark"] and rest[1:] not in (["--help"], ["-h"]):  # without Typer, so it is quick and cannot fail
-        from slurm_gpustats.cli.mark import mark
+    if rest[:1] in (["mark"], ["progress"]) and rest[1:] not in (["--help"], ["-h"]):
+        from slurm_gpustats.cli.mark import mark, progress_from  # without Typer, so they are quick and cannot fail
 
-        mark(rest[1:])
+        (mark if rest[0] == "mark" else progress_from)(rest[1:])
         return
     from slurm_gpustats.cli.served_report import show_served_report  # a mark must not wait for it
 

@@ -6,6 +6,7 @@ from slurm_gpustats.model.enums import Ending, GpuMode, RunSource
 from slurm_gpustats.model.figures import NVIDIA, Figures, Reason
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import METRICS
+from slurm_gpustats.model.progress import NodeProgress
 from slurm_gpustats.model.segments import GpuSegment
 from slurm_gpustats.model.spells import Zeros
 from slurm_gpustats.model.waits import Waits
@@ -151,6 +152,8 @@ class NodeRun(NamedTuple):
     """The cores and the main memory in use over time."""
     script_options: str | None = None
     """The options for resources in the #SBATCH lines. Only the node that ran the script knows them."""
+    progress: list[NodeProgress] = []
+    """The work that the job counted here. Under `sgpu run`, several samplers can each have an entry for one unit."""
 
     @property
     def is_history(self) -> bool:

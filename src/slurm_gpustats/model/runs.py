@@ -13,6 +13,7 @@ from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.node_record import Gpu, Host, NodeRun
+from slurm_gpustats.model.progress import Progress
 from slurm_gpustats.model.waits import Wait
 
 # The year 3000. In queries by time it stands for the end of a run that has not ended.
@@ -66,6 +67,7 @@ class Segment(NamedTuple):
     overlapped: bool = False
     is_batch: bool = False
     """Whether it stands for the time in no srun step."""
+    progress: list[Progress] = []
     waits: list[Wait] = []
 
     @property
@@ -119,6 +121,8 @@ class Run(NamedTuple):
     """The code of its main finding, or "none". None until it is judged, and if too little was measured to tell."""
     actions: list[Action] = []
     """What the policy did to it, oldest first. They are loaded only for a job's own report."""
+    progress: list[Progress] = []
+    """The work that it counted itself, in each unit. The main unit comes first."""
     waits: list[Wait] = []
     """Why its GPUs waited, the largest first. It is empty if they did not, or if the host was not looked at."""
 

@@ -23,5 +23,6 @@ def joined(records: list[NodeRecord], gpu_count: int) -> NodeRecord:
     gpus += [unmeasured(Gpu(node, f"?{number + 1}"), _UNSEEN) for number in range(gpu_count - len(gpus))]
     strays = {uuid for record in records for uuid in record.node_run.stray_gpus} - by_uuid.keys()
     restarts = sum(record.node_run.sampler_restarts for record in records)
-    node_run = latest.node_run._replace(stray_gpus=sorted(strays), sampler_restarts=restarts)
+    progress = [each for record in records for each in record.node_run.progress]
+    node_run = latest.node_run._replace(stray_gpus=sorted(strays), sampler_restarts=restarts, progress=progress)
     return latest._replace(node_run=node_run, gpus=gpus)

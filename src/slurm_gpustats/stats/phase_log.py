@@ -43,6 +43,12 @@ class PhaseLog:
         with self._lock:
             self._change(self._outer.pop() if self._outer else NOBODY, at, times=0)
 
+    def current(self) -> tuple[str, float]:
+        """Returns the present phase, and when it last began."""
+        with self._lock:
+            since, label = self._changes[-1]
+            return label, since
+
     def is_settled(self, until: float, now: float) -> bool:
         return True
 

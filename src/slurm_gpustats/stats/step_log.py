@@ -81,6 +81,14 @@ class StepLog:
         with self._lock:
             return [number for number, step in self._running.items() if step.facts is None or not undescribed]
 
+    def label_of(self, number: int) -> str:
+        """Returns the label of the step with this number, which a user may have made up."""
+        if number < SEPARATE_STEPS:
+            return str(number)
+        with self._lock:
+            step = self._running.get(number) or next((each for each in self._ended if each.number == number), None)
+            return (step.label or SUMMED) if step else BATCH
+
     def is_settled(self, until: float, now: float) -> bool:
         with self._lock:
             steps = [step for step in self._running.values() if step.start < until]

@@ -66,7 +66,9 @@ def _select(table: sa.Table, *names: str) -> list[sa.Column[Any]]:
 # Rows are read by position, which is several times as quick as by name.
 RUN_HEAD = _select(runs, *_JOB_COLUMNS, *_STORED_INFO)
 RUN_ID = _select(runs, "run_id", "source", *_ID_FIELDS)
-NODE_RUN = _select(run_nodes, "run_id", "record_id", "node", "started_at", "seen_at", "ending", "details", *_HOST)
+NODE_RUN = _select(
+    run_nodes, "run_id", "record_id", "node", "started_at", "seen_at", "ending", "details", "progress", *_HOST
+)
 GPU = _select(gpus, "details", "steps", "phases", *_GPU_FIELDS, *FIGURE_COLUMNS)
 
 
@@ -142,12 +144,13 @@ def node_run_row(node_run: NodeRun, run_id: str, sequence: int) -> Values:
         "seen_at": node_run.seen,
         "ending": node_run.ending,
         "details": _dumps(details | told),
+        "progress": [each._replace(processes={}) for each in node_run.progress] or None,
     }
 
 
 def node_run_of(row: Sequence[Any]) -> NodeRun:
     """Builds a node run from the columns in NODE_RUN."""
-    _, record_id, node, start, seen, ending, text, *host = row
+    _, record_id, node, start, seen, ending, text, progress, *host = row
     details = json.loads(text)
     return NodeRun(
         node,
@@ -162,6 +165,7 @@ def node_run_of(row: Sequence[Any]) -> NodeRun:
         details.get("restart_count"),
         details.get("clock", 0.0),
         script_options=details.get("script"),
+        progress=progress or [],
     )
 
 

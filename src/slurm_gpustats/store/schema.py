@@ -13,11 +13,12 @@ from slurm_gpustats.model.cards import CardSums
 from slurm_gpustats.model.figures import NVIDIA, Idle
 from slurm_gpustats.model.job_info import Resize, SlurmStep
 from slurm_gpustats.model.metrics import METRICS, NEWER_KEYS, UTIL
+from slurm_gpustats.model.progress import NodeProgress
 from slurm_gpustats.model.questions import Answer
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.model.segments import GpuSegment
 
-REVISION = "0013"
+REVISION = "0014"
 LOCK_SLOTS = 1024
 NAME_LENGTH = 190
 NO_BOUND = 1e18
@@ -165,6 +166,7 @@ run_nodes = sa.Table(
     sa.Column("cores", sa.Integer),
     *_columns(sa.Double, *HOST_COLUMNS),
     sa.Column("details", sa.Text),
+    sa.Column("progress", Records(list[NodeProgress])),
     sa.Index("run_nodes_by_run", "run_id"),  # a job's report, and every delivery
     sa.Index("run_nodes_by_node", "node", "seen_at"),  # -N, and the doctor's silent nodes
 )

@@ -10,6 +10,8 @@ import pytest
 import slurm_gpustats
 from slurm_gpustats.model.segments import LONGEST_NAME
 from slurm_gpustats.node.sampler.clock import VirtualClock
+from slurm_gpustats.node.sampler.count_reader import CountReader
+from slurm_gpustats.node.sampler.gpu_segments import Divisions
 from slurm_gpustats.node.sampler.mark_reader import MarkReader, make_fifo
 from slurm_gpustats.stats.phase_log import PhaseLog
 from support import machine
@@ -19,7 +21,7 @@ class Job:
     def __init__(self, folder):
         self.fifo, self.clock, self._log = folder / "marks/n1.7", VirtualClock(0.0), PhaseLog(0.0)
         make_fifo(str(self.fifo), None)
-        self.reader = MarkReader(str(self.fifo), self._log, self.clock)
+        self.reader = MarkReader(str(self.fifo), self._log, self.clock, CountReader(self._log, Divisions(), None))
 
     def after(self, seconds, text=b""):
         self.clock.elapsed += seconds
@@ -87,7 +89,7 @@ def test_the_sampler_refuses_what_is_not_its_fifo(tmp_path):
     (tmp_path / "link").symlink_to("secret")
     for name in ("secret", "link"):
         with pytest.raises(OSError, match=r"FIFO|symbolic"):
-            MarkReader(str(tmp_path / name), PhaseLog(0.0), VirtualClock(0.0))
+            MarkReader(str(tmp_path / name), PhaseLog(0.0), VirtualClock(0.0), None)
 
 
 @pytest.mark.parametrize("arguments", [["train"], [], ["--oops"], [""]])
@@ -96,10 +98,10 @@ def test_the_command_exits_0_outside_a_job(cli, arguments):
 
 
 def test_importing_the_package_loads_nothing_else():
-    code = "import os, sys, time; old = set(sys.modules); import slurm_gpustats; print(*set(sys.modules) - old)"
+    code = "import atexit, os, sys, time; old = set(sys.modules); import slurm_gpustats; print(*set(sys.modules) - old)"
     environment = os.environ | {"PYTHONPATH": str(machine.CHECKOUT / "src")}
     loaded = subprocess.run([sys.executable, "-Sc", code], env=environment, capture_output=True, text=True, check=True)
-    assert sorted(loaded.stdout.split()) == ["slurm_gpustats", "slurm_gpustats.marks"]
+    assert sorted(loaded.stdout.split()) == ["slurm_gpustats", "slurm_gpustats.counting", "slurm_gpustats.marks"]
 
 
 def test_phases_under_sgpu_run(site):

@@ -16,6 +16,7 @@ from slurm_gpustats.model.figures import Figures, Gauge, Reason
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.metrics import CATALOGUE, IDLE, METRICS, UTIL, XIDS, Metric
 from slurm_gpustats.model.node_record import Gpu, Host, NodeRun
+from slurm_gpustats.model.progress import Progress
 from slurm_gpustats.model.runs import ListedRun, Run, Segment
 from slurm_gpustats.render.forms import Json
 from slurm_gpustats.render.terminal import iso_time
@@ -29,6 +30,11 @@ _FIRST_KEYS = (
     *("elapsed_seconds", "data_age_seconds", "gpu_count", "model", "submit", "eligible", "req_tres", "req_mem_bytes"),
     *("max_rss_bytes", "reservation", "cpu_efficiency_percent", "memory_efficiency_percent"),
     *("time_efficiency_percent", *_HOURS),
+)
+_SEGMENT_PROGRESS = ("per_second", "joules_each", "gpu_hours_each")
+_RUN_PROGRESS = (
+    *(*_SEGMENT_PROGRESS, "overall_per_second", "total", "seconds_left", "finishes_in_time"),
+    *("silent_seconds", "is_incomplete"),
 )
 _whole = partial(rounded, digits=0)
 _FIELDS = {field.key: field for field in (*all_fields(), *JSON_FIELDS) if field.in_json}
@@ -65,7 +71,22 @@ def detailed_job_json(run: Run, findings: list[Finding]) -> Json:
         "phases": [segment_json(phase, run) for phase in run.phases],
         "actions": list(map(action_row, run.actions)),
         "energy_gpu_hours": energy_hours(run.summary, run.usage),
+        "progress": _progress_json(run.progress, _RUN_PROGRESS),
     }
+
+
+def _progress_json(units: list[Progress], keys: Sequence[str]) -> Json | None:
+    """The main unit, with any others inside it."""
+    documents = [
+        {"unit": each.unit, "count": _count(each.done)}
+        | {key: _count(each.total) if key == "total" else getattr(each, key) for key in keys}
+        for each in units
+    ]
+    return documents[0] | {"other_units": documents[1:]} if documents else None
+
+
+def _count(value: float | None) -> float | None:
+    return int(value) if value is not None and value == int(value) else value
 
 
 def segment_json(segment: Segment, run: Run) -> Json:
@@ -81,6 +102,7 @@ def segment_json(segment: Segment, run: Run) -> Json:
         **_fields_json([step_row(run, segment)], ("gpu_count", *_HOURS))[0],
         "summary": figures_json(segment.summary),
         "gpus": [_segment_gpu_json(gpu, run) for gpu in segment.gpus],
+        "progress": _progress_json(segment.progress, _SEGMENT_PROGRESS),
     }
 
 

@@ -1,12 +1,14 @@
-"""Sets up the following of a job's steps, marks and suspensions, as far as this node allows."""
+"""Sets up the following of a job's steps, marks, counts and suspensions, as far as this node allows."""
 
 import os
 from collections.abc import Callable
 
 from slurm_gpustats.marks import job_fifo
 from slurm_gpustats.model.node_record import NodeRecord
+from slurm_gpustats.model.progress import NodeProgress
 from slurm_gpustats.model.segments import GpuSegment
 from slurm_gpustats.node.sampler.clock import Clock
+from slurm_gpustats.node.sampler.count_reader import CountReader
 from slurm_gpustats.node.sampler.gpu_segments import Divisions
 from slurm_gpustats.node.sampler.job_context import JobContext
 from slurm_gpustats.node.sampler.mark_reader import MarkReader, make_fifo
@@ -33,7 +35,7 @@ class JobDivisions:
         self._marks: MarkReader | None = None
         try:
             make_fifo(path, job.info.uid)
-            self._marks = MarkReader(path, phases, clock)
+            self._marks = MarkReader(path, phases, clock, CountReader(phases, self.divisions, saved))
         except OSError as error:
             if os.geteuid() == 0:  # no other user is meant to manage it
                 warn(f"the job's marks cannot be read from {path}: {error.strerror or error}")
@@ -42,6 +44,9 @@ class JobDivisions:
         for source in (self._follower, self._marks, self._suspension_watch):
             if source:
                 source.start(on_boundary)
+
+    def progress(self) -> list[NodeProgress]:
+        return self._marks.progress() if self._marks else []
 
     def finish(self) -> None:
         """Takes in the last marks."""

@@ -156,6 +156,7 @@ class Sampler:
             sampler_restarts=self._watchdog.handover.restarts,
             host_timeline=self._host.timeline.encode(origin),
             script_options=self._script_options,
+            progress=self._divisions.progress(),
         )
         return self._job.record(self._record_id, round(now * 1000), node_run, gpus)
 

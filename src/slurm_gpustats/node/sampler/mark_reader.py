@@ -1,4 +1,4 @@
-"""Reads a job's marks from its FIFO. The sampler is root, and these lines are a user's text."""
+"""Reads a job's marks and counts from its FIFO. The sampler is root, and these lines are a user's text."""
 
 import os
 import re
@@ -10,8 +10,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from slurm_gpustats.marks import ENTER, LEAVE, MARK
+from slurm_gpustats.model.progress import NodeProgress
 from slurm_gpustats.model.segments import MOST_MARKS_PER_SECOND, segment_name
 from slurm_gpustats.node.sampler.clock import Clock
+from slurm_gpustats.node.sampler.count_reader import IS_COUNT, CountReader
 from slurm_gpustats.stats.phase_log import PhaseLog
 
 _BURST = 200.0
@@ -37,13 +39,13 @@ def make_fifo(path: str, owner: int | None) -> None:
 
 
 class MarkReader:
-    def __init__(self, path: str, log: PhaseLog, clock: Clock) -> None:
+    def __init__(self, path: str, log: PhaseLog, clock: Clock, counts: CountReader) -> None:
         # Open for writing too, it never reads as ended.
         self._path, self._descriptor = path, os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW)
         if not stat.S_ISFIFO(os.fstat(self._descriptor).st_mode):
             os.close(self._descriptor)
             raise OSError(f"{path} is not a FIFO")
-        self._log, self._clock, self._lock = log, clock, threading.Lock()
+        self._log, self._clock, self._counts, self._lock = log, clock, counts, threading.Lock()
         self._unfinished = self._last_of_flood = b""
         self._allowance, self._read_at, self._is_flooded = _BURST, clock.now(), False
 
@@ -58,7 +60,7 @@ class MarkReader:
         threading.Thread(target=follow, daemon=True).start()
 
     def read(self) -> bool:
-        """Takes in the marks that have come. Returns whether there were any."""
+        """Takes in the lines that have come. Returns whether a phase may have changed."""
         with self._lock:
             now = self._clock.now()
             if self._is_flooded and now - self._read_at >= _CALM_SECONDS:
@@ -69,22 +71,38 @@ class MarkReader:
             except BlockingIOError:
                 return False
             self._unfinished = rest[:_LONGEST_LINE]
-            self._allowance = min(_BURST, self._allowance + (now - self._read_at) * MOST_MARKS_PER_SECOND)
-            self._read_at = now
-            if lines and (len(lines) > self._allowance or self._is_flooded):
-                self._log.lose_track(now, len(lines))
-                self._allowance, self._is_flooded, self._last_of_flood = 0.0, True, lines[-1]
-                return False
-            self._allowance -= len(lines)
-            for line in lines:
-                self._take(line, now)
-            return bool(lines)
+            takes_marks = self._admits([line for line in lines if not IS_COUNT(line)], now)
+            owner = os.fstat(self._descriptor).st_uid
+            for line in lines if takes_marks else filter(IS_COUNT, lines):
+                if IS_COUNT(line):
+                    self._counts.take(line[:_LONGEST_LINE].decode(errors="replace"), now, owner)
+                else:
+                    self._take(line, now)
+            return takes_marks
+
+    def progress(self) -> list[NodeProgress]:
+        """Returns what the job has counted so far."""
+        with self._lock:
+            return self._counts.result(self._clock.now())
 
     def remove(self) -> None:
         """Removes the FIFO, unless the job's next run has made its own."""
         with suppress(OSError):
             if os.path.samestat(os.lstat(self._path), os.fstat(self._descriptor)):
                 os.unlink(self._path)
+
+    def _admits(self, marks: list[bytes], now: float) -> bool:
+        """Returns whether there are marks to take in. Those past the limit are only counted."""
+        if not marks:
+            return False
+        self._allowance = min(_BURST, self._allowance + (now - self._read_at) * MOST_MARKS_PER_SECOND)
+        self._read_at = now
+        if len(marks) > self._allowance or self._is_flooded:
+            self._log.lose_track(now, len(marks))
+            self._allowance, self._is_flooded, self._last_of_flood = 0.0, True, marks[-1]
+            return False
+        self._allowance -= len(marks)
+        return True
 
     def _take(self, raw: bytes, now: float, is_after_flood: bool = False) -> None:
         line = raw[:_LONGEST_LINE].decode(errors="replace")

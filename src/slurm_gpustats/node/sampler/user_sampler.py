@@ -19,6 +19,7 @@ from slurm_gpustats.model.node_record import Gpu, NodeRecord, NodeRun
 from slurm_gpustats.node.sampler.card_listing import NO_ANSWER
 from slurm_gpustats.node.sampler.clock import RunClock
 from slurm_gpustats.node.sampler.command_processes import command_owner, marks_fifo
+from slurm_gpustats.node.sampler.count_reader import CountReader
 from slurm_gpustats.node.sampler.discovery import Discovery
 from slurm_gpustats.node.sampler.gpu_segments import Divisions
 from slurm_gpustats.node.sampler.job_context import JobContext
@@ -45,16 +46,17 @@ class _UserSampler:
             self._host.resume(saved.node_run)
         self._shards = int(os.environ.get("SLURM_SHARDS_ON_NODE") or 0)
         self._phases = PhaseLog(self._clock.origin, saved_phases(saved))
+        self._counts = CountReader(self._phases, Divisions(), saved)
+        self._marks: MarkReader | None = None
         self._shared_uuids = {gpu.uuid for gpu in saved.gpus if gpu.shared} if saved else set()
         self.wake_reader, self._wake_writer = os.pipe()
         self.session = self._new_session(saved)
 
     def follow_command(self, path: str, pipe: int, watchdog: Watchdog) -> None:
         """Measures and checkpoints to `path` until `sgpu run` closes its end of the pipe, or dies."""
-        marks = None
         with suppress(OSError):
-            marks = MarkReader(marks_fifo(path), self._phases, self._clock)
-            marks.start(lambda: self.session.poll_at_boundary())
+            self._marks = MarkReader(marks_fifo(path), self._phases, self._clock, self._counts)
+            self._marks.start(lambda: self.session.poll_at_boundary())
         checkpoint_at, restarts = self._clock.now() + 1.0, watchdog.handover.restarts
         while pipe not in (ready := select.select([pipe, self.wake_reader], [], [], 1.0)[0]):
             self._supervise()
@@ -66,8 +68,8 @@ class _UserSampler:
             if self._clock.now() >= checkpoint_at:
                 checkpoint_at = self._clock.now() + _CHECKPOINT_SECONDS
                 self._write(path, None, restarts)
-        if marks:
-            marks.read()
+        if self._marks:
+            self._marks.read()
         self.session.finish()
         self._write(path, Ending.EXIT, restarts)
         watchdog.dismiss()
@@ -134,6 +136,7 @@ class _UserSampler:
             self._host.host,
             self.session.stray_uuids(gpus),
         )._replace(sampler_restarts=restarts, host_timeline=self._host.timeline.encode(origin))
+        node_run = node_run._replace(progress=self._marks.progress() if self._marks else [])
         return self._job.record("", 0, node_run, gpus)
 
     def _write(self, path: str, ending: Ending | None, restarts: int) -> None:
