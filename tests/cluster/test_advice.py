@@ -190,6 +190,8 @@ def judge(lab, jobs):
     for name, its in advice.items():
         (before, had), (after, has) = seen_by(cluster, first[name]), seen_by(cluster, again[name])
         options = [each["option"] for each in its["changes"]]
+        # With --cpus-per-gpu, fewer GPUs bring fewer cores without a change of that option.
+        options += ["--cpus"] * any(re.match("Cores: .* in place of", each) for each in its["reasons"] if options)
         free = "|".join(
             ["$", *(keys for start, keys in FOLLOWS.items() if any(it.startswith(start) for it in options))]
         )
