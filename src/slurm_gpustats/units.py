@@ -57,6 +57,15 @@ def hours(count: float | None) -> str:
     return f"{count:.1f}" if count >= 1 else f"{count:.2f}"
 
 
+def gpu_time_writer(whole_seconds: float) -> tuple[Callable[[float], str], str]:
+    """Returns a function that formats GPU-seconds in a unit that suits this whole, and that unit's name."""
+    if whole_seconds >= 1800:
+        return lambda seconds: hours(seconds / 3600), "GPU-hours"
+    if whole_seconds >= 180:
+        return lambda seconds: f"{seconds / 60:.1f}", "GPU-minutes"
+    return lambda seconds: "<1" if 0 < seconds < 1 else f"{seconds:.0f}", "GPU-seconds"
+
+
 def energy(joules: float | None) -> str:
     if joules is None:
         return UNKNOWN

@@ -45,7 +45,7 @@ def look_behind_the_doors(cli):
         cli.store.deliver(node_record(job_id, seconds=3600, loads=[load], uid=os.geteuid()))
         cli.store.sync(accounted(job_id, START, 3600, uid=os.geteuid()))
 
-    assert f"{CODE} (0.50 GPU-hours): All GPUs waited for 30 min." in cli(7).out
+    assert "Long download (0.50 GPU-hours): All GPUs waited for 30 min." in cli(7).out
     assert [each["code"] for each in cli(7, "--json").json["jobs"][0]["findings"]] == [CODE]
     assert cli("-S", DAY, "-nP", "-o", "Finding").out.split() == [CODE, CODE]
     assert "in the first 15 min" in cli("explain", CODE).out

@@ -23,7 +23,8 @@ def array(*gpus, **settings):
 
 def attempts(*gpus, **info):
     """One run for each GPU, of which all but the last were requeued."""
-    return [job(each, start=START + n * 100 * HOUR, restart_count=n, **info) for n, each in enumerate(gpus)]
+    runs = [job(each, start=START + n * 100 * HOUR, restart_count=n, **info) for n, each in enumerate(gpus)]
+    return [*(run._replace(info=run.info._replace(state="REQUEUED")) for run in runs[:-1]), runs[-1]]
 
 
 def hours(group):
@@ -130,11 +131,17 @@ def test_restarts_keep_the_hours_of_a_finding_that_is_too_cheap_to_show():
 
 
 def test_a_run_that_was_cut_short_before_it_had_gpus_cost_nothing():
-    assert hours(judged([job(restart_count=0, start=START - 2 * HOUR), job(gpu(), restart_count=1)])) == {"restarts": 0}
+    assert hours(judged([job(state="REQUEUED", start=START - 2 * HOUR), job(gpu(), restart_count=1)])) == {
+        "restarts": 0
+    }
 
 
 def test_each_task_of_an_array_has_its_own_restarts():
-    runs = [task(0, gpu()), task(0, gpu(), start=START + 2 * HOUR, restart_count=1), task(1, gpu(90, 5 * HOUR))]
+    runs = [
+        task(0, gpu(), state="REQUEUED"),
+        task(0, gpu(), start=START + 2 * HOUR, restart_count=1),
+        task(1, gpu(90, 5 * HOUR)),
+    ]
     assert hours(judged(runs)) == {"restarts": 1}
 
 

@@ -44,7 +44,7 @@ def prose(result):
 def test_the_report_has_a_table_of_steps_and_one_of_phases(sgpu):
     out = sgpu(7).out
     assert [row[2:] for row in rows(out, r"7\.\w+  ")] == [
-        ["2", "0 s", "0%", "0 MiB", "0.25", "100%"],
+        ["n/a", "n/a", "0%", "0 MiB", "0.25", "100%"],
         ["0", "5 min", "n/a", "n/a", "0", "n/a"],
         ["2", "10 min", "92%", "60.0 GiB", "0.33", "0%", "FAILED"],
         ["1", "5 min", "70%", "10.0 GiB", "0.08", "0%"],

@@ -53,8 +53,9 @@ def judge_group(group_id: str, kind: str, all_runs: list[Run], settings: Finding
     by_job: dict[int | None, list[Run]] = {}
     for run in all_runs:
         by_job.setdefault(run.info.job_id, []).append(run)
-    cut_short = [attempt for run in latest for attempt in earlier_attempts(run, by_job[run.info.job_id])]
-    runs = [run for run in cut_short + latest if run.gpus]
+    earlier = [attempt for run in latest for attempt in earlier_attempts(run, by_job[run.info.job_id])]
+    cut_short = [run for run in earlier if run.info.state != "COMPLETED"]
+    runs = [run for run in earlier + latest if run.gpus]
     usage = add_usage([run.usage for run in runs])
     found = {run.run_id: decide(run, settings, cards, pooled=True) for run in runs}
     findings = _summed(runs, found, usage, settings)
@@ -73,6 +74,11 @@ def judge_group(group_id: str, kind: str, all_runs: list[Run], settings: Finding
     return RunGroup(
         group_id, kind, runs, summary, usage, ranked(findings), _outliers(latest), restart_hours, waiting, hung, failed
     )
+
+
+def failed_when_full(finding: Finding) -> bool:
+    """Whether the finding says that a run failed with a GPU's memory nearly full."""
+    return finding.code == "near_memory_limit" and finding.evidence.get("state") == "FAILED"
 
 
 def _has_hang(findings: list[Finding]) -> bool:
@@ -96,7 +102,12 @@ def _summed(runs: list[Run], found: dict[str, list[Finding]], usage: Usage, sett
     for code, hits in by_code.items():
         hours = sum(finding.gpu_hours for _, finding in hits)
         costly = hours and 100 * hours * 3600 >= settings.min_share_percent * usage.allocated
-        if costly or DEFINITIONS[code].always_shown or (not hours and 2 * len(hits) > len(runs)):
+        fatal = [(run, finding) for run, finding in hits if failed_when_full(finding)]
+        if fatal:  # as an error it comes first, however many hours the other tasks lost
+            hits = [
+                (run, each._replace(severity="error", evidence=each.evidence | {"task": run.id})) for run, each in fatal
+            ]
+        if fatal or costly or DEFINITIONS[code].always_shown or (not hours and 2 * len(hits) > len(runs)):
             run, worst = max(hits, key=lambda hit: hit[1].gpu_hours)
             worst = worded(worst, settings)
             message = f"In {len(hits)} of {len(runs)} runs, such as {run.id}: {worst.message}"

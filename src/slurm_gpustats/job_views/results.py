@@ -3,14 +3,13 @@
 from typing import Any
 
 from slurm_gpustats.advice import with_sbatch_lines
-from slurm_gpustats.findings.run_group import RunGroup
 from slurm_gpustats.job_views.advice import advice_json, changes_lines
 from slurm_gpustats.job_views.fields.job_json import detailed_job_json, gpu_json, group_json
 from slurm_gpustats.job_views.fields.step_rows import step_row
 from slurm_gpustats.job_views.fields.table import all_fields
 from slurm_gpustats.job_views.listing import list_csv
 from slurm_gpustats.job_views.text.details import detail_lines
-from slurm_gpustats.job_views.text.group_report import group_lines, group_verdict, runs_to_show
+from slurm_gpustats.job_views.text.group_report import group_lines, group_verdict, opening_of, runs_to_show
 from slurm_gpustats.job_views.text.host_plot import host_plot_lines
 from slurm_gpustats.job_views.text.job_report import all_well, finding_lines, job_lines
 from slurm_gpustats.job_views.text.plot import plot_lines
@@ -46,14 +45,17 @@ def results_lines(
         if job.step:
             blocks += steps_lines(step_results(job), terminal, verbose, plot)
             continue
-        for run, findings in runs_to_show(job):
-            lines = _run_lines(run, terminal, verbose, plot)
+        for shown in runs_to_show(job):
+            run, findings = shown
+            lines = _run_lines(run, terminal, verbose, plot, opening_of(job, shown, settings.findings))
             if run.node_runs and not job.group:  # a group's findings cover its runs
                 verdict = all_well(run, settings.findings, job.advice is not None)
                 lines += finding_lines(findings, verdict, terminal, verbose)
             blocks.append(lines)
         if job.group:
-            blocks.append(_group_lines(job.group, job.advice is not None, settings, terminal, verbose))
+            lines = group_lines(job.group, terminal, verbose, opening_of(job, None, settings.findings))
+            verdict = group_verdict(job.group, settings.findings, job.advice is not None)
+            blocks.append(lines + finding_lines(job.group.findings, verdict, terminal, verbose))
         if job.advice:
             blocks.append(changes_lines(job.advice, terminal))
     with_gaps = [line for block in blocks for line in (*block, "")]
@@ -79,7 +81,8 @@ def results_json(results: JobResults) -> dict[str, Any]:
 
 def _advised(job: JobResult) -> list[JudgedRun]:
     """Returns the runs that the advice is for: all of an array's, and otherwise the newest."""
-    return [each for each in job.runs if not runs_to_show(job) or (job.advice and each.run.run_id == job.advice.run_id)]
+    is_array = job.group is not None and job.group.kind == "array"
+    return [each for each in job.runs if is_array or (job.advice and each.run.run_id == job.advice.run_id)]
 
 
 def _results_csv(results: JobResults, row_per_gpu: bool) -> str:
@@ -101,16 +104,10 @@ def _results_page(results: JobResults, settings: Settings) -> str:
     return results_page(results, settings)
 
 
-def _run_lines(run: Run, terminal: Terminal, verbose: bool, plot: bool) -> list[str]:
-    lines = job_lines(run, terminal, verbose)
+def _run_lines(run: Run, terminal: Terminal, verbose: bool, plot: bool, opening: str | None) -> list[str]:
+    lines = job_lines(run, terminal, verbose, opening)
     if verbose:
         lines += detail_lines(run, terminal)
     if plot:
         lines += plot_lines(run, terminal) + host_plot_lines(run, terminal)
     return lines
-
-
-def _group_lines(group: RunGroup, has_advice: bool, settings: Settings, terminal: Terminal, verbose: bool) -> list[str]:
-
-    verdict = group_verdict(group, settings.findings, has_advice)
-    return group_lines(group, terminal, verbose) + finding_lines(group.findings, verdict, terminal, verbose)

@@ -16,8 +16,8 @@ from slurm_gpustats.job_views.html.job_charts import MOST_LINES, JobCharts
 from slurm_gpustats.job_views.html.job_table import job_table
 from slurm_gpustats.job_views.text import job_report, step_report
 from slurm_gpustats.job_views.text.details import figure_rows
-from slurm_gpustats.job_views.text.group_report import group_verdict, in_report_order, runs_to_show
-from slurm_gpustats.job_views.text.segment_tables import phase_notes, remark, step_notes
+from slurm_gpustats.job_views.text.group_report import group_verdict, in_report_order, opening_of, runs_to_show
+from slurm_gpustats.job_views.text.segment_tables import IN_NO_STEP, has_spare_gpus, phase_notes, remark, step_notes
 from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.finding import Finding
@@ -55,19 +55,22 @@ def results_parts(results: JobResults, settings: Settings) -> list[page.Part]:
         if job.step:
             parts += step_parts(step_results(job), settings)
             continue
-        for run, findings in runs_to_show(job):
-            parts += job_parts(run, findings, settings, job.advice)
+        for shown in runs_to_show(job):
+            parts += job_parts(*shown, settings, job.advice, opening_of(job, shown, settings.findings))
         if job.group:
-            parts += group_parts(job.group, settings, None if runs_to_show(job) else job.advice)
+            advice = None if runs_to_show(job) else job.advice
+            parts += group_parts(job.group, settings, advice, opening_of(job, None, settings.findings))
     return parts
 
 
-def job_parts(run: Run, findings: list[Finding], settings: Settings, advice: Advice | None = None) -> list[page.Part]:
+def job_parts(
+    run: Run, findings: list[Finding], settings: Settings, advice: Advice | None = None, opening: str | None = None
+) -> list[page.Part]:
     (title, status), (_, *about) = job_report.title_and_status(run), job_report.heading(run, Terminal(width=400))
     if explanation := job_report.plain_answer(run):
         return [page.heading(title, about, run.info.name, status), page.findings([], explanation)]
     parts = [page.heading(title, [*about, *_sharing_notes(run.gpus)], run.info.name, status)]
-    parts.append(page.alerts(job_report.trouble_notes(run)))
+    parts += [page.opening(opening), page.alerts(job_report.trouble_notes(run))]
     parts.append(page.findings(findings, job_report.all_well(run, settings.findings, advice is not None)))
     parts += _advice_parts(advice if advice and advice.run_id == run.run_id else None)
     parts += [page.subheading("Its GPUs"), _tiles(run.summary, run.usage), *_timeline_parts(run, settings)]
@@ -100,12 +103,18 @@ def _one_step_parts(result: StepResult, settings: Settings) -> list[page.Part]:
     return parts
 
 
-def group_parts(group: RunGroup, settings: Settings, advice: Advice | None = None) -> list[page.Part]:
+def group_parts(
+    group: RunGroup, settings: Settings, advice: Advice | None = None, opening: str | None = None
+) -> list[page.Part]:
     is_array, runs = group.kind == "array", in_report_order(group)
     about = [units.plural(len(runs), "run") + (f", and {group.waiting} waiting" if group.waiting and is_array else "")]
     title = f"Array {group.id}" if is_array else f"All runs of job {group.id}"
     verdict = group_verdict(group, settings.findings, advice is not None) if is_array else None
-    parts = [page.heading(title, about, runs[0].info.name), page.findings(group.findings, verdict)]
+    parts = [
+        page.heading(title, about, runs[0].info.name),
+        page.opening(opening),
+        page.findings(group.findings, verdict),
+    ]
     if group.tasks_to_rerun:
         parts.append(
             page.script("To run its failed and hung tasks again", [f"#SBATCH --array={group.tasks_to_rerun}"], [])
@@ -161,6 +170,8 @@ def _segment_table(columns: list[Column], segments: list[tuple[Run, Segment]]) -
     rows = rows_of([step_row(run, segment) for run, segment in segments], ["id", "name", "gpu_count", *_SEGMENT])
     for row, (_, segment) in zip(rows, segments, strict=True):
         row |= {"count": segment.times, "remark": remark(segment) or " "}
+        if has_spare_gpus(segment):
+            row |= {"name": IN_NO_STEP, "gpu_count": None, "elapsed_seconds": None}
     return page.table(Report("", columns, rows))
 
 

@@ -8,7 +8,16 @@ from slurm_gpustats.findings.run_group import RunGroup
 from slurm_gpustats.job_views.actions import policy_notes
 from slurm_gpustats.job_views.fields.table import parse_format, shown_state, sort_jobs
 from slurm_gpustats.job_views.listing import list_lines
-from slurm_gpustats.job_views.text.job_report import LABEL_WIDTH, all_well, labelled, overall_lines, use_verdict
+from slurm_gpustats.job_views.opening import group_opening, job_opening
+from slurm_gpustats.job_views.text.job_report import (
+    LABEL_WIDTH,
+    all_well,
+    labelled,
+    opening_lines,
+    overall_lines,
+    plain_answer,
+    use_verdict,
+)
 from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.runs import Run
@@ -21,7 +30,7 @@ _MOST_TASKS = 10
 _FORMAT = "JobID,State,Elapsed,GPUs,GPUUtil,MemMax,Idle,IdleHours"
 
 
-def group_lines(group: RunGroup, terminal: Terminal, verbose: bool) -> list[str]:
+def group_lines(group: RunGroup, terminal: Terminal, verbose: bool, opening: str | None) -> list[str]:
     """Returns a group's report, without its findings."""
     first, runs = group.runs[0], sort_jobs(group.runs, "JobID")
     states = Counter((shown_state(run) or "ended").lower() for run in runs)
@@ -34,6 +43,7 @@ def group_lines(group: RunGroup, terminal: Terminal, verbose: bool) -> list[str]
     lines += terminal.wrap(
         printable(f"user {printable(first.info.user)}, {units.plural(len(runs), 'run')} ({counts}), {hours}{waiting}")
     )
+    lines += opening_lines(opening, terminal)
     lines += ["", *overall_lines(group.summary, group.usage, terminal, sum(run.gpu_count for run in runs))]
     if group.restart_gpu_hours:
         lines += labelled("Restarts", f"{units.hours(group.restart_gpu_hours)} GPU-hours in runs cut short", terminal)
@@ -62,8 +72,28 @@ def group_lines(group: RunGroup, terminal: Terminal, verbose: bool) -> list[str]
 
 
 def runs_to_show(job: JobResult) -> list[JudgedRun]:
-    """An array is shown by its summary alone. A requeued job shows its newest run, and then the summary of all."""
-    return [] if job.group and job.group.kind == "array" else job.runs
+    """An array is shown by its summary alone. A requeued job shows its newest run, and then the summary of all.
+
+    A run that only waits to start again has nothing to show.
+    """
+    if not job.group:
+        return job.runs
+    return [] if job.group.kind == "array" else [each for each in job.runs if not _waits(each.run)]
+
+
+def _waits(run: Run) -> bool:
+    return run.info.state == "PENDING" and not run.node_runs
+
+
+def opening_of(job: JobResult, shown: JudgedRun | None, settings: FindingSettings) -> str | None:
+    """Returns the sentence that opens one of the runs to show or, for None, the group.
+
+    The sentence of a requeued job is about all its runs, and opens the part that comes first.
+    """
+    if not job.group:
+        return job_opening(*shown, settings) if shown else None
+    first = next((each for each in runs_to_show(job)[:1] if not plain_answer(each.run)), None)
+    return group_opening(job.group, settings) if shown is first else None
 
 
 def in_report_order(group: RunGroup) -> list[Run]:

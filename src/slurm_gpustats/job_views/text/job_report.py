@@ -15,6 +15,7 @@ from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.finding import PRAISE, Finding
 from slurm_gpustats.model.metrics import DECODER, ENCODER, ENERGY, IDLE, MEMORY, MEMORY_TOTAL, POWER, SM_ACTIVITY, UTIL
 from slurm_gpustats.model.runs import Run, Usage
+from slurm_gpustats.render.finding_words import shown_title, stake
 from slurm_gpustats.render.terminal import Terminal, cut, local_time, printable
 from slurm_gpustats.settings.site import FindingSettings
 
@@ -23,7 +24,7 @@ LABEL_WIDTH = 17
 _BAR_WIDTH = 20
 _STALE_SECONDS = 180
 _MINUTE = "%Y-%m-%d %H:%M:%S"
-_PHASES = {"unused": "never used", "startup": "start-up", "middle": "in between", "tail": "at the end"}
+_PHASES = {"unused": "never used", "startup": "at start-up", "middle": "in between", "tail": "at the end"}
 _SOURCES = {
     RunSource.DEMO: "SIMULATED GPUs",
     RunSource.JOBSTATS: "from Jobstats",
@@ -33,14 +34,20 @@ _SOURCES = {
 _SEVERITY_STYLES = {"error": "red", "warning": "yellow", "note": "cyan"}
 
 
-def job_lines(run: Run, terminal: Terminal, verbose: bool = False) -> list[str]:
-    """Returns a run's report, without its findings."""
+def job_lines(run: Run, terminal: Terminal, verbose: bool = False, opening: str | None = None) -> list[str]:
+    """Returns a run's report, without its findings. `opening` is the sentence that sums it up."""
     lines = heading(run, terminal)
     if explanation := plain_answer(run):
         return [*lines, "", *terminal.wrap(explanation)]
+    lines += opening_lines(opening, terminal)
     lines += ["", *overall_lines(run.summary, run.usage, terminal, run.gpu_count)]
     lines += sharing_lines(run, terminal) + _host_lines(run, terminal) + _trouble_lines(run, terminal)
     return [*lines, "", *gpu_lines(run, terminal, verbose), *segment_lines(run, terminal, verbose)]
+
+
+def opening_lines(opening: str | None, terminal: Terminal) -> list[str]:
+    """Returns the report's first sentence, set off from the heading."""
+    return ["", *(terminal.paint(line, "bold") for line in terminal.wrap(printable(opening)))] if opening else []
 
 
 def plain_answer(run: Run) -> str | None:
@@ -114,15 +121,14 @@ def finding_lines(findings: list[Finding], all_well: str | None, terminal: Termi
     """Returns the lines of the findings or, if there are none, the line `all_well`."""
     lines = []
     for finding in findings if verbose else findings[:SHOWN_FINDINGS]:
-        stake = f" ({units.hours(finding.gpu_hours)} GPU-hours)" if finding.gpu_hours >= 0.005 else ""
-        first, *rest = terminal.wrap(printable(f"{finding.code}{stake}: {finding.message}"), "  ", "")
-        lines += [
-            first.replace(finding.code, terminal.paint(finding.code, _SEVERITY_STYLES[finding.severity]), 1),
-            *rest,
-        ]
-        lines += terminal.wrap(printable(finding.fix), "  ") if finding.fix else []
-        if finding.sbatch:
-            lines.append(printable(finding.sbatch))  # sbatch ignores a line that is indented
+        title = shown_title(finding)
+        first, *rest = terminal.wrap(printable(f"{title}{stake(finding)}: {finding.message}"), "  ", "")
+        lines += [first.replace(title, terminal.paint(title, _SEVERITY_STYLES[finding.severity]), 1), *rest]
+        fix, more = printable(finding.fix), f"See `sgpu explain {finding.code}`."
+        if finding.sbatch:  # sbatch ignores a line that is indented
+            lines += [*terminal.wrap(fix, "  "), printable(finding.sbatch), f"  {more}"]
+        else:
+            lines += terminal.wrap(f"{fix} {more}", "  ")
         lines += terminal.wrap(printable(finding.link), "  ") if finding.link else []
     if not verbose and len(findings) > SHOWN_FINDINGS:
         lines.append(f"{len(findings) - SHOWN_FINDINGS} more with --verbose.")
@@ -230,16 +236,18 @@ def _idle(summary: Figures, usage: Usage, gpu_count: int) -> str | None:
     if idle.total < 0.5:
         return "none"
     share = "" if usage.idle_percent is None else f"{units.percent(usage.idle_percent)} of the measured time"
-    hours = f"{units.hours(usage.idle_gpu_hours)} GPU-hours" if usage.idle >= 18 else units.duration(idle.total)
+    amount, unit = units.gpu_time_writer(usage.allocated)
+    hours = units.duration(idle.total) if gpu_count == 1 else f"{amount(usage.idle)} {unit}"
     least = max(0.5, idle.total / 100)
     phases = [(name, getattr(idle, phase)) for phase, name in _PHASES.items() if getattr(idle, phase) >= least]
     if len(phases) == 1:
         parts = [phases[0][0]]
     elif gpu_count == 1:
-        parts = [f"{name} {units.duration(seconds)}" for name, seconds in phases]
+        parts = [f"{units.duration(seconds)} {name}" for name, seconds in phases]
     else:
-        parts = [f"{name} {units.percent(100 * seconds / idle.total)}" for name, seconds in phases]
-    return ", ".join(filter(None, (hours, share))) + (f" ({', '.join(parts)})" if parts else "")
+        parts = [f"{amount(usage.idle * seconds / idle.total)} {name}" for name, seconds in phases]
+    where = f": {', '.join(parts)}" if len(parts) > 1 else f" {parts[0]}" if parts else ""
+    return f"{hours}{where}" + (f" ({share})" if share else "")
 
 
 def trouble_notes(run: Run) -> list[tuple[str, str]]:

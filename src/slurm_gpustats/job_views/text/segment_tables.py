@@ -21,6 +21,7 @@ from slurm_gpustats.render.table import from_rows
 from slurm_gpustats.render.terminal import Terminal, cut, printable
 from slurm_gpustats.slurm import hostlist
 
+IN_NO_STEP = "(no step)"
 _MOST_ROWS = 8
 _NARROWEST_NAME = 10
 _NOTABLE_SHARE = 0.05
@@ -56,7 +57,20 @@ def segment_lines(run: Run, terminal: Terminal, verbose: bool) -> list[str]:
 def step_table(steps: list[tuple[Run, Segment]], terminal: Terminal) -> list[str]:
     """Returns a table of these steps, each given with its run."""
     rows = [[printable(step.id), printable(step.name), *_figure_cells(run, step), remark(step)] for run, step in steps]
+    for row, (_, step) in zip(rows, steps, strict=True):
+        if has_spare_gpus(step):
+            row[1:4] = [IN_NO_STEP, units.UNKNOWN, units.UNKNOWN]
     return _table(("Step", "Name", *_FIGURES.values(), ""), rows, (1, 0, len(_FIGURES) + 2), terminal)
+
+
+def has_spare_gpus(step: Segment) -> bool:
+    """Whether this is the batch script, with the time of GPUs that a running step left out.
+
+    Its GPUs times its own elapsed time are then not its GPU-hours, so a table shows neither.
+    """
+    cards = sum(gpu.share for gpu in step.gpus)
+    spare = step.usage.allocated - (step.elapsed or 0.0) * cards
+    return step.is_batch and spare > max(_NOTABLE_SHARE * step.usage.allocated, _NOTABLE_SECONDS * cards)
 
 
 def remark(step: Segment) -> str:
@@ -68,11 +82,7 @@ def remark(step: Segment) -> str:
 
 def step_notes(run: Run, steps: list[Segment]) -> list[str]:
     """What the reader must know to read these steps' figures."""
-    notes = []
-    for batch in (step for step in steps if step.is_batch):
-        own = (batch.elapsed or 0.0) * sum(gpu.share for gpu in batch.gpus)
-        if batch.usage.allocated - own > _NOTABLE_SHARE * run.usage.allocated:
-            notes.append(f"{batch.id} also has the GPUs that a running step did not hold.")
+    notes = [f"{step.id} also has the GPUs that a running step did not hold." for step in steps if has_spare_gpus(step)]
     if any(step.overlapped for step in steps):
         notes.append("Overlapped steps shared a card; each gets only the time when it alone used it.")
     if any("-" in step_label(step) for step in steps):

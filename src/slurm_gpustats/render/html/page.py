@@ -12,6 +12,7 @@ import jinja2
 
 from slurm_gpustats import units
 from slurm_gpustats.model.finding import PRAISE, Finding
+from slurm_gpustats.render.finding_words import shown_title, stake
 from slurm_gpustats.render.report import Column, Report, Row, cell_text, total_cells, value_at
 from slurm_gpustats.render.terminal import printable
 
@@ -47,7 +48,7 @@ def set_up(environment: jinja2.Environment) -> jinja2.Environment:
     environment.trim_blocks = environment.lstrip_blocks = True
     environment.finalize = lambda value: printable(value) if type(value) is str else value
     environment.filters |= {"hours": units.hours, "figure_json": _figure_json}
-    environment.globals |= {"cell": _cell, "total_cells": total_cells}
+    environment.globals |= {"cell": _cell, "total_cells": total_cells, "shown_title": shown_title, "stake": stake}
     return environment
 
 
@@ -62,6 +63,11 @@ def heading(title: str, about: list[str], name: str | None = None, status: str |
 
 def subheading(title: str) -> Part:
     return Part("subheading", {"title": title})
+
+
+def opening(sentence: str | None) -> Part:
+    """Shows the sentence that sums a page up, if it has one."""
+    return Part("opening", {"sentence": sentence})
 
 
 def notes(lines: list[str]) -> Part:
