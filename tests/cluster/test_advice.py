@@ -276,18 +276,17 @@ def test_host_memory_with_real_files_and_a_job_that_runs_out(lab):
     write = "dd if=/dev/zero of=$SLURM_JOB_ID.data bs=1M count=300"
     read = "for pass in 1 2 3; do cat $SLURM_JOB_ID.data >/dev/null; done"
     hungry = Job(["--gres=gpu:a100:2", "--mem=200M"], body="sleep 1; dd if=/dev/zero of=/dev/null bs=230M count=1")
-    jobs = [Job(["--gres=gpu:2", "--mem=2G"], body=f"{body}; sleep 2") for body in (write, f"{write}; {read}")]
+    jobs = [Job(["--gres=gpu:2", "--mem=1536M"], body=f"{body}; sleep 2") for body in (write, f"{write}; {read}")]
     ids = [submit(cluster, job) for job in (*jobs, hungry)]
     writer, reader, killed = advice_on(lab, ids)
     again = submit(cluster, hungry._replace(directives=killed["sbatch"]))
     job = sgpu.job(ids[0])
     needed, peak = (job["host"][f"host_memory_{kind}_bytes"] for kind in ("needed", "peak"))
-    assert (needed < 50 * MIB, peak > 300 * MIB, job["memory_efficiency_percent"] < 3) == (True, True, True), job[
-        "host"
-    ]
+    assert needed < 50 * MIB < 200 * MIB < peak  # the kernel may drop some of the cache meanwhile
+    assert job["memory_efficiency_percent"] < 4
     assert (writer["sbatch"], reader["sbatch"]) == (
         ["--gres=gpu:a100:1", "--mem=1G"],
-        ["--gres=gpu:a100:1", "--mem=2G"],
+        ["--gres=gpu:a100:1", "--mem=1536M"],
     )
     assert site.sgpu(ids[0]).stdout.endswith("set in the script:\n#SBATCH --gres=gpu:a100:1 --mem=1G\n")
     cluster.finish(again)
