@@ -18,5 +18,11 @@ for unit in /etc/systemd/system/sgpu-serve.service /etc/systemd/system/sgpu-web.
         [ ! -d /run/systemd/system ] || systemctl daemon-reload
     fi
 done
+# Sync now sends mail, whose delivery systemd must not cut short.
+unit=/etc/systemd/system/sgpu-sync.service
+if [ -f "$unit" ] && ! grep -q ^KillMode= "$unit"; then
+    sed -i 's/^Type=oneshot$/&\nKillMode=process/' "$unit"
+    [ ! -d /run/systemd/system ] || systemctl daemon-reload
+fi
 [ ! -d /run/systemd/system ] || systemctl try-restart sgpu-serve.service sgpu-web.service 2>/dev/null
 exit 0

@@ -170,3 +170,40 @@ def test_a_job_that_is_back_at_work_is_spared_though_its_stored_record_is_idle(c
     time.sleep(max(0, site.started + back_at + 1 - time.monotonic()))
     assert "is at work" in site.sgpu("admin", "enforce", "--apply").stdout
     assert (running(cluster), (str(two_nodes), "cancel_dropped") in actions(site)) == ({str(two_nodes)}, True)
+
+
+def test_sync_mails_alerts_and_a_watch_follows_a_requeue(cluster, slurm_site, mail):
+    site, chat = slurm_site, slurm_site.folder / "chat"
+    machine.write_script(chat, f"/bin/cat >>{chat}.log")
+    site.configure(f'[notify]\nprogram = "{chat}"\nidle_seconds = 3\nstart_seconds = 3')
+    options = ("--gres=gpu:1", "-wn1", "--comment=mine, sgpu:keep=4h,sgpu:notify", "-J", "~!x\nBcc: y@example.org")
+    array = cluster.submit("--array=1-3", *options, script="sleep 600", uid=NOBODY)
+    machine.wait_for(lambda: len(running(cluster)) == 3)
+    busy = cluster.submit("--hold", "--requeue", *options, script="sleep 600", uid=NOBODY)
+    command = site.command("watch", busy, "--until-trouble", "--interval=2", uid=NOBODY)
+    with subprocess.Popen(command, env=site.environment(), stdout=subprocess.PIPE, text=True) as watcher:
+        try:
+            cluster.run("scontrol", "release", busy)
+            site.wait_for_checkpoint(5, count=4)
+            site.sgpu("admin", "flush")
+            assert "an alert was not mailed" in site.sgpu("admin", "sync").stderr
+            assert "alerts" in site.sgpu("admin", "doctor", status=4).stderr
+            mail.start()
+            both = [subprocess.Popen(site.command("admin", "sync"), env=site.environment()) for _ in range(2)]
+            assert [process.wait() for process in both] == [0, 0]
+            assert "Idle GPUs" in site.sgpu("watch", array, "--until-trouble", uid=NOBODY, status=4).stdout
+
+            cluster.run("scontrol", "requeuehold", busy)
+            machine.wait_for(lambda: cluster.run("squeue", "-h", "-j", busy, "-o", "%T").strip() == "PENDING")
+            site.sgpu("admin", "flush")
+            assert "PENDING" in site.sgpu("watch", busy, "--until-trouble", "--once").stdout
+            assert watcher.poll() is None
+            cluster.run("scancel", busy)
+            assert (watcher.wait(100), "No trouble" in watcher.stdout.read()) == (0, True)
+        finally:
+            watcher.kill()
+    [(to, subject, text)] = mail.messages
+    assert (to, subject) == (["nobody@example.org"], f"Array {array} on test: Idle GPUs")
+    assert f"`scancel {array}_1`" in " ".join(text.split())
+    assert actions(site) == [(f"{array}_1", "alert")]
+    assert json.loads((site.folder / "chat.log").read_text())["trouble"] == "idle"

@@ -6,6 +6,7 @@ import shlex
 import stat
 import subprocess
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from slurm_gpustats.errors import InputError
@@ -42,7 +43,12 @@ def weaknesses(python: str, files: list[str]) -> Iterator[Weakness]:
 
 def only_root_can_change(program: str) -> bool:
     """Whether only root can change the program and its folder, which goes on the hooks' PATH."""
-    return not any((*_along(program), *_along(os.path.dirname(program))))
+    return program_weakness(program) is None
+
+
+def program_weakness(program: str) -> Weakness | None:
+    """Returns the first way in which someone other than root could change a program, or put one in its place."""
+    return next(chain(_along(program), _along(os.path.dirname(program))), None)
 
 
 def import_locations(python: str) -> tuple[str, list[str], str]:

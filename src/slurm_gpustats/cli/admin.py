@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -13,10 +14,11 @@ from slurm_gpustats.admin.card_check import USUAL_SECONDS, check_card
 from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
-from slurm_gpustats.errors import CheckFailedError, InputError
+from slurm_gpustats.errors import CheckFailedError, InputError, UnreachableError
 from slurm_gpustats.model.diagnosis import Diagnosis
 from slurm_gpustats.render.terminal import detect_terminal
-from slurm_gpustats.settings.site import socket_path
+from slurm_gpustats.settings.site import Settings, socket_path
+from slurm_gpustats.slurm.commands import SlurmAbsentError
 from slurm_gpustats.slurm.private_data import ask_ahead
 from slurm_gpustats.slurm.times import parse_duration, parse_time
 from slurm_gpustats.store.locations import NOT_SET_UP, open_for_writing
@@ -122,8 +124,10 @@ def sync(
     ] = AccountingReader.auto,
     config: o.Config = None,
 ) -> None:
-    """Fill in names, states and array ids from Slurm. Run it every few minutes, on one machine."""
+    """Fill in names, states and array ids from Slurm. Run it every few minutes, on one machine.
 
+    It also mails the alerts that users ask for with sgpu:notify.
+    """
     ask_ahead()  # Slurm answers while SQLAlchemy is imported
     from slurm_gpustats.admin import jobstats_writer
     from slurm_gpustats.admin import sync as task
@@ -134,13 +138,36 @@ def sync(
     if write_jobstats:
         jobstats_writer.check_release()
     note_slurms_privacy(open_for_writing(settings))
-    synced = task.sync(settings, task.choose_lister(reader), start, jobstats)
+    try:
+        synced = task.sync(settings, task.choose_lister(reader), start, jobstats)
+    except UnreachableError:  # running jobs can have their alerts without Slurm's accounting
+        with suppress(UnreachableError):
+            _send_alerts(settings)
+        raise
     written = jobstats_writer.write_jobstats(settings, synced.cluster, start) if write_jobstats else None
     for problem in synced.problems + (written.problems if written else []):
         output.warn(problem)
     history = f"; read {plural(synced.imported, 'job')} from Jobstats" if jobstats else ""
     history += f"; wrote {plural(written.jobs, 'Jobstats record')}" if written else ""
     output.show([f"Updated {plural(synced.changed, 'run')} from {synced.reader}{history}."])
+    try:
+        with suppress(SlurmAbsentError):
+            _send_alerts(settings)
+    except UnreachableError as error:
+        output.warn(f"alerts wait for the next sync: {error}")
+
+
+def _send_alerts(settings: Settings) -> None:
+    from slurm_gpustats.policy.alerts import send_alerts  # these load SQLAlchemy
+    from slurm_gpustats.policy.program import call_program
+    from slurm_gpustats.policy.site import real_site
+
+    with real_site(settings) as site:
+        failures = [
+            f"an alert was not mailed: {each.evidence.note}" for each in send_alerts(site) if each.evidence.note
+        ]
+        for failure in dict.fromkeys(failures + call_program(site)):
+            output.warn(failure)
 
 
 def inventory(node: o.Node = None, config: o.Config = None) -> None:

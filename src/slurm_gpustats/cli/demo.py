@@ -52,7 +52,9 @@ def demo(
         report(given, ReportName(kind), limit=5, config=config)
     output.show(["", "$ sgpu admin replay --wait 1h,2h,4h"])
     replay(waits=["1h,2h,4h"], by=ReplayRows.wait, config=config)
-    output.show(["", "What `sgpu admin enforce --apply` mailed about a job that was left open:", ""])
+    output.show(
+        ["", "What the policy mailed about a job that was left open, and the alert of one with sgpu:notify:", ""]
+    )
     output.show(Path(config).with_name(MAIL_FILE).read_text().splitlines())
     examples = [f"{SHOWCASE_JOB} --plot", f"{SHOWCASE_JOB + 1} --html job.html", f"{ARRAY_JOB}", "-a -S now-2days"]
     examples += [f"{STEPS_JOB}.1", f"{STEPS_JOB} --steps", f"{STEPS_JOB} --plot", f"{PHASES_JOB} --html phases.html"]
@@ -61,6 +63,7 @@ def demo(
         f"compare {ARRAY_JOB}_[0-5] {ARRAY_JOB}_[6-11]",
         "report idle --running",
         f"{CANCELLED_JOB}",
+        f"watch {SHOWCASE_JOB} --until-trouble",
         "report actions",
         "admin digest --verbose",
         "advise --name one-of-four -u user4",

@@ -65,23 +65,16 @@ def snooze(
 def enforce(apply: Apply = False, verbose: o.Verbose = False, as_json: o.Json = False, config: o.Config = None) -> None:
     """Warn and cancel idle jobs by the rules in the settings. Run it every minute, on one machine."""
     from slurm_gpustats.policy import enforce as task
-    from slurm_gpustats.policy.mailer import Mailer, site_mail
-    from slurm_gpustats.policy.site import Site
-    from slurm_gpustats.slurm.control import Controller, controllers_cluster
-    from slurm_gpustats.store.actions import ActionLog
-    from slurm_gpustats.store.questions import QuestionBoard
-    from slurm_gpustats.store.reader import Reader
+    from slurm_gpustats.policy.program import call_program
+    from slurm_gpustats.policy.site import real_site
 
     settings = Context(config).settings
     result, notes = task.PassResult(), ["The settings have no [[policy.rules]], so nothing happens."]
     if settings.policy.rules:
-        database, cluster = open_for_writing(settings), controllers_cluster()
-        with database.connect() as connection:
-            log, board = ActionLog(connection, cluster), QuestionBoard(connection, cluster)
-            site = Site(
-                settings, cluster, Controller(), Reader(database).runs, log, board, Mailer(site_mail(settings.mail))
-            )
+        with real_site(settings) as site:
             result = task.enforce(site, apply)
+            for failure in dict.fromkeys(call_program(site) if apply else ()):
+                output.warn(failure)
         notes = [] if apply else ["This was a dry run; add --apply."]
     if not apply and any(each.kind == ActionKind.CANCEL for each in result.actions):
         notes.append("A job is cancelled only if each of its nodes then confirms that it is still idle.")

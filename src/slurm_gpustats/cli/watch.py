@@ -13,13 +13,14 @@ from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.cli.show import show_results
-from slurm_gpustats.errors import InputError, UnreachableError
+from slurm_gpustats.errors import CheckFailedError, InputError, UnreachableError
 from slurm_gpustats.job_views.results import results_lines
 from slurm_gpustats.job_views.text.live import LiveScreen
-from slurm_gpustats.job_views.text.running import running_lines
+from slurm_gpustats.job_views.text.running import running_lines, trouble_lines
 from slurm_gpustats.model.filters import JobRef
 from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.job_results import JobResults, not_found, results_for, running_results
+from slurm_gpustats.query.trouble_watch import wait_for_trouble
 from slurm_gpustats.render.forms import OutputOptions, json_pieces
 from slurm_gpustats.render.terminal import detect_terminal
 from slurm_gpustats.slurm.ids import parse_job_refs
@@ -32,6 +33,9 @@ def watch(
     live: Annotated[bool, typer.Option("--live", help="Readings every 2 s, through srun --overlap.")] = False,
     interval: Annotated[float, typer.Option(min=1, metavar="SECONDS", help="Between looks at the database.")] = 15,
     once: Annotated[bool, typer.Option("--once", help="Show one screen, and exit.")] = False,
+    until_trouble: Annotated[
+        bool, typer.Option("--until-trouble", help="Wait quietly. Exit 4 at the first trouble, or 0 at the job's end.")
+    ] = False,
     as_json: o.Json = False,
     as_csv: o.Csv = False,
     config: o.Config = None,
@@ -39,6 +43,11 @@ def watch(
     """Follow running jobs until they end. Nodes report once a minute; --live is quicker."""
     context, wanted = Context(config), OutputOptions(as_json, as_csv).checked()
     refs = parse_job_refs([job_id]) if job_id else []
+    if until_trouble:
+        if len(refs) != 1 or live or as_csv:
+            raise InputError("--until-trouble takes one job or array, and neither --live nor --csv")
+        _until_trouble(context, refs[0], None if once else interval, wanted)
+        return
     results = _current_results(context, refs)
     running = [run for run, _ in results.runs if run.end is None and run.start is not None and run.gpus]
     with suppress(KeyboardInterrupt):
@@ -63,8 +72,7 @@ def _current_results(context: Context, refs: list[JobRef]) -> JobResults:
 
 
 def _follow(context: Context, refs: list[JobRef], results: JobResults, interval: float | None) -> None:
-
-    trouble: list[str] = []
+    outage: list[str] = []
     with _screen() as draw:
         while True:
             terminal = detect_terminal(sys.stdout)
@@ -75,15 +83,30 @@ def _follow(context: Context, refs: list[JobRef], results: JobResults, interval:
                     if refs
                     else running_lines(runs, context.settings.findings, terminal)
                 )
-                + trouble
+                + outage
             )
             if interval is None or not any(run.end is None and (run.gpus or run.start is None) for run in runs):
                 return
             time.sleep(interval)
             try:
-                results, trouble = _current_results(context, refs), []
+                results, outage = _current_results(context, refs), []
             except UnreachableError as error:
-                trouble = ["", *terminal.wrap(f"Trying again: {error}")]
+                outage = ["", *terminal.wrap(f"Trying again: {error}")]
+
+
+def _until_trouble(context: Context, ref: JobRef, interval: float | None, wanted: OutputOptions) -> None:
+    def look() -> JobResults:
+        return results_for(context.finder, [ref], context.clusters(None), duplicates=True)
+
+    results = wait_for_trouble(look, ref, interval, output.warn)
+    runs, terminal = [run for run, _ in results.runs], detect_terminal(sys.stdout)
+    if wanted.json:
+        show_results(results, context.settings, wanted)
+    else:
+        output.show(trouble_lines(ref.written, runs, terminal))
+    kinds = dict.fromkeys(trouble.kind for run in runs for trouble in run.troubles)
+    if kinds:
+        raise CheckFailedError(f"trouble in job {ref.written}: {', '.join(kinds)}")
 
 
 def _follow_live(results: JobResults, as_json: bool, once: bool) -> None:

@@ -7,7 +7,7 @@ from functools import cache
 from slurm_gpustats.accounting.clocks import gpu_less
 from slurm_gpustats.batches import batches
 from slurm_gpustats.demo.hosts import with_host_timeline
-from slurm_gpustats.demo.policy import enforce_on
+from slurm_gpustats.demo.policy import alert_on, enforce_on
 from slurm_gpustats.demo.queue import FIRST_QUEUED_JOB, GPUS_PER_NODE, KINDS, PARTITIONS, Planned, scheduled
 from slurm_gpustats.demo.segments import DividedJob, marked, pipeline
 from slurm_gpustats.gpu.device import Identity
@@ -34,6 +34,7 @@ from slurm_gpustats.store.writer import Writer
 
 CLUSTER = "demo"
 SHOWCASE_JOB, STEPS_JOB, PHASES_JOB, CANCELLED_JOB, ARRAY_JOB = 100, 104, 105, 106, 200
+ALERTED_JOB = SHOWCASE_JOB + 2
 _SPAN = 61 * 24 * HOUR
 _LARGE, _SMALL = ("Simulated A100", 80.0, 400.0), ("Simulated L4", 24.0, 72.0)
 _NODES = {"g1": _LARGE, "g2": _LARGE, "g3": _LARGE, "g4": _LARGE, "s1": _SMALL}
@@ -72,7 +73,8 @@ def add_history(settings: Settings, end: float) -> list[str]:
         job = Planned(CANCELLED_JOB, "left-open", ["s1"], end - 4 * HOUR, seconds, running=is_running)
         return next(_records(job, settings))._replace(sequence=round(seconds))
 
-    return enforce_on(settings, left_open)
+    forgotten = next(job for job in jobs if job.job_id == ALERTED_JOB)
+    return enforce_on(settings, left_open) + alert_on(settings, next(_records(forgotten, coarse)))
 
 
 def _wait(job: Planned) -> Wait:
@@ -87,7 +89,7 @@ def _schedule(chance: random.Random, end: float) -> Iterator[Planned]:
     start = end - _SPAN
     yield Planned(SHOWCASE_JOB, "fine-tune", ["g1"], end - 9 * HOUR, 6 * HOUR)
     yield Planned(SHOWCASE_JOB + 1, "training", ["g2", "g3", "g4"], end - 9 * HOUR, 5 * HOUR)
-    yield Planned(SHOWCASE_JOB + 2, "forgotten", ["g2"], end - 3.5 * HOUR, 3.5 * HOUR, running=True)
+    yield Planned(ALERTED_JOB, "forgotten", ["g2"], end - 3.5 * HOUR, 3.5 * HOUR, running=True)
     yield Planned(SHOWCASE_JOB + 3, "training", ["g4"], end - 3 * HOUR, 3 * HOUR, running=True)
     for task in range(12):
         rounds, gpu = divmod(task, GPUS_PER_NODE)
@@ -177,6 +179,7 @@ def _records(job: Planned, settings: Settings) -> Iterator[NodeRecord]:
         submit=int(job.start - job.waited), eligible=int(job.start - job.waited), node_list=",".join(job.nodes)
     )
     info = info if job.task is None else info._replace(array_job_id=ARRAY_JOB, array_task_id=job.task)
+    info = info._replace(comment="sgpu:notify") if job.job_id == ALERTED_JOB else info
     divided = _DIVIDED[job.kind](job.seconds) if job.kind in _DIVIDED else None
     if divided:
         info = info._replace(steps=divided.slurm_steps(job.start))

@@ -1,4 +1,4 @@
-"""The real policy at work on a simulated job: it is warned, stays idle, and is cancelled."""
+"""The real policy at work on a simulated job: it is warned, stays idle, and is cancelled. Another has an alert."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,6 +6,7 @@ from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.node_record import NodeRecord
 from slurm_gpustats.model.questions import Answer
 from slurm_gpustats.node.sampler.witness import answer_from
+from slurm_gpustats.policy.alerts import send_alerts
 from slurm_gpustats.policy.enforce import enforce
 from slurm_gpustats.policy.mailer import Letter, Mailer
 from slurm_gpustats.policy.site import Site
@@ -62,6 +63,16 @@ class _Outbox(Mailer):
 
     def send(self, user: str | None, letter: Letter, mail_users: Sequence[str] = ()) -> None:
         self.lines += [f"To: {user}", f"Subject: {letter.subject}", "", *letter.lines]
+
+
+def alert_on(settings: Settings, record: NodeRecord) -> list[str]:
+    """Returns the alerts that are mailed about a running job, whose record is stored already."""
+    database, outbox, cluster = open_for_writing(settings), _Outbox(), settings.cluster or ""
+    with database.connect() as connection:
+        log, board = ActionLog(connection, cluster), QuestionBoard(connection, cluster)
+        controller, clock = _SimulatedController(record.info), record.node_run.seen.__float__
+        send_alerts(Site(settings, cluster, controller, Reader(database).runs, log, board, outbox, clock))
+    return outbox.lines
 
 
 def enforce_on(settings: Settings, record_at: Callable[[float, bool], NodeRecord]) -> list[str]:

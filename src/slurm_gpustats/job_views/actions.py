@@ -26,6 +26,8 @@ def moment(time: float) -> str:
 
 def what_was_seen(action: Action) -> str:
     spell, gpus = action.evidence.spell, action.evidence.gpus
+    if action.evidence.trouble:
+        return action.evidence.trouble.message
     if spell is None:
         return action.evidence.note or ""
     what = {
@@ -38,7 +40,7 @@ def what_was_seen(action: Action) -> str:
 
 def policy_notes(run: Run) -> list[str]:
     """Why the policy cancelled the run or, while it runs, its newest warning or snooze if that still holds."""
-    done = [action for action in run.actions if action.outcome == Outcome.DONE]
+    done = [action for action in run.actions if action.outcome == Outcome.DONE and action.kind != ActionKind.ALERT]
     for action in run.actions:
         is_taken = action in done or (action.outcome == Outcome.UNCONFIRMED and run.info.state == "CANCELLED")
         if action.kind == ActionKind.CANCEL and is_taken:
@@ -52,6 +54,11 @@ def policy_notes(run: Run) -> list[str]:
         return []
     due = f" If still idle, it is cancelled from {moment(until)}; `sgpu snooze {run.id}` keeps it." if until else ""
     return [f"warned by the site's rule {action.rule!r}: {what_was_seen(action)}.{due}"]
+
+
+def alarms(run: Run) -> list[str]:
+    """The trouble that a running job is in, unless one of its findings says the same."""
+    return [f"{each.message} {each.fix}" for each in run.troubles if run.end is None and not each.finding]
 
 
 def _goes_on(warned_of: Spell | None, run: Run) -> bool:
@@ -85,6 +92,7 @@ def action_row(action: Action, is_dry_run: bool = False) -> dict[str, Any]:
         "returned_gpu_hours_at_most": evidence.gpu_hours if is_cancel and is_plain else None,
         "reason": evidence.note if action.outcome in (Outcome.FAILED, Outcome.DROPPED) and evidence.note else reason,
         "own_mail": evidence.has_own_mail if action.kind == ActionKind.WARN and not is_dry_run else None,
+        "trouble": evidence.trouble and evidence.trouble.kind,
     }
 
 
@@ -93,6 +101,7 @@ def actions_table(title: str, rows: list[dict[str, Any]], notes: list[str]) -> R
     columns = [Column("time", "Time", "time"), Column("id", "JobID"), Column("user", "User", widest=10)]
     columns += [Column("action", "Action"), Column("rule", "Rule", widest=12), Column("seconds", "IdleFor", "s")]
     columns += [Column("returned_gpu_hours_at_most", "Returned GPU-h", "h")]
+    columns += [Column("trouble", "Trouble")] if any(row["trouble"] for row in rows) else []
     if shared := sum(row["own_mail"] is False for row in rows):
         notes = [*notes, f"An array's earlier mail stands for {plural(shared, 'later warning')} of its tasks."]
     if brakes := [row["reason"] for row in rows if row["action"] == ActionKind.BRAKE]:
@@ -113,6 +122,7 @@ def actions_by(title: str, by: list[str], rows: list[dict[str, Any]]) -> Report:
         dict(zip(by, group, strict=True))
         | {key: sum(row["action"] == kind for row in its) for key, kind in counts.items()}
         | {key: sum(row[key] or 0.0 for row in its) for key in ("snoozed_hours", "returned_gpu_hours_at_most")}
+        | {"alerts": sum(row["action"] == ActionKind.ALERT for row in its)}
         for group, its in groups.items()
     ]
     columns = [
@@ -120,6 +130,7 @@ def actions_by(title: str, by: list[str], rows: list[dict[str, Any]]) -> Report:
         *(Column(key, key.title(), "") for key in counts),
     ]
     columns += [Column("snoozed_hours", "Snoozed h", "h"), Column("returned_gpu_hours_at_most", "Returned GPU-h", "h")]
+    columns += [Column("alerts", "Alerts", "")] if any(row["alerts"] for row in sums) else []
     return Report(
         title, columns, sorted(sums, key=lambda row: (-row["snoozed_hours"], -row["cancels"])), [_UPPER_BOUND]
     )

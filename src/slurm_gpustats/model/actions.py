@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.spells import Spell
+from slurm_gpustats.model.trouble import Trouble
 
 
 class ActionKind(StrEnum):
@@ -15,6 +16,15 @@ class ActionKind(StrEnum):
     """The mail that follows a cancel."""
     BRAKE = "brake"
     DIGEST = "digest"
+    ALERT = "alert"
+    """The mail about trouble that an owner has asked for. It is no warning, and the policy does not look at it."""
+    PROGRAM = "program"
+    """A call of `notify.program` about another action."""
+
+    @property
+    def is_shown(self) -> bool:
+        """Whether reports list it. The others only record that a message has gone out."""
+        return self not in (ActionKind.NOTICE, ActionKind.DIGEST, ActionKind.PROGRAM)
 
 
 class Outcome(StrEnum):
@@ -43,6 +53,8 @@ class Evidence(NamedTuple):
     """False for an array's task that was covered by the mail about another task."""
     note: str | None = None
     """Why it failed or was called off, or why the brake is on."""
+    trouble: Trouble | None = None
+    """What an alert is about."""
 
 
 class Action(NamedTuple):

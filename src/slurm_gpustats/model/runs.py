@@ -14,6 +14,7 @@ from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.node_record import Gpu, Host, NodeRun
 from slurm_gpustats.model.progress import Progress
+from slurm_gpustats.model.trouble import Trouble
 from slurm_gpustats.model.waits import Wait
 
 # The year 3000. In queries by time it stands for the end of a run that has not ended.
@@ -123,6 +124,8 @@ class Run(NamedTuple):
     """What the policy did to it, oldest first. They are loaded only for a job's own report."""
     progress: list[Progress] = []
     """The work that it counted itself, in each unit. The main unit comes first."""
+    troubles: list[Trouble] = []
+    """The trouble that it is in or, once it has ended, that it had. Empty until it is judged."""
     waits: list[Wait] = []
     """Why its GPUs waited, the largest first. It is empty if they did not, or if the host was not looked at."""
 

@@ -1,11 +1,11 @@
-"""The words of the mail about idle jobs. Subjects hold nothing that a user has written."""
+"""The words of the mail about idle jobs and about trouble. Subjects hold nothing that a user has written."""
 
 from typing import NamedTuple
 
 from slurm_gpustats.accounting.credit import credit
 from slurm_gpustats.job_views.actions import job_id, moment, what_was_seen
 from slurm_gpustats.job_views.text.gpu_rows import sparkline
-from slurm_gpustats.model.actions import Action
+from slurm_gpustats.model.actions import Action, ActionKind, Outcome
 from slurm_gpustats.model.runs import RecordedRun
 from slurm_gpustats.policy.brake import Brake
 from slurm_gpustats.policy.mailer import Letter
@@ -92,6 +92,35 @@ def brake(cluster: str, found: Brake, since: float) -> Letter:
     return Letter(f"sgpu: the brake is on for idle jobs on {cluster}", lines)
 
 
+def alert(actions: list[Action], policy: PolicySettings) -> Letter:
+    """One mail about one kind of trouble, of a job or of an array's tasks."""
+    first, subject, trouble = actions[0], _subject(actions[0]), actions[0].evidence.trouble
+    assert trouble
+    ended = f" It has ended as {first.info.state}." if first.info.is_final else ""
+    whole = "this array" if first.info.array_job_id else "this job"
+    lines = _seen(actions, f"{trouble.message}{ended}") + _paragraph(trouble.fix)
+    lines += ["For its whole report, run:", "", f"    sgpu {job_id(first)}", ""]
+    lines += _paragraph(
+        f"You asked for this mail with sgpu:notify in the job's comment. You get no other about this kind of trouble "
+        f"in {whole}, and nothing is done to it because of this mail."
+    )
+    return Letter(f"{subject.title}: {trouble.title}", lines + site_words(policy.text))
+
+
+def one_line(action: Action) -> str:
+    """A warning, a cancel, an alert or the brake, as a message for a site's chat."""
+    info, until = action.info, action.evidence.until
+    job, seen = f"job {job_id(action)} of {info.user} on {info.cluster}", what_was_seen(action)
+    if action.kind == ActionKind.BRAKE:
+        return f"The brake is on for idle jobs on {info.cluster}: {seen}."
+    if action.kind == ActionKind.CANCEL:
+        return f"Cancelled {job}: {seen}."
+    text = f"Trouble in {job}: {seen}" if action.kind == ActionKind.ALERT else f"Warning for {job}: {seen}."
+    if action.outcome != Outcome.DONE:
+        return f"{text} The mail to its owner has not been delivered."
+    return f"{text} If it stays idle, it is cancelled from {moment(until)}." if until else text
+
+
 def site_words(*texts: str) -> list[str]:
     return [printable(line) for text in texts if text for line in (*text.strip().splitlines(), "")]
 
@@ -102,9 +131,10 @@ def _subject(action: Action) -> Subject:
     return Subject(its_id, f"{'Array' if array else 'Job'} {its_id} on {action.info.cluster}")
 
 
-def _seen(actions: list[Action]) -> list[str]:
+def _seen(actions: list[Action], sentence: str = "") -> list[str]:
     first, name = actions[0], cut(printable(actions[0].info.name), 60)
-    lines = _paragraph(f"Your job {job_id(first)} ({name}) on {first.info.cluster}: {what_was_seen(first)}.")
+    sentence = sentence or f"{what_was_seen(first)}."
+    lines = _paragraph(f"Your job {job_id(first)} ({name}) on {first.info.cluster}: {sentence}")
     if others := [job_id(action) for action in actions[1:]]:
         lines += _paragraph(f"This mail is also about {plural(len(others), 'other task')}: {some(others)}.")
     return lines

@@ -22,6 +22,10 @@ class MailError(UnreachableError):
     """The mail was not sent."""
 
 
+class MailTimeoutError(MailError):
+    """The mail program was stopped for taking too long, so the mail may have been sent all the same."""
+
+
 class Letter(NamedTuple):
     subject: str
     lines: list[str]
@@ -59,13 +63,13 @@ class Mailer:
             except MailError as error:
                 errors.append(error)
         if not sent:
-            raise errors[0]
+            raise max(errors, key=lambda error: isinstance(error, MailTimeoutError))
 
     def _send_to(self, address: str, letter: Letter) -> None:
         if not _ADDRESS.fullmatch(address):
             raise MailError(f"{address[:60]!r} is not a mail address; check mail.lookup, mail.domain and mail.admin")
         subject = printable(letter.subject).encode("ascii", "backslashreplace").decode()
-        _run([self._settings.program, "-s", subject, address], mail_body(letter.lines))
+        _run([self._settings.program, "-s", subject, address], mail_body(letter.lines), MailTimeoutError)
 
 
 def site_mail(settings: MailSettings) -> MailSettings:
@@ -77,7 +81,7 @@ def _full_addresses(texts: Sequence[str]) -> list[str]:
     return [text for text in texts if "@" in text and _ADDRESS.fullmatch(text)][:_MOST_ADDRESSES]
 
 
-def _run(command: list[str], text: str) -> str:
+def _run(command: list[str], text: str, too_slow: type[MailError] = MailError) -> str:
     # Without this, RHEL 8's mailx exits 0 even if sendmail fails or is missing.
     environment = os.environ | {"sendwait": "1"}
     try:
@@ -87,7 +91,7 @@ def _run(command: list[str], text: str) -> str:
     except OSError as error:
         raise MailError(f"cannot run {command[0]}: {error.strerror}; check the settings under [mail]") from None
     except subprocess.TimeoutExpired:
-        raise MailError(f"{command[0]} did not finish within {_SECONDS:g} s; check the mail server") from None
+        raise too_slow(f"{command[0]} did not finish within {_SECONDS:g} s; check the mail server") from None
     if done.returncode:
         said = (done.stderr.strip().splitlines() or [f"exit status {done.returncode}"])[0][:200]
         raise MailError(f"{command[0]} failed ({said}); check the mail server")

@@ -1,4 +1,4 @@
-"""The token in a job's comment by which its owner keeps it: sgpu:keep=4h, or sgpu:keep=2026-11-05T14:30:00Z."""
+"""The tokens in a job's comment: sgpu:keep=4h or sgpu:keep=2026-11-05T14:30:00Z to keep it, and sgpu:notify."""
 
 import re
 import time
@@ -10,9 +10,11 @@ from slurm_gpustats.model.job_info import RUNNING_STATES
 from slurm_gpustats.slurm.control import Controller, LiveJob
 from slurm_gpustats.slurm.times import parse_duration, parse_time
 
+_NOTIFY = r"sgpu[-_.:= ]{0,3}notify(?![a-z0-9])"
 # Anything that may have been meant as a token is found, so that a misspelt one can be pointed out.
 _TOKEN = re.compile(
-    r"""(?i)\bsgpu(?::\w+|\s*:\s*keep|[-_. ]?keep)(?:\s*[=:]\s*|\s+(?=[0-9]))?["']?[^\s,;"')\]]*(?<![.!?])["']?"""
+    rf"""(?i)\b(?!{_NOTIFY})sgpu(?::\w+|\s*:\s*keep|[-_. ]?keep)(?:\s*[=:]\s*|\s+(?=[0-9]))?["']?"""
+    rf"""(?:(?!\W?{_NOTIFY})[^\s,;"')\]])*(?<![.!?])["']?"""
 )
 _READABLE = re.compile(r"""(?i)sgpu\s*:\s*keep\s*=\s*["']?([^"']+)["']?""")
 _LONGEST_SHOWN = 60
@@ -54,6 +56,11 @@ def token_in(comment: str | None) -> Token | None:
     """The last readable token in a comment, or else the last that may have been meant as one."""
     tokens = [_read(found) for found in _TOKEN.findall(comment or "")]
     return max(reversed(tokens), key=lambda token: token.is_readable, default=None)
+
+
+def asks_for_alerts(comment: str | None) -> bool:
+    """Whether a comment has sgpu:notify, however it is spelt, and not followed by a no."""
+    return bool(re.search(rf"(?i)\b{_NOTIFY}(?!\s*=\s*(?:no|off|false|0)\b)", comment or ""))
 
 
 def with_token(comment: str | None, token: str) -> str:

@@ -1,5 +1,6 @@
 """The result of asking for jobs: their runs with findings, and the arrays or requeued jobs that they are part of."""
 
+import time
 from typing import NamedTuple
 
 from slurm_gpustats.accounting.credit import credit_record
@@ -9,7 +10,7 @@ from slurm_gpustats.errors import JobNotFoundError
 from slurm_gpustats.findings import findings_for
 from slurm_gpustats.findings.run_group import RunGroup, judge_group
 from slurm_gpustats.findings.sizing import no_cards
-from slurm_gpustats.model.actions import Action, ActionKind
+from slurm_gpustats.model.actions import Action
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.finding import Finding
@@ -19,6 +20,7 @@ from slurm_gpustats.model.queries import RunQuery
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.query.finder import JobFinder
 from slurm_gpustats.settings.site import Settings
+from slurm_gpustats.troubles import troubles_of
 
 
 class JudgedRun(NamedTuple):
@@ -68,7 +70,7 @@ def results_of(records: list[NodeRecord], settings: Settings) -> JobResults:
     """Returns the results of runs that have just been measured or read, and are in no database."""
     runs = map(credit_record, records)
     return JobResults(
-        [JobResult([_with_findings(run, findings_for(run, settings.findings, no_cards))]) for run in runs]
+        [JobResult([_with_findings(run, findings_for(run, settings.findings, no_cards), settings)]) for run in runs]
     )
 
 
@@ -90,7 +92,8 @@ def not_found(refs: list[JobRef]) -> JobNotFoundError:
 
 
 def judged(finder: JobFinder, run: Run, pooled: bool = False) -> JudgedRun:
-    return _with_findings(run, findings_for(run, finder.settings.findings, lambda: finder.cards, pooled))
+    findings = findings_for(run, finder.settings.findings, lambda: finder.cards, pooled)
+    return _with_findings(run, findings, finder.settings)
 
 
 def with_actions(finder: JobFinder, runs: list[Run]) -> list[Run]:
@@ -102,14 +105,15 @@ def with_actions(finder: JobFinder, runs: list[Run]) -> list[Run]:
     refs = [JobRef(job_id) for job_id in {run.info.array_job_id or run.info.job_id for run in touched} if job_id]
     by_run: dict[object, list[Action]] = {}
     for action in finder.sources.site.actions(Filter(refs)) if refs else ():
-        if action.kind != ActionKind.NOTICE:
+        if action.kind.is_shown:
             by_run.setdefault((action.info.cluster, action.info.job_id, action.info.slurm_start), []).append(action)
     return [
         run._replace(actions=by_run.get((run.info.cluster, run.info.job_id, run.info.slurm_start), [])) for run in runs
     ]
 
 
-def _with_findings(run: Run, findings: list[Finding]) -> JudgedRun:
+def _with_findings(run: Run, findings: list[Finding], settings: Settings) -> JudgedRun:
+    run = run._replace(troubles=troubles_of(run, findings, settings, time.time()))
     if run.end is None and (why := run.summary.unavailable.get(UTIL)) and why.code == ReasonCode.NO_DATA:
         return JudgedRun(run, findings)  # its first readings have yet to come, which is no verdict for a list
     without_any = "none" if UTIL in run.summary.gauges else None

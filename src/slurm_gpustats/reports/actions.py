@@ -1,9 +1,8 @@
-"""`sgpu report actions`: what the policy did to idle jobs, and when its brake went on."""
+"""`sgpu report actions`: what the policy did to idle jobs, when its brake went on, and the alerts."""
 
 from collections import Counter
 
 from slurm_gpustats.job_views.actions import action_row, actions_by, actions_table
-from slurm_gpustats.model.actions import ActionKind
 from slurm_gpustats.render.report import Report
 from slurm_gpustats.reports import charts
 from slurm_gpustats.reports.definition import Definition, Filters
@@ -12,7 +11,7 @@ from slurm_gpustats.reports.scope import Options, Scope
 
 def _report(scope: Scope) -> Report:
     found = scope.source.actions(scope.where._replace(start=scope.start))
-    rows = [action_row(each) for each in found if each.kind not in (ActionKind.NOTICE, ActionKind.DIGEST)]
+    rows = [action_row(each) for each in found if each.kind.is_shown]
     title, by = "Actions on idle jobs", scope.options.by
     notes = ["`--by user` shows who snoozes how much."] if any(row["snoozed_hours"] for row in rows) else []
     table = actions_by(title, by, rows) if by else actions_table(title, rows, notes)
@@ -30,7 +29,7 @@ def _chart(report: Report, options: Options) -> charts.Figure:
 REPORT = Definition(
     name="actions",
     title="Actions",
-    help="warnings, cancels and snoozes of idle jobs",
+    help="warnings, cancels and snoozes of idle jobs, and alerts",
     make=_report,
     chart=_chart,
     place=70,

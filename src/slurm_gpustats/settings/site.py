@@ -104,6 +104,15 @@ class MailSettings(NamedTuple):
     admin: str = "root"
 
 
+class NotifySettings(NamedTuple):
+    program: str | None = None
+    """It is run for each warning, cancel, alert and brake, with one JSON object on stdin."""
+    idle_seconds: float = 900.0
+    """How long a GPU rests before that is trouble."""
+    start_seconds: float = 1800.0
+    """The same for a job that has yet to do any real work."""
+
+
 class WebSettings(NamedTuple):
     socket: str = "/run/sgpu-web/web.sock"
     proxy_group: str | None = None
@@ -132,6 +141,7 @@ class Settings(NamedTuple):
     mail: MailSettings = MailSettings()
     policy: PolicySettings = PolicySettings()
     web: WebSettings = WebSettings()
+    notify: NotifySettings = NotifySettings()
 
 
 def socket_path(settings: Settings, given: str | None) -> str:
@@ -265,6 +275,9 @@ def _check(settings: Settings) -> None:
     for key in ("spool", "writer_url_file", "owner_url_file"):
         if (path := getattr(settings, key)) is not None and not (os.path.isabs(path) and path.isprintable()):
             raise InputError(f"{key} must be an absolute path")
+    program = settings.notify.program
+    if program is not None and not (os.path.isabs(program) and program.isprintable()):
+        raise InputError("notify.program must be an absolute path, without arguments")
     if not 1 <= settings.rates.pue <= 10:
         raise InputError("rates.pue must be from 1 to 10")
     check_rules(settings.policy.rules)

@@ -109,17 +109,19 @@ class HostMeter:
             self._last_cpu_seconds = cpu
             host = host._replace(cpu_seconds=(host.cpu_seconds or 0) + rise, cpu_measured_seconds=now)
         used = self._memory("memory.current", "memory.usage_in_bytes")
-        self.timeline.add(now, None if cpu is None else host.cpu_seconds, used)
         if (peak := self._memory("memory.peak", "memory.max_usage_in_bytes") or used) is not None:
             host = host._replace(memory_peak_bytes=max(peak, host.memory_peak_bytes or 0))
-        if used is not None:
-            host = self._without_cache(host, used)
+        host, needed = (host, None) if used is None else self._without_cache(host, used)
+        self.timeline.add(now, None if cpu is None else host.cpu_seconds, used, needed)
         if limit := self._memory("memory.max", "memory.limit_in_bytes"):
             host = host._replace(memory_limit_bytes=limit)
         self.host = host._replace(cores=host.cores or self._cores(), unavailable=_what_is_missing(host))
 
-    def _without_cache(self, host: Host, used: float) -> Host:
-        """Takes the file cache off what is in use, as Slurm's no_file_cache does. Shared and kernel memory stay."""
+    def _without_cache(self, host: Host, used: float) -> tuple[Host, float | None]:
+        """Takes the file cache off what is in use, as Slurm's no_file_cache does. Shared and kernel memory stay.
+
+        It returns the host with its new peaks, and what is needed now.
+        """
         stat = dict(re.findall(r"(?m)^(\w+) (\d+)$", self._file("memory", "memory.stat")))
 
         def count(*names: str) -> int:
@@ -127,7 +129,7 @@ class HostMeter:
             return next((int(stat[key]) for name in names for key in (f"total_{name}", name) if key in stat), 0)
 
         if "inactive_file" not in stat and "total_inactive_file" not in stat:
-            return host
+            return host, None
         cache = count("active_file") + count("inactive_file")
         self._most_cache = max(self._most_cache, cache)
         # A file may have been deleted since `used` was read.
@@ -137,7 +139,7 @@ class HostMeter:
         mapped = min(cache, count("file_mapped", "mapped_file") - count("shmem"))
         refaulted = count("workingset_refault_file", "workingset_refault") * _PAGE_BYTES
         reread = max(max(count("active_file"), mapped) + refaulted, host.cache_reread_bytes or 0.0)
-        return host._replace(memory_needed_bytes=needed, cache_reread_bytes=float(reread))
+        return host._replace(memory_needed_bytes=needed, cache_reread_bytes=float(reread)), max(0.0, used - cache)
 
     def _find_folders(self) -> dict[str, str]:
         root, node = glob.escape(self._root), glob.escape(self._node)

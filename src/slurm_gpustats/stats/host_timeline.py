@@ -5,6 +5,7 @@ import threading
 from slurm_gpustats.stats.timeline import TimelineBuilder
 
 HOST_CORES, HOST_MEMORY = "host_cores_used", "host_memory_used_bytes"
+HOST_NEEDED = "host_memory_needed_bytes"  # what is in use, less the file cache
 # The kernel counts CPU time in ticks, so a rate over a shorter time is mostly noise.
 _LEAST_SECONDS = 0.5
 
@@ -15,7 +16,9 @@ class HostTimeline:
         self._lock = threading.Lock()  # one thread reads the cgroup, and another writes the checkpoints
         self._last: tuple[float, float | None] | None = None
 
-    def add(self, now: float, cpu_seconds: float | None, memory_bytes: float | None) -> None:
+    def add(
+        self, now: float, cpu_seconds: float | None, memory_bytes: float | None, needed: float | None = None
+    ) -> None:
         """Fills in the time since the last call. `cpu_seconds` is a running total, and None means not read."""
         if self._last:
             since, cpu_before = self._last
@@ -24,8 +27,9 @@ class HostTimeline:
             with self._lock:
                 if cpu_seconds is not None and cpu_before is not None:
                     self._builder.add(HOST_CORES, since, now, (cpu_seconds - cpu_before) / (now - since))
-                if memory_bytes is not None:
-                    self._builder.add(HOST_MEMORY, since, now, memory_bytes)
+                for key, value in ((HOST_MEMORY, memory_bytes), (HOST_NEEDED, needed)):
+                    if value is not None:
+                        self._builder.add(key, since, now, value)
         self._last = now, cpu_seconds
 
     def resume(self, stored: bytes, at: float) -> None:

@@ -9,11 +9,12 @@ from slurm_gpustats.batches import batches
 from slurm_gpustats.model.actions import Action, ActionKind, Outcome
 from slurm_gpustats.model.filters import Filter, Viewer
 from slurm_gpustats.model.job_info import JobInfo
+from slurm_gpustats.model.runs import STILL_RUNNING
 from slurm_gpustats.store import upkeep
 from slurm_gpustats.store.criteria import criteria_of
 from slurm_gpustats.store.filters import as_sql
 from slurm_gpustats.store.rows import clipped
-from slurm_gpustats.store.schema import actions
+from slurm_gpustats.store.schema import actions, runs
 from slurm_gpustats.store.writer import lock
 
 _OWN = ("key", "time", "kind", "outcome", "rule", "run_id")
@@ -48,6 +49,18 @@ class ActionLog:
         with self._connection.begin():
             return self._read(actions.c.time >= moment, actions.c.kind.in_(kinds))
 
+    def ended_with_comments(self, since: float) -> list[tuple[int, str]]:
+        """The job id and the comment of each run that has ended since then, if the comment speaks of sgpu."""
+        select = sa.select(runs.c.job_id, runs.c.comment).where(
+            runs.c.cluster == clipped(self._cluster),
+            runs.c.window_end >= since,
+            runs.c.window_end < STILL_RUNNING,
+            runs.c.job_id.is_not(None),
+            runs.c.comment.icontains("sgpu"),
+        )
+        with self._connection.begin():
+            return [(job_id, comment) for job_id, comment in self._connection.execute(select)]
+
     def claim(self, new: list[Action], is_due: Callable[[Action, list[Action]], bool]) -> list[Action]:
         """Stores those of these actions that are still due, and returns them. They are then the caller's to take.
 
@@ -57,7 +70,7 @@ class ActionLog:
             lock(self._connection, "actions")
             job_ids = [action.info.job_id for action in new if action.info.job_id]
             stored = self._of_jobs(job_ids, [action.info.array_job_id for action in new if action.info.array_job_id])
-            for batch in batches([action.key for action in new if not action.info.job_id]):
+            for batch in batches([action.key for action in new]):
                 stored += self._read(actions.c.key.in_(batch))
             due = [action for action in new if is_due(action, stored)]
             self._write(due)

@@ -8,7 +8,7 @@ from flask import Blueprint, g, render_template
 
 from slurm_gpustats import units
 from slurm_gpustats.findings.catalogue import DEFINITIONS
-from slurm_gpustats.job_views.actions import policy_notes
+from slurm_gpustats.job_views.actions import alarms, policy_notes
 from slurm_gpustats.job_views.html.job_table import job_table
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.privacy import PrivateError
@@ -46,7 +46,7 @@ def home() -> str:
         "home.html",
         running=job_table(runs[:_MOST_RUNNING], with_curves=True),
         has_more=len(runs) > _MOST_RUNNING,
-        warnings=[(f"Job {run.id}", note) for run in runs for note in policy_notes(run)],
+        warnings=[(f"Job {run.id}", note) for run in runs for note in (*alarms(run), *policy_notes(run))],
         figures={label: f"{units.hours(total['gpu_hours'])} GPU-hours" for label, total in totals.items()},
         remarks={
             label: f"{units.hours(total['lost_gpu_hours'])} lost, or {units.percent(total['lost_percent'])}"

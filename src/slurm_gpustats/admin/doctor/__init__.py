@@ -26,6 +26,7 @@ def diagnose(config: str | None, node: str | None, job_options: list[str] | None
         *privacy_checks.check_privacy(settings, path),
         *policy_checks.check_exemptions(settings),
         *policy_checks.check_addresses(settings),
+        *policy_checks.check_program(settings),
         gpu_check,
         *node_checks.check_spool(settings),
         *data_checks.check_database(settings, site, path),

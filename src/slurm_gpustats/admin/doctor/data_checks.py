@@ -7,7 +7,7 @@ from typing import Any
 
 from slurm_gpustats import units
 from slurm_gpustats.admin.doctor.node_checks import file_system_of, is_networked
-from slurm_gpustats.admin.doctor.policy_checks import check_policy
+from slurm_gpustats.admin.doctor.policy_checks import check_alerts, check_policy
 from slurm_gpustats.admin.nodes import Status, node_states, only_cluster
 from slurm_gpustats.admin.site import Site
 from slurm_gpustats.errors import SgpuError
@@ -40,6 +40,7 @@ def check_database(settings: Settings, site: Site, config: str) -> Iterator[Chec
             yield from _arrivals(connection, site, settings)
             yield _clocks(connection)
             yield from check_policy(connection, settings)
+            yield from check_alerts(connection, settings)
     except SgpuError as error:
         cause, _, cure = str(error).rpartition("; ")
         yield failed("database", cause or cure, f"{cure[:1].upper()}{cure[1:]}.")

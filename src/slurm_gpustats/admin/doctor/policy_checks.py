@@ -1,5 +1,6 @@
-"""Checks that exemptions name what Slurm has, and that any rules for idle jobs are being enforced."""
+"""Checks that exemptions name what Slurm has, that any rules are being enforced, and that alerts go out."""
 
+import os
 import pwd
 import time
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from slurm_gpustats.admin.trust import program_weakness
 from slurm_gpustats.errors import UnreachableError, suggestion
 from slurm_gpustats.model.actions import ActionKind, Outcome
 from slurm_gpustats.model.diagnosis import Check, failed, passed, skipped, warned
@@ -62,12 +64,43 @@ def _is_login(name: str) -> bool:
     return False
 
 
+def check_program(settings: Settings) -> Iterator[Check]:
+    """Checks `notify.program` without running it, since that would post to the site's chat."""
+    program = settings.notify.program
+    if program is None:
+        return
+    weakness = program_weakness(program)
+    if weakness:
+        yield failed("notify", f"root will not run notify.program, since {weakness}", f"To mend it, {weakness.cure}.")
+    elif not os.path.exists(program):
+        yield warned("notify", f"{program} is not on this machine", "It must be where sync and the policy run.")
+    elif not (os.path.isfile(program) and os.stat(program).st_mode & 0o111):
+        yield failed("notify", f"{program} cannot be run", "Name a program in notify.program, and make it executable.")
+    else:
+        yield passed("notify", f"only root can change {program}")
+
+
+def check_alerts(connection: Any, settings: Settings) -> Iterator[Check]:
+    """Reports on the last alert's mail, and on the last call of `notify.program`, if they were within a day."""
+    log = ActionLog(connection, local_cluster() or settings.cluster or "")
+    cures = {ActionKind.ALERT: ("alerts", "Mend that, and the next sync tries again.")}
+    if settings.notify.program:
+        cures[ActionKind.PROGRAM] = ("notify calls", "The log of sync or of the policy has what the program said.")
+    for kind, (name, cure) in cures.items():
+        for last in log.since(time.time() - 86400, kind)[-1:]:
+            when = f"the last one, {duration(max(0, time.time() - last.time))} ago,"
+            if last.evidence.note:
+                yield failed(name, f"{when} failed: {last.evidence.note}", cure)
+            elif last.outcome == Outcome.DONE:
+                yield passed(name, f"{when} went out")
+
+
 def check_policy(connection: Any, settings: Settings) -> Iterator[Check]:
     if not settings.policy.rules:
         return
     log, now = ActionLog(connection, local_cluster() or settings.cluster or ""), time.time()
     last_pass, braked = log.moment("enforced"), log.moment("braked")
-    recent = log.since(now - 86400, *ActionKind)
+    recent = log.since(now - 86400, *(set(ActionKind) - {ActionKind.ALERT, ActionKind.PROGRAM}))
     failures = [each for each in recent if each.outcome == Outcome.FAILED and now - each.time < _PASS_SECONDS]
     unconfirmed = [each for each in recent if each.outcome == Outcome.UNCONFIRMED and now - each.time > _PASS_SECONDS]
     unanswered = [each for each in recent if each.evidence.lacks_answer and now - each.time < _PASS_SECONDS]

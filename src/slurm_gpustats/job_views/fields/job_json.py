@@ -69,6 +69,7 @@ def detailed_job_json(run: Run, findings: list[Finding]) -> Json:
         "findings": [finding._asdict() for finding in findings],
         "steps": [segment_json(step, run) for step in run.steps],
         "phases": [segment_json(phase, run) for phase in run.phases],
+        "troubles": [trouble._asdict() for trouble in run.troubles],
         "actions": list(map(action_row, run.actions)),
         "energy_gpu_hours": energy_hours(run.summary, run.usage),
         "progress": _progress_json(run.progress, _RUN_PROGRESS),

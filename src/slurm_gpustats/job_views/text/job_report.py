@@ -5,7 +5,7 @@ from slurm_gpustats.accounting.efficiency import cores_use
 from slurm_gpustats.accounting.run_figures import longest_silence
 from slurm_gpustats.findings import is_exempt
 from slurm_gpustats.gpu.vendors import words_of
-from slurm_gpustats.job_views.actions import policy_notes
+from slurm_gpustats.job_views.actions import alarms, policy_notes
 from slurm_gpustats.job_views.energy import job_energy_extent
 from slurm_gpustats.job_views.fields.table import dates, shown_state
 from slurm_gpustats.job_views.text.gpu_rows import gpu_lines
@@ -252,7 +252,7 @@ def _idle(summary: Figures, usage: Usage, gpu_count: int) -> str | None:
 
 def trouble_notes(run: Run) -> list[tuple[str, str]]:
     """What the reader should know about the policy and about the measuring itself, each with its label."""
-    notes = [("Policy", note) for note in policy_notes(run)]
+    notes = [("Trouble", note) for note in alarms(run)] + [("Policy", note) for note in policy_notes(run)]
     for doubt in run.summary.doubts:
         labels = [gpu.label for gpu in run.gpus if any(own.code == doubt.code for own in gpu.figures.doubts)]
         where = ", ".join(labels) if len(labels) <= 3 else units.plural(len(labels), "GPU")

@@ -1,4 +1,4 @@
-"""The screen of `sgpu watch` without a job id."""
+"""The screen of `sgpu watch` without a job id, and what it says at the end of --until-trouble."""
 
 import time
 
@@ -8,6 +8,7 @@ from slurm_gpustats.findings.idle_now import hung_gpus
 from slurm_gpustats.job_views.text.gpu_rows import sparkline
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.runs import Run
+from slurm_gpustats.model.trouble import TroubleKind
 from slurm_gpustats.render.table import from_rows
 from slurm_gpustats.render.terminal import Terminal, cut, printable
 from slurm_gpustats.settings.site import FindingSettings
@@ -24,6 +25,22 @@ def running_lines(runs: list[Run], settings: FindingSettings, terminal: Terminal
     if room >= _SHORTEST_SPARKLINE:
         rows = [f"{row}  {sparkline(run, run.gpus, room, terminal)}" for row, run in zip(rows, runs, strict=True)]
     return [terminal.paint(lines[0], "dim"), *rows]
+
+
+def trouble_lines(job_id: str, runs: list[Run], terminal: Terminal) -> list[str]:
+    """Says what each kind of trouble is, once for all of an array's tasks, or else that there is none."""
+    lines = []
+    for kind in TroubleKind:
+        found = [(run.id, trouble) for run in runs for trouble in run.troubles if trouble.kind == kind]
+        for its_id, trouble in found[:1]:
+            others = f" So too in {units.some([each for each, _ in found[1:]])}." if found[1:] else ""
+            lines += terminal.wrap(printable(f"Job {its_id}: {trouble.title}. {trouble.message}{others} {trouble.fix}"))
+    if lines:
+        return lines
+    states = ", ".join(sorted({run.info.state or "state unknown" for run in runs}))
+    is_measured = any(UTIL in run.summary.gauges for run in runs)
+    unmeasured = "" if is_measured else " No GPU of it has been measured."
+    return terminal.wrap(f"No trouble was seen in job {job_id} ({states}).{unmeasured}")
 
 
 def _row(run: Run, settings: FindingSettings) -> list[str]:
