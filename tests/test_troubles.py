@@ -2,9 +2,11 @@
 
 import pytest
 
+from slurm_gpustats.accounting.progress import progress_of
 from slurm_gpustats.findings import findings_for
 from slurm_gpustats.gpu.simulated import Load
 from slurm_gpustats.model.node_record import Host
+from slurm_gpustats.model.progress import NodeProgress
 from slurm_gpustats.stats.host_timeline import HostTimeline
 from slurm_gpustats.troubles import troubles_of
 from support.gpus import GIB
@@ -84,6 +86,14 @@ def test_doubt_and_old_readings_are_no_trouble():
     assert kinds(run._replace(node_runs=[node_run._replace(stray_gpus=["GPU-x"])])) == []
     assert kinds(run_of(1900, [REST], alloc_tres="gres/gpu=2")) == []  # the other has not reported
     assert kinds(job_from([shared], 1900, ending=None, alloc_tres="gres/shard=1")) == []
+
+
+@pytest.mark.parametrize(("total", "expected"), [(5000, []), (7000, ["time_limit"]), (None, [])])
+def test_a_job_that_counts_one_step_a_second(total, expected):
+    run = run_of(3000, [WORK], time_limit_seconds=6000)
+    counted = [NodeProgress("steps", 3000, total, last=3000, until=3000, longest_gap=1)]
+    run = run._replace(node_runs=[run.node_runs[0]._replace(progress=counted)])
+    assert kinds(run._replace(progress=progress_of(run))) == expected
 
 
 def with_host_memory(run, needed_at):
