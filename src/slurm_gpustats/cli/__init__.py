@@ -3,6 +3,7 @@
 COMMANDS = (
     "report",
     "watch",
+    "stack",
     "compare",
     "advise",
     "explain",

@@ -20,6 +20,7 @@ from slurm_gpustats.cli import (
     nodes,
     policy,
     report,
+    stack,
     watch,
     web,
 )
@@ -43,6 +44,7 @@ app.command("run", cls=Command, context_settings={"allow_interspersed_args": Fal
 app.command("import", cls=Command)(measure.import_logs)
 for command in (
     watch.watch,
+    stack.stack,
     compare.compare,
     advise.advise,
     explain.explain,

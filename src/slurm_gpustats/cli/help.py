@@ -9,6 +9,7 @@ EXAMPLES = {
     "": ["sgpu 1234", "sgpu -S now-7days -s FAILED,TIMEOUT", "sgpu -a --format=+Finding --sort=-IdleHours"],
     "report": ["sgpu report users", "sgpu report demand --by week -S now-60days"],
     "watch": ["sgpu watch", "sgpu watch 1234 --live"],
+    "stack": ["sgpu stack 1234"],
     "compare": ["sgpu compare 1234 1235", "sgpu compare 1234 1235 --fail-if 'gpu_util_percent.mean<-10%'"],
     "advise": ["sgpu advise 1234", "sgpu advise --name train"],
     "explain": ["sgpu explain GPUUtil", "sgpu explain cpu_bound", "sgpu explain xid 79"],

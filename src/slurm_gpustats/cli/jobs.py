@@ -114,6 +114,7 @@ def jobs(
     sgpu JOBID.N    the same for one of its steps
     sgpu            your jobs since midnight, with sacct's options
     sgpu watch      follow running jobs
+    sgpu stack      where a running job's Python processes stand
     sgpu compare    two runs side by side
     sgpu advise     what to ask for next time
     sgpu explain    what a metric, a finding or an Xid means

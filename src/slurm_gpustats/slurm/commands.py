@@ -4,6 +4,7 @@ import os
 import subprocess
 
 from slurm_gpustats.errors import UnreachableError
+from slurm_gpustats.model.segments import WATCH_STEP_NAME
 
 # These variables act as options: they would change what we parse, which jobs or cluster we mean, or make scancel ask.
 _OWN_OPTIONS = ("SACCT_", "SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS", "SLURM_DEBUG_FLAGS")
@@ -29,6 +30,12 @@ def run_slurm(command: list[str], timeout: float) -> str:
             f"{command[0]} failed ({last_line}); check Slurm"
         )
     return done.stdout.decode(errors="replace")
+
+
+def own_step(job_id: int | None) -> list[str]:
+    """Returns the start of an srun line for one task on each node, beside the job's own. Reports hide such a step."""
+    command = ["srun", "--overlap", f"--jobid={job_id}", f"--job-name={WATCH_STEP_NAME}"]
+    return [*command, "--ntasks-per-node=1", "--input=none", "--mpi=none", "--chdir=/"]
 
 
 def shown_config(program: str, timeout: float) -> dict[str, str]:

@@ -11,9 +11,9 @@ from typing import Any
 
 from slurm_gpustats.errors import UnreachableError
 from slurm_gpustats.model.runs import Run
-from slurm_gpustats.model.segments import WATCH_STEP_NAME
 from slurm_gpustats.node.sampler.user_sampler import user_sampler_command
 from slurm_gpustats.slurm import hostlist
+from slurm_gpustats.slurm.commands import own_step
 
 Reading = dict[str, Any]
 # Inside an allocation, srun would take these as options, and give our one task only a task's share of the GPUs.
@@ -22,8 +22,7 @@ _GPU_OPTIONS = ("SLURM_GPUS", "SLURM_GPU_BIND", "SLURM_GRES", "SLURM_TRES_", "SL
 
 def live_readings(run: Run) -> Iterator[Reading]:
     """Starts a sampler on each of the job's nodes, and yields one GPU's readings at a time until the job ends."""
-    command = ["srun", "--overlap", f"--jobid={run.info.job_id}", f"--job-name={WATCH_STEP_NAME}"]
-    command += ["--ntasks-per-node=1", "--input=none", "--mpi=none", "--chdir=/"]
+    command = own_step(run.info.job_id)
     environment = {name: value for name, value in os.environ.items() if not name.startswith(_GPU_OPTIONS)}
 
     def is_granted(options: list[str]) -> bool:
