@@ -12,6 +12,7 @@ __all__ = [
     "SgpuError",
     "SgpuWarning",
     "UnreachableError",
+    "cost",
     "job",
     "jobs",
     "mark",
@@ -24,7 +25,7 @@ __version__ = "0.3.0"
 
 TYPE_CHECKING = False  # type checkers take it as true, and importing the real one costs milliseconds
 if TYPE_CHECKING:
-    from slurm_gpustats.api import job, jobs, report, timeline
+    from slurm_gpustats.api import cost, job, jobs, report, timeline
     from slurm_gpustats.errors import InputError, JobNotFoundError, SgpuError, SgpuWarning, UnreachableError
 else:
 

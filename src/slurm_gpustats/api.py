@@ -16,11 +16,12 @@ from slurm_gpustats.job_views.timeline.table import timeline_report
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.defaults import clusters_meant, in_month, with_defaults
-from slurm_gpustats.query.filter_words import parse_filter, words
+from slurm_gpustats.query.filter_words import parse_filter, wildcard_hint, with_search, words
 from slurm_gpustats.query.finder import JobFinder
 from slurm_gpustats.query.job_results import JobResults, not_found, results_for
 from slurm_gpustats.query.sources import open_finder
-from slurm_gpustats.reports.registry import checked_request
+from slurm_gpustats.render.report import Report
+from slurm_gpustats.reports.registry import Request, checked_request
 from slurm_gpustats.reports.scope import USUAL_ROWS
 from slurm_gpustats.slurm.ids import parse_job_refs, parse_step_refs
 
@@ -33,7 +34,10 @@ Config = str | os.PathLike[str] | None
 
 
 class Filters(TypedDict, total=False):
-    """The command line's filters: -u, -a, -A, -r, -q, -s, --name, -j, -N, -M, -S and -E. None leaves one out."""
+    """The command line's filters: -u, -a, -A, -r, -q, -s, --name, --search, --workdir, -j, -N, -M, -S and -E.
+
+    None leaves one out.
+    """
 
     user: Names | None
     all_users: bool
@@ -42,6 +46,8 @@ class Filters(TypedDict, total=False):
     qos: Names | None
     state: Names | None
     name: Names | None
+    search: str | None
+    workdir: str | os.PathLike[str] | None
     ids: Names | None
     nodes: Names | None
     cluster: Names | None
@@ -79,6 +85,8 @@ def jobs(
     where, chosen = _filter(filters), parse_format(",".join(_texts(fields)))
     finder = _finder(config)
     where = with_defaults(_on_clusters(finder, where, filters), _means_all_users(filters))
+    if hint := wildcard_hint(where):
+        _warn(hint)
     runs = listed_runs(finder, where, duplicates, chosen, sort)
     keys, columns = [field.key for field in chosen], _plain([field.raw(runs) for field in chosen])
     return [dict(zip(keys, values, strict=True)) for values in zip(*columns, strict=True)]
@@ -111,12 +119,30 @@ def report(
     """
     for_how_long = None if idle_for is None else str(idle_for)
     request = checked_request(kind, ",".join(_texts(by)), running, for_how_long, limit)
+    rows: list[Row] = _plain(_report(request, month, config, filters).rows)
+    return rows
+
+
+def cost(
+    *, by: Names | None = None, month: str | None = None, config: Config = None, **filters: Unpack[Filters]
+) -> Row:
+    """Returns all of `sgpu report cost --json`: its "rows", their "total", and the "sentence" for a paper.
+
+    Raises InputError or UnreachableError.
+    """
+    made = _report(checked_request("cost", ",".join(_texts(by)), False, None, USUAL_ROWS), month, config, filters)
+    document: Row = _plain({**made.about, "rows": made.rows})
+    return document
+
+
+def _report(request: Request, month: str | None, config: Config, filters: Filters) -> Report:
     finder = _finder(config)
     where = _filter(filters, finder.calendar.zone)
+    if not _means_all_users(filters):
+        where = request.for_user(where, os.geteuid())
     if month is not None:
         where = in_month(where, month, finder.calendar)
-    rows: list[Row] = _plain(request.report(finder, _on_clusters(finder, where, filters)).rows)
-    return rows
+    return request.report(finder, _on_clusters(finder, where, filters))
 
 
 def _finder(config: Config) -> JobFinder:
@@ -144,7 +170,7 @@ def _filter(filters: Filters, zone: tzinfo | None = None) -> Filter:
     for key, value in given.items():
         if key not in known:
             raise TypeError(f"{key!r} is not a filter{suggestion(key, known)}")
-        if key not in ("all_users", "start", "end") and value is not None:
+        if key not in ("all_users", "start", "end", "search", "workdir") and value is not None:
             given[key] = _texts(value)
             if not words(given[key]):  # it would mean no filter, and so every job
                 raise InputError(f"{key} is empty; give a value, or None to leave it out")
@@ -152,7 +178,9 @@ def _filter(filters: Filters, zone: tzinfo | None = None) -> Filter:
     lists = map(given.get, ("account", "partition", "qos", "state", "name", "ids", "nodes"))
     accounts, partitions, qos, states, names, ids, nodes = lists
     start, end = _time(filters.get("start")), _time(filters.get("end"))
-    return parse_filter(users, accounts, partitions, qos, states, names, ids, nodes, start, end, zone)
+    where = parse_filter(users, accounts, partitions, qos, states, names, ids, nodes, start, end, zone)
+    search, folder = (None if given.get(key) is None else str(given[key]) for key in ("search", "workdir"))
+    return with_search(where, search, folder)
 
 
 def _means_all_users(filters: Filters) -> bool:

@@ -30,7 +30,7 @@ def test_the_odd_task_comes_first_and_the_job_runs_on(cluster, slurm_site):
     (out / "stuck.py").write_text(PROGRAM)
     (out / "stuck.py").chmod(0o644)
     script = f"srun {slurm_site.venv}/bin/python stuck.py --token=hunter2"
-    job_id = cluster.submit("-N2", "-n4", "-wn[1-2]", "--gpus-per-task=1", script=script, **USER)
+    job_id = cluster.submit("-N2", "-n4", "--ntasks-per-node=2", "-wn[1-2]", "--gpus-per-task=1", script=script, **USER)
     machine.wait_for(lambda: len(list(out.glob(f"ready.{job_id}.*"))) == 4)
 
     without = slurm_site.sgpu("stack", job_id, **USER).stdout

@@ -40,7 +40,7 @@ def private(cluster, slurm_site):
     slurm_site.configure(f'private = true\n[service]\nadmins = ["{LISTED}"]')
     store, start = Store(f"sqlite:///{database}"), time.time() - 1200
     for job_id, user, account in ((9001, OWNER, "lab"), (9002, OTHER, "lab"), (9003, OTHER, "elsewhere")):
-        labels = {"uid": uid(user), "user": user, "account": account}
+        labels = {"uid": uid(user), "user": user, "account": account, "work_dir": f"/w/{job_id}"}
         store.deliver(node_record(job_id, f"g{job_id}", start, 1200, ([Load(1200, xid=79)],), None, **labels))
     store.sync(
         accounted(9004, start, uid=uid(OTHER), user=OTHER, account="elsewhere", array_job_id=9004, array_task_id=1)
@@ -65,6 +65,8 @@ def test_each_sees_their_own_in_every_command(private):
         for report in ("users", "accounts"):
             hours = sum(row["measured_gpu_hours"] for row in private.rows(report, uid=uid(user)))
             assert hours == pytest.approx(len(jobs) / 3)
+    for user, runs in ((OWNER, 0), (OTHER, 1)):  # a folder is as private as its job
+        assert len(private.rows("cost", "-a", "--workdir=/w/9002", "--by=name", uid=uid(user))) == runs
     assert [job["job_id"] for job in private.jobs("watch", uid=uid(OWNER))] == [9001]
     script = (
         "import slurm_gpustats as s; print([j['id'] for j in s.jobs(all_users=True, start='now-1days')]); s.job(9002)"

@@ -142,3 +142,13 @@ def test_links_and_forms_keep_the_window_and_the_filters(add, client):
     for user in ("", "All"):
         assert listed(client, f"user={user}&start=2026-09-21&end=2026-09-21&nodes=n1") == ["1"]
     assert "past the end" in client.get("/jobs?page=9").text
+
+
+def test_the_cost_is_the_visitors_own_unless_others_are_named(add, client):
+    add(1, 90, name="train", work_dir="/home/u/paper")
+    add(2, 90, name="train", work_dir="/home/v", uid=4321, user="v")
+    runs = {"search=rain": 1, "search=rain&user=": 1, "user=all": 2, "job=2": 1, "user=all&workdir=/home/v": 1}
+    assert {query: client.get(f"/api/v1/reports/cost?{query}").json["total"]["runs"] for query in runs} == runs
+    page = client.get("/reports/cost?workdir=/home/u").text
+    assert "This work used" in page and 'name="workdir" value="/home/u"' in page
+    assert "starting with /" in client.get("/reports/cost?workdir=paper").text

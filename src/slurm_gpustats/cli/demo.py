@@ -50,6 +50,8 @@ def demo(
     for kind in ("idle", "users", "demand"):
         output.show(["", f"$ sgpu report {kind}"])
         report(given, ReportName(kind), limit=5, config=config)
+    output.show(["", "$ sgpu report cost -u user1 --search train"])
+    report(given, ReportName("cost"), users=["user1"], search="train", config=config)
     output.show(["", "$ sgpu admin replay --wait 1h,2h,4h"])
     replay(waits=["1h,2h,4h"], by=ReplayRows.wait, config=config)
     output.show(
@@ -71,6 +73,7 @@ def demo(
         "report demand --by week -S now-60days",
         "report models -S now-60days",
         "report statement -A biology --html statement.html",
+        "report cost -a --workdir /home/user4 --by name",
         "report cluster",
         "report health",
     ]

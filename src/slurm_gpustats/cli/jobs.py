@@ -34,7 +34,7 @@ from slurm_gpustats.model.queries import RunQuery
 from slurm_gpustats.model.runs import ListedRun, RunRow
 from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.defaults import with_defaults
-from slurm_gpustats.query.filter_words import Words, parse_filter
+from slurm_gpustats.query.filter_words import Words, parse_filter, wildcard_hint, with_search
 from slurm_gpustats.query.job_results import JobResults, judged, not_found, results_of_runs
 from slurm_gpustats.query.matching_runs import runs_by_ref
 from slurm_gpustats.release import release_name
@@ -69,6 +69,8 @@ def jobs(
     qos: o.Qos = None,
     states: o.States = None,
     names: o.Names = None,
+    search: o.Search = None,
+    work_dir: o.WorkDir = None,
     job_ids: o.JobIds = None,
     nodes: o.Nodes = None,
     clusters: o.Clusters = None,
@@ -138,6 +140,7 @@ def jobs(
     where = parse_filter(
         users, accounts, partitions, qos, states, names, (ids or []) + (job_ids or []), nodes, start, end
     )
+    where = with_search(where, search, work_dir)
     formats = ",".join(filter(None, [*(fields or []), BRIEF_FORMAT if brief else "", LONG_FORMAT if long else ""]))
     layout = Layout(formats or None, parsable or trailing, trailing, delimiter or "|", not no_header, sort)
     wanted, context = OutputOptions(as_json, as_csv, verbose, plot, html, timeline).checked(), Context(config)
@@ -188,6 +191,8 @@ def _unit(text: str | None) -> str | None:
 
 def _explain_gaps(where: Filter, found: Sequence[ListedRun]) -> None:
     """Warns where sacct would have listed more, or refused."""
+    if hint := wildcard_hint(where):
+        output.warn(hint)
     if "PENDING" in where.states:
         output.warn("a list has only jobs that have started, so PENDING adds none; use `squeue -t PENDING`")
     for user in () if found else where.users:

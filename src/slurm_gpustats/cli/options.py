@@ -29,6 +29,8 @@ Partitions = Annotated[Words, option("-r", "--partition", metavar="LIST", help="
 Qos = Annotated[Words, option("-q", "--qos", metavar="LIST", help="With these QOS.")]
 States = Annotated[Words, option("-s", "--state", metavar="LIST", help="In these states, such as R or FAILED.")]
 Names = Annotated[Words, option("--name", metavar="LIST", help="With these names.")]
+Search = Annotated[str | None, option("--search", metavar="TEXT", help="With this in their name, in any case.")]
+WorkDir = Annotated[str | None, option("--workdir", metavar="DIR", help="Working in this folder, or under it.")]
 JobIds = Annotated[Words, option("-j", "--jobs", metavar="LIST", help="With these ids: 7, 7_3, 7_[1-3], 7+1.")]
 Nodes = Annotated[Words, option("-N", "--nodelist", metavar="LIST", help="On these nodes; ranges work.")]
 Clusters = Annotated[Words, option("-M", "--clusters", metavar="LIST", help="On these clusters, or all.")]

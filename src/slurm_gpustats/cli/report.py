@@ -1,5 +1,6 @@
 """`sgpu report`."""
 
+import os
 from collections.abc import Callable
 from enum import StrEnum
 from typing import Annotated
@@ -10,7 +11,7 @@ from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.query.defaults import in_month
-from slurm_gpustats.query.filter_words import Words, parse_filter, words
+from slurm_gpustats.query.filter_words import Words, parse_filter, with_search, words
 from slurm_gpustats.render.forms import OutputOptions
 from slurm_gpustats.render.report import Report, report_forms, sorted_report
 from slurm_gpustats.render.table import Layout
@@ -18,8 +19,9 @@ from slurm_gpustats.reports.charts import Figure
 from slurm_gpustats.reports.registry import REPORTS, checked_request, taking
 from slurm_gpustats.reports.scope import MOST_ROWS, USUAL_ROWS
 
-HELP = "Where the GPU-hours go: by default all users, and the last 7 days.\n\n\b\n" + "\n".join(
-    f"{each.name:11} {each.help}" for each in REPORTS.values()
+HELP = (
+    "Where the GPU-hours go: by default all users, and the last 7 days. Jobs named with -j count whole.\n\n\b\n"
+    + "\n".join(f"{each.name:11} {each.help}" for each in REPORTS.values())
 )
 _GROUPINGS = ", ".join(dict.fromkeys(name for each in REPORTS.values() for name in each.groupings))
 # Typer checks and completes the members of an enumeration.
@@ -51,6 +53,8 @@ def report(
     qos: o.Qos = None,
     states: o.States = None,
     names: o.Names = None,
+    search: o.Search = None,
+    work_dir: o.WorkDir = None,
     job_ids: o.JobIds = None,
     nodes: o.Nodes = None,
     clusters: o.Clusters = None,
@@ -72,6 +76,9 @@ def report(
     users = o.chosen_users(given, users, me, all_users)
     calendar = context.finder.calendar
     where = parse_filter(users, accounts, partitions, qos, states, names, job_ids, nodes, start, end, calendar.zone)
+    where = with_search(where, search, work_dir)
+    if users is not None:
+        where = request.for_user(where, os.geteuid())
     if month is not None:
         where = in_month(where, month, calendar)
     where = where._replace(clusters=context.clusters(o.chosen_clusters(given, clusters, all_clusters)))

@@ -172,6 +172,7 @@ def _records(job: Planned, settings: Settings) -> Iterator[NodeRecord]:
         "normal",
     )
     state = "RUNNING" if job.running else {"fine-tune": "FAILED", "forgotten": "TIMEOUT"}.get(job.kind, "COMPLETED")
+    info = info._replace(work_dir=f"/home/{user}/{job.kind}")
     info = info._replace(
         name=job.kind, node_count=len(job.nodes), state=state, slurm_end=None if job.running else int(end)
     )

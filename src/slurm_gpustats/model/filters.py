@@ -100,6 +100,8 @@ class Filter(NamedTuple):
     """One user, by number only. The database can then read that user's runs in order from an index."""
     raw_job_ids: list[int | None] = []
     """For reading a long list in parts. Unlike in `refs`, an array's id here matches only the task with that raw id."""
+    work_dirs: list[str] = []
+    """The job's working folder is one of these, or lies under one."""
 
 
 def check_size(where: Filter) -> None:
@@ -107,7 +109,10 @@ def check_size(where: Filter) -> None:
     if len(where.refs) + len(where.raw_job_ids) > MOST_IDS:
         raise InputError(f"more than {MOST_IDS:,} job ids are named; ask for fewer at a time")
     lists = (where.users, where.accounts, where.partitions, where.qos, where.states, where.names, where.nodes)
-    if sum(map(len, (*lists, where.clusters))) + sum(bool(ref.run_id) for ref in where.refs) > MOST_NAMES:
+    if (
+        sum(map(len, (*lists, where.clusters, where.work_dirs))) + sum(bool(ref.run_id) for ref in where.refs)
+        > MOST_NAMES
+    ):
         raise InputError(f"the filter has more than {MOST_NAMES:,} nodes, users and other names; narrow it")
     check_ranges(where.refs)
 

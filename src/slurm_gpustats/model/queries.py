@@ -8,7 +8,7 @@ from slurm_gpustats.model.runs import Usage
 
 GROUPINGS = ("user", "account", "partition", "qos", "model", "cluster")
 ROW_ORDERS = ("end", "start", "id", "name", "user", "state", "gpu_count", "gpu_hours", "gpu_util_percent")
-STORED_GROUPINGS = (*GROUPINGS, "day", "size", "fit_gib")
+STORED_GROUPINGS = (*GROUPINGS, "day", "size", "fit_gib", "name")
 
 
 class RunQuery(NamedTuple):

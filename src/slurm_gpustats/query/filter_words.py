@@ -1,6 +1,8 @@
 """Turns the words that a user gives for a filter, on the command line or in Python, into a Filter."""
 
+import os
 import re
+import shlex
 import time
 from contextlib import suppress
 from datetime import tzinfo
@@ -13,6 +15,7 @@ from slurm_gpustats.slurm.times import parse_time
 
 Words = list[str] | None
 _MOST_NAMES = 2000
+_LONGEST_TEXT = 1024
 
 
 def words(given: Words) -> list[str]:
@@ -71,3 +74,30 @@ def parse_filter(
         raise InputError("a user, account, partition, QOS or node is named with an unprintable character; retype it")
     check_size(where)
     return where
+
+
+def with_search(where: Filter, search: str | None, work_dir: str | None, is_local: bool = True) -> Filter:
+    """Adds --search and --workdir. Each is one text, commas and all.
+
+    `is_local` says that this process is the user's own, so that it can resolve ~, a relative folder and links.
+    """
+    for option, text in (("--search", search), ("--workdir", work_dir)):
+        if text is not None and not (0 < len(text) <= _LONGEST_TEXT and text.isprintable()):
+            raise InputError(f"give {option} as 1 to {_LONGEST_TEXT:,} printable characters, or leave it out")
+    folders = []
+    if work_dir is not None:
+        folder = os.path.expanduser(work_dir) if is_local else work_dir
+        if not (is_local or os.path.isabs(folder)):
+            raise InputError("give the folder as a whole path, starting with /")
+        # Slurm stores the folder of a submission with its links resolved, and --chdir as it was typed.
+        folders = [os.path.abspath(folder), *([os.path.realpath(folder)] if is_local else [])]
+    return where._replace(name_part=search, work_dirs=list(dict.fromkeys(folders)))
+
+
+def wildcard_hint(where: Filter) -> str | None:
+    """Returns a warning if a name looks like a pattern, which would silently match nothing."""
+    for name in (*where.names, where.name_part or ""):
+        if "*" in name:
+            part = shlex.quote(max(name.split("*"), key=len) or "TEXT")
+            return f"* is no wildcard, so {name!r} is taken as it is; `--search {part}` finds part of a name"
+    return None

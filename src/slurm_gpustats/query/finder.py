@@ -42,7 +42,7 @@ class JobFinder:
     """Looks up runs, and brings those that sync has not reached up to date from Slurm, in memory."""
 
     def __init__(self, settings: Settings, sources: Sources, warn: Callable[[str], None]) -> None:
-        self.settings, self.sources, self._warn = settings, sources, warn
+        self.settings, self.sources, self.warn = settings, sources, warn
         self._merged: dict[str, str] = {}
         self.owners_in_slurm: set[int | None] | None = None
         """The uids in Slurm's last answer, even of jobs that the caller may not see. None until it has been asked."""
@@ -206,7 +206,7 @@ class JobFinder:
         except UnreachableError as error:
             if needed:
                 raise
-            self._warn(f"names and states may be missing: {error}")
+            self.warn(f"names and states may be missing: {error}")
             return []
         if slurm_lookup.queue_may_know_more(ids, infos) if ask_queue is None else ask_queue:
             infos = slurm_lookup.with_queue(ids, clusters, infos)

@@ -37,8 +37,9 @@ def meets(run: ListedRun, criterion: Criterion) -> bool:
         case AnyCase(field, values):
             text = _value(run, field)
             return text in values or (text is not None and text.lower() in map(str.lower, values))
-        case Contains(field, part):
-            return part.lower() in (_value(run, field) or "").lower()
+        case Contains(field, part, at_start):
+            text = (_value(run, field) or "").lower()
+            return text.startswith(part.lower()) if at_start else part.lower() in text
         case NoneOf(field, values):
             return _value(run, field) not in values
         case AtLeast(field, value):

@@ -34,8 +34,8 @@ REPORT = Definition(
     chart=_chart,
     place=70,
     filters=Filters(
-        ("account", "user", "partition", "qos", "name", "job"),
-        "the actions have no states or nodes; leave out -s and -N",
+        ("account", "user", "partition", "qos", "name", "job", "search"),
+        "the actions have no states, nodes or folders; leave out -s, -N and --workdir",
     ),
     groupings=("user", "account", "partition", "cluster"),
     links={"user": "idle"},

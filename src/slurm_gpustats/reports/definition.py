@@ -15,7 +15,7 @@ class Filters(NamedTuple):
     refusal: str = "this report does not take that filter"
 
 
-OF_JOBS = Filters(("account", "user", "partition", "qos", "state", "name", "job", "nodes"))
+OF_JOBS = Filters(("account", "user", "partition", "qos", "state", "name", "job", "nodes", "search", "workdir"))
 OF_QUEUE = Filters(
     ("partition",), "this report is about the whole queue; narrow it with -r, -M, -S, -E or --month alone"
 )
@@ -50,6 +50,8 @@ class Definition(NamedTuple):
     """The length of a window that has no start."""
     is_monthly: bool = False
     """Whether a window that has neither a start nor an end is this month."""
+    is_personal: bool = False
+    """Whether it means the caller's own jobs unless others are named, and has no default window for picked jobs."""
     groupings: tuple[str, ...] = ()
     """What --by takes."""
     usual_by: tuple[str, ...] = ()

@@ -9,7 +9,7 @@ from slurm_gpustats import reports
 from slurm_gpustats.errors import InputError, suggestion
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.query.defaults import in_month
-from slurm_gpustats.query.filter_words import words
+from slurm_gpustats.query.filter_words import wildcard_hint, words
 from slurm_gpustats.query.finder import JobFinder
 from slurm_gpustats.render.report import Report
 from slurm_gpustats.reports.charts import Figure
@@ -33,6 +33,11 @@ class Request(NamedTuple):
     definition: Definition
     options: Options
 
+    def for_user(self, where: Filter, uid: int) -> Filter:
+        """Returns the filter as this user means it, who has not asked for all users."""
+        is_own = self.definition.is_personal and not (where.users or where.accounts or where.refs)
+        return where._replace(users=[str(uid)]) if is_own else where
+
     def report(self, finder: JobFinder, where: Filter) -> Report:
         """Makes the report from what the finder's caller may see."""
         definition, filters = self.definition, _given_filters(where)
@@ -40,9 +45,11 @@ class Request(NamedTuple):
             raise InputError(definition.filters.refusal)
         if definition.required and definition.required.name not in filters:
             raise InputError(definition.required.refusal)
-        if definition.is_monthly and where.start is None and where.end is None:
+        if hint := wildcard_hint(where):
+            finder.warn(hint)
+        if definition.is_monthly and where.start is None and where.end is None and not where.refs:
             where = in_month(where, this_month(finder), finder.calendar)
-        report = definition.make(Scope(finder, where, definition.days, self.options))
+        report = definition.make(Scope(finder, where, definition.days, self.options, definition.is_personal))
         about = report.about | {"filters": filters, "timezone": finder.calendar.name}
         about |= {"total": report.total} if report.total else {}
         in_words = "; ".join(f"{name} {', '.join(values)}" for name, values in filters.items())
@@ -83,6 +90,7 @@ def this_month(finder: JobFinder) -> str:
 def _given_filters(where: Filter) -> dict[str, list[str]]:
     lists = {"cluster": where.clusters, "account": where.accounts, "user": where.users, "partition": where.partitions}
     lists |= {"qos": where.qos, "state": where.states, "name": where.names, "job": [ref.written for ref in where.refs]}
+    lists |= {"search": [where.name_part] if where.name_part else [], "workdir": where.work_dirs}
     lists["nodes"] = [hostlist.compress(where.nodes)] if where.nodes else []
     return {name: values for name, values in lists.items() if values}
 

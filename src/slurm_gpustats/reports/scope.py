@@ -14,6 +14,7 @@ from slurm_gpustats.store.locations import NOT_SET_UP
 
 USUAL_ROWS, MOST_ROWS = 20, 10_000
 _MOST_DAYS = 4000
+_EARLIEST_DAY = "1970-01-01"
 
 
 class Options(NamedTuple):
@@ -26,10 +27,13 @@ class Options(NamedTuple):
 class Scope:
     """One filter's window, as moments and as whole days in the site's zone.
 
-    If the filter has no start, the window is `days` long. `source` answers within the caller's privacy limits.
+    If the filter has no start, the window is `days` long. But it reaches back to the first day of jobs that are named
+    by id or, with `is_personal`, picked in any way. `source` answers within the caller's privacy limits.
     """
 
-    def __init__(self, finder: JobFinder, where: Filter, days: int, options: Options | None = None) -> None:
+    def __init__(
+        self, finder: JobFinder, where: Filter, days: int, options: Options | None = None, is_personal: bool = False
+    ) -> None:
         source = finder.sources.site or finder.sources.personal()
         if source is None:
             raise InputError(NOT_SET_UP)
@@ -37,10 +41,15 @@ class Scope:
         self.where, self.options, self.now = where, options or Options(), time.time()
         self.end = self.now if where.end is None else where.end
         self.start = self.end - days * 86400 if where.start is None else where.start
-        self.window = where._replace(start=self.start, end=self.end)
         # The end is not included, so a window that ends at midnight does not take in the next day.
         self.last_day = self.calendar.day(max(self.start, self.end - 0.001))
         self.first_day = days_after(self.last_day, 1 - days) if where.start is None else self.calendar.day(self.start)
+        self.picks_jobs = bool(where.refs or where.names or where.name_part or where.work_dirs)
+        if where.start is None and (self.picks_jobs if is_personal else where.refs):
+            days_held = source.usage(UsageQuery(where, _EARLIEST_DAY, self.last_day, ["day"], held_only=True))
+            self.first_day = min((str(row.group[0]) for row in days_held), default=self.first_day)
+            self.start = self.calendar.midnight(self.first_day)
+        self.window = where._replace(start=self.start, end=self.end)
 
     def usage_query(self, without_exempt: bool = False) -> UsageQuery:
         """Returns the query for the daily sums of the window's days."""

@@ -14,7 +14,7 @@ from slurm_gpustats.model.job_info import RUNNING_STATES
 from slurm_gpustats.model.runs import STILL_RUNNING
 
 # The hooks are not told these, or they can change after the Prolog. They are right only after a sync.
-_FIELDS_FROM_SYNC = frozenset({"qos", "name", "state"})
+_FIELDS_FROM_SYNC = frozenset({"qos", "name", "state", "work_dir"})
 
 
 class OneOf(NamedTuple):
@@ -42,6 +42,7 @@ class Contains(NamedTuple):
 
     field: str
     text: str
+    at_start: bool = False
 
 
 class NoneOf(NamedTuple):
@@ -99,6 +100,9 @@ def criteria_of(where: Filter, viewer: Viewer | None = None) -> list[Criterion]:
         criteria.append(OneOf("job_id", set(where.raw_job_ids)))
     if where.name_part:
         criteria.append(Contains("name", where.name_part))
+    if where.work_dirs:
+        under = [Contains("work_dir", f"{folder.rstrip('/')}/", at_start=True) for folder in where.work_dirs]
+        criteria.append(AnyOf([AnyCase("work_dir", where.work_dirs), *under]))
     if where.nodes:
         criteria.append(OnNodes(frozenset(where.nodes)))
     if where.start is not None:  # Slurm cuts its times down to whole seconds

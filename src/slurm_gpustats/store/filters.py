@@ -72,8 +72,8 @@ def as_sql(criterion: Criterion, table: sa.Table) -> Condition:
             return _pair_is_among(table.c[first], table.c[second], pairs)
         case AnyCase(field, values):
             return _in_any_case(table.c[field], values)
-        case Contains(field, text):
-            return table.c[field].icontains(text, autoescape=True)
+        case Contains(field, text, at_start):
+            return _contains(table.c[field], text, at_start)
         case NoneOf(field, values):
             return table.c[field].is_(None) | table.c[field].not_in(values)
         case AtLeast(field, value):
@@ -115,6 +115,13 @@ def _in_any_case(column: sa.ColumnElement[str], texts: Collection[str]) -> Condi
     if patterns := ["".join(map(_either_case, text)) for text in texts if not text.isascii()]:
         ways.append(column.regexp_match(f"^({'|'.join(patterns)})$"))
     return sa.or_(*ways)
+
+
+def _contains(column: sa.ColumnElement[str], text: str, at_start: bool) -> Condition:
+    """The text's % and _ are no wildcards. Letters beyond ASCII need a pattern, as in `_in_any_case`."""
+    if not text.isascii():
+        return column.regexp_match("^" * at_start + "".join(map(_either_case, text)))
+    return column.istartswith(text, autoescape=True) if at_start else column.icontains(text, autoescape=True)
 
 
 def _either_case(character: str) -> str:

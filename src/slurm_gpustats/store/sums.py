@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import date
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
@@ -14,11 +14,13 @@ from slurm_gpustats.model.filters import Viewer
 from slurm_gpustats.model.queries import STORED_GROUPINGS, LossQuery, LossRow, UsageQuery, UsageRow
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.store.filters import Condition, day_conditions
-from slurm_gpustats.store.schema import USAGE_COLUMNS, run_days, run_losses
+from slurm_gpustats.store.schema import USAGE_COLUMNS, run_days, run_losses, runs
 
+_Select = TypeVar("_Select", bound="sa.Select[*tuple[Any, ...]]")
 _WORST_RUNS = 20
 _ROWS_FOR_EACH_JOB = 20
 _days, _losses = run_days.c, run_losses.c
+_NAMED = runs.alias("named")  # the conditions may have `runs` in a subquery
 _SUMS = [sa.func.sum(_days[name]) for name in ("lost_other", *USAGE_COLUMNS)]
 # A row's energy is that of its measured time, unless the cards gave their power and no utilisation.
 _WITH_ENERGY = sa.case(
@@ -32,23 +34,32 @@ def usage(connection: sa.Connection, query: UsageQuery, viewer: Viewer | None) -
     """Sums GPU time, energy and losses over the query's days, for each group."""
     if not set(query.by) <= set(STORED_GROUPINGS):
         raise InputError(f"sums can be grouped only by {', '.join(STORED_GROUPINGS)}")
-    groups, counted = [_days[name] for name in query.by], _counted(query)
+    groups, counted = _groups(run_days, query.by), _counted(query)
     if query.held_only:
         held = sa.select(sa.func.sum(_days.allocated_gpu_seconds), *groups).where(*day_conditions(query, viewer))
-        totals = connection.execute(held.group_by(*groups))
+        totals = connection.execute(_with_names(held, run_days, query.by).group_by(*groups))
         return [UsageRow(_texts(row[1:]), 0, 0, Usage(allocated=row[0]), None) for row in totals if row[0]]
     select = sa.select(_count(counted & _days.first_model), _count(counted))
     select = select.add_columns(*map(sa.func.sum, (_days.energy_joules, _days.idle_energy_joules, _WITH_ENERGY)))
     select = select.add_columns(*_SUMS, *groups).where(*day_conditions(query, viewer))
-    found: Sequence[Any] = connection.execute(select.group_by(*groups)).all()
-    by_cause = sa.select(*(_losses[name] for name in query.by)).where(*day_conditions(query, viewer, run_losses))
-    named, usage_rows = _named_losses(connection, by_cause), []
+    found: Sequence[Any] = connection.execute(_with_names(select, run_days, query.by).group_by(*groups)).all()
+    by_cause = sa.select(*_groups(run_losses, query.by)).where(*day_conditions(query, viewer, run_losses))
+    named, usage_rows = _named_losses(connection, _with_names(by_cause, run_losses, query.by)), []
     for jobs, on_model, energy, idle_energy, with_energy, other, *rest in found:
         sums, group = Usage(*rest[: len(USAGE_COLUMNS)]), tuple(rest[len(USAGE_COLUMNS) :])
         if sums.allocated is not None:  # without GROUP BY, a sum over no rows gives one row of NULLs
             lost = _by_cause(named[group], other)
             usage_rows.append(UsageRow(_texts(group), jobs, on_model, sums, energy, lost, idle_energy, with_energy))
     return usage_rows
+
+
+def _groups(table: sa.Table, by: list[str]) -> list[sa.ColumnElement[Any]]:
+    return [_NAMED.c.name if name == "name" else table.c[name] for name in by]
+
+
+def _with_names(select: _Select, table: sa.Table, by: list[str]) -> _Select:
+    """A job's name is only in `runs`, so that of a pruned job is unknown."""
+    return select.select_from(table.outerjoin(_NAMED, _NAMED.c.run_id == table.c.run_id)) if "name" in by else select
 
 
 def losses(connection: sa.Connection, query: LossQuery, viewer: Viewer | None) -> list[LossRow]:
@@ -81,9 +92,9 @@ def losses(connection: sa.Connection, query: LossQuery, viewer: Viewer | None) -
     loss_rows = []
     for its in ranked:
         cluster, job_id, user, account = its
-        runs, seconds, other, *used = of_jobs[its]
+        count, seconds, other, *used = of_jobs[its]
         run_ids, lost = worst[its][:_WORST_RUNS], _by_cause(named[its], other)
-        loss_rows.append(LossRow(cluster, job_id, user, account, runs, Usage(*used), seconds, run_ids, lost))
+        loss_rows.append(LossRow(cluster, job_id, user, account, count, Usage(*used), seconds, run_ids, lost))
     return loss_rows
 
 

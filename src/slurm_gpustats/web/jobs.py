@@ -19,6 +19,7 @@ from slurm_gpustats.job_views.results import results_json
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.queries import ROW_ORDERS
 from slurm_gpustats.query.adviser import Adviser
+from slurm_gpustats.query.filter_words import wildcard_hint
 from slurm_gpustats.query.job_pages import JobPage, job_page
 from slurm_gpustats.query.job_results import JobResults, not_found, results_for
 from slurm_gpustats.query.step_results import asking_for_steps
@@ -32,7 +33,7 @@ routes = Blueprint("jobs", __name__)
 _PAGE_ROWS, _MOST_ROWS, _MOST_PAGES = 25, 1000, 1000
 _DEFAULT_DAYS = 7
 _CSV_FIELDS = "JobID,JobName,User,Account,Partition,State,Start,Elapsed,GPUs,GPUHours,GPUUtil,MemMax,Idle,Finding,RunID"
-_LIST_PARAMETERS = (*FILTERS, "search", "sort", "page", "limit")
+_LIST_PARAMETERS = (*FILTERS, "sort", "page", "limit")
 
 
 @routes.get("/jobs")
@@ -112,7 +113,9 @@ def csv_file(name: str, text: str) -> Response:
 
 def _list_filter(given: dict[str, str]) -> Filter:
     """By default, the visitor's own jobs of the last week."""
-    where = filter_of(given)._replace(name_part=given.get("search"))
+    where = filter_of(given)
+    if hint := wildcard_hint(where):
+        g.finder.warn(hint)
     if "user" not in given:
         where = where._replace(users=[str(g.visitor.uid)])
     if where.start is None:

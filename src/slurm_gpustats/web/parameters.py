@@ -9,9 +9,12 @@ from flask import g, request, url_for
 from slurm_gpustats.errors import InputError, suggestion
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.query.defaults import clusters_meant, in_month
-from slurm_gpustats.query.filter_words import parse_filter, words
+from slurm_gpustats.query.filter_words import parse_filter, with_search, words
 
-FILTERS = ("user", "nodes", "account", "partition", "qos", "state", "name", "cluster", "start", "end", "month")
+FILTERS = (
+    *("user", "nodes", "account", "partition", "qos", "state", "name", "search", "workdir"),
+    *("cluster", "start", "end", "month"),
+)
 EVERYONE = "all"
 _LONGEST_VALUE = 200
 
@@ -50,7 +53,10 @@ def filter_of(given: dict[str, str], zone: tzinfo | None = None) -> Filter:
     users = [] if given.get("user") == EVERYONE else listed("user")
     accounts, partitions, qos, states, names = map(listed, ("account", "partition", "qos", "state", "name"))
     start, end = given.get("start"), given.get("end")
-    where = parse_filter(users, accounts, partitions, qos, states, names, None, listed("nodes"), start, end, zone)
+    where = parse_filter(
+        users, accounts, partitions, qos, states, names, listed("job"), listed("nodes"), start, end, zone
+    )
+    where = with_search(where, given.get("search"), given.get("workdir"), is_local=False)
     where = in_month(where, given["month"], g.finder.calendar) if "month" in given else where
     return where._replace(clusters=clusters(given))
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from flask import Blueprint, g, redirect, render_template, url_for
+from flask import request as http_request
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import NotFound
 
@@ -18,7 +19,7 @@ from slurm_gpustats.web.parameters import FILTERS, filter_of, number, parameters
 
 routes = Blueprint("reports", __name__)
 WINDOW = ("start", "end", "month", "cluster")
-_PARAMETERS = (*FILTERS, "by", "limit", "running")
+_PARAMETERS = (*FILTERS, "job", "by", "limit", "running")
 _USUAL_FIELDS = ("user", "account", "partition")  # the form has a field for another filter only while it is in use
 _HIGHEST_LIMIT, _MOST_SHOWN = 200, 500
 
@@ -32,7 +33,7 @@ def first_report() -> ResponseReturnValue:
 def report(name: str) -> ResponseReturnValue:
     definition, given = _definition(name), parameters(*_PARAMETERS, "format")
     parts, is_cut, g.links = [], False, definition.links
-    if definition.is_monthly and not {"start", "end"} & given.keys():
+    if definition.is_monthly and not {"start", "end", "job"} & given.keys():
         given.setdefault("month", this_month(g.finder))
     if not definition.required or definition.required.name in given or "format" in given:
         request, result = _report(definition, given)
@@ -66,7 +67,8 @@ def report_as_json(name: str) -> dict[str, Any]:
 
 def _fields(definition: Definition) -> list[str]:
     required = [definition.required.name] if definition.required else []
-    return [name for name in dict.fromkeys([*_USUAL_FIELDS, *required]) if name in definition.filters.names]
+    picking = ["job", "search", "workdir"] if definition.is_personal else []
+    return [name for name in dict.fromkeys([*_USUAL_FIELDS, *required, *picking]) if name in definition.filters.names]
 
 
 def _address(definition: Definition, given: dict[str, str]) -> str:
@@ -86,4 +88,7 @@ def _report(definition: Definition, given: dict[str, str]) -> tuple[Request, Rep
         raise InputError("running can only be 1; leave it out for all jobs")
     limit = number(given, "limit", USUAL_ROWS, _HIGHEST_LIMIT)
     request = checked_request(definition.name, given.get("by"), "running" in given, None, limit)
-    return request, request.report(g.finder, filter_of(given, g.finder.calendar.zone))
+    if definition.is_personal and not http_request.args.get("user", "").strip():
+        given.pop("user", None)  # an empty field means everyone only where that is the default
+    where = filter_of(given, g.finder.calendar.zone)
+    return request, request.report(g.finder, where if "user" in given else request.for_user(where, g.visitor.uid))

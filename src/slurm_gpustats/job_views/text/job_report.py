@@ -124,11 +124,12 @@ def finding_lines(findings: list[Finding], all_well: str | None, terminal: Termi
         title = shown_title(finding)
         first, *rest = terminal.wrap(printable(f"{title}{stake(finding)}: {finding.message}"), "  ", "")
         lines += [first.replace(title, terminal.paint(title, _SEVERITY_STYLES[finding.severity]), 1), *rest]
-        fix, more = printable(finding.fix), f"See `sgpu explain {finding.code}`."
+        fix, more = terminal.wrap(printable(finding.fix), "  "), f"See `sgpu explain {finding.code}`."
         if finding.sbatch:  # sbatch ignores a line that is indented
-            lines += [*terminal.wrap(fix, "  "), printable(finding.sbatch), f"  {more}"]
-        else:
-            lines += terminal.wrap(f"{fix} {more}", "  ")
+            lines += [*fix, printable(finding.sbatch), f"  {more}"]
+        else:  # the command stays on one line, so that it can be copied
+            fits = finding.fix and len(fix[-1]) + len(more) < terminal.width
+            lines += [*fix[:-1], f"{fix[-1]} {more}"] if fits else [*filter(str.strip, fix), f"  {more}"]
         lines += terminal.wrap(printable(finding.link), "  ") if finding.link else []
     if not verbose and len(findings) > SHOWN_FINDINGS:
         lines.append(f"{len(findings) - SHOWN_FINDINGS} more with --verbose.")
