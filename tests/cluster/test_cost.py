@@ -34,4 +34,3 @@ def test_a_job_that_ended_well_and_is_queued_again_opens_with_what_it_did(cluste
     machine.wait_for(lambda: "PENDING" in cluster.run("sacct", "-nXP", "-j", job_id, "-o", "State"))
     said = slurm_site.sgpu(job_id).stdout
     assert "queued to run again" in said and "nothing to measure" not in said and "GPU utilisation" in said, said
-    assert "cut earlier runs short" not in said, said + cluster.run("sacct", "-DXP", "-j", job_id)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from support import machine
+from support.cluster import running_cluster
 
 pytestmark = pytest.mark.slurm
 USER = {"uid": machine.NOBODY}
@@ -23,6 +24,13 @@ threading.Thread(target=time.sleep, args=[300], daemon=True).start()
 if task == "3": ctypes.CDLL(None).prctl(4, 0)
 (save if task == "2" else gather)(secret)
 """
+
+
+@pytest.fixture(scope="module")
+def shared_cluster():
+    """Only its cgroup says whose a process is that forbids debuggers."""
+    with running_cluster("PrologFlags=Alloc\nDefMemPerCPU=200\nFirstJobId=47000", cgroups=True) as cluster:
+        yield cluster
 
 
 def test_the_odd_task_comes_first_and_the_job_runs_on(cluster, slurm_site):

@@ -25,7 +25,7 @@ PLACEHOLDERS = {
     r" >\S+| …": "",
 }
 # These need a node, a cluster or a terminal. test_commands.py runs them where the docs have them in a block.
-ONLY_PARSED = {"admin", "run", "import", "demo", "web", "snooze", "--install-completion"}
+ONLY_PARSED = {"admin", "run", "import", "demo", "web", "snooze", "stack", "--install-completion"}
 SHOWN = sorted({*mentioned_commands(), *(example for each in EXAMPLES.values() for example in each)})
 GROUP = typer.main.get_command(commands.app)
 
