@@ -19,6 +19,8 @@ TRES = "cpu=16,mem=200G,gres/gpu:a100={}"
 def add(cli, job_id, loads=(90,), start=None, state="COMPLETED", spun=0, **info):
     """A job of 20 min. Its GPUs were busy at low power for the last `spun` seconds."""
     start = NOW - 86400 + 1500 * (job_id % 50) if start is None else start
+    if spun:
+        loads = [[*[Load(1200 - spun, 100, 8)] * (spun < 1200), Load(spun, 100, 8, watts=80)] for _ in loads]
     record = node_record(
         job_id, start=start, seconds=1200, loads=loads, ending=None if state == "RUNNING" else "epilog"
     )
@@ -171,7 +173,7 @@ def test_an_array_leads_with_the_tasks_to_run_again(cli):
     assert (advice["id"], advice["runs"], "--mem=400G" in advice["sbatch"]) == ("100", 12, True)
 
 
-def test_a_hang_counts_as_suspected_waste(cli, store):
+def test_a_hang_counts_as_waste(cli, store):
     cli.use(store)
     add(cli, 1, [[Load(300, 0, 8), Load(900, 90, 8)]])
     add(cli, 2, (100, 100), state="TIMEOUT", spun=900)

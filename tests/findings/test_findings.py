@@ -77,6 +77,7 @@ def codes(findings):
 def test_every_code_has_its_scenario():
     tested_elsewhere = {"wrong_gpu", "restarts", "spare_gpus"}  # with hooks, with groups, and with steps
     tested_elsewhere |= {"oversized_request", "out_of_memory", "timed_out"}  # with Slurm's accounting
+    tested_elsewhere |= {"starved", "utilization_drop", "memory_growth"}  # with the shapes of real jobs
     assert {*SCENARIOS, *tested_elsewhere} == set(DEFINITIONS)
 
 

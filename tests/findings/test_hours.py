@@ -85,7 +85,8 @@ def test_a_new_finding_gets_no_second_that_another_has_however_much_it_claims(gp
     listed.insert(place, ("greedy", Definition("greedy", "", rule, lambda _: Words("", ""), "", "", "", LossKind.IDLE)))
     with mock.patch.dict(DEFINITIONS, listed, clear=True):
         hours = checked_hours(findings_for(run, FindingSettings(), list), run.usage)
-        losses = losses_of(run, FindingSettings())
+        lost, suspected = losses_of(run, FindingSettings())
+    losses = lost | suspected
     assert sum(each.idle for each in losses.values()) == pytest.approx(run.usage.idle)
     assert {code: sum(losses.get(code, ())) / HOUR for code in hours} == pytest.approx(hours)
 

@@ -33,9 +33,9 @@ def test_one_gpu_does_not_take_turns():
     assert not take_turns(*steady(100))
 
 
-def test_no_gpu_that_takes_turns_is_over_half_as_busy_again_as_another():
-    assert take_turns(*steady(60, 40))
-    assert not take_turns(*steady(60.1, 40))
+def test_no_gpu_that_takes_turns_is_over_1_75_times_as_busy_as_another():
+    assert take_turns(*steady(70, 40))
+    assert not take_turns(*steady(70.1, 40))
 
 
 def test_gpus_that_work_on_video_do_not_take_turns():

@@ -8,6 +8,11 @@ def waiting(seconds, longest=30, **more):
     return gpu(100, low_power_busy_seconds=seconds, longest_low_power_busy_seconds=longest, **more)
 
 
+def suspected_hang(hours, **evidence):
+    usual = {"witnesses": [], "running_id": None, "alone": evidence["gpus"] == 1}
+    return finding("possible_hang", "note", hours, **usual, **evidence)
+
+
 def odd_one_out(*waits):
     [found] = decided(job(*map(waiting, waits)))
     return found.evidence["odd_one_out"]
@@ -15,7 +20,7 @@ def odd_one_out(*waits):
 
 def test_gpus_wait_on_peers_from_a_quarter_of_their_working_time():
     assert decided(job(waiting(900), waiting(900))) == [
-        finding("waiting_on_peers", "note", 0.5, vendor="nvidia", percent=25, odd_one_out=None)
+        finding("waiting_on_peers", "note", 0.5, vendor="nvidia", percent=25, odd_one_out=None, witnesses=[])
     ]
     assert codes(job(waiting(900), waiting(899))) == []
 
@@ -23,7 +28,7 @@ def test_gpus_wait_on_peers_from_a_quarter_of_their_working_time():
 def test_waiting_is_measured_against_the_working_time_alone():
     each = waiting(900, startup=1800)
     assert decided(job(each, each))[1] == finding(
-        "waiting_on_peers", "note", 0.5, vendor="nvidia", percent=50, odd_one_out=None
+        "waiting_on_peers", "note", 0.5, vendor="nvidia", percent=50, odd_one_out=None, witnesses=[]
     )
 
 
@@ -51,22 +56,20 @@ def test_of_two_gpus_the_odd_one_out_waits_under_half_as_long_as_the_other():
 
 
 def test_a_hang_is_suspected_from_ten_unbroken_minutes():
-    assert decided(job(waiting(700, 600))) == [
-        finding("possible_hang", "note", 1 / 6, seconds=600, gpus=1, odd_one_out=None)
-    ]
+    assert decided(job(waiting(700, 600))) == [suspected_hang(1 / 6, seconds=600, gpus=1, odd_one_out=None)]
     assert codes(job(waiting(700, 599))) == []
 
 
 def test_a_hang_loses_the_unbroken_time_of_each_gpu_that_hung_and_tells_the_longest():
     assert decided(job(waiting(720, 720), waiting(1080, 1080), waiting(500, 500))) == [
-        finding("possible_hang", "note", 0.5, seconds=1080, gpus=2, odd_one_out="n1:2")
+        suspected_hang(0.5, seconds=1080, gpus=2, odd_one_out="n1:2")
     ]
 
 
 def test_the_hours_of_a_hang_are_not_those_of_waiting_as_well():
     assert decided(job(waiting(2700, 900), waiting(2700, 900))) == [
-        finding("possible_hang", "note", 0.5, seconds=900, gpus=2, odd_one_out=None),
-        finding("waiting_on_peers", "note", 1, vendor="nvidia", percent=50, odd_one_out=None),
+        suspected_hang(0.5, seconds=900, gpus=2, odd_one_out=None),
+        finding("waiting_on_peers", "note", 1, vendor="nvidia", percent=50, odd_one_out=None, witnesses=[]),
     ]
 
 
@@ -82,11 +85,11 @@ def test_a_job_that_read_so_throughout_and_timed_out_may_have_hung():
 def test_a_gpu_that_works_on_at_35_percent_holds_the_others_up_and_the_job_is_not_hung():
     stuck = [waiting(1800, 1800)] * 2
     assert decided(job(*stuck, gpu(35))) == [
-        finding("waiting_on_peers", "note", 1, vendor="nvidia", percent=100 / 3, odd_one_out="n1:2")
+        finding(
+            "waiting_on_peers", "note", 1, vendor="nvidia", percent=100 / 3, odd_one_out="n1:2", witnesses=["peers"]
+        )
     ]
-    assert decided(job(*stuck, gpu(34.9))) == [
-        finding("possible_hang", "note", 1, seconds=1800, gpus=2, odd_one_out="n1:2")
-    ]
+    assert decided(job(*stuck, gpu(34.9))) == [suspected_hang(1, seconds=1800, gpus=2, odd_one_out="n1:2")]
 
 
 def test_a_gpu_works_on_only_if_it_works_nine_tenths_as_long_as_those_that_wait():

@@ -162,15 +162,17 @@ def test_busy_but_shallow_sets_utilisation_against_sm_activity():
 
 @pytest.mark.parametrize(("odd_one", "ending"), [(None, ""), ("n1:2", " The odd one out is n1:2.")])
 def test_suspicions_are_worded_as_such_and_name_any_odd_one_out(odd_one, ending):
+    slow = ending and " n1:2 waited least, and may hold up the rest."
     assert words("waiting_on_peers", percent=40, odd_one_out=odd_one) == (
         "For 40% of their working time the GPUs read as busy at low power, so they may have been waiting for each "
-        f"other.{ending}",
+        f"other.{slow}",
         "Look for a slow rank or a slow network, for example with NCCL_DEBUG=INFO.",
         None,
     )
     assert words("possible_hang", gpus=2, seconds=900, odd_one_out=odd_one) == (
         f"2 GPUs read as busy at low power for 15 min on end, which may be a hang.{ending}",
-        "Check whether the job's output moved. A timeout on collectives ends a hung job.",
+        "Check whether the job's output moved. Next time, `sgpu stack JOBID` shows where its processes stand while it "
+        "runs. A timeout on collectives ends a hung job.",
         None,
     )
 

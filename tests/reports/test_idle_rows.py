@@ -54,6 +54,7 @@ def test_lost_hours_and_their_main_cause_outlast_the_runs():
         "cause": "cpu_bound",
         "message": None,
         "suspected_hang_gpu_hours": 0,
+        "suspected_gpu_hours": 0,
         "lost_percent": 75,
         "lost_by_cause": dict.fromkeys(LOSS_CAUSES, 0) | {"idle_tail": 2, "cpu_bound": 4},
     }

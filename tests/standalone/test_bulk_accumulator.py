@@ -85,8 +85,8 @@ def test_the_same_figures_however_the_rows_are_divided(seeds):
         for first, last in pairwise(sorted({0, len(start), *chance.choices(range(len(start)), k=3)})):
             bulk.add_rows(start[first:last], end[first:last], {k: v[first:last] for k, v in columns.items()}, source)
 
-        wanted, got = single.result(Gpu("n", "0"))._replace(zeros=None), bulk.close(Gpu("n", "0"))
-        ours, theirs = (flat(gpu._replace(timeline=None)) for gpu in (got, wanted))
+        wanted, got = single.result(Gpu("n", "0")), bulk.close(Gpu("n", "0"))
+        ours, theirs = (flat(gpu._replace(timeline=None, zeros=None)) for gpu in (got, wanted))
         assert {key: (ours[key], theirs[key]) for key in ours | theirs if differ(ours[key], theirs[key])} == {}, seed
         assert (got.timeline is None) == (wanted.timeline is None)
         if wanted.timeline:

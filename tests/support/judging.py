@@ -109,7 +109,7 @@ def codes(run, cards=(L4,), **settings):
 
 def finding(code, severity, hours, **evidence):
     """Equal to a finding before it is worded, but for rounding."""
-    return Finding(code, severity, _about(hours), _about(evidence))
+    return Finding(code, severity, _about(hours), _about(evidence), suspected=evidence.get("witnesses") == [])
 
 
 def _about(value):

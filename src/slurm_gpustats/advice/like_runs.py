@@ -2,7 +2,7 @@
 
 import re
 
-from slurm_gpustats.findings.gpu_time import judged_gpu_times
+from slurm_gpustats.findings.gpu_time import judged_gpu_times, used_of
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.node_record import Gpu
@@ -54,7 +54,8 @@ def is_waiting_for_work(run: ListedRun) -> bool:
 
 def working_gpus(run: Run, settings: FindingSettings) -> list[Gpu]:
     """The GPUs that the run needed. One that was not measured well enough counts as needed."""
-    unused = {each.gpu.label for each in judged_gpu_times(run, settings) if each.is_unused(settings)}
+    judged = judged_gpu_times(run, settings)
+    unused = {each.gpu.label for each in judged} - {each.gpu.label for each in used_of(judged, settings)}
     return [gpu for gpu in run.gpus if gpu.label not in unused]
 
 

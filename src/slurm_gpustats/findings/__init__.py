@@ -11,6 +11,8 @@ from slurm_gpustats.settings.site import FindingSettings
 
 _RELEASE_NOW = "Release the allocation (exit, or scancel) while you are not using its GPUs."
 _RELEASE = "Release an interactive allocation when you are not using its GPUs. To edit or read, ask for none."
+_SERVE = "A server rests while it has no requests. Send it more of them at once, and end it when none are left."
+_BETWEEN_REQUESTS = ("starved", "mostly_idle", "idle_tail", "stalls", "low_utilization")
 
 
 def findings_for(run: Run, settings: FindingSettings, cards: Inventory, pooled: bool = False) -> list[Finding]:
@@ -39,6 +41,8 @@ def judge(run: Run, settings: FindingSettings, cards: Inventory, pooled: bool = 
         evidence = found.evidence | (_place(found, hours, case) if hours else {})
         if definition.loss == LossKind.IDLE and run.info.is_interactive:
             evidence |= {"interactive": True, "running": run.end is None}
+        elif code in _BETWEEN_REQUESTS and run.info.is_server:
+            evidence |= {"server": True}
         case.findings[code] = Finding(code, found.severity, hours, evidence, suspected=found.suspected)
     return case
 
@@ -56,6 +60,8 @@ def worded(finding: Finding, settings: FindingSettings) -> Finding:
     message, fix, sbatch = DEFINITIONS[finding.code].words(seen)
     if seen.get("interactive"):
         fix = _RELEASE_NOW if seen["running"] else _RELEASE
+    elif seen.get("server"):
+        fix = _SERVE
     return finding._replace(
         title=DEFINITIONS[finding.code].title,
         message=message + place_sentence(seen),
@@ -71,5 +77,10 @@ def is_exempt(run: Run, settings: FindingSettings) -> bool:
 
 
 def ranked(findings: list[Finding]) -> list[Finding]:
-    """Sorts errors first, then by the hours at stake, with warnings before notes where those are equal."""
-    return sorted(findings, key=lambda each: (each.severity != "error", -each.gpu_hours, each.severity == "note"))
+    """Sorts errors first, then by the hours lost, then by those suspected, with warnings before notes."""
+
+    def rank(each: Finding) -> tuple[bool, float, float, bool]:
+        lost = 0.0 if each.suspected else each.gpu_hours
+        return each.severity != "error", -lost, -each.gpu_hours, each.severity == "note"
+
+    return sorted(findings, key=rank)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from slurm_gpustats.findings.division import Division, divide
-from slurm_gpustats.findings.gpu_time import GpuTime, Lost, judged_gpu_times
+from slurm_gpustats.findings.gpu_time import GpuTime, Lost, judged_gpu_times, used_of
 from slurm_gpustats.model.cards import Card
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.runs import Run
@@ -38,7 +38,7 @@ class Case:
         self.findings: dict[str, Finding] = {}
         self.losses: dict[str, Lost] = {}
         """What each finding has claimed, in seconds of a whole card."""
-        used = [each for each in self.gpu_times if not each.is_unused(self.settings)]
+        used = used_of(self.gpu_times, self.settings)
         self._used_labels = {each.gpu.label for each in used}
         self.worked_enough = any(each.working + each.paused >= self.settings.min_working_seconds for each in used)
 

@@ -1,6 +1,18 @@
 """The one list of the findings, and what follows from it."""
 
-from slurm_gpustats.findings import faults, gaps, hangs, request, sizing, underuse, uneven, unused, waiting
+from slurm_gpustats.findings import (
+    changes,
+    faults,
+    gaps,
+    hangs,
+    request,
+    sizing,
+    turns,
+    underuse,
+    uneven,
+    unused,
+    waiting,
+)
 from slurm_gpustats.settings.site import FindingNames, Settings, load_settings
 
 # The rules are applied in this order. So an earlier finding has the first claim on lost time, can hide a later one,
@@ -9,9 +21,11 @@ _IN_ORDER = (
     *(faults.HARDWARE_FAULT, faults.APPLICATION_FAULT, faults.THROTTLED, faults.WRONG_GPU, faults.INCOMPLETE_DATA),
     hangs.POSSIBLE_HANG,
     *(unused.SPARE_GPUS, unused.NEVER_USED, unused.UNUSED_GPUS),
+    *(underuse.STARVED, turns.TAKING_TURNS),
     *(gaps.MOSTLY_IDLE, gaps.SLOW_START, gaps.IDLE_TAIL),
-    *(uneven.TAKING_TURNS, gaps.STALLS, waiting.WAITING_ON_PEERS, uneven.IMBALANCE),
+    *(gaps.STALLS, waiting.WAITING_ON_PEERS, uneven.IMBALANCE),
     *(underuse.CPU_BOUND, underuse.LOW_UTILIZATION, underuse.BUSY_BUT_SHALLOW),
+    *(changes.UTILIZATION_DROP, changes.MEMORY_GROWTH),
     *(sizing.NEAR_MEMORY_LIMIT, sizing.OVERSIZED_GPU),
     *(request.OVERSIZED_REQUEST, request.OUT_OF_MEMORY, request.TIMED_OUT, request.RESTARTS),
 )

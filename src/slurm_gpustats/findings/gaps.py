@@ -7,6 +7,7 @@ from slurm_gpustats.findings.definition import Definition, Evidence, Found, Loss
 from slurm_gpustats.findings.gpu_time import GpuTime, Lost, hours_of
 from slurm_gpustats.findings.loss_segments import hours_by_segment
 from slurm_gpustats.findings.waiting import far_below_the_rest, name_of
+from slurm_gpustats.findings.witnesses import by_step
 from slurm_gpustats.units import duration, percent, plural, some
 
 _MOSTLY_IDLE = Threshold("mostly_idle_percent", 25.0, "Of the job, in long gaps.")
@@ -30,8 +31,13 @@ def _matters(case: Case, part: str, least_percent: float) -> bool:
     return is_large and _mean_seconds(case.used, part) >= case.settings.min_idle_seconds
 
 
+def is_mostly_idle(case: Case) -> bool:
+    """Whether the long gaps between uses that no finding has claimed are enough for `mostly_idle`."""
+    return _matters(case, "middle", _MOSTLY_IDLE.of(case.settings))
+
+
 def _mostly_idle(case: Case) -> Found | None:
-    if not _matters(case, "middle", _MOSTLY_IDLE.of(case.settings)):
+    if not is_mostly_idle(case):
         return None
     shares = {part: _percent(case.used, part) for part in ("startup", "middle", "tail")}
     # If the gaps between uses are the largest part, the start-up and the tail count as two more gaps.
@@ -135,7 +141,7 @@ def _stalls(case: Case) -> Found | None:
     evidence["long_gap_seconds"] = long_gaps
     steady = far_below_the_rest(used, lambda each: each.paused + each.idle.middle, 0.25)
     works_on = all(each.working >= max(other.working for other in used) / 1.1 for each in steady)
-    if works_on and len(used) > 2 and name_of(steady, used):
+    if works_on and len(used) > 2 and name_of(steady, used) and len(by_step(case.run, used)) == 1:
         evidence["odd_one_out"] = name_of(steady, used)
     return Found("warning", evidence, used, lambda each: Lost(middle=each.idle.middle, paused=each.paused))
 
@@ -163,5 +169,6 @@ STALLS = Definition(
     "first to last use.",
     is_not="Raised for one pause, or for suspended time.",
     user_action="Load data ahead of need, and write checkpoints less often or in the background.",
-    loss=LossKind.IDLE, at_stake="The gaps", thresholds=(_STALLED,), hidden_by=("mostly_idle", "taking_turns"),
+    loss=LossKind.IDLE, at_stake="The gaps", thresholds=(_STALLED,),
+    hidden_by=("starved", "mostly_idle", "taking_turns"),
 )  # fmt: skip

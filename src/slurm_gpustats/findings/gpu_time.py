@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from slurm_gpustats.accounting.usage import gpu_usage
 from slurm_gpustats.model.figures import Idle
-from slurm_gpustats.model.metrics import SM_ACTIVITY, UTIL
+from slurm_gpustats.model.metrics import MEMORY, PROCESS_MEMORY, SM_ACTIVITY, UTIL
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.settings.site import FindingSettings
@@ -13,6 +13,11 @@ from slurm_gpustats.stats.idle import BLIP_SECONDS
 
 _BLIPS_PERCENT = 0.5
 _BLIP_HEIGHT_PERCENT = 25.0
+LEAST_HELD_BYTES = 2**28
+_TRACE_PERCENT = 2.0
+_LEAST_STARVED_PERCENT = 0.05
+_REST_SECONDS = 30.0
+_MOST_BLIPS_SHARE = 0.1
 
 
 class Lost(NamedTuple):
@@ -74,6 +79,27 @@ class GpuTime(NamedTuple):
         """Mean SM activity, or None if it is unknown or its counters were doubted for part of the time."""
         return None if self.gpu.figures.is_doubted(SM_ACTIVITY) else self.gpu.figures.mean(SM_ACTIVITY)
 
+    @property
+    def held_bytes(self) -> float:
+        """The job's peak memory. In a container the driver may list no process, and the card's figure stands in."""
+        return self.gpu.figures.peak(PROCESS_MEMORY) or self.gpu.figures.peak(MEMORY) or 0.0
+
+    @property
+    def has_only_traces(self) -> bool:
+        """Whether its mean utilisation is so low that it can pass for idle."""
+        return 100 * self.busy < _TRACE_PERCENT * self.measured
+
+    @property
+    def is_starved(self) -> bool:
+        """Whether it has only traces of work, but keeps getting them. An idle server's blips are further apart."""
+        zeros, is_loaded = self.gpu.zeros, self.held_bytes >= LEAST_HELD_BYTES
+        has_traces = self.has_only_traces and 100 * self.busy > _LEAST_STARVED_PERCENT * self.measured
+        if not (zeros and is_loaded and has_traces):
+            return False
+        rests = sum(end - start for start, end, _ in zeros.spells if end - start >= _REST_SECONDS)
+        knows_all_rests = zeros.unsure_seconds < _REST_SECONDS
+        return 2 * zeros.worked >= self.measured or (knows_all_rests and 2 * rests < self.measured)
+
     def number(self, key: str) -> float:
         return self.gpu.figures.numbers.get(key, 0.0)
 
@@ -96,6 +122,25 @@ class GpuTime(NamedTuple):
         between = self.idle.middle + self.paused
         is_scattered = between >= max(settings.min_idle_seconds, 10 * self.working)
         return is_scattered and 100 * self.busy < _BLIPS_PERCENT * self.measured and self.util < _BLIP_HEIGHT_PERCENT
+
+
+def are_starved(gpu_times: list[GpuTime]) -> bool:
+    """Whether a job works all along, though so little that its GPUs read as idle."""
+    starved = sum(each.is_starved for each in gpu_times)
+    return 2 * starved >= len(gpu_times) > 0 and all(each.has_only_traces for each in gpu_times)
+
+
+def used_of(gpu_times: list[GpuTime], settings: FindingSettings) -> list[GpuTime]:
+    """Returns those of a job's GPUs that did some work."""
+    if are_starved(gpu_times):
+        return [each for each in gpu_times if each.is_starved or not each.is_unused(settings)]
+    used = [each for each in gpu_times if not each.is_unused(settings)]
+    if not used or not all(each.has_only_traces and each.working < _MOST_BLIPS_SHARE * each.measured for each in used):
+        return used
+    # Where a model is spread over the cards and most of them never ran it, what the others did was not its work.
+    least = max(LEAST_HELD_BYTES, max(each.held_bytes for each in used) / 2)
+    loaded_in_vain = sum(each.held_bytes >= least for each in gpu_times if each.is_unused(settings))
+    return [] if loaded_in_vain > len(used) else used
 
 
 def hours_of(gpu_times: Iterable[GpuTime], seconds: Callable[[GpuTime], float]) -> float:

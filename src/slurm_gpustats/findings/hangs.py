@@ -1,14 +1,17 @@
 """Suspects a hang: GPUs that spin at low power, or a job that was killed while it held their memory and did nothing."""
 
+import math
 from functools import partial
 
 from slurm_gpustats.findings.definition import Definition, Evidence, Found, LossKind, Threshold, Words
-from slurm_gpustats.findings.gpu_time import GpuTime, Lost, judged_gpu_times
+from slurm_gpustats.findings.gpu_time import LEAST_HELD_BYTES, GpuTime, Lost, are_starved, judged_gpu_times, used_of
 from slurm_gpustats.findings.loss_segments import hours_by_segment
 from slurm_gpustats.findings.segment_times import SegmentTime
-from slurm_gpustats.findings.waiting import holding_up, name_of, odd_one_sentence
-from slurm_gpustats.model.metrics import LONGEST_WAIT, MEMORY, WAITING
+from slurm_gpustats.findings.waiting import SPINNING_POWER_SHARE, holding_up, name_of
+from slurm_gpustats.findings.witnesses import Spin, by_step, host_shows, spin_of, witness_sentence, witnesses
+from slurm_gpustats.model.metrics import LONGEST_WAIT, MEMORY, POWER_LIMIT, WAITING
 from slurm_gpustats.model.runs import Run
+from slurm_gpustats.model.waits import WaitReason
 from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.stats.curves import mean_curve
 from slurm_gpustats.units import duration, plural, size
@@ -16,19 +19,19 @@ from slurm_gpustats.units import duration, plural, size
 HANG_SECONDS = Threshold("hang_seconds", 600.0, "Busy at low power without a break.")
 _KILLED_STATES = ("TIMEOUT", "CANCELLED", "FAILED")  # a collective's watchdog ends a job as FAILED
 _NEARLY_ALL = 0.9
-_LEAST_HELD_BYTES = 2**28
 _STOPPED_APART_SECONDS = 10.0
 
 
 def seems_hung(run: Run, settings: FindingSettings, after_seconds: float | None = None) -> bool:
-    """Whether the rule holds for this run, exempt or not. `after_seconds` takes the place of the site's threshold."""
+    """Whether a second witness bears out a hang, exempt or not. `after_seconds` replaces the site's threshold."""
     if after_seconds is not None:
         settings = settings._replace(thresholds=settings.thresholds | {HANG_SECONDS.key: after_seconds})
-    return _hang(run, judged_gpu_times(run, settings), settings) is not None
+    found = _hang(run, judged_gpu_times(run, settings), settings)
+    return found is not None and not found.suspected
 
 
 def _hang(run: Run, gpu_times: list[GpuTime], settings: FindingSettings) -> Found | None:
-    used = [each for each in gpu_times if not each.is_unused(settings)]
+    used = [] if are_starved(gpu_times) else used_of(gpu_times, settings)
     return (_spinning(run, gpu_times, used, settings) or _silent(run, used, settings)) if used else None
 
 
@@ -41,14 +44,19 @@ def _held_in_tail(run: Run, gpu_time: GpuTime) -> float:
     # The very last reading may be from after the kill.
     [late] = mean_curve([gpu], MEMORY, run.seen - 0.3 * tail, run.seen - 0.2 * tail, 1)
     held = max(late or 0.0, gauge.last or 0.0)
-    return held if held >= max(_LEAST_HELD_BYTES, gpu_time.number("memory_working_peak_bytes") / 2) else 0.0
+    return held if held >= max(LEAST_HELD_BYTES, gpu_time.number("memory_working_peak_bytes") / 2) else 0.0
 
 
 def _spinning(run: Run, gpu_times: list[GpuTime], used: list[GpuTime], settings: FindingSettings) -> Found | None:
     """A GPU that waits in a collective reads as busy, but draws little."""
-    hung = [each for each in used if each.number(LONGEST_WAIT) >= HANG_SECONDS.of(settings)]
-    if not hung:
+    low = [each for each in used if each.number(LONGEST_WAIT) >= HANG_SECONDS.of(settings)]
+    spins = {each.gpu.label: spin_of(each, settings, longest_only=True) for each in low}
+    hung = [each for each in low if not spins[each.gpu.label].is_work]
+    if not hung or host_shows(hung, (WaitReason.WRITING, WaitReason.COMPILING), LONGEST_WAIT):  # those come to an end
         return None
+    steps = [group for group in by_step(run, gpu_times) if any(each in hung for each in group)]
+    gpu_times = [each for each in gpu_times if any(each in group for group in steps)]
+    used = [each for each in used if each in gpu_times]
     longest = max(hung, key=lambda each: (each.number(LONGEST_WAIT), each.working))
     seconds = longest.number(LONGEST_WAIT)
     from_the_start = seconds >= _NEARLY_ALL * longest.working
@@ -64,12 +72,24 @@ def _spinning(run: Run, gpu_times: list[GpuTime], used: list[GpuTime], settings:
     involved = used + never_came
     resting = [each for each in involved if each.number(WAITING) < seconds / 2]
     odd_one = name_of(resting, involved) or name_of(slow, involved) or name_of(hung, involved)
-    evidence = {"seconds": seconds, "gpus": len(hung), "odd_one_out": odd_one}
+    peers = bool(never_came or stopped) or any(_spin_as_one(group, spins) for group in steps)
+    agree = witnesses(host_shows(hung, key=LONGEST_WAIT), peers, [spins[each.gpu.label] for each in hung])
+    evidence = {"seconds": seconds, "gpus": len(hung), "odd_one_out": odd_one, "witnesses": agree}
+    evidence |= {"alone": len(involved) == 1, "running_id": run.id if run.end is None and run.info.job_id else None}
     lost = {each.gpu.label: Lost(working=each.number(LONGEST_WAIT)) for each in hung}
     lost |= {each.gpu.label: each.all_quiet() for each in never_came}
     lost |= {each.gpu.label: Lost(tail=each.idle.tail) for each in stopped}
     gpus = hung + never_came + stopped
-    return Found("note", evidence, gpus, lambda each: lost[each.gpu.label], partial(_where_it_spun, seconds))
+    locate = partial(_where_it_spun, seconds)
+    return Found("note", evidence, gpus, lambda each: lost[each.gpu.label], locate, suspected=not agree)
+
+
+def _spin_as_one(step: list[GpuTime], spins: dict[str, Spin]) -> bool:
+    """Whether all of a step's GPUs spin, at the power of a real collective that hangs: 16 to 21% of the limit."""
+    return len(step) > 1 and all(
+        spin and not spin.is_work and (spin.watts or math.inf) <= SPINNING_POWER_SHARE * each.number(POWER_LIMIT)
+        for each, spin in ((each, spins.get(each.gpu.label)) for each in step)
+    )
 
 
 def _where_it_spun(seconds: float, segments: list[SegmentTime]) -> list[float]:
@@ -80,7 +100,7 @@ def _where_it_spun(seconds: float, segments: list[SegmentTime]) -> list[float]:
 
 def _silent(run: Run, used: list[GpuTime], settings: FindingSettings) -> Found | None:
     """Finds a job that was killed while it held memory, which a finished program would have given back."""
-    if run.info.state not in _KILLED_STATES or run.info.is_interactive:
+    if run.info.state not in _KILLED_STATES or run.info.is_interactive or run.info.is_server:
         return None
     seconds = min(each.idle.tail for each in used)
     if seconds < max(settings.min_idle_seconds, settings.min_share_percent / 100 * (run.elapsed or 0.0), 1e-9):
@@ -96,24 +116,30 @@ def _silent(run: Run, used: list[GpuTime], settings: FindingSettings) -> Found |
 
 
 def _possible_hang_words(seen: Evidence) -> Words:
+    odd_one = f" The odd one out is {seen['odd_one_out']}." if seen["odd_one_out"] else ""
+    stack = "Next time, `sgpu stack JOBID` shows where its processes stand while it runs."
+    if seen.get("running_id"):
+        stack = f"`sgpu stack {seen['running_id']}` shows where its processes stand."
     if "held_bytes" in seen:
         return Words(
             f"Nothing ran for the last {duration(seen['seconds'])}, yet the job held {size(seen['held_bytes'])} of GPU "
-            f"memory until it was ended: it may have hung.{odd_one_sentence(seen)}",
-            "Read the end of its output, and look for a deadlock or a dead rank. More time is unlikely to help.",
+            f"memory until it was ended: it may have hung.{odd_one}",
+            "Read the end of its output, and look for a deadlock or a dead rank. More time is unlikely to help. "
+            + stack,
         )
+    collectives = "" if seen.get("alone") else " A timeout on collectives ends a hung job."
     return Words(
         f"{plural(seen['gpus'], 'GPU')} read as busy at low power for {duration(seen['seconds'])} on end, which may "
-        f"be a hang.{odd_one_sentence(seen)}",
-        "Check whether the job's output moved. A timeout on collectives ends a hung job.",
+        f"be a hang.{odd_one}{witness_sentence(seen)}",
+        f"Check whether the job's output moved. {stack}{collectives}",
     )
 
 
 POSSIBLE_HANG = Definition(
     "possible_hang", "Possible hang", lambda case: _hang(case.run, case.gpu_times, case.unpooled), _possible_hang_words,
-    means="A GPU read as busy at low power for {hang_seconds} without a break. Or the job timed out, failed or was "
-    "cancelled after an idle tail in which it still held its GPU memory.",
-    is_not="Proof of a hang. Reports count its hours as suspected.",
-    user_action="Read the end of the job's output, and look for a deadlock or a dead rank.",
+    means="A GPU read 99% or more at low power, with next to no memory traffic, for {hang_seconds} without a break. "
+    "Or the job timed out, failed or was cancelled after an idle tail in which it still held its GPU memory.",
+    is_not="Proof of a hang. Without a second witness, its hours are suspected and not lost.",
+    user_action="Read the end of the job's output. While it runs, `sgpu stack JOBID` shows where it stands.",
     loss=LossKind.UNDERUSE, at_stake="That time", thresholds=(HANG_SECONDS,), always_shown=True,
 )  # fmt: skip

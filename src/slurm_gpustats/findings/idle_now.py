@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from slurm_gpustats.findings import is_exempt
+from slurm_gpustats.findings.gpu_time import gpu_time_of
 from slurm_gpustats.findings.hangs import HANG_SECONDS, seems_hung
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.metrics import UTIL, WAITING_NOW
@@ -32,7 +33,10 @@ def idle_gpus(run: Run, at_least: float, now: float, settings: FindingSettings) 
 
 
 def hung_gpus(run: Run, at_least: float, now: float, settings: FindingSettings) -> list[IdleGpu]:
-    """Returns the GPUs that have seemed to hang for `at_least` seconds, and still do, each with that time."""
+    """Returns the GPUs that have seemed to hang for `at_least` seconds, and still do, each with that time.
+
+    A suspicion is not enough. The witnesses need the run's timelines.
+    """
     least = max(at_least, HANG_SECONDS.of(settings), 1e-9)
     spinning = [IdleGpu(gpu, gpu.figures.numbers.get(WAITING_NOW, 0.0)) for gpu in _reporting(run, now)]
     spinning = [each for each in spinning if each.seconds >= least]
@@ -55,5 +59,7 @@ def _seconds_since_use(gpu: Gpu) -> float | None:
     figures = gpu.figures
     if figures.is_doubted(UTIL):  # it may have worked since it was last seen at rest
         return None
+    if gpu.zeros and gpu_time_of(gpu).is_starved:  # its work is too faint to count as use, so only zeros are rest
+        return gpu.zeros.spells[-1][1] - gpu.zeros.spells[-1][0] if gpu.zeros.is_open else None
     # A slice or a shard may have no utilisation. If it never had a process, it has been idle all along.
     return figures.numbers.get("quiet_seconds", figures.idle.unused if figures.idle else None)

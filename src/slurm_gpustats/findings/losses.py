@@ -17,13 +17,21 @@ class Loss(NamedTuple):
     """What was lost while the GPUs were not idle: to underuse, pauses, waiting or a hang."""
 
 
-def losses_of(run: Run, settings: FindingSettings) -> dict[str, Loss]:
+class Losses(NamedTuple):
+    """By the cause."""
+
+    lost: dict[str, Loss]
+    suspected: dict[str, Loss]
+
+
+def losses_of(run: Run, settings: FindingSettings) -> Losses:
     """Returns the loss of each cause. The idle time that no finding has claimed has the cause "other"."""
-    claimed = judge(run, settings, no_cards, pooled=True).losses
-    losses = {code: Loss(sum(idle), paused + working) for code, (*idle, paused, working) in claimed.items()}
+    case = judge(run, settings, no_cards, pooled=True)
+    losses = {code: Loss(sum(idle), paused + working) for code, (*idle, paused, working) in case.losses.items()}
     # Findings count by the nodes' clocks, and the run's hours by Slurm's whole seconds.
     usage, named_idle, named_working = run.usage, *(sum(each[part] for each in losses.values()) for part in (0, 1))
     idle_scale = min(1.0, usage.idle / named_idle) if named_idle else 0.0
     working_scale = min(1.0, max(0.0, usage.measured - usage.idle) / named_working) if named_working else 0.0
-    scaled = {code: Loss(each.idle * idle_scale, each.working * working_scale) for code, each in losses.items()}
-    return scaled | {OTHER_CAUSE: Loss(max(0.0, usage.idle - named_idle), 0.0)}
+    lost = {code: Loss(each.idle * idle_scale, each.working * working_scale) for code, each in losses.items()}
+    suspected = {code: lost.pop(code) for code in losses if case.findings[code].suspected}
+    return Losses(lost | {OTHER_CAUSE: Loss(max(0.0, usage.idle - named_idle), 0.0)}, suspected)

@@ -8,7 +8,7 @@ from slurm_gpustats.slurm.tres import tres_count
 from slurm_gpustats.units import duration, listed, plural, size
 
 # The fix for each of these may be more data-loader workers, which need cores.
-STARVED_CODES = frozenset({"low_utilization", "cpu_bound", "stalls"})
+STARVED_CODES = frozenset({"starved", "low_utilization", "cpu_bound", "stalls"})
 _USED = Threshold("request_used_percent", 10.0, "Of its cores, host memory or time limit, for `oversized_request`.")
 # Less than this left over is not worth a finding, whatever share it is.
 _LEAST_SPARE = {"cores": 8.0, "memory_bytes": 8.0 * 2**30, "seconds": 4 * 3600.0}

@@ -99,7 +99,8 @@ def _summed(runs: list[Run], found: dict[str, list[Finding]], usage: Usage, sett
         for finding in found[run.run_id]:
             by_code.setdefault(finding.code, []).append((run, finding))
     summed = []
-    for code, hits in by_code.items():
+    for code, all_hits in by_code.items():
+        hits = [hit for hit in all_hits if not hit[1].suspected] or all_hits  # lost and suspected hours are not added
         hours = sum(finding.gpu_hours for _, finding in hits)
         costly = hours and 100 * hours * 3600 >= settings.min_share_percent * usage.allocated
         fatal = [(run, finding) for run, finding in hits if failed_when_full(finding)]

@@ -122,5 +122,6 @@ OVERSIZED_GPU = Definition(
     means="The peak plus {memory_headroom_percent} fits a card or slice of this cluster with at most 75% of the "
     "memory, and the job completed and did not fill the chip.",
     is_not="A promise of the same speed.", user_action="Try the smaller GPU. `sgpu advise JOBID` gives the request.",
-    thresholds=(HEADROOM,), hidden_by=("possible_hang", "mostly_idle", "taking_turns", "near_memory_limit"),
+    thresholds=(HEADROOM,),
+    hidden_by=("possible_hang", "mostly_idle", "taking_turns", "memory_growth", "near_memory_limit"),
 )  # fmt: skip

@@ -3,7 +3,7 @@
 from slurm_gpustats.accounting.underuse import is_underused, underused_seconds
 from slurm_gpustats.findings.case import Case
 from slurm_gpustats.findings.definition import Definition, Evidence, Found, LossKind, Threshold, Words
-from slurm_gpustats.findings.gpu_time import GpuTime, Lost, hours_of
+from slurm_gpustats.findings.gpu_time import GpuTime, Lost, are_starved, hours_of
 from slurm_gpustats.findings.loss_segments import hours_by_segment
 from slurm_gpustats.findings.low_stretches import hours_in_segment, low_stretches
 from slurm_gpustats.units import duration, percent, plural
@@ -12,6 +12,7 @@ _BUSY_CORES = Threshold("cpu_bound_percent", 90.0, "Of a node's allocated cores.
 _SHALLOW = Threshold("shallow_sm_percent", 30.0, "SM activity under this is shallow.")
 _FEED = "Feed it faster: more data-loader workers, larger batches, data on local disk."
 _MORE_CORES = "Ask for more cores, and raise the number of data-loader workers to match."
+_FIND_THE_WAIT = "Nearly all of its time goes on something else. Find out what, or try it without a GPU."
 _FILL = "Use larger batches or fused kernels, or run several tasks on one GPU."
 _BEYOND_HEALTHY = "Those beyond what the work would take at {healthy_utilization_percent}"
 _HIDDEN_BY = ("mostly_idle", "taking_turns")
@@ -23,6 +24,33 @@ def _mean_while_working(used: list[GpuTime], busy_seconds: list[float]) -> float
 
 def _util(used: list[GpuTime]) -> float:
     return _mean_while_working(used, [each.busy for each in used])
+
+
+def _starved(case: Case) -> Found | None:
+    """Finds work that is so sparse that the findings on idle time would take it for none."""
+    used, healthy = case.used, case.settings.healthy_utilization_percent
+    if not are_starved(case.gpu_times) or max(each.quiet for each in used) < case.settings.min_idle_seconds:
+        return None
+
+    def lost(each: GpuTime) -> Lost:
+        return each.all_quiet()._replace(working=underused_seconds(each.busy, each.working, healthy))
+
+    util = 100 * sum(each.busy for each in used) / sum(each.measured for each in used)
+    return Found("warning", {"util_percent": util, "gpus": len(used)}, used, lost)
+
+
+def _starved_words(seen: Evidence) -> Words:
+    which = "its GPU" if seen["gpus"] == 1 else f"its {seen['gpus']} GPUs"
+    return Words(f"The job kept using {which}, but at a mean of only {seen['util_percent']:.1f}%.", _FIND_THE_WAIT)
+
+
+STARVED = Definition(
+    "starved", "Starved of work", _starved, _starved_words,
+    means="The GPUs averaged under 2%, yet held memory and kept getting work: rests of 30 s or more make up under half "
+    "of the job.",
+    is_not="An unused GPU: the program runs, and the policy does not take it for idle.", user_action=_FIND_THE_WAIT,
+    loss=LossKind.UNDERUSE, at_stake="Nearly all",
+)  # fmt: skip
 
 
 def _low_overall(case: Case, evidence: Evidence) -> Found | None:

@@ -5,7 +5,6 @@ from slurm_gpustats.findings.definition import Definition, Evidence, Found, Loss
 from slurm_gpustats.findings.gpu_time import GpuTime, Lost
 from slurm_gpustats.findings.loss_segments import place, place_of
 from slurm_gpustats.gpu.vendors import words_of
-from slurm_gpustats.model.metrics import MEMORY, PROCESS_MEMORY
 from slurm_gpustats.units import duration, size, some
 
 _LOADED_BYTES = 2**30
@@ -26,8 +25,7 @@ def _never_used(case: Case) -> Found | None:
     unused = case.unused
     if case.used or not unused:
         return None
-    # In a container the driver may list no process. The memory of a shared card has been made the job's own.
-    held = max(each.gpu.figures.peak(PROCESS_MEMORY) or each.gpu.figures.peak(MEMORY) or 0.0 for each in unused)
+    held = max(each.held_bytes for each in unused)
     seconds = max(each.quiet for each in unused)
     return _left_unused(case, {"gpus": len(unused), "seconds": seconds, "held_bytes": held, "vendor": case.run.vendor})
 
@@ -55,7 +53,7 @@ def _never_used_words(seen: Evidence) -> Words:
 NEVER_USED = Definition(
     "never_used", "No GPU was used", _never_used, _never_used_words,
     means="No GPU was used. Brief blips do not count as use, if they sum to under 10 s, or are low, scattered and "
-    "average under 0.5%.",
+    "average under 0.5%, or come on a few of the cards over which an idle model is spread.",
     is_not="Raised for time that was not measured.",
     user_action="Check that the program finds the GPU. If it needs none, ask for none. Release an idle salloc.",
     loss=LossKind.IDLE, at_stake="All",

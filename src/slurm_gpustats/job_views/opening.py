@@ -64,7 +64,7 @@ def _why_it_ended(findings: list[Finding]) -> str:
 
 def _loss(runs: list[Run], usage: Usage, findings: list[Finding], settings: FindingSettings, is_over: bool) -> str:
     """Returns the sentence from its verb on. The hours are those that the reports count for these runs."""
-    lost = sum(loss.idle + loss.working for run in runs for loss in losses_of(run, settings).values())
+    lost = sum(loss.idle + loss.working for run in runs for loss in losses_of(run, settings).lost.values())
     verb, so_far = ("lost", "") if is_over else ("has lost", " so far")
     is_whole = usage.measured >= _WHOLLY_MEASURED * usage.allocated
     whole = usage.allocated if is_whole or not usage.measured else usage.measured

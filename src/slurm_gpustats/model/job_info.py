@@ -1,12 +1,15 @@
 """What Slurm says about a job: its ids, its owner, its state and its times."""
 
+import re
 from typing import NamedTuple
 
 RUNNING_STATES = frozenset({"RUNNING", "SUSPENDED", "PENDING", "RESIZING"})
 # A run that ends in one of these is usually followed by another of the same job.
 REQUEUE_STATES = frozenset({"REQUEUED", "PREEMPTED", "NODE_FAIL"})
-# Names that salloc, Open OnDemand and JupyterHub give to the sessions that they start.
-_SESSION_NAMES = ("sys/dashboard/", "ondemand/", "ood-", "spawner-jupyterhub")
+# Names that Open OnDemand gives to the sessions that it starts, and parts of those that other sessions have.
+_SESSION_NAMES = ("sys/dashboard/", "ondemand/", "ood-")
+_EDITORS = ("jupyter", "rstudio", "vscode", "code-server")
+_SERVER_WORDS = {"serve", "server", "serving", "vllm", "sglang", "ollama", "tgi", "tritonserver"}
 
 
 class Resize(NamedTuple):
@@ -104,7 +107,13 @@ class JobInfo(NamedTuple):
     def is_interactive(self) -> bool:
         """Whether it was an interactive session. Its length and its final state then say nothing about a program."""
         name = (self.name or "").lower()
-        return bool(self.interactive) or name == "interactive" or name.startswith(_SESSION_NAMES)
+        is_editor = any(each in name for each in _EDITORS)
+        return bool(self.interactive) or name == "interactive" or name.startswith(_SESSION_NAMES) or is_editor
+
+    @property
+    def is_server(self) -> bool:
+        """Whether its name says that it waits for requests."""
+        return not _SERVER_WORDS.isdisjoint(re.findall("[a-z]+", (self.name or "").lower()))
 
     @property
     def ran_out_of_memory(self) -> bool:

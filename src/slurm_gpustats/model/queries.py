@@ -60,6 +60,8 @@ class UsageRow(NamedTuple):
     idle_energy_joules: float | None = None
     energy_seconds: float = 0.0
     """The GPU-seconds that the energy is of."""
+    suspected: dict[str, float] = {}
+    """GPU-seconds, by cause. They are no part of `lost`."""
 
 
 class LossQuery(NamedTuple):
@@ -85,6 +87,7 @@ class LossRow(NamedTuple):
     underused_seconds: float
     worst_run_ids: list[str]
     lost: dict[str, float] = {}
+    suspected: dict[str, float] = {}
 
 
 class GpuFault(NamedTuple):

@@ -9,6 +9,7 @@ from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.queries import RunQuery
 from slurm_gpustats.model.questions import Answer
 from slurm_gpustats.model.runs import RecordedRun
+from slurm_gpustats.model.spells import SpellKind
 from slurm_gpustats.policy import history
 from slurm_gpustats.policy.brake import Brake, SiteHealth, find_brake
 from slurm_gpustats.policy.decide import Decider
@@ -83,9 +84,9 @@ class _Pass:
         jobs = [job.on(site.cluster) for job in site.controller.jobs(slurm_ids)]
         job_ids = [job.info.job_id or 0 for job in jobs]
         where = Filter([JobRef(each) for each in job_ids] if slurm_ids else [], clusters=[site.cluster], running=True)
-        needs_hosts = any(rule.spare_busy_cores for rule in self._policy.rules)
+        needs_timelines = any(rule.spare_busy_cores or rule.when == SpellKind.HANG for rule in self._policy.rules)
         runs: dict[int | None, list[RecordedRun]] = {}
-        for run in site.runs(RunQuery(where, timelines=needs_hosts)) if jobs else ():
+        for run in site.runs(RunQuery(where, timelines=needs_timelines)) if jobs else ():
             runs.setdefault(run.info.job_id, []).append(run)
         stored: Stored = {}
         for action in self._log.of_jobs(job_ids):

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from slurm_gpustats.accounting.credit import credit
 from slurm_gpustats.accounting.spells import origins_of, spells_of, why_in_doubt
+from slurm_gpustats.findings.gpu_time import judged_gpu_times, used_of
 from slurm_gpustats.findings.hangs import seems_hung
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.node_record import NodeRun
@@ -43,6 +44,10 @@ class Observation(NamedTuple):
             return None
         if spell.kind == SpellKind.HANG and spell.end - spell.start >= rule.warn_after_seconds:
             return spell if seems_hung(credit(self.run), findings, rule.warn_after_seconds) else None
+        if spell.kind == SpellKind.UNUSED_GPUS:
+            judged = judged_gpu_times(credit(self.run), findings)
+            if judged and not used_of(judged, findings):  # the others' work was only blips
+                return None
         if rule.spare_busy_cores is None:
             return spell
         parts = without_busy_cores(spell, self.run.node_runs, rule.spare_busy_cores)

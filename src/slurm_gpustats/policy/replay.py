@@ -1,5 +1,6 @@
 """Runs the rules over stored jobs, to show what they would have done."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from slurm_gpustats.accounting.credit import credit
 from slurm_gpustats.accounting.spells import spells_of
 from slurm_gpustats.batches import batches
 from slurm_gpustats.errors import InputError
+from slurm_gpustats.findings.hangs import seems_hung
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.metrics import UTIL, VIDEO_KEYS
 from slurm_gpustats.model.node_record import Gpu, NodeRun
@@ -68,12 +70,22 @@ def replay(
 ) -> Iterator[Fate]:
     """The fate of each run that a variant would have touched, or of which that cannot be told."""
     needs_hosts = any(rule.spare_busy_cores for variant in tried for rule in variant.rules)
+    hang_rules = [rule for variant in tried for rule in variant.rules if rule.when == SpellKind.HANG]
+    shortest_hang = min((rule.warn_after_seconds for rule in hang_rules), default=math.inf)
+
+    def needs_timelines(run: PastRun) -> bool:
+        if needs_hosts or run.spells is None:
+            return True
+        return any(each.kind == SpellKind.HANG and each.end - each.start >= shortest_hang for each in run.spells.spells)
+
     for batch in batches(list(past), _RUNS_AT_ONCE):
-        refs = [JobRef(run_id=run.run_id) for run in batch if needs_hosts or run.spells is None]
+        refs = [JobRef(run_id=run.run_id) for run in batch if needs_timelines(run)]
         whole = {run.run_id: credit(run) for run in load(RunQuery(Filter(refs), timelines=True))} if refs else {}
         for run in batch:
             loaded = whole.get(run.run_id)
             spells = run.spells or (loaded and _from_timelines(loaded))
+            if spells and hang_rules and not (loaded and seems_hung(loaded, settings.findings, shortest_hang)):
+                spells = spells._replace(spells=[each for each in spells.spells if each.kind != SpellKind.HANG])
             for index, variant in enumerate(tried):
                 rules = rules_for(run.info, variant.rules, settings.findings)
                 fate = _fate(Fate(run, index), rules, spells, loaded.node_runs if loaded else [], settings)

@@ -7,7 +7,7 @@ from slurm_gpustats.findings.idle_now import IdleGpu, hung_gpus, idle_gpus
 from slurm_gpustats.findings.run_group import judge_group
 from slurm_gpustats.findings.sizing import no_cards
 from slurm_gpustats.model.filters import Filter, JobRef
-from slurm_gpustats.model.metrics import UTIL
+from slurm_gpustats.model.metrics import UTIL, WAITING_NOW
 from slurm_gpustats.model.queries import LossQuery, LossRow, RunQuery
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.render.report import Column, Report, Row
@@ -22,11 +22,13 @@ from slurm_gpustats.reports.losses import (
     MEASURED,
     RELEASED_HOURS,
     SHARE,
+    SUSPECTED,
     WHAT_IS_LOST,
     loss_report,
+    suspected_notes,
 )
 from slurm_gpustats.reports.scope import Scope
-from slurm_gpustats.reports.usage import hours_by_cause, loss_figures
+from slurm_gpustats.reports.usage import hours_by_cause, loss_figures, suspected_figure
 from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.slurm.times import parse_duration
 
@@ -76,9 +78,10 @@ def loss_row(loss: LossRow, runs: list[Run], settings: FindingSettings) -> Row:
         "lost_gpu_hours": figures["lost_gpu_hours"],
         "cause": figures["cause"],
         "message": next((each.message for each in findings if each.code == figures["cause"]), None),
-        "suspected_hang_gpu_hours": loss.lost.get("possible_hang", 0.0) / 3600,
+        "suspected_hang_gpu_hours": sum(each.get("possible_hang", 0.0) for each in (loss.lost, loss.suspected)) / 3600,
         "lost_percent": figures["lost_percent"],
         "lost_by_cause": hours_by_cause(loss.usage, loss.lost),
+        **suspected_figure(loss.usage, [loss.suspected]),
     }
 
 
@@ -115,18 +118,20 @@ def jobs_table(scope: Scope, rows: list[Row]) -> Report:
     names = [Column("id", "JobID"), Column("user", "User", widest=10)]
     columns = [*names, Column("jobs", "Runs", ""), *RELEASED_HOURS, Column("underused_gpu_hours", "Underused", "h")]
     columns += [Column(UTIL, "Util", "%"), Column("cause", "Cause"), LOST, SHARE]
-    columns.append(Column("suspected_hang_gpu_hours", "Suspected hang GPU-h", "h"))
-    notes = [f"{WHAT_IS_LOST} `sgpu JOBID` says what to change."]
-    if any(row["suspected_hang_gpu_hours"] for row in rows):
-        notes.append("possible_hang is only suspected: very light kernels can look the same.")
+    columns += [Column("suspected_hang_gpu_hours", "Suspected hang GPU-h", "h"), SUSPECTED]
+    notes = [f"{WHAT_IS_LOST} `sgpu JOBID` says what to change.", *suspected_notes(rows)]
     shown = [*names, Column("name", "Name", widest=16), Column("jobs", "Runs", ""), LOST, SHARE, CAUSE, MEASURED]
-    more = [Column("account", "Account", widest=14), HELD, *DETAILS, columns[-1]]
+    more = [Column("account", "Account", widest=14), HELD, *DETAILS, *columns[-2:]]
     return scope.over_days("Jobs that lost the most GPU-hours", columns, rows, notes)._replace(shown=shown, more=more)
 
 
 def _running_report(scope: Scope) -> Report:
     idle_for = parse_duration(scope.options.idle_for or "10min")
     running = scope.finder.runs(RunQuery(scope.where._replace(running=True, start=None, end=None)))
+    # A hang's witnesses are in the timelines, which are too large to load for every job.
+    if refs := [JobRef(run_id=run.run_id) for run in running if run.summary.numbers.get(WAITING_NOW)]:
+        whole = {run.run_id: run for run in scope.finder.runs(RunQuery(Filter(refs=refs), timelines=True))}
+        running = [whole.get(run.run_id, run) for run in running]
     rows = idle_now_rows(running, idle_for, scope.now, scope.settings.findings)[: scope.options.limit]
     names, nodes = [Column("id", "JobID"), Column("user", "User", widest=10)], Column("node_list", "Nodes", widest=16)
     columns = [*names, Column("idle_gpus", "IdleGPUs", ""), Column("gpu_count", "Of", "")]
@@ -135,7 +140,7 @@ def _running_report(scope: Scope) -> Report:
     has_hangs = any(row["suspected_hang_gpus"] for row in rows)
     shown = [*names, Column("gpu_count", "GPUs", ""), Column("idle_gpus", "Idle GPUs", "")]
     shown += [Column("idle_for_seconds", "Idle for", "s"), columns[-2], *(hangs if has_hangs else []), nodes]
-    note = "Hung? is for GPUs that read as busy at low power. That is a suspected hang, and not proof of one."
+    note = "Hung? is for GPUs that read as busy at low power, where a second witness agrees. That is still no proof."
     title = f"Running jobs with a GPU idle or hung for {units.duration(idle_for)} or more"
     return Report(title, columns + hangs, rows, [note] if has_hangs else [], shown=shown)
 

@@ -10,10 +10,12 @@ from slurm_gpustats.render.report import Column, Report, Row
 from slurm_gpustats.reports.periods import PERIODS, days_after, period_before, period_of
 from slurm_gpustats.reports.scope import Scope
 from slurm_gpustats.reports.usage import UsageSums, stored_groupings
+from slurm_gpustats.units import hours
 
 BY = (*GROUPINGS, *PERIODS, "cause")
 LOST = Column("lost_gpu_hours", "Lost GPU-h", "h")
 SHARE = Column("lost_percent", "Lost %", "%")
+SUSPECTED = Column("suspected_gpu_hours", "Suspected GPU-h", "h")
 _TREND = Column("lost_change_points", "Trend pts", "points")
 CAUSE = Column("cause", "Main cause", unknown="none")
 MEASURED = Column("measured_gpu_hours", "Measured GPU-h", "h")
@@ -23,7 +25,7 @@ RELEASED_HOURS = [Column("gpu_hours", "GPU-h", "h"), Column("idle_gpu_hours", "I
 _WITH_ENERGY = Column("energy_gpu_hours", "Energy GPU-h", "h")
 DETAILS = [Column("idle_gpu_hours", "Idle GPU-h", "h"), Column(UTIL, "Util %", "%")]
 WHAT_IS_LOST = (
-    "Lost hours are those that were idle, or that a finding puts down to underuse, waiting or a suspected hang. "
+    "Lost hours are those that were idle, or that a finding puts down to underuse, waiting or a hang. "
     "Lost % is of the measured hours."
 )
 _CAUSES = "`sgpu explain CAUSE` says what to tell them"
@@ -73,7 +75,8 @@ def loss_table(scope: Scope, by: list[str], rows: list[Row], total: Row) -> Repo
     trend = f"Trend is its change against the {period or 'same length of time'} before."
     if "cause" in by:
         columns = [*names, LOST, SHARE, _TREND]
-        report = scope.over_days(title, columns, rows, [f"{WHAT_IS_LOST} {trend} {_CAUSES}."])
+        notes = [f"{WHAT_IS_LOST} {trend} {_CAUSES}.", *suspected_notes([total])]
+        report = scope.over_days(title, columns, rows, notes)
         total = {key: value for key, value in total.items() if key != "cause"}  # it is of all causes
         return report._replace(bar=LOST.key if len(by) == 1 else None, total=total)
     columns = [*names, JOBS, *RELEASED_HOURS, Column("unused_gpu_hours", "Unused", "h")]
@@ -81,14 +84,20 @@ def loss_table(scope: Scope, by: list[str], rows: list[Row], total: Row) -> Repo
     columns += [Column("energy_kwh", "kWh", "decimal"), Column("gpu_hours_change_percent", "Trend", "change")]
     currency = total.get("currency", "")
     released = {"cost": f"Cost {currency}", "idle_cost": "IdleCost", "energy_cost": "PowerCost", "co2_kg": "CO2 kg"}
-    columns += [*priced(released, total), LOST, SHARE, _TREND, CAUSE, MEASURED, _WITH_ENERGY]
+    columns += [*priced(released, total), LOST, SHARE, _TREND, CAUSE, MEASURED, _WITH_ENERGY, SUSPECTED]
     shown = [*names, LOST, SHARE, _TREND, CAUSE, MEASURED, *([HELD, JOBS] if len(by) == 1 and not period else [])]
     costs = {"cost": "Cost", "lost_cost": "Lost cost", "energy_cost": "Energy cost"}
-    more = [HELD, JOBS, *DETAILS, Column("energy_kwh", "Energy kWh", "decimal"), _WITH_ENERGY]
+    more = [HELD, JOBS, *DETAILS, Column("energy_kwh", "Energy kWh", "decimal"), _WITH_ENERGY, SUSPECTED]
     more += priced({key: f"{title} {currency}" for key, title in costs.items()} | {"co2_kg": "CO2 kg"}, total)
-    notes = [f"{WHAT_IS_LOST} {trend} {_CAUSES}, and `--by cause` splits the hours."]
+    notes = [f"{WHAT_IS_LOST} {trend} {_CAUSES}, and `--by cause` splits the hours.", *suspected_notes([total])]
     report = scope.over_days(title, columns, rows, notes)
     return report._replace(total=total, shown=shown, more=more, bar=SHARE.key if by == [period] else None)
+
+
+def suspected_notes(rows: list[Row]) -> list[str]:
+    """Returns the note on these rows' suspected hours, if they have any."""
+    total = sum(row.get(SUSPECTED.key) or 0.0 for row in rows)
+    return [f"A further {hours(total)} GPU-hours are only suspected, and do not count as lost."] if total else []
 
 
 def priced(titles: dict[str, str], total: Row) -> list[Column]:

@@ -28,6 +28,11 @@ def loss_figures(usage: Usage, lost: dict[str, float]) -> Row:
     }
 
 
+def suspected_figure(usage: Usage, parts: list[dict[str, float]]) -> Row:
+    """The hours of findings that rest on one witness, which are not among those lost."""
+    return {"suspected_gpu_hours": sum(sum(each.values()) for each in parts) / 3600 if usage.measured else None}
+
+
 def hours_by_cause(usage: Usage, lost: dict[str, float]) -> Row:
     return {cause: lost.get(cause, 0.0) / 3600 if usage.measured else None for cause in LOSS_CAUSES}
 
@@ -107,7 +112,8 @@ class UsageSums:
             )
         row |= {f"idle_{key}": amount for key, amount in self._of_energy(row["idle_energy_kwh"]).items()}
         row["lost_by_cause"] = hours_by_cause(usage, lost)
-        return row | {"energy_gpu_hours": sum(part.energy_seconds for part in parts) / 3600}
+        row["energy_gpu_hours"] = sum(part.energy_seconds for part in parts) / 3600
+        return row | suspected_figure(usage, [part.suspected for part in parts])
 
     def _by_cause(self, labels: Row, row: Row, before: list[UsageRow], scale: float) -> list[Row]:
         """Only the lost hours can be split by cause. Each share is of all the hours that were measured."""

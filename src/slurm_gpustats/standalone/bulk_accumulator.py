@@ -25,6 +25,7 @@ from slurm_gpustats.stats.timeline import TIMELINE_KEYS
 
 NOT_IN_LOG = Reason(ReasonCode.NOT_RECORDED, "the log has no such column")
 BLANK = Reason(ReasonCode.NO_DATA, "the log has no value for it")
+_SHORTEST_REST_SECONDS = 2.0
 _WORKING_PEAK = "memory_working_peak_bytes"
 
 
@@ -36,6 +37,7 @@ class BulkAccumulator(Accumulator):
     def __init__(self, origin: float, settings: Settings) -> None:
         super().__init__(origin, settings, NOT_IN_LOG)
         self._activity = BulkActivity(origin, settings)
+        self._zeros_until = 0.0
 
     def add_rows(self, start: Floats, end: Floats, columns: dict[str, Floats], source: ReadingSource) -> None:
         """Counts rows that are in order and do not overlap. A blank cell is NaN."""
@@ -62,6 +64,7 @@ class BulkAccumulator(Accumulator):
         utilisation, in_use = Spans(start, end, values.get(UTIL, unknown)).take(has_utilisation), has_utilisation.copy()
         if has_utilisation.any():
             in_use[has_utilisation] = self._activity.add_utilisations(utilisation, video[has_utilisation])
+            self._add_zeros(utilisation)
         self._activity.video_percent = {VIDEO_KEYS[0]: float(video[-1])}
         has_power = ~np.isnan(power.value)
         self._activity.add_powers(power.take(has_power), limit[has_power], utilisation)
@@ -69,9 +72,21 @@ class BulkAccumulator(Accumulator):
         self._counted_until = float(end[-1])
 
     def close(self, gpu: Gpu) -> Gpu:
-        """The GPU with its figures. It has no spells at zero, which only the policy for Slurm's jobs needs."""
+        """The GPU with its figures."""
         self._activity.close()
-        return self.result(gpu)._replace(zeros=None)
+        return self.result(gpu)
+
+    def _add_zeros(self, utilisation: Spans) -> None:
+        """Keeps the spells at zero, by which starved work is told from none. For speed, short ones count as work."""
+        work = utilisation.take(utilisation.value > 0)
+        begins = np.flatnonzero(work.start - np.append(-np.inf, work.end[:-1]) >= _SHORTEST_REST_SECONDS)
+        ends = work.end[np.append(begins, len(work.end))[1:] - 1]
+        for start, end in zip(work.start[begins].tolist(), ends.tolist(), strict=True):
+            self._zeros.add(UTIL, self._zeros_until, start, 0.0)
+            self._zeros.add(UTIL, start, end, 1.0)
+            self._zeros_until = end
+        self._zeros.add(UTIL, self._zeros_until, float(utilisation.end[-1]), 0.0)
+        self._zeros_until = float(utilisation.end[-1])
 
     def _possible(self, key: str, column: Floats, source: ReadingSource) -> Floats:
         """The column with NaN for impossible values. It notes the reason for the last value that is missing."""

@@ -9,12 +9,13 @@ import numpy as np
 
 from slurm_gpustats.accounting.reconcile import run_id_for
 from slurm_gpustats.formats.logs import columns
+from slurm_gpustats.formats.logs.power_limits import default_power_limit
 from slurm_gpustats.formats.logs.reader import LogReader
 from slurm_gpustats.formats.logs.rows import Floats, GpuName
 from slurm_gpustats.formats.logs.timing import Timed, Timing
 from slurm_gpustats.model.enums import Ending, GpuMode, RunSource
 from slurm_gpustats.model.figures import NVIDIA
-from slurm_gpustats.model.metrics import GRAPHICS_ACTIVITY, MEMORY, MEMORY_TOTAL, UTIL
+from slurm_gpustats.model.metrics import GRAPHICS_ACTIVITY, MEMORY, MEMORY_TOTAL, POWER, POWER_LIMIT, UTIL
 from slurm_gpustats.model.node_record import Gpu, Host, NodeRecord, NodeRun
 from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.hook_environment import storable
@@ -44,13 +45,20 @@ class _LoggedGpu:
         self.since, self.until = min(0.0, float(first.start[0])), 0.0
         self.accumulator = BulkAccumulator(origin + self.since, settings)
         self._digests: dict[str, hashlib._Hash] = {}
+        self._has_limit = False
+        self.assumed_limit: float | None = None
 
-    def add(self, timed: Timed) -> None:
+    def add(self, timed: Timed, model: str) -> None:
         start, end, self.until = timed.start - self.since, timed.end - self.since, float(timed.end[-1])
         for key, column in timed.rows.values.items():
             self._digests.setdefault(key, hashlib.sha256()).update(column[~np.isnan(column)].tobytes())
         if (lasts := end > start).any():
             values = _with_implied(timed.rows[lasts].values)
+            self._has_limit |= POWER_LIMIT in values and not np.isnan(values[POWER_LIMIT]).all()
+            can_wait = not self._has_limit and POWER in values and UTIL in values
+            self.assumed_limit = default_power_limit(model) if can_wait else None
+            if self.assumed_limit:
+                values[POWER_LIMIT] = np.full(len(values[POWER]), float(self.assumed_limit))
             self.accumulator.add_rows(start[lasts], end[lasts], values, timed.rows.source)
 
     def fingerprint(self) -> list[tuple[str, str]]:
@@ -64,10 +72,15 @@ def import_log(name: str, file: BinaryIO, options: LogOptions, settings: Setting
     for timed in timing:
         if timed.gpu not in by_key:
             by_key[timed.gpu] = _LoggedGpu(timing.origin or now, timed, settings)
-        by_key[timed.gpu].add(timed)
+        by_key[timed.gpu].add(timed, reader.gpus.names[timed.gpu[0]].model)
 
     named = sorted(((reader.gpus.names[gpu.name_position], gpu) for gpu in by_key.values()), key=_order)
     named, notes = _without_repeats(named)
+    notes += [
+        f"the log has no power limit, so that of its {name.model} is taken to be the usual {gpu.assumed_limit:g} W"
+        for name, gpu in named
+        if gpu.assumed_limit
+    ]
     slots = _slots([name for name, _ in named])
     gpus = [gpu.accumulator.close(_described(name, slot)) for (name, gpu), slot in zip(named, slots, strict=True)]
     origin = timing.origin or now

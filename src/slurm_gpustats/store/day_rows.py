@@ -13,7 +13,7 @@ from slurm_gpustats.model.runs import Run
 from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.store.figure_columns import Values
 from slurm_gpustats.store.rows import clipped, label_values
-from slurm_gpustats.store.schema import NO_BOUND, USAGE_COLUMNS, run_losses
+from slurm_gpustats.store.schema import NO_BOUND, SUSPECTED, USAGE_COLUMNS, run_losses
 
 
 class DayRows(NamedTuple):
@@ -25,7 +25,7 @@ class DayRows(NamedTuple):
 
 def day_rows(run: Run, calendar: Calendar, settings: FindingSettings) -> DayRows:
     """Judges the run, and shares its idle and its working losses out among its days."""
-    info, days, losses = run.info, usage_by_day(run, calendar), losses_of(run, settings)
+    info, days, (losses, suspicions) = run.info, usage_by_day(run, calendar), losses_of(run, settings)
     idle = sum(each.usage.idle for each in days)
     working = [max(0.0, each.usage.measured - each.usage.idle) for each in days]
     is_grouped = info.array_job_id is not None or info.restart_count or info.job_id is None
@@ -47,5 +47,7 @@ def day_rows(run: Run, calendar: Calendar, settings: FindingSettings) -> DayRows
         rows.days.append(row)
         labels = {key: value for key, value in row.items() if key in run_losses.c}
         named = {cause: seconds for cause, seconds in lost.items() if seconds and cause != OTHER_CAUSE}
+        for cause, loss in suspicions.items():
+            named[SUSPECTED + cause] = loss.idle * of_idle + loss.working * of_working
         rows.losses.extend(labels | {"cause": cause, "gpu_seconds": seconds} for cause, seconds in named.items())
     return rows

@@ -18,7 +18,7 @@ from slurm_gpustats.model.questions import Answer
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.model.segments import GpuSegment
 
-REVISION = "0014"
+REVISION = "0015"
 LOCK_SLOTS = 1024
 NAME_LENGTH = 190
 NO_BOUND = 1e18
@@ -242,6 +242,8 @@ run_days = sa.Table(
     sa.Index("run_days_by_loss", "lost_gpu_seconds"),  # report idle
 )
 
+SUSPECTED = "suspected:"
+"""What comes before the cause in a row of `run_losses` whose time is only suspected, and so is not lost."""
 # What each finding has of a row of `run_days`. The labels are repeated, since a join takes four times as long to sum.
 run_losses = sa.Table(
     "run_losses",

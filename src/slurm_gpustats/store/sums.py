@@ -14,7 +14,7 @@ from slurm_gpustats.model.filters import Viewer
 from slurm_gpustats.model.queries import STORED_GROUPINGS, LossQuery, LossRow, UsageQuery, UsageRow
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.store.filters import Condition, day_conditions
-from slurm_gpustats.store.schema import USAGE_COLUMNS, run_days, run_losses, runs
+from slurm_gpustats.store.schema import SUSPECTED, USAGE_COLUMNS, run_days, run_losses, runs
 
 _Select = TypeVar("_Select", bound="sa.Select[*tuple[Any, ...]]")
 _WORST_RUNS = 20
@@ -48,8 +48,9 @@ def usage(connection: sa.Connection, query: UsageQuery, viewer: Viewer | None) -
     for jobs, on_model, energy, idle_energy, with_energy, other, *rest in found:
         sums, group = Usage(*rest[: len(USAGE_COLUMNS)]), tuple(rest[len(USAGE_COLUMNS) :])
         if sums.allocated is not None:  # without GROUP BY, a sum over no rows gives one row of NULLs
-            lost = _by_cause(named[group], other)
-            usage_rows.append(UsageRow(_texts(group), jobs, on_model, sums, energy, lost, idle_energy, with_energy))
+            lost, suspected = _by_cause(named[group], other)
+            row = UsageRow(_texts(group), jobs, on_model, sums, energy, lost, idle_energy, with_energy, suspected)
+            usage_rows.append(row)
     return usage_rows
 
 
@@ -93,8 +94,8 @@ def losses(connection: sa.Connection, query: LossQuery, viewer: Viewer | None) -
     for its in ranked:
         cluster, job_id, user, account = its
         count, seconds, other, *used = of_jobs[its]
-        run_ids, lost = worst[its][:_WORST_RUNS], _by_cause(named[its], other)
-        loss_rows.append(LossRow(cluster, job_id, user, account, count, Usage(*used), seconds, run_ids, lost))
+        run_ids, causes = worst[its][:_WORST_RUNS], _by_cause(named[its], other)
+        loss_rows.append(LossRow(cluster, job_id, user, account, count, Usage(*used), seconds, run_ids, *causes))
     return loss_rows
 
 
@@ -131,14 +132,15 @@ def _named_losses(connection: sa.Connection, groups: sa.Select[Any]) -> dict[tup
     return named
 
 
-def _by_cause(named: dict[str, float], other: float | None) -> dict[str, float]:
-    """Puts the causes in a fixed order, which decides between equal ones.
+def _by_cause(named: dict[str, float], other: float | None) -> tuple[dict[str, float], dict[str, float]]:
+    """Returns the lost seconds and the suspected ones. The causes have a fixed order, which decides between equals.
 
     Time that is stored under a finding that no longer exists counts as other.
     """
     lost = {cause: named.pop(cause) for cause in LOSS_CAUSES if cause in named}
+    suspected = {key.removeprefix(SUSPECTED): named.pop(key) for key in list(named) if key.startswith(SUSPECTED)}
     rest = (other or 0.0) + sum(named.values())
-    return lost | {OTHER_CAUSE: rest} if rest else lost
+    return lost | {OTHER_CAUSE: rest} if rest else lost, suspected
 
 
 def _counted(query: UsageQuery) -> Condition:

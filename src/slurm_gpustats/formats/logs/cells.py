@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 import numpy as np
@@ -21,7 +22,7 @@ from slurm_gpustats.formats.logs.shapes import (
 _HIGHEST_EXPONENT = 60
 _NUMBER = re.compile(r"([+-]?[0.,'’\s\ufffd]*0\.?)(e[+-]?0+)?[\s\ufffd]*([a-z%°]*)")
 _GROUP_MARKS = re.compile(r"['’\s\ufffd]")
-_GROUPED = re.compile(r"\d{1,3}(?:[.,]\d{3})+")
+_GROUPED = re.compile(r"\d{1,3}(?:(?:\.\d{3})+|(?:,\d{3})+)")
 _BLANK = re.compile(
     r"|-+|#?n/?[aw]|nan|null|none|\[.*\]|<<<.*>>>|not supported|unknown error|err!|#[a-z/0]+[!?]|.*\.\.\."
 )
@@ -37,20 +38,21 @@ class CellReader:
         """The highest number for which neither the title nor its cell gave a unit."""
         self.has_bare_fraction = False
 
-    def read(self, cells: Cells) -> Floats:
+    def read(self, cells: Cells, decimal_mark: Callable[[], str | None] = lambda: None) -> Floats:
+        """`decimal_mark` gives the log's own, if that is known. It is asked only of a number like 1.410."""
         values = np.empty(len(cells))
         for shape, positions in by_shape(cells):
-            values[positions] = self._read_alike(cells[positions], shape)
+            values[positions] = self._read_alike(cells[positions], shape, decimal_mark)
         return values
 
-    def _read_alike(self, cells: Cells, shape: bytes) -> Floats | float:
+    def _read_alike(self, cells: Cells, shape: bytes, decimal_mark: Callable[[], str | None]) -> Floats | float:
         text, column = text_of(shape).strip().strip("'").lower(), self.column
         found = _NUMBER.fullmatch(text)
         if not found or (found[3] and found[3] not in self._units):
             return _WORDS[text] * column.factor if text in _WORDS else math.nan if is_blank(text) else math.inf
         written, exponent, unit = found.groups("")
         factor = self._units[unit] if unit else column.factor
-        plain = _plain_number(written, column.whole and factor == column.factor)
+        plain = _plain_number(written, column.whole and factor == column.factor, decimal_mark)
         if plain.count(".") > 1:
             return math.inf
         places, count = digit_places(shape, 0, len(shape)), plain.count("0")
@@ -85,10 +87,20 @@ def may_be_cut(cell: str, earlier: str) -> bool:
     return cell.strip().isdigit() and len(cell.strip()) < len(earlier.strip()) and cell.strip("0 ") != ""
 
 
-def _plain_number(text: str, whole: bool) -> str:
+def decimal_mark_in(columns: Iterable[Cells]) -> str | None:
+    """Returns the mark of the first number in these columns in which it cannot be one that groups digits."""
+    for shape in (text_of(shape) for cells in columns for shape, _ in by_shape(cells)):
+        found = _NUMBER.fullmatch(shape.strip().lower())
+        marks = re.findall("[.,]", found[1]) if found and not _GROUPED.fullmatch(found[1].strip()) else []
+        if marks and marks.count(marks[-1]) == 1:
+            return str(marks[-1])
+    return None
+
+
+def _plain_number(text: str, whole: bool, decimal_mark: Callable[[], str | None]) -> str:
     """The number without marks that group its digits, and with a point for its decimal mark."""
     digits = _GROUP_MARKS.sub("", text)
-    if whole and _GROUPED.fullmatch(digits):
+    if whole and _GROUPED.fullmatch(digits) and digits[-4] != decimal_mark():
         return re.sub(r"[.,]", "", digits)
     # Whichever of "," and "." comes last is the decimal mark.
     if digits.rfind(".") > digits.rfind(","):

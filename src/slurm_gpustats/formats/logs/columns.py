@@ -33,7 +33,7 @@ class Column(NamedTuple):
     rank: int = 0
     """Of several columns for one metric, the one with the lowest rank that has a value is used."""
     whole: bool = False
-    """The tool prints whole numbers, so 1.410 is a spreadsheet's 1410."""
+    """The tool prints whole numbers, so 1.410 is a spreadsheet's 1410, unless the log has decimal points."""
     title: str = ""
     is_unit_assumed: bool = False
     """A script wrote the title, and gave no unit."""

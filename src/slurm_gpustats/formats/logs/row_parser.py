@@ -8,7 +8,7 @@ import numpy as np
 
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.formats.logs import columns as names
-from slurm_gpustats.formats.logs.cells import CellReader, is_blank, is_junk
+from slurm_gpustats.formats.logs.cells import CellReader, decimal_mark_in, is_blank, is_junk
 from slurm_gpustats.formats.logs.layout import Layout
 from slurm_gpustats.formats.logs.rows import (
     NO_GPU,
@@ -35,6 +35,7 @@ class RowParser:
         self._readers = [(position, CellReader(column)) for position, column in layout.metrics]
         self._naming = {key: layout.labels[key][0] for key in names.GPU_LABELS if key in layout.labels}
         self._elapsed = None
+        self._decimal_mark: str | None = None
         if names.ELAPSED in layout.labels and names.TIME not in layout.labels:
             self._elapsed = CellReader(layout.labels[names.ELAPSED][1])
         self.has_time = names.TIME in layout.labels or self._elapsed is not None
@@ -43,7 +44,13 @@ class RowParser:
         """Each metric's values, and which rows have junk in a metric's cell."""
         values: dict[str, Floats] = {}
         ranks: dict[str, int] = {}
-        read = [(reader.column, reader.read(columns[position])) for position, reader in self._readers]
+
+        def decimal_mark() -> str | None:
+            self._decimal_mark = self._decimal_mark or decimal_mark_in(columns[at] for at, _ in self._readers)
+            # A spreadsheet that groups digits by points has decimal commas, and so does not part its cells by commas.
+            return self._decimal_mark or ("." if self.layout.splitter.delimiter == "," else None)
+
+        read = [(reader.column, reader.read(columns[position], decimal_mark)) for position, reader in self._readers]
         has_junk = np.any([np.isinf(numbers) for _, numbers in read], axis=0) | np.full(count, False)
         for column, numbers in read:
             earlier = values.get(column.key, numbers)
