@@ -19,7 +19,7 @@ task, secret = os.environ["SLURM_PROCID"], "hunter" + "2"
 def ready(): open(f"ready.{os.environ['SLURM_JOB_ID']}.{task}", "w").close()
 def save(secret): ready(); time.sleep(300)
 def gather(secret): ready(); lock = threading.Lock(); lock.acquire(); lock.acquire()
-save.__code__ = save.__code__.replace(co_name="save\\x1b[2J")
+save.__code__ = save.__code__.replace(co_qualname="save\\x1b[2J")
 threading.Thread(target=time.sleep, args=[300], daemon=True).start()
 if task == "3": ctypes.CDLL(None).prctl(4, 0)
 (save if task == "2" else gather)(secret)
