@@ -12,6 +12,7 @@ __all__ = [
     "SgpuError",
     "SgpuWarning",
     "UnreachableError",
+    "compare",
     "cost",
     "job",
     "jobs",
@@ -20,13 +21,15 @@ __all__ = [
     "progress",
     "report",
     "timeline",
+    "trainer_callback",
 ]
 __version__ = "0.3.0"
 
 TYPE_CHECKING = False  # type checkers take it as true, and importing the real one costs milliseconds
 if TYPE_CHECKING:
-    from slurm_gpustats.api import cost, job, jobs, report, timeline
+    from slurm_gpustats.api import compare, cost, job, jobs, report, timeline
     from slurm_gpustats.errors import InputError, JobNotFoundError, SgpuError, SgpuWarning, UnreachableError
+    from slurm_gpustats.frameworks import trainer_callback
 else:
 
     def __getattr__(name):
@@ -34,7 +37,8 @@ else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from importlib import import_module
 
-        return getattr(import_module(".errors" if name[0].isupper() else ".api", __name__), name)
+        module = ".errors" if name[0].isupper() else ".frameworks" if name == "trainer_callback" else ".api"
+        return getattr(import_module(module, __name__), name)
 
     def __dir__():
         return sorted({*globals(), *__all__})

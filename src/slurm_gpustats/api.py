@@ -9,6 +9,9 @@ from typing import Any, TypedDict, Unpack
 
 from slurm_gpustats.errors import InputError, SgpuWarning, suggestion
 from slurm_gpustats.findings.catalogue import load_checked_settings
+from slurm_gpustats.job_views.compare.rows import checks_of, differences
+from slurm_gpustats.job_views.compare.sides import sides
+from slurm_gpustats.job_views.compare.table import comparison_data
 from slurm_gpustats.job_views.fields.table import parse_format
 from slurm_gpustats.job_views.listing import listed_runs
 from slurm_gpustats.job_views.results import results_json
@@ -99,6 +102,29 @@ def timeline(id: Names, *, cluster: str | None = None, config: Config = None) ->
     UnreachableError.
     """
     return timeline_report(_named(_finder(config), id, cluster), _warn, _texts(id)).rows
+
+
+def compare(
+    a: str | int | None = None,
+    b: str | int | None = None,
+    *,
+    name: str | None = None,
+    user: str | None = None,
+    fail_if: str | Iterable[str] = (),
+    cluster: str | None = None,
+    config: Config = None,
+) -> Row:
+    """Returns what `sgpu compare A B --json` or `sgpu compare --name NAME --json` prints.
+
+    A condition that fails raises nothing; see "checks". Raises JobNotFoundError, InputError or UnreachableError.
+    """
+    finder, (of_a, of_b) = _finder(config), (None if each is None else str(each) for each in (a, b))
+    clusters = clusters_meant(finder.settings, words(_texts(cluster)))
+    first, second = sides(finder, of_a, of_b, clusters, name, user or str(os.geteuid()))
+    rows = differences(first, second)
+    data = comparison_data(first, second, rows, checks_of(_texts(fail_if), first, second, rows))
+    document: Row = _plain(data.about | {"rows": data.rows})
+    return document
 
 
 def report(

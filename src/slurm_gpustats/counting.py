@@ -79,6 +79,11 @@ def expect(n: float, unit: str) -> None:
         counter.send()
 
 
+def counted(unit: str) -> float:
+    """Returns what this process has counted of a unit."""
+    return _counters[unit].cells[0] if unit in _counters else 0.0
+
+
 def send_once(n: float, unit: str, total: float | None) -> bool:
     """Sends the count of a process that makes only one, and returns whether a FIFO took it. Raises ValueError."""
     known_total = _NO_TOTAL if total is None else _number(total)

@@ -73,18 +73,7 @@ def _present_troubles(run: Run, findings: list[Finding], settings: Settings, now
         yield from _idle(run, settings, now)
     for node_run in run.node_runs:
         yield from _host_memory(run, node_run)
-    yield from _time_limit(run)
-
-
-def _time_limit(run: Run) -> Iterator[Trouble]:
-    for progress in (each for each in run.progress if each.finishes_in_time is False):
-        left = max(0.0, (run.info.time_limit_seconds or 0.0) - (run.elapsed or 0.0))
-        message = (
-            f"At its rate so far, the job needs another {duration(progress.seconds_left)} for its {progress.unit}, "
-            f"and its time limit leaves it {duration(left)}."
-        )
-        fix = "Make sure that it saves a checkpoint before then, or ask an admin for more time."
-        yield Trouble(TroubleKind.TIME_LIMIT, "Unlikely to finish in time", message, fix)
+    yield from (_from_finding(each, TroubleKind.TIME_LIMIT) for each in findings if each.code == "will_time_out")
 
 
 def _idle(run: Run, settings: Settings, now: float) -> Iterator[Trouble]:

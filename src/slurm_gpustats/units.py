@@ -76,6 +76,25 @@ def rate(bytes_per_second: float) -> str:
     return f"{bytes_per_second / 1e6:.0f} MB/s" if bytes_per_second < 1e9 else f"{bytes_per_second / 1e9:,.1f} GB/s"
 
 
+def figure(value: float) -> str:
+    """Formats a number of any size: whole from 100 on, and else to three digits."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def work_rate(per_second: float | None, unit: str) -> str:
+    """Formats the rate of a job's own work. A slow one is given by the hour."""
+    if per_second is None:
+        return UNKNOWN
+    return f"{figure(per_second)} {unit}/s" if per_second >= 0.1 else f"{figure(3600 * per_second)} {unit}/h"
+
+
+def gpu_time(gpu_hours: float) -> str:
+    """Formats the GPU time that one unit of work took, which can be tiny."""
+    scales = ((1.0, "hours"), (3600.0, "seconds"), (3.6e6, "ms"))
+    factor, name = next((each for each in scales if gpu_hours * each[0] >= 0.1), scales[-1])
+    return f"{figure(gpu_hours * factor)} GPU-{name}"
+
+
 def quantity(value: float | None, unit: str) -> str:
     """Formats a value in a unit of the metric catalogue, such as "B" or "%"."""
     return UNKNOWN if value is None else writer_of(unit)(value)

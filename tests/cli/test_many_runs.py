@@ -1,5 +1,6 @@
 """The Finding field, `watch` without an id, and what `compare` takes."""
 
+import csv
 import os
 import time
 
@@ -48,7 +49,7 @@ def test_the_list_has_the_finding_that_the_report_puts_first(cli):
     assert cli("-j1,2,3,6", "-nPoJobID", "--sort=-Finding").out.split() == ["2", "1", "3", "6"]
     assert [job["id"] for job in cli("-j1,2,3", "-v", "--json", "--sort=Finding").json["jobs"]] == ["3", "1", "2"]
     assert [job["finding"] for job in cli("-j2,6", "--json", "-o+Finding").json["jobs"]] == ["unused_gpus", None]
-    assert [line.rpartition(",")[2] for line in cli(2, "--csv").out.splitlines()] == ["finding", "unused_gpus"]
+    assert [row["finding"] for row in csv.DictReader(cli(2, "--csv").out.splitlines())] == ["unused_gpus"]
 
 
 def test_watch_has_the_finding_and_the_fullest_cards_memory(cli):
@@ -92,7 +93,7 @@ def test_two_steps(cli):
     document = cli("compare", 7.1, 8.1, "--json").json
     rows = {row["key"]: (row["a"], row["b"]) for row in document["rows"]}
     assert (rows[UTIL], rows["elapsed_seconds"]) == (approx((92, 60), abs=0.5), approx((600, 600)))
-    assert document["compared"][0] == {"id": "7.1", "kind": "step", "name": "fit"}
+    assert [document["compared"][0][key] for key in ("id", "kind", "name")] == ["7.1", "step", "fit"]
     assert [job["id"] for job in document["jobs"]] == ["7", "8"]
     assert compared(cli, 7.0, 7.1)[UTIL]["change"] == approx(92, abs=0.5)
     assert "no figures for step 8.5; it has 8.batch, 8.0, 8.1" in cli("compare", 7.1, 8.5, status=1).err

@@ -129,3 +129,14 @@ def test_marks_from_the_command_python_and_the_documented_line(cluster, site):
     ]
     assert (job["state"], job["phases"][0]["name"], fifo.exists()) == ("COMPLETED", "first", False)
     assert job["phases"][2]["elapsed_seconds"] >= 0.9
+
+
+def test_counts_of_two_nodes_a_shell_and_killed_processes_add_up(cluster, site):
+    rank = "import os, time, slurm_gpustats as s\nfor n in range(25_000): s.progress(total=100_007); n or time.sleep(2)"
+    script = f"""sgpu progress 7
+        srun -Jtrain python -c '{rank}\nos.kill(os.getpid(), 9)'; true"""
+    job_id = submit(cluster, site, "-N2", "-n4", "--gres=gpu:1", script=script, uid=machine.NOBODY)
+    cluster.finish(job_id)
+    job = site.job(job_id)
+    assert [job["progress"][key] for key in ("count", "total", "seconds_left")] == [100_007, 100_007, 0]
+    assert [step["progress"]["count"] for step in job["steps"]] == [7, 100_000]

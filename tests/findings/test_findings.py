@@ -78,6 +78,7 @@ def test_every_code_has_its_scenario():
     tested_elsewhere = {"wrong_gpu", "restarts", "spare_gpus"}  # with hooks, with groups, and with steps
     tested_elsewhere |= {"oversized_request", "out_of_memory", "timed_out"}  # with Slurm's accounting
     tested_elsewhere |= {"starved", "utilization_drop", "memory_growth"}  # with the shapes of real jobs
+    tested_elsewhere |= {"will_time_out", "idle_tensor_cores"}  # with counts, and with a process
     assert {*SCENARIOS, *tested_elsewhere} == set(DEFINITIONS)
 
 

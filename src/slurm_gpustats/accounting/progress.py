@@ -19,9 +19,11 @@ _Counted = list[tuple[NodeRun, NodeProgress]]
 
 
 def progress_of(run: Run) -> list[Progress]:
-    """Returns the run's progress in each unit. The first is the main one: one with work left, or else the longest."""
+    """Returns the progress in each unit. The main one is first: it has work left, a total, or went on longest."""
     units = [_of_unit(run, unit, counted) for unit, counted in _by_unit(run).items()]
-    return sorted(units, key=lambda each: (not each.seconds_left, -round(each.counting_seconds), each.unit))
+    return sorted(
+        units, key=lambda each: (not each.seconds_left, not each.total, -round(each.counting_seconds), each.unit)
+    )
 
 
 def with_progress(segment: Segment, run: Run, labels: Collection[str]) -> Segment:
@@ -33,13 +35,33 @@ def with_progress(segment: Segment, run: Run, labels: Collection[str]) -> Segmen
     return segment._replace(progress=[_overall(unit, done, segment) for unit, done in counts.items() if done])
 
 
+def array_progress(runs: list[Run]) -> list[Progress]:
+    """Returns the work of an array's runs in each unit. Its rate is the mean of theirs."""
+    by_unit: dict[str, list[Progress]] = {}
+    for each in (each for run in runs for each in run.progress if each.done):
+        by_unit.setdefault(each.unit, []).append(each)
+    sums = []
+    for unit, parts in by_unit.items():
+        done, rates = sum(each.done for each in parts), [each.per_second for each in parts if each.per_second]
+        joules = _weighted([(each.joules_each, each.done / done) for each in parts])
+        hours = _weighted([(each.gpu_hours_each, each.done / done) for each in parts])
+        sums.append(Progress(unit, done, sum(rates) / len(rates) if rates else None, None, joules, hours))
+    return sums
+
+
+def _weighted(pairs: list[tuple[float | None, float]]) -> float | None:
+    known = [value * weight for value, weight in pairs if value is not None]
+    return sum(known) if len(known) == len(pairs) else None
+
+
 def rate_curve(run: Run, unit: str, start: float, end: float, points: int) -> list[float | None]:
     """Returns the whole job's rate in equal parts of this time. It is unknown before the first count."""
     width = (end - start) / points
-    histories = [(node_run.start or 0.0, each.history) for node_run, each in _by_unit(run)[unit] if each.history]
+    counted = _by_unit(run)[unit]
+    histories = [(node_run.start or 0.0, each.history) for node_run, each in counted if each.history]
     first = min((origin + history[0][0] for origin, history in histories), default=end)
     # A running job's nodes report at different times, and the sum is known only as far as all have reported.
-    last = min((node_run.seen for node_run, _ in _by_unit(run)[unit] if not node_run.ending), default=run.seen)
+    last = min((node_run.seen for node_run, _ in counted if not node_run.ending), default=run.seen)
     edges = [min(last, max(first, start + point * width)) for point in range(points + 1)]
     counts = [sum(_count_at(history, edge - origin) for origin, history in histories) for edge in edges]
     return [

@@ -8,6 +8,7 @@ from slurm_gpustats.accounting.clocks import gpu_less
 from slurm_gpustats.batches import batches
 from slurm_gpustats.demo.hosts import with_host_timeline
 from slurm_gpustats.demo.policy import alert_on, enforce_on
+from slurm_gpustats.demo.progress import counted
 from slurm_gpustats.demo.queue import FIRST_QUEUED_JOB, GPUS_PER_NODE, KINDS, PARTITIONS, Planned, scheduled
 from slurm_gpustats.demo.segments import DividedJob, marked, pipeline
 from slurm_gpustats.gpu.device import Identity
@@ -108,7 +109,8 @@ def _load(job: Planned, chance: random.Random) -> list[list[Load]]:
         return [Load(length / 40, min(100, util + chance.uniform(-5, 5)), gib) for _ in range(40)]
 
     def training(length: float) -> list[Load]:
-        return [Load(4, 0, 2), *work(92, 68 if seconds > 8 * HOUR or job.job_id < FIRST_QUEUED_JOB else 37, length)]
+        steady = work(92, 68 if seconds > 8 * HOUR or job.job_id < FIRST_QUEUED_JOB else 37, length)
+        return [Load(4, 0, 2), *(load._replace(pipes=(0.5 * load.util, 9)) for load in steady)]
 
     crash = [Load(seconds * 0.3, 0, 3, xid=31)]
     loads: dict[str, Callable[[], list[list[Load]]]] = {
@@ -194,6 +196,10 @@ def _records(job: Planned, settings: Settings) -> Iterator[NodeRecord]:
         info = _with_request(info, job, len(gpus), cores)
         node_run = NodeRun(node, job.start, end, None if job.running else Ending.EPILOG, host)
         node_run = node_run._replace(script_options=_script_options(info, job, len(gpus), cores))
+        if job.kind in ("training", "epochs"):
+            marks = divided.script.marks if divided else []
+            node_run = node_run._replace(progress=counted(job.seconds, len(job.nodes), job.running, marks))
+            gpus = [gpu._replace(runs_pytorch=True) for gpu in gpus]
         yield NodeRecord(
             f"demo.{job.job_id}.{node}",
             0,

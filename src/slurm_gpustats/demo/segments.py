@@ -37,10 +37,10 @@ def pipeline(seconds: float) -> DividedJob:
 
 
 def marked(seconds: float) -> DividedJob:
-    """One process that loads its data, and then trains and validates in turns."""
+    """One process that loads its data, and then trains and validates in turns, all in FP32."""
     epoch = 0.8 * seconds / _EPOCHS
     load, marks = [Load(0.2 * seconds, 0, 2)], [(1.0, "load data")]
     for number in range(_EPOCHS):
-        load += [Load(0.8 * epoch, 90, 54), Load(0.2 * epoch, 45, 30)]
+        load += [Load(0.8 * epoch, 90, 54, pipes=(0, 62)), Load(0.2 * epoch, 45, 30, pipes=(0, 30))]
         marks += [(0.2 * seconds + (number + at) * epoch, name) for at, name in ((0, "train"), (0.8, "validate"))]
     return DividedJob([[*load, Load(seconds)]] * 2, SegmentScript([], marks))

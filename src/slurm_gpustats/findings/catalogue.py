@@ -5,6 +5,8 @@ from slurm_gpustats.findings import (
     faults,
     gaps,
     hangs,
+    overrun,
+    precision,
     request,
     sizing,
     turns,
@@ -19,12 +21,12 @@ from slurm_gpustats.settings.site import FindingNames, Settings, load_settings
 # and is shown first where severity and hours are equal.
 _IN_ORDER = (
     *(faults.HARDWARE_FAULT, faults.APPLICATION_FAULT, faults.THROTTLED, faults.WRONG_GPU, faults.INCOMPLETE_DATA),
-    hangs.POSSIBLE_HANG,
+    *(hangs.POSSIBLE_HANG, overrun.WILL_TIME_OUT),
     *(unused.SPARE_GPUS, unused.NEVER_USED, unused.UNUSED_GPUS),
     *(underuse.STARVED, turns.TAKING_TURNS),
     *(gaps.MOSTLY_IDLE, gaps.SLOW_START, gaps.IDLE_TAIL),
     *(gaps.STALLS, waiting.WAITING_ON_PEERS, uneven.IMBALANCE),
-    *(underuse.CPU_BOUND, underuse.LOW_UTILIZATION, underuse.BUSY_BUT_SHALLOW),
+    *(underuse.CPU_BOUND, underuse.LOW_UTILIZATION, underuse.BUSY_BUT_SHALLOW, precision.IDLE_TENSOR_CORES),
     *(changes.UTILIZATION_DROP, changes.MEMORY_GROWTH),
     *(sizing.NEAR_MEMORY_LIMIT, sizing.OVERSIZED_GPU),
     *(request.OVERSIZED_REQUEST, request.OUT_OF_MEMORY, request.TIMED_OUT, request.RESTARTS),

@@ -9,19 +9,32 @@ from slurm_gpustats.model.enums import GpuMode, ReadingSource, ReasonCode
 from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.metrics import (
     ENERGY,
+    FP32_ACTIVITY,
     MEMORY,
     MEMORY_TOTAL,
     POWER,
     SM_ACTIVITY,
     TEMPERATURE,
+    TENSOR_ACTIVITY,
     UTIL,
     VIDEO_KEYS,
     XIDS,
 )
-from slurm_gpustats.model.readings import Fact, Missing, Point, Reading, RunningProcess, Span, Total, XidEvents
+from slurm_gpustats.model.readings import (
+    RATED_TENSOR_MHZ,
+    Fact,
+    Missing,
+    Point,
+    Reading,
+    RunningProcess,
+    Span,
+    Total,
+    XidEvents,
+)
 from slurm_gpustats.settings.site import SamplerSettings
 
 GIB = 2.0**30
+_TOP_MHZ = 1410
 
 
 class Load(NamedTuple):
@@ -34,6 +47,8 @@ class Load(NamedTuple):
     sm_activity: float | None = None
     heat_slowdown: float = 0.0
     xid: int | None = None
+    pipes: tuple[float, float] | None = None
+    """The activity of the tensor cores and of the FP32 pipes, if that is simulated."""
 
 
 class Script(NamedTuple):
@@ -68,13 +83,14 @@ class SimulatedCard:
         self._ends = list(itertools.accumulate(load.seconds for load in script.loads))
         self._until = self._joules = 0.0
         self._occurrence = -1
+        self._has_pipes = any(load.pipes for load in script.loads)
         self.identity = Identity(
             script.uuid, script.uuid, script.model, GpuMode.FULL, minor, script.memory_gib * GIB, card_index=minor
         )
 
     def probes(self, settings: SamplerSettings, since: float = 0.0) -> list[Probe]:
         facts = [Fact(MEMORY_TOTAL, self._script.memory_gib * GIB)]
-        facts.append(Fact("power_limit_watts", self._script.power_limit_watts))
+        facts += [Fact("power_limit_watts", self._script.power_limit_watts), Fact(RATED_TENSOR_MHZ, _TOP_MHZ)]
         no_video = [Missing(key, Reason(ReasonCode.NOT_SUPPORTED, "it is not simulated")) for key in VIDEO_KEYS]
         return [
             Probe((MEMORY_TOTAL, *VIDEO_KEYS), lambda now: [*facts, *no_video], "once"),
@@ -102,13 +118,15 @@ class SimulatedCard:
                 readings.append(XidEvents({load.xid: 1}))
             self._occurrence = occurrence
         power_share = self._watts(load) / self._script.power_limit_watts
+        pipes = zip((TENSOR_ACTIVITY, FP32_ACTIVITY), load.pipes or (0.0, 0.0), strict=True) if self._has_pipes else ()
         return [
             *readings,
             Point(MEMORY, load.memory_gib * GIB),
             Total(ENERGY, self._joules),
             Point(POWER, self._watts(load)),
             Point(TEMPERATURE, 28 + 45 * power_share + 0.3 * load.heat_slowdown),
-            Point("sm_clock_mhz", 1410 - 5 * load.heat_slowdown if load.util else 210),
+            Point("sm_clock_mhz", _TOP_MHZ - 5 * load.heat_slowdown if load.util else 210),
+            *(Point(key, value, ReadingSource.SIMULATED) for key, value in pipes),
         ]
 
     def _load_at(self, moment: float) -> tuple[Load, int, float]:

@@ -22,6 +22,12 @@ def lacks(model: str | None, held: str | None) -> list[str] | None:
     return [feature for _, features in _GENERATIONS[new + 1 : old + 1] for feature in features]
 
 
+def has_feature(model: str | None, feature: str) -> bool:
+    """Returns whether a model is known to have a feature, such as TF32."""
+    number = _generation(model)
+    return number is not None and any(feature in features for _, features in _GENERATIONS[: number + 1])
+
+
 def _generation(model: str | None) -> int | None:
     fitting = (
         number for number, (names, _) in enumerate(_GENERATIONS) if re.search(rf"\b(?:{names})\b", model or "", re.I)

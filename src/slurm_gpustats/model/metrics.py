@@ -209,6 +209,12 @@ CATALOGUE = (
         "low_power_busy_now_seconds", "WaitingFor", "The present stretch of that", "s", "fact", _FOREVER, "max",
         "activity", "utilisation and power together",
         "For a running job: how long the GPU has now been busy at low power without a break.", "Proof of a hang."),
+    Metric(
+        "tensor_peak_percent", "TensorPeak", "Share of the tensor peak", "%", "gauge", 125, "mean", "activity",
+        "tensor activity × the SM clock / the clock at which the peak is rated, at each poll. That is 1,830 MHz on an "
+        "H100 SXM or H200 SXM; on other cards the top SM clock stands in, which can read a little low",
+        "How much of the tensor cores' rated peak the job used, in whatever precision it ran.",
+        "MFU, nor FLOP/s: recomputation and padding count as work. Code in FP32 or FP64 rightly scores near 0."),
     # A new metric goes here, at the end, so that no column of a list moves.
 )
 # fmt: on
@@ -227,6 +233,8 @@ MEMORY_ACTIVITY = "memory_activity_percent"
 ENCODER, DECODER = VIDEO_KEYS = ("encoder_util_percent", "decoder_util_percent")
 GRAPHICS_ACTIVITY = "graphics_activity_percent"
 SM_ACTIVITY = "sm_activity_percent"
+TENSOR_ACTIVITY, FP32_ACTIVITY = "tensor_activity_percent", "fp32_activity_percent"
+TENSOR_PEAK = "tensor_peak_percent"
 DRAM_ACTIVITY = "dram_activity_percent"
 BANDWIDTH = "memory_bandwidth_estimate_bytes_per_second"
 PEAK_BANDWIDTH = "memory_bandwidth_peak_bytes_per_second"

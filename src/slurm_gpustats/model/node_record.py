@@ -79,6 +79,8 @@ class Gpu(NamedTuple):
     suspended: SuspendedTime = SuspendedTime()
     vendor: str | None = NVIDIA
     """None for a GPU that no node reported."""
+    runs_pytorch: bool = False
+    """Whether one of the job's processes on it had loaded PyTorch."""
     waits: Waits | None = None
     """None if the host was not looked at, as in logs and in records from before release 0.3.0."""
 

@@ -115,3 +115,5 @@ Reading = Point | Span | Levels | Total | Fact | Missing | RingGap | Correction 
 
 # Not a metric: the bytes that the memory moves per second for each MHz of its clock.
 BYTES_PER_MEMORY_MHZ = "bytes_per_memory_mhz"
+# Nor is this: the SM clock at which the tensor cores' peak is rated, where that is not the top clock.
+RATED_TENSOR_MHZ = "rated_tensor_mhz"

@@ -5,6 +5,7 @@ import os
 import re
 import time
 from enum import Enum
+from itertools import islice
 from typing import NamedTuple
 
 from slurm_gpustats.model.enums import ReasonCode
@@ -17,6 +18,7 @@ _JOB_FOLDER = re.compile(r"/job_(\d+)(?:/|$)|slurmstepd\.scope/(s[0-9A-Z]{13})(?
 _UNLIMITED = 2**60
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _BLOCKED_SECONDS = 0.3
+_MOST_MAPPINGS = 20_000
 _NO_CGROUP = Reason(ReasonCode.NO_CGROUP, "no cgroup with CPU or memory accounting was found for the job")
 
 _NO_CPU = Reason(ReasonCode.NO_CGROUP, "the job's cgroup counts no CPU time; under v1 that takes jobacct_gather/cgroup")
@@ -77,6 +79,15 @@ def parent_of(pid: int) -> int:
 
 def process_name(pid: int, proc: str = "/proc") -> str | None:
     return (read_text(f"{proc}/{pid}/comm") or "").strip() or None
+
+
+def has_loaded(pid: int, library: bytes) -> bool:
+    """Returns whether a file with this in its name is among the first that a process has mapped. None is opened."""
+    try:
+        with open(f"/proc/{pid}/maps", "rb") as maps:
+            return any(library in line for line in islice(maps, _MOST_MAPPINGS))
+    except OSError:
+        return False
 
 
 class HostMeter:

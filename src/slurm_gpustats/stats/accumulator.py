@@ -17,6 +17,8 @@ from slurm_gpustats.model.metrics import (
     POWER,
     POWER_LIMIT,
     PROCESS_MEMORY,
+    TENSOR_ACTIVITY,
+    TENSOR_PEAK,
     UTIL,
     VIDEO_KEYS,
     XIDS,
@@ -58,6 +60,8 @@ class Accumulator:
         self._counted_until = 0.0
         self._xids: dict[str, XidCount] | None = None
         self._bytes_per_memory_mhz: float | None = None
+        self._rated_tensor_mhz: float | None = None
+        self._clock_seconds_used = 0.0
         self._left_out, self._suspended = Suspensions(), SuspendedTime()
         # How far each metric has been accounted for. Nothing before it is counted again.
         self._until: dict[str, float] = {}
@@ -221,6 +225,8 @@ class Accumulator:
             self._note_working_memory(end, value)
         elif key == DRAM_ACTIVITY:
             self._estimate_bandwidth(start, end, value)
+        elif key == TENSOR_ACTIVITY:
+            self._estimate_tensor_peak(start, end, value)
         elif key in VIDEO_KEYS:
             self._activity.video_percent[key] = value
 
@@ -271,6 +277,8 @@ class Accumulator:
     def _add_fact(self, key: str, value: float) -> None:
         if key == readings.BYTES_PER_MEMORY_MHZ:
             self._bytes_per_memory_mhz = value
+        elif key == readings.RATED_TENSOR_MHZ:
+            self._rated_tensor_mhz = value
         elif 0 < value <= METRICS[key].highest:
             self._numbers[key] = value
         else:
@@ -328,6 +336,13 @@ class Accumulator:
             self._add_span(
                 BANDWIDTH, start, end, percent / 100 * clock.last * self._bytes_per_memory_mhz, ReadingSource.ESTIMATE
             )
+
+    def _estimate_tensor_peak(self, start: float, end: float, percent: float) -> None:
+        """Clocks fall just when the tensor cores work hardest, so the product of the two means would be too high."""
+        clock, rated = self._gauges.get("sm_clock_mhz"), self._rated_tensor_mhz or self._numbers.get("max_sm_clock_mhz")
+        if clock and clock.last and rated and clock.seconds > self._clock_seconds_used:  # it was read in this poll
+            self._clock_seconds_used = clock.seconds
+            self._add_span(TENSOR_PEAK, start, end, percent * clock.last / rated, ReadingSource.ESTIMATE)
 
     def _gauge_results(self) -> tuple[dict[str, Gauge], dict[str, float]]:
         gauges, numbers = {}, self._numbers.copy()

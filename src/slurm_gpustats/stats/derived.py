@@ -14,6 +14,8 @@ from slurm_gpustats.model.metrics import (
     POWER,
     POWER_LIMIT,
     PROCESS_MEMORY,
+    TENSOR_ACTIVITY,
+    TENSOR_PEAK,
     UTIL,
     WAITING_KEYS,
 )
@@ -27,6 +29,7 @@ _INPUTS = {
     "memory_peak_percent": (MEMORY, MEMORY_TOTAL),
     "memory_working_peak_bytes": (UTIL, MEMORY),
     "process_count": (PROCESS_MEMORY,),
+    TENSOR_PEAK: (TENSOR_ACTIVITY, "sm_clock_mhz", "max_sm_clock_mhz"),
     BANDWIDTH: (DRAM_ACTIVITY, "memory_clock_mhz", "memory_bandwidth_peak_bytes_per_second"),
 }
 

@@ -179,6 +179,7 @@ def gpu_row(gpu: Gpu, node_run: NodeRun, position: int) -> Values:
         "shares_instance": gpu.shares_instance,
         "zeros": encode(gpu.zeros),
         "suspended": gpu.suspended[:2],
+        "pytorch": gpu.runs_pytorch,
         "waits": encode(gpu.waits),
     }
     values |= {name: clipped(getattr(gpu, name)) for name in _GPU_FIELDS}
@@ -214,6 +215,7 @@ def gpu_of(row: Sequence[Any], node: str, timeline: bytes | None) -> Gpu:
         phases=phases or [],
         zeros=decode(Zeros, zeros) if (zeros := details.get("zeros")) is not None else None,
         suspended=SuspendedTime(*details.get("suspended", ())),
+        runs_pytorch=details.get("pytorch", False),
         waits=None if details.get("waits") is None else decode(Waits, details["waits"]),
     )
 

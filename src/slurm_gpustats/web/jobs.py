@@ -91,9 +91,10 @@ def job_as_json(job_id: str) -> dict[str, Any]:
 
 @routes.get("/compare")
 def compare() -> str:
-    given, parts = parameters("a", "b", "cluster"), []
-    if "a" in given and "b" in given:
-        first, second = sides(g.finder, given["a"], given["b"], clusters(given))
+    given, parts = parameters("a", "b", "name", "user", "cluster"), []
+    if ("a" in given and "b" in given) or "name" in given:
+        user = given.get("user", str(g.visitor.uid))
+        first, second = sides(g.finder, given.get("a"), given.get("b"), clusters(given), given.get("name"), user)
         table = comparison_for_screen(first, second, differences(first, second), [], verbose=False)
         runs = [run for side in (first, second) if side.kind != "array" for run in side.runs]
         parts = [page.subheading(table.title), page.table(table), page.notes(table.notes)]

@@ -16,7 +16,7 @@ from support.measuring import SETTINGS
 
 PROFILING = {
     *(f"{name}_activity_percent" for name in ("graphics", "sm", "tensor", "fp16", "fp32", "fp64", "dram")),
-    *("sm_occupancy_percent", "memory_bandwidth_estimate_bytes_per_second"),
+    *("sm_occupancy_percent", "memory_bandwidth_estimate_bytes_per_second", "tensor_peak_percent"),
 }
 NVLINK = {"nvlink_tx_bytes_per_second", "nvlink_rx_bytes_per_second"}
 PCIE = {"pcie_tx_bytes_per_second", "pcie_rx_bytes_per_second"}
@@ -122,6 +122,14 @@ def test_the_bandwidth_estimate_follows_the_memory_clock(bench):
     assert gpu["memory_bandwidth_peak_bytes_per_second"] == 2619 * per_mhz
     assert (estimate["min"], estimate["max"], estimate["source"]) == (500 * per_mhz, 1309.5 * per_mhz, "estimate")
     assert estimate["mean"] == pytest.approx(904.75 * per_mhz, rel=0.01)
+
+
+@pytest.mark.parametrize(("model", "rated"), [("NVIDIA H100 80GB HBM3", 1830), ("NVIDIA H100 NVL", 1980)])
+def test_the_share_of_the_tensor_peak_is_multiplied_at_each_poll(bench, model, rated):
+    card = h100("GPU-a", util=90, gpm5=[(500, 80), (FOREVER, 10)], clock1=[(500, 1200), (FOREVER, 1980)])
+    card.name = model
+    gpu = bench.gpu(card, 1000)
+    assert gpu["tensor_peak_percent"]["mean"] == pytest.approx((80 * 1200 + 10 * 1980) / 2 / rated, rel=0.02)
 
 
 def test_20_s_at_247_5_watts(bench):

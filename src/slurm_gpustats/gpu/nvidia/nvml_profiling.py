@@ -1,5 +1,6 @@
 """Profiling metrics and link rates: from GPM on Hopper and later, else from DCGM and NVML's older calls."""
 
+import re
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from slurm_gpustats.gpu.nvidia.nvml_calls import FieldReader, call, error_for, i
 from slurm_gpustats.gpu.nvidia.nvml_probes import counter_rate, refusal
 from slurm_gpustats.model.enums import ReadingSource, ReasonCode
 from slurm_gpustats.model.metrics import DECODER, DRAM_ACTIVITY, GRAPHICS_ACTIVITY, SM_ACTIVITY, UTIL
-from slurm_gpustats.model.readings import Missing, Point, Reading, Span
+from slurm_gpustats.model.readings import RATED_TENSOR_MHZ, Fact, Missing, Point, Reading, Span
 from slurm_gpustats.settings.site import SamplerSettings
 
 _MIB = 2.0**20
@@ -42,6 +43,8 @@ _NVLINK_FIELDS = {
 _UINT_MAX = 2**32 - 1  # as a field's scope it means all links, and as a reading, not available
 _SHORTEST_SPAN = 0.11  # GPM wants its two samples more than 100 ms apart
 _START_UP_SECONDS = 2.0
+# The driver gives 1,980 MHz as these cards' top clock, but their tensor peak is rated at a lower one.
+_HOPPER_SXM, _HOPPER_TENSOR_MHZ = re.compile(r"\bH100 (80GB HBM3|SXM)|\bH200\b(?! NVL)"), 1830.0
 
 
 def profiling_probes(
@@ -49,8 +52,10 @@ def profiling_probes(
 ) -> list[Probe]:
     # NVML has no utilisation for a slice, so the graphics engine's activity stands in for it.
     engines = _ENGINES | {UTIL: _ENGINES[GRAPHICS_ACTIVITY]} if identity.instance else _ENGINES
+    rated = [Fact(RATED_TENSOR_MHZ, _HOPPER_TENSOR_MHZ)] if _HOPPER_SXM.search(identity.model or "") else []
     if _has_gpm(card):
-        return [Probe((*engines, *_LINKS), _Gpm(card, identity, engines | _LINKS).read)]
+        gpm = _Gpm(card, identity, engines | _LINKS)
+        return [Probe((), lambda now: rated, "once"), Probe((*engines, *_LINKS), gpm.read)]
     needs_dcgm = "before Hopper this takes DCGM, which the setting sampler.dcgm turns on"
     probes = [Probe(tuple(engines), dcgm.read) if dcgm else refusal(tuple(engines), needs_dcgm, ReasonCode.NEEDS_DCGM)]
     if identity.instance:

@@ -14,6 +14,8 @@ from slurm_gpustats.job_views.fields.table import columns_of, rows_of, sort_jobs
 from slurm_gpustats.job_views.html.host_chart import HostChart
 from slurm_gpustats.job_views.html.job_charts import MOST_LINES, JobCharts
 from slurm_gpustats.job_views.html.job_table import job_table
+from slurm_gpustats.job_views.html.progress_chart import ProgressChart
+from slurm_gpustats.job_views.progress import progress_notes, segment_notes, work_table
 from slurm_gpustats.job_views.text import job_report, step_report
 from slurm_gpustats.job_views.text.details import figure_rows
 from slurm_gpustats.job_views.text.group_report import group_verdict, in_report_order, opening_of, runs_to_show
@@ -73,6 +75,7 @@ def job_parts(
     parts += [page.opening(opening), page.alerts(job_report.trouble_notes(run))]
     parts.append(page.findings(findings, job_report.all_well(run, settings.findings, advice is not None)))
     parts += _advice_parts(advice if advice and advice.run_id == run.run_id else None)
+    parts += _progress_parts(run)
     parts += [page.subheading("Its GPUs"), _tiles(run.summary, run.usage), *_timeline_parts(run, settings)]
     if has_several_steps(run):
         parts += [_segment_table(_STEP, [(run, step) for step in run.steps]), page.notes(step_notes(run, run.steps))]
@@ -95,7 +98,8 @@ def _one_step_parts(result: StepResult, settings: Settings) -> list[page.Part]:
     parts = [page.heading(title, [*about, *filter(None, [explanation])])]
     if step and not explanation:
         parts += [_tiles(step.summary, step.usage), _gpu_table(step.gpus, _FIGURES[:-1])]
-        parts.append(page.notes([*_sharing_notes(step.gpus), *step_notes(run, [step])]))
+        work = [f"{label}: {text}." for label, text in segment_notes(step)]
+        parts.append(page.notes([*work, *_sharing_notes(step.gpus), *step_notes(run, [step])]))
     if result.findings:
         parts += [page.notes(["The job's findings that name this step:"]), page.findings(result.findings, None)]
     if step and (timelines := _timeline_parts(run, settings)):
@@ -127,6 +131,16 @@ def group_parts(
 
 def list_page(runs: Sequence[ListedRun]) -> str:
     return page.page("sgpu", [page.heading(units.plural(len(runs), "job"), []), page.table(job_table(runs))])
+
+
+def _progress_parts(run: Run) -> list[page.Part]:
+    if not run.progress or run.start is None:
+        return []
+    parts = [page.subheading("Its work"), page.notes([f"{label}: {text}." for label, text in progress_notes(run)])]
+    for unit in (each.unit for each in run.progress if each.counting_seconds):
+        parts.append(page.chart(ProgressChart(run, run.start).figure(unit), "Its rate over time", is_timeline=True))
+    work = work_table(run)
+    return [*parts, page.table(work)] if work else parts
 
 
 def _timeline_parts(run: Run, settings: Settings) -> list[page.Part]:

@@ -8,12 +8,24 @@ from slurm_gpustats.gpu.vendors import words_of
 from slurm_gpustats.job_views.actions import alarms, policy_notes
 from slurm_gpustats.job_views.energy import job_energy_extent
 from slurm_gpustats.job_views.fields.table import dates, shown_state
+from slurm_gpustats.job_views.progress import progress_notes
 from slurm_gpustats.job_views.text.gpu_rows import gpu_lines
 from slurm_gpustats.job_views.text.segment_tables import segment_lines
 from slurm_gpustats.model.enums import Ending, GpuMode, ReadingSource, ReasonCode, RunSource
 from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.finding import PRAISE, Finding
-from slurm_gpustats.model.metrics import DECODER, ENCODER, ENERGY, IDLE, MEMORY, MEMORY_TOTAL, POWER, SM_ACTIVITY, UTIL
+from slurm_gpustats.model.metrics import (
+    DECODER,
+    ENCODER,
+    ENERGY,
+    IDLE,
+    MEMORY,
+    MEMORY_TOTAL,
+    POWER,
+    SM_ACTIVITY,
+    TENSOR_PEAK,
+    UTIL,
+)
 from slurm_gpustats.model.runs import Run, Usage
 from slurm_gpustats.render.finding_words import shown_title, stake
 from slurm_gpustats.render.terminal import Terminal, cut, local_time, printable
@@ -40,7 +52,8 @@ def job_lines(run: Run, terminal: Terminal, verbose: bool = False, opening: str 
     if explanation := plain_answer(run):
         return [*lines, "", *terminal.wrap(explanation)]
     lines += opening_lines(opening, terminal)
-    lines += ["", *overall_lines(run.summary, run.usage, terminal, run.gpu_count)]
+    lines += ["", *(line for label, text in progress_notes(run) for line in labelled(label, text, terminal))]
+    lines += overall_lines(run.summary, run.usage, terminal, run.gpu_count)
     lines += sharing_lines(run, terminal) + _host_lines(run, terminal) + _trouble_lines(run, terminal)
     return [*lines, "", *gpu_lines(run, terminal, verbose), *segment_lines(run, terminal, verbose)]
 
@@ -103,6 +116,8 @@ def overall_lines(summary: Figures, usage: Usage, terminal: Terminal, gpu_count:
     lines = _percent_line("GPU utilisation", UTIL, "of the time a kernel ran", summary, terminal)
     if SM_ACTIVITY in summary.gauges:
         lines += _percent_line("SM activity", SM_ACTIVITY, "of the chip was at work", summary, terminal)
+    if (summary.mean(TENSOR_PEAK) or 0.0) >= 1:  # a low share is no fault, so it gets no coloured bar
+        lines += labelled("Tensor cores", f"{units.percent(summary.mean(TENSOR_PEAK))} of their peak", terminal)
     for key, label in ((ENCODER, "Video encoder"), (DECODER, "Video decoder")):
         if (summary.mean(key) or 0.0) >= 1:
             lines += _percent_line(label, key, "of the time at work", summary, terminal)

@@ -1,6 +1,7 @@
 """A job's timelines as charts in the terminal."""
 
 from slurm_gpustats import units
+from slurm_gpustats.accounting.progress import rate_curve
 from slurm_gpustats.job_views.segment_lanes import Lane, lanes_of
 from slurm_gpustats.model.metrics import MEMORY, METRICS, POWER, SM_ACTIVITY, UTIL
 from slurm_gpustats.model.node_record import Gpu
@@ -27,6 +28,11 @@ def plot_lines(run: Run, terminal: Terminal) -> list[str]:
     lanes = lanes_of(run, column_seconds)
     rulers = [f"{lane.title:>{_AXIS_WIDTH}}  {_ruler(lane, column_seconds, width)}" for lane in lanes]
     drawn = [_chart(run, run.start, key, which, its, terminal) for key, which, its in charts]
+    for each in run.progress:
+        curve = rate_curve(run, each.unit, run.start, max(run.seen, run.start + 1), width)
+        per, factor = ("second", 1) if (each.per_second or 0) >= 10 else ("hour", 3600)
+        title, scaled = f"Progress, {printable(each.unit)} each {per}", [rate and rate * factor for rate in curve]
+        drawn.append(chart_lines(title, scaled, "", 0.0, run.seen - run.start, terminal))
     lines = [line for chart in drawn if chart for line in (*chart, *rulers)]
     if lines and not all(stretch.is_unbroken for lane in lanes for stretch in lane.stretches):
         lines.append("Dots mark what ran on and off, from its first start to its last end.")

@@ -5,6 +5,7 @@ import time
 from slurm_gpustats import units
 from slurm_gpustats.accounting.run_figures import data_age, memory_now
 from slurm_gpustats.findings.idle_now import hung_gpus
+from slurm_gpustats.job_views.progress import finish_cell
 from slurm_gpustats.job_views.text.gpu_rows import sparkline
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.runs import Run
@@ -19,8 +20,11 @@ _SHORTEST_SPARKLINE = 4
 def running_lines(runs: list[Run], settings: FindingSettings, terminal: Terminal) -> list[str]:
     if not runs:
         return ["You have no running job with GPUs."]
-    titles = ("JobID", "Name", "GPUs", "Elapsed", "Util", "Now", "Memory", "Age", "Finding")
-    lines = from_rows(titles, [_row(run, settings) for run in runs], (0, 1, 8))
+    titles: tuple[str, ...] = ("JobID", "Name", "GPUs", "Elapsed", "Util", "Now", "Memory", "Age", "Finding")
+    cells = [_row(run, settings) for run in runs]
+    if any(map(finish_cell, runs)):
+        titles, cells = (*titles, "Left"), [[*row, finish_cell(run)] for row, run in zip(cells, runs, strict=True)]
+    lines = from_rows(titles, cells, (0, 1, 8))
     rows, room = lines[1:], terminal.width - len(lines[0]) - 2
     if room >= _SHORTEST_SPARKLINE:
         rows = [f"{row}  {sparkline(run, run.gpus, room, terminal)}" for row, run in zip(rows, runs, strict=True)]

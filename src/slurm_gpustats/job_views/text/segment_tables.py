@@ -5,6 +5,7 @@ from slurm_gpustats.accounting.run_figures import time_in_no_phase
 from slurm_gpustats.accounting.steps import has_several_steps, step_label
 from slurm_gpustats.job_views.fields.step_rows import step_row
 from slurm_gpustats.job_views.fields.table import columns_of, rows_of
+from slurm_gpustats.job_views.progress import work_table
 from slurm_gpustats.model.metrics import MEMORY, UTIL
 from slurm_gpustats.model.runs import Run, Segment
 from slurm_gpustats.model.segments import (
@@ -32,7 +33,7 @@ _UNREMARKABLE_STATES = (None, "COMPLETED")
 
 
 def segment_lines(run: Run, terminal: Terminal, verbose: bool) -> list[str]:
-    """Returns the table of steps and that of phases, where the run has them."""
+    """Returns the tables of steps, of phases and of their work, where the run has them."""
     lines = []
     if has_several_steps(run):
         shown = run.steps if verbose else _longest(run.steps, run)
@@ -51,6 +52,12 @@ def segment_lines(run: Run, terminal: Terminal, verbose: bool) -> list[str]:
             *_table(("Phase", "Count", *_FIGURES.values()), rows, (0,), terminal),
             *_wrapped(notes, terminal),
         ]
+    work = work_table(run)
+    if work:
+        rows = [[cell_text(row[each.key], each.unit) for each in work.columns] for row in work.rows]
+        titles = tuple(each.title for each in work.columns)
+        lines += ["", *_table(titles, rows if verbose else rows[:_MOST_ROWS], (0,), terminal)]
+        lines += [f"{len(rows) - _MOST_ROWS} more with --verbose."] if rows[_MOST_ROWS:] and not verbose else []
     return lines
 
 

@@ -3,6 +3,7 @@
 from slurm_gpustats import units
 from slurm_gpustats.accounting.steps import is_unbroken, step_label, window_of
 from slurm_gpustats.job_views.fields.step_rows import step_row
+from slurm_gpustats.job_views.progress import segment_notes
 from slurm_gpustats.job_views.text.details import gpu_detail_lines
 from slurm_gpustats.job_views.text.gpu_rows import gpu_lines
 from slurm_gpustats.job_views.text.job_report import finding_lines, labelled, overall_lines, plain_answer, sharing_lines
@@ -93,7 +94,8 @@ def _step_lines(result: StepResult, terminal: Terminal, verbose: bool, plot: boo
         lines += ["", *terminal.wrap(printable(explanation))]
     else:
         own = _as_run(run, step)
-        lines += ["", *overall_lines(step.summary, step.usage, terminal, len(step.gpus)), *sharing_lines(own, terminal)]
+        lines += ["", *(line for label, text in segment_notes(step) for line in labelled(label, text, terminal))]
+        lines += [*overall_lines(step.summary, step.usage, terminal, len(step.gpus)), *sharing_lines(own, terminal)]
         lines += [line for each in step.summary.doubts for line in labelled("Doubted", each.message, terminal)]
         lines += ["", *gpu_lines(own, terminal, verbose, any(gpu.timeline for gpu in own.gpus))]
         lines += [line for note in step_notes(run, [step]) for line in terminal.wrap(printable(note))]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from slurm_gpustats.accounting.progress import rate_curve
 from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.metrics import CATALOGUE, MEMORY, UTIL
 from slurm_gpustats.model.node_record import Gpu, NodeRun
@@ -13,11 +14,14 @@ from slurm_gpustats.stats.timeline import TIMELINE_KEYS, WITH_EXTREMES, Row, Tim
 GPU_KEYS = [metric.key for metric in CATALOGUE if metric.key in TIMELINE_KEYS]
 CARD = "card."
 """Starts the key of a figure that is the whole card's, where the job held a part."""
+RATE = "progress_per_second"
+"""The whole job's rate in its main unit, which is the same in every GPU's row."""
 
 
-def value_keys(with_cards: bool) -> list[str]:
+def value_keys(with_cards: bool, with_progress: bool) -> list[str]:
     extremes = [f"{key}.{statistic}" for key in WITH_EXTREMES for statistic in ("min", "max")]
-    return [*GPU_KEYS, HOST_CORES, HOST_MEMORY, *extremes, *(CARD + key for key in GPU_KEYS if with_cards)]
+    cards = [CARD + key for key in GPU_KEYS if with_cards]
+    return [*GPU_KEYS, HOST_CORES, HOST_MEMORY, *extremes, *cards, *([RATE] if with_progress else [])]
 
 
 def bucket_count(run: Run) -> int:
@@ -32,6 +36,9 @@ def gpu_rows(run: Run, gpu: Gpu, keys: list[str]) -> list[dict[str, Any]]:
         return []
     timeline = decode_timeline(gpu.timeline)
     series = _gpu_series(gpu, timeline) | _host_series(node_run, timeline)
+    if run.progress:
+        end = timeline.start + timeline.buckets * timeline.width
+        series[RATE] = rate_curve(run, run.progress[0].unit, timeline.start, end, timeline.buckets)
     identity = {"run_id": run.run_id, "id": run.id, "node": gpu.node, "slot": gpu.slot, "uuid": gpu.uuid}
     length = node_run.seen - timeline.start  # the last bucket is cut short by the end
     rows = []
@@ -85,4 +92,6 @@ def _host_series(node_run: NodeRun, grid: Timeline) -> dict[str, Row]:
 
 def _value(key: str, row: Row | None, index: int) -> float | None:
     value = row[index] if row else None
+    if key == RATE:  # it can be far below 1
+        return value and float(f"{value:.4g}")
     return None if value is None else round(value) if "_bytes" in key else round(value, 2)

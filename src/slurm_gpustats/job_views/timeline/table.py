@@ -7,7 +7,7 @@ from itertools import groupby
 from slurm_gpustats.batches import batches
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.job_views.fields.table import clock, id_order
-from slurm_gpustats.job_views.timeline.rows import CARD, bucket_count, gpu_rows, value_keys, why_no_timeline
+from slurm_gpustats.job_views.timeline.rows import CARD, RATE, bucket_count, gpu_rows, value_keys, why_no_timeline
 from slurm_gpustats.model.metrics import MEMORY, POWER, SM_ACTIVITY, UTIL
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.query.job_results import JobResults
@@ -16,6 +16,7 @@ from slurm_gpustats.render.report import Column, Report, Row, cell_text, report_
 from slurm_gpustats.render.table import Layout
 from slurm_gpustats.render.terminal import iso_time
 from slurm_gpustats.stats.host_timeline import HOST_CORES, HOST_MEMORY
+from slurm_gpustats.units import figure
 
 MOST_ROWS = 1_000_000
 _MOST_WARNINGS = 3
@@ -37,7 +38,8 @@ def timeline_report(results: JobResults, warn: Callable[[str], None], ids: Seque
         warn(reason)
     if len(reasons) > _MOST_WARNINGS:
         warn(f"{len(reasons) - _MOST_WARNINGS} more of the runs lack a timeline")
-    keys = value_keys(with_cards=any(gpu.whole_card_scopes for run in runs for gpu in run.gpus))
+    with_cards = any(gpu.whole_card_scopes for run in runs for gpu in run.gpus)
+    keys = value_keys(with_cards, with_progress=any(run.progress for run in runs))
     rows = []
     for run in runs:
         for row in (row for gpu in run.gpus for row in gpu_rows(run, gpu, keys)):
@@ -61,6 +63,7 @@ def _for_screen(report: Report) -> Report:
         lines += [_line(batch) for batch in batches(rows, math.ceil(len(rows) / _LINES_PER_GPU))]
     columns = [Column("id", "JobID"), Column("gpu", "GPU", widest=22), Column("from", "From")]
     columns += [Column(column.key, column.title, "cell") for column in _SHOWN]
+    columns += [Column(RATE, "Work/s", "cell")] if report.columns[-1].key == RATE else []
     notes = ["Each line is a mean up to the next. Cores and HostMem are the job's on that node."]
     if any(line[column.key].endswith("*") for line in lines for column in _SHOWN):
         notes.append("* marks the whole card's figures.")
@@ -82,7 +85,8 @@ def _line(rows: Sequence[Row]) -> Row:
     for key, _, unit, *_ in _SHOWN:
         of_card = _mean(rows, CARD + key)
         line[key] = cell_text(_mean(rows, key), unit) if of_card is None else cell_text(of_card, unit) + "*"
-    return line
+    rate = _mean(rows, RATE)
+    return line | {RATE: None if rate is None else figure(rate)}
 
 
 def _mean(rows: Sequence[Row], key: str) -> float | None:

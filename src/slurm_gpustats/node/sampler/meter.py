@@ -18,7 +18,7 @@ from slurm_gpustats.node.sampler.cross_checks import CrossChecks
 from slurm_gpustats.node.sampler.cross_checks.poll import Poll
 from slurm_gpustats.node.sampler.gpu_segments import Divisions, GpuSegments
 from slurm_gpustats.settings.site import Settings
-from slurm_gpustats.slurm.cgroups import Owner, process_name
+from slurm_gpustats.slurm.cgroups import Owner, has_loaded, process_name
 from slurm_gpustats.stats.accumulator import Accumulator
 
 Trouble = Callable[[str, Reason], None]
@@ -69,6 +69,7 @@ class Meter:
         self._accumulator.resume(saved)
         self._segments.resume(saved)
         self._checked_until = saved.counted_until
+        self.gpu = self.gpu._replace(runs_pytorch=saved.runs_pytorch)
         self.has_had_process = bool(saved.figures.numbers.get("process_count"))
         if any(self._owner_of(process.pid) is not Owner.NO_JOB for process in saved.processes):
             self.owners = {Owner.THIS_JOB}
@@ -163,6 +164,7 @@ class Meter:
 
     def _read_processes(self, now: float) -> list[Reading]:
         running, known = self.device.processes(), self._known_processes
+        new = {each.pid for each in running} - known.keys()
         known = self._known_processes = {
             each.pid: known.get(each.pid) or (self._owner_of(each.pid), each.name or process_name(each.pid))
             for each in running
@@ -181,6 +183,8 @@ class Meter:
                 doubtful = True
             elif computes:
                 self.has_had_rival = True
+        if not self.gpu.runs_pytorch and any(each.pid in new and has_loaded(each.pid, b"/libtorch") for each in own):
+            self.gpu = self.gpu._replace(runs_pytorch=True)
         self.has_had_process |= bool(own)
         self._users = self._segments.note_processes([each.pid for each in own if known[each.pid][0] is Owner.THIS_JOB])
         self.owners = owners  # all at once, since another thread reads it

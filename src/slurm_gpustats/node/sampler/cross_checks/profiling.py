@@ -3,7 +3,15 @@
 from slurm_gpustats.gpu.device import Identity
 from slurm_gpustats.model.enums import ReadingSource, ReasonCode
 from slurm_gpustats.model.figures import Reason
-from slurm_gpustats.model.metrics import BANDWIDTH, DRAM_ACTIVITY, GRAPHICS_ACTIVITY, SM_ACTIVITY, UTIL, XIDS
+from slurm_gpustats.model.metrics import (
+    BANDWIDTH,
+    DRAM_ACTIVITY,
+    GRAPHICS_ACTIVITY,
+    SM_ACTIVITY,
+    TENSOR_PEAK,
+    UTIL,
+    XIDS,
+)
 from slurm_gpustats.model.readings import XidEvents
 from slurm_gpustats.node.sampler.cross_checks.poll import Poll, Suspicion
 
@@ -12,7 +20,7 @@ PLATEAU = Reason(ReasonCode.PROFILING_PLATEAU, "DCGM's figures for this slice st
 
 _MAIN_COUNTERS = (GRAPHICS_ACTIVITY, SM_ACTIVITY, DRAM_ACTIVITY)
 _COUNTERS = (
-    *(*_MAIN_COUNTERS, BANDWIDTH, "sm_occupancy_percent"),
+    *(*_MAIN_COUNTERS, BANDWIDTH, TENSOR_PEAK, "sm_occupancy_percent"),
     *(f"{pipe}_activity_percent" for pipe in ("tensor", "fp16", "fp32", "fp64")),
 )
 _WORKING_PERCENT = 5.0

@@ -1,0 +1,61 @@
+"""A job's progress behind each door."""
+
+import time
+
+import slurm_gpustats as sgpu
+from slurm_gpustats.model.progress import NodeProgress
+from support.measuring import node_record
+
+UNIT = "<b>=1+1"
+
+
+def deliver(cli, total, state="RUNNING", limit=1200):
+    record, start = node_record(1, seconds=600, loads=(90,)), time.time() - 600
+    counted = NodeProgress(UNIT, 1000, total, 100, 600, 600, history=[(100, 0), (600, 1000)])
+    ending = None if state == "RUNNING" else record.node_run.ending
+    node_run = record.node_run._replace(start=start, seen=start + 600, ending=ending, progress=[counted])
+    info = record.info._replace(state=state, slurm_start=int(start), time_limit_seconds=limit)
+    cli.store.deliver(record._replace(info=info, node_run=node_run))
+
+
+def text(cli, *arguments):
+    return " ".join(cli(*arguments).out.split())
+
+
+def test_a_job_that_will_finish_in_time(cli):
+    deliver(cli, 2000)
+    shown = text(cli, 1)
+    assert f"1,000 of 2,000 {UNIT} (50%) at 2 {UNIT}/s" in shown
+    assert ("Finishes in about 8 min" in shown, "within its time limit" in shown) == (True, True)
+    job = sgpu.job(1)
+    assert (job["progress"]["per_second"], job["progress"]["seconds_left"], job["findings"]) == (2, 500, [])
+
+
+def test_a_job_that_will_not(cli):
+    deliver(cli, 3000)
+    assert "it needs 17 min more, and its time limit leaves 10 min" in text(cli, "watch", 1, "--once")
+    assert [each["code"] for each in sgpu.job(1)["findings"]] == ["will_time_out"]
+
+
+def test_a_job_that_timed_out_is_told_how_much_it_lacked(cli):
+    deliver(cli, 3000, "TIMEOUT", limit=600)
+    assert "it needed about 17 min more" in text(cli, 1)
+
+
+def test_a_total_that_was_one_ranks_is_pointed_out(cli):
+    deliver(cli, 250)
+    assert "250 was given, and it must be the sum over all processes" in text(cli, 1)
+
+
+def test_the_rate_over_time_and_the_unit_as_text(cli, tmp_path):
+    deliver(cli, None, "COMPLETED")
+    assert f"Progress, {UNIT} each hour 7,200" in text(cli, 1, "--plot")
+    cli(1, "--html", tmp_path / "job.html")
+    page = (tmp_path / "job.html").read_text()
+    assert ("Its rate over time" in page, "&lt;b&gt;=1+1" in page, UNIT in page) == (True, True, False)
+    assert "progress_per_second" in sgpu.timeline(1)[0]
+
+
+def test_a_job_that_counts_nothing(cli):
+    cli.store.deliver(node_record(1))
+    assert (sgpu.job(1)["progress"], "Progress" in text(cli, 1)) == (None, False)
