@@ -57,13 +57,13 @@ def _place(found: Found, gpu_hours: float, case: Case) -> Evidence:
 def worded(finding: Finding, settings: FindingSettings) -> Finding:
     """Returns the finding with its message and fix filled in, and the site's own advice and link added."""
     seen = finding.evidence
-    message, fix, sbatch = DEFINITIONS[finding.code].words(seen)
+    message, fix, sbatch, title = DEFINITIONS[finding.code].words(seen)
     if seen.get("interactive"):
         fix = _RELEASE_NOW if seen["running"] else _RELEASE
     elif seen.get("server"):
         fix = _SERVE
     return finding._replace(
-        title=DEFINITIONS[finding.code].title,
+        title=title or DEFINITIONS[finding.code].title,
         message=message + place_sentence(seen),
         fix=" ".join(filter(None, (fix, settings.text.get(finding.code)))),
         sbatch=sbatch and f"#SBATCH {sbatch}",

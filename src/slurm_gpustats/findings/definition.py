@@ -57,6 +57,8 @@ class Words(NamedTuple):
     fix: str
     sbatch: str | None = None
     """Only an option that is harmless beside any request. A new request comes from `advice`."""
+    title: str | None = None
+    """It takes the place of the definition's."""
 
 
 class Definition(NamedTuple):

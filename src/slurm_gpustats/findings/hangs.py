@@ -1,4 +1,4 @@
-"""Suspects a hang: GPUs that spin at low power, or a job that was killed while it held their memory and did nothing."""
+"""Finds a hang: progress that stops, GPUs that spin at low power, or a job that held their memory until killed."""
 
 import math
 from functools import partial
@@ -7,6 +7,7 @@ from slurm_gpustats.findings.definition import Definition, Evidence, Found, Loss
 from slurm_gpustats.findings.gpu_time import LEAST_HELD_BYTES, GpuTime, Lost, are_starved, judged_gpu_times, used_of
 from slurm_gpustats.findings.loss_segments import hours_by_segment
 from slurm_gpustats.findings.segment_times import SegmentTime
+from slurm_gpustats.findings.stopped_progress import Stop, stop_of, went_on
 from slurm_gpustats.findings.waiting import SPINNING_POWER_SHARE, holding_up, name_of
 from slurm_gpustats.findings.witnesses import Spin, by_step, host_shows, spin_of, witness_sentence, witnesses
 from slurm_gpustats.model.metrics import LONGEST_WAIT, MEMORY, POWER_LIMIT, WAITING
@@ -18,6 +19,7 @@ from slurm_gpustats.units import duration, plural, size
 
 HANG_SECONDS = Threshold("hang_seconds", 600.0, "Busy at low power without a break.")
 _KILLED_STATES = ("TIMEOUT", "CANCELLED", "FAILED")  # a collective's watchdog ends a job as FAILED
+_PASSING_WAITS = (WaitReason.WRITING, WaitReason.COMPILING)  # these come to an end
 _NEARLY_ALL = 0.9
 _STOPPED_APART_SECONDS = 10.0
 
@@ -32,7 +34,40 @@ def seems_hung(run: Run, settings: FindingSettings, after_seconds: float | None 
 
 def _hang(run: Run, gpu_times: list[GpuTime], settings: FindingSettings) -> Found | None:
     used = [] if are_starved(gpu_times) else used_of(gpu_times, settings)
-    return (_spinning(run, gpu_times, used, settings) or _silent(run, used, settings)) if used else None
+    if not used:
+        return None
+    found, stop = _spinning(run, gpu_times, used, settings), stop_of(run, used, HANG_SECONDS.of(settings))
+    if stop and (stop.is_certain or not found):
+        return _stopped(run, stop, used, found)
+    found = found or _silent(run, used, settings)
+    # With several steps side by side, the one that counts may not be the one that hangs.
+    is_cleared = found and went_on(run, found.evidence["seconds"]) and len(by_step(run, used)) == 1
+    return None if is_cleared else found
+
+
+def _stopped(run: Run, stop: Stop, used: list[GpuTime], spinning: Found | None) -> Found | None:
+    """The job's own counts have stopped. `spinning` is what the GPUs' power says of that."""
+    # Without a total, the job may well have gone on to other work.
+    is_expected = stop.is_certain or any(each.total for each in run.progress)
+    if not is_expected or host_shows(stop.busy, _PASSING_WAITS, LONGEST_WAIT):
+        return None
+    resting = [each for each in used if each not in stop.busy and each.idle.tail >= stop.seconds / 2]
+    seen = spinning.evidence if spinning else {"odd_one_out": name_of(resting, used), "witnesses": []}
+    evidence = seen | {"seconds": stop.seconds, "gpus": len(stop.busy), "certain": stop.is_certain}
+    evidence |= {
+        "witnesses": [*seen["witnesses"], "progress"] if stop.is_certain else [],
+        "running_id": _running_id(run),
+    }
+
+    def lost(each: GpuTime) -> Lost:
+        return Lost(tail=min(stop.seconds, each.idle.tail)) if each in resting else Lost(working=stop.seconds)
+
+    severity, locate = "warning" if stop.is_certain else "note", partial(_where_it_spun, stop.seconds)
+    return Found(severity, evidence, stop.busy + resting, lost, locate, suspected=not stop.is_certain)
+
+
+def _running_id(run: Run) -> str | None:
+    return run.id if run.end is None and run.info.job_id else None
 
 
 def _held_in_tail(run: Run, gpu_time: GpuTime) -> float:
@@ -52,7 +87,7 @@ def _spinning(run: Run, gpu_times: list[GpuTime], used: list[GpuTime], settings:
     low = [each for each in used if each.number(LONGEST_WAIT) >= HANG_SECONDS.of(settings)]
     spins = {each.gpu.label: spin_of(each, settings, longest_only=True) for each in low}
     hung = [each for each in low if not spins[each.gpu.label].is_work]
-    if not hung or host_shows(hung, (WaitReason.WRITING, WaitReason.COMPILING), LONGEST_WAIT):  # those come to an end
+    if not hung or host_shows(hung, _PASSING_WAITS, LONGEST_WAIT):
         return None
     steps = [group for group in by_step(run, gpu_times) if any(each in hung for each in group)]
     gpu_times = [each for each in gpu_times if any(each in group for group in steps)]
@@ -75,7 +110,7 @@ def _spinning(run: Run, gpu_times: list[GpuTime], used: list[GpuTime], settings:
     peers = bool(never_came or stopped) or any(_spin_as_one(group, spins) for group in steps)
     agree = witnesses(host_shows(hung, key=LONGEST_WAIT), peers, [spins[each.gpu.label] for each in hung])
     evidence = {"seconds": seconds, "gpus": len(hung), "odd_one_out": odd_one, "witnesses": agree}
-    evidence |= {"alone": len(involved) == 1, "running_id": run.id if run.end is None and run.info.job_id else None}
+    evidence |= {"alone": len(involved) == 1, "running_id": _running_id(run)}
     lost = {each.gpu.label: Lost(working=each.number(LONGEST_WAIT)) for each in hung}
     lost |= {each.gpu.label: each.all_quiet() for each in never_came}
     lost |= {each.gpu.label: Lost(tail=each.idle.tail) for each in stopped}
@@ -120,6 +155,15 @@ def _possible_hang_words(seen: Evidence) -> Words:
     stack = "Next time, `sgpu stack JOBID` shows where its processes stand while it runs."
     if seen.get("running_id"):
         stack = f"`sgpu stack {seen['running_id']}` shows where its processes stand."
+    if "certain" in seen:
+        busy = plural(seen["gpus"], "GPU")
+        stopped = f"The job's progress stopped for {duration(seen['seconds'])} while {busy} stayed busy"
+        if seen["certain"]:
+            return Words(f"{stopped}: it hung.{odd_one}", f"Look for a deadlock or a dead rank. {stack}", title="Hang")
+        return Words(
+            f"{stopped}. That may be a hang, or work that it does not count.",
+            f"If it evaluates then, put that in a phase of its own, with sgpu.phase(). {stack}",
+        )
     if "held_bytes" in seen:
         return Words(
             f"Nothing ran for the last {duration(seen['seconds'])}, yet the job held {size(seen['held_bytes'])} of GPU "
@@ -138,8 +182,9 @@ def _possible_hang_words(seen: Evidence) -> Words:
 POSSIBLE_HANG = Definition(
     "possible_hang", "Possible hang", lambda case: _hang(case.run, case.gpu_times, case.unpooled), _possible_hang_words,
     means="A GPU read 99% or more at low power, with next to no memory traffic, for {hang_seconds} without a break. "
-    "Or the job timed out, failed or was cancelled after an idle tail in which it still held its GPU memory.",
-    is_not="Proof of a hang. Without a second witness, its hours are suspected and not lost.",
+    "Or the job timed out, failed or was cancelled after an idle tail in which it still held its GPU memory. "
+    "Or its own progress stopped for {hang_seconds} while a GPU stayed busy.",
+    is_not="Proof of a hang, unless progress stopped. Without a second witness, its hours are only suspected.",
     user_action="Read the end of the job's output. While it runs, `sgpu stack JOBID` shows where it stands.",
     loss=LossKind.UNDERUSE, at_stake="That time", thresholds=(HANG_SECONDS,), always_shown=True,
 )  # fmt: skip

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from slurm_gpustats.findings import is_exempt
 from slurm_gpustats.findings.gpu_time import gpu_time_of
 from slurm_gpustats.findings.hangs import HANG_SECONDS, seems_hung
+from slurm_gpustats.findings.stopped_progress import stop_of
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.metrics import UTIL, WAITING_NOW
 from slurm_gpustats.model.node_record import Gpu
@@ -38,7 +39,12 @@ def hung_gpus(run: Run, at_least: float, now: float, settings: FindingSettings) 
     A suspicion is not enough. The witnesses need the run's timelines.
     """
     least = max(at_least, HANG_SECONDS.of(settings), 1e-9)
-    spinning = [IdleGpu(gpu, gpu.figures.numbers.get(WAITING_NOW, 0.0)) for gpu in _reporting(run, now)]
+    stop = stop_of(run, list(map(gpu_time_of, run.gpus)), least)
+    stopped = {each.gpu.label: stop.seconds for each in stop.busy} if stop and stop.is_certain else {}
+    spinning = [
+        IdleGpu(gpu, stopped.get(gpu.label) or gpu.figures.numbers.get(WAITING_NOW, 0.0))
+        for gpu in _reporting(run, now)
+    ]
     spinning = [each for each in spinning if each.seconds >= least]
     if not spinning or run.info.state == "SUSPENDED" or is_exempt(run, settings):
         return []
