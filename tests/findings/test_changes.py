@@ -10,7 +10,8 @@ from support.measuring import START, job_from, simulated
 
 
 def test_a_lasting_fall_of_utilisation_is_told_with_its_time():
-    [found] = findings_for(job(traced((HOUR, 95), (HOUR, 40))), FindingSettings(), list)
+    gpu = simulated([Load(HOUR, 95, 8), Load(HOUR, 40, 8)], 2 * HOUR, interval=30)
+    [found] = findings_for(job_from([gpu], 2 * HOUR), FindingSettings(), list)
     assert (found.code, found.message) == ("utilization_drop", "After 60 min, utilisation fell from 95% to 40%.")
 
 

@@ -29,7 +29,7 @@ def test_a_finding_takes_two_files(tmp_path):
     (source / "findings/downloads.py").write_text(textwrap.dedent(re.search(r"(?s)```python\n(.*?)```", recipe)[1]))
     catalogue = source / "findings/catalogue.py"
     listed = catalogue.read_text().replace("gaps.SLOW_START", "downloads.LONG_DOWNLOAD, gaps.SLOW_START")
-    catalogue.write_text(listed.replace("import faults", "import downloads, faults"))
+    catalogue.write_text("from slurm_gpustats.findings import downloads\n" + listed)
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-o", "python_functions=look_behind"]
     command += ["-p", "no:cacheprovider", f"--basetemp={tmp_path}/run"]
     done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(tmp_path)}, capture_output=True, text=True)

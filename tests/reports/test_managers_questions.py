@@ -131,7 +131,11 @@ def test_energy_says_for_how_many_of_the_hours_it_stands(cli):
     assert [row[key] for key in ("energy_kwh", "energy_gpu_hours", "gpu_hours")] == approx([3, 10, 110], rel=0.01)
     assert "3.0 kWh, for 10.0 of the 110 GPU-hours held" in cli("report", "statement", *window).out
     assert "Energy GPU-h" in cli("report", "accounts", "-v", *window).out
-    assert cli("report", "accounts", "--csv", *window).out.splitlines()[0].endswith(",energy_gpu_hours")
+    assert (
+        cli("report", "accounts", "--csv", *window)
+        .out.splitlines()[0]
+        .endswith(",energy_gpu_hours,suspected_gpu_hours")
+    )
 
 
 def test_a_jobs_energy_says_so_if_some_of_its_gpus_did_not_report(cli):

@@ -7,12 +7,14 @@ from slurm_gpustats.findings.definition import Definition, Evidence, Found, Thre
 from slurm_gpustats.findings.gpu_time import GpuTime
 from slurm_gpustats.model.metrics import MEMORY, MEMORY_TOTAL, UTIL
 from slurm_gpustats.model.runs import Run
+from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.stats.curves import mean_curve
 from slurm_gpustats.units import duration, percent, size
 
 _DROP = Threshold("drop_points", 30.0, "By which utilisation falls and stays down.")
 _DROP_PARTS = 64
 _FEWEST_DROP_PARTS = 7  # on either side: a tenth of the work
+_LEAST_LOW_SHARE = 0.03  # a tenth of the work at 70% has at least this share of readings under that
 _LASTING_SHARE = 0.85
 _GROWTH = Threshold("memory_growth_percent", 10.0, "Of a GPU's memory, gained at a steady pace.")
 _GROWTH_PARTS = 8
@@ -30,12 +32,19 @@ def _working_span(run: Run, used: list[GpuTime]) -> tuple[float, float]:
     return start, max(start, run.seen - max(each.idle.tail for each in used))
 
 
+def _is_high_throughout(gpu_time: GpuTime, settings: FindingSettings) -> bool:
+    """Whether it has too few low readings for a fall. This spares most healthy jobs a look at their timelines."""
+    levels, healthy = gpu_time.gpu.histogram, settings.healthy_utilization_percent
+    low = sum(seconds for level, seconds in levels.items() if int(level) < healthy) - gpu_time.idle.total
+    return bool(levels) and low < _LEAST_LOW_SHARE * gpu_time.working
+
+
 def _utilization_drop(case: Case) -> Found | None:
     used, settings, least = case.used, case.settings, _DROP.of(case.settings)
     if not case.has_unexplained_work or any(each.gpu.figures.video_percent >= 1 for each in used):
         return None
     start, end = _working_span(case.run, used)
-    if end - start < 2 * case.unpooled.min_idle_seconds or min(each.util for each in used) > 100 - least / 10:
+    if end - start < 2 * case.unpooled.min_idle_seconds or all(_is_high_throughout(each, settings) for each in used):
         return None
     curves = [[util or 0.0 for util in mean_curve([each.gpu], UTIL, start, end, _DROP_PARTS)] for each in used]
     # Parts in which any GPU rests are left to the findings on idle time.
