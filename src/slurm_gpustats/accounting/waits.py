@@ -5,6 +5,7 @@ from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.model.waits import Wait, WaitReason, Waits, added_waits
 
+_REASONS = frozenset(WaitReason)
 _AT_REST = (WaitReason.UNKNOWN, WaitReason.ASLEEP)
 
 
@@ -26,7 +27,8 @@ def summed_waits(gpus: list[Gpu], usage: Usage) -> list[Wait]:
     """Adds up credited GPUs' waits, the largest first. They never exceed the time in `usage` that was not busy."""
     total: Waits = {}
     for gpu in gpus:
-        total = added_waits(total, gpu.waits or {}, gpu.share)
+        for reason, sums in (gpu.waits or {}).items():  # a node with a later release may know more reasons
+            total = added_waits(total, {reason if reason in _REASONS else WaitReason.UNKNOWN: sums}, gpu.share)
     seconds = sum(sums.seconds for sums in total.values())
     scale = min(1.0, max(0.0, usage.measured - usage.busy) / seconds) if seconds else 0.0
     waits = [Wait(WaitReason(reason), scale * sums.seconds / 3600, sums.evidence) for reason, sums in total.items()]

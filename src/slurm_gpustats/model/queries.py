@@ -7,6 +7,7 @@ from slurm_gpustats.model.filters import Filter, Viewer
 from slurm_gpustats.model.runs import Usage
 
 GROUPINGS = ("user", "account", "partition", "qos", "model", "cluster")
+WAIT_GROUPINGS = ("reason", "user", "account", "partition", "qos", "model", "cluster")
 ROW_ORDERS = ("end", "start", "id", "name", "user", "state", "gpu_count", "gpu_hours", "gpu_util_percent")
 STORED_GROUPINGS = (*GROUPINGS, "day", "size", "fit_gib", "name")
 
@@ -62,6 +63,13 @@ class UsageRow(NamedTuple):
     """The GPU-seconds that the energy is of."""
     suspected: dict[str, float] = {}
     """GPU-seconds, by cause. They are no part of `lost`."""
+
+
+class WaitRow(NamedTuple):
+    """The GPU time that one group waited. `group` has a value for each name in the query's `by`."""
+
+    group: list[str | None]
+    seconds: float
 
 
 class LossQuery(NamedTuple):

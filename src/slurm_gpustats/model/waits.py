@@ -3,9 +3,12 @@
 from enum import StrEnum, auto
 from typing import NamedTuple
 
+GPU_IDLE = "gpu_idle_percent"
+"""The key in every reason's evidence that says in how much of its time the GPU did no work at all."""
+
 
 class WaitReason(StrEnum):
-    """What the host showed. Stored bands number the reasons by this order, so a new one goes last."""
+    """What the host showed."""
 
     UNKNOWN = auto()
     SINGLE_THREAD = auto()

@@ -1,6 +1,7 @@
 """Which job a process belongs to, and what a job uses of its host, under cgroup v1 and v2."""
 
 import glob
+import itertools
 import os
 import re
 import time
@@ -19,6 +20,8 @@ _UNLIMITED = 2**60
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _BLOCKED_SECONDS = 0.3
 _MOST_MAPPINGS = 20_000
+_FULL_SHARE = 0.9
+_CONTROLLERS = ("freezer", "cpuacct", "memory", "cpuset")
 _NO_CGROUP = Reason(ReasonCode.NO_CGROUP, "no cgroup with CPU or memory accounting was found for the job")
 
 _NO_CPU = Reason(ReasonCode.NO_CGROUP, "the job's cgroup counts no CPU time; under v1 that takes jobacct_gather/cgroup")
@@ -96,13 +99,21 @@ class HostMeter:
     Slurm makes the cgroup after the Prolog and removes it before the Epilog, so it must be read as the job runs.
     """
 
-    def __init__(self, root: str, node: str, job: JobKey, cores: int | None) -> None:
-        self._root, self._node, self._job = root, node, job
+    def __init__(self, root: str, node: str, job: JobKey, cores: int | None, proc: str = "/proc") -> None:
+        self._root, self._node, self._job, self._proc = root, node, job, proc
         self._folders: dict[str, str] = {}
         self._last_cpu_seconds = self._next_search = 0.0
         self._most_cache = 0.0
         self.host = Host(cores=cores, unavailable=_NO_CGROUP)
         self.timeline = HostTimeline()
+        self.refaulted_bytes = 0.0
+        """All that has been read again after the kernel had dropped it or swapped it out."""
+        self.is_memory_full = False
+
+    @property
+    def folder(self) -> str | None:
+        """A cgroup that has all the job's processes, once one has been found."""
+        return next(iter(self._folders.values()), None)
 
     def resume(self, saved: NodeRun) -> None:
         self.host, self._last_cpu_seconds = saved.host, saved.host.cpu_seconds or 0.0
@@ -111,7 +122,7 @@ class HostMeter:
             self.timeline.resume(saved.host_timeline, saved.seen - saved.start)
 
     def read(self, now: float) -> None:
-        if len(self._folders) < 3 and now >= self._next_search:
+        if len(self._folders) < len(_CONTROLLERS) and now >= self._next_search:
             self._folders, self._next_search = self._find_folders(), now + min(60.0, now / 10)
         host = self.host
         if (cpu := self._cpu_seconds()) is not None:
@@ -126,6 +137,7 @@ class HostMeter:
         self.timeline.add(now, None if cpu is None else host.cpu_seconds, used, needed)
         if limit := self._memory("memory.max", "memory.limit_in_bytes"):
             host = host._replace(memory_limit_bytes=limit)
+        self.is_memory_full = bool(limit and used and used >= _FULL_SHARE * limit)
         self.host = host._replace(cores=host.cores or self._cores(), unavailable=_what_is_missing(host))
 
     def _without_cache(self, host: Host, used: float) -> tuple[Host, float | None]:
@@ -149,18 +161,22 @@ class HostMeter:
         needed = max(used - cache, (host.memory_peak_bytes or 0.0) - self._most_cache, host.memory_needed_bytes or 0.0)
         mapped = min(cache, count("file_mapped", "mapped_file") - count("shmem"))
         refaulted = count("workingset_refault_file", "workingset_refault") * _PAGE_BYTES
+        self.refaulted_bytes = refaulted + count("workingset_refault_anon") * _PAGE_BYTES
         reread = max(max(count("active_file"), mapped) + refaulted, host.cache_reread_bytes or 0.0)
         return host._replace(memory_needed_bytes=needed, cache_reread_bytes=float(reread)), max(0.0, used - cache)
 
     def _find_folders(self) -> dict[str, str]:
         root, node = glob.escape(self._root), glob.escape(self._node)
-        for scope in (f"{node}_slurmstepd.scope", "slurmstepd.scope"):
-            for name in filter(None, (f"job_{self._job.job_id}", self._job.sluid)):
-                if found := glob.glob(f"{root}/*.slice/{scope}/{glob.escape(name)}"):
-                    return dict.fromkeys(("cpuacct", "memory", "cpuset"), found[0])
+        # Slurm's scope lies under the parent of PID 1's cgroup, which in a container is far from the root.
+        of_init = (read_text(f"{self._proc}/1/cgroup") or "").partition("0::")[2].strip()
+        tops = dict.fromkeys((root, root + glob.escape(os.path.dirname(of_init).rstrip("/"))))
+        names = filter(None, (f"job_{self._job.job_id}", self._job.sluid))
+        for top, scope, name in itertools.product(tops, (f"{node}_slurmstepd.scope", "slurmstepd.scope"), names):
+            for folder in glob.glob(f"{top}/*.slice/{scope}/{glob.escape(name)}"):
+                return dict.fromkeys(_CONTROLLERS, folder)
         return {
             controller: folder
-            for controller in ("cpuacct", "memory", "cpuset")
+            for controller in _CONTROLLERS
             for top in ("slurm", f"slurm_{node}")
             for folder in glob.glob(f"{root}/{controller}/{top}/uid_*/job_{self._job.job_id}")
         }

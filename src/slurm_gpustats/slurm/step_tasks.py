@@ -8,7 +8,7 @@ from slurm_gpustats.model.segments import BATCH, NOBODY, segment_name
 from slurm_gpustats.slurm.cgroups import parent_of, process_name, process_status, read_text
 from slurm_gpustats.stats.step_log import StepFacts
 
-_DAEMON = "slurmstepd"
+STEP_DAEMON = "slurmstepd"
 _FIRST_SPECIAL_STEP = 2**32 - 16  # batch, extern and the like have the highest numbers
 
 
@@ -29,14 +29,22 @@ def process_step(pid: int, proc: str = "/proc") -> str:
     return number if re.fullmatch(r"[0-9]{1,10}", number) and int(number) < _FIRST_SPECIAL_STEP else BATCH
 
 
+def is_step_daemon(pid: int, job_id: int | None) -> bool:
+    """Whether this is the slurmstepd of one of the job's steps."""
+    return _daemon_title(pid).startswith(f"{STEP_DAEMON}: [{job_id}.")
+
+
+def _daemon_title(pid: int) -> str:
+    return (read_text(f"/proc/{pid}/cmdline") or "") if process_name(pid) == STEP_DAEMON else ""
+
+
 def first_tasks(job_id: int | None) -> list[int]:
     """One task of the job's batch script or, on a node without that, of each of its steps."""
     tasks: dict[int, bool] = {}
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-        title = process_name(pid) == _DAEMON and read_text(f"/proc/{pid}/cmdline")
-        if title and title.startswith(f"{_DAEMON}: [{job_id}."):
-            children = [child for child in _children(pid) if process_name(child) != _DAEMON]
-            tasks |= dict.fromkeys(children[:1], f".{BATCH}" in title)
+        if is_step_daemon(pid, job_id):
+            children = [child for child in _children(pid) if process_name(child) != STEP_DAEMON]
+            tasks |= dict.fromkeys(children[:1], f".{BATCH}" in _daemon_title(pid))
     return [pid for pid, is_batch in tasks.items() if is_batch] or list(tasks)
 
 
@@ -58,7 +66,7 @@ class StepTasks:
     """Looks for one step's tasks, which start a moment after its socket appears."""
 
     def __init__(self, node: str, job_id: int | None, number: int) -> None:
-        self._node, self._title = node, re.compile(rf"{_DAEMON}: \[{job_id}\.{number}\b")
+        self._node, self._title = node, re.compile(rf"{STEP_DAEMON}: \[{job_id}\.{number}\b")
         self._daemon: int | None = None
         self._rejected: set[int] = set()
 
@@ -67,7 +75,7 @@ class StepTasks:
         self._daemon = self._daemon or self._find_daemon()
         pids = _children(self._daemon)
         programs = [process_name(pid) for pid in pids]
-        if _DAEMON in programs:
+        if STEP_DAEMON in programs:
             return None
         # Its other children are Slurm's own, such as a SPANK plugin's.
         tasks = [
@@ -90,7 +98,7 @@ class StepTasks:
     def _find_daemon(self) -> int | None:
         """It is among the newest processes, so the search seldom gets far."""
         for pid in sorted(map(int, filter(str.isdigit, os.listdir("/proc"))), reverse=True):
-            is_daemon = process_name(pid) == _DAEMON and pid not in self._rejected
+            is_daemon = process_name(pid) == STEP_DAEMON and pid not in self._rejected
             # A task has its parent's title until it starts.
             if is_daemon and self._has_title(pid) and not self._has_title(parent_of(pid)):
                 return pid

@@ -131,8 +131,8 @@ class Accumulator:
         """What has been counted since the last call. Nothing is kept for this until the first call."""
         if is_last:
             self._activity.finish()
-        counted, self._activity.counted = self._activity.counted, Counted([], [], [])
-        return (counted or Counted([], [], []))._replace(is_suspended=self._left_out.is_open)
+        counted, self._activity.counted = self._activity.counted, Counted([], [], [], [], [])
+        return (counted or Counted([], [], [], [], []))._replace(is_suspended=self._left_out.is_open)
 
     def integral(self, key: str) -> tuple[float, float]:
         """The seconds for which a gauge is known, and its sum over them, suspended time included."""

@@ -80,6 +80,8 @@ class Activity:
         self._power_until = end
         if busy and limit and watts < limit * self._low_power:
             self.waiting_seconds += end - start
+            if self.counted:
+                self.counted.low_power.append((start, end))
             self._waiting_now += end - start
             self.longest_wait = max(self.longest_wait, self._waiting_now)
         else:
@@ -105,7 +107,8 @@ class Activity:
     def _pass_on(self, stretch: Stretch) -> None:
         if self.counted:
             start, end, measured, percent = stretch
-            self.counted.stretches.append((start, end, measured, self._is_in_use(percent)))
+            highest = max([percent, *self.video_percent.values()])
+            self.counted.stretches.append((start, end, measured, self._is_in_use(percent), highest))
 
     def _is_in_use(self, percent: float) -> bool:
         return percent >= self._threshold or max(self.video_percent.values(), default=0.0) >= self._threshold

@@ -1,6 +1,7 @@
 """Timelines of several GPUs or hosts, redrawn on one grid."""
 
 from slurm_gpustats.model.node_record import Gpu, NodeRun
+from slurm_gpustats.stats.host_timeline import WAIT_KEYS
 from slurm_gpustats.stats.timeline import Row, decode_timeline
 
 
@@ -18,6 +19,19 @@ def host_curve(node_runs: list[NodeRun], key: str, start: float, end: float, poi
     return _mean([_curve(each, key, start, end, points, "mean") for each in stored], points)
 
 
+def wait_curves(node_runs: list[NodeRun], start: float, end: float, points: int) -> dict[str, list[float]]:
+    """For each reason that was seen, the percentage of these nodes' GPU time that was lost under it."""
+    stored = [node_run.host_timeline for node_run in node_runs if node_run.host_timeline]
+    curves: dict[str, list[float]] = {}
+    for each in stored:
+        series = decode_timeline(each).series
+        for reason in (reason for reason, key in WAIT_KEYS.items() if key in series):
+            curve = _curve(each, WAIT_KEYS[reason], start, end, points, "mean", missing=0.0)
+            so_far = curves.get(reason, [0.0] * points)
+            curves[reason] = [total + (value or 0.0) / len(stored) for total, value in zip(so_far, curve, strict=True)]
+    return curves
+
+
 def _mean(curves: list[Row], points: int) -> Row:
     if len(curves) == 1:
         return curves[0]
@@ -25,9 +39,12 @@ def _mean(curves: list[Row], points: int) -> Row:
     return [sum(values) / len(values) if values else None for values in known]
 
 
-def _curve(stored: bytes, key: str, start: float, end: float, points: int, row: str) -> Row:
+def _curve(
+    stored: bytes, key: str, start: float, end: float, points: int, row: str, missing: float | None = None
+) -> Row:
     timeline = decode_timeline(stored)
     values = timeline.row(key, row)
+    values = values if missing is None else [missing if value is None else value for value in values]
     curve: Row = []
     step, offset = (end - start) / points / timeline.width, (start - timeline.start) / timeline.width
     for point in range(points):

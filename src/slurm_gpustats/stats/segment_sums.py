@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 from slurm_gpustats.model.metrics import MEMORY, POWER, PROCESS_MEMORY
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.segments import NOBODY, GpuSegment, SegmentSums
+from slurm_gpustats.model.waits import Waits, added_waits
 from slurm_gpustats.stats.idle import IdleResult, IdleTracker
 
 BOUNDARY_SECONDS = 1.0
@@ -22,8 +23,12 @@ class Counted(NamedTuple):
     """A gauge's key, the start, the end and the mean."""
     corrections: list[tuple[str, float, float, float]]
     """The same, with a difference in place of the mean."""
-    stretches: list[tuple[float, float, float, bool]]
-    """The start, the end, the seconds measured between them, and whether the GPU was in use."""
+    stretches: list[tuple[float, float, float, bool, float]]
+    """The start, the end, the seconds measured between them, whether the GPU was in use, and its utilisation."""
+    low_power: list[tuple[float, float]]
+    """When it read busy at low power."""
+    waits: list[tuple[float, float, Waits]]
+    """The waits that have been given a reason since, each with its start and end. They trail the readings."""
     is_suspended: bool = False
 
 
@@ -55,12 +60,12 @@ class Division(Protocol):
 class _Sums:
     """The SegmentSums of one label, while they grow."""
 
-    __slots__ = ("blurred", "gauges", "held", "lead", "lost", "overlap", "quiet", "suspended")
+    __slots__ = ("blurred", "gauges", "held", "lead", "lost", "overlap", "quiet", "suspended", "waits")
 
     def __init__(self, saved: SegmentSums) -> None:
         self.held, self.lead, self.quiet = saved.held_seconds, saved.lead_seconds, saved.quiet_seconds
         self.blurred, self.overlap, self.lost = saved.blurred_seconds, saved.overlap_seconds, saved.lost_seconds
-        self.suspended = saved.suspended_seconds
+        self.suspended, self.waits = saved.suspended_seconds, saved.waits
         self.gauges = {key: list(sums) for key, sums in saved.gauges.items()}
 
     def add(self, key: str, seconds: float, value: float) -> None:
@@ -73,7 +78,7 @@ class _Sums:
     def result(self, idle: IdleResult, label: str) -> SegmentSums:
         gauges = {key: (seconds, total, peak) for key, (seconds, total, peak) in self.gauges.items()}
         idle_seconds, paused = idle.by_day.get(label, 0.0), idle.short_by_day.get(label, 0.0)
-        others = (self.blurred, self.overlap, paused, self.lost, self.suspended)
+        others = (self.blurred, self.overlap, paused, self.lost, self.suspended, self.waits)
         return SegmentSums(self.held, gauges, idle_seconds, self.lead, self.quiet, *others)
 
 
@@ -129,8 +134,11 @@ class SegmentSplitter:
                 if sums := self._sums[label].gauges.get(key):
                     sums[1] += difference * (last - first)
                     sums[2] = max(sums[2], sums[1] / sums[0])
-        for stretch in counted.stretches:
-            self._add_stretch(*stretch)
+        for start, end, measured, in_use, _ in counted.stretches:
+            self._add_stretch(start, end, measured, in_use)
+        for start, end, waits in counted.waits:
+            for label, first, last in self._pieces(start, end):
+                self._sums[label].waits = added_waits(self._sums[label].waits, waits, (last - first) / (end - start))
         if len(self._starts) > _MOST_SPELLS:
             del self._starts[: -_MOST_SPELLS // 2], self._labels[: -_MOST_SPELLS // 2]
 

@@ -152,6 +152,9 @@ class TimelineBuilder:
         self._width = 1.0
         self._series: dict[str, _Buckets] = {}
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._series
+
     def series_until(self, key: str, end: float) -> tuple[_Buckets, float]:
         """A series and the width of its buckets, after widening them to reach `end`."""
         series = self._series.get(key) or self._series.setdefault(key, _Buckets(key))

@@ -17,6 +17,11 @@ def claim_descendants(record_path: str) -> None:
         os.close(os.open(_claim(record_path, os.getpid()), os.O_CREAT, 0o600))
 
 
+def has_claim(record_path: str, pid: int) -> bool:
+    """Whether this process is a `sgpu run` that has started its command."""
+    return os.path.exists(_claim(record_path, pid))
+
+
 def command_owner(pid: int, record_path: str, job: JobKey) -> Owner:
     """Whose a process is, for the sampler that writes this record. NO_JOB is for one that may be the command's."""
     of_any_run = f"{marks.RUN_VARIABLE}=".encode()
@@ -24,7 +29,7 @@ def command_owner(pid: int, record_path: str, job: JobKey) -> Owner:
     while ancestor:
         variables = _environment(ancestor).split(b"\0")
         fifo = next((os.fsdecode(each.partition(b"=")[2]) for each in variables if each.startswith(of_any_run)), "")
-        if fifo == marks_fifo(record_path) or os.path.exists(_claim(record_path, ancestor)):
+        if fifo == marks_fifo(record_path) or has_claim(record_path, ancestor):
             return Owner.THIS_JOB
         if os.path.dirname(fifo) == os.path.dirname(record_path):  # a task of the team that sees other GPUs
             return Owner.NO_JOB

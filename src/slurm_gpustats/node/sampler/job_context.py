@@ -1,7 +1,7 @@
 """A job on this node, as the hook's environment and Slurm's files describe it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from slurm_gpustats.gpu.device import Found, KnownDevice, Slot
 from slurm_gpustats.gpu.vendors import DEMO_VARIABLE, local_vendor
@@ -14,7 +14,9 @@ from slurm_gpustats.slurm import hook_environment
 from slurm_gpustats.slurm.cgroups import HostMeter, JobKey, process_owner
 from slurm_gpustats.slurm.cluster import find_slurm_conf
 from slurm_gpustats.slurm.config import NodeConfig, read_node_config
+from slurm_gpustats.slurm.job_processes import Descendants, cgroup_processes
 from slurm_gpustats.slurm.liveness import StepWatch
+from slurm_gpustats.slurm.step_tasks import is_step_daemon
 
 
 def node_name(environment: Mapping[str, str]) -> str:
@@ -52,6 +54,11 @@ class JobContext:
 
     def host_meter(self) -> HostMeter:
         return HostMeter(self.cgroup_root, self.node, self.key, self.cores)
+
+    def process_lister(self, host: HostMeter) -> Callable[[], set[int]]:
+        """Returns a function that lists the job's processes on this node."""
+        of_steps = Descendants(lambda pid: is_step_daemon(pid, self.info.job_id))
+        return lambda: cgroup_processes(host.folder) if host.folder else of_steps.pids()
 
     @property
     def cgroup_root(self) -> str:

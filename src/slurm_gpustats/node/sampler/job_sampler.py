@@ -13,6 +13,7 @@ from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.node_record import NodeRecord, NodeRun
 from slurm_gpustats.node.sampler.clock import RunClock
 from slurm_gpustats.node.sampler.freed_cards import FreedCards
+from slurm_gpustats.node.sampler.host_watch import HostWatch
 from slurm_gpustats.node.sampler.job_context import JobContext
 from slurm_gpustats.node.sampler.job_divisions import JobDivisions
 from slurm_gpustats.node.sampler.poll_schedule import JITTER
@@ -57,6 +58,8 @@ class Sampler:
         if saved:
             self._host.resume(saved.node_run)
         self._divisions = JobDivisions(job, self._clock, saved, sender.log.once)
+        self._host_watch = HostWatch(self._host, job.process_lister(self._host), self._clock)
+        self._host_watch.start()
         self._session = self._new_session(saved)
         self._divisions.start(lambda: self._session.poll_at_boundary())
 
@@ -110,13 +113,14 @@ class Sampler:
 
     def _new_session(self, saved: NodeRecord | None) -> Session:
         target = self._job.target(self._settings.sampler.gpu_order)
-        target = target._replace(freed=self._freed, saved=saved, divisions=self._divisions.divisions)
+        divisions = self._divisions.divisions._replace(host=self._host_watch.looks)
+        target = target._replace(freed=self._freed, saved=saved, divisions=divisions)
         session = Session(target, self._settings, self._clock, self._on_trouble, self._wake, self._wake)
         session.every_tick(self._read_host)
         return session
 
     def _read_host(self, now: float) -> None:
-        self._host.read(now)
+        self._host_watch.read(now)
         if self._script_options is None:  # the script comes after the Prolog, and has gone before the Epilog
             self._script_options = script_options(self._job.script_path)
 

@@ -52,7 +52,7 @@ class Meter:
         self._card_index = device.identity.card_index
         self._accumulator = Accumulator(clock.origin, settings)
         self._accumulator.take_counted()
-        self._segments = GpuSegments(divisions, gpu.slot, settings.idle.min_seconds)
+        self._segments = GpuSegments(divisions, gpu.slot, settings)
         self._suspensions = divisions.suspensions
         self._users = frozenset[str]()
         # The steps with a process on the GPU at each poll that the checks still hold, by the poll's end.

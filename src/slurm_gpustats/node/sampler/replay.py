@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from slurm_gpustats.gpu.device import Device, Slot
+from slurm_gpustats.model.looks import Look
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.node.sampler.clock import VirtualClock
 from slurm_gpustats.node.sampler.gpu_segments import Divisions
@@ -17,6 +18,8 @@ from slurm_gpustats.node.sampler.session import FAST_JITTER, FAST_PERIOD, tick_p
 from slurm_gpustats.node.sampler.unmeasured import describe
 from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.cgroups import Owner
+from slurm_gpustats.stats.gpu_waits import HostLooks
+from slurm_gpustats.stats.host_timeline import HostTimeline
 from slurm_gpustats.stats.phase_log import PhaseLog
 from slurm_gpustats.stats.step_log import StepFacts, StepLog
 from slurm_gpustats.stats.suspensions import Suspensions
@@ -34,6 +37,14 @@ class SegmentScript(NamedTuple):
     steps: list[ScriptedStep] = []
     marks: list[tuple[float, str]] = []
     suspensions: list[tuple[float, float]] = []
+
+
+class ScriptedHost(NamedTuple):
+    """A simulated job's processes."""
+
+    look: Callable[[float, float], Look]
+    """Gives what they did between two times."""
+    timeline: HostTimeline
 
 
 class _Player:
@@ -82,16 +93,19 @@ def replay(
     settings: Settings,
     saved: Gpu | None = None,
     script: SegmentScript | None = None,
+    host: ScriptedHost | None = None,
 ) -> Gpu:
     """Measures a device for `seconds` of virtual time, carrying on from `saved` if that is given.
 
     It polls with the sampler's jitter, but from a fixed seed, so the result is repeatable. With a script, it follows
-    steps and phases too.
+    steps and phases too, and with a host it gives reasons for waiting.
     """
     chance = random.Random(0)
     gpu = describe(node, Slot(slot, slot), device)
     player = _Player(script, clock.origin, saved)
-    meter = Meter(device, gpu, settings, clock, lambda pid: Owner.THIS_JOB, lambda slot, reason: None, player.divisions)
+    looks, looked_until = host and HostLooks(host.timeline), clock.elapsed
+    divisions = player.divisions._replace(host=looks)
+    meter = Meter(device, gpu, settings, clock, lambda pid: Owner.THIS_JOB, lambda slot, reason: None, divisions)
     if saved:
         meter.resume(saved)
     probes = meter.probes()
@@ -101,6 +115,9 @@ def replay(
     period = tick_period(clock.elapsed, interval)
     while True:
         player.play(clock.elapsed)
+        if host and looks and clock.elapsed > looked_until:
+            looks.add(host.look(looked_until, clock.elapsed))
+            looked_until = clock.elapsed
         fast = [probe for probe in fast if meter.poll(probe, period)]
         probes = [probe for probe in probes if meter.poll(probe, period)]
         fast += meter.end_poll(period)

@@ -18,10 +18,11 @@ from slurm_gpustats.model.metrics import MEMORY, MEMORY_TOTAL, POWER, PROCESS_ME
 from slurm_gpustats.model.node_record import Gpu, NodeRecord, NodeRun
 from slurm_gpustats.node.sampler.card_listing import NO_ANSWER
 from slurm_gpustats.node.sampler.clock import RunClock
-from slurm_gpustats.node.sampler.command_processes import command_owner, marks_fifo
+from slurm_gpustats.node.sampler.command_processes import command_owner, has_claim, marks_fifo
 from slurm_gpustats.node.sampler.count_reader import CountReader
 from slurm_gpustats.node.sampler.discovery import Discovery
 from slurm_gpustats.node.sampler.gpu_segments import Divisions
+from slurm_gpustats.node.sampler.host_watch import RELAYS, HostWatch
 from slurm_gpustats.node.sampler.job_context import JobContext
 from slurm_gpustats.node.sampler.job_divisions import saved_phases
 from slurm_gpustats.node.sampler.mark_reader import MarkReader
@@ -31,6 +32,7 @@ from slurm_gpustats.node.sampler.watchdog import Watchdog
 from slurm_gpustats.node.spool.record_file import NODE_RECORD, pack, read_file, write_file
 from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.cgroups import Owner, process_owner
+from slurm_gpustats.slurm.job_processes import Descendants
 from slurm_gpustats.stats.phase_log import PhaseLog
 
 LIVE_SECONDS = 2.0
@@ -49,6 +51,10 @@ class _UserSampler:
         self._counts = CountReader(self._phases, Divisions(), saved)
         self._marks: MarkReader | None = None
         self._shared_uuids = {gpu.uuid for gpu in saved.gpus if gpu.shared} if saved else set()
+        command = Descendants(lambda pid: has_claim(path or "", pid))
+        self._host_watch = HostWatch(self._host, command.pids, self._clock, RELAYS | {"srun"})
+        if path:
+            self._host_watch.start()
         self.wake_reader, self._wake_writer = os.pipe()
         self.session = self._new_session(saved)
 
@@ -95,11 +101,11 @@ class _UserSampler:
             saved=saved,
             # A card that has not been listed yet may be of another model.
             believes_processes=lambda discovery: NO_ANSWER in discovery.cards or bool(_order_doubt(discovery)),
-            divisions=Divisions(phases=self._phases if path else None),
+            divisions=Divisions(phases=self._phases, host=self._host_watch.looks) if path else Divisions(),
             has_cards_alone=path is None,
         )
         session = Session(target, self._settings, self._clock, self._warn, self._wake)
-        session.every_tick(self._host.read)
+        session.every_tick(self._host_watch.read)
         return session
 
     def _supervise(self) -> None:
