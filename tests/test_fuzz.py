@@ -114,6 +114,7 @@ def test_spool_records_are_stored_and_shown_or_else_set_aside(fuzz, cli):
             "timelines",
             "run_days",
             "run_losses",
+            "run_waits",
             "gpu_credits",
             "run_segments",
             "cards",

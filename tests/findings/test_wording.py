@@ -3,6 +3,7 @@
 import pytest
 
 from slurm_gpustats.findings import worded
+from slurm_gpustats.findings.host_reason import NO_CAUSE
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.settings.site import FindingSettings
 from support.judging import GIB
@@ -65,7 +66,7 @@ def test_at_most_four_gpus_are_named():
 def test_slow_start_advises_a_preparing_job():
     assert words("slow_start", seconds=900, percent=25, running=False) == (
         "Work began only after 15 min, 25% of the time.",
-        "Download, unpack and prepare in a job without GPUs, and make this one depend on it.",
+        NO_CAUSE,
         None,
     )
 
@@ -102,7 +103,7 @@ def test_mostly_idle_advises_batch_jobs():
 def test_stalls_names_only_the_kinds_of_gap_that_there_were(pauses, long_gaps, gaps):
     assert words("stalls", percent=25, pauses=pauses, mean_pause_seconds=12, long_gap_seconds=long_gaps) == (
         f"Work stopped for 25% of the time: {gaps}.",
-        "Load data ahead of need, and write checkpoints less often or in the background.",
+        NO_CAUSE,
         None,
     )
 
@@ -119,7 +120,7 @@ def test_low_utilisation_tells_of_its_first_phase_and_takes_a_twentieth_of_it_fo
     phases = [{"from_seconds": start, "to_seconds": 1200, "util_percent": 14} for start in starts]
     assert words("low_utilization", util_percent=30, phases=phases) == (
         message,
-        "Feed it faster: more data-loader workers, larger batches, data on local disk.",
+        NO_CAUSE,
         None,
     )
 

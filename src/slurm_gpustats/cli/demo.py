@@ -72,6 +72,7 @@ def demo(
         "report users -u user3 --by week -S now-60days",
         "report demand --by week -S now-60days",
         "report models -S now-60days",
+        "report waits -S now-60days",
         "report statement -A biology --html statement.html",
         "report cost -a --workdir /home/user4 --by name",
         "report cluster",

@@ -6,7 +6,7 @@ from functools import cache
 
 from slurm_gpustats.accounting.clocks import gpu_less
 from slurm_gpustats.batches import batches
-from slurm_gpustats.demo.hosts import with_host_timeline
+from slurm_gpustats.demo.hosts import scripted_host, with_host_timeline
 from slurm_gpustats.demo.policy import alert_on, enforce_on
 from slurm_gpustats.demo.progress import counted
 from slurm_gpustats.demo.queue import FIRST_QUEUED_JOB, GPUS_PER_NODE, KINDS, PARTITIONS, Planned, scheduled
@@ -27,6 +27,7 @@ from slurm_gpustats.node.spool.card_hours import HOUR, CardHours, Contribution
 from slurm_gpustats.settings.site import SamplerSettings, Settings
 from slurm_gpustats.slurm.tres import parse_allocation
 from slurm_gpustats.stats.curves import mean_curve
+from slurm_gpustats.stats.host_timeline import HostTimeline
 from slurm_gpustats.stats.timeline import Row, shifted
 from slurm_gpustats.store.card_writer import deliver_cards
 from slurm_gpustats.store.locations import open_for_writing
@@ -131,14 +132,21 @@ def _load(job: Planned, chance: random.Random) -> list[list[Load]]:
     return loads[kind]()
 
 
-def _measured(job: Planned, node: str, settings: Settings, divided: DividedJob | None = None) -> list[Gpu]:
+def _cores(job: Planned, gpus: int) -> int:
+    return 2 if job.kind == "inference" and not job.is_mended else 8 * gpus
+
+
+def _measured(
+    job: Planned, node: str, settings: Settings, timeline: HostTimeline, divided: DividedJob | None = None
+) -> list[Gpu]:
     gpus, loads = [], divided.loads if divided else _load(job, random.Random(job.job_id + job.seconds))
+    host = scripted_host(job.kind, job.seconds, _cores(job, len(loads)), timeline)
     for number, phases in enumerate(loads, job.first_gpu):
         heat = 45.0 if (node, number) == _HOT_CARD else 0.0
         phases = [p._replace(heat_slowdown=heat if p.util > 70 else 0.0, xid=None if number else p.xid) for p in phases]
         card = SimulatedCard(Script(card_uuid(node, number), phases, *_NODES[node]))
         clock, script = VirtualClock(job.start), divided.script if divided else None
-        gpus.append(replay(card, node, str(number), clock, job.seconds, settings, script=script))
+        gpus.append(replay(card, node, str(number), clock, job.seconds, settings, script=script, host=host))
     return gpus
 
 
@@ -147,7 +155,9 @@ def _model_job(kind: str, seconds: float, is_mended: bool) -> list[Gpu]:
     """Measuring each of hundreds of jobs would take minutes, so those of one kind and length share their readings."""
     node = PARTITIONS[KINDS[kind].partition][0]
     coarse = Settings(sampler=SamplerSettings(interval_seconds=_COARSE_INTERVAL))
-    return _measured(Planned(FIRST_QUEUED_JOB, kind, [node], 0.0, seconds, is_mended=is_mended), node, coarse)
+    return _measured(
+        Planned(FIRST_QUEUED_JOB, kind, [node], 0.0, seconds, is_mended=is_mended), node, coarse, HostTimeline()
+    )
 
 
 def _copied(job: Planned, node: str) -> list[Gpu]:
@@ -188,10 +198,10 @@ def _records(job: Planned, settings: Settings) -> Iterator[NodeRecord]:
         info = info._replace(steps=divided.slurm_steps(job.start))
         settings = settings._replace(sampler=settings.sampler._replace(interval_seconds=_DIVIDED_INTERVAL))
     for node in job.nodes:
-        gpus = (
-            _measured(job, node, settings, divided) if divided or job.job_id < FIRST_QUEUED_JOB else _copied(job, node)
-        )
-        cores, busy = (2, 0.98) if job.kind == "inference" and not job.is_mended else (8 * len(gpus), 0.4)
+        timeline, is_own = HostTimeline(), divided or job.job_id < FIRST_QUEUED_JOB
+        gpus = _measured(job, node, settings, timeline, divided) if is_own else _copied(job, node)
+        cores = _cores(job, len(gpus))
+        busy = 0.98 if cores == 2 else 0.4
         host = Host(cores, cores * busy * job.seconds, job.seconds, 40 * GIB, 128 * GIB, memory_needed_bytes=24 * GIB)
         info = _with_request(info, job, len(gpus), cores)
         node_run = NodeRun(node, job.start, end, None if job.running else Ending.EPILOG, host)
@@ -205,7 +215,7 @@ def _records(job: Planned, settings: Settings) -> Iterator[NodeRecord]:
             0,
             RunSource.DEMO,
             info,
-            with_host_timeline(node_run, gpus) if job.job_id < FIRST_QUEUED_JOB else node_run,
+            with_host_timeline(node_run, gpus, timeline) if job.job_id < FIRST_QUEUED_JOB else node_run,
             gpus,
         )
 

@@ -9,6 +9,7 @@ from slurm_gpustats.errors import InputError, suggestion
 from slurm_gpustats.explain.findings import finding_entry
 from slurm_gpustats.explain.glossary import TERMS, Term
 from slurm_gpustats.findings.catalogue import DEFINITIONS
+from slurm_gpustats.findings.wait_words import WAIT_WORDS
 from slurm_gpustats.gpu.vendors import VENDORS
 from slurm_gpustats.gpu.words import VendorWords
 from slurm_gpustats.job_views.fields.table import all_fields
@@ -29,7 +30,7 @@ def all_entries() -> list[Entry]:
     """Returns every entry. The findings have the default thresholds."""
     findings = [finding_entry(code, FindingSettings()) for code in DEFINITIONS]
     faults = [_fault_entry(words, code) for words in _vendors_words() for code in words.faults]
-    return [*map(_entry, _ITEMS), *faults, *findings]
+    return [*map(_entry, _ITEMS), *faults, *findings, *map(_wait_entry, WAIT_WORDS)]
 
 
 def find_entry(name: str) -> Entry:
@@ -50,7 +51,9 @@ def find_entry(name: str) -> Entry:
         if wanted in (_plain(entry["name"]), _plain(entry["label"])) or keys.get(wanted) == entry["name"]:
             return entry
     starting = [entry for entry in entries if wanted and _plain(entry["name"]).startswith(wanted)]
-    starting = [entry for entry in starting if entry["name"] not in DEFINITIONS] or starting  # a metric goes first
+    starting = [
+        entry for entry in starting if entry["name"] not in (*DEFINITIONS, *WAIT_WORDS)
+    ] or starting  # a metric goes first
     if len({entry["name"] for entry in starting}) == 1 or (starting and wanted in ("power", "idle", "xid")):
         return starting[0]
     hint = suggestion(name, [entry["name"] for entry in starting or entries]) or ";"
@@ -73,6 +76,7 @@ def index_lines() -> list[str]:
         "",
         *(line for lines in faults for line in lines),
         *_listed("Findings: ", DEFINITIONS),
+        *_listed("Reasons for waiting: ", WAIT_WORDS),
         "Try `sgpu explain sm_activity`, `sgpu explain stalls` or `sgpu explain 79`.",
     ]
 
@@ -126,6 +130,15 @@ def _entry(item: Metric | Term) -> Entry:
     entry = {"name": item.key, "label": item.label, "unit": item.unit or "a count"}
     entry |= {"means": item.means, "is_not": item.is_not, "source": item.source}
     return entry | ({"field": item.title} if isinstance(item, Metric) else {})
+
+
+def _wait_entry(reason: str) -> Entry:
+    words = WAIT_WORDS[reason]
+    entry = {"name": str(reason), "label": f"Waiting: {words.label}", "means": words.means, "user_action": words.fix}
+    return entry | {
+        "is_not": "Given to time in which the GPU was well used.",
+        "source": "the counters and names of the job's processes, at each poll",
+    }
 
 
 def _fault_entry(words: VendorWords, code: int) -> Entry:

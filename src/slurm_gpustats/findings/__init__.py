@@ -3,6 +3,7 @@
 from slurm_gpustats.findings.case import Case
 from slurm_gpustats.findings.catalogue import DEFINITIONS
 from slurm_gpustats.findings.definition import Evidence, Found, LossKind
+from slurm_gpustats.findings.host_reason import reason_evidence, with_reason
 from slurm_gpustats.findings.loss_segments import hours_by_segment, place_evidence, place_sentence
 from slurm_gpustats.findings.sizing import Inventory
 from slurm_gpustats.model.finding import Finding
@@ -39,6 +40,7 @@ def judge(run: Run, settings: FindingSettings, cards: Inventory, pooled: bool = 
             continue
         hours = case.claim(code, {each.gpu.label: found.lost(each) for each in found.gpus}) if definition.loss else 0.0
         evidence = found.evidence | (_place(found, hours, case) if hours else {})
+        evidence |= reason_evidence(run, code, case.losses[code]) if code in case.losses else {}
         if definition.loss == LossKind.IDLE and run.info.is_interactive:
             evidence |= {"interactive": True, "running": run.end is None}
         elif code in _BETWEEN_REQUESTS and run.info.is_server:
@@ -57,7 +59,7 @@ def _place(found: Found, gpu_hours: float, case: Case) -> Evidence:
 def worded(finding: Finding, settings: FindingSettings) -> Finding:
     """Returns the finding with its message and fix filled in, and the site's own advice and link added."""
     seen = finding.evidence
-    message, fix, sbatch, title = DEFINITIONS[finding.code].words(seen)
+    message, fix, sbatch, title = with_reason(DEFINITIONS[finding.code].words(seen), seen)
     if seen.get("interactive"):
         fix = _RELEASE_NOW if seen["running"] else _RELEASE
     elif seen.get("server"):

@@ -5,6 +5,7 @@ from functools import partial
 from slurm_gpustats.findings.case import Case
 from slurm_gpustats.findings.definition import Definition, Evidence, Found, LossKind, Threshold, Words
 from slurm_gpustats.findings.gpu_time import GpuTime, Lost, hours_of
+from slurm_gpustats.findings.host_reason import NO_CAUSE, WITH_A_REASON
 from slurm_gpustats.findings.loss_segments import hours_by_segment
 from slurm_gpustats.findings.waiting import far_below_the_rest, name_of
 from slurm_gpustats.findings.witnesses import by_step
@@ -87,7 +88,7 @@ def _slow_start_words(seen: Evidence) -> Words:
         )
     return Words(
         f"Work began only after {duration(seen['seconds'])}, {percent(seen['percent'])} of the time.",
-        "Download, unpack and prepare in a job without GPUs, and make this one depend on it.",
+        NO_CAUSE,
     )
 
 
@@ -95,7 +96,7 @@ SLOW_START = Definition(
     "slow_start", "Slow start", partial(_idle_end, "startup"), _slow_start_words,
     means="Work began only after {min_idle_seconds} and {min_share_percent} of the job.",
     is_not="Time in the queue.",
-    user_action="Download, unpack and prepare in a job without GPUs.",
+    user_action=WITH_A_REASON,
     loss=LossKind.IDLE, at_stake="The start-up",
 )  # fmt: skip
 
@@ -159,7 +160,7 @@ def _stalls_words(seen: Evidence) -> Words:
     gaps += [f"{duration(seen['long_gap_seconds'])} in long gaps"] if seen["long_gap_seconds"] else []
     return Words(
         f"Work stopped for {percent(seen['percent'])} of the time: {', and '.join(gaps)}.",
-        "Load data ahead of need, and write checkpoints less often or in the background.",
+        NO_CAUSE,
     )
 
 
@@ -168,7 +169,7 @@ STALLS = Definition(
     means="Recurring gaps (five pauses, or {min_idle_seconds} of long ones) make up {stall_percent} of the time from "
     "first to last use.",
     is_not="Raised for one pause, or for suspended time.",
-    user_action="Load data ahead of need, and write checkpoints less often or in the background.",
+    user_action=WITH_A_REASON,
     loss=LossKind.IDLE, at_stake="The gaps", thresholds=(_STALLED,),
     hidden_by=("starved", "mostly_idle", "taking_turns"),
 )  # fmt: skip

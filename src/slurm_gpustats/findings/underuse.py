@@ -4,13 +4,13 @@ from slurm_gpustats.accounting.underuse import is_underused, underused_seconds
 from slurm_gpustats.findings.case import Case
 from slurm_gpustats.findings.definition import Definition, Evidence, Found, LossKind, Threshold, Words
 from slurm_gpustats.findings.gpu_time import GpuTime, Lost, are_starved, hours_of
+from slurm_gpustats.findings.host_reason import NO_CAUSE, WITH_A_REASON
 from slurm_gpustats.findings.loss_segments import hours_by_segment
 from slurm_gpustats.findings.low_stretches import hours_in_segment, low_stretches
 from slurm_gpustats.units import duration, percent, plural
 
 _BUSY_CORES = Threshold("cpu_bound_percent", 90.0, "Of a node's allocated cores.")
 _SHALLOW = Threshold("shallow_sm_percent", 30.0, "SM activity under this is shallow.")
-_FEED = "Feed it faster: more data-loader workers, larger batches, data on local disk."
 _MORE_CORES = "Ask for more cores, and raise the number of data-loader workers to match."
 _FIND_THE_WAIT = "Nearly all of its time goes on something else. Find out what, or try it without a GPU."
 _FILL = "Use larger batches or fused kernels, or run several tasks on one GPU."
@@ -115,18 +115,18 @@ def _low_in_stretches(case: Case) -> Found | None:
 
 def _low_utilization_words(seen: Evidence) -> Words:
     if not seen["phases"]:
-        return Words(f"While working, utilisation was only {percent(seen['util_percent'])}.", _FEED)
+        return Words(f"While working, utilisation was only {percent(seen['util_percent'])}.", NO_CAUSE)
     phase = seen["phases"][0]
     start, end = phase["from_seconds"], phase["to_seconds"]
     when = f"In the first {duration(end)}" if start < end / 20 else f"From {duration(start)} to {duration(end)} in"
-    return Words(f"{when}, utilisation was only {percent(phase['util_percent'])}.", _FEED)
+    return Words(f"{when}, utilisation was only {percent(phase['util_percent'])}.", NO_CAUSE)
 
 
 LOW_UTILIZATION = Definition(
     "low_utilization", "Low utilisation", _low_utilization, _low_utilization_words,
     means="Utilisation while working was under {low_utilization_percent}, overall or for a stretch of "
     "{min_idle_seconds} and {min_share_percent} of the job.",
-    is_not="Idle time, which has findings of its own.", user_action=_FEED,
+    is_not="Idle time, which has findings of its own.", user_action=WITH_A_REASON,
     loss=LossKind.UNDERUSE, at_stake=_BEYOND_HEALTHY, hidden_by=_HIDDEN_BY,
 )  # fmt: skip
 

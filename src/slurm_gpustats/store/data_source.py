@@ -133,6 +133,12 @@ class DataSource(ABC):
 
         return sums.losses(access.connection, wanted, access.viewer)
 
+    @query(cut_by=SUMS)
+    def waits(self, access: Access, wanted: queries.UsageQuery) -> list[queries.WaitRow]:
+        from slurm_gpustats.store import sums
+
+        return sums.waits(access.connection, wanted, access.viewer)
+
     @query(cut_by=NODES)
     def cards(self, access: Access, where: Filter) -> CardReport:
         """Returns the cards, and also a summary of their hours if the filter has a start."""

@@ -42,7 +42,7 @@ def loose_run_conditions(where: Filter, viewer: Viewer | None) -> list[Condition
 
 
 def day_conditions(query: UsageQuery, viewer: Viewer | None, table: sa.Table = run_days) -> list[Condition]:
-    """Returns conditions on `run_days`, or on `run_losses`.
+    """Returns conditions on `run_days`, `run_losses` or `run_waits`.
 
     Their rows outlive their runs, so `runs` is used only for fields that they lack.
     """

@@ -23,13 +23,14 @@ from slurm_gpustats.store.schema import (
     run_losses,
     run_nodes,
     run_segments,
+    run_waits,
     runs,
     timelines,
 )
 
 LONGEST_RUN_DAYS = 3660
 _OF_RECORD = (timelines, gpus, run_nodes)
-_OF_RUN = (run_segments, gpu_credits, run_losses, run_days, runs)
+_OF_RUN = (run_segments, gpu_credits, run_losses, run_waits, run_days, runs)
 _KEY: sa.BindParameter[Any] = sa.bindparam("key")
 _INSERT = {table: table.insert() for table in (*_OF_RECORD, *_OF_RUN)}
 _DELETE_RECORD = [table.delete().where(table.c.record_id == _KEY) for table in _OF_RECORD]
@@ -125,6 +126,7 @@ class RowChanges:
         self._insert(runs, [rows.run_values(run)])
         self._insert(run_days, daily.days)
         self._insert(run_losses, daily.losses)
+        self._insert(run_waits, daily.waits)
         self._insert(gpu_credits, rows.credit_rows(run))
         self._insert(run_segments, rows.segment_rows(run))
 

@@ -18,7 +18,7 @@ from slurm_gpustats.model.questions import Answer
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.model.segments import GpuSegment
 
-REVISION = "0015"
+REVISION = "0016"
 LOCK_SLOTS = 1024
 NAME_LENGTH = 190
 NO_BOUND = 1e18
@@ -258,6 +258,21 @@ run_losses = sa.Table(
     sa.Index("run_losses_by_day", "day"),  # these serve the same queries as those of `run_days`
     sa.Index("run_losses_by_uid", "uid", "day"),
     sa.Index("run_losses_by_user", "user", "day"),
+)
+
+# The time of a row of `run_days` in which the GPUs waited, by the reason that the host showed.
+run_waits = sa.Table(
+    "run_waits",
+    metadata,
+    sa.Column("run_id", sa.String(16), primary_key=True),
+    *_integer_key("position"),
+    sa.Column("reason", sa.String(64), primary_key=True),
+    sa.Column("day", sa.Date, nullable=False),
+    sa.Column("gpu_seconds", sa.Double, nullable=False),
+    *_labels(),
+    sa.Index("run_waits_by_day", "day"),
+    sa.Index("run_waits_by_uid", "uid", "day"),
+    sa.Index("run_waits_by_user", "user", "day"),
 )
 
 # What is left of a pruned run beside its days, so that it is not stored again. The columns are those of PrunedRun.

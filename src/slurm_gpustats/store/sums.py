@@ -11,10 +11,18 @@ from slurm_gpustats.accounting.underuse import is_underused, underused_seconds
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.findings.catalogue import LOSS_CAUSES, OTHER_CAUSE
 from slurm_gpustats.model.filters import Viewer
-from slurm_gpustats.model.queries import STORED_GROUPINGS, LossQuery, LossRow, UsageQuery, UsageRow
+from slurm_gpustats.model.queries import (
+    STORED_GROUPINGS,
+    WAIT_GROUPINGS,
+    LossQuery,
+    LossRow,
+    UsageQuery,
+    UsageRow,
+    WaitRow,
+)
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.store.filters import Condition, day_conditions
-from slurm_gpustats.store.schema import SUSPECTED, USAGE_COLUMNS, run_days, run_losses, runs
+from slurm_gpustats.store.schema import SUSPECTED, USAGE_COLUMNS, run_days, run_losses, run_waits, runs
 
 _Select = TypeVar("_Select", bound="sa.Select[*tuple[Any, ...]]")
 _WORST_RUNS = 20
@@ -61,6 +69,15 @@ def _groups(table: sa.Table, by: list[str]) -> list[sa.ColumnElement[Any]]:
 def _with_names(select: _Select, table: sa.Table, by: list[str]) -> _Select:
     """A job's name is only in `runs`, so that of a pruned job is unknown."""
     return select.select_from(table.outerjoin(_NAMED, _NAMED.c.run_id == table.c.run_id)) if "name" in by else select
+
+
+def waits(connection: sa.Connection, query: UsageQuery, viewer: Viewer | None) -> list[WaitRow]:
+    """Sums the time in which GPUs waited over the query's days, for each group."""
+    if not set(query.by) <= {*WAIT_GROUPINGS, "day"}:
+        raise InputError(f"waits can be grouped only by day, {', '.join(WAIT_GROUPINGS)}")
+    groups = [run_waits.c[name] for name in query.by]
+    select = sa.select(sa.func.sum(run_waits.c.gpu_seconds), *groups).where(*day_conditions(query, viewer, run_waits))
+    return [WaitRow(_texts(row[1:]), row[0]) for row in connection.execute(select.group_by(*groups)) if row[0]]
 
 
 def losses(connection: sa.Connection, query: LossQuery, viewer: Viewer | None) -> list[LossRow]:

@@ -18,6 +18,7 @@ from slurm_gpustats.model.metrics import CATALOGUE, IDLE, METRICS, UTIL, XIDS, M
 from slurm_gpustats.model.node_record import Gpu, Host, NodeRun
 from slurm_gpustats.model.progress import Progress
 from slurm_gpustats.model.runs import ListedRun, Run, Segment
+from slurm_gpustats.model.waits import Wait
 from slurm_gpustats.render.forms import Json
 from slurm_gpustats.render.terminal import iso_time
 
@@ -73,6 +74,7 @@ def detailed_job_json(run: Run, findings: list[Finding]) -> Json:
         "actions": list(map(action_row, run.actions)),
         "energy_gpu_hours": energy_hours(run.summary, run.usage),
         "progress": _progress_json(run.progress, _RUN_PROGRESS),
+        "waits": _waits_json(run.waits),
     }
 
 
@@ -90,6 +92,13 @@ def _count(value: float | None) -> float | None:
     return int(value) if value is not None and value == int(value) else value
 
 
+def _waits_json(waits: list[Wait]) -> list[Json]:
+    return [
+        {"reason": reason, "gpu_hours": hours, "evidence": {key: rounded(value) for key, value in evidence.items()}}
+        for reason, hours, evidence in waits
+    ]
+
+
 def segment_json(segment: Segment, run: Run) -> Json:
     """A step or a phase. Its GPUs have only the metrics that are kept for it."""
     start, end = (None, None) if run.info.undated else (segment.start, segment.end)
@@ -104,6 +113,7 @@ def segment_json(segment: Segment, run: Run) -> Json:
         "summary": figures_json(segment.summary),
         "gpus": [_segment_gpu_json(gpu, run) for gpu in segment.gpus],
         "progress": _progress_json(segment.progress, _SEGMENT_PROGRESS),
+        "waits": _waits_json(segment.waits),
     }
 
 

@@ -6,7 +6,9 @@ from typing import Any
 
 from slurm_gpustats.gpu.vendors import words_of
 from slurm_gpustats.job_views.html.segment_chart import with_lanes
+from slurm_gpustats.job_views.html.wait_chart import with_band
 from slurm_gpustats.job_views.segment_lanes import lanes_of
+from slurm_gpustats.job_views.waits import wait_band
 from slurm_gpustats.model.metrics import BANDWIDTH, MEMORY, POWER, SM_ACTIVITY, UTIL
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.runs import Run
@@ -61,7 +63,9 @@ class JobCharts:
         return {"data": data, "layout": layout | {"xaxis": self._time_axis() | {"anchor": "free"}, "shapes": marks}}
 
     def with_segments(self, figure: Figure) -> Figure:
-        """Adds the job's steps and phases to its timelines."""
+        """Adds the job's steps, phases and waits to its timelines."""
+        band = wait_band(self._run, self._start, self._start + self._length, self._points)
+        figure = with_band(figure, band, self._step)
         return with_lanes(figure, lanes_of(self._run, self._length / MAX_BUCKETS), self._unit_seconds)
 
     def heat_map(self, key: str) -> Figure:

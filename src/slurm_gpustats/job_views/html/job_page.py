@@ -20,6 +20,7 @@ from slurm_gpustats.job_views.text import job_report, step_report
 from slurm_gpustats.job_views.text.details import figure_rows
 from slurm_gpustats.job_views.text.group_report import group_verdict, in_report_order, opening_of, runs_to_show
 from slurm_gpustats.job_views.text.segment_tables import IN_NO_STEP, has_spare_gpus, phase_notes, remark, step_notes
+from slurm_gpustats.job_views.waits import WAITS_LABEL, waits_text
 from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.finding import Finding
@@ -77,6 +78,8 @@ def job_parts(
     parts += _advice_parts(advice if advice and advice.run_id == run.run_id else None)
     parts += _progress_parts(run)
     parts += [page.subheading("Its GPUs"), _tiles(run.summary, run.usage), *_timeline_parts(run, settings)]
+    waits = waits_text(run)
+    parts += [page.notes([f"{WAITS_LABEL}: {waits}."])] if waits else []
     if has_several_steps(run):
         parts += [_segment_table(_STEP, [(run, step) for step in run.steps]), page.notes(step_notes(run, run.steps))]
     if run.phases:

@@ -11,6 +11,7 @@ from slurm_gpustats.job_views.fields.table import dates, shown_state
 from slurm_gpustats.job_views.progress import progress_notes
 from slurm_gpustats.job_views.text.gpu_rows import gpu_lines
 from slurm_gpustats.job_views.text.segment_tables import segment_lines
+from slurm_gpustats.job_views.waits import WAITS_LABEL, waits_text
 from slurm_gpustats.model.enums import Ending, GpuMode, ReadingSource, ReasonCode, RunSource
 from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.finding import PRAISE, Finding
@@ -54,6 +55,8 @@ def job_lines(run: Run, terminal: Terminal, verbose: bool = False, opening: str 
     lines += opening_lines(opening, terminal)
     lines += ["", *(line for label, text in progress_notes(run) for line in labelled(label, text, terminal))]
     lines += overall_lines(run.summary, run.usage, terminal, run.gpu_count)
+    waits = waits_text(run)
+    lines += labelled(WAITS_LABEL, waits, terminal) if waits else []
     lines += sharing_lines(run, terminal) + _host_lines(run, terminal) + _trouble_lines(run, terminal)
     return [*lines, "", *gpu_lines(run, terminal, verbose), *segment_lines(run, terminal, verbose)]
 

@@ -2,7 +2,9 @@
 
 from slurm_gpustats import units
 from slurm_gpustats.accounting.progress import rate_curve
+from slurm_gpustats.findings.wait_words import WAIT_WORDS
 from slurm_gpustats.job_views.segment_lanes import Lane, lanes_of
+from slurm_gpustats.job_views.waits import wait_band
 from slurm_gpustats.model.metrics import MEMORY, METRICS, POWER, SM_ACTIVITY, UTIL
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.runs import Run
@@ -27,6 +29,9 @@ def plot_lines(run: Run, terminal: Terminal) -> list[str]:
     column_seconds = max(1.0, run.seen - run.start) / width
     lanes = lanes_of(run, column_seconds)
     rulers = [f"{lane.title:>{_AXIS_WIDTH}}  {_ruler(lane, column_seconds, width)}" for lane in lanes]
+    band = wait_band(run, run.start, max(run.seen, run.start + 1), width)
+    letters = "".join(WAIT_WORDS[reason].letter if reason else " " for reason in band)
+    rulers = [f"{'waits':>{_AXIS_WIDTH}}  {terminal.paint(letters.rstrip(), 'yellow')}", *rulers] if band else rulers
     drawn = [_chart(run, run.start, key, which, its, terminal) for key, which, its in charts]
     for each in run.progress:
         curve = rate_curve(run, each.unit, run.start, max(run.seen, run.start + 1), width)
@@ -36,6 +41,9 @@ def plot_lines(run: Run, terminal: Terminal) -> list[str]:
     lines = [line for chart in drawn if chart for line in (*chart, *rulers)]
     if lines and not all(stretch.is_unbroken for lane in lanes for stretch in lane.stretches):
         lines.append("Dots mark what ran on and off, from its first start to its last end.")
+    if lines and band:
+        key = ", ".join(f"{words.letter} {words.label}" for reason, words in WAIT_WORDS.items() if reason in band)
+        lines += terminal.wrap(f"Waits: {key}.")
     return lines
 
 

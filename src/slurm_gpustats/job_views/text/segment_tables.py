@@ -6,6 +6,7 @@ from slurm_gpustats.accounting.steps import has_several_steps, step_label
 from slurm_gpustats.job_views.fields.step_rows import step_row
 from slurm_gpustats.job_views.fields.table import columns_of, rows_of
 from slurm_gpustats.job_views.progress import work_table
+from slurm_gpustats.job_views.waits import wait_notes
 from slurm_gpustats.model.metrics import MEMORY, UTIL
 from slurm_gpustats.model.runs import Run, Segment
 from slurm_gpustats.model.segments import (
@@ -99,7 +100,7 @@ def step_notes(run: Run, steps: list[Segment]) -> list[str]:
     if len(steps) > 1 and not all(step.has_known_gpus for step in steps):
         why = "no node recorded it" if run.end else "no node has reported it yet"
         notes.append(f"A step whose GPUs are n/a is known to Slurm, but {why}.")
-    return notes
+    return notes + wait_notes(run, steps)
 
 
 def phase_notes(run: Run) -> list[str]:
@@ -122,7 +123,7 @@ def phase_notes(run: Run) -> list[str]:
         notes.append(
             f"{TOO_MANY_MARKS} is the time in which they passed the limit of {MOST_MARKS_PER_SECOND} a second."
         )
-    return notes
+    return notes + wait_notes(run, run.phases)
 
 
 def _longest(segments: list[Segment], run: Run) -> list[Segment]:
