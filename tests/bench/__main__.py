@@ -6,13 +6,14 @@ import platform
 import sys
 from pathlib import Path
 
-from bench import accuracy, delivery, hooks, importing, marking, overhead, queries, reporting
+from bench import accuracy, delivery, hooks, host_watch, importing, marking, overhead, queries, reporting
 from bench.timing import Lab
 from support import gpus, machine
 
 PARTS = {
     "hooks": hooks.measure,
     "cpu": overhead.measure_cpu,
+    "waits": host_watch.measure,
     "memory": overhead.measure_growth,
     "accuracy": accuracy.measure,
     "delivery": delivery.measure,
