@@ -72,6 +72,7 @@ def test_one_mail_for_each_kind_and_only_for_those_who_ask(office):
     office.add(8, 90)
     office.add(9, 0, comment="sgpu:keep=4h")
     office.add(10, FAULT, state="FAILED")
+    office.add(11, 0, state="CANCELLED")
     assert office.alert() == ["done"] * 4
     assert sorted(subject for _, subject, _ in office.mails) == [
         *("Job 10 on test: Fault in the program", "Job 10 on test: Idle GPUs"),

@@ -12,6 +12,7 @@ from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.queries import RunQuery
 from slurm_gpustats.model.runs import Run
+from slurm_gpustats.model.trouble import TroubleKind
 from slurm_gpustats.policy import history, letters
 from slurm_gpustats.policy.mailer import MailError, MailTimeoutError
 from slurm_gpustats.policy.observe import observe
@@ -43,6 +44,8 @@ def _due(site: Site, since: float, now: float) -> list[list[Action]]:
     groups: dict[object, list[Action]] = {}
     for run in _asking_runs(site, since, now):
         for trouble in troubles_of(run, findings_for(run, site.settings.findings, no_cards), site.settings, now):
+            if run.info.state == "CANCELLED" and trouble.kind != TroubleKind.FAULT:
+                continue  # whoever cancelled it has seen to that
             key = history.key_for(ActionKind.ALERT, run.info, str(trouble.kind))
             evidence = Evidence(gpus=run.gpu_count, trouble=trouble)
             alert = Action(key, now, ActionKind.ALERT, Outcome.UNCONFIRMED, None, run.run_id, run.info, evidence)
