@@ -46,6 +46,8 @@ def kinds(run, **more):
         (2000, [[Load(600, 90, 20), SPIN]], ["hang"]),
         (3000, [[Load(600, 90, 20), SPIN._replace(seconds=1500), WORK]], []),
         (100, [[Load(50, 90, 20), Load(9999, 0, 1, xid=31)]], ["fault"]),
+        (3000, [[Load(60, 90, gib) for gib in range(20, 70)]], ["gpu_memory"]),
+        (3000, [[Load(60, 90, 40), Load(60, 90, 70), Load(9999, 90, 79.9)]], []),  # an allocator's cache
     ],
 )
 def test_a_running_job(seconds, loads, expected):
@@ -70,8 +72,15 @@ def test_a_job_that_has_ended(seconds, loads, state, expected):
 
 
 def test_a_suspicion_is_worded_as_one():
-    [hang] = troubles(run_of(2000, [Load(600, 90, 20), SPIN]))
-    assert ("Possible" in hang.title, "may" in hang.message) == (True, True)
+    [hang] = troubles(run_of(2000, [SPIN]))
+    assert (hang.suspected, "Possible" in hang.title, "may" in hang.message) == (True, True, True)
+
+
+def test_progress_that_has_stopped_is_a_hang_whatever_the_power():
+    run = run_of(3000, [Load(9999, 100, 20)])
+    counted = [NodeProgress("steps", 1000, 5000, last=1000, until=3000, longest_gap=1, awaited=(1000, 3000))]
+    run = run._replace(node_runs=[run.node_runs[0]._replace(progress=counted)])
+    assert [each.kind for each in troubles(run._replace(progress=progress_of(run)))] == ["hang"]
 
 
 def test_doubt_and_old_readings_are_no_trouble():

@@ -10,9 +10,10 @@ from itertools import pairwise
 from slurm_gpustats.accounting.spells import spells_of
 from slurm_gpustats.findings import is_exempt
 from slurm_gpustats.findings.gpu_time import gpu_time_of
-from slurm_gpustats.findings.idle_now import hung_gpus, idle_gpus
+from slurm_gpustats.findings.hangs import HANG_SECONDS
+from slurm_gpustats.findings.idle_now import idle_gpus
 from slurm_gpustats.model.finding import Finding
-from slurm_gpustats.model.metrics import UTIL
+from slurm_gpustats.model.metrics import UTIL, WAITING_NOW
 from slurm_gpustats.model.node_record import Gpu, NodeRun
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.model.spells import SpellKind
@@ -53,11 +54,8 @@ def _from_finding(finding: Finding, kind: TroubleKind) -> Trouble:
 
 
 def _past_troubles(run: Run, findings: list[Finding], settings: Settings) -> Iterator[Trouble]:
-    for finding in findings:
-        kind = _VERDICTS.get(finding.code)
-        # An unused GPU is only a note where the job was too brief to judge.
-        if kind == TroubleKind.HANG or (kind and finding.severity != "note"):
-            yield _from_finding(finding, kind)
+    if (run.elapsed or 0.0) >= settings.findings.min_idle_seconds:  # else it may have ended during its start-up
+        yield from (_from_finding(each, _VERDICTS[each.code]) for each in findings if each.code in _VERDICTS)
     found = None if is_exempt(run, settings.findings) else spells_of(run)
     for spell in found.spells if found and not run.info.suspended_seconds else ():
         least = settings.notify.start_seconds if spell.is_before_use else settings.notify.idle_seconds
@@ -67,13 +65,20 @@ def _past_troubles(run: Run, findings: list[Finding], settings: Settings) -> Ite
 
 
 def _present_troubles(run: Run, findings: list[Finding], settings: Settings, now: float) -> Iterator[Trouble]:
-    if hung_gpus(run, 0.0, now, settings.findings):
-        yield from (_from_finding(each, TroubleKind.HANG) for each in findings if each.code == "possible_hang")
+    # A job keeps the finding after its GPUs have stopped spinning, but not after its progress has gone on.
+    spun = max((gpu.figures.numbers.get(WAITING_NOW, 0.0) for gpu in run.gpus), default=0.0)
+    spins = spun >= HANG_SECONDS.of(settings.findings)
+    for finding in findings:
+        if finding.code == "possible_hang" and (spins or "certain" in finding.evidence):
+            yield _from_finding(finding, TroubleKind.HANG)
+        elif finding.code == "memory_growth" and finding.evidence["full_at"]:
+            yield _from_finding(finding, TroubleKind.GPU_MEMORY)
+        elif finding.code == "will_time_out":
+            yield _from_finding(finding, TroubleKind.TIME_LIMIT)
     if not any(each.stray_gpus for each in run.node_runs):  # else it may be at work on another GPU
         yield from _idle(run, settings, now)
     for node_run in run.node_runs:
         yield from _host_memory(run, node_run)
-    yield from (_from_finding(each, TroubleKind.TIME_LIMIT) for each in findings if each.code == "will_time_out")
 
 
 def _idle(run: Run, settings: Settings, now: float) -> Iterator[Trouble]:
