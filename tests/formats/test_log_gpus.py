@@ -16,7 +16,7 @@ HEADER = f"timestamp, index, {METRICS}"
         ("pci.bus_id", "0000:07:00.0", "0000:0B:00.0"),
         ("hostname", "a", "b"),
         ("serial", "1321", "1322"),
-        ("name", "A100", "T4"),
+        ("name", "A100", "V100"),
     ],
 )
 def test_any_label_tells_equal_indexes_apart(cli, title, first, second):
