@@ -122,9 +122,9 @@ def test_a_missing_timeline_is_a_warning(stored):
 
 
 def test_importing_loads_only_the_marks_and_no_module_hides_a_function():
-    script = "import os, sys, time; known = set(sys.modules); import slurm_gpustats; print(*set(sys.modules) - known)"
+    script = "import atexit, os, sys; known = set(sys.modules); import slurm_gpustats; print(*set(sys.modules) - known)"
     loaded = subprocess.check_output([sys.executable, "-S", "-c", script], env={"PYTHONPATH": f"{CHECKOUT}/src"})
-    assert sorted(loaded.split()) == [b"slurm_gpustats", b"slurm_gpustats.marks"]
+    assert sorted(loaded.split()) == [b"slurm_gpustats", b"slurm_gpustats.counting", b"slurm_gpustats.marks"]
     assert {module.name for module in pkgutil.iter_modules(sgpu.__path__)}.isdisjoint(sgpu.__all__)
     assert set(sgpu.__all__) <= set(dir(sgpu)) and not hasattr(sgpu, "jobz")
 

@@ -73,7 +73,7 @@ def test_from_a_git_url_to_the_demo_without_root_or_slurm(venv):
         commit = subprocess.run([*git, "rev-parse", "--short=12", "HEAD"], capture_output=True, text=True).stdout
         assert sgpu("--version").stdout == f"sgpu {__version__} (commit {commit.strip()})\n"
         demo = sgpu("demo", "--dir", folder / "home/demo")
-        assert (demo.returncode, demo.stdout.count("SIMULATED")) == (0, 5), demo.stderr
+        assert (demo.returncode, demo.stdout.count("SIMULATED")) == (0, 6), demo.stderr
         assert all(word in demo.stdout for word in ("Good:", "unused_gpus", "slow_start", "GPU-hours by user"))
         assert all(word in demo.stdout for word in ("application_fault", " points", "HostMem"))
         assert "n/a" not in demo.stdout.partition("HostMem")[2].partition("Each line")[0]

@@ -10,10 +10,11 @@ UNIT = "<b>=1+1"
 
 
 def deliver(cli, total, state="RUNNING", limit=1200):
-    record, start = node_record(1, seconds=600, loads=(90,)), time.time() - 600
+    start = time.time() // 1 - 600
+    record = node_record(1, start=start, seconds=600, loads=(90,))
     counted = NodeProgress(UNIT, 1000, total, 100, 600, 600, history=[(100, 0), (600, 1000)])
     ending = None if state == "RUNNING" else record.node_run.ending
-    node_run = record.node_run._replace(start=start, seen=start + 600, ending=ending, progress=[counted])
+    node_run = record.node_run._replace(ending=ending, progress=[counted])
     info = record.info._replace(state=state, slurm_start=int(start), time_limit_seconds=limit)
     cli.store.deliver(record._replace(info=info, node_run=node_run))
 
@@ -53,7 +54,18 @@ def test_the_rate_over_time_and_the_unit_as_text(cli, tmp_path):
     cli(1, "--html", tmp_path / "job.html")
     page = (tmp_path / "job.html").read_text()
     assert ("Its rate over time" in page, "&lt;b&gt;=1+1" in page, UNIT in page) == (True, True, False)
-    assert "progress_per_second" in sgpu.timeline(1)[0]
+    assert {(row["offset_seconds"] >= 100, row["progress_per_second"]) for row in sgpu.timeline(1)} == {
+        (False, None),
+        (True, 2),
+    }
+
+
+def test_every_engine_stores_the_most_that_a_node_can_count(store):
+    phases = {chr(0x1F600 + number) * 64: 1.0 for number in range(64)}
+    counts = [NodeProgress(unit, 64, phases=phases, history=[(1, 2)]) for unit in "abcd"]
+    record = node_record(1)
+    store.deliver(record._replace(node_run=record.node_run._replace(progress=counts)))
+    assert store.runs()[0].node_runs[0].progress == counts
 
 
 def test_a_job_that_counts_nothing(cli):

@@ -19,13 +19,13 @@ PLACEHOLDERS = {
     r"\[JOBID\]|\bJOBID…?|\bID\b": "1234",
     r"\bA B\b": "1234 1235",
     r"\bCONDITION\b": "'elapsed_seconds>+5%'",
-    r"\b(CAUSE|CODE|NAME)\b": "cpu_bound",
+    r"\b(CAUSE|CODE|NAME|long_download)\b": "cpu_bound",
     r"\bKIND\b": "users",
     r"\bUSER\b": "root",
     r" >\S+| …": "",
 }
 # These need a node, a cluster or a terminal. test_commands.py runs them where the docs have them in a block.
-ONLY_PARSED = {"admin", "run", "import", "demo", "web", "snooze", "stack", "--install-completion"}
+ONLY_PARSED = {"admin", "run", "import", "demo", "web", "snooze", "stack", "progress", "--install-completion"}
 SHOWN = sorted({*mentioned_commands(), *(example for each in EXAMPLES.values() for example in each)})
 GROUP = typer.main.get_command(commands.app)
 

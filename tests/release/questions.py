@@ -93,7 +93,8 @@ def queries(window):
 def json_keys(sgpu, window):
     documents = {name: json.loads(sgpu(*query, "--json")) for name, query in queries(window).items()}
     documents["job"] = json.loads(sgpu("-a", *window, "--verbose", "--json"))
-    documents["compare"] = json.loads(sgpu("compare", 1, 2, "--fail-if", "elapsed_seconds>+900%", "--json"))
+    # Job 2 failed, and the releases wrongly let a check on it pass.
+    documents["compare"] = json.loads(sgpu("compare", 1, 1, "--fail-if", "elapsed_seconds>+900%", "--json"))
     # No frozen job is advised to change anything, so its `next_time` is null. `sgpu advise` has the same keys always.
     documents["job"]["jobs"].append({"next_time": json.loads(sgpu("advise", 1, "--json"))})
     # Their jobs are the list's.

@@ -55,6 +55,13 @@ def test_every_page_has_a_way_on_when_there_are_no_jobs(client):
     assert (missing.status_code, "your recent jobs" in missing.text) == (404, True)
 
 
+def test_the_last_two_jobs_of_a_name(add, client):
+    for job_id in (1, 2, 3):  # the first is the newest
+        add(job_id, 0, name="fit")
+    page = client.get("/compare?name=fit&user=0").text
+    assert ("A: 2" in page, "B: 1" in page, client.get("/compare?name=other").status_code) == (True, True, 404)
+
+
 def test_users_text_stays_text(add, client):
     add(1, 0, name=HOSTILE, user=HOSTILE, account=HOSTILE, partition=HOSTILE)
     for path in ("/", "/jobs", "/jobs/1", "/compare?a=1&b=1", "/reports/users", "/reports/idle", "/reports/demand"):

@@ -17,6 +17,7 @@ EXAMPLES = {
     "web": ["sgpu web --port 8765"],
     "run": ["sgpu run -- python train.py", "sgpu run --name baseline --html run.html -- python train.py"],
     "mark": ["sgpu mark train"],
+    "progress": ["sgpu progress 1 files --total 500"],
     "import": ["sgpu import gpu.csv", "sgpu import gpu.csv --interval 1 --html gpu.html"],
     "demo": ["sgpu demo", "sgpu demo --web"],
     "admin install": ["sgpu admin install", "sgpu admin install --units /etc/systemd/system"],

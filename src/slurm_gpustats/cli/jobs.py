@@ -125,6 +125,7 @@ def jobs(
     sgpu web        all of this in a browser
     sgpu run        measure a command, with no admin
     sgpu mark       name a phase of a running job
+    sgpu progress   count a running job's work
     sgpu import     read logs of nvidia-smi and dcgmi
     sgpu demo       try it all on simulated GPUs
     sgpu admin      install, check and maintain

@@ -29,16 +29,26 @@ def bucket_count(run: Run) -> int:
     return sum(timeline.buckets for timeline in timelines)
 
 
-def gpu_rows(run: Run, gpu: Gpu, keys: list[str]) -> list[dict[str, Any]]:
+def run_rows(run: Run, keys: list[str]) -> list[dict[str, Any]]:
+    """Returns the rows of each of the run's GPUs in turn."""
+    rows = [row for gpu in run.gpus for row in _gpu_rows(run, gpu, keys)]
+    if run.progress and rows:  # one curve serves all GPUs, whose buckets begin within a moment of each other
+        start, width = min(row["start"] for row in rows), max(row["seconds"] for row in rows)
+        points = int((max(row["start"] for row in rows) - start) / width + 0.5) + 1
+        rates = rate_curve(run, run.progress[0].unit, start, start + points * width, points)
+        for row in rows:
+            rate = rates[int((row["start"] - start) / width + 0.5)]
+            row[RATE] = rate and float(f"{rate:.4g}")
+    return rows
+
+
+def _gpu_rows(run: Run, gpu: Gpu, keys: list[str]) -> list[dict[str, Any]]:
     """The GPU's buckets, with its node's host figures over the same times. `start` is a Unix time."""
     node_run = next((each for each in run.node_runs if each.node == gpu.node), None)
     if not gpu.timeline or node_run is None:
         return []
     timeline = decode_timeline(gpu.timeline)
     series = _gpu_series(gpu, timeline) | _host_series(node_run, timeline)
-    if run.progress:
-        end = timeline.start + timeline.buckets * timeline.width
-        series[RATE] = rate_curve(run, run.progress[0].unit, timeline.start, end, timeline.buckets)
     identity = {"run_id": run.run_id, "id": run.id, "node": gpu.node, "slot": gpu.slot, "uuid": gpu.uuid}
     length = node_run.seen - timeline.start  # the last bucket is cut short by the end
     rows = []
@@ -92,6 +102,4 @@ def _host_series(node_run: NodeRun, grid: Timeline) -> dict[str, Row]:
 
 def _value(key: str, row: Row | None, index: int) -> float | None:
     value = row[index] if row else None
-    if key == RATE:  # it can be far below 1
-        return value and float(f"{value:.4g}")
     return None if value is None else round(value) if "_bytes" in key else round(value, 2)

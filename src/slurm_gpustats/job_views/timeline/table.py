@@ -7,7 +7,7 @@ from itertools import groupby
 from slurm_gpustats.batches import batches
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.job_views.fields.table import clock, id_order
-from slurm_gpustats.job_views.timeline.rows import CARD, RATE, bucket_count, gpu_rows, value_keys, why_no_timeline
+from slurm_gpustats.job_views.timeline.rows import CARD, RATE, bucket_count, run_rows, value_keys, why_no_timeline
 from slurm_gpustats.model.metrics import MEMORY, POWER, SM_ACTIVITY, UTIL
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.query.job_results import JobResults
@@ -42,7 +42,7 @@ def timeline_report(results: JobResults, warn: Callable[[str], None], ids: Seque
     keys = value_keys(with_cards, with_progress=any(run.progress for run in runs))
     rows = []
     for run in runs:
-        for row in (row for gpu in run.gpus for row in gpu_rows(run, gpu, keys)):
+        for row in run_rows(run, keys):
             row["start"] = None if run.info.undated else iso_time(row["start"])
             rows.append(row)
     return Report("Timeline", [Column(key, key) for key in (*_HEAD, *keys)], rows)
