@@ -201,6 +201,7 @@ def test_a_long_log_streams_in_flat_memory():
         assert record.node_run.seen - record.node_run.start == pytest.approx(seconds, abs=0.1)
         return used
 
+    peak(100)  # what is loaded at the first use is no part of it
     assert peak(150_000) < 1.2 * peak(50_000)
 
 

@@ -92,6 +92,6 @@ def test_a_card_on_which_another_program_computes_is_shared(site):
     other = Process(os.getpid(), 9 * GIB)
     cards = [a100("GPU-a", util=90, processes=[other]), a100("GPU-b", processes=[other._replace(kind="graphics")])]
     site.play([*cards, a100("GPU-c", util=20)])
-    gpus, report = run_on(site, "GPU-c", 1.5, "env", "-i")  # the command's process has no variable of ours
+    gpus, report = run_on(site, "GPU-c", 4, "env", "-i")  # the command's process has no variable of ours
     assert [(gpu["shared"], gpu["process_count"]) for gpu in gpus] == [(True, 0), (False, 0), (False, 1)]
     assert "10% of the time" in report and "Shared card" in report

@@ -120,7 +120,8 @@ def read_faults(connection: sa.Connection, where: Filter, viewer: Viewer | None)
     select = sa.select(gpu.card_uuid, run_nodes.c.node, gpu.model, gpu.slot, gpu.details).select_from(GPUS_OF_RUNS)
     select = select.add_columns(*(gpu[key] for key in FAULT_KEYS), *rows.RUN_ID)
     select = select.where(gpu.troubled_at >= max(0.0, where.start or 0.0), *_of_runs(where, viewer))
-    found: Sequence[Any] = connection.execute(select.order_by(runs.c.window_end, gpu.uuid)).all()
+    order = (runs.c.window_end, runs.c.job_id, runs.c.run_id, gpu.uuid)
+    found: Sequence[Any] = connection.execute(select.order_by(*order)).all()
     faults = []
     for uuid, node, model, slot, details, *rest in found:
         numbers = {key: value for key, value in zip(FAULT_KEYS, rest, strict=False) if value is not None}

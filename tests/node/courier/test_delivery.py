@@ -123,7 +123,7 @@ def test_the_courier_is_killed_at_each_step(site, store):
         assert start_courier(site).wait(60) == 0
         if status == 0:
             break
-    assert step == 11  # six tables, the commit, both sides of the rename, and the commit of the node's contact
+    assert step == 12  # seven tables, the commit, both sides of the rename, and the commit of the node's contact
     assert_exactly_once(site, store, range(1, step + 1))
 
 

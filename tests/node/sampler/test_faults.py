@@ -144,7 +144,7 @@ def test_a_missing_spool(site, when):
     site.hook("prolog")
     site.wait_for_checkpoint()
     if when == "in mid-job":
-        shutil.rmtree(site.spool)
+        site.spool.rename(site.folder / "gone")  # in one step, since the sampler may be writing in it
         site.wait_for_checkpoint()
     site.hook("epilog")
     assert site.job(7, "-D")["gpus"][0]["coverage"] == 1
