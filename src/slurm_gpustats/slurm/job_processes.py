@@ -1,6 +1,7 @@
 """Lists a job's processes on this node: from its cgroup or, without one, by their ancestry."""
 
 import os
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -66,4 +67,4 @@ def _is_process(pid: int) -> bool:
         cpu_seconds_of(pid)
     except OSError:
         return False
-    return True
+    return pid != threading.get_native_id()  # the kernel takes the caller's own thread for its process

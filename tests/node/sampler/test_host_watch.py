@@ -2,8 +2,11 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from slurm_gpustats.node.sampler.clock import VirtualClock
 from slurm_gpustats.node.sampler.host_watch import MOST_WATCHED, HostWatch
@@ -67,6 +70,13 @@ def test_without_a_cgroup_the_job_is_what_descends_from_its_step_daemons():
     assert listed.pids() == set()
 
 
+def test_the_thread_that_looks_is_not_taken_for_a_process():
+    listed = Descendants(lambda pid: pid == os.getppid())
+    listed.pids()
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(threading.get_native_id).result() not in pool.submit(listed.pids).result()
+
+
 def test_slurms_scope_is_found_inside_a_container(tmp_path):
     job = tmp_path / "kubepods.slice/pod1.slice/c1.scope/system.slice/slurmstepd.scope/job_12"
     files = {"cpu.stat": "usage_usec 3000000", "step_0/user/task_0/cgroup.procs": "7\n8\n", "step_1/cgroup.procs": "9"}
@@ -83,7 +93,11 @@ def test_slurms_scope_is_found_inside_a_container(tmp_path):
 def test_sgpu_run_looks_at_its_command_and_not_at_itself(site):
     site.path = machine.PATH
     site.play([a100("GPU-a")])
-    assert "Why it waited    " in site.sgpu("run", "sleep", 6).stderr
+    command = site.command("run", "sh", "-c", "echo $SGPU_MARKS; exec cat")
+    with subprocess.Popen(command, env=site.environment(), stdin=-1, stdout=-1, stderr=-1, text=True) as process:
+        record = Path(process.stdout.readline().strip().removesuffix(".marks"))
+        machine.wait_for(lambda: record.exists() and "asleep" in record.read_text(), what="a look at the command")
+        assert re.search("Why it waited .*asleep", process.communicate()[1])
     [job] = site.jobs("--verbose")
     named = [(wait["reason"], wait["evidence"].get("processes")) for wait in job["waits"]]
     assert [each for each in named if each[0] != "unknown"] == [("asleep", 1)]
