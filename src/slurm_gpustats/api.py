@@ -21,14 +21,13 @@ from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.defaults import clusters_meant, in_month, with_defaults
 from slurm_gpustats.query.filter_words import parse_filter, wildcard_hint, with_search, words
 from slurm_gpustats.query.finder import JobFinder
-from slurm_gpustats.query.job_results import JobResults, not_found, results_for
+from slurm_gpustats.query.job_results import JobResults, results_for
 from slurm_gpustats.query.sources import open_finder
-from slurm_gpustats.render.report import Report
+from slurm_gpustats.render.report import Report, Row, rows_from
 from slurm_gpustats.reports.registry import Request, checked_request
 from slurm_gpustats.reports.scope import USUAL_ROWS
 from slurm_gpustats.slurm.ids import parse_job_refs, parse_step_refs
 
-Row = dict[str, Any]
 Names = str | int | Iterable[str | int]
 """One value, several with commas between them, or a list."""
 Time = str | float | date
@@ -91,8 +90,7 @@ def jobs(
     if hint := wildcard_hint(where):
         _warn(hint)
     runs = listed_runs(finder, where, duplicates, chosen, sort)
-    keys, columns = [field.key for field in chosen], _plain([field.raw(runs) for field in chosen])
-    return [dict(zip(keys, values, strict=True)) for values in zip(*columns, strict=True)]
+    return rows_from([field.key for field in chosen], _plain([field.raw(runs) for field in chosen]))
 
 
 def timeline(id: Names, *, cluster: str | None = None, config: Config = None) -> list[Row]:
@@ -123,7 +121,7 @@ def compare(
     first, second = sides(finder, of_a, of_b, clusters, name, user or str(os.geteuid()))
     rows = differences(first, second)
     data = comparison_data(first, second, rows, checks_of(_texts(fail_if), first, second, rows))
-    document: Row = _plain(data.about | {"rows": data.rows})
+    document: Row = _plain(data.document())
     return document
 
 
@@ -157,7 +155,7 @@ def cost(
     Raises InputError or UnreachableError.
     """
     made = _report(checked_request("cost", ",".join(_texts(by)), False, None, USUAL_ROWS), month, config, filters)
-    document: Row = _plain({**made.about, "rows": made.rows})
+    document: Row = _plain(made.document())
     return document
 
 
@@ -179,10 +177,7 @@ def _finder(config: Config) -> JobFinder:
 
 def _named(finder: JobFinder, ids: Names, cluster: str | None) -> JobResults:
     refs = parse_job_refs(_texts(ids) or [""])
-    results = results_for(finder, refs, clusters_meant(finder.settings, words(_texts(cluster))))
-    if results.missing:
-        raise not_found(results.missing)
-    return results
+    return results_for(finder, refs, clusters_meant(finder.settings, words(_texts(cluster)))).all_found()
 
 
 def _warn_of_steps(ids: Names | None) -> None:
@@ -202,9 +197,8 @@ def _filter(filters: Filters, zone: tzinfo | None = None) -> Filter:
                 raise InputError(f"{key} is empty; give a value, or None to leave it out")
     users = None if _means_all_users(filters) else given.get("user")
     lists = map(given.get, ("account", "partition", "qos", "state", "name", "ids", "nodes"))
-    accounts, partitions, qos, states, names, ids, nodes = lists
     start, end = _time(filters.get("start")), _time(filters.get("end"))
-    where = parse_filter(users, accounts, partitions, qos, states, names, ids, nodes, start, end, zone)
+    where = parse_filter(users, *lists, start=start, end=end, zone=zone)
     search, folder = (None if given.get(key) is None else str(given[key]) for key in ("search", "workdir"))
     return with_search(where, search, folder)
 

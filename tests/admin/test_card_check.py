@@ -16,13 +16,12 @@ from slurm_gpustats.gpu.nvidia.card_check import assumptions
 from slurm_gpustats.gpu.nvidia.card_check.figures import check_figures
 from slurm_gpustats.gpu.nvidia.card_check.raw_answers import RawAnswers
 from slurm_gpustats.gpu.nvidia.recorder import Answer
-from slurm_gpustats.gpu.nvidia.recording import parse_recording
 from slurm_gpustats.model.diagnosis import CallCost, Diagnosis
 from slurm_gpustats.render.terminal import detect_terminal
 from support import gpus, machine
 from support.fake_cuda import build_cuda, responsive, uuid
 from support.gpus import GIB, HARSH, MIB, a100, fault, geforce, h100, slow, with_slices
-from support.playback import play_back
+from support.playback import parse_recording, play_back
 
 pytestmark = pytest.mark.slow
 RECORDINGS = sorted(path for path in Path(__file__).with_name("recordings").iterdir() if path.name != "README.md")

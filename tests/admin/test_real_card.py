@@ -8,9 +8,8 @@ import sys
 import pytest
 
 from slurm_gpustats.gpu.nvidia.card_check.figures import check_figures
-from slurm_gpustats.gpu.nvidia.recording import parse_recording
 from support import machine
-from support.playback import play_back
+from support.playback import parse_recording, play_back
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("real card")]
 

@@ -10,7 +10,7 @@ from slurm_gpustats.explain.entries import reference_page
 from slurm_gpustats.explain.findings import manual_rows
 from slurm_gpustats.findings.catalogue import DEFINITIONS, THRESHOLDS
 from slurm_gpustats.settings.site import Settings, parse_settings, setting_keys
-from slurm_gpustats.store.schema import VIEWS
+from support.databases import VIEWS
 from support.manual import PAGES
 from support.measuring import node_record
 

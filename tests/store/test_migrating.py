@@ -15,7 +15,8 @@ from slurm_gpustats.model.queries import UsageQuery
 from slurm_gpustats.store import sums
 from slurm_gpustats.store.database import Database
 from slurm_gpustats.store.migrate import migrate
-from slurm_gpustats.store.schema import REVISION, VIEWS, metadata
+from slurm_gpustats.store.schema import REVISION, metadata
+from support.databases import VIEWS
 from support.store import migrate_to
 
 RELEASED_CAUSES = LOSS_CAUSES[: LOSS_CAUSES.index("other") + 1]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from support import machine
 
+VIEWS = ("sgpu_jobs", "sgpu_gpus", "sgpu_daily_usage", "sgpu_card_hours", "sgpu_steps", "sgpu_phases")
 _NAMES = (f"db{number}" for number in itertools.count())
 
 

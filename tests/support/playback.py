@@ -10,14 +10,24 @@ import pynvml
 import pytest
 
 from slurm_gpustats.gpu.device import GpuError
+from slurm_gpustats.gpu.nvidia.cuda_load import Kernel, Load
 from slurm_gpustats.gpu.nvidia.nvml import NvmlDriver
 from slurm_gpustats.gpu.nvidia.nvml_calls import VALUE_MEMBERS
-from slurm_gpustats.gpu.nvidia.recorder import DRIVER_CALL
+from slurm_gpustats.gpu.nvidia.recorder import DRIVER_CALL, Answer
+from slurm_gpustats.gpu.nvidia.recording import VERSION, Recording
 from slurm_gpustats.node.sampler.clock import VirtualClock
 from slurm_gpustats.node.sampler.replay import replay
 from support.measuring import SETTINGS, START
 
 _ALWAYS_SUCCEED = ("Init", "InitWithFlags", "Shutdown", "GpmSampleFree", "EventSetFree")
+
+
+def parse_recording(text):
+    header, *answers = map(json.loads, text.splitlines())
+    if header.get("recording") != VERSION:
+        raise ValueError(f"it is not a recording of version {VERSION}")
+    load = header["load"] | {"kernels": [Kernel(*each) for each in header["load"]["kernels"]]}
+    return Recording(header["uuid"], Load(**load), [Answer(*each) for each in answers])
 
 
 def play_back(recording):

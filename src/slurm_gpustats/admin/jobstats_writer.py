@@ -54,7 +54,7 @@ def write_jobstats(settings: Settings, cluster: str, since: float | None) -> Wri
         ]
         comments = {}
         for run in map(credit, reader.runs(RunQuery(Filter(refs))) if refs else []):
-            if _is_complete(run) or now - (run.end or now) > _LATE_RECORD_SECONDS:
+            if run.has_last_records or now - (run.end or now) > _LATE_RECORD_SECONDS:
                 comments[run.info.job_id or 0] = jobstats.comment_for(run, settings.findings.min_coverage_percent)
                 _write(run, cluster, comments[run.info.job_id or 0])
         stored = {each.info.job_id: each.admin_comment for each in Sacct().by_ids(list(comments), False)}
@@ -68,10 +68,6 @@ def write_jobstats(settings: Settings, cluster: str, since: float | None) -> Wri
         if since is None or since <= reached:
             upkeep.write_mark(connection, mark, now)
     return Written(written - len(problems), problems)
-
-
-def _is_complete(run: Run) -> bool:
-    return all(gpu.node for gpu in run.gpus) and all(each.ending for each in run.node_runs)
 
 
 def _write(run: Run, cluster: str, comment: str) -> None:

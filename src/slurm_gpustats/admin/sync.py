@@ -13,7 +13,7 @@ from slurm_gpustats.formats import jobstats
 from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.queue import Wait
-from slurm_gpustats.model.runs import RecordedRun
+from slurm_gpustats.model.runs import GIVE_UP_SECONDS, RecordedRun
 from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.accounting import JobLister, ListedJob, SacctRecord
 from slurm_gpustats.slurm.cluster import local_cluster
@@ -21,8 +21,7 @@ from slurm_gpustats.slurm.control import controllers_cluster
 from slurm_gpustats.slurm.job_counter import read_job_counter
 from slurm_gpustats.slurm.sacct import Sacct
 from slurm_gpustats.slurm.tres import parse_allocation
-from slurm_gpustats.store import doubles, sync_state, upkeep
-from slurm_gpustats.store import queue_days as demand
+from slurm_gpustats.store import doubles, queue_days, sync_state, upkeep
 from slurm_gpustats.store.card_days import keep_card_days
 from slurm_gpustats.store.database import is_bad_record, short_cause
 from slurm_gpustats.store.locations import open_for_writing
@@ -31,7 +30,6 @@ from slurm_gpustats.store.writer import Writer, site_calendar
 
 _OVERLAP_SECONDS = 600.0  # slurmdbd can lag
 _WINDOW_SECONDS = 7 * 86400.0
-_GIVE_UP_SECONDS = 30 * 86400.0  # how long after its end we still ask about a run that Slurm does not know
 _HISTORY_SECONDS = 10 * 365 * 86400.0
 # One sync spends this long on old runs, so that the next is not held up. It then carries on from there.
 _RECHECK_SECONDS = 180.0
@@ -79,8 +77,8 @@ def sync(settings: Settings, lister: JobLister, since: float | None, with_jobsta
             syncer.problems.append(
                 f"the site's days are in {calendar.name}; to go back to {settings.timezone}, run `sgpu admin migrate`"
             )
-        waiting = upkeep.awaiting_sync(connection, cluster, since or now - _GIVE_UP_SECONDS)
-        waiting = sorted({*waiting, *demand.still_waiting(connection, cluster)})
+        waiting = upkeep.awaiting_sync(connection, cluster, since or now - GIVE_UP_SECONDS)
+        waiting = sorted({*waiting, *queue_days.still_waiting(connection, cluster)})
         syncer.update(waiting)
         while start < now:
             jobs = lister.in_window(start, min(now + 1, start + width))
@@ -101,8 +99,8 @@ def sync(settings: Settings, lister: JobLister, since: float | None, with_jobsta
 
 def keep_past_demand(connection: Any, calendar: Calendar, cluster: str, changed_since: float) -> None:
     """Works out each past day's demand that has changed or is missing, newest first, for a limited time."""
-    demand.forget_demand(connection, calendar, changed_since, cluster)
-    demand.keep_missing_days(connection, calendar, cluster, _RECHECK_SECONDS)
+    queue_days.forget_demand(connection, calendar, changed_since, cluster)
+    queue_days.keep_missing_days(connection, calendar, cluster, _RECHECK_SECONDS)
 
 
 class _Syncer:
@@ -170,7 +168,7 @@ class _Syncer:
 
     def _store_waits(self, job_ids: Sequence[int], waits: list[Wait]) -> None:
         try:
-            began = demand.store_waits(self._connection, self._cluster, job_ids, waits)
+            began = queue_days.store_waits(self._connection, self._cluster, job_ids, waits)
             self.earliest_change = min(self.earliest_change, began or math.inf)
         except Exception as error:
             if len(job_ids) == 1 or not is_bad_record(error):

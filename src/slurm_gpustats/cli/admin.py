@@ -3,10 +3,9 @@
 import os
 import sys
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -16,7 +15,7 @@ from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.errors import CheckFailedError, InputError, UnreachableError
 from slurm_gpustats.model.diagnosis import Diagnosis
-from slurm_gpustats.render.terminal import detect_terminal
+from slurm_gpustats.render.forms import OutputOptions
 from slurm_gpustats.settings.site import Settings, socket_path
 from slurm_gpustats.slurm.commands import SlurmAbsentError
 from slurm_gpustats.slurm.private_data import ask_ahead
@@ -54,7 +53,7 @@ def doctor(
 ) -> None:
     """Find out why there is no data. Exits 4 if a check fails."""
     from slurm_gpustats.admin.doctor import diagnose
-    from slurm_gpustats.admin.doctor.text import diagnosis_lines
+    from slurm_gpustats.admin.doctor.text import diagnosis_forms
 
     recording = None
     if gpu or record is not None:
@@ -65,24 +64,18 @@ def doctor(
         raise InputError("--seconds is the length of a card's check; add --gpu")
     else:
         diagnosis = diagnose(Context(config).config, node, (sbatch or []) if job or sbatch else None)
-    failures = [check.name for check in diagnosis.checks if check.status == "failed"]
-    if as_json:
-        parts: dict[str, Sequence[Any]] = {"checks": diagnosis.checks, "gpus": diagnosis.gpus, "costs": diagnosis.costs}
-        lists = {key: [each._asdict() for each in part] for key, part in parts.items()}
-        output.emit(output.json_text({"ok": not failures, "node": diagnosis.node, **lists}))
-    else:
-        output.show(diagnosis_lines(diagnosis, detect_terminal(sys.stdout)))
+    output.present(diagnosis_forms(diagnosis), OutputOptions(as_json))
     if record and recording:
         output.write_file(record, recording)
         output.complain(f"wrote the recording to {record}")
     elif record:
         output.warn(f"{record} was not written, since the load did not run to its end")
+    failures = [check.name for check in diagnosis.checks if check.status == "failed"]
     if failures:
         raise CheckFailedError(f"{plural(len(failures), 'check')} failed: {', '.join(failures)}")
 
 
 def _check_card(seconds: int | None, record: str | None) -> tuple[Diagnosis, str | None]:
-
     if record is not None:  # better to hear of a bad path now than after the load
         place = record if os.path.exists(record) else os.path.dirname(os.path.abspath(record))
         if record in ("", "-") or os.path.isdir(record) or not os.access(place, os.W_OK):
@@ -187,8 +180,7 @@ def prune(
     config: o.Config = None,
 ) -> None:
     """Remove old timelines and, later, old runs. The daily sums that reports read are kept."""
-    from slurm_gpustats.store import queue_days as demand
-    from slurm_gpustats.store import upkeep
+    from slurm_gpustats.store import queue_days, upkeep
     from slurm_gpustats.store.writer import site_calendar
 
     settings, now = Context(config).settings, time.time()
@@ -196,7 +188,7 @@ def prune(
     run_age = _age(runs, settings.retention.run_days)
     with open_for_writing(settings, timeout=3600).connect() as connection:
         if apply:
-            demand.keep_all_demand(connection, site_calendar(connection, settings))
+            queue_days.keep_all_demand(connection, site_calendar(connection, settings))
         pruned = upkeep.prune(connection, max(0, now - timeline_age), max(0, now - run_age), apply)
     counts = ", ".join(map(plural, pruned, ("timeline", "run", "card hour")))
     output.show([f"Removed {counts}." if apply else f"Would remove {counts}. This was a dry run; add --apply."])
@@ -215,12 +207,7 @@ def export(
     output.write_file(file, export_text(context.finder.sources.site, context.settings, for_anyone=file != "-"))
 
 
-def serve(
-    url_file: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Holds the URL to read by, kept from users.")
-    ] = None,
-    config: o.Config = None,
-) -> None:
+def serve(url_file: o.UrlFile = None, config: o.Config = None) -> None:
     """Answer queries on a Unix socket. That is quicker, and shows each user only what is theirs to see."""
     from slurm_gpustats.cli.report_server import ReportServer
     from slurm_gpustats.cli.serving import prepare
@@ -237,7 +224,6 @@ def serve(
 
 
 def _age(text: str | None, default_days: float) -> float:
-
     if text is not None and text.replace(".", "").isdigit():
         raise InputError(f"give the age {text} a unit, like {text}days")
     return default_days * 86400 if text is None else parse_duration(text)

@@ -13,14 +13,12 @@ from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.cli.report import show_report
 from slurm_gpustats.errors import InputError
-from slurm_gpustats.job_views.advice import advice_json, advice_lines, backtest_report
+from slurm_gpustats.job_views.advice import advice_forms, backtest_report
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.runs import RunRow
 from slurm_gpustats.query.adviser import Adviser, history
 from slurm_gpustats.query.filter_words import parse_filter, words
 from slurm_gpustats.render.forms import OutputOptions
-from slurm_gpustats.render.table import Layout
-from slurm_gpustats.render.terminal import detect_terminal, printable
 from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.slurm.ids import parse_job_refs
 
@@ -50,7 +48,7 @@ def advise(
     context, wanted = Context(config), OutputOptions(as_json, as_csv).checked()
     if (job is not None) + (name is not None) + backtest != 1:
         raise InputError("give one of a job id, --name NAME and --backtest")
-    where = parse_filter(users, None, None, None, None, None, None, None, start, end)
+    where = parse_filter(users, start=start, end=end)
     if history is not None:
         if not backtest:
             raise InputError("--history belongs to --backtest")
@@ -70,13 +68,7 @@ def advise(
         result, advice = adviser.for_id(refs[0], where.clusters)
     else:
         result, advice = adviser.for_name(name or "", (where.users or [str(os.geteuid())])[0], where.clusters)
-    run = result.runs[0].run
-    shown_id = str(run.info.array_job_id or run.id)
-    if as_json:
-        output.emit(output.json_text({"id": shown_id, "name": run.info.name, **advice_json(advice)}))
-    else:
-        title = printable(f"{'Array' if run.info.array_job_id else 'Job'} {shown_id}  {run.info.name or ''}")
-        output.show([title, *advice_lines(advice, detect_terminal(sys.stdout))])
+    output.present(advice_forms(result.runs[0].run, advice), wanted)
 
 
 def _show_backtest(context: Context, where: Filter, wanted: OutputOptions) -> None:
@@ -87,7 +79,7 @@ def _show_backtest(context: Context, where: Filter, wanted: OutputOptions) -> No
     if start >= end:
         raise InputError("-S must be in the past, and before -E")
     result = backtest(history(context.finder, where, start, end), context.settings.findings)
-    show_report(backtest_report(result, start, end), wanted, Layout(), None)
+    show_report(backtest_report(result, start, end), wanted)
 
 
 def _show_backtest_of_file(path: str, where: Filter, wanted: OutputOptions) -> None:
@@ -111,6 +103,4 @@ def _show_backtest_of_file(path: str, where: Filter, wanted: OutputOptions) -> N
         raise InputError(
             f"{name} has no job that ended" + ("" if where == Filter() else " and passes -S, -E, -u and -M")
         )
-    show_report(
-        backtest_report(result, where.start or result.span[0], where.end or result.span[1]), wanted, Layout(), None
-    )
+    show_report(backtest_report(result, where.start or result.span[0], where.end or result.span[1]), wanted)

@@ -14,7 +14,6 @@ from slurm_gpustats.job_views.compare.sides import sides
 from slurm_gpustats.job_views.compare.table import comparison_data, comparison_for_screen
 from slurm_gpustats.query.filter_words import words
 from slurm_gpustats.render.forms import OutputOptions
-from slurm_gpustats.render.table import Layout
 
 
 def compare(
@@ -50,6 +49,6 @@ def compare(
     rows = differences(first, second)
     checks = checks_of(fail_if or (), first, second, rows)
     for_screen = comparison_for_screen(first, second, rows, checks, verbose)
-    show_report(comparison_data(first, second, rows, checks), wanted, Layout(), lambda _: for_screen)
+    show_report(comparison_data(first, second, rows, checks), wanted, for_screen=lambda _: for_screen)
     if failures := [f"{each.condition} ({each.detail})" for each in checks if each.failed]:
         raise CheckFailedError(f"failed: {'; '.join(failures)}")

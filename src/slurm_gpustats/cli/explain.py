@@ -1,6 +1,5 @@
 """`sgpu explain`."""
 
-import sys
 from typing import Annotated
 
 import typer
@@ -9,8 +8,8 @@ from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.findings.catalogue import DEFINITIONS
+from slurm_gpustats.render.forms import Forms, OutputOptions
 from slurm_gpustats.render.report import Report, report_csv
-from slurm_gpustats.render.terminal import detect_terminal
 
 
 def explain(
@@ -23,13 +22,13 @@ def explain(
     config: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """What a metric, a finding or an Xid means, and what it does not. Without a name, list them."""
-    from slurm_gpustats.explain import entries as view
+    from slurm_gpustats.explain.entries import all_entries, entry_lines, find_entry, index_lines, reference_page
     from slurm_gpustats.explain.findings import finding_entry, manual_rows
 
-    entries = [view.find_entry(" ".join(name))] if name else view.all_entries()
+    entries = [find_entry(" ".join(name))] if name else all_entries()
     if markdown:
         code = entries[0]["name"]
-        output.emit("\n".join([*manual_rows(code), ""]) if code in DEFINITIONS else view.reference_page())
+        output.emit("\n".join([*manual_rows(code), ""]) if code in DEFINITIONS else reference_page())
         return
     if name or as_json or as_csv:
         site = Context(config)  # it reads the settings only if a finding is asked for
@@ -37,7 +36,9 @@ def explain(
             finding_entry(each["name"], site.settings.findings) if each["name"] in DEFINITIONS else each
             for each in entries
         ]
-    if as_json or as_csv:
-        output.emit(output.json_text({"rows": entries}) if as_json else report_csv(Report("", [], entries)))
-    else:
-        output.show(view.entry_lines(entries[0], detect_terminal(sys.stdout)) if name else view.index_lines())
+    forms = Forms(
+        lambda terminal: entry_lines(entries[0], terminal) if name else index_lines(),
+        lambda: {"rows": entries},
+        lambda: report_csv(Report("", [], entries)),
+    )
+    output.present(forms, OutputOptions(as_json, as_csv))

@@ -216,7 +216,6 @@ def _install_units(folder: str, settings_file: str, node: str | None) -> None:
 
 
 def _install_ondemand(app_folder: str, config: str) -> None:
-
     need_web_extra()
     load_checked_settings(config)
     write_app(Path(app_folder), config)

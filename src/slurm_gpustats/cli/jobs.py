@@ -138,9 +138,8 @@ def jobs(
             hint = "; put it first, and its options after it" if word in COMMANDS else suggestion(word, list(COMMANDS))
             raise InputError(f"{word!r} is not a job id{hint or ' or a command; see `sgpu --help`'}")
     users = o.chosen_users(given, users, me, all_users)
-    where = parse_filter(
-        users, accounts, partitions, qos, states, names, (ids or []) + (job_ids or []), nodes, start, end
-    )
+    all_ids = (ids or []) + (job_ids or [])
+    where = parse_filter(users, accounts, partitions, qos, states, names, all_ids, nodes, start=start, end=end)
     where = with_search(where, search, work_dir)
     formats = ",".join(filter(None, [*(fields or []), BRIEF_FORMAT if brief else "", LONG_FORMAT if long else ""]))
     layout = Layout(formats or None, parsable or trailing, trailing, delimiter or "|", not no_header, sort)
@@ -153,7 +152,7 @@ def jobs(
             "-T cuts the fields of a list, but --json, --html, --plot and -v show whole runs; use -P or --csv"
         )
     chosen_clusters = context.clusters(o.chosen_clusters(given, clusters, all_clusters))
-    all_ids, steps = (ids or []) + (job_ids or []), steps and not (verbose or plot or timeline)  # those are no lists
+    steps = steps and not (verbose or plot or timeline)  # those are no lists
     named, is_plain = parse_step_refs(all_ids), layout == Layout() and where == Filter(refs=where.refs)
     # A list has whole jobs, so -j with steps alone asks for their reports. What programs read stays a list.
     names_steps = bool(named) and all(ref.step for ref in named) and (timeline or not (as_json or as_csv))

@@ -89,7 +89,6 @@ def _connected(context: Context, writable: bool) -> Iterator[tuple[Any, str | No
 
 
 def _row(state: "NodeState") -> dict[str, Any]:
-
     contact = state.contact
     return {
         "node": state.node,

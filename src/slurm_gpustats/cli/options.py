@@ -40,6 +40,7 @@ End = Annotated[str | None, option("-E", "--endtime", metavar="TIME", help="Unti
 Month = Annotated[str | None, option("--month", metavar="YYYY-MM", help="In this month.")]
 Node = Annotated[str | None, option("--node", metavar="NAME", help="Slurm's name for this node; else slurm.conf's.")]
 
+UrlFile = Annotated[str | None, typer.Option(metavar="FILE", help="Holds the URL to read by, kept from users.")]
 Json = Annotated[bool, option("--json", help="As JSON.")]
 Csv = Annotated[bool, option("--csv", help="As CSV.")]
 Html = Annotated[str | None, option("--html", metavar="FILE", help="Also write a self-contained page.")]

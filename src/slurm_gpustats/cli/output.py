@@ -3,11 +3,11 @@
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any, TextIO
+from typing import TextIO
 
 from slurm_gpustats.atomic_file import write_atomically
 from slurm_gpustats.errors import InputError
-from slurm_gpustats.render.forms import Forms, OutputOptions, json_pieces, render
+from slurm_gpustats.render.forms import Forms, OutputOptions, render
 from slurm_gpustats.render.terminal import detect_terminal, printable
 
 _LONGEST_MESSAGE = 900
@@ -36,11 +36,6 @@ def present(forms: Forms, wanted: OutputOptions, stream: TextIO | None = None) -
     # Indenting makes the json module use its slow pure-Python encoder, so it is done only for a terminal.
     for text in render(forms, wanted, detect_terminal(stream), indented=stream.isatty()):
         emit(text, stream)
-
-
-def json_text(document: dict[str, Any]) -> str:
-    """Returns the JSON to print for a command that has no other form for programs."""
-    return "".join(json_pieces(document, indented=sys.stdout.isatty()))
 
 
 def complain(message: str) -> None:

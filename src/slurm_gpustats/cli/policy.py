@@ -1,9 +1,8 @@
 """`sgpu snooze`, and `sgpu admin enforce`, `replay` and `digest`."""
 
-import sys
 import time
 from enum import StrEnum
-from functools import cache
+from functools import cache, partial
 from typing import Annotated
 
 import typer
@@ -17,10 +16,10 @@ from slurm_gpustats.job_views.actions import action_row, actions_table, job_id, 
 from slurm_gpustats.model.actions import ActionKind, Outcome
 from slurm_gpustats.query.filter_words import Words, parse_filter, words
 from slurm_gpustats.query.sources import open_reader
-from slurm_gpustats.render.forms import OutputOptions
-from slurm_gpustats.render.report import Column, Report, report_lines
+from slurm_gpustats.render.forms import Forms, OutputOptions
+from slurm_gpustats.render.report import Column, Report, report_forms, report_lines
 from slurm_gpustats.render.table import Layout
-from slurm_gpustats.render.terminal import detect_terminal, iso_time, local_time
+from slurm_gpustats.render.terminal import Terminal, iso_time, local_time
 from slurm_gpustats.slurm.ids import parse_job_refs
 from slurm_gpustats.slurm.tres import parse_allocation
 from slurm_gpustats.store.locations import open_for_writing
@@ -55,11 +54,10 @@ def snooze(
         output.warn(f"this site allows a snooze of at most {duration(most)}; snooze again before it ends")
     until = time.time() // 1 + min(seconds, most)
     jobs = task.snooze(Controller(), str(refs[0]), until)
-    if as_json:
-        output.emit(output.json_text({"id": str(refs[0]), "until": iso_time(until)}))
-    else:
-        what = "Array" if jobs[0].info.array_job_id and not refs[0].is_part else "Job"
-        output.show([f"{what} {refs[0]} is kept until {moment(until)}, even if its GPUs are idle."])
+    what = "Array" if jobs[0].info.array_job_id and not refs[0].is_part else "Job"
+    line = f"{what} {refs[0]} is kept until {moment(until)}, even if its GPUs are idle."
+    forms = Forms(lambda terminal: [line], lambda: {"id": str(refs[0]), "until": iso_time(until)})
+    output.present(forms, OutputOptions(as_json))
 
 
 def enforce(apply: Apply = False, verbose: o.Verbose = False, as_json: o.Json = False, config: o.Config = None) -> None:
@@ -97,7 +95,7 @@ def enforce(apply: Apply = False, verbose: o.Verbose = False, as_json: o.Json = 
     shown = [each for each in result.actions if each.kind != ActionKind.NOTICE or each.outcome == Outcome.FAILED]
     table = actions_table("Done" if apply else "Due now", [action_row(each, not apply) for each in shown], notes)
     about = {"applied": apply, "brake": result.brake, "over_cap": result.over_cap, "doubts": doubts}
-    show_report(table._replace(about=about), OutputOptions(as_json), Layout())
+    show_report(table._replace(about=about), OutputOptions(as_json))
     if failed := [each for each in result.actions if each.outcome == Outcome.FAILED]:
         why = failed[0].evidence.note or "Slurm still runs the job"
         raise UnreachableError(f"{plural(len(failed), 'action')} failed, and will be tried again: {why}")
@@ -125,7 +123,7 @@ def replay(
 
     context, wanted = Context(config), OutputOptions(as_json, as_csv).checked()
     settings, reader = context.settings, open_reader(context.settings, context.config, output.warn)
-    where = parse_filter(users, accounts, partitions, None, None, None, None, None, start, end)
+    where = parse_filter(users, accounts, partitions, start=start, end=end)
     until = where.end or time.time()
     since = until - 30 * 86400 if where.start is None else where.start
     where = where._replace(clusters=context.clusters(words(clusters)), start=since)
@@ -135,23 +133,22 @@ def replay(
     title = f"Replay of {rules}, {local_time(since, '%F')} to {local_time(until, '%F')}"
     totals, of_users, jobs = replay_reports(title, runs, tried, task.replay(past, tried, settings, reader.runs))
     harmed = [row for row in jobs.rows if row["worked_again"]]
-    if by or as_json or as_csv:
-        about = {"start": iso_time(since), "end": iso_time(until), "users": of_users.rows, "worked_again": harmed}
-        chosen = {ReplayRows.user: of_users, ReplayRows.job: jobs}.get(
-            by or ReplayRows.wait, totals._replace(about=about)
-        )
-        show_report(chosen, wanted, Layout())
-        return
-    terminal = detect_terminal(sys.stdout)
+    about = {"start": iso_time(since), "end": iso_time(until), "users": of_users.rows, "worked_again": harmed}
+    chosen = {"user": of_users, "job": jobs}.get(by or "wait", totals._replace(about=about))
+    forms = report_forms(chosen, chosen.for_people, Layout())
+    overview = partial(_replay_lines, totals, jobs._replace(rows=harmed), of_users)
+    output.present(forms if by else forms._replace(lines=overview), wanted)
+
+
+def _replay_lines(totals: Report, harmed: Report, of_users: Report, terminal: Terminal) -> list[str]:
+    """Returns the totals, and the first rows of the other two tables."""
     lines = report_lines(totals, terminal, Layout())
-    for table, name in (
-        (jobs._replace(title="Jobs that worked again", rows=harmed), "job"),
-        (of_users._replace(title="By user"), "user"),
-    ):
+    for table, title, name in ((harmed, "Jobs that worked again", "job"), (of_users, "By user", "user")):
         more = [f"`--by {name}` lists all {len(table.rows):,}."] if len(table.rows) > _SHOWN_ROWS else []
         if table.rows:
-            lines += ["", *report_lines(table._replace(rows=table.rows[:_SHOWN_ROWS], notes=more), terminal, Layout())]
-    output.show(lines)
+            first_rows = table._replace(title=title, rows=table.rows[:_SHOWN_ROWS], notes=more)
+            lines += ["", *report_lines(first_rows, terminal, Layout())]
+    return lines
 
 
 def digest(apply: Apply = False, verbose: o.Verbose = False, as_json: o.Json = False, config: o.Config = None) -> None:
@@ -183,6 +180,6 @@ def digest(apply: Apply = False, verbose: o.Verbose = False, as_json: o.Json = F
         output.show(lines)
     columns = [Column("user", "To"), Column("account", "ForAccount"), Column("lost_gpu_hours", "Lost GPU-h", "h")]
     notes = [] if apply else ["This was a dry run; --verbose shows the mails, and --apply sends them."]
-    show_report(Report("Digests", [*columns, Column("mail", "Mail")], rows, notes), OutputOptions(as_json), Layout())
+    show_report(Report("Digests", [*columns, Column("mail", "Mail")], rows, notes), OutputOptions(as_json))
     if errors := [row["error"] for row in rows if row["error"]]:
         raise UnreachableError(f"{plural(len(errors), 'digest')} failed, and another run will send them: {errors[0]}")

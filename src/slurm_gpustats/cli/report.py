@@ -23,6 +23,7 @@ HELP = (
     "Where the GPU-hours go: by default all users, and the last 7 days. Jobs named with -j count whole.\n\n\b\n"
     + "\n".join(f"{each.name:11} {each.help}" for each in REPORTS.values())
 )
+_USUAL_LAYOUT = Layout()
 _GROUPINGS = ", ".join(dict.fromkeys(name for each in REPORTS.values() for name in each.groupings))
 # Typer checks and completes the members of an enumeration.
 ReportName = StrEnum("ReportName", list(REPORTS))  # type: ignore[misc]
@@ -75,7 +76,9 @@ def report(
     wanted, context = OutputOptions(as_json, as_csv, verbose, html=html).checked(), Context(config)
     users = o.chosen_users(given, users, me, all_users)
     calendar = context.finder.calendar
-    where = parse_filter(users, accounts, partitions, qos, states, names, job_ids, nodes, start, end, calendar.zone)
+    where = parse_filter(
+        users, accounts, partitions, qos, states, names, job_ids, nodes, start=start, end=end, zone=calendar.zone
+    )
     where = with_search(where, search, work_dir)
     if users is not None:
         where = request.for_user(where, os.geteuid())
@@ -93,7 +96,7 @@ def report(
 def show_report(
     result: Report,
     wanted: OutputOptions,
-    layout: Layout,
+    layout: Layout = _USUAL_LAYOUT,
     for_screen: Callable[[Report], Report] | None = None,
     chart: Callable[[Report], tuple[Figure, str] | None] = lambda shown: None,
 ) -> None:

@@ -1,6 +1,5 @@
 """`sgpu stack`."""
 
-import sys
 from typing import Annotated
 
 import typer
@@ -8,7 +7,7 @@ import typer
 from slurm_gpustats.cli import options as o
 from slurm_gpustats.cli import output
 from slurm_gpustats.errors import InputError
-from slurm_gpustats.render.terminal import detect_terminal
+from slurm_gpustats.render.forms import Forms, OutputOptions
 from slurm_gpustats.slurm.ids import parse_job_refs
 from slurm_gpustats.stacks.gather import look_at
 from slurm_gpustats.stacks.view import stacks_json, stacks_lines
@@ -24,7 +23,5 @@ def stack(
     if len(refs) != 1:
         raise InputError("name one job, like 7 or 7_3")
     look = look_at(refs[0])
-    if as_json:
-        output.emit(output.json_text(stacks_json(look)))
-    else:
-        output.show(stacks_lines(look, detect_terminal(sys.stdout), verbose))
+    forms = Forms(lambda terminal: stacks_lines(look, terminal, verbose), lambda: stacks_json(look))
+    output.present(forms, OutputOptions(as_json))

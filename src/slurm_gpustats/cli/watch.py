@@ -14,12 +14,12 @@ from slurm_gpustats.cli import output
 from slurm_gpustats.cli.context import Context
 from slurm_gpustats.cli.show import show_results
 from slurm_gpustats.errors import CheckFailedError, InputError, UnreachableError
-from slurm_gpustats.job_views.results import results_lines
+from slurm_gpustats.job_views.results import results_forms, results_lines
 from slurm_gpustats.job_views.text.live import LiveScreen
 from slurm_gpustats.job_views.text.running import running_lines, trouble_lines
 from slurm_gpustats.model.filters import JobRef
 from slurm_gpustats.query.adviser import Adviser
-from slurm_gpustats.query.job_results import JobResults, not_found, results_for, running_results
+from slurm_gpustats.query.job_results import JobResults, results_for, running_results
 from slurm_gpustats.query.trouble_watch import wait_for_trouble
 from slurm_gpustats.render.forms import OutputOptions, json_pieces
 from slurm_gpustats.render.terminal import detect_terminal
@@ -64,10 +64,7 @@ def watch(
 def _current_results(context: Context, refs: list[JobRef]) -> JobResults:
     clusters = context.clusters(None)
     if refs:
-        results = results_for(context.finder, refs, clusters)
-        if results.missing:
-            raise not_found(results.missing)
-        return Adviser(context.finder).with_advice(results)
+        return Adviser(context.finder).with_advice(results_for(context.finder, refs, clusters).all_found())
     return running_results(context.finder, os.geteuid(), clusters)
 
 
@@ -77,14 +74,10 @@ def _follow(context: Context, refs: list[JobRef], results: JobResults, interval:
         while True:
             terminal = detect_terminal(sys.stdout)
             runs = [run for run, _ in results.runs]
-            draw(
-                (
-                    results_lines(results, context.settings, terminal)
-                    if refs
-                    else running_lines(runs, context.settings.findings, terminal)
-                )
-                + outage
-            )
+            if refs:
+                draw(results_lines(results, context.settings, terminal) + outage)
+            else:
+                draw(running_lines(runs, context.settings.findings, terminal) + outage)
             if interval is None or not any(run.end is None and (run.gpus or run.start is None) for run in runs):
                 return
             time.sleep(interval)
@@ -99,11 +92,8 @@ def _until_trouble(context: Context, ref: JobRef, interval: float | None, wanted
         return results_for(context.finder, [ref], context.clusters(None), duplicates=True)
 
     results = wait_for_trouble(look, ref, interval, output.warn)
-    runs, terminal = [run for run, _ in results.runs], detect_terminal(sys.stdout)
-    if wanted.json:
-        show_results(results, context.settings, wanted)
-    else:
-        output.show(trouble_lines(ref.written, runs, terminal))
+    runs, forms = [run for run, _ in results.runs], results_forms(results, context.settings, wanted)
+    output.present(forms._replace(lines=lambda terminal: trouble_lines(ref.written, runs, terminal)), wanted)
     kinds = dict.fromkeys(trouble.kind for run in runs for trouble in run.troubles)
     if kinds:
         raise CheckFailedError(f"trouble in job {ref.written}: {', '.join(kinds)}")

@@ -28,12 +28,7 @@ def web(
         serve_own(context.settings, context.config, port, lambda line: output.show([line]))
 
 
-def site_web(
-    url_file: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Holds the URL to read by, kept from users.")
-    ] = None,
-    config: o.Config = None,
-) -> None:
+def site_web(url_file: o.UrlFile = None, config: o.Config = None) -> None:
     """Serve the site's portal. It needs a proxy that signs people in. The settings are under [web]."""
     need_web_extra()  # before Flask is imported
     from slurm_gpustats.cli.serving import prepare

@@ -102,7 +102,7 @@ def _schedule(chance: random.Random, end: float) -> Iterator[Planned]:
 
 
 def _load(job: Planned, chance: random.Random) -> list[list[Load]]:
-    """The phases that each of a node's GPUs goes through in a job of this kind."""
+    """The loads that each of a node's GPUs goes through in a job of this kind."""
 
     kind, seconds = job.kind, job.seconds
 
@@ -141,10 +141,10 @@ def _measured(
 ) -> list[Gpu]:
     gpus, loads = [], divided.loads if divided else _load(job, random.Random(job.job_id + job.seconds))
     host = scripted_host(job.kind, job.seconds, _cores(job, len(loads)), timeline)
-    for number, phases in enumerate(loads, job.first_gpu):
+    for number, its in enumerate(loads, job.first_gpu):
         heat = 45.0 if (node, number) == _HOT_CARD else 0.0
-        phases = [p._replace(heat_slowdown=heat if p.util > 70 else 0.0, xid=None if number else p.xid) for p in phases]
-        card = SimulatedCard(Script(card_uuid(node, number), phases, *_NODES[node]))
+        its = [p._replace(heat_slowdown=heat if p.util > 70 else 0.0, xid=None if number else p.xid) for p in its]
+        card = SimulatedCard(Script(card_uuid(node, number), its, *_NODES[node]))
         clock, script = VirtualClock(job.start), divided.script if divided else None
         gpus.append(replay(card, node, str(number), clock, job.seconds, settings, script=script, host=host))
     return gpus

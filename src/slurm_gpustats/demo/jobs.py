@@ -87,7 +87,7 @@ def _run_hook(hook: Path, environments: list[dict[str, str]]) -> None:
 
 def _environment(folder: Path, job_id: int, first_gpu: int, loads: list[list[Load]]) -> dict[str, str]:
     """The variables that slurmd would give a hook for this job, plus the scripts of its simulated GPUs."""
-    scripts = [Script(card_uuid("here", first_gpu + number), phases) for number, phases in enumerate(loads)]
+    scripts = [Script(card_uuid("here", first_gpu + number), its) for number, its in enumerate(loads)]
     return {
         DEMO_VARIABLE: json.dumps(encode(scripts)),
         "CUDA_VISIBLE_DEVICES": ",".join(script.uuid for script in scripts),

@@ -10,7 +10,7 @@ from slurm_gpustats.findings.segment_times import SegmentTime
 from slurm_gpustats.findings.stopped_progress import Stop, stop_of, went_on
 from slurm_gpustats.findings.waiting import SPINNING_POWER_SHARE, holding_up, name_of
 from slurm_gpustats.findings.witnesses import Spin, by_step, host_shows, spin_of, witness_sentence, witnesses
-from slurm_gpustats.model.metrics import LONGEST_WAIT, MEMORY, POWER_LIMIT, WAITING
+from slurm_gpustats.model.metrics import LONGEST_WAIT, MEMORY, POWER_LIMIT, WAITING, WORKING_PEAK
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.model.waits import WaitReason
 from slurm_gpustats.settings.site import FindingSettings
@@ -79,7 +79,7 @@ def _held_in_tail(run: Run, gpu_time: GpuTime) -> float:
     # The very last reading may be from after the kill.
     [late] = mean_curve([gpu], MEMORY, run.seen - 0.3 * tail, run.seen - 0.2 * tail, 1)
     held = max(late or 0.0, gauge.last or 0.0)
-    return held if held >= max(LEAST_HELD_BYTES, gpu_time.number("memory_working_peak_bytes") / 2) else 0.0
+    return held if held >= max(LEAST_HELD_BYTES, gpu_time.number(WORKING_PEAK) / 2) else 0.0
 
 
 def _spinning(run: Run, gpu_times: list[GpuTime], used: list[GpuTime], settings: FindingSettings) -> Found | None:

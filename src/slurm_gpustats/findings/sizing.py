@@ -9,14 +9,13 @@ from slurm_gpustats.findings.gpu_time import GpuTime
 from slurm_gpustats.model.cards import Card
 from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.model.generations import lacks
-from slurm_gpustats.model.metrics import MEMORY, MEMORY_TOTAL, POWER
+from slurm_gpustats.model.metrics import MEMORY, MEMORY_TOTAL, POWER, WORKING_PEAK
 from slurm_gpustats.units import size
 
 Inventory = Callable[[], list[Card]]  # fetched only for a job that may be on too large a GPU
 HEADROOM = Threshold("memory_headroom_percent", 20.0, "What a smaller GPU must have beyond the job's peak.")
 SMALLER_SHARE = 0.75
 _FULL = Threshold("memory_limit_percent", 95.0, "Of a GPU's memory, while it worked.")
-_WORKING_PEAK = "memory_working_peak_bytes"
 _HEAVY_POWER_SHARE = 0.6
 _HEAVY_SM_PERCENT = 50.0
 _BUSY_PERCENT = 70.0
@@ -41,10 +40,10 @@ def _has_sizes(gpu_time: GpuTime) -> bool:
 
 def _near_memory_limit(case: Case) -> Found | None:
     sized = filter(_has_sizes, case.used)
-    fullest = max(sized, key=lambda each: each.number(_WORKING_PEAK) / each.number(MEMORY_TOTAL), default=None)
+    fullest = max(sized, key=lambda each: each.number(WORKING_PEAK) / each.number(MEMORY_TOTAL), default=None)
     if fullest is None:
         return None
-    peak, total = fullest.number(_WORKING_PEAK), fullest.number(MEMORY_TOTAL)
+    peak, total = fullest.number(WORKING_PEAK), fullest.number(MEMORY_TOTAL)
     evidence = {"gpu": fullest.gpu.label, "peak_bytes": peak, "total_bytes": total} | case.cut_short
     return Found("note", evidence) if 100 * peak >= _FULL.of(case.settings) * total else None
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from slurm_gpustats.accounting.spells import spells_of
+from slurm_gpustats.batches import grouped
 from slurm_gpustats.model.actions import Action, ActionKind, Outcome
 from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.runs import RecordedRun, Run
@@ -97,7 +98,6 @@ def action_row(action: Action, is_dry_run: bool = False) -> dict[str, Any]:
 
 
 def actions_table(title: str, rows: list[dict[str, Any]], notes: list[str]) -> Report:
-
     columns = [Column("time", "Time", "time"), Column("id", "JobID"), Column("user", "User", widest=10)]
     columns += [Column("action", "Action"), Column("rule", "Rule", widest=12), Column("seconds", "IdleFor", "s")]
     columns += [Column("returned_gpu_hours_at_most", "Returned GPU-h", "h")]
@@ -113,10 +113,7 @@ def actions_table(title: str, rows: list[dict[str, Any]], notes: list[str]) -> R
 def actions_by(title: str, by: list[str], rows: list[dict[str, Any]]) -> Report:
     """Sums the rows by user or account, with those who snooze most first."""
 
-    groups: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
-    for row in rows:
-        if row["user"]:
-            groups.setdefault(tuple(row[name] for name in by), []).append(row)
+    groups = grouped((row for row in rows if row["user"]), lambda row: tuple(row[name] for name in by))
     counts = {"warnings": ActionKind.WARN, "cancels": ActionKind.CANCEL, "snoozes": ActionKind.SNOOZE}
     sums = [
         dict(zip(by, group, strict=True))

@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Any
 from slurm_gpustats import units
 from slurm_gpustats.advice import Advice
 from slurm_gpustats.model.request import directive, option_words, quoted
+from slurm_gpustats.model.runs import Run
+from slurm_gpustats.render.forms import Forms
+from slurm_gpustats.render.report import Column, Report
 from slurm_gpustats.render.terminal import Terminal, iso_time, local_time, printable
 
 if TYPE_CHECKING:
     from slurm_gpustats.advice.backtest import Backtest
-    from slurm_gpustats.render.report import Report
 
 
 def advice_title(advice: Advice) -> str:
@@ -87,9 +89,17 @@ def advice_json(advice: Advice) -> dict[str, Any]:
     }
 
 
-def backtest_report(result: "Backtest", start: float, end: float) -> "Report":
-    from slurm_gpustats.render.report import Column, Report
+def advice_forms(run: Run, advice: Advice) -> Forms:
+    """Returns the forms of `sgpu advise`, for the job or array that this run is of."""
+    shown_id = str(run.info.array_job_id or run.id)
+    title = printable(f"{'Array' if run.info.array_job_id else 'Job'} {shown_id}  {run.info.name or ''}")
+    return Forms(
+        lambda terminal: [title, *advice_lines(advice, terminal)],
+        lambda: {"id": shown_id, "name": run.info.name, **advice_json(advice)},
+    )
 
+
+def backtest_report(result: "Backtest", start: float, end: float) -> Report:
     columns = [Column("resource", "Of"), Column("runs", "Runs", ""), Column("advised_runs", "Advised", "")]
     columns += [Column("slack_before", "Slack", "h"), Column("slack_after", "After", "h"), Column("slack_unit", "In")]
     columns += [Column("slack_before_percent", "Share", "%"), Column("slack_after_percent", "After", "%")]

@@ -63,7 +63,6 @@ def results_lines(
 
 
 def results_json(results: JobResults) -> dict[str, Any]:
-
     advice = {each.run.run_id: job.advice for job in results.jobs if job.advice for each in _advised(job)}
     jobs = [
         detailed_job_json(run, with_sbatch_lines(findings, its)) | {"next_time": its and advice_json(its)}

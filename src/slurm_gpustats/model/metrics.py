@@ -224,6 +224,7 @@ METRICS = {metric.key: metric for metric in CATALOGUE}
 UTIL = "gpu_util_percent"
 MEMORY = "memory_used_bytes"
 MEMORY_TOTAL = "memory_total_bytes"
+WORKING_PEAK = "memory_working_peak_bytes"
 PROCESS_MEMORY = "process_memory_bytes"
 POWER = "power_watts"
 POWER_LIMIT = "power_limit_watts"

@@ -20,6 +20,9 @@ from slurm_gpustats.model.waits import Wait
 # The year 3000. In queries by time it stands for the end of a run that has not ended.
 STILL_RUNNING = 32503680000.0
 
+GIVE_UP_SECONDS = 30 * 86400.0
+"""How long after its end Slurm is still asked about a run that it does not know."""
+
 
 class Usage(NamedTuple):
     """GPU time as sums that can be added up, in seconds of a whole card. `busy` is seconds times utilisation."""
@@ -133,6 +136,11 @@ class Run(NamedTuple):
     def vendor(self) -> str | None:
         """The vendor of the first GPU that a node reported."""
         return next((gpu.vendor for gpu in self.gpus if gpu.vendor), None)
+
+    @property
+    def has_last_records(self) -> bool:
+        """Whether every node has delivered its last record."""
+        return all(gpu.node for gpu in self.gpus) and all(each.ending for each in self.node_runs)
 
     @property
     def id(self) -> str:

@@ -3,9 +3,11 @@
 from bisect import bisect_right
 from typing import NamedTuple
 
+from slurm_gpustats.batches import grouped
 from slurm_gpustats.model.spells import SpellKind
 from slurm_gpustats.policy.observe import Observation
 from slurm_gpustats.policy.rules import rules_for
+from slurm_gpustats.policy.site import Site
 from slurm_gpustats.policy.snooze import token_in
 from slurm_gpustats.settings.policy import PolicySettings
 from slurm_gpustats.settings.site import Settings
@@ -22,6 +24,8 @@ class Brake(NamedTuple):
     """Whether the fault may be the whole site's, so that no job is warned or cancelled."""
     news: tuple[int, ...] = ()
     """It changes when the admin should hear again."""
+    since: float = 0.0
+    """When it went on. Only a pass that acts sets this."""
 
 
 class SiteHealth(NamedTuple):
@@ -33,7 +37,27 @@ class SiteHealth(NamedTuple):
     """The newest time at which a job has taken up work."""
 
 
-def find_brake(
+def check_brake(site: Site, observations: list[Observation], now: float, apply: bool) -> tuple[Brake | None, bool]:
+    """Returns the brake if it is on, and whether it was a short while ago. With `apply`, later passes are told."""
+    log = site.log
+    before = SiteHealth(*(log.moment(name) or 0.0 for name in SiteHealth._fields))
+    brake, health = _find_brake(observations, site.settings, before, now)
+    last_on = log.moment("braked")
+    was_on = last_on is not None and now - last_on <= site.settings.policy.brake_window_seconds
+    # The site's health matters only from a stop until work has been taken up after it.
+    if apply and health != before and health.last_stop >= before.last_start:
+        for name, moment in health._asdict().items():
+            log.note_moment(name, moment)
+    if brake and apply:
+        goes_on = was_on or (last_on is not None and last_on >= (log.moment("enforced") or 0.0))
+        this_minute = now - now % 60  # so that two passes at once agree
+        brake = brake._replace(since=(goes_on and log.moment("braking since")) or this_minute)
+        log.note_moment("braking since", brake.since)
+        log.note_moment("braked", now)
+    return brake, was_on
+
+
+def _find_brake(
     observations: list[Observation], settings: Settings, health: SiteHealth, now: float
 ) -> tuple[Brake | None, SiteHealth]:
     policy, window = settings.policy, _window(settings.policy)
@@ -44,10 +68,8 @@ def find_brake(
     health = SiteHealth(max([health.last_stop, *stopped.values()]), max([health.last_start, *starts]))
     holds_all = bool(health.last_stop) and health.last_start <= health.last_stop
     whys = [f"{len(stopped)} of {len(measured)} running GPU jobs"] if stopped else []
-    arrays: dict[int, list[Observation]] = {}
-    for each in measured:
-        if each.job.info.array_job_id:
-            arrays.setdefault(each.job.info.array_job_id, []).append(each)
+    in_arrays = (each for each in measured if each.job.info.array_job_id)
+    arrays = grouped(in_arrays, lambda each: each.job.info.array_job_id or 0)
     held, news = set(stopped), [int(health.last_stop // window) if holds_all else 0]
     for array, tasks in sorted(arrays.items()):
         its = _stopped_together(tasks, policy.brake_jobs, policy)

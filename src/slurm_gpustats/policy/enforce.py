@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from slurm_gpustats.batches import grouped
 from slurm_gpustats.errors import UnreachableError
 from slurm_gpustats.model.actions import Action, ActionKind, Outcome
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.queries import RunQuery
 from slurm_gpustats.model.questions import Answer
-from slurm_gpustats.model.runs import RecordedRun
 from slurm_gpustats.model.spells import SpellKind
 from slurm_gpustats.policy import history
-from slurm_gpustats.policy.brake import Brake, SiteHealth, find_brake
+from slurm_gpustats.policy.brake import check_brake
 from slurm_gpustats.policy.decide import Decider
 from slurm_gpustats.policy.last_check import CalledOff, answers_to, call_nodes, last_check
 from slurm_gpustats.policy.observe import Observation, observe
@@ -52,7 +52,9 @@ class _Pass:
 
     def run(self) -> PassResult:
         observations, stored = self._look([])
-        brake, was_on = self._brake(observations)
+        brake, was_on = check_brake(self._site, observations, self._began, self._apply)
+        self._held = brake.held if brake else frozenset()
+        self._taken += self._post.tell_admin(brake) if brake and self._apply else []
         decider = self._new_decider()
         due = {
             seen.job.info.job_id: (seen, decider.due(seen, stored.get(seen.job.info.job_id, []), self._began))
@@ -85,12 +87,9 @@ class _Pass:
         job_ids = [job.info.job_id or 0 for job in jobs]
         where = Filter([JobRef(each) for each in job_ids] if slurm_ids else [], clusters=[site.cluster], running=True)
         needs_timelines = any(rule.spare_busy_cores or rule.when == SpellKind.HANG for rule in self._policy.rules)
-        runs: dict[int | None, list[RecordedRun]] = {}
-        for run in site.runs(RunQuery(where, timelines=needs_timelines)) if jobs else ():
-            runs.setdefault(run.info.job_id, []).append(run)
-        stored: Stored = {}
-        for action in self._log.of_jobs(job_ids):
-            stored.setdefault(action.info.job_id, []).append(action)
+        recorded = site.runs(RunQuery(where, timelines=needs_timelines)) if jobs else []
+        runs = grouped(recorded, lambda run: run.info.job_id)
+        stored = grouped(self._log.of_jobs(job_ids), lambda action: action.info.job_id)
         now = site.clock()
         return [observe(job, runs.get(job.info.job_id, []), now) for job in jobs], stored
 
@@ -101,27 +100,6 @@ class _Pass:
             return job.slurm_id in self._held or job.slurm_id in self._spared
 
         return Decider(self._site.settings, self._site.controller, is_spared)
-
-    def _brake(self, observations: list[Observation]) -> tuple[Brake | None, bool]:
-        """Returns the brake if it is on, and whether it was a short while ago."""
-        log = self._log
-        before = SiteHealth(*(log.moment(name) or 0.0 for name in SiteHealth._fields))
-        brake, health = find_brake(observations, self._site.settings, before, self._began)
-        last_on = log.moment("braked")
-        was_on = last_on is not None and self._began - last_on <= self._policy.brake_window_seconds
-        self._held = brake.held if brake else frozenset()
-        # The site's health matters only from a stop until work has been taken up after it.
-        if self._apply and health != before and health.last_stop >= before.last_start:
-            for name, moment in health._asdict().items():
-                log.note_moment(name, moment)
-        if brake and self._apply:
-            goes_on = was_on or (last_on is not None and last_on >= (log.moment("enforced") or 0.0))
-            since = goes_on and log.moment("braking since")
-            since = since or self._began - self._began % 60  # so that two passes at once agree
-            log.note_moment("braking since", since)
-            log.note_moment("braked", self._began)
-            self._taken += self._post.tell_admin(brake, since)
-        return brake, was_on
 
     def _cancel_all(self, due: list[Observation]) -> None:
         """All first questions go out at once, so that the wait for the couriers is not repeated for each job."""

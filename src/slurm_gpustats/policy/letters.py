@@ -72,9 +72,9 @@ def notice(actions: list[Action], rule: Rule | None, policy: PolicySettings) -> 
     return Letter(f"{subject.title} {headline}", lines + _closing(rule, policy))
 
 
-def brake(cluster: str, found: Brake, since: float) -> Letter:
+def brake(cluster: str, found: Brake) -> Letter:
     lines = _paragraph(
-        f"The brake has been on since {moment(since)}: {found.why}. "
+        f"The brake has been on since {moment(found.since)}: {found.why}. "
         "That looks like a fault that they share, such as a file system or a network that hangs."
     )
     if ids := sorted(found.held, key=hostlist.natural_order):

@@ -44,15 +44,15 @@ class Post:
         due = (each._replace(key=key, time=now, kind=kind, outcome=Outcome.UNCONFIRMED) for key, each in by_key.items())
         return [each for group in _by_mail(due) for each in self._mail(group, history.is_untried, letter)]
 
-    def tell_admin(self, brake: Brake, since: float) -> list[Action]:
+    def tell_admin(self, brake: Brake) -> list[Action]:
         """Mails when the brake goes on or holds other jobs, again after 1, 2, 4, 8 and 16 hours, and then daily."""
-        now, info = self._site.clock(), JobInfo(self._site.cluster)
+        now, since, info = self._site.clock(), brake.since, JobInfo(self._site.cluster)
         hours = max(0, int(now - since) // 3600)
         key = history.key_for(
             ActionKind.BRAKE, info, round(since), brake.news, min(hours, 16).bit_length() + hours // 24
         )
         action = Action(key, now, ActionKind.BRAKE, Outcome.UNCONFIRMED, info=info, evidence=Evidence(note=brake.why))
-        return self._mail([action], history.is_untried, lambda _: letters.brake(self._site.cluster, brake, since))
+        return self._mail([action], history.is_untried, lambda _: letters.brake(self._site.cluster, brake))
 
     def _warning(self, warnings: list[Action]) -> Letter:
         runs = self._site.runs(RunQuery(Filter([JobRef(run_id=warnings[0].run_id)]), timelines=True))

@@ -11,7 +11,7 @@ from slurm_gpustats.model.metrics import MEMORY, UTIL
 from slurm_gpustats.model.queries import RowQuery
 from slurm_gpustats.model.runs import ListedRun, Run, RunRow, window_start
 from slurm_gpustats.query.finder import JobFinder
-from slurm_gpustats.query.job_results import JobResult, JobResults, not_found, results_for
+from slurm_gpustats.query.job_results import JobResult, JobResults, results_for
 from slurm_gpustats.slurm.cluster import local_cluster
 from slurm_gpustats.slurm.hardware import Hardware
 
@@ -36,10 +36,7 @@ class Adviser:
 
     def for_id(self, ref: JobRef, clusters: list[str], is_named: bool = False) -> tuple[JobResult, Advice]:
         """Advises on a job, or on the whole array that it is a task of. With `is_named`, even a default name counts."""
-        results = results_for(self._finder, [ref], clusters)
-        if not results.jobs:
-            raise not_found([ref])
-        job = results.jobs[0]
+        job = results_for(self._finder, [ref], clusters).all_found().jobs[0]
         array = job.runs[0].run.info.array_job_id
         if array is not None and ref != JobRef(array):
             return self.for_id(JobRef(array), clusters, is_named)

@@ -42,10 +42,7 @@ def final_results(finder: JobFinder, ref: JobRef, uid: int | None, clusters: lis
         ]
         if found and not runs:
             return None
-        complete = runs and all(
-            all(gpu.node for gpu in run.gpus) and all(node_run.ending for node_run in run.node_runs)
-            for run in newest_runs(runs)
-        )
+        complete = runs and all(run.has_last_records for run in newest_runs(runs))
         if complete or time.monotonic() >= deadline:
             return Adviser(finder).with_advice(results) if runs else None
         time.sleep(1.0)

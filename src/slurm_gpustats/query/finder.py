@@ -16,14 +16,13 @@ from slurm_gpustats.model.figures import Reason
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.queries import About, RowQuery, RunQuery, SyncQuery
-from slurm_gpustats.model.runs import AnyRun, ListedRun, RecordedRun, Run, RunRow, SomeRun, awaits_sync
+from slurm_gpustats.model.runs import GIVE_UP_SECONDS, AnyRun, ListedRun, RecordedRun, Run, RunRow, SomeRun, awaits_sync
 from slurm_gpustats.query import slurm_lookup
 from slurm_gpustats.query.matching_runs import meets, runs_by_ref
 from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.store.criteria import AllOf, criteria_of
 from slurm_gpustats.store.data_source import DataSource
 
-_GIVE_UP_SECONDS = 30 * 86400.0
 _PENDING_RUN_ID = "r" + "0" * 15  # a job that has not started has no run yet
 _Listed = TypeVar("_Listed", bound=ListedRun)
 _BEFORE_INSTALL = Reason(ReasonCode.BEFORE_INSTALL, "the job started before sgpu was installed")
@@ -156,7 +155,7 @@ class JobFinder:
 
     def _refresh(self, stored: list[SomeRun], query: RunQuery) -> tuple[list[SomeRun], list[Run]]:
         """Returns the stored runs that can be used as they are, and fresh ones, updated from Slurm, for the rest."""
-        where, recent = query.where, time.time() - _GIVE_UP_SECONDS
+        where, recent = query.where, time.time() - GIVE_UP_SECONDS
         ids = _ids([run for run in stored if awaits_sync(run) and (run.end is None or run.end > recent)])
         ids += [str(ref) for ref in where.refs if ref.run_id is None]
         if not (ids and self.sources.site):

@@ -6,14 +6,15 @@ from typing import NamedTuple
 from slurm_gpustats.accounting.credit import credit_record
 from slurm_gpustats.accounting.requeues import earlier_attempts, newest_job, newest_runs
 from slurm_gpustats.advice import Advice
+from slurm_gpustats.batches import grouped
 from slurm_gpustats.errors import JobNotFoundError
 from slurm_gpustats.findings import findings_for
 from slurm_gpustats.findings.run_group import RunGroup, judge_group
 from slurm_gpustats.findings.sizing import no_cards
-from slurm_gpustats.model.actions import Action
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.finding import Finding
+from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.node_record import NodeRecord
 from slurm_gpustats.model.queries import RunQuery
@@ -50,6 +51,12 @@ class JobResults(NamedTuple):
     def runs(self) -> list[JudgedRun]:
         """Each run once, even if several ids name it."""
         return list({(each.run.run_id, each.run.id): each for job in self.jobs for each in job.runs}.values())
+
+    def all_found(self) -> "JobResults":
+        """Returns these results, or raises JobNotFoundError if an id was not found."""
+        if self.missing:
+            raise not_found(self.missing)
+        return self
 
 
 def results_for(finder: JobFinder, refs: list[JobRef], clusters: list[str], duplicates: bool = False) -> JobResults:
@@ -103,13 +110,13 @@ def with_actions(finder: JobFinder, runs: list[Run]) -> list[Run]:
     if not (touched and finder.sources.site):
         return runs
     refs = [JobRef(job_id) for job_id in {run.info.array_job_id or run.info.job_id for run in touched} if job_id]
-    by_run: dict[object, list[Action]] = {}
-    for action in finder.sources.site.actions(Filter(refs)) if refs else ():
-        if action.kind.is_shown:
-            by_run.setdefault((action.info.cluster, action.info.job_id, action.info.slurm_start), []).append(action)
-    return [
-        run._replace(actions=by_run.get((run.info.cluster, run.info.job_id, run.info.slurm_start), [])) for run in runs
-    ]
+    actions = finder.sources.site.actions(Filter(refs)) if refs else []
+    by_run = grouped((action for action in actions if action.kind.is_shown), lambda action: _run_key(action.info))
+    return [run._replace(actions=by_run.get(_run_key(run.info), [])) for run in runs]
+
+
+def _run_key(info: JobInfo) -> object:
+    return info.cluster, info.job_id, info.slurm_start
 
 
 def _with_findings(run: Run, findings: list[Finding], settings: Settings) -> JudgedRun:

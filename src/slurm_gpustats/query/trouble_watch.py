@@ -8,7 +8,7 @@ from slurm_gpustats.errors import UnreachableError
 from slurm_gpustats.model.filters import JobRef
 from slurm_gpustats.model.job_info import REQUEUE_STATES
 from slurm_gpustats.model.runs import Run, awaits_sync
-from slurm_gpustats.query.job_results import JobResult, JobResults, not_found
+from slurm_gpustats.query.job_results import JobResult, JobResults
 
 _OUTAGE_SECONDS = 3600.0
 _LAST_WORD_SECONDS = 180.0
@@ -36,10 +36,8 @@ def wait_for_trouble(
                 warn(f"trying again for up to an hour: {error}")
             failed = time.time()
         else:
-            if results.missing:
-                raise not_found(results.missing)
             answered, was_found = time.time(), True
-            runs = newest_job(ref, [run for run, _ in results.runs])
+            runs = newest_job(ref, [run for run, _ in results.all_found().runs])
             newest = newest_runs(runs)
             kept = {id(run) for run in newest} | {id(run) for run in runs if (run.end or 0.0) >= began}
             counted = [each for each in results.runs if id(each.run) in kept]
@@ -53,6 +51,5 @@ def _is_over(run: Run, last_outage: float, now: float) -> bool:
     """Whether no more can come of a run. A fault may be in a node's last record, and Slurm may yet requeue the job."""
     if run.end is None:
         return run.info.is_final
-    has_last_records = all(gpu.node for gpu in run.gpus) and all(each.ending for each in run.node_runs)
-    is_settled = has_last_records and not awaits_sync(run) and run.info.state not in REQUEUE_STATES
+    is_settled = run.has_last_records and not awaits_sync(run) and run.info.state not in REQUEUE_STATES
     return is_settled or now - max(run.end, last_outage) > _LAST_WORD_SECONDS

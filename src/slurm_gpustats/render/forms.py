@@ -37,7 +37,7 @@ class Forms(NamedTuple):
 
     lines: Callable[[Terminal], list[str]]
     document: Callable[[], Json]
-    csv: Callable[[], str]
+    csv: Callable[[], str] | None = None
     page: Callable[[], str] | None = None
     parsable: Callable[[], list[str]] | None = None
     """Set where -p or -P was given. Its lines take the place of those for people."""
@@ -61,7 +61,7 @@ def render(forms: Forms, wanted: OutputOptions, terminal: Terminal, indented: bo
     """Returns what to print, in pieces. That is nothing if the page is to be printed in its place."""
     if wanted.json:
         return json_pieces(forms.document(), indented)
-    if wanted.csv:
+    if wanted.csv and forms.csv:
         return [forms.csv()]
     if wanted.html == "-":
         return []

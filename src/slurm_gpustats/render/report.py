@@ -1,6 +1,6 @@
 """A report's rows as text, CSV and JSON."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from slurm_gpustats import units
@@ -44,6 +44,10 @@ class Report(NamedTuple):
     sections: list[Any] = []
     """Further Reports, shown below it."""
 
+    def document(self) -> Row:
+        """Returns its JSON."""
+        return {**self.about, "rows": self.rows}
+
     def for_people(self, verbose: bool = False) -> "Report":
         shown = self.shown or self.columns
         more = [column for column in self.more if verbose and column not in shown]
@@ -70,6 +74,11 @@ class Report(NamedTuple):
         if names[0].startswith("+"):
             return self._replace(columns=self.columns + chosen, shown=(self.shown or self.columns) + chosen, more=[])
         return self._replace(columns=chosen, shown=[], more=[], bar=None)
+
+
+def rows_from(keys: Collection[str], columns: list[list[Any]]) -> list[Row]:
+    """Turns a column for each key into rows."""
+    return [dict(zip(keys, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
 def value_at(row: Row, key: str) -> Any:
@@ -101,7 +110,7 @@ def report_forms(
     """Returns a report's forms. Programs get its own columns, and the text is that of `for_people`."""
     return Forms(
         lambda terminal: report_lines(for_people(), terminal, layout),
-        lambda: {**report.about, "rows": report.rows},
+        report.document,
         lambda: report_csv(report, layout.header, only_columns=bool(layout.format)),
         page,
         (lambda: _parsable_lines(report, layout)) if layout.parsable else None,

@@ -76,7 +76,6 @@ def parsable(titles: Sequence[str], columns: Sequence[Sequence[Any]], layout: La
 
 
 def as_csv(keys: Sequence[str], columns: Sequence[Sequence[Any]], header: bool = True) -> str:
-
     # A spreadsheet would run text that starts like a formula.
     defused = (
         ["'" + v if type(v) is str and v.lstrip().startswith(_FORMULA_STARTS) else v for v in values]

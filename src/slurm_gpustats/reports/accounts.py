@@ -2,10 +2,7 @@
 
 from slurm_gpustats.reports.definition import Definition
 from slurm_gpustats.reports.loss_charts import loss_chart
-from slurm_gpustats.reports.losses import (
-    BY,
-    loss_report,
-)
+from slurm_gpustats.reports.losses import BY, loss_report
 
 REPORT = Definition(
     name="accounts",

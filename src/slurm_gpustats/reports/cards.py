@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from slurm_gpustats.batches import grouped
 from slurm_gpustats.model.card_summary import GAUGES, CardReport, Summary
 from slurm_gpustats.model.cards import Card, CardSums
 from slurm_gpustats.model.enums import GpuMode
@@ -108,12 +109,8 @@ class CardFigures:
         return [card for card in cards if card.gone_at is None or card.gone_at > min(self._end, self._now)]
 
     def _grouped(self, key: Callable[[Card], Any]) -> dict[Any, list[Card]]:
-        groups: dict[Any, list[Card]] = {}
-        for card in sorted(
-            self._cards, key=lambda card: (card.cluster or "", len(card.node), card.node, card.minor or 0)
-        ):
-            groups.setdefault(key(card), []).append(card)
-        return groups
+        cards = sorted(self._cards, key=lambda card: (card.cluster or "", len(card.node), card.node, card.minor or 0))
+        return grouped(cards, key)
 
     def _figures(self, all_cards: list[Card], extremes: Summary) -> Row:
         total, cards = added(self._summary(card).sums for card in all_cards), self._at_end(all_cards)

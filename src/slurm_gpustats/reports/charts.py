@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from slurm_gpustats.batches import grouped
 from slurm_gpustats.render.report import Report, Row
 
 Figure = dict[str, Any]
@@ -33,10 +34,7 @@ def series(name: str, rows: list[Row], key: str, color: str = BLUE) -> Series:
 
 def by_period(rows: list[Row], period: str) -> dict[str, list[Row]]:
     """Groups the rows by their day, week or month, the earliest first."""
-    groups: dict[str, list[Row]] = {}
-    for row in sorted(rows, key=lambda row: row[period]):
-        groups.setdefault(row[period], []).append(row)
-    return groups
+    return grouped(sorted(rows, key=lambda row: row[period]), lambda row: row[period])
 
 
 def total(rows: list[Row], key: str) -> float:

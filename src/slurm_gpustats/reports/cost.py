@@ -1,14 +1,13 @@
 """`sgpu report cost`: the GPU-hours, energy, CO2 and money of some jobs, with a sentence for a paper."""
 
 from slurm_gpustats import units
-from slurm_gpustats.errors import InputError
 from slurm_gpustats.job_views.energy import energy_extent
 from slurm_gpustats.model.queries import GROUPINGS
 from slurm_gpustats.render.report import Column, Report, Row
 from slurm_gpustats.reports import charts
 from slurm_gpustats.reports.definition import Definition
 from slurm_gpustats.reports.losses import priced
-from slurm_gpustats.reports.periods import PERIODS
+from slurm_gpustats.reports.periods import PERIODS, only_period
 from slurm_gpustats.reports.scope import Options, Scope
 from slurm_gpustats.reports.usage import UsageSums, stored_groupings
 
@@ -17,15 +16,12 @@ _NOTHING = "No job with GPUs matches. Without -u, -a, -A or -j, only your own jo
 
 
 def _report(scope: Scope) -> Report:
-    by, rates = scope.options.by, scope.settings.rates
-    periods = [name for name in by if name in PERIODS]
-    if len(periods) > 1:
-        raise InputError("--by takes only one of day, week and month")
+    by, rates, period = scope.options.by, scope.settings.rates, only_period(scope.options.by)
     query = scope.usage_query()._replace(by=stored_groupings([*by, "model"], rates))
     sums = UsageSums(query.by, scope.source.usage(query), [], rates)
     whole = sums.total()
     rows = [{name: row[name] for name in by} | _figures(row) for row in sums.rows(by)]
-    rows.sort(key=lambda row: ([row[name] for name in periods], -row["gpu_hours"]))
+    rows.sort(key=lambda row: (row[period] if period else "", -row["gpu_hours"]))
     total, currency = _figures(whole), whole.get("currency", "")
     columns = [Column(name, name.capitalize(), widest=32) for name in by]
     columns += [

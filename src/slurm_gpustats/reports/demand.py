@@ -6,6 +6,7 @@ from functools import cache
 from itertools import accumulate
 from typing import Any
 
+from slurm_gpustats.batches import grouped
 from slurm_gpustats.model.calendar import Day
 from slurm_gpustats.model.cards import Card
 from slurm_gpustats.model.filters import Filter
@@ -64,9 +65,7 @@ class Demand:
 
     def rows(self, by: list[str]) -> list[Row]:
         """With no grouping, the one row is the total. GPUs are means over the row's time."""
-        groups: dict[tuple[Any, ...], list[DemandRow]] = {}
-        for row in self._rows:
-            groups.setdefault(tuple(self._label(row, name) for name in by), []).append(row)
+        groups = grouped(self._rows, lambda row: tuple(self._label(row, name) for name in by))
         if len(by) == 1 and by[0] in PERIODS:
             groups = {(period_of(day, by[0]),): [] for day in self._seconds} | groups
         elif by == ["model"]:

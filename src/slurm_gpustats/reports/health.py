@@ -4,6 +4,7 @@ from statistics import median
 
 from slurm_gpustats.accounting.health import health_of
 from slurm_gpustats.accounting.summary import gravest, merge_doubts, merge_xids
+from slurm_gpustats.batches import grouped
 from slurm_gpustats.gpu.vendors import words_of
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Figures, XidCount
@@ -34,9 +35,7 @@ _SHARES = ("throttle_thermal_percent", "throttle_hardware_percent")
 
 def health_rows(found: list[GpuFault], loads: list[GpuLoad]) -> list[Row]:
     """Returns a row for each card with a problem, failures first."""
-    faults: dict[str, list[GpuFault]] = {}
-    for fault in found:
-        faults.setdefault(fault.card_uuid or f"{fault.node}:{fault.slot}", []).append(fault)
+    faults = grouped(found, lambda fault: fault.card_uuid or f"{fault.node}:{fault.slot}")
     laggards = _laggards(loads)
     cards: dict[str, GpuFault | GpuLoad] = {load.card_uuid: load for load in loads if load.card_uuid in laggards}
     cards |= {uuid: each[-1] for uuid, each in faults.items()}
@@ -87,10 +86,7 @@ def _cure(codes: list[ReasonCode], xids: dict[str, XidCount]) -> str | None:
 
 def _laggards(loads: list[GpuLoad]) -> dict[str, dict[str, float]]:
     """Finds cards that run slower or hotter under heavy load than the median of the others of their model and node."""
-    by_node: dict[tuple[str, str | None], list[GpuLoad]] = {}
-    for load in loads:
-        if load.seconds >= _LOADED_SECONDS:
-            by_node.setdefault((load.node, load.model), []).append(load)
+    by_node = grouped((load for load in loads if load.seconds >= _LOADED_SECONDS), lambda load: (load.node, load.model))
     laggards: dict[str, dict[str, float]] = {}
     for group in by_node.values():
         for load in group:

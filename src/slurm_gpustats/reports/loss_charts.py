@@ -6,7 +6,7 @@ from slurm_gpustats.findings.catalogue import LOSS_CAUSES
 from slurm_gpustats.render.report import Report, Row
 from slurm_gpustats.reports import charts
 from slurm_gpustats.reports.charts import GREY, LEGEND, Figure, Series, total
-from slurm_gpustats.reports.periods import PERIODS
+from slurm_gpustats.reports.periods import only_period
 from slurm_gpustats.reports.scope import Options
 
 # Warm colours for idle time, and cool ones for GPUs that worked poorly.
@@ -20,9 +20,9 @@ _UNMEASURED = {"color": GREY, "opacity": 0.6, "pattern": {"shape": "/"}}
 
 def loss_chart(report: Report, options: Options) -> Figure:
     """Draws the lost hours over time if the rows are by a period, and otherwise a bar for each row."""
-    for period in PERIODS:
-        if period in options.by:
-            return over_time(report.rows, period)
+    period = only_period(options.by)
+    if period:
+        return over_time(report.rows, period)
     names, rows = charts.first_rows(report, measured="lost_gpu_hours")
     if "cause" in options.by:
         return charts.bars(names, "Lost GPU-hours", [charts.series("lost", rows, "lost_gpu_hours", charts.ORANGE)])

@@ -3,11 +3,10 @@
 A report's `columns` are what -P prints, and keep their order and titles. People see `shown`, whose titles have units.
 """
 
-from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.queries import GROUPINGS
 from slurm_gpustats.render.report import Column, Report, Row
-from slurm_gpustats.reports.periods import PERIODS, days_after, period_before, period_of
+from slurm_gpustats.reports.periods import PERIODS, days_after, only_period, period_before, period_of
 from slurm_gpustats.reports.scope import Scope
 from slurm_gpustats.reports.usage import UsageSums, stored_groupings
 from slurm_gpustats.units import hours
@@ -35,7 +34,7 @@ def loss_report(scope: Scope, without_exempt: bool = False) -> Report:
     """Returns the lost hours of each group that --by names."""
     by = scope.options.by
     sums = usage_sums(scope, by, without_exempt)
-    days = scope.passed_days() if set(by) & set(PERIODS) else []
+    days = scope.passed_days() if only_period(by) else []
     total = sums.total()
     if days:  # each row has the period before it to compare with, and their sum has none
         total |= {key: None for key in total if key.startswith("previous_") or "_change_" in key}
@@ -53,13 +52,11 @@ def usage_sums(scope: Scope, by: list[str], without_exempt: bool = False, also: 
 
     The earlier window has as many days as have begun of this one, and reaches back to the period before its first.
     """
-    periods, rates = [name for name in by if name in PERIODS], scope.settings.rates
-    if len(periods) > 1:
-        raise InputError("--by takes only one of day, week and month")
+    period, rates = only_period(by), scope.settings.rates
     query = scope.usage_query(without_exempt)._replace(by=stored_groupings([*by, also] if also else by, rates))
     start, end = scope.span_of_days()
     first = days_after(scope.first_day, -max(1, len(list(scope.calendar.split(start, end)))))
-    for period in periods:
+    if period:
         first = min(first, f"{period_before(period_of(scope.first_day, period), period)}-01"[:10])
     before = query._replace(first_day=first, last_day=days_after(scope.first_day, -1))
     scale = max(0.0, end - start) / (start - scope.calendar.midnight(first))
@@ -71,7 +68,7 @@ def loss_table(scope: Scope, by: list[str], rows: list[Row], total: Row) -> Repo
     title = f"Lost GPU-hours by {' and '.join(by)}"
     names = [Column(name, name.title() if name != "qos" else "QOS", widest=22 if len(by) == 1 else 14) for name in by]
     names = [name._replace(widest=None) if name.key == "cause" else name for name in names]
-    period = next((name for name in by if name in PERIODS), None)
+    period = only_period(by)
     trend = f"Trend is its change against the {period or 'same length of time'} before."
     if "cause" in by:
         columns = [*names, LOST, SHARE, _TREND]

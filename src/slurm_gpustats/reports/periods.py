@@ -3,7 +3,17 @@
 from datetime import date, timedelta
 from functools import lru_cache
 
+from slurm_gpustats.errors import InputError
+
 PERIODS = ("day", "week", "month")
+
+
+def only_period(by: list[str]) -> str | None:
+    """Returns the period among these groupings, if any. It refuses more than one."""
+    periods = [name for name in by if name in PERIODS]
+    if len(periods) > 1:
+        raise InputError("--by takes only one of day, week and month")
+    return periods[0] if periods else None
 
 
 def days_after(day: str, days: float) -> str:

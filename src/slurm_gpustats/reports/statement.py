@@ -7,17 +7,7 @@ from slurm_gpustats.render.report import Column, Report, Row
 from slurm_gpustats.reports.definition import Definition, Required
 from slurm_gpustats.reports.idle import jobs_table, worst_jobs
 from slurm_gpustats.reports.loss_charts import over_time
-from slurm_gpustats.reports.losses import (
-    CAUSE,
-    HELD,
-    JOBS,
-    LOST,
-    SHARE,
-    WHAT_IS_LOST,
-    loss_table,
-    priced,
-    usage_sums,
-)
+from slurm_gpustats.reports.losses import CAUSE, HELD, JOBS, LOST, SHARE, WHAT_IS_LOST, loss_table, priced, usage_sums
 from slurm_gpustats.reports.scope import Scope
 
 _LARGEST_JOBS = 8

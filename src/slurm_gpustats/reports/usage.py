@@ -4,16 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
 
 from slurm_gpustats.accounting.usage import add_usage, usage_figures
 from slurm_gpustats.findings.catalogue import LOSS_CAUSES
 from slurm_gpustats.model.queries import UsageRow
 from slurm_gpustats.model.runs import Usage
-from slurm_gpustats.reports.periods import PERIODS, period_before, period_of
+from slurm_gpustats.render.report import Row
+from slurm_gpustats.reports.periods import PERIODS, only_period, period_before, period_of
 from slurm_gpustats.settings.site import RateSettings
 
-Row = dict[str, Any]
 Group = tuple[str | None, ...]
 _JOULES_PER_KWH = 3.6e6
 
@@ -60,7 +59,7 @@ class UsageSums:
     def rows(self, by: list[str], days: Sequence[str] = ()) -> list[Row]:
         """Rows over time come in order, and others by their loss. Any of `days` without jobs still gets its row."""
         names = [name for name in by if name != "cause"]
-        period = next((name for name in names if name in PERIODS), None)
+        period = only_period(by)
         groups, earlier = self._grouped(self._now, names), self._grouped(self._before, names)
         if period and by == [period]:
             groups = {(period_of(day, period),): [] for day in days} | groups

@@ -118,6 +118,7 @@ class Hardware:
         return [dict(zip(fields, line.split("|"), strict=False)) for line in lines]
 
     def _shown(self, what: str) -> list[Fields]:
+        # The controller hides these, so only its own PrivateData counts. If it does not say, it is asked no more.
         if self._as_any_user and f"{what}s" in private_values(self._config.get("PrivateData", "")):
             return []
         # Free text, such as a node's Reason, comes late in a line, so the first of each key is Slurm's own.

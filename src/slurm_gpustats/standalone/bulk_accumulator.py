@@ -14,6 +14,7 @@ from slurm_gpustats.model.metrics import (
     POWER_LIMIT,
     UTIL,
     VIDEO_KEYS,
+    WORKING_PEAK,
 )
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.settings.site import Settings
@@ -26,7 +27,6 @@ from slurm_gpustats.stats.timeline import TIMELINE_KEYS
 NOT_IN_LOG = Reason(ReasonCode.NOT_RECORDED, "the log has no such column")
 BLANK = Reason(ReasonCode.NO_DATA, "the log has no value for it")
 _SHORTEST_REST_SECONDS = 2.0
-_WORKING_PEAK = "memory_working_peak_bytes"
 
 
 class BulkAccumulator(Accumulator):
@@ -158,4 +158,4 @@ class BulkAccumulator(Accumulator):
         last_use = latest(np.where(in_use, end, np.nan), self._activity.last_use)
         self._activity.last_use = float(last_use[-1])
         if len(at_work := memory[(end - last_use <= AT_WORK_SECONDS) & ~np.isnan(memory)]):
-            self._numbers[_WORKING_PEAK] = max(float(at_work.max()), self._numbers.get(_WORKING_PEAK, 0.0))
+            self._numbers[WORKING_PEAK] = max(float(at_work.max()), self._numbers.get(WORKING_PEAK, 0.0))

@@ -7,7 +7,6 @@ from slurm_gpustats.model.job_info import JobInfo
 
 
 def own_info() -> JobInfo:
-
     try:
         return JobInfo(uid=os.geteuid(), user=pwd.getpwuid(os.geteuid()).pw_name)
     except KeyError:  # as in many containers

@@ -21,6 +21,7 @@ from slurm_gpustats.model.metrics import (
     TENSOR_PEAK,
     UTIL,
     VIDEO_KEYS,
+    WORKING_PEAK,
     XIDS,
 )
 from slurm_gpustats.model.node_record import Gpu, SuspendedTime
@@ -328,7 +329,7 @@ class Accumulator:
     def _note_working_memory(self, at: float, used: float) -> None:
         last_use = self._activity.last_use
         if last_use is not None and at - last_use <= AT_WORK_SECONDS:
-            self._numbers["memory_working_peak_bytes"] = max(used, self._numbers.get("memory_working_peak_bytes", 0))
+            self._numbers[WORKING_PEAK] = max(used, self._numbers.get(WORKING_PEAK, 0))
 
     def _estimate_bandwidth(self, start: float, end: float, percent: float) -> None:
         clock = self._gauges.get("memory_clock_mhz")

@@ -18,6 +18,7 @@ from slurm_gpustats.model.metrics import (
     TENSOR_PEAK,
     UTIL,
     WAITING_KEYS,
+    WORKING_PEAK,
 )
 
 NO_READING = Reason(ReasonCode.NO_DATA, "no reading was taken")
@@ -27,7 +28,7 @@ _INPUTS = {
     **dict.fromkeys(WAITING_KEYS, (UTIL, POWER, POWER_LIMIT)),
     ENERGY: (POWER,),
     "memory_peak_percent": (MEMORY, MEMORY_TOTAL),
-    "memory_working_peak_bytes": (UTIL, MEMORY),
+    WORKING_PEAK: (UTIL, MEMORY),
     "process_count": (PROCESS_MEMORY,),
     TENSOR_PEAK: (TENSOR_ACTIVITY, "sm_clock_mhz", "max_sm_clock_mhz"),
     BANDWIDTH: (DRAM_ACTIVITY, "memory_clock_mhz", "memory_bandwidth_peak_bytes_per_second"),
@@ -47,6 +48,6 @@ def why_missing(key: str, known: Container[str], reasons: Mapping[str, Reason], 
     for source in _INPUTS.get(key, ()):
         if source not in known:
             return reasons.get(source, default)
-    if key == "memory_working_peak_bytes":
+    if key == WORKING_PEAK:
         return Reason(ReasonCode.NEVER_WORKED, "the GPU was not seen at work")
     return default

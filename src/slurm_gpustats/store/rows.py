@@ -8,20 +8,13 @@ import sqlalchemy as sa
 
 from slurm_gpustats.accounting.health import was_lost
 from slurm_gpustats.accounting.spells import spells_of
+from slurm_gpustats.batches import grouped
 from slurm_gpustats.codec import decode, encode
 from slurm_gpustats.model.enums import Ending, GpuMode, RunSource
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import ENERGY, MEMORY, SM_ACTIVITY, UTIL
 from slurm_gpustats.model.node_record import DaySums, Gpu, Host, NodeRun, Process, SuspendedTime
-from slurm_gpustats.model.runs import (
-    RecordedRun,
-    Run,
-    RunRow,
-    Usage,
-    awaits_sync,
-    window_end,
-    window_start,
-)
+from slurm_gpustats.model.runs import RecordedRun, Run, RunRow, Usage, awaits_sync, window_end, window_start
 from slurm_gpustats.model.segments import NOBODY
 from slurm_gpustats.model.spells import Spell, Zeros
 from slurm_gpustats.model.waits import Waits
@@ -222,9 +215,7 @@ def gpu_of(row: Sequence[Any], node: str, timeline: bytes | None) -> Gpu:
 
 def credit_rows(run: Run) -> list[Values]:
     """Returns the run's rows in `gpu_credits`: what the view sgpu_gpus shows of each GPU that a node has reported."""
-    on_node: dict[str | None, list[Gpu]] = {}
-    for gpu in run.gpus:
-        on_node.setdefault(gpu.node, []).append(gpu)
+    on_node = grouped(run.gpus, lambda gpu: gpu.node)
     return [
         {
             "run_id": run.run_id,

@@ -80,7 +80,7 @@ FIGURE_COLUMNS = [
     *(f"{key}_{statistic}" for key in GAUGE_KEYS for statistic in ("mean", "min", "max")),
     *NUMBER_KEYS,
     *(f"{UTIL}_p50", f"{UTIL}_p95", "util_measured_seconds", "xid_count"),
-    *(f"idle_{phase}_seconds" for phase in Idle._fields),
+    *(f"idle_{part}_seconds" for part in Idle._fields),
 ]
 USAGE_COLUMNS = [f"{name}_gpu_seconds" for name in Usage._fields]
 HOST_COLUMNS = ["cpu_seconds", "cpu_measured_seconds", "host_memory_peak_bytes", "host_memory_limit_bytes"]
@@ -410,5 +410,3 @@ write_locks = sa.Table(
     *_integer_key("slot"),
     sa.Column("turns", sa.BigInteger, nullable=False),
 )
-
-VIEWS = ("sgpu_jobs", "sgpu_gpus", "sgpu_daily_usage", "sgpu_card_hours", "sgpu_steps", "sgpu_phases")

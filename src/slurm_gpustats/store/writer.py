@@ -21,12 +21,7 @@ from slurm_gpustats.store import rows, site_zone
 from slurm_gpustats.store.loading import node_clock_offset, with_gpus, with_node_runs
 from slurm_gpustats.store.pruned import pruned_test
 from slurm_gpustats.store.row_changes import RowChanges
-from slurm_gpustats.store.schema import (
-    LOCK_SLOTS,
-    run_nodes,
-    runs,
-    write_locks,
-)
+from slurm_gpustats.store.schema import LOCK_SLOTS, run_nodes, runs, write_locks
 
 # Working out a large job's totals anew for each node's record would take time quadratic in its size. See `_can_wait`.
 _LARGE_JOB_NODES = 8

@@ -21,7 +21,7 @@ from slurm_gpustats.model.queries import ROW_ORDERS
 from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.filter_words import wildcard_hint
 from slurm_gpustats.query.job_pages import JobPage, job_page
-from slurm_gpustats.query.job_results import JobResults, not_found, results_for
+from slurm_gpustats.query.job_results import JobResults, results_for
 from slurm_gpustats.query.step_results import asking_for_steps
 from slurm_gpustats.render.forms import with_schema
 from slurm_gpustats.render.html import page
@@ -136,7 +136,4 @@ def _results(job_id: str) -> JobResults:
     refs = parse_job_refs([job_id[:100]])
     if len(refs) != 1 or len(job_id) > 100:
         raise InputError("name one job, like 7, 7_3 or 7.1")
-    results = results_for(g.finder, refs, clusters(given))
-    if results.missing:
-        raise not_found(results.missing)
-    return Adviser(g.finder).with_advice(results)
+    return Adviser(g.finder).with_advice(results_for(g.finder, refs, clusters(given)).all_found())

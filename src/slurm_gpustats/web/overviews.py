@@ -7,6 +7,7 @@ from contextlib import suppress
 from flask import Blueprint, g, render_template
 
 from slurm_gpustats import units
+from slurm_gpustats.batches import grouped
 from slurm_gpustats.findings.catalogue import DEFINITIONS
 from slurm_gpustats.job_views.actions import alarms, policy_notes
 from slurm_gpustats.job_views.html.job_table import job_table
@@ -64,9 +65,6 @@ def home() -> str:
 def cluster() -> str:
     where, now = Filter(clusters=clusters(parameters("cluster"))), time.time()
     cards = card_states(Scope(g.finder, where, 1))
-    nodes: dict[str, list[dict[str, object]]] = {}
-    for card in cards:
-        nodes.setdefault(card["node"], []).append(card)
     queue = None
     with suppress(PrivateError):
         rows = demand_report(
@@ -75,7 +73,7 @@ def cluster() -> str:
         queue = Report("the queue", _QUEUE_COLUMNS, [row for row in rows if row["waited_for_gpus"]])
     return render_template(
         "cluster.html",
-        nodes=nodes,
+        nodes=grouped(cards, lambda card: card["node"]),
         counts=Counter(card["state"] for card in cards),
         queue=queue,
         updated=local_time(now, "%T"),

@@ -51,11 +51,8 @@ def filter_of(given: dict[str, str], zone: tzinfo | None = None) -> Filter:
         return [given[name]] if name in given else []
 
     users = [] if given.get("user") == EVERYONE else listed("user")
-    accounts, partitions, qos, states, names = map(listed, ("account", "partition", "qos", "state", "name"))
-    start, end = given.get("start"), given.get("end")
-    where = parse_filter(
-        users, accounts, partitions, qos, states, names, listed("job"), listed("nodes"), start, end, zone
-    )
+    lists = map(listed, ("account", "partition", "qos", "state", "name", "job", "nodes"))
+    where = parse_filter(users, *lists, start=given.get("start"), end=given.get("end"), zone=zone)
     where = with_search(where, given.get("search"), given.get("workdir"), is_local=False)
     where = in_month(where, given["month"], g.finder.calendar) if "month" in given else where
     return where._replace(clusters=clusters(given))

@@ -62,7 +62,7 @@ def report(name: str) -> ResponseReturnValue:
 @routes.get("/api/v1/reports/<name>")
 def report_as_json(name: str) -> dict[str, Any]:
     _, result = _report(_definition(name), parameters(*_PARAMETERS))
-    return with_schema({**result.about, "rows": result.rows})
+    return with_schema(result.document())
 
 
 def _fields(definition: Definition) -> list[str]:

@@ -1,11 +1,22 @@
-"""The doctor's results, for people."""
+"""The doctor's results, as text and JSON."""
 
 from slurm_gpustats.model.diagnosis import Diagnosis
+from slurm_gpustats.render.forms import Forms
 from slurm_gpustats.render.table import from_rows
 from slurm_gpustats.render.terminal import Terminal, printable
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": "dim"}
 _INDENT = " " * 22
+
+
+def diagnosis_forms(diagnosis: Diagnosis) -> Forms:
+    """Returns the forms of `sgpu admin doctor`."""
+    document = {
+        "ok": all(check.status != "failed" for check in diagnosis.checks),
+        "node": diagnosis.node,
+        **{key: [each._asdict() for each in getattr(diagnosis, key)] for key in ("checks", "gpus", "costs")},
+    }
+    return Forms(lambda terminal: diagnosis_lines(diagnosis, terminal), lambda: document)
 
 
 def diagnosis_lines(diagnosis: Diagnosis, terminal: Terminal) -> list[str]:

@@ -10,14 +10,7 @@ from slurm_gpustats.errors import InputError
 from slurm_gpustats.formats.logs import columns as names
 from slurm_gpustats.formats.logs.cells import CellReader, decimal_mark_in, is_blank, is_junk
 from slurm_gpustats.formats.logs.layout import Layout
-from slurm_gpustats.formats.logs.rows import (
-    NO_GPU,
-    Flags,
-    Floats,
-    GpuName,
-    GpuNames,
-    Integers,
-)
+from slurm_gpustats.formats.logs.rows import NO_GPU, Flags, Floats, GpuName, GpuNames, Integers
 from slurm_gpustats.formats.logs.shapes import Cells, alike, text_of
 from slurm_gpustats.formats.logs.splitting import Columns
 from slurm_gpustats.formats.logs.stamps import StampReader

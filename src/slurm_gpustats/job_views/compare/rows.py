@@ -160,8 +160,8 @@ def _values(side: Side, unit: str | None) -> list[tuple[str, str, str, float | N
         ("gpu_hours", "GPU-hours", "h", side.gpu_hours),
         ("coverage", "Coverage", "ratio", summary.coverage),
     ]
-    for phase in ("total", *Idle._fields):
-        values.append((f"idle_seconds.{phase}", f"Idle time, {phase}", "s", idle and getattr(idle, phase)))
+    for part in ("total", *Idle._fields):
+        values.append((f"idle_seconds.{part}", f"Idle time, {part}", "s", idle and getattr(idle, part)))
     for metric in CATALOGUE:
         if metric.kind != "gauge":
             values.append((metric.key, metric.label, metric.unit, summary.numbers.get(metric.key)))

@@ -20,6 +20,7 @@ from slurm_gpustats.model.progress import Progress
 from slurm_gpustats.model.runs import ListedRun, Run, Segment
 from slurm_gpustats.model.waits import Wait
 from slurm_gpustats.render.forms import Json
+from slurm_gpustats.render.report import rows_from
 from slurm_gpustats.render.terminal import iso_time
 
 _HOURS = ("gpu_hours", "measured_gpu_hours", "unmeasured_gpu_hours", "idle_gpu_hours", "unused_gpu_hours")
@@ -55,8 +56,7 @@ def job_json(run: ListedRun) -> Json:
 
 
 def _fields_json(runs: Sequence[ListedRun], keys: Collection[str]) -> list[Json]:
-    columns = [_FIELDS[key].for_json(runs) for key in keys]
-    return [dict(zip(keys, values, strict=True)) for values in zip(*columns, strict=True)]
+    return rows_from(keys, [_FIELDS[key].for_json(runs) for key in keys])
 
 
 def detailed_job_json(run: Run, findings: list[Finding]) -> Json:
@@ -192,7 +192,7 @@ def _metrics_json(figures: Figures, metrics: Iterable[Metric]) -> Json:
         gauge = figures.gauges.get(metric.key)
         document[metric.key] = _gauge_json(gauge, shown) if gauge else shown(figures.numbers.get(metric.key))
     idle = figures.idle
-    document[IDLE] = idle and {phase: rounded(getattr(idle, phase)) for phase in ("total", *idle._fields)}
+    document[IDLE] = idle and {part: rounded(getattr(idle, part)) for part in ("total", *idle._fields)}
     return document
 
 

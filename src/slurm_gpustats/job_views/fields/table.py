@@ -15,7 +15,7 @@ from slurm_gpustats.job_views.fields.step_rows import StepRow
 from slurm_gpustats.model.figures import Gauge, Idle
 from slurm_gpustats.model.metrics import CATALOGUE, IDLE, LAST_OF_0_2, LONGEST_WAIT, Metric
 from slurm_gpustats.model.runs import ListedRun
-from slurm_gpustats.render.report import Column, Row
+from slurm_gpustats.render.report import Column, Row, rows_from
 from slurm_gpustats.render.table import positions_by
 from slurm_gpustats.render.terminal import iso_time, local_time, printable
 from slurm_gpustats.units import UNKNOWN, quantity, slurm_bytes, slurm_size, writer_of
@@ -255,8 +255,7 @@ def columns_of(titles: dict[str, str]) -> list[Column]:
 
 def rows_of(runs: Sequence[ListedRun], keys: Sequence[str]) -> list[Row]:
     """Returns a report's rows, with the fields that these keys name."""
-    columns = [find_field(key).raw(runs) for key in keys]
-    return [dict(zip(keys, values, strict=True)) for values in zip(*columns, strict=True)]
+    return rows_from(keys, [find_field(key).raw(runs) for key in keys])
 
 
 @lru_cache(maxsize=256)

@@ -95,8 +95,8 @@ def _figure_lines(figures: Figures, vendor: str | None, card_scopes: tuple[str, 
     rows = figure_rows(figures, card_scopes)
     lines = from_rows(("", "Mean", "Min", "Max", "Source"), rows, left=(0, 4)) if rows else []
     if idle := figures.idle:
-        phases = ", ".join(f"{phase} {units.duration(getattr(idle, phase))}" for phase in idle._fields)
-        lines.append(f"Idle: {units.duration(idle.total)} ({phases})")
+        parts = ", ".join(f"{part} {units.duration(getattr(idle, part))}" for part in idle._fields)
+        lines.append(f"Idle: {units.duration(idle.total)} ({parts})")
     if (health := health_of(figures)).verdict:
         lines += terminal.wrap(
             f"Health: {health.verdict}" + (f" ({'; '.join(health.causes)})" if health.causes else "")

@@ -4,6 +4,7 @@ from slurm_gpustats import units
 from slurm_gpustats.accounting.resizes import release_of
 from slurm_gpustats.accounting.run_figures import mean_idle_seconds
 from slurm_gpustats.accounting.summary import summarise
+from slurm_gpustats.batches import grouped
 from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.metrics import MEMORY, METRICS, POWER, UTIL
@@ -39,9 +40,7 @@ def gpu_lines(run: Run, terminal: Terminal, verbose: bool, with_sparklines: bool
 
 def _node_groups(gpus: list[Gpu]) -> list[Group]:
     """Groups GPUs by node. Of many nodes, only the least busy few and the busiest get rows of their own."""
-    by_node: dict[str, list[Gpu]] = {}
-    for gpu in gpus:
-        by_node.setdefault(gpu.node or "no record", []).append(gpu)
+    by_node = grouped(gpus, lambda gpu: gpu.node or "no record")
     if len(by_node) <= _MOST_ROWS:
         return list(by_node.items())
     *ranked, highest = sorted(by_node.items(), key=lambda group: _mean_util(group[1]))

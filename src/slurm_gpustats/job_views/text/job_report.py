@@ -37,7 +37,7 @@ LABEL_WIDTH = 17
 _BAR_WIDTH = 20
 _STALE_SECONDS = 180
 _MINUTE = "%Y-%m-%d %H:%M:%S"
-_PHASES = {"unused": "never used", "startup": "at start-up", "middle": "in between", "tail": "at the end"}
+_IDLE_PARTS = {"unused": "never used", "startup": "at start-up", "middle": "in between", "tail": "at the end"}
 _SOURCES = {
     RunSource.DEMO: "SIMULATED GPUs",
     RunSource.JOBSTATS: "from Jobstats",
@@ -258,13 +258,13 @@ def _idle(summary: Figures, usage: Usage, gpu_count: int) -> str | None:
     amount, unit = units.gpu_time_writer(usage.allocated)
     hours = units.duration(idle.total) if gpu_count == 1 else f"{amount(usage.idle)} {unit}"
     least = max(0.5, idle.total / 100)
-    phases = [(name, getattr(idle, phase)) for phase, name in _PHASES.items() if getattr(idle, phase) >= least]
-    if len(phases) == 1:
-        parts = [phases[0][0]]
+    notable = [(name, getattr(idle, part)) for part, name in _IDLE_PARTS.items() if getattr(idle, part) >= least]
+    if len(notable) == 1:
+        parts = [notable[0][0]]
     elif gpu_count == 1:
-        parts = [f"{units.duration(seconds)} {name}" for name, seconds in phases]
+        parts = [f"{units.duration(seconds)} {name}" for name, seconds in notable]
     else:
-        parts = [f"{amount(usage.idle * seconds / idle.total)} {name}" for name, seconds in phases]
+        parts = [f"{amount(usage.idle * seconds / idle.total)} {name}" for name, seconds in notable]
     where = f": {', '.join(parts)}" if len(parts) > 1 else f" {parts[0]}" if parts else ""
     return f"{hours}{where}" + (f" ({share})" if share else "")
 

@@ -1,7 +1,6 @@
 """The parts of a page. A file and the portal render them with the same templates, which escape all text."""
 
 import json
-from collections.abc import Callable
 from functools import cache
 from html import escape
 from importlib.util import find_spec
@@ -17,8 +16,6 @@ from slurm_gpustats.render.report import Column, Report, Row, cell_text, total_c
 from slurm_gpustats.render.terminal import printable
 
 Figure = dict[str, Any]
-Linker = Callable[[str, Row], str | None]
-"""Gives the address that a row's cell under this key leads to, if any."""
 TEMPLATES, STATIC = Path(__file__).with_name("templates"), Path(__file__).with_name("static")
 
 
