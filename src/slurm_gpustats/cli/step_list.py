@@ -12,6 +12,7 @@ from slurm_gpustats.job_views.fields.step_rows import step_row
 from slurm_gpustats.job_views.fields.table import (
     DEFAULT_FORMAT,
     FINDING,
+    LOST_HOURS,
     STEP_FIELDS,
     Field,
     keys_behind,
@@ -23,6 +24,7 @@ from slurm_gpustats.model.filters import Filter, StepRef
 from slurm_gpustats.model.queries import RunQuery
 from slurm_gpustats.model.runs import ListedRun, Run
 from slurm_gpustats.query.job_results import JudgedRun, judged
+from slurm_gpustats.query.lost_hours import with_lost_hours
 from slurm_gpustats.query.matching_runs import runs_by_ref
 from slurm_gpustats.render.forms import Json, OutputOptions
 from slurm_gpustats.render.table import Layout
@@ -47,7 +49,9 @@ def show_step_list(
     found = context.finder.runs(RunQuery(where, timelines=is_judged), duplicates)
     results = [judged(context.finder, run) if is_judged else JudgedRun(run, []) for run in found]
     findings = {each.run.run_id: each.findings for each in results}
-    runs = sort_jobs([each.run for each in results], order)
+    found = [each.run for each in results]
+    has_lost = LOST_HOURS.key in keys_behind(fields or [], order)
+    runs = sort_jobs(with_lost_hours(context.finder, found) if has_lost else found, order)
     labels = _labels_by_run(context, runs, named)
     listed = [_with_named_steps(run, labels.get(run.run_id, [None])) for run in runs]
     rows: list[ListedRun] = []

@@ -5,12 +5,21 @@ from typing import Any
 
 from slurm_gpustats.batches import batches
 from slurm_gpustats.job_views.fields.job_json import jobs_json
-from slurm_gpustats.job_views.fields.table import FINDING, Field, all_fields, keys_behind, sort_jobs
+from slurm_gpustats.job_views.fields.table import (
+    FINDING,
+    LOST_HOURS,
+    ON_REQUEST,
+    Field,
+    all_fields,
+    keys_behind,
+    sort_jobs,
+)
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.metrics import CATALOGUE
 from slurm_gpustats.model.queries import RowQuery
 from slurm_gpustats.model.runs import ListedRun
 from slurm_gpustats.query.finder import JobFinder
+from slurm_gpustats.query.lost_hours import with_lost_hours
 from slurm_gpustats.query.main_findings import rows_with_findings
 from slurm_gpustats.render.forms import Forms, Json
 from slurm_gpustats.render.table import Layout, TextColumn, aligned, as_csv, from_rows, parsable
@@ -37,7 +46,8 @@ def unsorted_runs(
 ) -> list[ListedRun]:
     keys = keys_behind(fields, order)
     query = RowQuery(where, None if all_gauges else [metric.key for metric in CATALOGUE if metric.key in keys])
-    return rows_with_findings(finder, query, duplicates) if FINDING.key in keys else finder.rows(query, duplicates)
+    rows = rows_with_findings(finder, query, duplicates) if FINDING.key in keys else finder.rows(query, duplicates)
+    return with_lost_hours(finder, rows) if LOST_HOURS.key in keys else rows
 
 
 def list_order(sort: str | None) -> str:
@@ -45,12 +55,13 @@ def list_order(sort: str | None) -> str:
 
 
 def list_forms(runs: Sequence[ListedRun], fields: list[Field], layout: Layout) -> Forms:
-    """Returns a list's forms. Its JSON and its page ignore `fields`, except that JSON can gain Finding."""
+    """Returns a list's forms. Its JSON and its page ignore `fields`, except that JSON can gain those ON_REQUEST."""
 
     def document() -> Json:
         jobs = jobs_json(runs)
-        if any(field.key == FINDING.key for field in fields):
-            jobs = [job | {FINDING.key: run.finding} for job, run in zip(jobs, runs, strict=True)]
+        for field in ON_REQUEST:
+            if any(each.key == field.key for each in fields):
+                jobs = [job | {field.key: value} for job, value in zip(jobs, field.values(runs), strict=True)]
         return {"jobs": jobs}
 
     def page() -> str:

@@ -8,8 +8,19 @@ from slurm_gpustats.model.runs import Usage
 
 GROUPINGS = ("user", "account", "partition", "qos", "model", "cluster")
 WAIT_GROUPINGS = ("reason", "user", "account", "partition", "qos", "model", "cluster")
-ROW_ORDERS = ("end", "start", "id", "name", "user", "state", "gpu_count", "gpu_hours", "gpu_util_percent")
-STORED_GROUPINGS = (*GROUPINGS, "day", "size", "fit_gib", "name")
+ROW_ORDERS: tuple[str, ...] = (
+    "end",
+    "start",
+    "id",
+    "name",
+    "user",
+    "state",
+    "gpu_count",
+    "gpu_hours",
+    "gpu_util_percent",
+)
+ROW_ORDERS += ("lost_gpu_hours",)
+STORED_GROUPINGS = (*GROUPINGS, "day", "size", "fit_gib", "name", "run_id")
 
 
 class RunQuery(NamedTuple):
@@ -31,6 +42,11 @@ class RowQuery(NamedTuple):
     """One of ROW_ORDERS, with a leading - for the highest first. With it, the rows are those of one page."""
     limit: int = 0
     offset: int = 0
+    days: list[str] = []
+    """The first and the last day of a page that agrees with the reports' sums.
+
+    It is sorted by the hours lost in these days, and a state means the one that a run has now.
+    """
 
 
 class UsageQuery(NamedTuple):

@@ -131,6 +131,8 @@ class Run(NamedTuple):
     """The trouble that it is in or, once it has ended, that it had. Empty until it is judged."""
     waits: list[Wait] = []
     """Why its GPUs waited, the largest first. It is empty if they did not, or if the host was not looked at."""
+    lost_gpu_hours: float | None = None
+    """As the reports count them. They are loaded only for a list that shows them."""
 
     @property
     def vendor(self) -> str | None:
@@ -167,6 +169,7 @@ class RunRow(NamedTuple):
     usage: Usage = Usage()
     host: Host = Host()
     finding: str | None = None
+    lost_gpu_hours: float | None = None
 
     @property
     def id(self) -> str:

@@ -43,6 +43,8 @@ class Report(NamedTuple):
     headlines: dict[str, tuple[str, str]] = {}
     sections: list[Any] = []
     """Further Reports, shown below it."""
+    rows_left_out: int = 0
+    """How many more rows match. `total` includes them."""
 
     def document(self) -> Row:
         """Returns its JSON."""
@@ -126,10 +128,10 @@ def _parsable_lines(report: Report, layout: Layout) -> list[str]:
 def report_lines(report: Report, terminal: Terminal, layout: Layout) -> list[str]:
     """Returns the report as text for people."""
     values = [[value_at(row, column.key) for row in report.rows] for column in report.columns]
-    columns, total = [], total_cells(report) if layout.header else []
+    columns, foot = [], foot_cells(report) if layout.header else []
     for position, (column, its_values) in enumerate(zip(report.columns, values, strict=True)):
         cells = [column.unknown if value is None else cell_text(value, column.unit) for value in its_values]
-        cells += total[position : position + 1]
+        cells += [line[position] for line in foot]
         too_wide = column.widest and any(len(cell) > column.widest for cell in cells)
         columns.append(TextColumn(column.title, cells, column.unit == "text", column.widest if too_wide else None))
     table = aligned(columns, layout.header)
@@ -156,16 +158,25 @@ def report_lines(report: Report, terminal: Terminal, layout: Layout) -> list[str
     return [*head, "", *body, *([""] if notes else []), *notes]
 
 
-def total_cells(report: Report) -> list[str]:
-    """The last line of a table, or nothing if the report has no total or only one row."""
-    if not report.total or len(report.rows) < 2:
+def foot_cells(report: Report) -> list[list[str]]:
+    """Returns the last lines of a table: the hours of any rows that are left out, and the total of two or more."""
+    total = report.total
+    if not total or len(report.rows) + report.rows_left_out < 2:
         return []
-    first, total = report.columns[0], report.total
-    cells = [
-        cell_text(value_at(total, each.key), each.unit) if each.key.partition(".")[0] in total else ""
-        for each in report.columns
+    lines = {"Total": total}
+    if report.rows_left_out:
+        summed = [each.key for each in report.columns if each.unit == "h" and total.get(each.key) is not None]
+        rest = {key: max(0.0, total[key] - sum(row.get(key) or 0.0 for row in report.rows)) for key in summed}
+        lines = {f"{report.rows_left_out:,} more": rest} | lines
+    return [
+        [
+            cell_text(value_at(row, each.key), each.unit)
+            if each.key.partition(".")[0] in row and (position or each.unit != "text")
+            else label * (position == 0)
+            for position, each in enumerate(report.columns)
+        ]
+        for label, row in lines.items()
     ]
-    return ["Total", *cells[1:]] if first.unit == "text" else cells
 
 
 def _with_bars(lines: list[str], values: list[float | None]) -> list[str]:

@@ -1,6 +1,7 @@
 """The SQL of the queries that look up runs."""
 
 from collections.abc import Callable, Sequence
+from datetime import date
 from typing import Any
 
 import sqlalchemy as sa
@@ -16,7 +17,7 @@ from slurm_gpustats.store.filters import loose_run_conditions
 from slurm_gpustats.store.loading import with_gpus, with_node_runs
 from slurm_gpustats.store.privacy_notes import noted_privacy
 from slurm_gpustats.store.pruned import PRUNED_BEFORE
-from slurm_gpustats.store.schema import former_run_ids, marks, runs
+from slurm_gpustats.store.schema import NO_BOUND, former_run_ids, marks, run_days, runs
 from slurm_gpustats.store.site_zone import read_zone
 
 _MOST_UNSYNCED = 200
@@ -51,8 +52,10 @@ def read_rows(access: Access, query: RowQuery) -> list[RunRow]:
     columns, build = rows.run_row_reader(query.gauges)
     if query.order is None:
         return _select(access, query.where, sa.select(*columns), build)
-    select = sa.select(*columns).where(*loose_run_conditions(query.where, access.viewer))
-    select = select.order_by(*_order(query.order), runs.c.run_id).offset(max(0, query.offset))
+    where = query.where._replace(states=[]) if query.days else query.where
+    select = sa.select(*columns).where(*loose_run_conditions(where, access.viewer))
+    select = select.where(*loose_run_conditions(Filter(states=query.where.states if query.days else []), None))
+    select = select.order_by(*_order(query.order, query.days), runs.c.run_id).offset(max(0, query.offset))
     return list(map(build, access.connection.execute(select.limit(max(0, min(query.limit, _MOST_ON_A_PAGE))))))
 
 
@@ -96,10 +99,18 @@ def _check_count(access: Access, jobs: int) -> None:
         raise InputError(f"more than {access.most_jobs:,} jobs match; narrow the query with -S, -E or -u")
 
 
-def _order(order: str) -> list[sa.ColumnElement[Any]]:
+def _order(order: str, days: list[str]) -> list[sa.ColumnElement[Any]]:
     """Unknown values come last in either direction. Every run has an end, which is left to its index."""
     key = order.removeprefix("-")
     if key not in ROW_ORDERS:
         raise InputError(f"runs can be sorted only by {', '.join(ROW_ORDERS)}")
+    if key == "lost_gpu_hours":
+        its = run_days.c
+        lost = sa.select(sa.func.sum(its.lost_gpu_seconds)).where(its.run_id == runs.c.run_id)
+        lost = lost.where(its.measured_gpu_seconds > 0)
+        if days:
+            lost = lost.where(its.day.between(date.fromisoformat(days[0]), date.fromisoformat(days[-1])))
+        # The subquery is named once, since a database would run it again for an IS NULL.
+        return [sa.func.coalesce(lost.scalar_subquery() * (1 if order == key else -1), NO_BOUND)]
     column = runs.c[_ORDER_COLUMNS.get(key, key)]
     return [*([] if key == "end" else [column.is_(None)]), column.desc() if order.startswith("-") else column.asc()]

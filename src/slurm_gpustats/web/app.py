@@ -2,7 +2,6 @@
 
 import gzip
 import hashlib
-import re
 import zlib
 from functools import cache
 from pathlib import Path
@@ -20,8 +19,10 @@ from slurm_gpustats.render.forms import with_schema
 from slurm_gpustats.render.html import page
 from slurm_gpustats.render.report import Row
 from slurm_gpustats.settings.site import Settings
-from slurm_gpustats.web import jobs, overviews, reports
+from slurm_gpustats.web import jobs, links, overviews, reports
 from slurm_gpustats.web.access import COOKIE, Access, OwnAccess
+from slurm_gpustats.web.choices import Choices
+from slurm_gpustats.web.mistakes import sentence
 from slurm_gpustats.web.parameters import EVERYONE
 
 _LONGEST_QUERY_BYTES = 4096
@@ -35,9 +36,6 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Vary": "Accept-Encoding",
 }
-# The queries word their errors for the command line.
-_NAMES_OF_FLAGS = {"-S": "From", "-E": "Until", "--month": "Month", "--by": "Group by", "-A": "Account"}
-_NAMES_OF_FLAGS |= {"-r": "Partition", "-M": "Cluster", "-N": "Nodes", "-s": "State", "-u": "User"}
 _ERROR_TITLES = {400: "That cannot be shown", 401: "Sign in first", 404: "Not found", 503: "Try again in a moment"}
 
 
@@ -45,7 +43,9 @@ def create_app(settings: Settings, access: Access, hosts: list[str] | None) -> F
     """`hosts` are the names under which it may be asked for. None leaves that check to what is in front."""
     app = Flask(__name__, static_folder=None)
     app.jinja_env.loader = jinja2.FileSystemLoader([Path(__file__).with_name("templates"), page.TEMPLATES])
-    page.set_up(app.jinja_env).globals |= {"link": _link, "asset": _asset_address}
+    page.set_up(app.jinja_env).globals |= {"link": _link, "asset": _asset_address, "choices": Choices().of}
+    for function in (links.jobs_link, links.report_link, links.this_page, links.window_links):
+        app.add_template_global(function)
     app.json.sort_keys = False  # type: ignore[attr-defined]
     for routes in (overviews.routes, jobs.routes, reports.routes):
         app.register_blueprint(routes)
@@ -91,6 +91,8 @@ def _with_cookie(token: str) -> ResponseReturnValue | None:
 
 
 def _finished(answer: Response) -> Response:
+    if "mistake" in g:
+        answer.status_code = 400
     answer.headers.update(_HEADERS)
     answer.headers.setdefault("Cache-Control", "no-store")
     if request.accept_encodings["gzip"] and len(answer.get_data()) > _LEAST_COMPRESSED_BYTES:
@@ -103,9 +105,7 @@ def _finished(answer: Response) -> Response:
 def _own_error(error: SgpuError) -> ResponseReturnValue:
     if isinstance(error, JobNotFoundError):
         return _error(404, f"{str(error).partition(';')[0].capitalize()}, or it is not yours to see.")
-    message = re.sub(r"(?<![\w'-])--?[A-Za-z]+\b", lambda flag: _NAMES_OF_FLAGS.get(flag[0], flag[0]), str(error))
-    sentence = message[:1].upper() + message[1:] + ("" if message.endswith("?") else ".")
-    return _error(503 if isinstance(error, UnreachableError) else 400, sentence)
+    return _error(503 if isinstance(error, UnreachableError) else 400, sentence(error))
 
 
 def _error(status: int, message: str) -> ResponseReturnValue:
@@ -116,20 +116,19 @@ def _error(status: int, message: str) -> ResponseReturnValue:
 
 def _link(key: str, row: Row) -> str | None:
     """A report's own links come first. Else an account leads to its users, and a user or a job to their page."""
-    kept = {name: g.get("given", {}).get(name) for name in (*reports.WINDOW, "account")}
+    cluster = g.get("given", {}).get("cluster")
     if key in g.get("links", {}) and "id" not in row:
-        others = {name: value for name, value in kept.items() if name != key}
-        return url_for("reports.report", name=g.links[key], **{key: row[key]} | others)
+        return links.report_link(g.links[key], **{key: row[key]})
     if key == "id":
         # A run's id stays its own when the job is requeued, or its id is used again.
         own = None if row.get("array") or "." in row["id"] else row.get("run_id")
-        return url_for("jobs.job", job_id=own or row["id"], cluster=kept["cluster"])
+        return url_for("jobs.job", job_id=own or row["id"], cluster=cluster)
     if key == "jobs" and isinstance(row[key], list) and len(row[key]) == 1:
-        return url_for("jobs.job", job_id=row[key][0], cluster=kept["cluster"])
+        return url_for("jobs.job", job_id=row[key][0], cluster=cluster)
     if key == "account":
-        return url_for("reports.report", name="users", **kept | {"account": row[key]})
+        return links.report_link("users", account=row[key])
     if key == "user" and row[key] != EVERYONE:
-        return url_for("jobs.job_list", user=row[key], **kept)
+        return links.jobs_link(user=row[key])
     return None
 
 

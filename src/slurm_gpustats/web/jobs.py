@@ -25,14 +25,18 @@ from slurm_gpustats.query.job_results import JobResults, results_for
 from slurm_gpustats.query.step_results import asking_for_steps
 from slurm_gpustats.render.forms import with_schema
 from slurm_gpustats.render.html import page
-from slurm_gpustats.render.terminal import local_time
 from slurm_gpustats.slurm.ids import looks_like_jobs, parse_job_refs, parse_step_refs
-from slurm_gpustats.web.parameters import EVERYONE, FILTERS, clusters, filter_of, number, parameters, this_page
+from slurm_gpustats.web.links import this_page
+from slurm_gpustats.web.list_total import listed_days, with_total
+from slurm_gpustats.web.mistakes import form_kept
+from slurm_gpustats.web.parameters import EVERYONE, FILTERS, clusters, filter_of, number, parameters
+from slurm_gpustats.web.window import last_days, pin_window
 
 routes = Blueprint("jobs", __name__)
 _PAGE_ROWS, _MOST_ROWS, _MOST_PAGES = 25, 1000, 1000
 _DEFAULT_DAYS = 7
 _CSV_FIELDS = "JobID,JobName,User,Account,Partition,State,Start,Elapsed,GPUs,GPUHours,GPUUtil,MemMax,Idle,Finding,RunID"
+_CSV_FIELDS += ",LostHours"
 _LIST_PARAMETERS = (*FILTERS, "sort", "page", "limit")
 
 
@@ -41,6 +45,13 @@ def job_list() -> ResponseReturnValue:
     given = parameters(*_LIST_PARAMETERS, "format")
     if looks_like_jobs(given.get("search", "")) and "," not in given["search"]:
         return redirect(url_for(".job", job_id=given["search"], cluster=given.get("cluster")))
+    with form_kept():
+        pin_window(given, _DEFAULT_DAYS)
+        return _list_page(given)
+    return render_template("jobs.html", given=given)
+
+
+def _list_page(given: dict[str, str]) -> ResponseReturnValue:
     where = _list_filter(given)
     found = _listed(where, given, _PAGE_ROWS, with_findings=True)
     if wants_csv(given):
@@ -49,21 +60,20 @@ def job_list() -> ResponseReturnValue:
 
     def sort(key: str) -> tuple[str | None, str | None]:
         direction = {f"-{key}": "descending", key: "ascending"}.get(order)
-        address = this_page(given, ["page"], sort=key if direction == "descending" else f"-{key}")
+        address = this_page(sort=key if direction == "descending" else f"-{key}")
         return address if key in ROW_ORDERS else None, direction
 
     return render_template(
         "jobs.html",
         given={"user": g.visitor.name} | given,
-        table=job_table(found.runs, with_curves=True),
+        table=with_total(job_table(found.runs, with_curves=True), found.runs, where),
         sort=sort,
-        earlier=page_number > 1 and this_page(given, page=page_number - 1),
-        later=found.has_more and this_page(given, page=page_number + 1),
-        csv=this_page(given, format="csv"),
-        whole_csv=found.has_more and this_page(given, ["page"], format="csv", limit=_MOST_ROWS),
-        first=page_number > 1 and this_page(given, ["page"]),
-        window=[local_time(moment or time.time(), "%F %R") for moment in (where.start, where.end)],
-        wider=this_page(given, ["page", "month", "end"], user=EVERYONE, start="now-90days"),
+        earlier=page_number > 1 and this_page(page=page_number - 1),
+        later=found.has_more and this_page(page=page_number + 1),
+        csv=this_page(format="csv", page=given.get("page")),
+        whole_csv=found.has_more and this_page(format="csv", limit=_MOST_ROWS),
+        first=page_number > 1 and this_page(),
+        wider=this_page(user=EVERYONE, **last_days(90)),
     )
 
 
@@ -121,14 +131,12 @@ def _list_filter(given: dict[str, str]) -> Filter:
         where = where._replace(users=[str(g.visitor.uid)])
     if where.start is None:
         where = where._replace(start=(where.end or time.time()) - _DEFAULT_DAYS * 86400)
-    elif where.start == where.end and ":" not in given.get("end", ""):  # that day, as in the reports
-        where = where._replace(end=where.start + 86400)
     return where
 
 
 def _listed(where: Filter, given: dict[str, str], rows: int, with_findings: bool) -> JobPage:
     size, page_number = number(given, "limit", rows, _MOST_ROWS), number(given, "page", 1, _MOST_PAGES)
-    return job_page(g.finder, where, given.get("sort", "-end"), size, page_number, with_findings)
+    return job_page(g.finder, where, given.get("sort", "-end"), size, page_number, with_findings, listed_days(where))
 
 
 def _results(job_id: str) -> JobResults:

@@ -1,20 +1,16 @@
 """The parameters of a request, checked, and turned into the CLI's filters."""
 
-from collections.abc import Collection
-from datetime import tzinfo
-from urllib.parse import urlencode
-
-from flask import g, request, url_for
+from flask import g, request
 
 from slurm_gpustats.errors import InputError, suggestion
 from slurm_gpustats.model.filters import Filter
-from slurm_gpustats.query.defaults import clusters_meant, in_month
+from slurm_gpustats.query.defaults import clusters_meant
 from slurm_gpustats.query.filter_words import parse_filter, with_search, words
+from slurm_gpustats.web.mistakes import FieldError, in_field
+from slurm_gpustats.web.window import WINDOW, days_of, window_of
 
-FILTERS = (
-    *("user", "nodes", "account", "partition", "qos", "state", "name", "search", "workdir"),
-    *("cluster", "start", "end", "month"),
-)
+_LISTS = ("user", "account", "partition", "qos", "state", "name", "job", "nodes")  # in parse_filter's order
+FILTERS = (*_LISTS, "search", "workdir", "cluster", *WINDOW)
 EVERYONE = "all"
 _LONGEST_VALUE = 200
 
@@ -31,14 +27,14 @@ def parameters(*known: str) -> dict[str, str]:
             given[name] = values[0].strip()
     if "user" in request.args and given.get("user", EVERYONE).lower() == EVERYONE:
         given["user"] = EVERYONE  # also where the field was cleared
-    g.given = given  # links pass the window on
+    g.given = given  # links pass these on
     return given
 
 
 def number(given: dict[str, str], name: str, default: int, most: int) -> int:
     text = given.get(name, str(default))
     if not (text.isascii() and text.isdigit() and 1 <= int(text) <= most):
-        raise InputError(f"{name} must be a whole number from 1 to {most:,}")
+        raise FieldError(name, f"{name} must be a whole number from 1 to {most:,}")
     return int(text)
 
 
@@ -46,19 +42,17 @@ def clusters(given: dict[str, str]) -> list[str]:
     return clusters_meant(g.finder.settings, words([given.get("cluster", "")]))
 
 
-def filter_of(given: dict[str, str], zone: tzinfo | None = None) -> Filter:
-    def listed(name: str) -> list[str]:
-        return [given[name]] if name in given else []
-
-    users = [] if given.get("user") == EVERYONE else listed("user")
-    lists = map(listed, ("account", "partition", "qos", "state", "name", "job", "nodes"))
-    where = parse_filter(users, *lists, start=given.get("start"), end=given.get("end"), zone=zone)
-    where = with_search(where, given.get("search"), given.get("workdir"), is_local=False)
-    where = in_month(where, given["month"], g.finder.calendar) if "month" in given else where
-    return where._replace(clusters=clusters(given))
+def filter_of(given: dict[str, str]) -> Filter:
+    """Returns the filter that the parameters give. It also notes the window's days in `g.days`, for the form."""
+    window = window_of(given)
+    g.days = days_of(window)
+    for name in given:  # each is first read alone, so that a mistake has its field
+        with in_field(name):
+            _without_window({name: given[name]})
+    return _without_window(given)._replace(start=window.start, end=window.end, clusters=clusters(given))
 
 
-def this_page(given: dict[str, str], without: Collection[str] = (), **changed: object) -> str:
-    """The address of this page with some parameters changed."""
-    kept = {name: value for name, value in given.items() if name not in without}
-    return f"{url_for(request.endpoint or '', **(request.view_args or {}))}?{urlencode(kept | changed)}"
+def _without_window(given: dict[str, str]) -> Filter:
+    users, *others = ([given[name]] if name in given else [] for name in _LISTS)
+    where = parse_filter([] if users == [EVERYONE] else users, *others, start=None, end=None)
+    return with_search(where, given.get("search"), given.get("workdir"), is_local=False)

@@ -15,11 +15,13 @@ from slurm_gpustats.reports.definition import Definition
 from slurm_gpustats.reports.registry import REPORTS, Request, checked_request, this_month
 from slurm_gpustats.reports.scope import USUAL_ROWS
 from slurm_gpustats.web.jobs import csv_file, wants_csv
-from slurm_gpustats.web.parameters import FILTERS, filter_of, number, parameters, this_page
+from slurm_gpustats.web.links import report_link, this_page
+from slurm_gpustats.web.mistakes import form_kept, in_field
+from slurm_gpustats.web.parameters import FILTERS, filter_of, number, parameters
+from slurm_gpustats.web.window import WINDOW
 
 routes = Blueprint("reports", __name__)
-WINDOW = ("start", "end", "month", "cluster")
-_PARAMETERS = (*FILTERS, "job", "by", "limit", "running")
+_PARAMETERS = (*FILTERS, "by", "limit", "running")
 _USUAL_FIELDS = ("user", "account", "partition")  # the form has a field for another filter only while it is in use
 _HIGHEST_LIMIT, _MOST_SHOWN = 200, 500
 
@@ -33,29 +35,30 @@ def first_report() -> ResponseReturnValue:
 def report(name: str) -> ResponseReturnValue:
     definition, given = _definition(name), parameters(*_PARAMETERS, "format")
     parts, is_cut, g.links = [], False, definition.links
-    if definition.is_monthly and not {"start", "end", "job"} & given.keys():
+    if definition.is_monthly and not {*WINDOW, "job"} & given.keys():
         given.setdefault("month", this_month(g.finder))
-    if not definition.required or definition.required.name in given or "format" in given:
-        request, result = _report(definition, given)
-        if wants_csv(given):
-            return csv_file(name, report_csv(result))
-        is_cut = "limit" in definition.options and not {"by", "limit"} & given.keys() and len(result.rows) == USUAL_ROWS
-        result = definition.for_portal(result)
-        if len(result.rows) > _MOST_SHOWN:
-            cut = f"These are the first {_MOST_SHOWN} of {len(result.rows):,} rows; the CSV has them all."
-            result = result._replace(rows=result.rows[:_MOST_SHOWN], notes=[cut, *result.notes])
-        parts = report_parts(result, request.chart(result))
+    with form_kept():
+        if not definition.required or definition.required.name in given or "format" in given:
+            request, result = _report(definition, given)
+            if wants_csv(given):
+                return csv_file(name, report_csv(result))
+            is_cut = (
+                "limit" in definition.options and not {"by", "limit"} & given.keys() and len(result.rows) == USUAL_ROWS
+            )
+            result = definition.for_portal(result)
+            if len(result.rows) > _MOST_SHOWN:
+                cut = f"These are the first {_MOST_SHOWN} of {len(result.rows):,} rows; the CSV has them all."
+                result = result._replace(rows=result.rows[:_MOST_SHOWN], notes=[cut, *result.notes])
+            parts = report_parts(result, request.chart(result))
     return render_template(
         "report.html",
         definition=definition,
         given=given,
         parts=parts,
         has_charts=True,
-        tabs=[(each, _address(each, given)) for each in REPORTS.values()],
-        longer=is_cut and this_page(given, limit=_HIGHEST_LIMIT),
+        tabs=[(each, report_link(each.name)) for each in REPORTS.values()],
+        longer=is_cut and this_page(limit=_HIGHEST_LIMIT),
         fields=_fields(definition),
-        windows={days: this_page(given, ["end", "month"], start=f"now-{days}days") for days in (1, 7, 30, 90, 365)},
-        csv=this_page(given, format="csv"),
     )
 
 
@@ -71,12 +74,6 @@ def _fields(definition: Definition) -> list[str]:
     return [name for name in dict.fromkeys([*_USUAL_FIELDS, *required, *picking]) if name in definition.filters.names]
 
 
-def _address(definition: Definition, given: dict[str, str]) -> str:
-    """Returns the address of another report, with the window and those of the filters that its form has."""
-    kept = {key: value for key, value in given.items() if key in (*WINDOW, *_fields(definition))}
-    return url_for(".report", name=definition.name, **kept)  # type: ignore[arg-type]
-
-
 def _definition(name: str) -> Definition:
     if name not in REPORTS:
         raise NotFound(f"There is no such report. Choose one of {', '.join(REPORTS)}.")
@@ -87,8 +84,9 @@ def _report(definition: Definition, given: dict[str, str]) -> tuple[Request, Rep
     if given.get("running", "1") != "1":
         raise InputError("running can only be 1; leave it out for all jobs")
     limit = number(given, "limit", USUAL_ROWS, _HIGHEST_LIMIT)
-    request = checked_request(definition.name, given.get("by"), "running" in given, None, limit)
+    with in_field("by"):
+        request = checked_request(definition.name, given.get("by"), "running" in given, None, limit)
     if definition.is_personal and not http_request.args.get("user", "").strip():
         given.pop("user", None)  # an empty field means everyone only where that is the default
-    where = filter_of(given, g.finder.calendar.zone)
+    where = filter_of(given)
     return request, request.report(g.finder, where if "user" in given else request.for_user(where, g.visitor.uid))

@@ -162,6 +162,9 @@ def _metric_field(metric: Metric, statistic: str) -> Field:
 
 
 FINDING = _nested("Finding", "finding", "text", attrgetter("finding"))._replace(left=True)
+LOST_HOURS = _nested("LostHours", "lost_gpu_hours", "h", lambda run: getattr(run, "lost_gpu_hours", None), is_sum=True)
+ON_REQUEST = (FINDING, LOST_HOURS)
+"""These make a long list much slower, so ALL and JSON have them only if they are named."""
 STEP_FIELDS = (
     Field("Count", "count", "", _of_steps("times")),
     Field("Overlapped", "overlapped", "text", _of_steps("overlapped"), show=lambda value: "yes" if value else "no"),
@@ -242,6 +245,7 @@ def all_fields() -> list[Field]:
         _efficiency("TimeEff", "time_efficiency_percent", time_use),
         FINDING,
         _nested("HostMemNeeded", "host_memory_needed_bytes", "B", attrgetter("host.memory_needed_bytes")),
+        LOST_HOURS,
         # A new field goes here. If the last line yields any metrics, first put `*metrics(up_to=THE_NEWEST)` here.
         *metrics(),
     ]
@@ -279,8 +283,8 @@ def parse_format(text: str, with_steps: bool = False) -> list[Field]:
         name, has_width, width = item.lstrip("+").partition("%")
         if has_width and not re.fullmatch(r"-?[1-9][0-9]{0,3}", width):
             raise InputError(f"{item!r} has no usable width; write it like JobName%30 or JobName%-30")
-        if name.lower() == "all":  # Finding makes a long list many times slower, so it must be named
-            named = [each for each in all_fields() if each is not FINDING]
+        if name.lower() == "all":
+            named = [each for each in all_fields() if each not in ON_REQUEST]
         else:
             named = [of_steps.get(name.lower()) or find_field(name)]
         fields += [field._replace(width=abs(int(width)), left=width[0] == "-") if width else field for field in named]

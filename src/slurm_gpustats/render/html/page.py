@@ -12,7 +12,7 @@ import jinja2
 from slurm_gpustats import units
 from slurm_gpustats.model.finding import PRAISE, Finding
 from slurm_gpustats.render.finding_words import shown_title, stake
-from slurm_gpustats.render.report import Column, Report, Row, cell_text, total_cells, value_at
+from slurm_gpustats.render.report import Column, Report, Row, cell_text, foot_cells, value_at
 from slurm_gpustats.render.terminal import printable
 
 Figure = dict[str, Any]
@@ -45,7 +45,7 @@ def set_up(environment: jinja2.Environment) -> jinja2.Environment:
     environment.trim_blocks = environment.lstrip_blocks = True
     environment.finalize = lambda value: printable(value) if type(value) is str else value
     environment.filters |= {"hours": units.hours, "figure_json": _figure_json}
-    environment.globals |= {"cell": _cell, "total_cells": total_cells, "shown_title": shown_title, "stake": stake}
+    environment.globals |= {"cell": _cell, "foot_cells": foot_cells, "shown_title": shown_title, "stake": stake}
     return environment
 
 

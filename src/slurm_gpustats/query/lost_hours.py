@@ -1,0 +1,25 @@
+"""The hours that each run of a list has lost. They come from the daily sums, so that they add up to the reports'."""
+
+from collections.abc import Sequence
+from typing import TypeVar, cast
+
+from slurm_gpustats.batches import batches
+from slurm_gpustats.model.filters import Filter, JobRef
+from slurm_gpustats.model.queries import UsageQuery
+from slurm_gpustats.model.runs import ListedRun
+from slurm_gpustats.query.finder import JobFinder
+
+_Listed = TypeVar("_Listed", bound=ListedRun)
+
+
+def with_lost_hours(finder: JobFinder, runs: Sequence[_Listed], days: Sequence[str] = ()) -> list[_Listed]:
+    """Gives the runs their `lost_gpu_hours`: those from the first to the last of `days`, or else all."""
+    first, last = days or ("1970-01-01", "2999-12-31")
+    lost: dict[str | None, float] = {}
+    for is_site in (True, False):  # the user's own database is opened only if it is needed
+        refs = [JobRef(run_id=run.run_id) for run in runs if run.usage.measured and run.run_id not in lost]
+        if refs and (source := finder.sources.site if is_site else finder.sources.personal()):
+            for batch in batches(refs):
+                sums = source.usage(UsageQuery(Filter(list(batch)), first, last, ["run_id"]))
+                lost |= {row.group[0]: sum(row.lost.values()) / 3600 for row in sums if row.usage.measured}
+    return [cast(_Listed, run._replace(lost_gpu_hours=lost.get(run.run_id))) for run in runs]
