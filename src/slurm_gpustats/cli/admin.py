@@ -70,7 +70,7 @@ def doctor(
         output.complain(f"wrote the recording to {record}")
     elif record:
         output.warn(f"{record} was not written, since the load did not run to its end")
-    failures = [check.name for check in diagnosis.checks if check.status == "failed"]
+    failures = diagnosis.failures
     if failures:
         raise CheckFailedError(f"{plural(len(failures), 'check')} failed: {', '.join(failures)}")
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from slurm_gpustats.accounting.requeues import earlier_attempts, newest_runs
 from slurm_gpustats.accounting.summary import summarise
 from slurm_gpustats.accounting.usage import add_usage
+from slurm_gpustats.batches import grouped
 from slurm_gpustats.findings import decide, is_exempt, ranked, worded
 from slurm_gpustats.findings.catalogue import DEFINITIONS
 from slurm_gpustats.findings.sizing import Inventory
@@ -40,6 +41,14 @@ class RunGroup(NamedTuple):
     """The others whose newest run ended badly."""
 
     @property
+    def title(self) -> str:
+        return f"Array {self.id}" if self.kind == "array" else f"All runs of job {self.id}"
+
+    @property
+    def is_over(self) -> bool:
+        return not self.waiting and all(run.end is not None for run in self.runs)
+
+    @property
     def tasks_to_rerun(self) -> str | None:
         """The failed and hung tasks that have ended, as a value for sbatch's --array."""
         tasks = [run.info.array_task_id for run in (*self.failed, *self.hung) if run.end is not None]
@@ -50,9 +59,7 @@ class RunGroup(NamedTuple):
 def judge_group(group_id: str, kind: str, all_runs: list[Run], settings: FindingSettings, cards: Inventory) -> RunGroup:
     """Sums up the runs, and judges them together. Older jobs that only had the same id are left out."""
     latest = newest_runs(all_runs)
-    by_job: dict[int | None, list[Run]] = {}
-    for run in all_runs:
-        by_job.setdefault(run.info.job_id, []).append(run)
+    by_job = grouped(all_runs, lambda run: run.info.job_id)
     earlier = [attempt for run in latest for attempt in earlier_attempts(run, by_job[run.info.job_id])]
     cut_short = [run for run in earlier if run.info.state != "COMPLETED"]
     runs = [run for run in earlier + latest if run.gpus]

@@ -47,7 +47,7 @@ def changes_notes(advice: Advice) -> list[str]:
 
 def changes_lines(advice: Advice, terminal: Terminal) -> list[str]:
     """The changes alone, for a job's report or a mail."""
-    notes = [line for note in changes_notes(advice) for line in terminal.wrap(printable(note), "  ")]
+    notes = terminal.paragraphs(changes_notes(advice), "  ")
     title = terminal.paint(changes_title(advice) + ":", "bold")
     return [title, *directive_lines(advice.changed_options, terminal.width), *notes]
 
@@ -71,7 +71,7 @@ def advice_lines(advice: Advice, terminal: Terminal) -> list[str]:
     notes = [f"Changed: {', '.join(edits)}. Keep the job's other options."] if edits else []
     if any(each.on_command_line for each in advice.changes):
         notes.append("The command line overrides the script, so change or drop them there.")
-    wrapped = [line for note in (*notes, *advice_notes(advice)) for line in terminal.wrap(printable(note), "  ")]
+    wrapped = terminal.paragraphs([*notes, *advice_notes(advice)], "  ")
     request = directive_lines(option_words(advice.options), terminal.width)
     return [terminal.paint(advice_title(advice) + ":", "bold"), *request, *wrapped]
 

@@ -33,8 +33,7 @@ def job_opening(run: Run, findings: list[Finding], settings: FindingSettings) ->
 
 def group_opening(group: RunGroup, settings: FindingSettings) -> str:
     """Returns the sentence for an array, or for all runs of a requeued job. Tasks that failed come first."""
-    is_over = not group.waiting and all(run.end is not None for run in group.runs)
-    loss = _loss(group.runs, group.usage, group.findings, settings, is_over)
+    loss = _loss(group.runs, group.usage, group.findings, settings, group.is_over)
     if group.kind != "array":
         state = group.runs[-1].info.state or ""
         ending = "completed" if state == "COMPLETED" else _ENDINGS.get(state)

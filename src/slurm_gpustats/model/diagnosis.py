@@ -43,6 +43,11 @@ class Diagnosis(NamedTuple):
     gpus: list[NumberedGpu]
     costs: list[CallCost] = []
 
+    @property
+    def failures(self) -> list[str]:
+        """The names of the checks that failed."""
+        return [check.name for check in self.checks if check.status == "failed"]
+
 
 def passed(name: str, message: str) -> Check:
     return Check(name, "ok", message)

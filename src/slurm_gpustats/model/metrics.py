@@ -242,6 +242,8 @@ PEAK_BANDWIDTH = "memory_bandwidth_peak_bytes_per_second"
 WAITING, LONGEST_WAIT = "low_power_busy_seconds", "longest_low_power_busy_seconds"
 WAITING_NOW = "low_power_busy_now_seconds"
 WAITING_KEYS = (WAITING, LONGEST_WAIT, WAITING_NOW)
+FAULT_COUNTS = ("ecc_single_bit_count", "ecc_double_bit_count", "pcie_replay_count")
+FAULT_SLOWDOWNS = ("throttle_thermal_percent", "throttle_hardware_percent")
 # These two are not plain numbers, so they are not in the catalogue. They can be unavailable like any metric.
 IDLE = "idle_seconds"
 XIDS = "xids"

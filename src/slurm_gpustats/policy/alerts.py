@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from slurm_gpustats.accounting.credit import credit
-from slurm_gpustats.batches import batches
+from slurm_gpustats.batches import batches, grouped
 from slurm_gpustats.findings import findings_for
 from slurm_gpustats.findings.sizing import no_cards
 from slurm_gpustats.job_views.actions import job_id
@@ -52,9 +52,7 @@ def _due(site: Site, since: float, now: float) -> list[list[Action]]:
             groups.setdefault(_subject(alert), []).append(alert)
     infos = [group[0].info for group in groups.values()]
     array_ids = [info.array_job_id for info in infos if info.array_job_id]
-    stored: dict[object, list[Action]] = {}
-    for action in site.log.of_jobs([info.job_id or 0 for info in infos], array_ids):
-        stored.setdefault(_subject(action), []).append(action)
+    stored = grouped(site.log.of_jobs([info.job_id or 0 for info in infos], array_ids), _subject)
     due = []
     for subject, group in groups.items():
         first, *others = sorted(group, key=lambda each: each.info.array_task_id or 0)

@@ -151,7 +151,7 @@ class _Pass:
         return cancel
 
     def _untold_cancels(self) -> list[Action]:
-        """Those whose owners have had no mail, also where an earlier pass failed to send it, or was killed first."""
+        """Returns the cancels whose owners have had no mail yet, including those of earlier passes."""
         recent = self._log.since(self._began - _RECENT_SECONDS, ActionKind.CANCEL, ActionKind.NOTICE)
         told = {each.key for each in recent if each.kind == ActionKind.NOTICE and history.stands(each, self._began)}
         untold = []

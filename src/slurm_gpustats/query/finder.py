@@ -48,7 +48,7 @@ class JobFinder:
 
     @cached_property
     def cards(self) -> list[Card]:
-        """Those that the site has now."""
+        """The cards that the site has now."""
         return (
             [card for card in self.sources.site.cards(Filter()).cards if not card.gone_at] if self.sources.site else []
         )

@@ -142,7 +142,7 @@ def report_lines(report: Report, terminal: Terminal, layout: Layout) -> list[str
         table = [part for line in table for part in _wrapped(line, indent, terminal)]
     if not layout.header:
         return table
-    notes = [line for note in report.notes for line in terminal.wrap(printable(note))]
+    notes = terminal.paragraphs(report.notes)
     body = table if report.rows else ["Nothing to report."]
     head = [
         terminal.paint(printable(report.title), "bold"),

@@ -4,7 +4,7 @@ import os
 import sys
 import textwrap
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TextIO
 
 from slurm_gpustats.units import UNKNOWN
@@ -41,6 +41,10 @@ class Terminal(NamedTuple):
             break_on_hyphens=False,
         )
         return lines or [first]
+
+    def paragraphs(self, texts: Iterable[str], indent: str = "", first: str | None = None) -> list[str]:
+        """Makes each text printable, and wraps it."""
+        return [line for text in texts for line in self.wrap(printable(text), indent, first)]
 
     def finished(self, lines: Sequence[str]) -> str:
         """Joins lines into the text to print, in plain ASCII if the terminal lacks Unicode."""

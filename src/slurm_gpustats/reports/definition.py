@@ -60,7 +60,8 @@ class Definition(NamedTuple):
     links: Mapping[str, str] = {}
     """For a column that is also a filter, the report that its cells lead to. A single job's row ignores it."""
     for_terminal: Callable[[Report], Report] | None = None
+    """Lays it out for a terminal, where choosing columns is not enough."""
     for_portal: Callable[[Report], Report] = Report.for_people
-    """These two lay it out for people, where choosing columns is not enough."""
+    """Does the same for the portal."""
     in_detail: Callable[[Report], Report] | None = None
     """Gives the finer rows of --verbose. JSON has those nested in its rows already."""

@@ -8,6 +8,7 @@ from slurm_gpustats.batches import grouped
 from slurm_gpustats.gpu.vendors import words_of
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Figures, XidCount
+from slurm_gpustats.model.metrics import FAULT_COUNTS, FAULT_SLOWDOWNS
 from slurm_gpustats.model.queries import GpuFault, GpuLoad
 from slurm_gpustats.render.report import Column, Report, Row
 from slurm_gpustats.reports import charts
@@ -29,8 +30,6 @@ _CURES = {
     ReasonCode.DRIVER_HUNG: f"{_RESET} {_UPDATE}",
     ReasonCode.SCRAMBLED_PROCESSES: _UPDATE,
 }
-_NUMBERS = ("ecc_single_bit_count", "ecc_double_bit_count", "pcie_replay_count")
-_SHARES = ("throttle_thermal_percent", "throttle_hardware_percent")
 
 
 def health_rows(found: list[GpuFault], loads: list[GpuLoad]) -> list[Row]:
@@ -48,9 +47,9 @@ def health_rows(found: list[GpuFault], loads: list[GpuLoad]) -> list[Row]:
 
 def _row(card: GpuFault | GpuLoad, faults: list[GpuFault], lag: dict[str, float]) -> Row:
     numbers, runs = {}, [fault.figures for fault in faults]
-    for key in (*_NUMBERS, *_SHARES):
+    for key in (*FAULT_COUNTS, *FAULT_SLOWDOWNS):
         if values := [each.numbers[key] for each in runs if key in each.numbers]:
-            numbers[key] = max(values) if key in _SHARES else sum(values)
+            numbers[key] = max(values) if key in FAULT_SLOWDOWNS else sum(values)
     xids = merge_xids(each.xids for each in runs) or {}
     doubts = merge_doubts(runs)
     reason = gravest(reason for each in runs for reason in (each.interruption, *each.unavailable.values()))
@@ -68,7 +67,7 @@ def _row(card: GpuFault | GpuLoad, faults: list[GpuFault], lag: dict[str, float]
         "health": "warning" if lag and verdict != "failure" else verdict,
         "problems": problems,
         "xids": {code: count.times for code, count in xids.items()},
-        **{key: numbers.get(key) for key in (*_NUMBERS, *_SHARES)},
+        **{key: numbers.get(key) for key in (*FAULT_COUNTS, *FAULT_SLOWDOWNS)},
         **{key: lag.get(key) for key in ("slower_percent", "hotter_celsius")},
         "jobs": list(dict.fromkeys([fault.job for fault in faults] + getattr(card, "jobs", []))),
         "misreports": [doubt.code for doubt in doubts],

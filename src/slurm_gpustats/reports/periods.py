@@ -21,7 +21,7 @@ def days_after(day: str, days: float) -> str:
 
 
 def days_between(first: str, last: str) -> list[str]:
-    """Both are included."""
+    """Returns the days from the first to the last, both included."""
     return [days_after(first, days) for days in range((date.fromisoformat(last) - date.fromisoformat(first)).days + 1)]
 
 

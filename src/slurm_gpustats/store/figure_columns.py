@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from slurm_gpustats.model.enums import ReadingSource, ReasonCode
 from slurm_gpustats.model.figures import Doubt, Figures, Gauge, Idle, Reason, XidCount
-from slurm_gpustats.model.metrics import ALL_KEYS, METRICS, UTIL
+from slurm_gpustats.model.metrics import ALL_KEYS, FAULT_COUNTS, FAULT_SLOWDOWNS, METRICS, UTIL
 from slurm_gpustats.store.schema import COLUMN_KEYS, FIGURE_COLUMNS, GAUGE_KEYS, NUMBER_KEYS
 
 Values = dict[str, Any]
@@ -18,9 +18,7 @@ _READING_SOURCES = {source.value: source for source in ReadingSource}  # quicker
 _WITHOUT_COLUMNS = [key for key in METRICS if key not in COLUMN_KEYS]
 _NOT_YET_A_METRIC = Reason(ReasonCode.NOT_RECORDED, "the release that measured it did not have this metric")
 _NO_GAUGE = (None, None, None)
-_FAULT_COUNTS = ("ecc_single_bit_count", "ecc_double_bit_count", "pcie_replay_count")
-_SLOWDOWNS = ("throttle_thermal_percent", "throttle_hardware_percent")
-FAULT_KEYS = (*_FAULT_COUNTS, *_SLOWDOWNS)
+FAULT_KEYS = (*FAULT_COUNTS, *FAULT_SLOWDOWNS)
 _NOTABLE_SLOWDOWN_PERCENT = 1.0
 T = TypeVar("T")
 
@@ -62,8 +60,8 @@ def xids_of(details: Values) -> dict[str, XidCount] | None:
 
 def has_fault(values: Values) -> bool:
     """Whether these figure columns show an error, or a slowdown worth reporting."""
-    is_slowed = any((values[key] or 0) >= _NOTABLE_SLOWDOWN_PERCENT for key in _SLOWDOWNS)
-    return is_slowed or any(values[key] for key in ("xid_count", *_FAULT_COUNTS))
+    is_slowed = any((values[key] or 0) >= _NOTABLE_SLOWDOWN_PERCENT for key in FAULT_SLOWDOWNS)
+    return is_slowed or any(values[key] for key in ("xid_count", *FAULT_COUNTS))
 
 
 def reason_of(stored: Sequence[str] | None) -> Reason | None:

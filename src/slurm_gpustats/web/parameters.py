@@ -16,7 +16,7 @@ _LONGEST_VALUE = 200
 
 
 def parameters(*known: str) -> dict[str, str]:
-    """Those that are not empty, since a form sends its empty fields too."""
+    """Returns the parameters that are not empty, since a form sends its empty fields too."""
     given = {}
     for name, values in request.args.lists():
         if name not in (*known, "token"):

@@ -12,7 +12,7 @@ _INDENT = " " * 22
 def diagnosis_forms(diagnosis: Diagnosis) -> Forms:
     """Returns the forms of `sgpu admin doctor`."""
     document = {
-        "ok": all(check.status != "failed" for check in diagnosis.checks),
+        "ok": not diagnosis.failures,
         "node": diagnosis.node,
         **{key: [each._asdict() for each in getattr(diagnosis, key)] for key in ("checks", "gpus", "costs")},
     }

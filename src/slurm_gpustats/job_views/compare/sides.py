@@ -7,7 +7,7 @@ from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.queries import RowQuery
 from slurm_gpustats.model.runs import Run, window_start
 from slurm_gpustats.query.finder import JobFinder
-from slurm_gpustats.query.job_results import not_found, results_from
+from slurm_gpustats.query.job_results import results_from
 from slurm_gpustats.slurm.ids import looks_like_jobs, parse_job_refs
 
 
@@ -62,9 +62,7 @@ def _side(finder: JobFinder, text: str, clusters: list[str]) -> Side:
     refs = parse_job_refs([job])
     if len(refs) > 1 or "," in step:
         raise InputError(f"{text} names several jobs; choose one, such as {refs[0].written}")
-    results = results_from(finder, finder.named(refs, clusters, timelines=False))
-    if results.missing:
-        raise not_found(results.missing)
+    results = results_from(finder, finder.named(refs, clusters, timelines=False)).all_found()
     runs, group = [run for run, _ in results.runs], results.jobs[0].group
     if group and group.kind == "array" and not step:
         return side_of_array(group.id, group.runs, group.summary, group.usage)

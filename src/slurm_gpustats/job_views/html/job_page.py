@@ -67,7 +67,7 @@ def results_parts(results: JobResults, settings: Settings) -> list[page.Part]:
 
 
 def job_parts(
-    run: Run, findings: list[Finding], settings: Settings, advice: Advice | None = None, opening: str | None = None
+    run: Run, findings: list[Finding], settings: Settings, advice: Advice | None, opening: str | None
 ) -> list[page.Part]:
     (title, status), (_, *about) = job_report.title_and_status(run), job_report.heading(run, Terminal(width=400))
     if explanation := job_report.plain_answer(run):
@@ -110,18 +110,12 @@ def _one_step_parts(result: StepResult, settings: Settings) -> list[page.Part]:
     return parts
 
 
-def group_parts(
-    group: RunGroup, settings: Settings, advice: Advice | None = None, opening: str | None = None
-) -> list[page.Part]:
+def group_parts(group: RunGroup, settings: Settings, advice: Advice | None, opening: str | None) -> list[page.Part]:
     is_array, runs = group.kind == "array", in_report_order(group)
     about = [units.plural(len(runs), "run") + (f", and {group.waiting} waiting" if group.waiting and is_array else "")]
-    title = f"Array {group.id}" if is_array else f"All runs of job {group.id}"
     verdict = group_verdict(group, settings.findings, advice is not None) if is_array else None
-    parts = [
-        page.heading(title, about, runs[0].info.name),
-        page.opening(opening),
-        page.findings(group.findings, verdict),
-    ]
+    parts = [page.heading(group.title, about, runs[0].info.name), page.opening(opening)]
+    parts.append(page.findings(group.findings, verdict))
     if group.tasks_to_rerun:
         parts.append(
             page.script("To run its failed and hung tasks again", [f"#SBATCH --array={group.tasks_to_rerun}"], [])

@@ -56,7 +56,7 @@ def _host_lines(node_runs: list[NodeRun], terminal: Terminal) -> list[str]:
     ]
     reasons = dict.fromkeys(node_run.host.unavailable.message for node_run in node_runs if node_run.host.unavailable)
     lines = from_rows(("Host", "Cores", "CPU time", "Memory needed", "With cache", "Allowed"), rows)
-    return lines + [line for reason in reasons for line in terminal.wrap(printable(f"n/a: {reason}"), "  ")]
+    return lines + terminal.paragraphs((f"n/a: {reason}" for reason in reasons), "  ")
 
 
 def _one_gpu_lines(gpu: Gpu, terminal: Terminal) -> list[str]:
@@ -122,4 +122,4 @@ def _missing_lines(gpu: Gpu, terminal: Terminal) -> list[str]:
     if len(labels) == 1 and not figures.gauges:
         labels = {message: ["everything"] for message in labels}
     texts = [f"Unknown, as {message}: {'; '.join(names)}" for message, names in labels.items()]
-    return [terminal.paint(line, "dim") for text in texts for line in terminal.wrap(printable(text), "  ", "")]
+    return [terminal.paint(line, "dim") for line in terminal.paragraphs(texts, "  ", "")]

@@ -105,11 +105,8 @@ def _why_unmeasured(run: Run, terminal: Terminal) -> list[str]:
     for gpu in run.gpus:
         if (reason := gpu.figures.unavailable.get(UTIL)) and reason != run.summary.unavailable.get(UTIL):
             labels_by_reason.setdefault(reason.message, []).append(gpu.label)
-    return [
-        line
-        for message, labels in labels_by_reason.items()
-        for line in terminal.wrap(printable(f"{cut(', '.join(labels), 40)} not measured: {message}"), "  ", "")
-    ]
+    texts = (f"{cut(', '.join(labels), 40)} not measured: {why}" for why, labels in labels_by_reason.items())
+    return terminal.paragraphs(texts, "  ", "")
 
 
 def _outlier_lines(gpus: list[Gpu], terminal: Terminal) -> list[str]:

@@ -35,9 +35,8 @@ def group_lines(group: RunGroup, terminal: Terminal, verbose: bool, opening: str
     first, runs = group.runs[0], sort_jobs(group.runs, "JobID")
     states = Counter((shown_state(run) or "ended").lower() for run in runs)
     hours = f"{units.hours(group.usage.gpu_hours)} GPU-hours"
-    title = f"Array {group.id}" if group.kind == "array" else f"All runs of job {group.id}"
     simulated = "  SIMULATED GPUs" if first.source == RunSource.DEMO else ""
-    lines = [f"{terminal.paint(title, 'bold')}  {cut(printable(first.info.name or ''), 30)}{simulated}"]
+    lines = [f"{terminal.paint(group.title, 'bold')}  {cut(printable(first.info.name or ''), 30)}{simulated}"]
     counts = ", ".join(f"{count} {state}" for state, count in states.most_common())
     waiting = f"; {units.plural(group.waiting, 'task')} waiting" if group.waiting and group.kind == "array" else ""
     lines += terminal.wrap(
@@ -108,5 +107,4 @@ def group_verdict(group: RunGroup, settings: FindingSettings, has_advice: bool) 
         return all_well(sort_jobs(group.runs, "Start")[-1], settings, has_advice)
     if unfinished := [run for run in newest_runs(group.runs) if run.info.is_final and run.info.state != "COMPLETED"]:
         return f"{units.plural(len(unfinished), 'task')} did not complete. The GPUs' figures show no cause."
-    is_over = not group.waiting and all(run.end is not None for run in group.runs)
-    return use_verdict("array", group.runs[0], group.summary, is_over, settings, has_advice)
+    return use_verdict("array", group.runs[0], group.summary, group.is_over, settings, has_advice)

@@ -36,7 +36,7 @@ SHOWN_FINDINGS = 3
 LABEL_WIDTH = 17
 _BAR_WIDTH = 20
 _STALE_SECONDS = 180
-_MINUTE = "%Y-%m-%d %H:%M:%S"
+TO_THE_SECOND = "%Y-%m-%d %H:%M:%S"
 _IDLE_PARTS = {"unused": "never used", "startup": "at start-up", "middle": "in between", "tail": "at the end"}
 _SOURCES = {
     RunSource.DEMO: "SIMULATED GPUs",
@@ -47,17 +47,17 @@ _SOURCES = {
 _SEVERITY_STYLES = {"error": "red", "warning": "yellow", "note": "cyan"}
 
 
-def job_lines(run: Run, terminal: Terminal, verbose: bool = False, opening: str | None = None) -> list[str]:
+def job_lines(run: Run, terminal: Terminal, verbose: bool, opening: str | None) -> list[str]:
     """Returns a run's report, without its findings. `opening` is the sentence that sums it up."""
     lines = heading(run, terminal)
     if explanation := plain_answer(run):
         return [*lines, "", *terminal.wrap(explanation)]
     lines += opening_lines(opening, terminal)
-    lines += ["", *(line for label, text in progress_notes(run) for line in labelled(label, text, terminal))]
+    lines += ["", *labelled_notes(progress_notes(run), terminal)]
     lines += overall_lines(run.summary, run.usage, terminal, run.gpu_count)
     waits = waits_text(run)
     lines += labelled(WAITS_LABEL, waits, terminal) if waits else []
-    lines += sharing_lines(run, terminal) + _host_lines(run, terminal) + _trouble_lines(run, terminal)
+    lines += sharing_lines(run, terminal) + _host_lines(run, terminal) + labelled_notes(trouble_notes(run), terminal)
     return [*lines, "", *gpu_lines(run, terminal, verbose), *segment_lines(run, terminal, verbose)]
 
 
@@ -110,7 +110,7 @@ def heading(run: Run, terminal: Terminal) -> list[str]:
         mixed = " and others" if len({gpu.model for gpu in run.gpus if gpu.model}) > 1 else ""
         about.append(f"{run.gpu_count} × {printable(run.model or 'GPU')}{mixed}{where}")
     for resize in info.resizes or ():
-        about.append(f"shrunk to {cut(printable(resize.node_list), 30)} at {local_time(resize.at, _MINUTE)}")
+        about.append(f"shrunk to {cut(printable(resize.node_list), 30)} at {local_time(resize.at, TO_THE_SECOND)}")
     return lines + [line for text in about if text for line in terminal.wrap(text)]
 
 
@@ -195,27 +195,35 @@ def labelled(label: str, text: str, terminal: Terminal) -> list[str]:
     return terminal.wrap(printable(text), " " * LABEL_WIDTH, label.ljust(LABEL_WIDTH))
 
 
+def labelled_notes(notes: list[tuple[str, str]], terminal: Terminal) -> list[str]:
+    """Does the same for each label and its text."""
+    return [line for label, text in notes for line in labelled(label, text, terminal)]
+
+
+def time_span(start: float, end: float) -> str:
+    """Formats two times. The second has its date only if that differs."""
+    same_day = local_time(start, "%F") == local_time(end, "%F")
+    return f"{local_time(start, TO_THE_SECOND)} to {local_time(end, '%T' if same_day else TO_THE_SECOND)}"
+
+
 def _when(run: Run) -> str:
     start, end = dates(run)
     length = units.duration(run.elapsed)
     if run.info.undated:
         return f"{length}, on an unknown date"
     if start is None:
-        return f"ended {local_time(end, _MINUTE)}; its start is not known" if end and run.node_runs else ""
+        return f"ended {local_time(end, TO_THE_SECOND)}; its start is not known" if end and run.node_runs else ""
     if end is None:
         age = longest_silence(run)
         silent = "; a node has gone silent" if age > _STALE_SECONDS else ""
-        since = f"since {local_time(start, _MINUTE)}"
+        since = f"since {local_time(start, TO_THE_SECOND)}"
         return f"{since} ({length}); figures are {units.duration(age)} old{silent}" if run.node_runs else since
-    same_day = local_time(start, "%F") == local_time(end, "%F")
     suspended = f", and {units.duration(run.info.suspended_seconds)} suspended" if run.info.suspended_seconds else ""
     trimmed = run.info.slurm_end is None and any(
         node_run.ending == Ending.LAST_SIGN_OF_LIFE for node_run in run.node_runs
     )
     note = "; no Epilog came, so this is its last sign of life" if trimmed else ""
-    return (
-        f"{local_time(start, _MINUTE)} to {local_time(end, '%T' if same_day else _MINUTE)} ({length}{suspended}){note}"
-    )
+    return f"{time_span(start, end)} ({length}{suspended}){note}"
 
 
 def _percent_line(label: str, key: str, meaning: str, summary: Figures, terminal: Terminal) -> list[str]:
@@ -284,10 +292,6 @@ def trouble_notes(run: Run) -> list[tuple[str, str]]:
         label = f"{words_of(run.vendor).fault_noun}s"
         notes.append((label, f"{', '.join(codes)} on this card; the driver did not say on which slice"))
     return notes
-
-
-def _trouble_lines(run: Run, terminal: Terminal) -> list[str]:
-    return [line for label, text in trouble_notes(run) for line in labelled(label, text, terminal)]
 
 
 def sharing_lines(run: Run, terminal: Terminal) -> list[str]:

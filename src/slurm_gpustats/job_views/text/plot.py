@@ -25,7 +25,7 @@ def plot_lines(run: Run, terminal: Terminal) -> list[str]:
     apart = [(UTIL, f", {printable(gpu.label)}", [gpu]) for gpu in gpus]
     charts = apart if len(gpus) <= _MOST_SEPARATE_GPUS else [(UTIL, together, gpus)]
     charts += [(key, together, gpus) for key in (SM_ACTIVITY, MEMORY, POWER)]
-    width = terminal.width - _AXIS_WIDTH - 2
+    width = chart_width(terminal)
     column_seconds = max(1.0, run.seen - run.start) / width
     lanes = lanes_of(run, column_seconds)
     rulers = [f"{lane.title:>{_AXIS_WIDTH}}  {_ruler(lane, column_seconds, width)}" for lane in lanes]

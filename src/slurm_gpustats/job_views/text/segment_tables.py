@@ -41,18 +41,15 @@ def segment_lines(run: Run, terminal: Terminal, verbose: bool) -> list[str]:
         notes = step_notes(run, shown)
         if len(shown) < len(run.steps):
             notes.append(f"These are the {len(shown)} longest of {len(run.steps)}; `sgpu {run.id} --steps` lists all.")
-        lines += ["", *step_table([(run, step) for step in shown], terminal), *_wrapped(notes, terminal)]
+        lines += ["", *step_table([(run, step) for step in shown], terminal), *terminal.paragraphs(notes)]
     if run.phases:
         shown = run.phases if verbose else _longest(run.phases, run)
         notes = phase_notes(run)
         if len(shown) < len(run.phases):
             notes.append(f"These are the {len(shown)} longest of {len(run.phases)} phases; --verbose shows all.")
         rows = [[printable(phase.name), f"{phase.times:,}", *_figure_cells(run, phase)] for phase in shown]
-        lines += [
-            "",
-            *_table(("Phase", "Count", *_FIGURES.values()), rows, (0,), terminal),
-            *_wrapped(notes, terminal),
-        ]
+        lines += ["", *_table(("Phase", "Count", *_FIGURES.values()), rows, (0,), terminal)]
+        lines += terminal.paragraphs(notes)
     work = work_table(run)
     if work:
         rows = [[cell_text(row[each.key], each.unit) for each in work.columns] for row in work.rows]
@@ -112,9 +109,9 @@ def phase_notes(run: Run) -> list[str]:
     # After a `with` block that had no phase around it, or on a node that made no marks.
     if rest >= least * sum(gpu.share for gpu in run.gpus) > 0:
         notes.append(f"{units.hours(rest / 3600)} GPU-hours after the first mark are in no phase.")
-    if unmarked := {gpu.node or "" for gpu in run.gpus if gpu.node} - {
-        gpu.node for each in run.phases for gpu in each.gpus
-    }:
+    marked = {gpu.node for each in run.phases for gpu in each.gpus}
+    unmarked = {gpu.node for gpu in run.gpus if gpu.node and gpu.node not in marked}
+    if unmarked:
         where = hostlist.compress(unmarked)
         notes.append(f"No mark was made on {where}. `srun --ntasks-per-node=1 sgpu mark NAME` marks every node.")
     if OTHER_PHASES in names:
@@ -147,7 +144,3 @@ def _table(titles: tuple[str, ...], rows: list[list[str]], left: tuple[int, ...]
     width = max(_NARROWEST_NAME, max(len(row[name]) for row in rows) - max(0, too_wide))
     header, *lines = from_rows(titles, [[*row[:name], cut(row[name], width), *row[name + 1 :]] for row in rows], left)
     return [terminal.paint(header.rstrip(), "dim"), *lines]
-
-
-def _wrapped(notes: list[str], terminal: Terminal) -> list[str]:
-    return [line for note in notes for line in terminal.wrap(printable(note))]

@@ -6,7 +6,15 @@ from slurm_gpustats.job_views.fields.step_rows import step_row
 from slurm_gpustats.job_views.progress import segment_notes
 from slurm_gpustats.job_views.text.details import gpu_detail_lines
 from slurm_gpustats.job_views.text.gpu_rows import gpu_lines
-from slurm_gpustats.job_views.text.job_report import finding_lines, labelled, overall_lines, plain_answer, sharing_lines
+from slurm_gpustats.job_views.text.job_report import (
+    TO_THE_SECOND,
+    finding_lines,
+    labelled_notes,
+    overall_lines,
+    plain_answer,
+    sharing_lines,
+    time_span,
+)
 from slurm_gpustats.job_views.text.plot import plot_lines
 from slurm_gpustats.job_views.text.segment_tables import step_notes, step_table
 from slurm_gpustats.model.enums import RunSource
@@ -19,22 +27,19 @@ from slurm_gpustats.render.terminal import Terminal, cut, local_time, printable
 MOST_REPORTS = 4
 _MOST_NAMED = 8
 _LEAST_DRAWN_SHARE = 1 / 16  # a shorter step has too few of the timeline's buckets for a sparkline of its own
-_SECOND = "%Y-%m-%d %H:%M:%S"
 
 
 def steps_lines(results: list[StepResult], terminal: Terminal, verbose: bool, plot: bool) -> list[list[str]]:
     """Returns a block of lines for each step or, for one step of many tasks, a single table."""
     if len(results) <= MOST_REPORTS or verbose or plot:
         return [_step_lines(result, terminal, verbose, plot) for result in results]
-    steps, missing = (
-        [(each.run, each.step) for each in results if each.step],
-        [each for each in results if not each.step],
-    )
+    steps = [(each.run, each.step) for each in results if each.step]
+    missing = [each for each in results if not each.step]
     notes = step_notes(results[0].run, [step for _, step in steps if not step.is_batch])
     if missing:
         notes.append(f"{units.plural(len(missing), 'run')} lack that step, such as {missing[0].run.id}.")
     table = step_table(steps, terminal) if steps else []
-    return [[*table, *(line for note in notes for line in terminal.wrap(printable(note)))]]
+    return [[*table, *terminal.paragraphs(notes)]]
 
 
 def step_heading(result: StepResult, terminal: Terminal) -> list[str]:
@@ -57,7 +62,7 @@ def step_heading(result: StepResult, terminal: Terminal) -> list[str]:
     if step_label(step) != result.label:
         about.append(f"step {result.label} has no figures of its own; these are of a sum by name that spans its number")
     first = "  ".join(filter(None, (terminal.paint(title, "bold"), name, status)))
-    return [first, *(line for text in about if text for line in terminal.wrap(printable(text)))]
+    return [first, *terminal.paragraphs(filter(None, about))]
 
 
 def why_no_figures(result: StepResult) -> str | None:
@@ -94,11 +99,11 @@ def _step_lines(result: StepResult, terminal: Terminal, verbose: bool, plot: boo
         lines += ["", *terminal.wrap(printable(explanation))]
     else:
         own = _as_run(run, step)
-        lines += ["", *(line for label, text in segment_notes(step) for line in labelled(label, text, terminal))]
+        lines += ["", *labelled_notes(segment_notes(step), terminal)]
         lines += [*overall_lines(step.summary, step.usage, terminal, len(step.gpus)), *sharing_lines(own, terminal)]
-        lines += [line for each in step.summary.doubts for line in labelled("Doubted", each.message, terminal)]
+        lines += labelled_notes([("Doubted", each.message) for each in step.summary.doubts], terminal)
         lines += ["", *gpu_lines(own, terminal, verbose, any(gpu.timeline for gpu in own.gpus))]
-        lines += [line for note in step_notes(run, [step]) for line in terminal.wrap(printable(note))]
+        lines += terminal.paragraphs(step_notes(run, [step]))
         lines += gpu_detail_lines(step.gpus, terminal) if verbose else []
     if plot and step:
         lines += ["", "The whole job over time, with its steps:", *plot_lines(run, terminal)]
@@ -136,6 +141,5 @@ def _when(run: Run, step: Segment) -> str:
     if step.times > 1:
         length += f" in {step.times:,} steps"
     if step.end is None:
-        return f"since {local_time(step.start, _SECOND)} ({length})"
-    same_day = local_time(step.start, "%F") == local_time(step.end, "%F")
-    return f"{local_time(step.start, _SECOND)} to {local_time(step.end, '%T' if same_day else _SECOND)} ({length})"
+        return f"since {local_time(step.start, TO_THE_SECOND)} ({length})"
+    return f"{time_span(step.start, step.end)} ({length})"
