@@ -3,7 +3,7 @@
 import pytest
 
 from slurm_gpustats.errors import InputError
-from slurm_gpustats.job_views.compare.rows import Difference, check, differences, side_of_run
+from slurm_gpustats.job_views.compare.rows import Difference, _check, differences, side_of_run
 from slurm_gpustats.model.figures import Idle
 from slurm_gpustats.model.metrics import ENERGY, POWER
 from support.records import HOUR, credited, gauge, gpu
@@ -14,7 +14,7 @@ def compared(a, b):
 
 
 def checked(condition, a, b, key="util.mean"):
-    return check(condition, [Difference("other", "", "", 1, 1), Difference(key, "", "", a, b)])
+    return _check(condition, [Difference("other", "", "", 1, 1), Difference(key, "", "", a, b)])
 
 
 def test_the_runs_sizes_stand_side_by_side():
