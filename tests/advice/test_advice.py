@@ -90,7 +90,49 @@ def test_more_runs_allow_less_caution_and_the_largest_counts():
 
 
 def test_a_lowered_limit_that_the_job_has_grown_into_is_taken_back():
-    assert changed(ran(hours=1.5), ran(hours=6)) == {"time": "06:00:00"}
+    assert changed(ran(hours=1.5), ran(hours=6, seconds=600)) == {"time": "06:00:00"}
+
+
+def test_a_tight_limit_that_no_advice_can_have_given_is_the_users_own_and_stays():
+    assert changed(ran(hours=1.5), ran(hours=48, seconds=30 * HOUR)) == {}
+
+
+def test_doubled_time_comes_down_again_once_three_runs_have_not_needed_it():
+    cut, run = ran(hours=2, seconds=2 * HOUR, state="TIMEOUT"), ran(hours=4)
+    assert [changed(run, cut, *[run] * more) for more in (1, 2)] == [{}, {"time": "02:00:00"}]
+    assert "3 or more runs" in advised(run, cut, run, run).reasons[0]
+    assert changed(run, cut, run, run, ran(hours=4, seconds=1.9 * HOUR)) == {}
+
+
+@pytest.mark.parametrize("time", ["2880", "2880:00", "47:59:01", "2-0", "1-24:00", "2-00:00:00"])
+def test_the_time_is_edited_only_if_the_option_gave_the_limit(time):
+    asking = f"--gres=gpu:a100:1 --cpus-per-task=8 --mem=64G --time={time}"
+    assert changed(ran(hours=48, seconds=360, asking=asking)) == {"time": "1-00:00:00"}
+    overridden = advised(ran(hours=40, seconds=360, asking=asking))  # as by SBATCH_TIMELIMIT
+    assert (overridden.changes, overridden.by_hand) == ([], ["20:00:00 of time"])
+
+
+def test_time_that_is_not_the_partitions_default_came_from_elsewhere(slurm):
+    slurm["partition"][0] += " DefaultTime=2-00:00:00"
+    assert [bool(changed(ran(hours=hours, seconds=360))) for hours in (48, 40)] == [True, False]
+
+
+def test_half_of_the_default_memory_is_put_down_to_threads_only_where_cores_have_two(slurm):
+    slurm["config"] = ["DefMemPerCPU = 16384"]
+    run = ran(gib=(64, 1), asking="--gres=gpu:a100:1 --cpus-per-task=8")  # as with SBATCH_MEM_PER_NODE
+    assert (changed(run), advised(run).by_hand) == ({}, ["32G of host memory a node"])
+    slurm["node"][0] += " ThreadsPerCore=2"
+    assert changed(run) == {"mem-per-cpu": "8G"}
+
+
+@pytest.mark.parametrize("option", ["gpus", "gpus-per-node", "gpus-per-task"])
+def test_a_count_that_scripts_read_from_a_variable_gains_no_type(slurm, option):
+    run = ran(busy(), unused(**A100), asking=f"--{option}=2 --mem=64G")
+    assert (changed(run), "too small" in advised(run).cautions[0]) == ({option: "1"}, True)
+    light = advised(ran(busy(**LIGHT), asking=f"--{option}=1 --mem=64G"))
+    assert (light.changes, light.by_hand) == ([], ["the GPU type l4"])
+    slurm["node"][1] = node("n9", "gpu:l4:1")  # only the smaller request would fit it
+    assert (changed(run), advised(run).by_hand) == ({}, ["1 GPU a node of the type a100"])
 
 
 @pytest.mark.parametrize(
@@ -185,9 +227,13 @@ def test_a_hung_job_gets_no_more_time_and_no_smaller_gpu():
     assert (advice.is_change, advice.reasons) == (False, ["The request is as it was, since it may have hung."])
 
 
-@pytest.mark.parametrize(("card", "name"), [(busy(middle=2500), "llm"), (busy(3), "llm"), (busy(), "vllm-serve")])
+@pytest.mark.parametrize(
+    ("card", "name"), [(busy(middle=2500), "llm"), (busy(3), "llm"), (busy(), "vllm"), (busy(), "my-notebook")]
+)
 def test_a_server_that_fills_its_limit_gets_no_more_time(card, name):
-    assert "time" not in changed(ran(card, hours=1, state="TIMEOUT", name=name))
+    run = ran(card, hours=1, state="TIMEOUT", name=name)
+    assert "time" not in changed(run)
+    assert not any("--time" in each.fix for each in decided(run, ()))
 
 
 def test_cores_are_doubled_for_a_job_that_they_hold_back_and_kept_for_one_that_may_need_them():

@@ -31,6 +31,18 @@ def test_a_run_that_outgrows_the_advice_runs_out_and_the_next_has_the_first_requ
     assert (result.rows[0]["would_run_out_percent"], result.would_run_out_percent) == (0, 25)
 
 
+def test_after_a_run_that_really_ran_out_the_user_does_what_they_really_did():
+    longer = ran(3, name="other", time_limit_seconds=99 * HOUR, state="FAILED")  # so the site allows more
+    time = replayed(ran(0, hours=20, state="TIMEOUT"), ran(1, hours=15), ran(2, hours=15), longer).rows[1]
+    assert (time["advised_runs"], time["slack_before"], time["slack_after"]) == (0, 10, 10)
+
+
+@pytest.mark.parametrize(("own", "had"), [(1, 1), (40, 10)])
+def test_a_user_who_really_changed_the_limit_has_the_lower_of_that_and_the_advice(own, had):
+    time = replayed(ran(0, hours=0.25), ran(1, hours=0.25, time_limit_seconds=own * HOUR)).rows[1]
+    assert time["slack_after"] == pytest.approx(20 + had - 0.5)
+
+
 def test_jobs_without_a_limit_hide_no_miss():
     unlimited = [ran(day, name="other", time_limit_seconds=None, alloc_tres=None) for day in range(2, 10)]
     result = replayed(ran(0, hours=0.25), ran(1, hours=15), *unlimited)

@@ -16,7 +16,7 @@ NOW = round(time.time())
 TRES = "cpu=16,mem=200G,gres/gpu:a100={}"
 
 
-def add(cli, job_id, loads=(90,), start=None, state="COMPLETED", spun=0, **info):
+def add(cli, job_id, loads=(90,), start=None, state="COMPLETED", spun=0, script=None, **info):
     """A job of 20 min. Its GPUs were busy at low power for the last `spun` seconds."""
     start = NOW - 86400 + 1500 * (job_id % 50) if start is None else start
     if spun:
@@ -28,12 +28,8 @@ def add(cli, job_id, loads=(90,), start=None, state="COMPLETED", spun=0, **info)
         ("low_power_busy_seconds", "longest_low_power_busy_seconds", "low_power_busy_now_seconds"), spun
     )
     gpus = [gpu._replace(figures=gpu.figures._replace(numbers=gpu.figures.numbers | waits)) for gpu in record.gpus]
-    cli.store.deliver(
-        record._replace(
-            gpus=gpus,
-            node_run=record.node_run._replace(host=Host(16, 2400, 1200, 150 * GIB, memory_needed_bytes=10 * GIB)),
-        )
-    )
+    host = Host(16, 2400, 1200, 150 * GIB, memory_needed_bytes=10 * GIB)
+    cli.store.deliver(record._replace(gpus=gpus, node_run=record.node_run._replace(host=host, script_options=script)))
     info = {"alloc_tres": TRES.format(len(loads)), "time_limit_seconds": 7200, "submit": start, "node_count": 1} | info
     info.setdefault("submit_options", f"wrap --gres=gpu:a100:{len(loads)} --cpus-per-task=16 --mem=200G --time=120")
     cli.store.sync(accounted(job_id, start, 1200, len(loads), state, **info))
@@ -53,7 +49,7 @@ def test_advice_rests_on_the_users_own_like_runs(cli, store):
     assert cli("advise", "--name", "train", "-u", "u", "--json").json == advice
     assert sgpu.job(6)["next_time"].items() <= advice.items()
     text = cli(6).out
-    assert text.endswith("from 3 like runs, set on the command line:\n#SBATCH --cpus-per-task=4 --mem=100G\n")
+    assert text.endswith("from 3 like runs, set on the command line:\n--cpus-per-task=4 --mem=100G\n")
     assert ("Nothing to change" in text, "Each run would save" in cli("advise", 6).out) == (False, True)
 
 
@@ -62,6 +58,18 @@ def test_a_job_whose_request_is_not_known_gets_words_and_no_line(cli):
     text, advice = cli(1).out + cli("advise", 1).out, cli("advise", 1, "--json").json
     assert ("#SBATCH" in text, "Ask for 100G of host memory a node and 4 cores a node." in text) == (False, True)
     assert (advice["sbatch"], advice["changes"], advice["changed"]) == ([], [], True)
+
+
+def test_the_request_is_stored_from_the_script_and_the_command_line(cli, store):
+    cli.use(store)
+    hosts = ",".join(f"n{number}" for number in range(2, 200))
+    typed = f"sbatch --mem=200G --constraint=(ib|eth)&big --exclude={hosts}"
+    add(cli, 1, script="--gres=gpu:a100:1 --mem=1G --time=120", submit_options=typed, rss_at_once_bytes=2.0**40 + 1)
+    assert cli("advise", 1, "--json").json["sbatch"] == [
+        *("--gres=gpu:a100:1", "--mem=100G", "--time=120"),
+        *typed.split()[2:],
+    ]
+    assert [run.info.rss_at_once_bytes for run in (*store.runs(), *store.listed())] == [2**40 + 1] * 2
 
 
 def test_a_run_from_long_ago_is_remembered_under_a_name_with_another_counter(cli):

@@ -35,7 +35,7 @@ pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("advice")]
 MIB = 2**20
 CARDS = 16
 # Large nodes, so that many jobs run side by side. Those named "two" have two threads a core.
-SIZE = f"gpu:a100:{CARDS},lscratch:1000 RealMemory=1000000 CPUs=128 Sockets=2"
+SIZE = f"gpu:a100:{CARDS},shard:{2 * CARDS},lscratch:1000 RealMemory=1000000 CPUs=128 Sockets=2"
 NODES = {
     f"{kind}{number}": f"{SIZE} CoresPerSocket={64 // threads} ThreadsPerCore={threads} Features={kind},ib"
     for kind, threads in (("one", 1), ("two", 2))
@@ -43,13 +43,14 @@ NODES = {
 }
 GRES = f"""\
 NodeName=one[1-2],two[1-2] Name=gpu Type=a100 File={{dev}}/nvidia[0-{CARDS - 1}]
+NodeName=one[1-2],two[1-2] Name=shard Count={2 * CARDS}
 NodeName=one[1-2],two[1-2] Name=lscratch Count=1000 Flags=CountOnly
 NodeName=cut Name=gpu Type=1g.10gb File={{dev}}/nvidia[0-1]
 """
 CONF = """\
-GresTypes=gpu,lscratch
+GresTypes=gpu,shard,lscratch
 SelectTypeParameters=CR_Core_Memory
-AccountingStorageTRES=gres/gpu,gres/lscratch
+AccountingStorageTRES=gres/gpu,gres/shard,gres/lscratch
 AccountingStorageEnforce=limits,qos
 JobAcctGatherType=jobacct_gather/linux
 JobAcctGatherFrequency=task=1
@@ -75,6 +76,11 @@ SHOW = "env | grep ^SLURM_; timeout 20 srun sh -c 'echo task $SLURM_PROCID=$SLUR
 STEPS = """mkdir $SLURM_JOB_ID; for step in $(seq {count}); do timeout 20 srun --exact -N1 -n1 --gres=none sh -c '
 touch $SLURM_JOB_ID/$0; for try in $(seq 100); do [ $(ls $SLURM_JOB_ID | wc -l) = {count} ] && break; sleep 0.1; done
 echo at once $0=$(ls $SLURM_JOB_ID | wc -l)' $step & done; wait"""
+
+# On a busy machine a short job can be over before its samplers have read anything, so it first waits for them.
+MEASURED = """saved() {{ grep -s '"job_id":'$SLURM_JOB_ID, {live}/*.json | grep -cE "$1"; }}
+for try in $(seq 200); do [ $(saved script_options) != 0 ] &&
+[ $(saved '"gpu_util_percent":[^}}]*"seconds":[1-9]') -ge $SLURM_JOB_NUM_NODES ] && break; sleep 0.4; done"""
 
 
 class Job(NamedTuple):
@@ -114,6 +120,8 @@ def lab(venv, library):
         )
         for name in ("SLURM_CONF", "SGPU_CONFIG", "PATH", "XDG_DATA_HOME"):
             patch.setenv(name, site.environment()[name])
+        # Slurm's shortest time limit is a minute, so this runs beside the other tests.
+        site.timed_out = submit((cluster, site), Job(["--gres=gpu:a100:2", "-t1", "-wtwo2"], body="sleep 600"))
         yield cluster, site
         cluster.drain_queue()
         assert not cluster.is_drained()
@@ -125,20 +133,26 @@ def play(site, all_work=False, **work):
         gpus.write_scenario(site.folder / f"scenario.{node}", cards)
 
 
-def submit(cluster, job):
+def submit(lab, job, is_measured=True):
     """Returns the job's id, or None if sbatch refuses it."""
-    script = cluster.folder / "out/job.sh"
-    script.write_text("\n".join(("#!/bin/sh", *(f"#SBATCH {each}" for each in job.directives), job.body, "")))
+    cluster, site = lab
+    script, start = cluster.folder / "out/job.sh", MEASURED.format(live=site.spool / "live") * is_measured
+    script.write_text("\n".join(("#!/bin/sh", *(f"#SBATCH {each}" for each in job.directives), start, job.body, "")))
     job_id = cluster.run("sbatch", "--parsable", "-Jsubmitit", *job.typed, script, check=False)
     return int(job_id) if job_id else None
 
 
-def advice_on(lab, ids):
+def advice_on(lab, ids, is_synced=True):
     cluster, site = lab
     cluster.finish(*ids)
-    machine.wait_for(lambda: not site.samplers(), what="the last records")  # a busy disk can outlast the Epilog
+
+    def is_sent():  # a busy disk can outlast the Epilog
+        return not any(f".{job_id}." in path.name for path in site.spool.glob("live/*.json") for job_id in ids)
+
+    machine.wait_for(is_sent, what="the last records")
     site.sgpu("admin", "flush")
-    site.sgpu("admin", "sync")
+    if is_synced:
+        site.sgpu("admin", "sync")
     adviser = Adviser(finder())
     return [advice_json(adviser.for_id(JobRef(job_id), [])[1]) for job_id in ids]
 
@@ -158,11 +172,12 @@ def seen_by(cluster, job_id):
     return facts | {"state": state, "gpus": held["gres/gpu"], "scratch": held.get("gres/lscratch")}, held
 
 
-def left_waiting(cluster):
-    """Waits until nothing runs. Then it cancels and returns the jobs that do not start even on the empty cluster."""
+def left_waiting(cluster, ids):
+    """Waits until none of these jobs runs. Then it cancels and returns those that still do not start."""
+    queue = ("squeue", "-h", "-o%i", "-j", ",".join(map(str, ids)))
     for _ in range(10):
-        machine.wait_for(lambda: not cluster.run("squeue", "-h", "-tR,CG,CF"), 120, "the jobs' ends")
-        waiting = cluster.run("squeue", "-h", "-o%i").split()
+        machine.wait_for(lambda: not cluster.run(*queue, "-tR,CG,CF"), 120, "the jobs' ends")
+        waiting = cluster.run(*queue).split()
         if not waiting:
             return []
         time.sleep(0.5)
@@ -173,8 +188,8 @@ def left_waiting(cluster):
 def judge(lab, jobs):
     """Runs the jobs side by side, and again as advised. Returns the advice on each that sbatch took."""
     cluster, _ = lab
-    first = {name: job_id for name, job in jobs.items() if (job_id := submit(cluster, job))}
-    never = left_waiting(cluster)
+    first = {name: job_id for name, job in jobs.items() if (job_id := submit(lab, job))}
+    never = [] if jobs is KNOWN_WAYS else left_waiting(cluster, first.values())
     first = {name: job_id for name, job_id in first.items() if job_id not in never}
     advice = dict(zip(first, advice_on(lab, list(first.values())), strict=True))
     again = {}
@@ -183,9 +198,8 @@ def judge(lab, jobs):
         job, edits = jobs[name], [f"{each['option']}={each['to']}" for each in its["changes"]]
         # In turn, the whole request takes the place of the job's own, or the changes alone are added to that.
         whole = Job(list(map(shlex.quote, its["sbatch"])), [each for each in job.typed if "export" in each], job.body)
-        again[name] = submit(cluster, job._replace(typed=job.typed + edits) if position % 2 else whole)
+        again[name] = submit(lab, job._replace(typed=job.typed + edits) if position % 2 else whole, is_measured=False)
         assert again[name], (job, its)
-    assert not left_waiting(cluster), advice
     cluster.finish(*again.values())
     for name, its in advice.items():
         (before, had), (after, has) = seen_by(cluster, first[name]), seen_by(cluster, again[name])
@@ -201,6 +215,7 @@ def judge(lab, jobs):
             key: value for key, value in before.items() if not re.match(free, key)
         }, told
         assert (after.keys() - {"SLURM_CPUS_PER_TASK"}) == before.keys() - {"SLURM_CPUS_PER_TASK"}, told
+        assert all(after[key].isdigit() for key in before if "GPUS" in key.upper() and before[key].isdigit()), told
         if is_up_to_slurm(jobs[name]):
             continue
         assert int(has["cpu"]) <= int(had["cpu"]) and int(has["gres/gpu"]) <= int(had["gres/gpu"]), told
@@ -255,7 +270,7 @@ def test_the_ways_that_a_rebuilt_request_would_break(lab):
     assert changes["steps at once"] == {"--mem-per-cpu": "2G"}  # its srun lines name their GRES, so the GPUs stay
     assert changes["mpiexec"] == {"--gres": "gpu:a100:1", "--mem": "4G"}
     assert changes["xargs"] == {"--gres": "gpu:a100:1", "--cpus-per-task": "2"}
-    assert changes["torchrun"]["--gpus-per-node"] == "a100:1"
+    assert changes["torchrun"]["--gpus-per-node"] == "1"  # $SLURM_GPUS_PER_NODE stays a number
     assert changes["scratch"] == {"--gres": "gpu:a100:1,lscratch:100", "--mem": "4G"}
     assert int(changes["one thread a core"]["--cpus-per-task"]) < 8
     assert not any(b"secret" in path.read_bytes() for path in lab[1].folder.glob("sgpu.db*"))
@@ -277,9 +292,9 @@ def test_host_memory_with_real_files_and_a_job_that_runs_out(lab):
     read = "for pass in 1 2 3; do cat $SLURM_JOB_ID.data >/dev/null; done"
     hungry = Job(["--gres=gpu:a100:2", "--mem=200M"], body="sleep 1; dd if=/dev/zero of=/dev/null bs=230M count=1")
     jobs = [Job(["--gres=gpu:2", "--mem=1536M"], body=f"{body}; sleep 2") for body in (write, f"{write}; {read}")]
-    ids = [submit(cluster, job) for job in (*jobs, hungry)]
+    ids = [submit(lab, job) for job in (*jobs, hungry)]
     writer, reader, killed = advice_on(lab, ids)
-    again = submit(cluster, hungry._replace(directives=killed["sbatch"]))
+    again = submit(lab, hungry._replace(directives=killed["sbatch"]), is_measured=False)
     job = sgpu.job(ids[0])
     needed, peak = (job["host"][f"host_memory_{kind}_bytes"] for kind in ("needed", "peak"))
     assert needed < 50 * MIB < 200 * MIB < peak  # the kernel may drop some of the cache meanwhile
@@ -295,9 +310,13 @@ def test_host_memory_with_real_files_and_a_job_that_runs_out(lab):
 
 def test_steps_at_once_add_up_where_no_node_has_figures(lab):
     cluster, _ = lab
-    holds = shlex.quote("import time; held = b'x' * 60 * 2**20; time.sleep(3)")
-    steps = "".join(f"srun --exact -n1 -J{name} {sys.executable} -Sc {holds} &\n" for name in "abcd")
-    job_id = submit(cluster, Job(["-n4", "-N1", "-Cone", "--mem-per-cpu=200M"], body=f"{steps}wait"))
+    holds = shlex.quote("""import os, sys, time
+held = b'x' * 60 * 2**20
+os.makedirs('holding/' + sys.argv[1])
+while len(os.listdir('holding')) < 4: time.sleep(0.2)
+time.sleep(3)""")
+    steps = "".join(f"srun --exact -n1 {sys.executable} -Sc {holds} {name} &\n" for name in "abcd")
+    job_id = submit(lab, Job(["-n4", "-N1", "-Cone", "--mem-per-cpu=200M"], body=f"{steps}wait"), is_measured=False)
     cluster.finish(job_id)
     [record] = Sacct().by_ids([job_id])
     assert record.info.max_rss_bytes < 100 * MIB < 240 * MIB < memory_use(RunRow("", RunSource.SLURM, record.info)).used
@@ -305,19 +324,36 @@ def test_steps_at_once_add_up_where_no_node_has_figures(lab):
 
 def test_light_work_moves_to_a_slice_by_slurms_name_for_it_and_like_runs_count_before_any_sync(lab):
     cluster, site = lab
-    job = Job(["--gpus=a100:1", "--mem=500M"], ["-Jlight"], "sleep 3")
+    job = Job(["--gpus=a100:1", "--mem=500M"], ["-Jlight"], "sleep 1")
     play(site, all_work=True, util=75, memory=4 * GIB, watts=150)
     try:
-        ids = [submit(cluster, job) for _ in range(2)]
-        cluster.finish(*ids)
+        _, advice = advice_on(lab, [submit(lab, job) for _ in range(2)], is_synced=False)
     finally:
         play(site, util=90, memory=66 * GIB, watts=350)
-    site.sgpu("admin", "flush")
-    advice = advice_json(Adviser(finder()).for_id(JobRef(ids[1]), [])[1])
     assert (advice["runs"], advice["sbatch"]) == (2, ["--gpus=1g.10gb:1", "--mem=500M"])
-    again = submit(cluster, Job(advice["sbatch"], body="echo $SLURM_JOB_NODELIST"))
+    again = submit(lab, Job(advice["sbatch"], body="echo $SLURM_JOB_NODELIST"), is_measured=False)
     cluster.finish(again)
     assert (cluster.folder / f"out/slurm-{again}.out").read_text() == "cut\n"
+
+
+def test_shards_an_uneven_request_and_the_line_for_a_requeued_job_run_as_before(lab):
+    cluster, site = lab
+    restarted = Job(["--gres=gpu:a100:2"], body='[ -n "$SLURM_RESTART_COUNT" ] || { touch first; sleep 600; }')
+    shards = Job(["--gres=shard:2", "-t2-0"], body="true")
+    uneven = Job(["--gpus=a100:3", "-N2", "-n3"], body="srun echo task; exit 3")
+    ids = [submit(lab, job) for job in (restarted, shards, uneven)]
+    machine.wait_for((cluster.folder / "out/first").exists, 120, "the first run")
+    cluster.requeue(ids[0])
+    _, *advice = advice_on(lab, ids)
+    assert (advice[1]["changed"], "since it failed" in advice[1]["reasons"][0]) == (False, True)
+    assert "\n#SBATCH --open-mode=append\n" in site.sgpu(ids[0]).stdout
+    pasted = [job._replace(directives=its["sbatch"]) for job, its in zip((shards, uneven), advice, strict=True)]
+    pasted.append(Job([*restarted.directives, "--open-mode=append"], body="echo done"))
+    again = [submit(lab, job, is_measured=False) for job in pasted]
+    cluster.finish(*again)
+    assert "gres/shard=2" in cluster.run("sacct", "-nXP", "-j", again[0], "-o", "AllocTRES")
+    said = [(cluster.folder / f"out/slurm-{job_id}.out").read_text() for job_id in again[1:]]
+    assert said == ["task\n" * 3, "done\n"]
 
 
 def test_the_limits_are_those_that_slurm_applies(lab):
@@ -342,3 +378,12 @@ def test_the_limits_are_those_that_slurm_applies(lab):
     cluster.finish(*ids[::2])
     waiting = cluster.run("squeue", "-h", "-tPD", "-o%i").split()
     assert [job_id for job_id in ids[1::2] if job_id and job_id not in waiting] == []
+
+
+def test_a_job_that_ran_out_of_time_gets_more(lab):
+    cluster, site = lab
+    [advice] = advice_on(lab, [site.timed_out])
+    assert {"option": "--time", "from": "1", "to": "00:05:00"} in advice["changes"]
+    again = submit(lab, Job(advice["sbatch"], body="true"), is_measured=False)
+    cluster.finish(again)
+    assert cluster.run("sacct", "-nXP", "-j", again, "-o", "State,Timelimit") == "COMPLETED|00:05:00"

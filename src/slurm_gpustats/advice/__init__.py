@@ -45,6 +45,11 @@ class Advice(NamedTuple):
         return bool(self.changes or self.by_hand)
 
     @property
+    def is_typed(self) -> bool:
+        """Whether a change belongs on the command line, which overrides the script."""
+        return any(change.on_command_line for change in self.changes)
+
+    @property
     def changed_options(self) -> list[str]:
         return option_words({change.name: change.after for change in self.changes})
 

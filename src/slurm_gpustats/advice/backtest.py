@@ -26,23 +26,31 @@ class _Past(NamedTuple):
 
 
 class _Follower:
-    """A user who pastes the advice for one resource into a script after each run, and never overrules it."""
+    """A user who pastes the advice for one resource into a script after each run.
+
+    After a run that really ran out, or when they really changed the limit, the history shows their own choice. They
+    then have the lower of that and the advice, so their choice never saves a run from the advice.
+    """
 
     def __init__(self, margin: Margin, most: float) -> None:
         self._margin, self._most = margin, most
         self._like: deque[Outcome] = deque(maxlen=REMEMBERED_RUNS)
-        self._tasks: dict[int, list[Outcome]] = {}
+        self._tasks: dict[int | None, list[tuple[Outcome, Outcome]]] = {}
         self._in_hand: list[Outcome] = []
         self._pasted: float | None = None
+        self._own_limit: float | None = None
+        self._really_ran_out = False
 
-    def learn(self, outcome: Outcome, was_advised: bool, array: int | None, is_last_task: bool) -> None:
-        """Takes note of a run that has ended. An array is advised on once its last task has."""
+    def learn(self, real: Outcome, outcome: Outcome, array: int | None, is_last_task: bool) -> None:
+        """Takes note of a run that has ended with this `outcome`. An array is advised on once its last task has."""
         self._like.append(outcome)
-        if array is not None:
-            self._tasks.setdefault(array, []).append(outcome)
+        self._tasks.setdefault(array, []).append((real, outcome))
         if array is None or is_last_task:
-            self._in_hand = [outcome] if array is None else self._tasks.pop(array)
-            self._pasted = outcome.limit if was_advised else None
+            tasks = self._tasks.pop(array)
+            self._in_hand = [each for _, each in tasks]
+            self._really_ran_out = any(each.ran_out for each, _ in tasks)
+            self._pasted = outcome.limit if outcome.limit != real.limit else None
+            self._own_limit = real.limit
 
     def limit_for(self, real: Outcome) -> float | None:
         """Returns the limit that the run would have had. One that really had none keeps none."""
@@ -50,7 +58,10 @@ class _Follower:
             like = max(self._in_hand, list(self._like), key=len)
             self._pasted = limits.next_limit(limits.together(self._in_hand), like, self._margin) or self._pasted
             self._in_hand = []
-        return real.limit and min(self._most, self._pasted or real.limit)
+        if not (real.limit and self._pasted):
+            return real.limit
+        is_own_choice = self._really_ran_out or real.limit != self._own_limit
+        return min(self._pasted, real.limit if is_own_choice else self._most)
 
 
 class _Tally:
@@ -142,9 +153,7 @@ def _replayed(
             tasks_left[over.array] -= 1
             was_cut = _is_cut(over.memory, memory_limit) or _is_cut(over.time, time_limit)
             for follower, real, limit in ((memory, over.memory, memory_limit), (time, over.time, time_limit)):
-                follower.learn(
-                    _under(real, limit, was_cut), limit != real.limit, over.array, not tasks_left[over.array]
-                )
+                follower.learn(real, _under(real, limit, was_cut), over.array, not tasks_left[over.array])
         memory_limit, time_limit = memory.limit_for(past.memory), time.limit_for(past.time)
         heapq.heappush(running, (past.end, position, past, memory_limit, time_limit))
         yield past, memory_limit, time_limit

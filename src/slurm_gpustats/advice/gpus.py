@@ -6,7 +6,7 @@ from collections import Counter
 from slurm_gpustats.advice.draft import Basis, Draft
 from slurm_gpustats.advice.gpu_types import Offer, nodes_too_small, offers, type_held
 from slurm_gpustats.advice.like_runs import working_gpus
-from slurm_gpustats.advice.terms import named_type
+from slurm_gpustats.advice.terms import can_name_type, named_type
 from slurm_gpustats.findings.gpu_time import judged_gpu_times
 from slurm_gpustats.findings.sizing import HEADROOM, SMALLER_SHARE, is_too_old, works_hard
 from slurm_gpustats.model.cards import Card
@@ -36,17 +36,17 @@ def with_fewer_gpus(draft: Draft, basis: Basis) -> Draft:
         if terms.core_option == "cpus-per-gpu" and (before.cores or 0) % gpus:  # it could not keep its cores
             is_editable = False
         reason = f"GPUs: {gpus} a node in place of {before.gpus}, as the rest did nothing."
-        draft = draft.changed(before._replace(gpus=gpus), reason, f"{plural(gpus, 'GPU')} a node", is_editable)
+        fewer = draft.changed(before._replace(gpus=gpus), reason, f"{plural(gpus, 'GPU')} a node", is_editable)
+        draft = _off_small_cards(draft, fewer, basis) if is_editable else fewer
         if basis.steps_ask_for("gpus"):
             draft = draft.noting("Its srun lines ask for GPUs themselves, so lower those to match.")
-        draft = _off_small_cards(draft, basis) if is_editable else draft
     if nodes < before.nodes:
         reason = f"Nodes: the GPUs of only {nodes} of {before.nodes} worked. Fewer nodes also means fewer tasks."
         draft = draft.changed(draft.amounts, reason, plural(nodes, "node"), is_editable=False)
     return draft
 
 
-def _off_small_cards(draft: Draft, basis: Basis) -> Draft:
+def _off_small_cards(before: Draft, draft: Draft, basis: Basis) -> Draft:
     """A request for fewer GPUs fits more nodes, and their cards may be too small for the job."""
     hardware, peak = basis.hardware, _peak_bytes(basis)
     small = nodes_too_small(min(0.95 * max(_held_bytes(basis)), _with_headroom(peak, basis)), _cards(basis))
@@ -55,10 +55,16 @@ def _off_small_cards(draft: Draft, basis: Basis) -> Draft:
     if not small or named_type(draft.terms):
         return draft
     gpu_type = type_held(basis.run, working_gpus(basis.run, basis.settings), hardware)
-    if not gpu_type:
-        return draft.warning(f"Some cards here are too small for its peak of {size(peak)}, so keep it off those.")
-    reason = f"GPU type: {gpu_type}, as it had, since some cards here are too small for its peak of {size(peak)}."
-    return draft.noting(reason)._replace(amounts=draft.amounts._replace(gpu_type=gpu_type))
+    too_small = f"cards here are too small for its peak of {size(peak)}"
+    if gpu_type:
+        typed = draft.noting(f"GPU type: {gpu_type}, as it had, since some {too_small}.")
+        if can_name_type(draft.terms):
+            return typed._replace(amounts=draft.amounts._replace(gpu_type=gpu_type))
+        counts = [sum(hardware.nodes[name].gpus.values()) for name in small if name in hardware.nodes]
+        if min(counts, default=0) < before.amounts.gpus:  # only its count has kept it off them
+            words = f"{plural(draft.amounts.gpus, 'GPU')} a node of the type {gpu_type}"
+            return typed._replace(amounts=before.amounts, by_hand=[*draft.by_hand, words])
+    return draft.warning(f"Some {too_small}, so keep it off those.")
 
 
 def smaller_gpus(draft: Draft, basis: Basis) -> list[Draft]:
@@ -93,7 +99,9 @@ def _moved(draft: Draft, basis: Basis, offer: Offer, partition: str) -> Draft:
     reason = f"GPU type: {offer.gpu_type} has {size(offer.memory_bytes)}, for a peak of {size(_peak_bytes(basis))}."
     words = f"the GPU type {offer.gpu_type}" + (f" in {partition}" if partition != draft.amounts.partition else "")
     amounts = draft.amounts._replace(gpu_type=offer.gpu_type, partition=partition)
-    moved = draft.changed(amounts, reason, words, draft.terms.gpu_option and not basis.steps_ask_for("gpus"))
+    # A slower GPU needs more time too.
+    is_editable = can_name_type(draft.terms) and draft.terms.sets_time and not basis.steps_ask_for("gpus")
+    moved = draft.changed(amounts, reason, words, is_editable)
     if (missing := lacks(offer.model, held.model)) is not None:
         moved = moved.warning(
             f"{offer.gpu_type} is an older model" + (f", without {listed(missing)}." if missing else ".")

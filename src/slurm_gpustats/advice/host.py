@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from slurm_gpustats.accounting.efficiency import cores_use
 from slurm_gpustats.advice import limits
 from slurm_gpustats.advice.draft import Basis, Draft
-from slurm_gpustats.advice.like_runs import is_waiting_for_work
 from slurm_gpustats.advice.limits import Outcome, next_limit
-from slurm_gpustats.findings.request import STARVED_CODES
+from slurm_gpustats.findings.request import STARVED_CODES, is_waiting_for_work
 from slurm_gpustats.model.request import memory_text, time_text
 from slurm_gpustats.model.runs import ListedRun, Run
 from slurm_gpustats.slurm.hardware import Node
@@ -102,10 +101,13 @@ def with_time(draft: Draft, basis: Basis) -> Draft:
         needed = max(before, min(needed, most))
     elif basis.may_need_more or "time-min" in draft.terms.options:  # Slurm may already have lowered that job's limit
         return draft
+    elif needed and any(each.ran_out and each.limit == needed for each in like):
+        why = f"a run once ran out of that, but {limits.RUNS_TO_UNDO_A_RAISE} or more runs since then needed less"
     if needed is None or needed == before:
         return draft
     reason = f"Time: {time_text(needed)} in place of {time_text(before)}; {why}."
-    return draft.changed(draft.amounts._replace(seconds=needed), reason, f"{time_text(needed)} of time", True)
+    words = f"{time_text(needed)} of time"
+    return draft.changed(draft.amounts._replace(seconds=needed), reason, words, draft.terms.sets_time)
 
 
 def fits(draft: Draft, basis: Basis) -> bool:

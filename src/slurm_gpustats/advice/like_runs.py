@@ -4,7 +4,6 @@ import re
 
 from slurm_gpustats.findings.gpu_time import judged_gpu_times, used_of
 from slurm_gpustats.model.job_info import JobInfo
-from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.runs import ListedRun, Run
 from slurm_gpustats.settings.site import FindingSettings
@@ -26,9 +25,6 @@ _COUNTER_OR_HASH = re.compile(
     r"|(?:run|job|task|seed|fold|trial|rep|part|chunk|sample)[0-9]+)(?![a-z0-9])",
     re.IGNORECASE,
 )
-_SERVER_NAME = re.compile(r"jupyter|notebook|tensorboard|rstudio|vscode|ollama|(?<![a-z])serv(e|er|ing)(?![a-z])")
-_IDLE_SHARE = 0.5
-_IDLE_PERCENT = 5.0
 
 
 def name_pattern(info: JobInfo) -> str:
@@ -43,13 +39,6 @@ def kind_of_work(info: JobInfo) -> str | None:
         # Snakemake names all jobs of a workflow by one UUID, and puts the rule in the comment.
         return (info.comment or "").partition("_wildcards_")[0]
     return None if any(map(_DEFAULT_NAME.fullmatch, (pattern, info.name or ""))) else pattern
-
-
-def is_waiting_for_work(run: ListedRun) -> bool:
-    """Whether it is a server or a notebook, by its name or because its GPUs mostly stood idle."""
-    util, usage = run.summary.mean(UTIL), run.usage
-    is_idle = usage.idle > _IDLE_SHARE * usage.idle_known or (util is not None and util < _IDLE_PERCENT)
-    return (is_idle and not usage.video) or bool(_SERVER_NAME.search((run.info.name or "").lower()))
 
 
 def working_gpus(run: Run, settings: FindingSettings) -> list[Gpu]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from slurm_gpustats.accounting.efficiency import memory_use, time_use
-from slurm_gpustats.advice.like_runs import is_waiting_for_work
+from slurm_gpustats.findings.request import is_waiting_for_work
 from slurm_gpustats.model.runs import ListedRun
 from slurm_gpustats.settings.site import FindingSettings
 
@@ -15,6 +15,7 @@ WORTH_LOWERING = 0.75
 _SHARE_OF_LAST_REQUEST = 0.5
 _SHARE_OF_HIGHEST_REQUEST = 0.25
 _AFTER_RUNNING_OUT = 2.0
+RUNS_TO_UNDO_A_RAISE = 3
 
 
 class Outcome(NamedTuple):
@@ -88,11 +89,30 @@ def next_limit(own: Outcome, like: Sequence[Outcome], margin: Margin) -> float |
         return margin.rounded_up(max(_AFTER_RUNNING_OUT * own.limit, highest))
     if not own.is_whole or own.used is None:
         return None
+    # Memory is left raised, since the peak that killed a job can fall between two readings of the others.
+    if margin is TIME and (earlier := _before_needless_raise(own.limit, like)):
+        return earlier
     need = needed(like, margin)
-    if own.used * margin.factor > own.limit:  # it has grown into a lowered limit, so that is taken back
-        return min(need, highest) if highest > own.limit else None
+    if own.used * margin.factor > own.limit:
+        return min(need, highest) if _may_have_been_lowered(own.limit, like, margin) else None
     lowered = margin.rounded_up(max(need, _SHARE_OF_LAST_REQUEST * own.limit, _SHARE_OF_HIGHEST_REQUEST * highest))
     return lowered if lowered <= WORTH_LOWERING * own.limit else None
+
+
+def _may_have_been_lowered(limit: float, like: Sequence[Outcome], margin: Margin) -> bool:
+    """Whether advice can have led to this limit from a higher one. If not, the user chose it for a smaller task."""
+    higher = [each.used or 0.0 for each in like if (each.limit or 0.0) > limit]
+    return bool(higher) and max(higher) * margin.factor <= limit
+
+
+def _before_needless_raise(limit: float, like: Sequence[Outcome]) -> float | None:
+    """Returns the time that a run ran out of, if that was doubled and no other run has come near it."""
+    earlier = max((each.limit or 0.0 for each in like if each.ran_out), default=0.0)
+    was_doubled = earlier < limit <= TIME.rounded_up(_AFTER_RUNNING_OUT * earlier)
+    runs_since = sum(each.is_whole and (each.limit or 0.0) > earlier for each in like)
+    longest = max(each.used or 0.0 for each in like if not each.ran_out)
+    is_needless = was_doubled and runs_since >= RUNS_TO_UNDO_A_RAISE and longest <= WORTH_LOWERING * earlier
+    return earlier if is_needless else None
 
 
 def needed(like: Sequence[Outcome], margin: Margin) -> float:

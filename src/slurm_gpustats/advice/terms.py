@@ -5,7 +5,15 @@ import re
 from typing import NamedTuple
 
 from slurm_gpustats.accounting.efficiency import cores_use, memory_use, time_use
-from slurm_gpustats.model.request import MEMORY_OPTIONS, Options, memory_bytes, memory_text, options_of, time_text
+from slurm_gpustats.model.request import (
+    MEMORY_OPTIONS,
+    Options,
+    memory_bytes,
+    memory_text,
+    options_of,
+    time_seconds,
+    time_text,
+)
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.slurm.hardware import Hardware
 from slurm_gpustats.slurm.tres import parse_allocation
@@ -50,6 +58,8 @@ class Terms(NamedTuple):
     memory_option: str | None = None
     threads: int = 1
     """Of each core on its nodes."""
+    sets_time: bool = True
+    """False if a variable or a later update gave the limit, so that --time may not decide it."""
 
     def value(self, name: str) -> str:
         return (self.defaults | self.options).get(name, "")
@@ -84,6 +94,8 @@ def request_of(run: Run, hardware: Hardware) -> tuple[Amounts, Terms]:
         nodes, math.ceil(gpus / nodes), cores, memory_use(run).allocated, time_use(run).allocated, info.partition
     )
     terms = _own_options(run)
+    threads = max((node.threads for node in hardware.nodes_of(info.node_list)), default=1)
+    terms = terms._replace(threads=threads, sets_time=_sets_time(terms.options, had, hardware))
     if not terms.options or gives_whole_nodes(terms, had, hardware):
         return had, terms._replace(memory_option=_memory_option(terms, had))
     terms = terms._replace(
@@ -92,8 +104,7 @@ def request_of(run: Run, hardware: Hardware) -> tuple[Amounts, Terms]:
     asked = _gpus_asked(terms, nodes)
     if not allocation.shards and asked not in (None, gpus):  # a variable or a submit filter had a say
         return had, Terms({})
-    threads = max((node.threads for node in hardware.nodes_of(info.node_list)), default=1)
-    had, terms = _with_core_option(had, terms._replace(memory_option=_memory_option(terms, had), threads=threads))
+    had, terms = _with_core_option(had, terms._replace(memory_option=_memory_option(terms, had)))
     return had, terms._replace(gpu_option=_gpu_option(terms, had) if asked else None)
 
 
@@ -106,6 +117,14 @@ def named_type(terms: Terms) -> str | None:
     """Returns the type of GPU that the job asked for, if it named one."""
     found = _gpu_matches(terms.options, terms.gpu_option) if terms.gpu_option else []
     return found[0]["type"] if found else None
+
+
+def can_name_type(terms: Terms) -> bool:
+    """Whether a type may go into the option for GPUs.
+
+    Slurm copies --gpus-per-node and its kin into variables, which scripts hand to torchrun as a number.
+    """
+    return terms.gpu_option == "gres" or named_type(terms) is not None
 
 
 def edited(terms: Terms, before: Amounts, after: Amounts) -> Options:
@@ -175,6 +194,11 @@ def _defaults(options: Options, hardware: Hardware, partition: str | None) -> Op
     return defaults
 
 
+def _sets_time(options: Options, had: Amounts, hardware: Hardware) -> bool:
+    asked = time_seconds(options.get("time") or hardware.partition(had.partition).fields.get("DefaultTime", ""))
+    return asked in (None, had.seconds) or "time-min" in options
+
+
 def _tasks(options: Options, had: Amounts) -> int | None:
     counts = {name: int(value) for name, value in options.items() if name.startswith("ntasks")}
     total, on_each = counts.get("ntasks"), counts.get("ntasks-per-node")
@@ -240,6 +264,6 @@ def _memory_option(terms: Terms, had: Amounts) -> str | None:
         "mem": math.isclose(units, 1, rel_tol=0.01),
         "mem-per-gpu": is_even and math.isclose(units, had.gpus, rel_tol=0.01),
         "mem-per-cpu": is_even
-        and any(math.isclose(units * threads, had.cores or 0, rel_tol=0.01) for threads in (1, 2)),
+        and any(math.isclose(units * threads, had.cores or 0, rel_tol=0.01) for threads in (1, terms.threads)),
     }
     return names[0] if explains[names[0]] else None

@@ -4,6 +4,8 @@ from slurm_gpustats.accounting.efficiency import Use, cores_use, memory_use, tim
 from slurm_gpustats.findings.case import Case
 from slurm_gpustats.findings.definition import Definition, Evidence, Found, Threshold, Words
 from slurm_gpustats.findings.hangs import seems_hung
+from slurm_gpustats.model.metrics import UTIL
+from slurm_gpustats.model.runs import ListedRun
 from slurm_gpustats.slurm.tres import tres_count
 from slurm_gpustats.units import duration, listed, plural, size
 
@@ -12,6 +14,8 @@ STARVED_CODES = frozenset({"starved", "low_utilization", "cpu_bound", "stalls"})
 _USED = Threshold("request_used_percent", 10.0, "Of its cores, host memory or time limit, for `oversized_request`.")
 # Less than this left over is not worth a finding, whatever share it is.
 _LEAST_SPARE = {"cores": 8.0, "memory_bytes": 8.0 * 2**30, "seconds": 4 * 3600.0}
+_IDLE_SHARE = 0.5
+_IDLE_PERCENT = 5.0
 
 
 def _oversized_request(case: Case) -> Found | None:
@@ -80,20 +84,31 @@ OUT_OF_MEMORY = Definition(
 )  # fmt: skip
 
 
+def is_waiting_for_work(run: ListedRun) -> bool:
+    """Whether it is a server or a notebook, by its name or because its GPUs mostly stood idle."""
+    util, usage, name = run.summary.mean(UTIL), run.usage, (run.info.name or "").lower()
+    is_idle = usage.idle > _IDLE_SHARE * usage.idle_known or (util is not None and util < _IDLE_PERCENT)
+    is_named = run.info.is_server or run.info.is_interactive or "notebook" in name or "tensorboard" in name
+    return (is_idle and not usage.video) or is_named
+
+
 def _timed_out(case: Case) -> Found | None:
     info, tail = case.run.info, case.findings.get("idle_tail")
     if info.state != "TIMEOUT" or info.is_interactive:
         return None
     # Once the work has stopped, more time would only be more waste.
     had_stopped = (tail and "only" not in tail.evidence) or (case.is_exempt and seems_hung(case.run, case.unpooled))
-    return None if had_stopped else Found("warning", {"limit_seconds": info.time_limit_seconds})
+    evidence = {"limit_seconds": info.time_limit_seconds, "waited_for_work": is_waiting_for_work(case.run)}
+    return None if had_stopped else Found("warning", evidence)
 
 
 def _timed_out_words(seen: Evidence) -> Words:
     limit = f" of {duration(seen['limit_seconds'])}" if seen["limit_seconds"] else ""
     return Words(
         f"The job was ended at its time limit{limit}.",
-        "Raise --time if the partition allows it, or write checkpoints and resume from them.",
+        "A server or a notebook fills any limit, so end it when you are done. Other jobs should idle less first."
+        if seen.get("waited_for_work")
+        else "Raise --time if the partition allows it, or write checkpoints and resume from them.",
     )
 
 
@@ -101,7 +116,7 @@ TIMED_OUT = Definition(
     "timed_out", "Out of time", _timed_out, _timed_out_words,
     means="The job was still at work when it reached its time limit.",
     is_not="Raised where its work had stopped, since more time would not help.",
-    user_action="Raise --time, or write checkpoints and resume from them.",
+    user_action="Raise --time, or write checkpoints and resume from them. End a server when you are done with it.",
     hidden_by=("possible_hang", "never_used", "out_of_memory"), judges_use=False, always_shown=True,
 )  # fmt: skip
 

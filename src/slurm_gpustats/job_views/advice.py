@@ -35,8 +35,14 @@ def changes_title(advice: Advice) -> str:
     """What stands above the changed options: where they go."""
     if not advice.changes:
         return advice_title(advice)
-    typed = any(each.on_command_line for each in advice.changes)
-    return f"{advice_title(advice)}, set {'on the command line' if typed else 'in the script'}"
+    return f"{advice_title(advice)}, set {'on the command line' if advice.is_typed else 'in the script'}"
+
+
+def changed_option_lines(advice: Advice, width: int) -> list[str]:
+    """The changed options, ready to paste where the title says. At a prompt, #SBATCH would start a comment."""
+    if advice.is_typed:
+        return [printable(" ".join(map(quoted, advice.changed_options)))]
+    return directive_lines(advice.changed_options, width)
 
 
 def changes_notes(advice: Advice) -> list[str]:
@@ -49,7 +55,7 @@ def changes_lines(advice: Advice, terminal: Terminal) -> list[str]:
     """The changes alone, for a job's report or a mail."""
     notes = terminal.paragraphs(changes_notes(advice), "  ")
     title = terminal.paint(changes_title(advice) + ":", "bold")
-    return [title, *directive_lines(advice.changed_options, terminal.width), *notes]
+    return [title, *changed_option_lines(advice, terminal.width), *notes]
 
 
 def advice_notes(advice: Advice) -> list[str]:
@@ -69,7 +75,7 @@ def advice_lines(advice: Advice, terminal: Terminal) -> list[str]:
         for each in advice.changes
     ]
     notes = [f"Changed: {', '.join(edits)}. Keep the job's other options."] if edits else []
-    if any(each.on_command_line for each in advice.changes):
+    if advice.is_typed:
         notes.append("The command line overrides the script, so change or drop them there.")
     wrapped = terminal.paragraphs([*notes, *advice_notes(advice)], "  ")
     request = directive_lines(option_words(advice.options), terminal.width)

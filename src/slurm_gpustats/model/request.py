@@ -43,6 +43,17 @@ def memory_bytes(text: str) -> float | None:
     return float(found[1]) * 1024 ** " KMGTP".index(found[2] or "M") or None if found else None
 
 
+def time_seconds(text: str) -> float | None:
+    """Returns the seconds in a value of --time, which Slurm rounds up to minutes. None for 0, or for other text."""
+    found = re.fullmatch(r"(?:([0-9]+)-)?([0-9]+(?::[0-9]+){0,2})", text)
+    if not found:
+        return None
+    parts = list(map(int, found[2].split(":")))
+    units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
+    seconds = int(found[1] or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
+    return math.ceil(seconds / 60) * 60 or None
+
+
 def time_text(seconds: float) -> str:
     hours, minutes = divmod(math.ceil(seconds / 60), 60)
     return (f"{hours // 24}-" if hours >= 24 else "") + f"{hours % 24:02}:{minutes:02}:00"

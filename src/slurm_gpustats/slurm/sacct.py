@@ -26,7 +26,7 @@ _FIELDS = (
 _IN_SUBMIT_LINE = ("JobName", "Comment", "WorkDir", "Partition", "Account", "QOS", "Reservation", "Constraints")
 _STEP_OPTIONS = {
     "tasks": "-[nN] ?[0-9]|--ntasks|--nodes",
-    "gpus": "-G|--gres|--gpus",
+    "gpus": "-G|--gres|--gpus(?!-per-proc)",  # that one is what MPICH's mpiexec passes to its own proxy
     "cores": "-c ?[0-9]|--cpus-per",
     "memory": "--mem[ =]|--mem-per",
 }

@@ -6,7 +6,7 @@ from slurm_gpustats import units
 from slurm_gpustats.accounting.steps import has_several_steps
 from slurm_gpustats.advice import Advice
 from slurm_gpustats.findings.run_group import RunGroup
-from slurm_gpustats.job_views.advice import advice_notes, changes_title, directive_lines
+from slurm_gpustats.job_views.advice import advice_notes, changed_option_lines, changes_title
 from slurm_gpustats.job_views.energy import job_energy_extent
 from slurm_gpustats.job_views.fields.job_json import gpu_json
 from slurm_gpustats.job_views.fields.step_rows import step_row
@@ -169,7 +169,7 @@ def _tasks_figure(runs: list[Run]) -> page.Figure:
 def _advice_parts(advice: Advice | None) -> list[page.Part]:
     if advice is None:
         return []
-    return [page.script(changes_title(advice), directive_lines(advice.changed_options, 100), advice_notes(advice))]
+    return [page.script(changes_title(advice), changed_option_lines(advice, 100), advice_notes(advice))]
 
 
 def _gpu_table(gpus: list[Gpu], figures: list[Column]) -> page.Part:
