@@ -299,6 +299,7 @@ def test_memory_by_the_core_keeps_enough_cores_for_the_memory(slurm):
 def test_cores_that_decide_the_ranks_of_mpiexec_are_left_to_the_user():
     run = ran(cores=(32, 1), asking="--gpus=1 --cpus-per-gpu=32 --mem=64G")
     assert (changed(run), advised(run).by_hand) == ({}, ["3 cores a node"])
+    assert "--ntasks-per-node" in advised(run).cautions[0]
 
 
 def test_the_command_line_overrides_the_script():

@@ -76,7 +76,10 @@ def with_cores(draft: Draft, basis: Basis, memory_before: float | None) -> Draft
         if cores > limits.WORTH_LOWERING * before:
             return draft
     reason, words = f"Cores: {cores} a node in place of {before}; {why}.", f"{plural(cores, 'core')} a node"
-    is_editable = draft.terms.core_option and not draft.terms.cores_are_slots(before)
+    is_editable = bool(draft.terms.core_option)
+    if is_editable and draft.terms.cores_are_slots(before):
+        draft = draft.warning("If it runs mpiexec, its cores decide the number of ranks; add --ntasks-per-node.")
+        is_editable = False
     return draft.changed(draft.amounts._replace(cores=cores), reason, words, is_editable)
 
 
