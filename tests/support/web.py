@@ -6,6 +6,7 @@ import http.client
 import re
 import socket
 import subprocess
+from html import unescape
 from typing import NamedTuple
 
 from slurm_gpustats.reports.registry import REPORTS
@@ -91,3 +92,8 @@ def wait_until_drawn(browser):
         new MutationObserver(restart).observe(document, {subtree: true, childList: true});
         """
     )
+
+
+def words(html):
+    """The text of some HTML, on one line."""
+    return " ".join(unescape(re.sub(r"(?s)<script.*?</script>|<[^>]*>", " ", html)).split())

@@ -89,6 +89,8 @@ def test_from_home_through_every_screen(cli, add, tab, width, scheme):
     tab.follow("Cluster now", ".bar")
     tab.check("Cluster now")
     assert sorted(card.text for card in tab.find(".card")) == ["90%", "free", "idle", "silent"]
+    tab.leave(lambda: tab.find(".tiles a")[1].send_keys(Keys.ENTER))
+    assert [card.text for card in tab.find(".card")] == ["idle"]
     tab.follow("Jobs", ".bar")
     tab.follow("Util %")
     tab.check("Jobs")
@@ -139,12 +141,13 @@ def test_a_step_zooms_the_timelines_of_gpu_and_host(cli, tab):
 
     tab.find(".zooms button")[1].send_keys(Keys.ENTER)
     assert shows([0, 10])
+    assert tab.find(".chosen")[0].text == "Step 7.0 (prepare), which had no GPU"
     tab.find(".zooms button")[0].click()
-    assert shows([0, 20])
+    assert (shows([0, 20]), tab.find(".tiles b")[0].text) == (True, "45%")
     band = tab.find(".barlayer .point path")[1]
     tab.run("arguments[0].scrollIntoView({block: 'center'})", band)
     webdriver.ActionChains(band.parent).click(band).perform()
-    assert shows([10, 20])
+    assert (shows([10, 20]), tab.find(".tiles b")[0].text) == (True, "90%")
 
 
 def test_a_job_on_256_gpus_is_a_small_page_that_shows_its_straggler(cli, tab):

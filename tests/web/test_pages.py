@@ -1,14 +1,16 @@
 """What the portal's routes answer."""
 
 import csv
+import os
 import re
 import time
+from html import unescape
 
 import pytest
 
 from slurm_gpustats.reports.registry import REPORTS
 from support.measuring import node_record
-from support.web import report_paths
+from support.web import report_paths, words
 
 HOSTILE = "=1+<img src=x onerror=alert(1)></script>"
 
@@ -78,7 +80,7 @@ def test_users_text_stays_text(add, client):
 
 
 @pytest.mark.parametrize(
-    ("path", "words"),
+    ("path", "message"),
     [
         ("/jobs?usr=u", "did you mean user"),
         ("/jobs?sort=colour", "cannot be sorted by"),
@@ -101,10 +103,10 @@ def test_users_text_stays_text(add, client):
     ],
     ids=lambda value: value[:30],
 )
-def test_a_bad_parameter_is_named(client, path, words):
+def test_a_bad_parameter_is_named(client, path, message):
     page, data = client.get(path), client.get(f"/api/v1{path}")
     assert (page.status_code, data.status_code) == (400, 400)
-    assert words in page.text and words in data.json["error"]
+    assert message in page.text and message in data.json["error"]
 
 
 def test_the_token_is_needed_and_moves_into_a_cookie(new_app):
@@ -162,3 +164,52 @@ def test_the_cost_is_the_visitors_own_unless_others_are_named(add, client):
     page = client.get("/reports/cost?workdir=/home/u").text
     assert "This work used" in page and 'name="workdir" value="/home/u"' in page
     assert "starting with /" in client.get("/reports/cost?workdir=paper").text
+
+
+def test_home_leads_to_the_weeks_worst_job_and_each_tile_to_its_total(cli, add, client):
+    add(1, 90, 0, name="recent", state="FAILED")
+    add(2, 0, 0, 0, start=round(time.time()) - 20 * 86400, name="old")
+    cli.store.deliver(node_record(8, start=time.time() - 7800, ending=None, uid=os.geteuid()))
+    home = client.get("/").text
+    assert "1 (recent)</a> lost the most in the last 7 days" in home and "sgpu advise" not in home
+    assert "Job 8 : Its figures are 2.0 h old" in words(home)
+    tiles = re.findall(r'<a href="([^"]*)"><span>[^<]*</span><b>(\S+) GPU-hours</b>(?:<small>(\S+) lost)?', home)
+    assert len(tiles) == 3
+    for address, held, lost in tiles:
+        assert f"held {held} GPU-hours{lost and f' and lost {lost}'}" in client.get(unescape(address)).text
+
+
+def test_search_finds_numbers_and_any_script_beyond_the_last_week(cli, store, add, new_app):
+    cli.use(store)
+    for job_id, name in enumerate(("fit-20261229", "lr=0.01", "Обучение", "οδος"), 1):
+        add(job_id, 50, start=round(time.time()) - 40 * 86400, name=name)
+    for job_id in range(30, 56):  # running jobs must not crowd the matches out of the first page
+        add(job_id, state="RUNNING")
+    client = new_app().test_client()
+    for job_id, part in enumerate(("20261229", "0.01", "ОБУЧ", "ΟΔΟΣ"), 1):
+        assert re.findall(r">(\d+)</a></td>", client.get("/jobs", query_string={"search": part}).text) == [str(job_id)]
+    assert "Older jobs match" in client.get(f"/jobs?search=fit&first_day={time.strftime('%F')}").text
+
+
+def test_a_nodes_running_jobs_are_those_of_now_and_every_link_names_the_user(cli, add, client):
+    add(1, 50)
+    cli.store.deliver(node_record(8, start=time.time() - 610, ending=None, uid=os.geteuid()))
+    assert re.findall(r">(\d+)</a></td>", client.get("/jobs?user=all&nodes=n1&state=RUNNING").text) == ["8"]
+    for path in ("/", "/jobs"):
+        addresses = re.findall(r'(?:href|data-address)="(/jobs(?:\?[^"]*)?)"', client.get(path).text)
+        assert addresses and all("user=" in each for each in addresses)
+
+
+def test_the_list_pages_through_the_users_own_runs_too(cli, add, new_app, tmp_path):
+    for job_id in (1, 3, 4, 5):
+        add(job_id, 0)
+    for hours in (2, 6):
+        moments = (time.gmtime(time.time() - 3600 * hours + second) for second in range(3))
+        lines = [time.strftime("%Y/%m/%d %T, 0 %%", moment) for moment in moments]
+        (tmp_path / f"log{hours}").write_text("\n".join(["timestamp, utilization.gpu [%]", *lines, ""]))
+        cli("import", tmp_path / f"log{hours}", "--save")
+    client = new_app().test_client()
+    ids = [each[0] for page in range(1, 8) for each in listed(client, f"limit=1&page={page}")]
+    assert ids == ["1", "r", "3", "4", "5", "r"]
+    text = words(client.get("/jobs?limit=2").text)
+    assert "4 runs held 1.3 GPU-hours" in text and "2 runs of your own" in text and "4 more 1.0 Total 1.3" in text

@@ -29,7 +29,7 @@ def idle_gpus(run: Run, at_least: float, now: float, settings: FindingSettings) 
     """
     if run.info.state == "SUSPENDED" or is_exempt(run, settings):
         return []
-    quiet = [(gpu, _seconds_since_use(gpu)) for gpu in _reporting(run, now)]
+    quiet = [(gpu, seconds_since_use(gpu)) for gpu in _reporting(run, now)]
     return [IdleGpu(gpu, seconds) for gpu, seconds in quiet if seconds and seconds >= at_least]
 
 
@@ -61,7 +61,8 @@ def _reporting(run: Run, now: float) -> list[Gpu]:
     ]
 
 
-def _seconds_since_use(gpu: Gpu) -> float | None:
+def seconds_since_use(gpu: Gpu) -> float | None:
+    """Returns how long the GPU had been at rest when it was last read, or None if that is not known."""
     figures = gpu.figures
     if figures.is_doubted(UTIL):  # it may have worked since it was last seen at rest
         return None

@@ -16,6 +16,7 @@ class Stretch(NamedTuple):
     start: float
     end: float
     is_unbroken: bool
+    segment: Segment
 
 
 class Lane(NamedTuple):
@@ -45,7 +46,7 @@ def _stretch(segment: Segment, run: Run) -> Stretch:
     origin, (start, end) = run.start or 0.0, window_of(segment, run)
     name = segment.name + (f" ×{segment.times:,}" if segment.times > 1 else "")
     unbroken = is_unbroken(segment, run) and (segment.times == 1 or segment.id is None)
-    return Stretch(name, max(0.0, start - origin), min(end, run.seen) - origin, unbroken)
+    return Stretch(name, max(0.0, start - origin), min(end, run.seen) - origin, unbroken, segment)
 
 
 def _collide(first: Stretch, second: Stretch) -> bool:

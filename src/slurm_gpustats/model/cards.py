@@ -5,6 +5,9 @@ from typing import NamedTuple
 from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.model.figures import NVIDIA
 
+FRESH_SECONDS = 600.0
+"""An older reading says nothing of the present. This is twice the inventory timer's interval."""
+
 
 class Card(NamedTuple):
     """A physical GPU in a node's inventory, with its latest readings."""
@@ -32,6 +35,25 @@ class Card(NamedTuple):
     gone_at: float | None = None
     """When it was replaced or removed, or its node was retired. The store fills it in."""
     vendor: str = NVIDIA
+
+
+class CardHolder(NamedTuple):
+    """A running job's hold on a card. The ids and the user are None for a caller who may not see the job."""
+
+    card_uuid: str
+    start: float
+    seen: float
+    run_id: str | None = None
+    id: str | None = None
+    user: str | None = None
+
+
+class CardFailure(NamedTuple):
+    """A card's last hardware fault. Its time and causes are left out for a caller who may not see all faults."""
+
+    card_uuid: str
+    moment: float | None = None
+    causes: list[str] = []
 
 
 class CardSums(NamedTuple):

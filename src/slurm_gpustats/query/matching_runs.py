@@ -38,8 +38,8 @@ def meets(run: ListedRun, criterion: Criterion) -> bool:
             text = _value(run, field)
             return text in values or (text is not None and text.lower() in map(str.lower, values))
         case Contains(field, part, at_start):
-            text = (_value(run, field) or "").lower()
-            return text.startswith(part.lower()) if at_start else part.lower() in text
+            text = (_value(run, field) or "").casefold()
+            return text.startswith(part.casefold()) if at_start else part.casefold() in text
         case NoneOf(field, values):
             return _value(run, field) not in values
         case AtLeast(field, value):

@@ -6,13 +6,10 @@ from typing import Any
 
 from slurm_gpustats.batches import grouped
 from slurm_gpustats.model.card_summary import GAUGES, CardReport, Summary
-from slurm_gpustats.model.cards import Card, CardSums
+from slurm_gpustats.model.cards import FRESH_SECONDS, Card, CardSums
 from slurm_gpustats.model.enums import GpuMode
-from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.render.report import Column, Row
-from slurm_gpustats.reports.health import health_rows
 from slurm_gpustats.reports.scope import Scope
-from slurm_gpustats.slurm.hostlist import natural_order
 from slurm_gpustats.stats.card_summary import added, merged, summary_of
 
 HELD, BUSY = Column("held_percent", "Held %", "%"), Column("busy_percent", "Busy %", "%")
@@ -20,7 +17,6 @@ NOTE = (
     "Means are for one GPU, over the time that was measured; min and max are of the hourly means. Cards that no "
     "job holds are measured only where `sgpu admin inventory` runs."
 )
-_FRESH_SECONDS = 600.0  # twice the inventory timer's interval
 _SILENT_SECONDS = 30 * 86400.0
 
 
@@ -38,33 +34,6 @@ def card_figures(scope: Scope) -> "CardFigures":
 def present_cards(cards: list[Card], start: float) -> list[Card]:
     """Leaves out those that were known to be gone by this time, or had long been silent."""
     return [card for card in cards if (card.gone_at or card.seen + _SILENT_SECONDS) > start]
-
-
-def card_states(scope: Scope) -> list[Row]:
-    """Says of each card whether it is now silent, free, busy, idle or held with its use unknown, or else faulty.
-
-    Its faults are those in the window.
-    """
-    now, idle_percent = scope.now, scope.settings.idle.threshold_percent
-    cards = present_cards(scope.source.cards(Filter(clusters=scope.where.clusters)).cards, now)
-    health = health_rows(scope.source.faults(scope.window), [])
-    problems = {row["uuid"]: "; ".join(row["problems"]) for row in health if row["health"] == "failure"}
-    rows = []
-    for card in sorted(cards, key=lambda card: (natural_order(card.node), card.minor or 0)):
-        is_fresh = now - (card.read_at or 0) < _FRESH_SECONDS
-        util = card.util_percent if is_fresh else None
-        states = {
-            "faulty": card.uuid in problems,
-            "silent": now - card.seen >= _FRESH_SECONDS,
-            "free": not (is_fresh and card.held),
-            "held": util is None,
-            "idle": (util or 0.0) < idle_percent,
-            "busy": True,
-        }
-        state = next(state for state, holds in states.items() if holds)
-        row = {"node": card.node, "uuid": card.uuid, "model": card.model, "state": state, "gpu_util_percent": util}
-        rows.append(row | {"problem": problems.get(card.uuid)})
-    return rows
 
 
 class CardFigures:
@@ -114,7 +83,7 @@ class CardFigures:
 
     def _figures(self, all_cards: list[Card], extremes: Summary) -> Row:
         total, cards = added(self._summary(card).sums for card in all_cards), self._at_end(all_cards)
-        fresh = [card for card in cards if card.read_at and self._now - card.read_at < _FRESH_SECONDS]
+        fresh = [card for card in cards if card.read_at and self._now - card.read_at < FRESH_SECONDS]
         memory = sum(card.memory_bytes or 0 for card in cards)
         capacity = sum(map(self._seconds_present, all_cards))
 

@@ -12,6 +12,7 @@ from slurm_gpustats.errors import InputError
 from slurm_gpustats.model import queries
 from slurm_gpustats.model.actions import Action
 from slurm_gpustats.model.card_summary import CardReport
+from slurm_gpustats.model.cards import CardFailure, CardHolder
 from slurm_gpustats.model.filters import Filter, Viewer
 from slurm_gpustats.model.privacy import FAULTS, JOBS, NODES, NOTHING, PRIVATE_DATA, QUEUE, SUMS, Limits
 from slurm_gpustats.model.queue import DemandQuery, DemandRow
@@ -160,6 +161,19 @@ class DataSource(ABC):
         from slurm_gpustats.store.hardware import read_loads
 
         return read_loads(access.connection, where, access.viewer)
+
+    @query(cut_by=JOBS, refused_by=NODES)
+    def card_holders(self, access: Access) -> list[CardHolder]:
+        from slurm_gpustats.store.cards_now import read_holders
+
+        return read_holders(access.connection, access.viewer)
+
+    @query(cut_by=FAULTS, refused_by=NODES)
+    def card_failures(self, access: Access) -> list[CardFailure]:
+        """That a card is faulty names no job, and so is told to everyone."""
+        from slurm_gpustats.store.cards_now import read_failures
+
+        return read_failures(access.connection, with_causes=access.viewer is None)
 
     @query(refused_by=QUEUE)
     def demand(self, access: Access, wanted: DemandQuery) -> list[DemandRow]:

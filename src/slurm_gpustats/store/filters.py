@@ -126,5 +126,6 @@ def _contains(column: sa.ColumnElement[str], text: str, at_start: bool) -> Condi
 
 def _either_case(character: str) -> str:
     """Brackets also keep the pattern valid where a database's encoding makes a "?" of the character."""
-    forms = sorted({form for form in (character, character.lower(), character.upper()) if len(form) == 1})
+    cases = "σςΣ" if character in "σςΣ" else (character, character.lower(), character.upper())  # sigma has three
+    forms = sorted({form for form in cases if len(form) == 1})
     return f"[{''.join(forms)}]" if len(forms) > 1 or not character.isascii() else re.escape(character)

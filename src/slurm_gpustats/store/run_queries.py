@@ -12,8 +12,9 @@ from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.queries import ROW_ORDERS, About, RowQuery, RunQuery
 from slurm_gpustats.model.runs import STILL_RUNNING, RecordedRun, RunRow, SomeRun
 from slurm_gpustats.store import rows
+from slurm_gpustats.store.criteria import Contains
 from slurm_gpustats.store.data_source import Access
-from slurm_gpustats.store.filters import loose_run_conditions
+from slurm_gpustats.store.filters import as_sql, loose_run_conditions
 from slurm_gpustats.store.loading import with_gpus, with_node_runs
 from slurm_gpustats.store.privacy_notes import noted_privacy
 from slurm_gpustats.store.pruned import PRUNED_BEFORE
@@ -55,6 +56,8 @@ def read_rows(access: Access, query: RowQuery) -> list[RunRow]:
     where = query.where._replace(states=[]) if query.days else query.where
     select = sa.select(*columns).where(*loose_run_conditions(where, access.viewer))
     select = select.where(*loose_run_conditions(Filter(states=query.where.states if query.days else []), None))
+    if where.name_part:  # else the running jobs, which all await a sync, would fill the first pages
+        select = select.where(runs.c.name.is_(None) | as_sql(Contains("name", where.name_part), runs))
     select = select.order_by(*_order(query.order, query.days), runs.c.run_id).offset(max(0, query.offset))
     return list(map(build, access.connection.execute(select.limit(max(0, min(query.limit, _MOST_ON_A_PAGE))))))
 

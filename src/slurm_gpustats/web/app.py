@@ -121,7 +121,7 @@ def _link(key: str, row: Row) -> str | None:
         return links.report_link(g.links[key], **{key: row[key]})
     if key == "id":
         # A run's id stays its own when the job is requeued, or its id is used again.
-        own = None if row.get("array") or "." in row["id"] else row.get("run_id")
+        own = None if row.get("array") else row.get("run_id")
         return url_for("jobs.job", job_id=own or row["id"], cluster=cluster)
     if key == "jobs" and isinstance(row[key], list) and len(row[key]) == 1:
         return url_for("jobs.job", job_id=row[key][0], cluster=cluster)

@@ -7,30 +7,31 @@ from flask import Blueprint, Response, g, redirect, render_template, url_for
 from flask.typing import ResponseReturnValue
 
 from slurm_gpustats.errors import InputError
-from slurm_gpustats.job_views.compare.rows import differences
+from slurm_gpustats.job_views.compare.rows import Side, differences
 from slurm_gpustats.job_views.compare.sides import sides
 from slurm_gpustats.job_views.compare.table import comparison_for_screen
 from slurm_gpustats.job_views.fields.job_json import jobs_json
 from slurm_gpustats.job_views.fields.table import parse_format
-from slurm_gpustats.job_views.html.job_page import results_parts
+from slurm_gpustats.job_views.html.job_page import MOST_RUNS, overview_parts, results_parts, verdict_parts
 from slurm_gpustats.job_views.html.job_table import job_table
 from slurm_gpustats.job_views.listing import list_csv
 from slurm_gpustats.job_views.results import results_json
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.queries import ROW_ORDERS
+from slurm_gpustats.model.runs import RunRow, window_start
 from slurm_gpustats.query.adviser import Adviser
 from slurm_gpustats.query.filter_words import wildcard_hint
 from slurm_gpustats.query.job_pages import JobPage, job_page
 from slurm_gpustats.query.job_results import JobResults, results_for
-from slurm_gpustats.query.step_results import asking_for_steps
+from slurm_gpustats.query.related_runs import previous_run, with_restarts
 from slurm_gpustats.render.forms import with_schema
 from slurm_gpustats.render.html import page
 from slurm_gpustats.slurm.ids import looks_like_jobs, parse_job_refs, parse_step_refs
-from slurm_gpustats.web.links import this_page
+from slurm_gpustats.web.links import jobs_link, this_page
 from slurm_gpustats.web.list_total import listed_days, with_total
 from slurm_gpustats.web.mistakes import form_kept
 from slurm_gpustats.web.parameters import EVERYONE, FILTERS, clusters, filter_of, number, parameters
-from slurm_gpustats.web.window import last_days, pin_window
+from slurm_gpustats.web.window import STARTS, last_days, pin_window
 
 routes = Blueprint("jobs", __name__)
 _PAGE_ROWS, _MOST_ROWS, _MOST_PAGES = 25, 1000, 1000
@@ -43,15 +44,29 @@ _LIST_PARAMETERS = (*FILTERS, "sort", "page", "limit")
 @routes.get("/jobs")
 def job_list() -> ResponseReturnValue:
     given = parameters(*_LIST_PARAMETERS, "format")
-    if looks_like_jobs(given.get("search", "")) and "," not in given["search"]:
-        return redirect(url_for(".job", job_id=given["search"], cluster=given.get("cluster")))
+    given.setdefault("user", EVERYONE if "job" in given else g.visitor.name)  # so that the links name whose list it is
     with form_kept():
+        has_start, search = not given.keys().isdisjoint(STARTS), given.get("search", "")
+        oldest = _first_match(given) if search or "job" in given else None
+        is_id = looks_like_jobs(search) and "," not in search
+        if is_id and not oldest:
+            return redirect(url_for(".job", job_id=search, cluster=given.get("cluster")))
         pin_window(given, _DEFAULT_DAYS)
-        return _list_page(given)
+        if oldest and not has_start:
+            given["first_day"] = min(oldest, given["first_day"])
+        names_a_job = is_id and bool(g.finder.job_ids(Filter(parse_job_refs([search]), clusters=clusters(given))))
+        return _list_page(given, oldest, names_a_job)
     return render_template("jobs.html", given=given)
 
 
-def _list_page(given: dict[str, str]) -> ResponseReturnValue:
+def _first_match(given: dict[str, str]) -> str | None:
+    """Returns the day on which the oldest job that passes the filters began, whatever the window."""
+    where = _chosen(given)._replace(start=None, end=None)
+    runs = job_page(g.finder, where, "start", _PAGE_ROWS, 1, False, []).runs
+    return str(g.finder.calendar.day(window_start(runs[0]))) if runs else None
+
+
+def _list_page(given: dict[str, str], oldest: str | None, names_a_job: bool) -> ResponseReturnValue:
     where = _list_filter(given)
     found = _listed(where, given, _PAGE_ROWS, with_findings=True)
     if wants_csv(given):
@@ -65,9 +80,11 @@ def _list_page(given: dict[str, str]) -> ResponseReturnValue:
 
     return render_template(
         "jobs.html",
-        given={"user": g.visitor.name} | given,
-        table=with_total(job_table(found.runs, with_curves=True), found.runs, where),
+        given=given,
+        table=with_total(job_table(found.runs, with_curves=True), found, where),
         sort=sort,
+        names_a_job=names_a_job,
+        older=oldest and oldest < g.days.get("first_day", "") and this_page(first_day=oldest),
         earlier=page_number > 1 and this_page(page=page_number - 1),
         later=found.has_more and this_page(page=page_number + 1),
         csv=this_page(format="csv", page=given.get("page")),
@@ -87,11 +104,29 @@ def job_list_json() -> dict[str, Any]:
 @routes.get("/jobs/<job_id>")
 def job(job_id: str) -> str:
     results = _results(job_id)
-    if any(ref.step for ref in parse_step_refs([job_id])):
-        results = asking_for_steps(results, parse_step_refs([job_id]))
-    parts = results_parts(results, g.finder.settings)
-    info = next((each.run.info for each in results.runs), None)
-    return render_template("job.html", job_id=job_id, info=info, parts=parts, has_charts=True)
+    [ref], [found] = parse_step_refs([job_id])[:1], results.jobs
+    if ref.step:
+        found = found._replace(step=ref.step)
+    elif ref.job.run_id:
+        found = with_restarts(g.finder, found)
+    runs = found.group.runs if found.group else [run for run, _ in found.runs]
+    previous = None if ref.step or not any(run.usage.measured for run in runs) else previous_run(g.finder, runs)
+    return render_template(
+        "job.html",
+        job_id=job_id,
+        info=runs[0].info,
+        parts=results_parts(JobResults([found]), g.finder.settings),
+        previous=previous and _baseline(previous, is_array=bool(found.group and found.group.kind == "array")),
+        all_runs=len(runs) > MOST_RUNS and found.group and jobs_link(job=found.group.id),
+        has_charts=True,
+    )
+
+
+def _baseline(previous: RunRow, is_array: bool) -> dict[str, str]:
+    """Returns the id to show and the id to look up. An array is compared with a whole array."""
+    if is_array and previous.info.array_job_id:
+        return dict.fromkeys(("shown", "id"), str(previous.info.array_job_id))
+    return {"shown": previous.id, "id": previous.run_id}
 
 
 @routes.get("/api/v1/jobs/<job_id>")
@@ -101,15 +136,30 @@ def job_as_json(job_id: str) -> dict[str, Any]:
 
 @routes.get("/compare")
 def compare() -> str:
-    given, parts = parameters("a", "b", "name", "user", "cluster"), []
-    if ("a" in given and "b" in given) or "name" in given:
-        user = given.get("user", str(g.visitor.uid))
-        first, second = sides(g.finder, given.get("a"), given.get("b"), clusters(given), given.get("name"), user)
-        table = comparison_for_screen(first, second, differences(first, second), [], verbose=False)
-        runs = [run for side in (first, second) if side.kind != "array" for run in side.runs]
-        parts = [page.subheading(table.title), page.table(table), page.notes(table.notes)]
-        parts += [page.table(job_table(runs))] if runs else []
-    return render_template("compare.html", given=given, parts=parts)
+    given = parameters("a", "b", "name", "user", "cluster")
+    with form_kept():
+        if ("a" in given and "b" in given) or "name" in given:
+            user = given.get("user", str(g.visitor.uid))
+            first, second = sides(g.finder, given.get("a"), given.get("b"), clusters(given), given.get("name"), user)
+            table = comparison_for_screen(first, second, differences(first, second), [], verbose=False)
+            parts = [page.subheading(table.title), page.table(table), page.notes(table.notes)]
+            both = {"A": _side_view(first), "B": _side_view(second)}
+            return render_template("compare.html", given=given, parts=parts, sides=both, has_charts=True)
+    return render_template("compare.html", given=given, parts=[], sides={})
+
+
+def _side_view(side: Side) -> dict[str, Any]:
+    """Returns a side's verdict and its chart. Those of a step are its job's."""
+    run, settings = side.runs[0], g.finder.settings
+    job_id = side.id if side.kind == "array" else run.run_id
+    [job] = results_for(g.finder, parse_job_refs([job_id]), [run.info.cluster] if run.info.cluster else []).jobs
+    step = f".{side.id.rpartition('.')[2]}" if side.kind == "step" else ""
+    return {
+        "side": side,
+        "address": url_for(".job", job_id=job_id + step, cluster=g.given.get("cluster")),
+        "verdict": verdict_parts(job, settings),
+        "chart": overview_parts(job, settings),
+    }
 
 
 def wants_csv(given: dict[str, str]) -> bool:
@@ -122,13 +172,19 @@ def csv_file(name: str, text: str) -> Response:
     return Response(text, mimetype="text/csv", headers={"Content-Disposition": f'attachment; filename="{name}.csv"'})
 
 
+def _chosen(given: dict[str, str]) -> Filter:
+    """Returns the filter, which is on the visitor's own jobs by default. A job may have their uid and no name."""
+    where, visitor = filter_of(given), g.visitor
+    if "user" not in given:
+        return where._replace(users=[str(visitor.uid)])
+    return where._replace(users=[visitor.name, str(visitor.uid)]) if where.users == [visitor.name] else where
+
+
 def _list_filter(given: dict[str, str]) -> Filter:
     """By default, the visitor's own jobs of the last week."""
-    where = filter_of(given)
+    where = _chosen(given)
     if hint := wildcard_hint(where):
         g.finder.warn(hint)
-    if "user" not in given:
-        where = where._replace(users=[str(g.visitor.uid)])
     if where.start is None:
         where = where._replace(start=(where.end or time.time()) - _DEFAULT_DAYS * 86400)
     return where

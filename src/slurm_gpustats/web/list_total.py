@@ -1,12 +1,10 @@
 """The lost hours in the list of jobs, and their total over all that matches."""
 
-from collections.abc import Sequence
-
 from flask import g
 
 from slurm_gpustats import units
 from slurm_gpustats.model.filters import Filter
-from slurm_gpustats.model.runs import ListedRun
+from slurm_gpustats.query.job_pages import JobPage
 from slurm_gpustats.render.report import Report
 from slurm_gpustats.reports.losses import LOST, window_total
 from slurm_gpustats.reports.scope import Scope
@@ -19,9 +17,9 @@ def listed_days(where: Filter) -> list[str]:
     return list(days_of(where).values()) if is_whole_days(where) and not is_as_in_sacct else []
 
 
-def with_total(table: Report, runs: Sequence[ListedRun], where: Filter) -> Report:
+def with_total(table: Report, page: JobPage, where: Filter) -> Report:
     """Adds the runs' lost hours to their table, with the total, and a note that says what is listed."""
-    rows = [row | {LOST.key: run.lost_gpu_hours} for row, run in zip(table.rows, runs, strict=True)]
+    rows = [row | {LOST.key: run.lost_gpu_hours} for row, run in zip(table.rows, page.runs, strict=True)]
     table = table._replace(rows=rows, columns=[*table.columns[:2], LOST, *table.columns[2:]])
     scope = Scope(g.finder, where, 1)
     if not listed_days(where):  # the sums are by day, so they would be of other jobs than these
@@ -34,5 +32,8 @@ def with_total(table: Report, runs: Sequence[ListedRun], where: Filter) -> Repor
     note = f"{days}, {units.plural(total['jobs'], 'run')} held {units.hours(total['gpu_hours'])} GPU-hours"
     if total[LOST.key] is not None:
         note += f" and lost {units.hours(total[LOST.key])}. A run's lost hours are those within these days"
-    left_out = max(0, total["jobs"] - len(rows))
-    return table._replace(total={LOST.key: total[LOST.key]}, rows_left_out=left_out, notes=[f"{note}."])
+    left_out = max(0, total["jobs"] + page.own_count - len(rows))
+    own = f"It also lists {units.plural(page.own_count, 'run')} of your own, which the site's figures leave out."
+    return table._replace(
+        total={LOST.key: total[LOST.key]}, rows_left_out=left_out, notes=[f"{note}.", *[own] * bool(page.own_count)]
+    )

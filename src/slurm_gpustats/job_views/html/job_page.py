@@ -1,24 +1,28 @@
 """The parts of a page about jobs."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from slurm_gpustats import units
-from slurm_gpustats.accounting.steps import has_several_steps
+from slurm_gpustats.accounting.requeues import newest_runs
+from slurm_gpustats.accounting.steps import has_several_steps, step_label
 from slurm_gpustats.advice import Advice
 from slurm_gpustats.findings.run_group import RunGroup
 from slurm_gpustats.job_views.advice import advice_notes, changed_option_lines, changes_title
 from slurm_gpustats.job_views.energy import job_energy_extent
 from slurm_gpustats.job_views.fields.job_json import gpu_json
 from slurm_gpustats.job_views.fields.step_rows import step_row
-from slurm_gpustats.job_views.fields.table import columns_of, rows_of, sort_jobs
+from slurm_gpustats.job_views.fields.table import columns_of, rows_of, shown_state, sort_jobs
 from slurm_gpustats.job_views.html.host_chart import HostChart
 from slurm_gpustats.job_views.html.job_charts import MOST_LINES, JobCharts
 from slurm_gpustats.job_views.html.job_table import job_table
 from slurm_gpustats.job_views.html.progress_chart import ProgressChart
+from slurm_gpustats.job_views.html.tiles import headline
+from slurm_gpustats.job_views.opening import group_opening, job_opening
 from slurm_gpustats.job_views.progress import progress_notes, segment_notes, work_table
 from slurm_gpustats.job_views.text import job_report, step_report
 from slurm_gpustats.job_views.text.details import figure_rows
-from slurm_gpustats.job_views.text.group_report import group_verdict, in_report_order, opening_of, runs_to_show
+from slurm_gpustats.job_views.text.group_report import group_verdict, in_report_order, runs_to_show
 from slurm_gpustats.job_views.text.segment_tables import IN_NO_STEP, has_spare_gpus, phase_notes, remark, step_notes
 from slurm_gpustats.job_views.waits import WAITS_LABEL, waits_text
 from slurm_gpustats.model.enums import GpuMode
@@ -27,14 +31,14 @@ from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.metrics import ENERGY, MEMORY, POWER, SM_ACTIVITY, UTIL
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.runs import ListedRun, Run, Segment, Usage
-from slurm_gpustats.query.job_results import JobResults
+from slurm_gpustats.query.job_results import JobResult, JobResults, JudgedRun
 from slurm_gpustats.query.step_results import StepResult, step_results
 from slurm_gpustats.render.html import page
 from slurm_gpustats.render.report import Column, Report
 from slurm_gpustats.render.terminal import Terminal
 from slurm_gpustats.settings.site import Settings
 
-_MOST_TASKS = 200
+MOST_RUNS = 200
 _FIRST = {f"{UTIL}.mean": "Util", f"{SM_ACTIVITY}.mean": "SM activity", f"{MEMORY}.max": "Memory peak"}
 _FIGURES = columns_of(
     _FIRST | {f"{POWER}.mean": "Power", "idle_seconds.total": "Idle", "coverage": "Measured", "health": "Health"}
@@ -57,26 +61,54 @@ def results_parts(results: JobResults, settings: Settings) -> list[page.Part]:
     for job in results.jobs:
         if job.step:
             parts += step_parts(step_results(job), settings)
-            continue
-        for shown in runs_to_show(job):
-            parts += job_parts(*shown, settings, job.advice, opening_of(job, shown, settings.findings))
-        if job.group:
-            advice = None if runs_to_show(job) else job.advice
-            parts += group_parts(job.group, settings, advice, opening_of(job, None, settings.findings))
+        elif job.group:
+            parts += (
+                _array_parts(job, job.group, settings)
+                if job.group.kind == "array"
+                else _requeued_parts(job, job.group, settings)
+            )
+        else:
+            parts += [part for run, findings in job.runs for part in _job_parts(run, findings, settings, job.advice)]
     return parts
 
 
-def job_parts(
-    run: Run, findings: list[Finding], settings: Settings, advice: Advice | None, opening: str | None
-) -> list[page.Part]:
-    (title, status), (_, *about) = job_report.title_and_status(run), job_report.heading(run, Terminal(width=400))
+def verdict_parts(job: JobResult, settings: Settings) -> list[page.Part]:
+    """Returns how a run or a group ended, what it lost, and its findings."""
+    rules, has_advice = settings.findings, job.advice is not None
+    if job.group:
+        verdict = group_verdict(job.group, rules, has_advice)
+        return [page.opening(group_opening(job.group, rules)), page.findings(job.group.findings, verdict)]
+    run, findings = job.runs[0]
     if explanation := job_report.plain_answer(run):
-        return [page.heading(title, about, run.info.name, status), page.findings([], explanation)]
-    parts = [page.heading(title, [*about, *_sharing_notes(run.gpus)], run.info.name, status)]
-    parts += [page.opening(opening), page.alerts(job_report.trouble_notes(run))]
-    parts.append(page.findings(findings, job_report.all_well(run, settings.findings, advice is not None)))
+        return [page.findings([], explanation)]
+    parts = [page.opening(job_opening(run, findings, rules)), page.alerts(job_report.trouble_notes(run))]
+    return [*parts, page.findings(findings, job_report.all_well(run, rules, has_advice))]
+
+
+def overview_parts(job: JobResult, settings: Settings) -> list[page.Part]:
+    """Returns the one chart that shows most of a run or an array, if it has any."""
+    if job.group:
+        return [page.chart(_tasks_figure(sort_jobs(job.group.runs, "JobID")), "Each task's utilisation")]
+    return _timeline_parts(job.runs[0].run, settings)[:1]
+
+
+def _about(run: Run) -> list[str]:
+    notes = [] if job_report.plain_answer(run) else _sharing_notes(run.gpus)
+    return [*job_report.heading(run, Terminal(width=400))[1:], *notes]
+
+
+def _job_parts(run: Run, findings: list[Finding], settings: Settings, advice: Advice | None) -> list[page.Part]:
+    title, status = job_report.title_and_status(run)
+    parts = [page.heading(title, _about(run), run.info.name, status)]
+    parts += verdict_parts(JobResult([JudgedRun(run, findings)], advice=advice), settings)
+    if job_report.plain_answer(run):
+        return parts
     parts += _advice_parts(advice if advice and advice.run_id == run.run_id else None)
-    parts += _progress_parts(run)
+    return parts + _figure_parts(run, settings)
+
+
+def _figure_parts(run: Run, settings: Settings) -> list[page.Part]:
+    parts = _progress_parts(run)
     parts += [page.subheading("Its GPUs"), _tiles(run.summary, run.usage), *_timeline_parts(run, settings)]
     waits = waits_text(run)
     parts += [page.notes([f"{WAITS_LABEL}: {waits}."])] if waits else []
@@ -110,20 +142,61 @@ def _one_step_parts(result: StepResult, settings: Settings) -> list[page.Part]:
     return parts
 
 
-def group_parts(group: RunGroup, settings: Settings, advice: Advice | None, opening: str | None) -> list[page.Part]:
-    is_array, runs = group.kind == "array", in_report_order(group)
-    about = [units.plural(len(runs), "run") + (f", and {group.waiting} waiting" if group.waiting and is_array else "")]
-    verdict = group_verdict(group, settings.findings, advice is not None) if is_array else None
-    parts = [page.heading(group.title, about, runs[0].info.name), page.opening(opening)]
-    parts.append(page.findings(group.findings, verdict))
+def _requeued_parts(job: JobResult, group: RunGroup, settings: Settings) -> list[page.Part]:
+    """Returns the whole job, and then the runs that were asked for."""
+    runs = sort_jobs(group.runs, "Start")
+    status = "PENDING" if group.waiting else job_report.title_and_status(runs[-1])[1]
+    parts = [page.heading(f"Job {runs[-1].id}", _about(runs[-1])[:1], runs[-1].info.name, status)]
+    parts += [*verdict_parts(job, settings), *_advice_parts(job.advice), *_runs_parts(group, runs, [])]
+    numbers = {run.run_id: f"Run {number} of {len(runs)}" for number, run in enumerate(runs, 1)}
+    for run, _ in runs_to_show(job):
+        parts.append(page.subheading(f"{numbers.get(run.run_id, 'A run')}: {job_report.title_and_status(run)[1]}"))
+        parts += [page.notes(_about(run)[1:]), page.alerts(job_report.trouble_notes(run))]
+        explanation = job_report.plain_answer(run)
+        parts += [page.findings([], explanation)] if explanation else _figure_parts(run, settings)
+    return parts
+
+
+def _array_parts(job: JobResult, group: RunGroup, settings: Settings) -> list[page.Part]:
+    runs, tasks = in_report_order(group), [run for run, _ in job.runs if run.info.state != "PENDING"]
+    tasks = sort_jobs(newest_runs(tasks), "JobID")
+    states = Counter((shown_state(run) or "ended").lower().replace("_", " ") for run in tasks)
+    counts = ", ".join(f"{count:,} {state}" for state, count in (states + Counter(waiting=group.waiting)).most_common())
+    bad = len(group.failed) + sum(run.end is not None for run in group.hung)
+    whole = units.plural(len(tasks) + group.waiting, "task")
+    about = f"{f'{bad:,}' if bad else 'None'} of its {whole} ended badly ({counts})."
+    parts = [page.heading(group.title, [about], runs[0].info.name), *verdict_parts(job, settings)]
     if group.tasks_to_rerun:
-        parts.append(
-            page.script("To run its failed and hung tasks again", [f"#SBATCH --array={group.tasks_to_rerun}"], [])
-        )
-    parts += [*_advice_parts(advice), page.subheading("Its runs"), _tiles(group.summary, group.usage)]
-    parts += [page.chart(_tasks_figure(sort_jobs(runs, "JobID")), "Each task's utilisation")] if is_array else []
-    more = [f"These are the first {_MOST_TASKS}; `sgpu {group.id} --verbose` lists all."] if runs[_MOST_TASKS:] else []
-    return [*parts, page.table(job_table(runs[:_MOST_TASKS])), page.notes(more)]
+        lines = [f"#SBATCH --array={group.tasks_to_rerun}"]
+        parts.append(page.script("To run its failed and hung tasks again", lines, _left_out(group, tasks)))
+    return [*parts, *_advice_parts(job.advice), *_runs_parts(group, runs, overview_parts(job, settings))]
+
+
+def _left_out(group: RunGroup, tasks: list[Run]) -> list[str]:
+    """Returns a note on the tasks that did not complete, and yet are not in the list to run again."""
+    listed = {run.run_id for run in (*group.failed, *group.hung) if run.end is not None}
+    kinds: dict[tuple[str, str], list[str]] = {}
+    for run in tasks:
+        if run.run_id in listed or run.info.state == "COMPLETED":
+            continue
+        if run.info.state == "CANCELLED":
+            kind = ("that was cancelled", "that were cancelled")
+        elif run.end is None:
+            kind = ("that has not ended", "that have not ended")
+        else:
+            kind = ("whose outcome is not known", "whose outcomes are not known")
+        kinds.setdefault(kind, []).append(run.id)
+    named = [
+        f"{units.plural(len(ids), 'task')} {kind[len(ids) > 1]} ({units.some(ids)})" for kind, ids in kinds.items()
+    ]
+    named += [units.plural(group.waiting, "waiting task")] if group.waiting else []
+    return [f"It leaves out {units.listed(named)}."] if named else []
+
+
+def _runs_parts(group: RunGroup, runs: list[Run], charts: list[page.Part]) -> list[page.Part]:
+    table = job_table(runs[:MOST_RUNS])
+    table = table._replace(total={"gpu_hours": group.usage.gpu_hours}, rows_left_out=len(runs[MOST_RUNS:]))
+    return [page.subheading("Its runs"), _tiles(group.summary, group.usage), *charts, page.table(table)]
 
 
 def list_page(runs: Sequence[ListedRun]) -> str:
@@ -179,7 +252,8 @@ def _gpu_table(gpus: list[Gpu], figures: list[Column]) -> page.Part:
 
 def _segment_table(columns: list[Column], segments: list[tuple[Run, Segment]]) -> page.Part:
     rows = rows_of([step_row(run, segment) for run, segment in segments], ["id", "name", "gpu_count", *_SEGMENT])
-    for row, (_, segment) in zip(rows, segments, strict=True):
+    for row, (run, segment) in zip(rows, segments, strict=True):
+        row |= {"run_id": f"{run.run_id}.{step_label(segment)}"}  # the job's id would name the step of its last run
         row |= {"count": segment.times, "remark": remark(segment) or " "}
         if has_spare_gpus(segment):
             row |= {"name": IN_NO_STEP, "gpu_count": None, "elapsed_seconds": None}
@@ -199,14 +273,4 @@ def _sharing_notes(gpus: list[Gpu]) -> list[str]:
 
 
 def _tiles(summary: Figures, usage: Usage) -> page.Part:
-    return page.tiles(
-        {
-            "GPU utilisation": units.percent(summary.mean(UTIL)),
-            "GPU-hours": units.hours(usage.gpu_hours),
-            "Idle GPU-hours": units.hours(usage.idle_gpu_hours),
-            "Memory peak": units.size(summary.peak(MEMORY)),
-            "Energy": units.energy(summary.numbers.get(ENERGY)),
-            "Measured": units.percent(100 * summary.coverage),
-        },
-        {"Energy": job_energy_extent(summary, usage)},
-    )
+    return page.tiles(headline(summary, usage), {"Energy": job_energy_extent(summary, usage)})

@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from slurm_gpustats.job_views.html.tiles import headline
 from slurm_gpustats.job_views.segment_lanes import Lane
+from slurm_gpustats.model.runs import Segment
 from slurm_gpustats.render.html.page import Figure, text
 from slurm_gpustats.render.terminal import printable
 
@@ -52,11 +54,19 @@ def _bars(lanes: list[Lane], unit_seconds: float) -> dict[str, Any]:
         "x": [(each.end - each.start) / unit_seconds for _, each in placed],
         "text": [text(each.name + ("" if each.is_unbroken else ", on and off")) for _, each in placed],
         "meta": [printable(each.name) for _, each in placed],
+        "customdata": [_figures(each.segment) for _, each in placed],
         "marker": {
             "color": ["#cfdcea" if each.is_unbroken else "#eef2f6" for _, each in placed],
             "line": {"color": _LINE["color"], "width": 1},
         },
     }
+
+
+def _figures(segment: Segment) -> list[str]:
+    """Returns its title, and then what the job's tiles show while it is chosen."""
+    title = f"Step {segment.id} ({segment.name})" if segment.id else f"Phase {segment.name}"
+    had_no_gpu = segment.has_known_gpus and not segment.gpus
+    return [printable(title) + ", which had no GPU" * had_no_gpu, *headline(segment.summary, segment.usage).values()]
 
 
 def _boundaries(lanes: list[Lane], unit_seconds: float) -> list[dict[str, Any]]:

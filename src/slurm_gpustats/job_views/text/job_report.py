@@ -35,7 +35,7 @@ from slurm_gpustats.settings.site import FindingSettings
 SHOWN_FINDINGS = 3
 LABEL_WIDTH = 17
 _BAR_WIDTH = 20
-_STALE_SECONDS = 180
+STALE_SECONDS = 180
 TO_THE_SECOND = "%Y-%m-%d %H:%M:%S"
 _IDLE_PARTS = {"unused": "never used", "startup": "at start-up", "middle": "in between", "tail": "at the end"}
 _SOURCES = {
@@ -215,7 +215,7 @@ def _when(run: Run) -> str:
         return f"ended {local_time(end, TO_THE_SECOND)}; its start is not known" if end and run.node_runs else ""
     if end is None:
         age = longest_silence(run)
-        silent = "; a node has gone silent" if age > _STALE_SECONDS else ""
+        silent = "; a node has gone silent" if age > STALE_SECONDS else ""
         since = f"since {local_time(start, TO_THE_SECOND)}"
         return f"{since} ({length}); figures are {units.duration(age)} old{silent}" if run.node_runs else since
     suspended = f", and {units.duration(run.info.suspended_seconds)} suspended" if run.info.suspended_seconds else ""

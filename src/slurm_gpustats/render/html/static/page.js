@@ -21,7 +21,7 @@ function draw(chart) {
 function timelineGroups() {
   const groups = [];
   for (const chart of charts.filter((each) => each.matches(".timeline"))) {
-    if (chart.previousElementSibling.matches(".timeline")) groups.at(-1).push(chart);
+    if (chart.previousElementSibling?.matches(".timeline")) groups.at(-1).push(chart);
     else groups.push([chart]);
   }
   return groups;
@@ -41,21 +41,32 @@ function join(group) {
     chart.addEventListener("mouseleave", () => moveCursor(-9));
   }
 
-  // A step or a phase zooms when its band is clicked, and has a button for the keyboard.
-  const bands = group[0].data.find((trace) => trace.type === "bar") ?? { base: [] };
-  const ranges = bands.base.map((start, index) => [start, start + bands.x[index]]);
-  group[0].addEventListener("click", ({ clientX, clientY }) => {
-    const boxes = [...group[0].querySelectorAll(".barlayer .point path")].map((band) => band.getBoundingClientRect());
-    const hit = boxes.findIndex((box) => box.left <= clientX && clientX <= box.right && box.top <= clientY && clientY <= box.bottom);
-    if (hit >= 0) zoom(ranges[hit]);
-  });
+  // Choosing a step or a phase zooms to it, and puts its figures in the tiles above. Each has a button for the keyboard.
+  const bands = group[0].data.find((trace) => trace.customdata) ?? { base: [] };
+  const above = group[0].previousElementSibling;
+  const tiles = above?.matches(".tiles") ? [...above.querySelectorAll("b")] : [];
+  const ofJob = ["", ...tiles.map((tile) => tile.textContent)];
+  const caption = Object.assign(document.createElement("p"), { className: "chosen", role: "status" });
   const buttons = Object.assign(document.createElement("div"), { className: "zooms" });
-  for (const [name, range] of [["Whole job", whole], ...ranges.slice(0, 12).map((each, index) => [bands.meta[index], each])]) {
+  const choose = (index) => {
+    const [title, ...figures] = bands.customdata?.[index] ?? ofJob;
+    zoom(index < 0 ? whole : [bands.base[index], bands.base[index] + bands.x[index]]);
+    tiles.forEach((tile, place) => (tile.textContent = figures[place]));
+    caption.textContent = title;
+    [...buttons.children].forEach((button, place) => (button.ariaPressed = place === index + 1));
+  };
+  group[0].addEventListener("click", ({ clientX, clientY }) => {
+    const boxes = [...group[0].querySelectorAll(".xy99 .barlayer .point path")].map((band) => band.getBoundingClientRect());
+    const hit = boxes.findIndex((box) => box.left <= clientX && clientX <= box.right && box.top <= clientY && clientY <= box.bottom);
+    if (hit >= 0) choose(hit);
+  });
+  ["Whole job", ...(bands.meta ?? []).slice(0, 12)].forEach((name, place) => {
     const button = Object.assign(document.createElement("button"), { type: "button", textContent: name });
-    button.addEventListener("click", () => zoom(range));
+    button.addEventListener("click", () => choose(place - 1));
     buttons.append(button);
-  }
+  });
   group[0].before(buttons);
+  if (tiles.length) above.before(caption);
 }
 
 function sortBy(header) {
@@ -94,6 +105,13 @@ document.addEventListener("click", ({ target }) => {
   if (target.closest("th")?.querySelector("button")) sortBy(target.closest("th"));
   if (target.matches(".copy")) copy(target);
 });
+// The address of a list says whose it is, so that a colleague who opens it gets the same one.
+const address = new URL(location);
+const listUser = document.querySelector("[data-user]")?.dataset.user;
+if (listUser && !address.searchParams.has("user")) {
+  address.searchParams.set("user", listUser);
+  history.replaceState(null, "", address);
+}
 for (const part of document.querySelectorAll("[data-live]")) setInterval(() => refresh(part), REFRESH_MILLISECONDS);
 
 const relayout = (change) => charts.forEach((chart) => Plotly.relayout(chart, change));

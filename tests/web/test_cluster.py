@@ -1,0 +1,64 @@
+"""What Cluster now says of each card, and to whom."""
+
+import re
+import time
+
+import pytest
+
+from slurm_gpustats.gpu.simulated import Load
+from slurm_gpustats.model.cards import Card, CardRecord
+from slurm_gpustats.model.filters import Viewer
+from slurm_gpustats.model.privacy import Limits, Privacy
+from slurm_gpustats.query.finder import Sources
+from slurm_gpustats.settings.site import load_settings
+from slurm_gpustats.store.card_writer import deliver_cards
+from slurm_gpustats.store.reader import Reader
+from slurm_gpustats.web.access import OwnAccess
+from slurm_gpustats.web.app import create_app
+from support.measuring import node_record
+from support.web import words
+
+DAY = 86400
+
+
+@pytest.fixture
+def now(cli, store):
+    """Four nodes have a card each. The first job has idled for ten minutes, and the second has only just begun."""
+    cli.use(store)
+    now = round(time.time())
+    idling = [Load(600, 90, 8), Load(600, 0, 8)]
+    store.deliver(node_record(71, "n1", now - 1200, 1200, [idling], None, uid=4321, user="vera"))
+    store.deliver(node_record(60, "n2", now - DAY))
+    begun = node_record(72, "n2", now - 5, 5, [0], None)
+    store.deliver(begun._replace(gpus=[begun.gpus[0]._replace(uuid=None, card_uuid=None)]))
+    for job_id, node, days, load in ((73, "n3", 9, 0), (74, "n4", 0.5, 90)):
+        fault = node_record(job_id, node, now - days * DAY, 600, [[Load(600, 90, 8, xid=79)]], uid=4321, user="vera")
+        store.deliver(fault, node_record(job_id + 10, node, now - days * DAY + 900, 600, [load]))
+    cards = [
+        Card(f"GPU-n{number}-0", f"n{number}", "test", 0, seen=now, read_at=now, held=float(number == 1), util_percent=0)
+        for number in (1, 2, 3, 4)
+    ]
+    with store.database.connect() as connection:
+        deliver_cards(connection, CardRecord(cards, []))
+    return now
+
+
+def cards_on(client, path="/cluster"):
+    return [words(card) for card in re.findall(r"(?s)<li>(.*?)</li>", client.get(path).text)]
+
+
+def test_a_card_names_its_holder_and_is_faulty_until_it_has_worked_again(now, client):
+    idle, begun, faulty, mended = cards_on(client)
+    assert idle.startswith("GPU 0 idle 71 vera since ") and "(10 min)" in idle
+    assert (begun, mended) == ("GPU 0 held 72 u", "GPU 0 free")
+    assert faulty.startswith("GPU 0 faulty Xid 79")
+    page = client.get("/cluster").text
+    assert "Job 71" in client.get(re.search(r'href="([^"]*)">71<', page)[1].replace("&amp;", "&")).text
+    assert cards_on(client, re.search(r'href="([^"]*state=faulty[^"]*)"', page)[1].replace("&amp;", "&")) == [faulty]
+
+
+def test_anothers_private_job_is_not_named_but_its_fault_counts(now, cli, store):
+    reader = Reader(store.database, lambda: Limits(Privacy({"jobs"}), Viewer(1000)))
+    settings = load_settings(str(cli.config))
+    client = create_app(settings, OwnAccess(settings, Sources(reader, lambda: None), None), None).test_client()
+    assert cards_on(client) == ["GPU 0 idle a private job", "GPU 0 held 72 u", "GPU 0 faulty", "GPU 0 free"]
