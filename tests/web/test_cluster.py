@@ -35,7 +35,9 @@ def now(cli, store):
         fault = node_record(job_id, node, now - days * DAY, 600, [[Load(600, 90, 8, xid=79)]], uid=4321, user="vera")
         store.deliver(fault, node_record(job_id + 10, node, now - days * DAY + 900, 600, [load]))
     cards = [
-        Card(f"GPU-n{number}-0", f"n{number}", "test", 0, seen=now, read_at=now, held=float(number == 1), util_percent=0)
+        Card(
+            f"GPU-n{number}-0", f"n{number}", "test", 0, seen=now, read_at=now, held=float(number == 1), util_percent=0
+        )
         for number in (1, 2, 3, 4)
     ]
     with store.database.connect() as connection:

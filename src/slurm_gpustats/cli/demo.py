@@ -30,18 +30,31 @@ def demo(
 ) -> None:
     """Run the real hooks, sampler and database on simulated GPUs. It needs no root and no Slurm."""
 
-    from slurm_gpustats.demo.history import ARRAY_JOB, CANCELLED_JOB, PHASES_JOB, SHOWCASE_JOB, STEPS_JOB
+    from slurm_gpustats.demo.history import (
+        ARRAY_JOB,
+        CANCELLED_JOB,
+        FAILED_ARRAY_JOB,
+        PHASES_JOB,
+        REQUEUED_JOB,
+        SHOWCASE_JOB,
+        STEPS_JOB,
+    )
     from slurm_gpustats.demo.jobs import JOBS, MAIL_FILE, run_demo
 
     if in_browser:
         need_web_extra()
     output.complain("running three short jobs on SIMULATED GPUs, and simulating two months of a small cluster")
-    config = str(run_demo(Path(folder or tempfile.mkdtemp(prefix="sgpu-demo-")).absolute()))
+    path, present = run_demo(Path(folder or tempfile.mkdtemp(prefix="sgpu-demo-")).absolute())
+    config = str(path)
+    context = Context(config)
     if in_browser:
+        from slurm_gpustats.demo.live import add_own_log, keep_reporting  # it loads numpy
+
+        add_own_log(context.settings, path.parent)
+        keep_reporting(context.settings, present)
         output.complain("open this address in a browser; Ctrl-C ends the portal")
         web(config=config)
         return
-    context = Context(config)
     ids = [str(job_id) for job_id in (*JOBS, STEPS_JOB, PHASES_JOB)]
     show_named(context, ids, context.clusters(None), OutputOptions(json=as_json))
     if as_json:
@@ -50,8 +63,8 @@ def demo(
     for kind in ("idle", "users", "demand"):
         output.show(["", f"$ sgpu report {kind}"])
         report(given, ReportName(kind), limit=5, config=config)
-    output.show(["", "$ sgpu report cost -u user1 --search train"])
-    report(given, ReportName("cost"), users=["user1"], search="train", config=config)
+    output.show(["", "$ sgpu report cost --search train"])
+    report(given, ReportName("cost"), search="train", config=config)
     output.show(["", "$ sgpu admin replay --wait 1h,2h,4h"])
     replay(waits=["1h,2h,4h"], by=ReplayRows.wait, config=config)
     output.show(
@@ -65,6 +78,8 @@ def demo(
         f"compare {ARRAY_JOB}_[0-5] {ARRAY_JOB}_[6-11]",
         "report idle --running",
         f"{CANCELLED_JOB}",
+        f"{REQUEUED_JOB}",
+        f"{FAILED_ARRAY_JOB}",
         f"watch {SHOWCASE_JOB} --until-trouble",
         "report actions",
         "admin digest --verbose",
@@ -84,6 +99,7 @@ def demo(
             f"  export SGPU_CONFIG={shlex.quote(config)}",
             f"  export PATH={shlex.quote(str(Path(sys.executable).parent))}:$PATH",
             *(f"  sgpu {example}" for example in examples),
+            "Its nodes have now stopped reporting. With `sgpu demo --web` they go on, and you get the portal.",
         ]
     )
 
@@ -98,7 +114,7 @@ def _show_many_runs(given: typer.Context, config: str) -> None:
     compare(ids[0], ids[1], config=config)
     output.show(["", f"$ sgpu {ids[3]}"])
     jobs(given, [ids[3]], config=config)
-    output.show(["", "$ sgpu compare --name training -u user1"])
-    compare(name="training", user="user1", config=config)
+    output.show(["", "$ sgpu compare --name training"])
+    compare(name="training", config=config)
     output.show(["", f"$ sgpu {ARRAY_JOB}_0 --timeline"])
     jobs(given, [f"{ARRAY_JOB}_0"], timeline=True, config=config)

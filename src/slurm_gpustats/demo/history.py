@@ -1,8 +1,10 @@
 """Two simulated months of a small cluster, measured by the real meter, so that every report can be tried."""
 
 import random
+import time
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, lru_cache
+from typing import NamedTuple
 
 from slurm_gpustats.accounting.clocks import gpu_less
 from slurm_gpustats.batches import batches
@@ -26,6 +28,7 @@ from slurm_gpustats.node.sampler.replay import replay
 from slurm_gpustats.node.spool.card_hours import HOUR, CardHours, Contribution
 from slurm_gpustats.settings.site import SamplerSettings, Settings
 from slurm_gpustats.slurm.tres import parse_allocation
+from slurm_gpustats.standalone.owner import own_info
 from slurm_gpustats.stats.curves import mean_curve
 from slurm_gpustats.stats.host_timeline import HostTimeline
 from slurm_gpustats.stats.timeline import Row, shifted
@@ -36,47 +39,78 @@ from slurm_gpustats.store.writer import Writer
 
 CLUSTER = "demo"
 SHOWCASE_JOB, STEPS_JOB, PHASES_JOB, CANCELLED_JOB, ARRAY_JOB = 100, 104, 105, 106, 200
-ALERTED_JOB = SHOWCASE_JOB + 2
+ALERTED_JOB, REQUEUED_JOB, FAILED_ARRAY_JOB = SHOWCASE_JOB + 2, 107, 300
+_TIME_LIMIT = 24 * HOUR
 _SPAN = 61 * 24 * HOUR
 _LARGE, _SMALL = ("Simulated A100", 80.0, 400.0), ("Simulated L4", 24.0, 72.0)
 _NODES = {"g1": _LARGE, "g2": _LARGE, "g3": _LARGE, "g4": _LARGE, "s1": _SMALL}
 _DIVIDED_INTERVAL = 60  # the sampler's longest, for which its log of steps is made
 _COARSE_INTERVAL = 900
 _HOT_CARD = ("g3", 2)
-_OWNERS = {"training": "user1", "notebook": "user2", "inference": "user3", "sweep": "user3", "one-of-four": "user4"}
-_OWNERS |= {"split-model": "user5", "forgotten": "user2", "fine-tune": "user1", "pipeline": "user4", "epochs": "user5"}
-_OWNERS |= {"docking": "user6", "segmenting": "user7", "left-open": "user2"}
+# Jobs of any other kind are those of whoever runs the demo.
+_OWNERS = {"notebook": "user2", "inference": "user3", "sweep": "user3", "one-of-four": "user4", "split-model": "user5"}
+_OWNERS |= {"forgotten": "user2", "epochs": "user5", "docking": "user6", "segmenting": "user7", "left-open": "user2"}
 _DIVIDED = {"pipeline": pipeline, "epochs": marked}
 _ACCOUNTS = {"user1": "physics", "user2": "biology", "user3": "biology", "user4": "chemistry", "user5": "physics"}
 _ACCOUNTS |= {"user6": "chemistry", "user7": "biology"}
+
+
+class Present(NamedTuple):
+    """What the cluster needs in order to go on: its running jobs, and each node's latest hours."""
+
+    running: list[Planned]
+    card_hours: dict[str, CardHours]
 
 
 def card_uuid(node: str, number: int) -> str:
     return f"GPU-sim-{node}-{number}"
 
 
-def add_history(settings: Settings, end: float) -> list[str]:
+def add_history(settings: Settings, end: float) -> tuple[list[str], Present]:
     """Stores simulated jobs, waits and card hours for the two months before `end`. Returns the policy's mail."""
-    chance, held = random.Random(7), {node: list[Contribution]() for node in _NODES}
-    coarse = settings._replace(sampler=settings.sampler._replace(interval_seconds=_COARSE_INTERVAL))
-    jobs = list(_schedule(chance, end))
+    jobs = list(_schedule(random.Random(7), end))
+    card_hours = _stored(settings, [job for job in jobs if job.nodes], dict.fromkeys(_NODES, CardHours()), end)
     with open_for_writing(settings).connect() as connection:
-        for batch in batches([job for job in jobs if job.nodes], 50):
-            records = [record for job in batch for record in _records(job, coarse)]
+        store_waits(connection, CLUSTER, [], [_wait(job) for job in jobs if not job.nodes])
+
+    def left_open(seconds: float, is_running: bool) -> NodeRecord:
+        job = Planned(CANCELLED_JOB, "left-open", ["s1"], end - 4 * HOUR, seconds, running=is_running)
+        return next(_records(job, settings))
+
+    forgotten = next(job for job in jobs if job.job_id == ALERTED_JOB)
+    mail = enforce_on(settings, left_open) + alert_on(settings, next(_records(forgotten, _coarse(settings))))
+    return mail, Present([job for job in jobs if job.running], card_hours)
+
+
+def advanced(settings: Settings, present: Present, now: float) -> Present:
+    """Stores the running jobs and their nodes as they are at a later time. A job at its time limit is requeued."""
+    ended, running = [], []
+    for job in present.running:
+        while now - job.start > _TIME_LIMIT:
+            ended.append(job._replace(seconds=_TIME_LIMIT, running=False, state="REQUEUED"))
+            job = job._replace(start=job.start + _TIME_LIMIT, restarts=job.restarts + 1)
+        running.append(job._replace(seconds=now - job.start))
+    return Present(running, _stored(settings, ended + running, present.card_hours, now))
+
+
+def _stored(settings: Settings, jobs: list[Planned], before: dict[str, CardHours], now: float) -> dict[str, CardHours]:
+    """Stores the jobs, and the nodes' hours up to now. Returns those of the hours that can still grow."""
+    held = {node: list[Contribution]() for node in _NODES}
+    with open_for_writing(settings).connect() as connection:
+        for batch in batches(jobs, 50):
+            records = [record for job in batch for record in _records(job, _coarse(settings))]
             Writer(connection, settings).deliver(*records)
             for record in records:
                 node, start, seen, *_ = record.node_run
                 held[node] += [part for gpu in record.gpus for part in _hourly(gpu, start or seen, seen)]
-        store_waits(connection, CLUSTER, [], [_wait(job) for job in jobs if not job.nodes])
-        for node, contributions in held.items():
-            deliver_cards(connection, _with_unheld_time(node, CardHours().plus([], contributions), end).record())
+        after = {node: _with_unheld_time(node, before[node].plus([], held[node]), now) for node in _NODES}
+        for card_hours in after.values():
+            deliver_cards(connection, card_hours.record())
+    return {node: card_hours.close_before(now - HOUR)[0] for node, card_hours in after.items()}
 
-    def left_open(seconds: float, is_running: bool) -> NodeRecord:
-        job = Planned(CANCELLED_JOB, "left-open", ["s1"], end - 4 * HOUR, seconds, running=is_running)
-        return next(_records(job, settings))._replace(sequence=round(seconds))
 
-    forgotten = next(job for job in jobs if job.job_id == ALERTED_JOB)
-    return enforce_on(settings, left_open) + alert_on(settings, next(_records(forgotten, coarse)))
+def _coarse(settings: Settings) -> Settings:
+    return settings._replace(sampler=settings.sampler._replace(interval_seconds=_COARSE_INTERVAL))
 
 
 def _wait(job: Planned) -> Wait:
@@ -99,6 +133,13 @@ def _schedule(chance: random.Random, end: float) -> Iterator[Planned]:
     yield from scheduled(chance, start, end - 9.5 * HOUR)
     yield Planned(STEPS_JOB, "pipeline", ["g1"], end - 2.75 * HOUR, 2.5 * HOUR)
     yield Planned(PHASES_JOB, "epochs", ["g3"], end - 3.75 * HOUR, 2.5 * HOUR)
+    name = time.strftime("fold-%Y%m%d", time.localtime(end - 4 * HOUR))
+    yield Planned(REQUEUED_JOB, "fold", ["g3"], end - 3.9 * HOUR, 1.3 * HOUR, 3, name=name, state="REQUEUED")
+    yield Planned(REQUEUED_JOB, "fold", ["g2"], end - 2.5 * HOUR, 2 * HOUR, 2, name=name, restarts=1)
+    for task, state in enumerate(("COMPLETED", "FAILED", "COMPLETED", "COMPLETED", "FAILED", "CANCELLED")):
+        rounds, gpu = divmod(task, 3)
+        job = Planned(FAILED_ARRAY_JOB + task, "tune", ["s1"], end - (6 - rounds) * HOUR, 0.9 * HOUR, 1 + gpu, task)
+        yield job._replace(name="tune-lr-0.01", state=state, seconds=job.seconds / (1 if state == "COMPLETED" else 3))
 
 
 def _load(job: Planned, chance: random.Random) -> list[list[Load]]:
@@ -113,6 +154,8 @@ def _load(job: Planned, chance: random.Random) -> list[list[Load]]:
         steady = work(92, 68 if seconds > 8 * HOUR or job.job_id < FIRST_QUEUED_JOB else 37, length)
         return [Load(4, 0, 2), *(load._replace(pipes=(0.5 * load.util, 9)) for load in steady)]
 
+    worked = 0.7 * HOUR if job.job_id == ALERTED_JOB else 0.2 * seconds  # the running one stays idle
+    fall = [Load(60, 0, 0, xid=79)] if job.state == "REQUEUED" else []
     crash = [Load(seconds * 0.3, 0, 3, xid=31)]
     loads: dict[str, Callable[[], list[list[Load]]]] = {
         "training": lambda: [training(seconds) for _ in range(4)],
@@ -127,7 +170,9 @@ def _load(job: Planned, chance: random.Random) -> list[list[Load]]:
         "sweep": lambda: [[Load(600, 0, 1), *work(chance.choice((80, 80, 80, 25)), 15, seconds)]],
         "one-of-four": lambda: [training(seconds), *[[Load(seconds)]] * 3],
         "split-model": lambda: [work(24, 70, seconds) for _ in range(4)],
-        "forgotten": lambda: [[*work(85, 40, seconds * 0.2), Load(seconds, 0, 1)] for _ in range(2)],
+        "forgotten": lambda: [[*work(85, 40, worked), Load(seconds, 0, 1)] for _ in range(2)],
+        "fold": lambda: [[*work(88, 52, seconds - 60), *fall]],
+        "tune": lambda: [work(82, 14, seconds)],
     }
     return loads[kind]()
 
@@ -142,8 +187,8 @@ def _measured(
     gpus, loads = [], divided.loads if divided else _load(job, random.Random(job.job_id + job.seconds))
     host = scripted_host(job.kind, job.seconds, _cores(job, len(loads)), timeline)
     for number, its in enumerate(loads, job.first_gpu):
-        heat = 45.0 if (node, number) == _HOT_CARD else 0.0
-        its = [p._replace(heat_slowdown=heat if p.util > 70 else 0.0, xid=None if number else p.xid) for p in its]
+        heat, is_first = 45.0 if (node, number) == _HOT_CARD else 0.0, number == job.first_gpu
+        its = [p._replace(heat_slowdown=heat if p.util > 70 else 0.0, xid=p.xid if is_first else None) for p in its]
         card = SimulatedCard(Script(card_uuid(node, number), its, *_NODES[node]))
         clock, script = VirtualClock(job.start), divided.script if divided else None
         gpus.append(replay(card, node, str(number), clock, job.seconds, settings, script=script, host=host))
@@ -171,27 +216,31 @@ def _copied(job: Planned, node: str) -> list[Gpu]:
 
 
 def _records(job: Planned, settings: Settings) -> Iterator[NodeRecord]:
-    user, end = _OWNERS[job.kind], job.start + job.seconds
+    owner, own, end = _OWNERS.get(job.kind), own_info(), job.start + job.seconds
+    user = owner or own.user or "you"
     info = JobInfo(
         CLUSTER,
         job.job_id,
         int(job.start),
-        0,
-        60000 + int(user[-1]),
+        job.restarts,
+        60000 + int(owner[-1]) if owner else own.uid,
         user,
-        _ACCOUNTS[user],
+        _ACCOUNTS[owner] if owner else "physics",
         "small" if job.nodes == ["s1"] else "gpu",
         "normal",
     )
     state = "RUNNING" if job.running else {"fine-tune": "FAILED", "forgotten": "TIMEOUT"}.get(job.kind, "COMPLETED")
     info = info._replace(work_dir=f"/home/{user}/{job.kind}")
     info = info._replace(
-        name=job.kind, node_count=len(job.nodes), state=state, slurm_end=None if job.running else int(end)
+        name=job.name or job.kind,
+        node_count=len(job.nodes),
+        state=job.state or state,
+        slurm_end=None if job.running else int(end),
     )
     info = info._replace(
         submit=int(job.start - job.waited), eligible=int(job.start - job.waited), node_list=",".join(job.nodes)
     )
-    info = info if job.task is None else info._replace(array_job_id=ARRAY_JOB, array_task_id=job.task)
+    info = info if job.task is None else info._replace(array_job_id=job.job_id - job.task, array_task_id=job.task)
     info = info._replace(comment="sgpu:notify") if job.job_id == ALERTED_JOB else info
     divided = _DIVIDED[job.kind](job.seconds) if job.kind in _DIVIDED else None
     if divided:
@@ -211,8 +260,8 @@ def _records(job: Planned, settings: Settings) -> Iterator[NodeRecord]:
             node_run = node_run._replace(progress=counted(job.seconds, len(job.nodes), job.running, marks))
             gpus = [gpu._replace(runs_pytorch=True) for gpu in gpus]
         yield NodeRecord(
-            f"demo.{job.job_id}.{node}",
-            0,
+            f"demo.{job.job_id}.{job.restarts}.{node}",
+            round(job.seconds) + (not job.running),
             RunSource.DEMO,
             info,
             with_host_timeline(node_run, gpus, timeline) if job.job_id < FIRST_QUEUED_JOB else node_run,
@@ -224,7 +273,7 @@ def _with_request(info: JobInfo, job: Planned, gpus: int, cores: int) -> JobInfo
     """Adds what Slurm would have allocated, given each node's GPUs and cores."""
     nodes, gpu_type = len(job.nodes), _NODES[job.nodes[0]][0].split()[-1].lower()
     tres = f"cpu={cores * nodes},mem={128 * nodes}G,node={nodes},gres/gpu:{gpu_type}={gpus * nodes}"
-    limit = job.seconds // 60 * 60 if info.state == "TIMEOUT" else 24 * HOUR
+    limit = job.seconds // 60 * 60 if info.state == "TIMEOUT" else _TIME_LIMIT
     return info._replace(alloc_tres=tres, time_limit_seconds=limit, submit_options="sbatch")
 
 
@@ -241,12 +290,11 @@ def _hourly(gpu: Gpu, start: float, end: float) -> Iterator[Contribution]:
     curves = _curves(shifted(gpu.timeline or b"", -start), end - start, pieces)
     for piece, values in enumerate(zip(*curves, strict=True)):
         sums = _sums(seconds, *(value or 0.0 for value in values))._replace(held_seconds=seconds)
-        yield Contribution(
-            Identity(gpu.uuid or "", gpu.uuid or ""), start + piece * seconds, start + (piece + 1) * seconds, sums
-        )
+        stop = end - (pieces - 1 - piece) * seconds
+        yield Contribution(Identity(gpu.uuid or "", gpu.uuid or ""), stop - seconds, stop, sums)
 
 
-@cache
+@lru_cache(1024)
 def _curves(timeline: bytes, seconds: float, pieces: int) -> list[Row]:
     gpus = [Gpu(None, "0", timeline=timeline)]
     return [mean_curve(gpus, key, 0.0, seconds, pieces) for key in (UTIL, MEMORY, POWER, TEMPERATURE)]

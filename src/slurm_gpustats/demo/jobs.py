@@ -9,7 +9,7 @@ from pathlib import Path
 
 from slurm_gpustats.admin import install
 from slurm_gpustats.codec import encode
-from slurm_gpustats.demo.history import CLUSTER, add_history, card_uuid
+from slurm_gpustats.demo.history import CLUSTER, Present, add_history, card_uuid
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.gpu.simulated import Load, Script
 from slurm_gpustats.gpu.vendors import DEMO_VARIABLE
@@ -48,8 +48,8 @@ cancel_after_seconds = 7200
 """
 
 
-def run_demo(folder: Path) -> Path:
-    """Installs sgpu in the folder, runs the jobs and adds the simulated history. Returns the settings' path."""
+def run_demo(folder: Path) -> tuple[Path, Present]:
+    """Installs sgpu in the folder, runs the jobs and adds the simulated history. Returns the settings' path too."""
     if folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder} is not empty; give the demo a new folder")
     folder.mkdir(parents=True, exist_ok=True)
@@ -65,11 +65,12 @@ def run_demo(folder: Path) -> Path:
         environments.append(_environment(folder, job_id, first_gpu, loads))
         first_gpu += len(loads)
     with ThreadPoolExecutor(1) as pool:  # the history is made while the real jobs run
-        mail = pool.submit(add_history, plan.settings, time.time() // 1)
+        history = pool.submit(add_history, plan.settings, time.time() // 1)
         _run_jobs(plan, environments, started + _JOB_SECONDS)
-        (folder / MAIL_FILE).write_text("\n".join(mail.result()))
+        mail, present = history.result()
+    (folder / MAIL_FILE).write_text("\n".join(mail))
     flush(plan.settings, 30)
-    return plan.settings_file
+    return plan.settings_file, present
 
 
 def _run_jobs(plan: install.Plan, environments: list[dict[str, str]], until: float) -> None:

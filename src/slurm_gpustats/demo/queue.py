@@ -46,6 +46,11 @@ class Planned(NamedTuple):
     running: bool = False
     waited: float = 0.0
     is_mended: bool = False
+    name: str | None = None
+    """Its kind, unless it is given."""
+    state: str | None = None
+    """How it ends, if not as jobs of its kind do."""
+    restarts: int = 0
 
 
 def scheduled(chance: random.Random, start: float, end: float) -> Iterator[Planned]:
