@@ -71,9 +71,11 @@ def test_a_job_that_has_ended(seconds, loads, state, expected):
     assert kinds(run_of(seconds, *loads, ending="epilog", state=state), age=86400) == expected
 
 
-def test_a_suspicion_is_worded_as_one():
-    [hang] = troubles(run_of(2000, [SPIN]))
-    assert (hang.suspected, "Possible" in hang.title, "may" in hang.message) == (True, True, True)
+@pytest.mark.parametrize("how", [{}, {"ending": "epilog", "state": "TIMEOUT"}])
+def test_a_hang_with_one_witness_is_a_finding_and_no_trouble(how):
+    run = run_of(2000, [SPIN], **how)
+    found = {each.code: each.suspected for each in findings_for(run, SETTINGS.findings, list)}
+    assert (found["possible_hang"], "hang" in kinds(run)) == (True, False)
 
 
 def test_progress_that_has_stopped_is_a_hang_whatever_the_power():
@@ -97,9 +99,12 @@ def test_doubt_and_old_readings_are_no_trouble():
     assert kinds(job_from([shared], 1900, ending=None, alloc_tres="gres/shard=1")) == []
 
 
-@pytest.mark.parametrize(("total", "expected"), [(5000, []), (7000, ["time_limit"]), (None, [])])
-def test_a_job_that_counts_one_step_a_second(total, expected):
-    run = run_of(3000, [WORK], time_limit_seconds=6000)
+@pytest.mark.parametrize(
+    ("total", "restarts", "expected"),
+    [(5000, 0, []), (7000, 0, ["time_limit"]), (None, 0, []), (7000, 1, [])],  # the last may have resumed halfway
+)
+def test_a_job_that_counts_one_step_a_second(total, restarts, expected):
+    run = run_of(3000, [WORK], time_limit_seconds=6000, restart_count=restarts)
     counted = [NodeProgress("steps", 3000, total, last=3000, until=3000, longest_gap=1)]
     run = run._replace(node_runs=[run.node_runs[0]._replace(progress=counted)])
     assert kinds(run._replace(progress=progress_of(run))) == expected

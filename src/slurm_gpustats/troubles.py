@@ -1,6 +1,6 @@
 """Defines trouble, for `sgpu watch --until-trouble`, the alerts and a job's report alike.
 
-Readings that are doubted or old are no trouble, since they prove nothing.
+A script may cancel a job that is in trouble. So a suspicion is no trouble, and nor are doubted or old readings.
 """
 
 import math
@@ -40,6 +40,7 @@ _VERDICTS = {"possible_hang": TroubleKind.HANG, "never_used": TroubleKind.IDLE, 
 
 def troubles_of(run: Run, findings: list[Finding], settings: Settings, now: float) -> list[Trouble]:
     """Returns the trouble that a running job is in, or that an ended one had. There is at most one of each kind."""
+    findings = [each for each in findings if not each.suspected]
     found = [_from_finding(each, _EVENTS[each.code]) for each in findings if each.code in _EVENTS]
     if run.end is not None:
         found += _past_troubles(run, findings, settings)
@@ -50,7 +51,7 @@ def troubles_of(run: Run, findings: list[Finding], settings: Settings, now: floa
 
 
 def _from_finding(finding: Finding, kind: TroubleKind) -> Trouble:
-    return Trouble(kind, finding.title, finding.message, finding.fix, finding.suspected, finding.code)
+    return Trouble(kind, finding.title, finding.message, finding.fix, finding.code)
 
 
 def _past_troubles(run: Run, findings: list[Finding], settings: Settings) -> Iterator[Trouble]:

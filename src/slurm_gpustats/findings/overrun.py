@@ -14,7 +14,8 @@ def _will_time_out(case: Case) -> Found | None:
         return None
     allowed = max(0.0, (run.info.time_limit_seconds or 0.0) - (run.elapsed or 0.0))
     times = {"seconds_left": late.seconds_left, "seconds_allowed": allowed}
-    return Found("warning", times | {"requeued": bool(run.info.restart_count)})
+    is_requeued = bool(run.info.restart_count)  # it may have resumed, and still give the whole job's total
+    return Found("warning", times | {"requeued": is_requeued}, suspected=is_requeued)
 
 
 def _words(seen: Evidence) -> Words:

@@ -24,6 +24,5 @@ class Trouble(NamedTuple):
     """It holds nothing that a user has written, so it can be a mail's subject."""
     message: str
     fix: str
-    suspected: bool = False
     finding: str | None = None
     """The code of the finding that says the same, if one does."""
