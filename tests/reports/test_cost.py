@@ -60,6 +60,19 @@ def test_named_jobs_have_no_default_window(cli, report):
     assert cli("report", *report, "-j1,2", "-S2026-10-01", "--json").json["total"]["gpu_hours"] == 1
 
 
+@pytest.mark.parametrize("older_owner", [1000, 4242])
+def test_a_reused_id_means_the_newest_job_with_all_its_runs(cli, store, older_owner):
+    cli.use(store)
+    older = accounted(1, START, 3600, gpus=8, uid=older_owner, restart_count=0)
+    first = accounted(1, START + 40 * DAY, 3600, state="REQUEUED", restart_count=0)
+    store.sync(older, first, accounted(1, START + 41 * DAY, 3600, restart_count=1))
+    found = cost(cli, "-j1")
+    assert (found["total"]["runs"], found["total"]["gpu_hours"], found["first_day"]) == (2, 2, "2026-10-31")
+    assert cli("report", "users", "-j1", "-S2026-09-01", "--json").json["total"]["gpu_hours"] == 2
+    oldest = min(store.runs(), key=lambda run: run.info.slurm_start)
+    assert cost(cli, f"-j1,{oldest.run_id}")["total"]["gpu_hours"] == 10
+
+
 def test_a_name_and_a_folder_stay_text_and_match_in_any_case(cli, store, tmp_path):
     cli.use(store)
     (tmp_path / "link").symlink_to("/p/a_b")

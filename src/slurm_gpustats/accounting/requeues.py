@@ -1,5 +1,6 @@
 """Tells a job's earlier runs, before a requeue, from older jobs that had the same id."""
 
+from slurm_gpustats.batches import grouped
 from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.filters import JobRef
 from slurm_gpustats.model.job_info import REQUEUE_STATES
@@ -33,6 +34,21 @@ def newest_job(ref: JobRef, runs: list[SomeRun]) -> list[SomeRun]:
     if latest.het_job_id == ref.job_id:
         return [run for run in runs if run.info.het_job_id == ref.job_id]
     return [run for run in runs if run.info.job_id == ref.job_id]
+
+
+def runs_of_older_jobs(found: dict[JobRef, list[Run]]) -> list[Run]:
+    """Of the runs that have been found for some ids, returns those that none of the ids means any more."""
+    meant = set[str]()
+    for ref, runs in found.items():
+        runs = newest_job(ref, runs)
+        meant.update(run.run_id for run in (*newest_runs(runs), *all_earlier_attempts(runs)))
+    return [run for runs in found.values() for run in runs if run.run_id not in meant]
+
+
+def all_earlier_attempts(runs: list[Run]) -> list[Run]:
+    """Returns the runs that were requeued into the newest run of each job id."""
+    by_job = grouped(runs, lambda run: run.info.job_id)
+    return [attempt for run in newest_runs(runs) for attempt in earlier_attempts(run, by_job[run.info.job_id])]
 
 
 def earlier_attempts(newest: Run, runs: list[Run]) -> list[Run]:

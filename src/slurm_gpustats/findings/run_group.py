@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-from slurm_gpustats.accounting.requeues import earlier_attempts, newest_runs
+from slurm_gpustats.accounting.requeues import all_earlier_attempts, newest_runs
 from slurm_gpustats.accounting.summary import summarise
 from slurm_gpustats.accounting.usage import add_usage
-from slurm_gpustats.batches import grouped
 from slurm_gpustats.findings import decide, is_exempt, ranked, worded
 from slurm_gpustats.findings.catalogue import DEFINITIONS
 from slurm_gpustats.findings.sizing import Inventory
@@ -58,9 +57,7 @@ class RunGroup(NamedTuple):
 
 def judge_group(group_id: str, kind: str, all_runs: list[Run], settings: FindingSettings, cards: Inventory) -> RunGroup:
     """Sums up the runs, and judges them together. Older jobs that only had the same id are left out."""
-    latest = newest_runs(all_runs)
-    by_job = grouped(all_runs, lambda run: run.info.job_id)
-    earlier = [attempt for run in latest for attempt in earlier_attempts(run, by_job[run.info.job_id])]
+    latest, earlier = newest_runs(all_runs), all_earlier_attempts(all_runs)
     cut_short = [run for run in earlier if run.info.state != "COMPLETED"]
     runs = [run for run in earlier + latest if run.gpus]
     usage = add_usage([run.usage for run in runs])

@@ -102,6 +102,8 @@ class Filter(NamedTuple):
     """For reading a long list in parts. Unlike in `refs`, an array's id here matches only the task with that raw id."""
     work_dirs: list[str] = []
     """The job's working folder is one of these, or lies under one."""
+    other_run_ids: list[str] = []
+    """Runs that are not meant, though they pass: those of older jobs that had an id in `refs`."""
 
 
 def check_size(where: Filter) -> None:
@@ -109,10 +111,8 @@ def check_size(where: Filter) -> None:
     if len(where.refs) + len(where.raw_job_ids) > MOST_IDS:
         raise InputError(f"more than {MOST_IDS:,} job ids are named; ask for fewer at a time")
     lists = (where.users, where.accounts, where.partitions, where.qos, where.states, where.names, where.nodes)
-    if (
-        sum(map(len, (*lists, where.clusters, where.work_dirs))) + sum(bool(ref.run_id) for ref in where.refs)
-        > MOST_NAMES
-    ):
+    run_ids = len(where.other_run_ids) + sum(bool(ref.run_id) for ref in where.refs)
+    if sum(map(len, (*lists, where.clusters, where.work_dirs))) + run_ids > MOST_NAMES:
         raise InputError(f"the filter has more than {MOST_NAMES:,} nodes, users and other names; narrow it")
     check_ranges(where.refs)
 

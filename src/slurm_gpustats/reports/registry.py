@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import NamedTuple
 
 from slurm_gpustats import reports
+from slurm_gpustats.accounting.requeues import runs_of_older_jobs
 from slurm_gpustats.errors import InputError, suggestion
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.query.defaults import in_month
@@ -47,6 +48,9 @@ class Request(NamedTuple):
             raise InputError(definition.required.refusal)
         if hint := wildcard_hint(where):
             finder.warn(hint)
+        if where.refs:  # an id that Slurm has reused means its newest job, as in `sgpu ID`
+            older = runs_of_older_jobs(finder.named(where.refs, where.clusters, timelines=False))
+            where = where._replace(other_run_ids=[run.run_id for run in older])
         if definition.is_monthly and where.start is None and where.end is None and not where.refs:
             where = in_month(where, this_month(finder), finder.calendar)
         report = definition.make(Scope(finder, where, definition.days, self.options, definition.is_personal))

@@ -96,6 +96,8 @@ def criteria_of(where: Filter, viewer: Viewer | None = None) -> list[Criterion]:
         criteria.append(AnyOf([OneOf("uid", [viewer.uid]), AllOf([OneOf("account", viewer.accounts), *members])]))
     if where.refs:
         criteria.append(_has_id(where.refs))
+    if where.other_run_ids:
+        criteria.append(NoneOf("run_id", set(where.other_run_ids)))
     if where.raw_job_ids:
         criteria.append(OneOf("job_id", set(where.raw_job_ids)))
     if where.name_part:
