@@ -23,6 +23,15 @@ def _harmless(hook: _Hook) -> _Hook:
     return run
 
 
+def _missing_in_last_batch(loader: Any, samples: Any, batch_size: int) -> int:
+    """Returns how many samples an epoch's last batch lacks. That is 0 if it is dropped, or the length is unknown."""
+    try:
+        missing = len(loader) * batch_size - len(samples)
+    except TypeError:
+        return 0
+    return missing if 0 < missing < batch_size else 0
+
+
 class Reporter:
     """Follows one trainer's phase and running totals."""
 
@@ -85,11 +94,15 @@ class LightningHooks(Reporter):
         self._switch(_TRAIN, trainer.local_rank == 0)
 
     @_harmless
-    def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if trainer.is_global_zero:
             self._count_up_to(_STEPS, trainer.global_step)
-            if not hasattr(trainer.strategy, "device_mesh"):  # there, several ranks share a batch
-                self._count("samples", (getattr(trainer.train_dataloader, "batch_size", 0) or 0) * trainer.world_size)
+            loader = trainer.train_dataloader
+            size = getattr(loader, "batch_size", None)
+            if size and not hasattr(trainer.strategy, "device_mesh"):  # there, several ranks share a batch
+                missing = _missing_in_last_batch(loader, loader.sampler, size)
+                size -= missing if missing and batch_idx + 1 == len(loader) else 0
+                self._count("samples", size * trainer.world_size)
 
     @_harmless
     def on_save_checkpoint(self, trainer: Any, *_: Any, **__: Any) -> None:
@@ -104,6 +117,9 @@ class LightningHooks(Reporter):
 
 
 class TrainerHooks(Reporter):
+    _earlier_batches = 0
+    """Those of the present step. An epoch's last step can have fewer than the others."""
+
     @_harmless
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         last_step = None if "EarlyStoppingCallback" in (state.stateful_callbacks or ()) else state.max_steps
@@ -112,12 +128,19 @@ class TrainerHooks(Reporter):
         self._switch(_TRAIN, state.is_local_process_zero)
 
     @_harmless
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_substep_end(self, *_: Any, **__: Any) -> None:
+        self._earlier_batches += 1
+
+    @_harmless
+    def on_step_end(self, args: Any, state: Any, control: Any, train_dataloader: Any = None, **_: Any) -> None:
+        batches, self._earlier_batches = self._earlier_batches + 1, 0
         if state.is_world_process_zero:
             self._count_up_to(_STEPS, state.global_step)
             self._count_up_to("tokens", state.num_input_tokens_seen)
             if not getattr(args, "parallelism_config", None):  # there, several ranks share a batch
-                self._count("samples", args.train_batch_size * args.gradient_accumulation_steps * args.world_size)
+                size, dataset = args.train_batch_size * args.world_size, getattr(train_dataloader, "dataset", None)
+                missing = 0 if state.epoch % 1 else _missing_in_last_batch(train_dataloader, dataset, size)
+                self._count("samples", batches * size - missing)
         self.on_epoch_end(args, state, control)
 
     @_harmless

@@ -35,23 +35,23 @@ def phases(job):
 )
 def test_lightning_counts_each_step_once(train, package, strategy, ranks):
     job = train(TRAIN, package, strategy, ranks)
-    assert work(job) == ("steps", 24, 24, 96 * ranks)
+    assert work(job) == ("steps", 24, 24, 90 * ranks)
     assert phases(job) == {"validate": None, "train": 24, "checkpoint": None}
 
 
 def test_lightning_can_be_turned_off_and_counts_what_is_left_when_it_resumes(train):
     job = train(TRAIN, "lightning.pytorch", "auto", 1, SGPU_LIGHTNING="0")
     assert (job["progress"], job["phases"]) == (None, [])
-    assert work(train(TRAIN, "lightning.pytorch", "auto", 1, "resume")) == ("steps", 16, 16, 64)
+    assert work(train(TRAIN, "lightning.pytorch", "auto", 1, "resume")) == ("steps", 16, 16, 60)
 
 
 def test_the_trainer_counts_each_step_once(train):
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port=29577"]
     job = train(*torchrun, TRAIN, "transformers", "", 2)
-    assert work(job) == ("steps", 24, 24, 192)
+    assert work(job) == ("steps", 24, 24, 180)
     assert phases(job) == {"train": 24, "evaluate": None, "checkpoint": None}
 
 
 def test_the_trainer_counts_what_is_left_when_it_resumes(train):
     train(TRAIN, "transformers", "", 1)
-    assert work(train(TRAIN, "transformers", "", 1, "resume")) == ("steps", 16, 16, 64)
+    assert work(train(TRAIN, "transformers", "", 1, "resume")) == ("steps", 16, 16, 60)

@@ -1,4 +1,4 @@
-"""Trains a tiny model on the CPU for 24 steps of 4 samples on each rank. See test_real_libraries.py."""
+"""Trains a tiny model on the CPU for 3 epochs of 8 steps. A batch has 4 samples on each rank, and the last 2."""
 
 import importlib
 import os
@@ -8,7 +8,7 @@ import time
 import torch
 
 LIBRARY, STRATEGY, RANKS, *RESUME = sys.argv[1:]
-SAMPLES = 32 * int(RANKS)
+SAMPLES = 30 * int(RANKS)
 if LIBRARY != "transformers":
     lightning = importlib.import_module(LIBRARY)
 
