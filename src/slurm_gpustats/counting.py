@@ -16,7 +16,7 @@ from slurm_gpustats import marks
 COUNT = "count"
 """The verb of a line. Its fields are those that `_line` writes."""
 MOST_UNITS = 4
-LARGEST = 10**18
+SMALLEST, LARGEST = 1e-9, 10**18  # within these, every rate and cost is a finite number
 _SEND_SECONDS = 1.0
 _NO_TOTAL = -1.0
 _BYTES = 24  # three doubles: the count, the time of the last call, and the total
@@ -103,8 +103,8 @@ def _number(value: float) -> float:
         if not (isinstance(value, Real) or getattr(value, "is_cpu", False)):
             raise ValueError(f"it takes plain numbers, and was given a {type(value).__name__}")
         value = float(value)
-    if not 0 <= value <= LARGEST:
-        raise ValueError(f"a count or a total must be from 0 to {LARGEST:.0e}")
+    if value and not SMALLEST <= value <= LARGEST:
+        raise ValueError(f"a count or a total must be 0, or from {SMALLEST:.0e} to {LARGEST:.0e}")
     return value
 
 

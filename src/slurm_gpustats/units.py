@@ -5,6 +5,7 @@ from collections.abc import Callable
 UNKNOWN = "n/a"
 _MOST_NAMED = 4
 SLURM_UNITS = ("", "K", "M", "G", "T", "P")
+CENTURY_SECONDS = 100 * 365.25 * 86400
 
 
 def percent(value: float | None) -> str:
@@ -39,6 +40,8 @@ def slurm_bytes(text: str | None) -> int | None:
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return UNKNOWN
+    if seconds > CENTURY_SECONDS:
+        return "over 100 years"
     whole = round(seconds)
     if whole < 100:
         return f"{whole} s"

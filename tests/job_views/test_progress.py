@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 import slurm_gpustats as sgpu
 from slurm_gpustats.model.progress import NodeProgress
 from support.measuring import node_record
@@ -36,6 +38,13 @@ def test_a_job_that_will_not(cli):
     deliver(cli, 3000)
     assert "it needs 17 min more, and its time limit leaves 10 min" in text(cli, "watch", 1, "--once")
     assert [each["code"] for each in sgpu.job(1)["findings"]] == ["will_time_out"]
+
+
+@pytest.mark.parametrize("total", [1e13, 1e18])
+def test_an_absurd_total_gets_no_date(cli, total):
+    deliver(cli, total)
+    shown = text(cli, 1)
+    assert "Finishes in over 100 years; that is past" in shown and "it needs over 100 years more" in shown
 
 
 def test_a_job_that_timed_out_is_told_how_much_it_lacked(cli):

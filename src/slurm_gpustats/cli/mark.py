@@ -23,9 +23,7 @@ def progress(n: str, unit: str, total: str | None) -> None:
         if not send_once(float(n), unit, None if total is None else float(total)):
             _warn(f"the count {_NOT_MEASURED}")
     except ValueError:
-        _warn(
-            "the count is not recorded; N and T are numbers from 0 to 1e18, as in `sgpu progress 1 files --total 500`"
-        )
+        _warn("the count is not recorded; N and T are 0, or 1e-9 to 1e18, as in `sgpu progress 1 files --total 500`")
 
 
 def progress_from(arguments: list[str]) -> None:

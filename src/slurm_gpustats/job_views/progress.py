@@ -81,9 +81,12 @@ def _outlook(progress: Progress, run: Run) -> tuple[str, str] | None:
     is_paused = silent > max(_SHORTEST_SILENCE, 2 * progress.longest_gap_seconds) and left != 0
     if not left:
         return ("Last count", f"{units.duration(silent)} ago") if is_paused else None
-    text = f"in about {units.duration(left)}, at {local_time(run.seen + left, '%a %H:%M' if left < 5e5 else '%F')}"
-    if is_paused or run.info.state == "SUSPENDED":
+    if left > units.CENTURY_SECONDS:  # it may be too far off to have a date
+        text = f"in {units.duration(left)}"
+    elif is_paused or run.info.state == "SUSPENDED":
         text = f"about {units.duration(left)} after it goes on; its last count was {units.duration(silent)} ago"
+    else:
+        text = f"in about {units.duration(left)}, at {local_time(run.seen + left, '%a %H:%M' if left < 5e5 else '%F')}"
     if progress.finishes_in_time is False:
         return "Finishes", f"{text}; that is past its time limit"
     return "Finishes", text + (", within its time limit" if progress.finishes_in_time and not is_paused else "")

@@ -6,7 +6,6 @@ import os
 import re
 import time
 from enum import Enum
-from itertools import islice
 from typing import NamedTuple
 
 from slurm_gpustats.model.enums import ReasonCode
@@ -19,7 +18,7 @@ _JOB_FOLDER = re.compile(r"/job_(\d+)(?:/|$)|slurmstepd\.scope/(s[0-9A-Z]{13})(?
 _UNLIMITED = 2**60
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _BLOCKED_SECONDS = 0.3
-_MOST_MAPPINGS = 20_000
+_MOST_MAPS_BYTES = 4 * 2**20
 _FULL_SHARE = 0.9
 _CONTROLLERS = ("freezer", "cpuacct", "memory", "cpuset")
 _NO_CGROUP = Reason(ReasonCode.NO_CGROUP, "no cgroup with CPU or memory accounting was found for the job")
@@ -84,11 +83,11 @@ def process_name(pid: int, proc: str = "/proc") -> str | None:
     return (read_text(f"{proc}/{pid}/comm") or "").strip() or None
 
 
-def has_loaded(pid: int, library: bytes) -> bool:
+def has_loaded(pid: int, library: bytes, proc: str = "/proc") -> bool:
     """Returns whether a file with this in its name is among the first that a process has mapped. None is opened."""
     try:
-        with open(f"/proc/{pid}/maps", "rb") as maps:
-            return any(library in line for line in islice(maps, _MOST_MAPPINGS))
+        with open(f"{proc}/{pid}/maps", "rb") as maps:
+            return library in maps.read(_MOST_MAPS_BYTES)
     except OSError:
         return False
 

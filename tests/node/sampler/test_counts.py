@@ -10,13 +10,14 @@ import time
 import pytest
 
 from slurm_gpustats.codec import decode, encode
+from slurm_gpustats.counting import counter_name
 from slurm_gpustats.model.node_record import NodeRecord, NodeRun
 from slurm_gpustats.node.sampler.clock import VirtualClock
-from slurm_gpustats.node.sampler.count_reader import CountReader
+from slurm_gpustats.node.sampler.count_reader import MOST_OPEN_COUNTERS, CountReader
 from slurm_gpustats.node.sampler.gpu_segments import Divisions
 from slurm_gpustats.node.sampler.mark_reader import MarkReader, make_fifo
 from slurm_gpustats.stats.phase_log import PhaseLog
-from slurm_gpustats.stats.progress_log import MOST_PROCESSES
+from slurm_gpustats.stats.progress_log import MOST_PROCESSES, ProgressLog
 from slurm_gpustats.stats.step_log import StepLog
 from slurm_gpustats.stats.suspensions import Suspensions
 from support import machine
@@ -182,6 +183,41 @@ def test_a_flood_is_noted_and_leaves_the_marks_alone(node):
     assert (counted.is_incomplete, list(counted.phases)) == (True, ["train"])
 
 
+def test_lines_past_the_limit_are_not_looked_at(node, monkeypatch):
+    losses = []
+    monkeypatch.setattr(ProgressLog, "note_loss", lambda _: losses.append(1))
+    node.after(1, *["1\tcount\t"] * 7000)
+    assert len(losses) == 1
+
+
+@pytest.mark.parametrize(
+    ("size", "count", "done"), [(2**40, 7, 7), (24, 7, 7), (23, 7, 1), (0, 7, 1), (24, float("nan"), 1), (24, 1e19, 1)]
+)
+def test_a_counter_that_is_huge_cut_short_or_garbled_does_no_harm(node, size, count, done):
+    with open(os.memfd_create(counter_name(f"{1:012x}")), "wb", buffering=0) as counter:
+        node.after(1, line(1, key=1, source=f"{os.getpid()} {counter.fileno()}"))
+        counter.write(struct.pack("3d", count, time.time(), -1))
+        counter.truncate(size)
+        assert node.counted()["steps"].done == done
+
+
+def test_only_so_many_counters_are_held_open_and_no_path_is_kept(node):
+    before = len(os.listdir("/proc/self/fd"))
+    for key in range(MOST_OPEN_COUNTERS + 20):
+        with open(os.memfd_create(counter_name(f"{key:012x}"))) as counter:
+            node.after(1, line(1, key=key, source=f"{os.getpid()} {counter.fileno()}"))
+    held = len(os.listdir("/proc/self/fd"))
+    counted = node.counted()["steps"]
+    assert (held <= before + MOST_OPEN_COUNTERS, held - len(os.listdir("/proc/self/fd")) >= 256) == (True, True)
+    assert (counted.done, "/proc" in repr(counted)) == (MOST_OPEN_COUNTERS + 20, False)
+
+
+def test_a_count_too_small_to_divide_by_is_refused(node):
+    assert "from 1e-09" in node.run("sgpu.progress(1e-320, total=100)")[1]
+    node.after(1, line("1e-320"), line("1e-320", key=1))
+    assert not any(each.done for each in node.reader.progress())
+
+
 def test_bad_lines_count_nothing_and_a_unit_is_plain_text(node):
     bad = [line(count) for count in ("nan", "inf", "-4", "1e+999", "9e+18", "٣", "")]
     node.after(1, *bad, line(2, total="1e+999", unit="a\x1b[2J\x00" + "b" * 5000))
@@ -191,11 +227,13 @@ def test_bad_lines_count_nothing_and_a_unit_is_plain_text(node):
 def test_a_file_that_is_not_a_counter_is_not_read(node, tmp_path):
     (tmp_path / "data").write_bytes(struct.pack("3d", 100, 100, 100))
     other = os.memfd_create("another")
+    os.mkfifo(tmp_path / "blocks")
+    blocking = os.open(tmp_path / "blocks", os.O_RDWR)
     os.write(other, (tmp_path / "data").read_bytes())
-    with open(tmp_path / "data") as file, open(other):
-        sources = [f"{os.getpid()} {descriptor}" for descriptor in (file.fileno(), other)]
+    with open(tmp_path / "data") as file, open(other), open(blocking):
+        sources = [f"{os.getpid()} {descriptor}" for descriptor in (file.fileno(), other, blocking)]
         node.after(1, *(line(1, key=key, source=source) for key, source in enumerate(sources)))
-        assert node.counted()["steps"].done == 2
+        assert node.counted()["steps"].done == 3
 
 
 def test_the_start_up_and_a_suspension_are_no_gap(node):

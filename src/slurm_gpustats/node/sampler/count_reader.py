@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from slurm_gpustats.counting import COUNT, LARGEST, counter_name
+from slurm_gpustats.counting import COUNT, LARGEST, SMALLEST, counter_name
 from slurm_gpustats.model.node_record import NodeRecord
 from slurm_gpustats.model.progress import MOST_COUNT_LINES_PER_SECOND, NodeProgress
 from slurm_gpustats.model.segments import BATCH, segment_name
@@ -50,20 +50,24 @@ class CountReader:
         self._followed_units = {each.unit for each in saved.progress if each.processes} if saved else set()
         self._allowance, self._taken_at = _BURST, 0.0
 
-    def take(self, line: str, now: float, owner: int) -> None:
-        """Takes in one line. `owner` is the job's uid."""
+    def admits_line(self, now: float) -> bool:
+        """Returns whether one more line is within the limit. If not, it notes that counts are missing."""
         self._allowance = min(_BURST, self._allowance + (now - self._taken_at) * MOST_COUNT_LINES_PER_SECOND)
         self._taken_at = now
         if self._allowance < 1:
             self._log.note_loss()
-            return
+            return False
         self._allowance -= 1
+        return True
+
+    def take(self, line: str, now: float, owner: int) -> None:
+        """Takes in one line. `owner` is the job's uid."""
         fields = _LINE.fullmatch(line)
         if fields is None:
             return
         stamp, before, count, total = (float(fields[name]) for name in ("stamp", "before", "count", "total"))
         key, unit, at = fields["key"], segment_name(fields["unit"]) or "steps", _time_of(stamp, now)
-        if not (0 <= before <= count <= LARGEST and self._log.admits(unit)):
+        if not (0 <= before <= count and _is_count(count) and self._log.admits(unit)):
             return
         step = self._steps.label_of(int(fields["step"])) if self._steps and fields["step"] != "-" else BATCH
         phase, _ = self._phases.current()
@@ -85,7 +89,7 @@ class CountReader:
             is_alive = _is_counter(counter.path, key)
             with suppress(OSError, struct.error):
                 count, stamp, _ = _CELLS.unpack(os.pread(counter.descriptor, _CELLS.size, 0))
-                if 0 <= count <= LARGEST and 0 <= stamp <= LARGEST:
+                if _is_count(count) and 0 <= stamp <= LARGEST:
                     rise = self._log.rise(counter.unit, key, count, count)
                     self._log.add(counter.unit, rise, _time_of(stamp, now), counter.step, counter.phase)
             if is_alive:
@@ -109,6 +113,10 @@ class CountReader:
                     self._followed_units.add(unit)
             finally:
                 os.close(handle)
+
+
+def _is_count(value: float) -> bool:
+    return not value or SMALLEST <= value <= LARGEST
 
 
 def _is_counter(path: str, key: str) -> bool:

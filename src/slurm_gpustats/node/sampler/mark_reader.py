@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import filterfalse
 
 from slurm_gpustats.marks import ENTER, LEAVE, MARK
 from slurm_gpustats.model.progress import NodeProgress
@@ -71,13 +72,15 @@ class MarkReader:
             except BlockingIOError:
                 return False
             self._unfinished = rest[:_LONGEST_LINE]
-            takes_marks = self._admits([line for line in lines if not IS_COUNT(line)], now)
-            owner = os.fstat(self._descriptor).st_uid
+            takes_marks = self._admits(list(filterfalse(IS_COUNT, lines)), now)
+            owner, takes_counts = os.fstat(self._descriptor).st_uid, True
             for line in lines if takes_marks else filter(IS_COUNT, lines):
-                if IS_COUNT(line):
+                if not IS_COUNT(line):
+                    self._take(line, now)
+                elif takes_counts and self._counts.admits_line(now):
                     self._counts.take(line[:_LONGEST_LINE].decode(errors="replace"), now, owner)
                 else:
-                    self._take(line, now)
+                    takes_counts = False
             return takes_marks
 
     def progress(self) -> list[NodeProgress]:

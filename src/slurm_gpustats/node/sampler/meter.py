@@ -17,8 +17,9 @@ from slurm_gpustats.node.sampler.clock import Clock
 from slurm_gpustats.node.sampler.cross_checks import CrossChecks
 from slurm_gpustats.node.sampler.cross_checks.poll import Poll
 from slurm_gpustats.node.sampler.gpu_segments import Divisions, GpuSegments
+from slurm_gpustats.node.sampler.pytorch_watch import PytorchWatch
 from slurm_gpustats.settings.site import Settings
-from slurm_gpustats.slurm.cgroups import Owner, has_loaded, process_name
+from slurm_gpustats.slurm.cgroups import Owner, process_name
 from slurm_gpustats.stats.accumulator import Accumulator
 
 Trouble = Callable[[str, Reason], None]
@@ -60,6 +61,7 @@ class Meter:
         self._checks = CrossChecks(device.identity, settings.idle.threshold_percent)
         self._lock = threading.Lock()
         self._known_processes: dict[int, tuple[Owner, str | None]] = {}
+        self._pytorch = PytorchWatch()
         self._unchecked: list[Reading] = []
         self._checked_until = 0.0
         self._backups: list[Probe] = []
@@ -69,7 +71,7 @@ class Meter:
         self._accumulator.resume(saved)
         self._segments.resume(saved)
         self._checked_until = saved.counted_until
-        self.gpu = self.gpu._replace(runs_pytorch=saved.runs_pytorch)
+        self._pytorch.is_found = saved.runs_pytorch
         self.has_had_process = bool(saved.figures.numbers.get("process_count"))
         if any(self._owner_of(process.pid) is not Owner.NO_JOB for process in saved.processes):
             self.owners = {Owner.THIS_JOB}
@@ -140,8 +142,9 @@ class Meter:
             self._accumulator.add([doubt], 0.0, 0.0)
 
     def result(self) -> Gpu:
+        gpu = self.gpu._replace(runs_pytorch=self._pytorch.is_found)
         with self._lock:
-            return self._segments.result(self._accumulator.result(self.gpu), self._clock.now())
+            return self._segments.result(self._accumulator.result(gpu), self._clock.now())
 
     def seconds_at_zero(self) -> float:
         with self._lock:
@@ -183,8 +186,7 @@ class Meter:
                 doubtful = True
             elif computes:
                 self.has_had_rival = True
-        if not self.gpu.runs_pytorch and any(each.pid in new and has_loaded(each.pid, b"/libtorch") for each in own):
-            self.gpu = self.gpu._replace(runs_pytorch=True)
+        self._pytorch.ask(each.pid for each in own if each.pid in new)
         self.has_had_process |= bool(own)
         self._users = self._segments.note_processes([each.pid for each in own if known[each.pid][0] is Owner.THIS_JOB])
         self.owners = owners  # all at once, since another thread reads it
