@@ -16,6 +16,7 @@ from support.mail import MailServer
 pytestmark = pytest.mark.slurm
 # Each check of Slurm also wakes the courier, which would else hear a question only within a minute.
 SAMPLER = "[sampler]\ninterval_seconds = 1\nslurm_check_seconds = 3\n"
+WORK = {"util": 90, "memory": GIB, "watts": 300}
 RULE = '[[policy.rules]]\nname = "idle"\nwarn_after_seconds = 2\ncancel_after_seconds = 4\n'
 
 
@@ -36,7 +37,7 @@ def cluster(own_cluster):
 @pytest.fixture
 def mail(slurm_site):
     """On each node, the last card works."""
-    slurm_site.play([*(a100(f"GPU-{minor}") for minor in range(3)), a100("GPU-3", util=90, memory=GIB, watts=300)])
+    slurm_site.play([*(a100(f"GPU-{minor}") for minor in range(3)), a100("GPU-3", **WORK)])
     with contextlib.closing(MailServer(slurm_site.folder)) as server:
         slurm_site.configure(f'{SAMPLER}[mail]\nprogram = "{server.program}"\ndomain = "example.org"')
         yield server
@@ -175,16 +176,18 @@ def test_a_job_that_is_back_at_work_is_spared_though_its_stored_record_is_idle(c
 def test_sync_mails_alerts_and_a_watch_follows_a_requeue(cluster, slurm_site, mail):
     site, chat = slurm_site, slurm_site.folder / "chat"
     machine.write_script(chat, f"/bin/cat >>{chat}.log")
-    site.configure(f'[notify]\nprogram = "{chat}"\nidle_seconds = 3\nstart_seconds = 3')
+    site.play([a100(f"GPU-{minor}", **WORK) if minor > 1 else a100(f"GPU-{minor}") for minor in range(4)])
+    site.config.write_text(site.config.read_text().replace("slurm_check_seconds = 3", ""))  # no cancel is asked about
+    site.configure(f'[notify]\nprogram = "{chat}"\nidle_seconds = 1\nstart_seconds = 1')
     options = ("--gres=gpu:1", "-wn1", "--comment=mine, sgpu:keep=4h,sgpu:notify", "-J", "~!x\nBcc: y@example.org")
-    array = cluster.submit("--array=1-3", *options, script="sleep 600", uid=NOBODY)
-    machine.wait_for(lambda: len(running(cluster)) == 3)
+    array = cluster.submit("--array=1-2", *options, script="sleep 600", uid=NOBODY)
+    machine.wait_for(lambda: len(running(cluster)) == 2)
     busy = cluster.submit("--hold", "--requeue", *options, script="sleep 600", uid=NOBODY)
     command = site.command("watch", busy, "--until-trouble", "--interval=2", uid=NOBODY)
     with subprocess.Popen(command, env=site.environment(), stdout=subprocess.PIPE, text=True) as watcher:
         try:
             cluster.run("scontrol", "release", busy)
-            site.wait_for_checkpoint(5, count=4)
+            site.wait_for_checkpoint(3, count=3)
             site.sgpu("admin", "flush")
             assert "an alert was not mailed" in site.sgpu("admin", "sync").stderr
             assert "alerts" in site.sgpu("admin", "doctor", status=4).stderr
@@ -195,7 +198,6 @@ def test_sync_mails_alerts_and_a_watch_follows_a_requeue(cluster, slurm_site, ma
 
             cluster.run("scontrol", "requeuehold", busy)
             machine.wait_for(lambda: cluster.run("squeue", "-h", "-j", busy, "-o", "%T").strip() == "PENDING")
-            site.sgpu("admin", "flush")
             assert "PENDING" in site.sgpu("watch", busy, "--until-trouble", "--once").stdout
             assert watcher.poll() is None
             cluster.run("scancel", busy)

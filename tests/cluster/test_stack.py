@@ -29,7 +29,9 @@ if task == "3": ctypes.CDLL(None).prctl(4, 0)
 @pytest.fixture(scope="module")
 def shared_cluster():
     """Only its cgroup says whose a process is that forbids debuggers."""
-    with running_cluster("PrologFlags=Alloc\nDefMemPerCPU=200\nFirstJobId=47000", cgroups=True) as cluster:
+    settings = "PrologFlags=Alloc\nDefMemPerCPU=200\nFirstJobId=47000"
+    gres, nodes = "Name=gpu File={dev}/nvidia[0-3]\n", {"k1": "gpu:4", "k2": "gpu:4"}  # names of its own for cgroups
+    with running_cluster(settings, cgroups=True, gres=gres, nodes=nodes) as cluster:
         yield cluster
 
 
@@ -38,7 +40,7 @@ def test_the_odd_task_comes_first_and_the_job_runs_on(cluster, slurm_site):
     (out / "stuck.py").write_text(PROGRAM)
     (out / "stuck.py").chmod(0o644)
     script = f"srun {slurm_site.venv}/bin/python stuck.py --token=hunter2"
-    job_id = cluster.submit("-N2", "-n4", "--ntasks-per-node=2", "-wn[1-2]", "--gpus-per-task=1", script=script, **USER)
+    job_id = cluster.submit("-N2", "-n4", "--ntasks-per-node=2", "--gpus-per-task=1", script=script, **USER)
     machine.wait_for(lambda: len(list(out.glob(f"ready.{job_id}.*"))) == 4)
 
     without = slurm_site.sgpu("stack", job_id, **USER).stdout

@@ -65,6 +65,31 @@ def test_a_suspended_job_keeps_its_time_and_energy_and_counts_once(cluster, slur
     assert "have been pruned" in slurm_site.sgpu(job_id).stdout
 
 
+def test_a_requeued_jobs_cost_has_every_run_and_one_that_waits_again_opens_with_what_it_did(cluster, slurm_site):
+    """The two jobs run side by side, since each waits some seconds for Slurm's accounting."""
+    user, folder = {"uid": machine.NOBODY}, cluster.folder / "out/paper"
+    cluster.run("mkdir", folder, **user)
+    script = 'touch began; if [ "$SLURM_RESTART_COUNT" ]; then sleep 2; else sleep 300; fi'
+    job_id = cluster.submit("--gres=gpu:2", "--requeue", "-JMy-Paper", "-D", folder, script=script, **user)
+    ended_well = cluster.submit("--gres=gpu:1", "--requeue", script="sleep 2")
+    machine.wait_for((folder / "began").exists)
+    cluster.finish(ended_well)
+    cluster.run("scontrol", "requeuehold", ended_well)
+    cluster.requeue(job_id)
+    cluster.finish(job_id)
+    slurm_site.wait_until_quiet()
+    machine.wait_for(lambda: "PENDING" in cluster.run("sacct", "-nXP", "-j", ended_well, "-o", "State"))
+    said = slurm_site.sgpu(ended_well).stdout
+    assert "queued to run again" in said and "nothing to measure" not in said and "GPU utilisation" in said, said
+
+    slurm_site.sgpu("admin", "sync")
+    seconds = list(map(int, cluster.run("sacct", "-DnXP", "-j", job_id, "-o", "ElapsedRaw").split()))
+    assert len(seconds) == 2 and all(seconds)
+    for pick in (f"-j{job_id}", "--search=paper", f"--workdir={folder}"):
+        total = json.loads(slurm_site.sgpu("report", "cost", pick, "--json", **user).stdout)["total"]
+        assert (total["runs"], total["gpu_hours"] * 3600) == (2, pytest.approx(2 * sum(seconds)))
+
+
 def test_a_job_id_that_goes_to_another_users_job(new_site):
     with running_cluster("PrologFlags=Alloc\nMaxJobId=4\nMaxJobCount=3\nMinJobAge=2") as cluster:
         site = new_site(slurm_conf=cluster.conf)
@@ -83,6 +108,7 @@ def test_a_job_id_that_goes_to_another_users_job(new_site):
         for _ in ("before", "after"):
             assert ("had no GPU" in site.sgpu(old).stdout, site.jobs("-j", old)) == (True, [])
             assert [job["name"] for job in site.jobs("-D", "-j", old)] == ["secret"]
+            assert site.rows("cost", "-j", old) == []
             site.sgpu("admin", "sync")
 
         # Without Slurm's commands, the database alone has the old job.
