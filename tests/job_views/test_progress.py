@@ -1,20 +1,21 @@
 """A job's progress behind each door."""
 
+import os
 import time
 
 import pytest
 
 import slurm_gpustats as sgpu
 from slurm_gpustats.model.progress import NodeProgress
-from support.measuring import node_record
+from support.measuring import accounted, node_record
 
 UNIT = "<b>=1+1"
 
 
-def deliver(cli, total, state="RUNNING", limit=1200):
+def deliver(cli, total, state="RUNNING", limit=1200, last=600, **info):
     start = time.time() // 1 - 600
-    record = node_record(1, start=start, seconds=600, loads=(90,))
-    counted = NodeProgress(UNIT, 1000, total, 100, 600, 600, history=[(100, 0), (600, 1000)])
+    record = node_record(1, start=start, seconds=600, loads=(90,), **info)
+    counted = NodeProgress(UNIT, 1000, total, 100, last, 600, history=[(100, 0), (last, 1000)])
     ending = None if state == "RUNNING" else record.node_run.ending
     node_run = record.node_run._replace(ending=ending, progress=[counted])
     info = record.info._replace(state=state, slurm_start=int(start), time_limit_seconds=limit)
@@ -38,6 +39,17 @@ def test_a_job_that_will_not(cli):
     deliver(cli, 3000)
     assert "it needs 17 min more, and its time limit leaves 10 min" in text(cli, "watch", 1, "--once")
     assert [each["code"] for each in sgpu.job(1)["findings"]] == ["will_time_out"]
+
+
+def test_a_requeued_job_is_warned_too_though_its_earlier_runs_were_not(cli):
+    cli.store.sync(accounted(1, time.time() - 2000, state="REQUEUED", restart_count=0))
+    deliver(cli, 3000, restart_count=1)
+    assert "In 1 of 2 runs, such as 1: At its rate so far it needs 17 min more" in text(cli, 1)
+
+
+def test_a_job_whose_counts_have_stopped_has_no_time_left_in_the_table(cli):
+    deliver(cli, 2000, last=300, uid=os.geteuid())
+    assert "paused" in text(cli, "watch", "--once").split()
 
 
 @pytest.mark.parametrize("total", [1e13, 1e18])

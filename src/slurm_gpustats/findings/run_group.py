@@ -96,7 +96,8 @@ def _has_failed(run: Run) -> bool:
 def _summed(runs: list[Run], found: dict[str, list[Finding]], usage: Usage, settings: FindingSettings) -> list[Finding]:
     """Merges the runs' findings by code.
 
-    It keeps the costly ones, faults and bad endings, and those without a cost that most runs have.
+    It keeps the costly ones, faults and bad endings. Of those without a cost, it keeps the ones that most runs have,
+    and the warnings about a run that is still going.
     """
     by_code: dict[str, list[tuple[Run, Finding]]] = {}
     for run in runs:
@@ -112,8 +113,10 @@ def _summed(runs: list[Run], found: dict[str, list[Finding]], usage: Usage, sett
             hits = [
                 (run, each._replace(severity="error", evidence=each.evidence | {"task": run.id})) for run, each in fatal
             ]
-        if fatal or costly or DEFINITIONS[code].always_shown or (not hours and 2 * len(hits) > len(runs)):
-            run, worst = max(hits, key=lambda hit: hit[1].gpu_hours)
+        is_ahead = any(run.end is None and finding.severity != "note" for run, finding in hits)
+        is_notable = not hours and (is_ahead or 2 * len(hits) > len(runs))
+        if fatal or costly or DEFINITIONS[code].always_shown or is_notable:
+            run, worst = max(hits, key=lambda hit: (hit[1].gpu_hours, hit[0].end is None))
             worst = worded(worst, settings)
             message = f"In {len(hits)} of {len(runs)} runs, such as {run.id}: {worst.message}"
             summed.append(

@@ -48,6 +48,8 @@ def finish_cell(run: Run) -> str:
     """Returns a running job's time left for a table, with a ! if that is past its limit."""
     if not run.progress or run.progress[0].seconds_left is None:
         return ""
+    if _is_paused(run.progress[0]):
+        return "paused"
     return units.duration(run.progress[0].seconds_left) + "!" * (run.progress[0].finishes_in_time is False)
 
 
@@ -71,14 +73,18 @@ def _work(progress: Progress) -> str:
     return " ".join(parts)
 
 
+def _is_paused(progress: Progress) -> bool:
+    usual_seconds = max(_SHORTEST_SILENCE, 2 * progress.longest_gap_seconds)
+    return progress.silent_seconds > usual_seconds and progress.seconds_left != 0
+
+
 def _outlook(progress: Progress, run: Run) -> tuple[str, str] | None:
     left, total = progress.seconds_left, progress.total
     if total and progress.done > total:
         return "Total", f"passed; {units.figure(total)} was given, and it must be the sum over all processes"
     if run.end is not None:
         return ("Unfinished", f"at that rate, it needed about {units.duration(left)} more") if left else None
-    silent = progress.silent_seconds
-    is_paused = silent > max(_SHORTEST_SILENCE, 2 * progress.longest_gap_seconds) and left != 0
+    silent, is_paused = progress.silent_seconds, _is_paused(progress)
     if not left:
         return ("Last count", f"{units.duration(silent)} ago") if is_paused else None
     if left > units.CENTURY_SECONDS:  # it may be too far off to have a date
