@@ -73,6 +73,12 @@ def test_a_reused_id_means_the_newest_job_with_all_its_runs(cli, store, older_ow
     assert cost(cli, f"-j1,{oldest.run_id}")["total"]["gpu_hours"] == 10
 
 
+def test_an_id_that_is_not_found_is_named(cli):
+    add(cli, 1, "a")
+    assert "job 99 was not found" in cli("report", "cost", "-j1,99").err
+    assert "not found" not in cli("report", "cost", "-j1").err
+
+
 def test_a_name_and_a_folder_stay_text_and_match_in_any_case(cli, store, tmp_path):
     cli.use(store)
     (tmp_path / "link").symlink_to("/p/a_b")

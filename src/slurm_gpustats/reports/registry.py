@@ -17,6 +17,7 @@ from slurm_gpustats.reports.charts import Figure
 from slurm_gpustats.reports.definition import Definition
 from slurm_gpustats.reports.scope import MOST_ROWS, Options, Scope
 from slurm_gpustats.slurm import hostlist
+from slurm_gpustats.units import some
 
 
 def _definitions() -> list[Definition]:
@@ -48,9 +49,8 @@ class Request(NamedTuple):
             raise InputError(definition.required.refusal)
         if hint := wildcard_hint(where):
             finder.warn(hint)
-        if where.refs:  # an id that Slurm has reused means its newest job, as in `sgpu ID`
-            older = runs_of_older_jobs(finder.named(where.refs, where.clusters, timelines=False))
-            where = where._replace(other_run_ids=[run.run_id for run in older])
+        if where.refs:
+            where = _with_newest_jobs(finder, where)
         if definition.is_monthly and where.start is None and where.end is None and not where.refs:
             where = in_month(where, this_month(finder), finder.calendar)
         report = definition.make(Scope(finder, where, definition.days, self.options, definition.is_personal))
@@ -89,6 +89,14 @@ def taking(option: str) -> str:
 def this_month(finder: JobFinder) -> str:
     """Returns the month in the site's time zone, like 2026-11."""
     return finder.calendar.day(time.time())[:7]
+
+
+def _with_newest_jobs(finder: JobFinder, where: Filter) -> Filter:
+    """Makes each id mean the job that `sgpu ID` shows, since Slurm reuses ids. It warns of those that name no job."""
+    found = finder.named(where.refs, where.clusters, timelines=False)
+    if missing := [ref.written for ref, runs in found.items() if not runs]:
+        finder.warn(f"job {some(missing)} was not found, and so is not counted")
+    return where._replace(other_run_ids=[run.run_id for run in runs_of_older_jobs(found)])
 
 
 def _given_filters(where: Filter) -> dict[str, list[str]]:
