@@ -51,7 +51,7 @@ def cards_on(client, path="/cluster"):
 
 def test_a_card_names_its_holder_and_is_faulty_until_it_has_worked_again(now, client):
     idle, begun, faulty, mended = cards_on(client)
-    assert idle.startswith("GPU 0 idle 71 vera since ") and "(10 min)" in idle
+    assert idle.startswith("GPU 0 idle 71 vera, idle since ") and "(10 min)" in idle
     assert (begun, mended) == ("GPU 0 held 72 u", "GPU 0 free")
     assert faulty.startswith("GPU 0 faulty Xid 79")
     page = client.get("/cluster").text

@@ -62,6 +62,7 @@ def test_the_last_two_jobs_of_a_name(add, client):
         add(job_id, 0, name="fit")
     page = client.get("/compare?name=fit&user=0").text
     assert ("A: 2" in page, "B: 1" in page, client.get("/compare?name=other").status_code) == (True, True, 404)
+    assert 'name="b" value="99"' in client.get("/compare?a=1&b=99").text
 
 
 def test_users_text_stays_text(add, client):
@@ -173,7 +174,7 @@ def test_home_leads_to_the_weeks_worst_job_and_each_tile_to_its_total(cli, add, 
     home = client.get("/").text
     assert "1 (recent)</a> lost the most in the last 7 days" in home and "sgpu advise" not in home
     assert "Job 8 : Its figures are 2.0 h old" in words(home)
-    tiles = re.findall(r'<a href="([^"]*)"><span>[^<]*</span><b>(\S+) GPU-hours</b>(?:<small>(\S+) lost)?', home)
+    tiles = re.findall(r'<a href="([^"]*)"><span>[^<]*</span><b>(\S+) .*?</b>(?:<small>(\S+) lost)?', home)
     assert len(tiles) == 3
     for address, held, lost in tiles:
         assert f"held {held} GPU-hours{lost and f' and lost {lost}'}" in client.get(unescape(address)).text
@@ -212,4 +213,4 @@ def test_the_list_pages_through_the_users_own_runs_too(cli, add, new_app, tmp_pa
     ids = [each[0] for page in range(1, 8) for each in listed(client, f"limit=1&page={page}")]
     assert ids == ["1", "r", "3", "4", "5", "r"]
     text = words(client.get("/jobs?limit=2").text)
-    assert "4 runs held 1.3 GPU-hours" in text and "2 runs of your own" in text and "4 more 1.0 Total 1.3" in text
+    assert "4 runs held 1.3 GPU-hours" in text and "2 runs that you imported" in text and "4 more 1.0 Total 1.3" in text

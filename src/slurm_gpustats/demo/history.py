@@ -209,7 +209,8 @@ def _copied(job: Planned, node: str) -> list[Gpu]:
     gpus = []
     for number, gpu in enumerate(_model_job(job.kind, job.seconds, job.is_mended), job.first_gpu):
         gpu, uuid = gpu_less(gpu, -job.start), card_uuid(node, number)
-        xids = {code: XidCount(1, job.start, job.start) for code in gpu.figures.xids or ()}
+        crashed = job.start + 0.7 * job.seconds
+        xids = {code: XidCount(1, crashed, crashed) for code in gpu.figures.xids or ()}
         own = gpu._replace(node=node, slot=str(number), uuid=uuid, card_uuid=uuid, days={})
         gpus.append(own._replace(figures=gpu.figures._replace(xids=xids)))
     return gpus

@@ -47,7 +47,11 @@ def read_failures(connection: sa.Connection, with_causes: bool) -> list[CardFail
         later.card_uuid == cards.c.uuid,
         (later.gpu_util_percent_mean >= _WORKED_PERCENT) | (is_unread & (later.memory_used_bytes_max > _WORKED_BYTES)),
     )
-    select = sa.select(hit).join(cards, cards.c.uuid == hit.c.uuid).where(cards.c.gone_at.is_(None), ~worked.exists())
+    # With NOT EXISTS, a planner may read all runs. This looks at the few that follow each fault.
+    first_work = worked.order_by(_other_node_run.c.seen_at).limit(1).scalar_subquery()
+    select = (
+        sa.select(hit).join(cards, cards.c.uuid == hit.c.uuid).where(cards.c.gone_at.is_(None), first_work.is_(None))
+    )
     failures = {}
     for uuid, seen, details, *values in connection.execute(select.order_by(hit.c.troubled_at)):
         numbers = {key: value for key, value in zip(FAULT_KEYS, values, strict=True) if value is not None}

@@ -1,12 +1,13 @@
 """The list of jobs, a job, and two runs side by side: as pages, and as the CLI's JSON and CSV."""
 
 import time
+from functools import partial
 from typing import Any
 
 from flask import Blueprint, Response, g, redirect, render_template, url_for
 from flask.typing import ResponseReturnValue
 
-from slurm_gpustats.errors import InputError
+from slurm_gpustats.errors import InputError, JobNotFoundError
 from slurm_gpustats.job_views.compare.rows import Side, differences
 from slurm_gpustats.job_views.compare.sides import sides
 from slurm_gpustats.job_views.compare.table import comparison_for_screen
@@ -29,7 +30,7 @@ from slurm_gpustats.render.html import page
 from slurm_gpustats.slurm.ids import looks_like_jobs, parse_job_refs, parse_step_refs
 from slurm_gpustats.web.links import jobs_link, this_page
 from slurm_gpustats.web.list_total import listed_days, with_total
-from slurm_gpustats.web.mistakes import form_kept
+from slurm_gpustats.web.mistakes import form_kept, sentence
 from slurm_gpustats.web.parameters import EVERYONE, FILTERS, clusters, filter_of, number, parameters
 from slurm_gpustats.web.window import STARTS, last_days, pin_window
 
@@ -135,17 +136,20 @@ def job_as_json(job_id: str) -> dict[str, Any]:
 
 
 @routes.get("/compare")
-def compare() -> str:
+def compare() -> ResponseReturnValue:
     given = parameters("a", "b", "name", "user", "cluster")
+    form = partial(render_template, "compare.html", given=given)
     with form_kept():
         if ("a" in given and "b" in given) or "name" in given:
             user = given.get("user", str(g.visitor.uid))
-            first, second = sides(g.finder, given.get("a"), given.get("b"), clusters(given), given.get("name"), user)
-            table = comparison_for_screen(first, second, differences(first, second), [], verbose=False)
+            try:
+                both = sides(g.finder, given.get("a"), given.get("b"), clusters(given), given.get("name"), user)
+            except JobNotFoundError as error:
+                return form(missing=sentence(error).partition("; `")[0]), 404
+            table = comparison_for_screen(*both, differences(*both), [], verbose=False)
             parts = [page.subheading(table.title), page.table(table), page.notes(table.notes)]
-            both = {"A": _side_view(first), "B": _side_view(second)}
-            return render_template("compare.html", given=given, parts=parts, sides=both, has_charts=True)
-    return render_template("compare.html", given=given, parts=[], sides={})
+            return form(parts=parts, sides=zip("AB", map(_side_view, both), strict=True), has_charts=True)
+    return form()
 
 
 def _side_view(side: Side) -> dict[str, Any]:

@@ -33,7 +33,7 @@ def with_total(table: Report, page: JobPage, where: Filter) -> Report:
     if total[LOST.key] is not None:
         note += f" and lost {units.hours(total[LOST.key])}. A run's lost hours are those within these days"
     left_out = max(0, total["jobs"] + page.own_count - len(rows))
-    own = f"It also lists {units.plural(page.own_count, 'run')} of your own, which the site's figures leave out."
+    own = f"It also lists {units.plural(page.own_count, 'run')} that you imported or measured, which no total counts."
     return table._replace(
         total={LOST.key: total[LOST.key]}, rows_left_out=left_out, notes=[f"{note}.", *[own] * bool(page.own_count)]
     )

@@ -11,12 +11,13 @@ from slurm_gpustats.accounting.run_figures import longest_silence
 from slurm_gpustats.batches import grouped
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.findings.catalogue import DEFINITIONS
-from slurm_gpustats.job_views.actions import alarms, policy_notes
+from slurm_gpustats.job_views.actions import policy_notes
 from slurm_gpustats.job_views.html.job_table import job_table
 from slurm_gpustats.job_views.text.job_report import STALE_SECONDS
 from slurm_gpustats.model.cards import Card, CardFailure
 from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.privacy import PrivateError
+from slurm_gpustats.model.runs import Run
 from slurm_gpustats.query.card_states import card_states
 from slurm_gpustats.query.job_results import running_results, with_actions
 from slurm_gpustats.render.report import Column, Report
@@ -61,7 +62,7 @@ def home() -> str:
         "home.html",
         running=table,
         has_more=len(runs) > _MOST_RUNNING,
-        warnings=old + [(f"Job {run.id}", note) for run in runs for note in (*alarms(run), *policy_notes(run))],
+        warnings=old + [(f"Job {run.id}", note) for run in runs for note in _warnings(run)],
         totals=[(label, window_total(scopes[days]), days) for days, label in _SPANS.items()],
         own_jobs=lambda days: jobs_link(user=visitor.name, sort="-lost_gpu_hours", **last_days(days)),
         percent=units.percent,
@@ -71,6 +72,10 @@ def home() -> str:
         accounts=_accounts(where),
         updated=f"{scopes[1].in_zone(scopes[1].now):%T}",
     )
+
+
+def _warnings(run: Run) -> list[str]:
+    return [*(f"{each.message} {each.fix}" for each in run.troubles), *policy_notes(run)]
 
 
 def _action(cause: str | None) -> str | None:

@@ -195,6 +195,8 @@ def _left_out(group: RunGroup, tasks: list[Run]) -> list[str]:
 
 def _runs_parts(group: RunGroup, runs: list[Run], charts: list[page.Part]) -> list[page.Part]:
     table = job_table(runs[:MOST_RUNS])
+    for number, row in enumerate(table.rows if group.kind != "array" else [], 1):
+        row["id"] = f"{row['id']}, run {number}"
     table = table._replace(total={"gpu_hours": group.usage.gpu_hours}, rows_left_out=len(runs[MOST_RUNS:]))
     return [page.subheading("Its runs"), _tiles(group.summary, group.usage), *charts, page.table(table)]
 

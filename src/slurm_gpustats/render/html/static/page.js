@@ -60,7 +60,7 @@ function join(group) {
     const hit = boxes.findIndex((box) => box.left <= clientX && clientX <= box.right && box.top <= clientY && clientY <= box.bottom);
     if (hit >= 0) choose(hit);
   });
-  ["Whole job", ...(bands.meta ?? []).slice(0, 12)].forEach((name, place) => {
+  ["Whole run", ...(bands.meta ?? []).slice(0, 12)].forEach((name, place) => {
     const button = Object.assign(document.createElement("button"), { type: "button", textContent: name });
     button.addEventListener("click", () => choose(place - 1));
     buttons.append(button);
