@@ -96,7 +96,7 @@ def test_filters(stored, filters, expected):
         (lambda: sgpu.jobs(user=[]), sgpu.InputError, "user is empty"),
         (lambda: sgpu.jobs(users="u"), TypeError, "did you mean user"),
         (lambda: sgpu.report("user"), sgpu.InputError, "choose one of accounts, users"),
-        (lambda: sgpu.report("health", by="user"), sgpu.InputError, "belongs to"),
+        (lambda: sgpu.report("cluster", by="user"), sgpu.InputError, "belongs to"),
         (lambda: sgpu.report("idle", limit=0), sgpu.InputError, "from 1 to"),
     ],
 )

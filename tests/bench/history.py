@@ -74,6 +74,7 @@ def multiply(server, name, copies, of, tables=TABLES, only="true"):
         "node": f"'n' || abs(hashtext(record_id || copy) % {NODES})",
         "card_uuid": f"'GPU-' || abs(hashtext(record_id || copy) % {NODES}) || '-' || slot",
         "nodes": f"'n' || abs(hashtext(run_id || copy) % {NODES})",
+        "serial": f"'S' || abs(hashtext(record_id || copy) % {NODES}) || slot",
         "uid": f"10000 + {owner}",
         "user_name": f"'user' || {owner}",
         "account": f"'account' || {owner} % {ACCOUNTS}",
@@ -112,7 +113,7 @@ def add_card_hours(server, store):
     server.sql(hours.format(f"{NOW} - interval '8 days'", NOW), name)
     with store.database.connect() as connection:
         keep_card_days(connection, 600)
-    for table in ("kept_card_periods", "card_periods", "card_load_periods"):
+    for table in ("kept_card_periods", "card_periods", "card_lag_periods"):
         changed = {"day": "day - back", "first_hour": "first_hour - back * 86400"}
         changed["name"] = "CASE WHEN scope = 'hour' THEN (name::bigint - back * 86400)::text ELSE name END"
         columns = [column.name for column in metadata.tables[table].c]

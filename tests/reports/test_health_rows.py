@@ -5,30 +5,22 @@ import pytest
 from slurm_gpustats.gpu.nvidia import WORDS
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Doubt, Figures
+from slurm_gpustats.model.health import Condition, GpuFault
 from slurm_gpustats.model.metrics import UTIL
-from slurm_gpustats.model.queries import GpuFault, GpuLoad
-from slurm_gpustats.reports.health import health_rows
-from support.records import DIED, HOUR, LOST, xids
+from slurm_gpustats.reports.health_rows import health_rows
+from support.records import DIED, LOST, xids
 
 
 def fault(uuid="a", node="n1", slot="0", job="7", **figures):
     return GpuFault(uuid, node, "H100", slot, job, Figures(**figures))
 
 
-def load(uuid, mhz=2000, degrees=60, **fields):
-    return GpuLoad(uuid, "n1", "H100", HOUR, mhz, degrees)._replace(**fields)
-
-
-def report(*faults, loads=()):
-    return health_rows(list(faults), list(loads))
-
-
-def lags(*loads):
-    return {row["uuid"]: (row["slower_percent"], row["hotter_celsius"]) for row in report(loads=loads)}
+def report(*faults):
+    return health_rows(list(faults), [], str)
 
 
 def test_a_card_without_problems_is_not_listed():
-    assert report(fault(numbers={"pcie_replay_count": 3}, interruption=DIED), loads=[load("a"), load("b")]) == []
+    assert report(fault(numbers={"pcie_replay_count": 3}, interruption=DIED)) == []
 
 
 def test_a_cards_errors_add_up_over_its_runs_and_its_slowdown_is_the_worst():
@@ -39,7 +31,7 @@ def test_a_cards_errors_add_up_over_its_runs_and_its_slowdown_is_the_worst():
         fault(job="8", slot="2", numbers=second | {"throttle_hardware_percent": 7}, xids=xids(31)),
         fault(job="7", slot="3"),
     )
-    assert rows == [
+    assert [dict(list(row.items())[: list(row).index("blame")]) for row in rows] == [
         {
             "node": "n1",
             "uuid": "a",
@@ -104,39 +96,40 @@ def test_the_cure_is_the_admins_action_for_each_hardware_or_driver_xid():
     assert row["cure"] == f"{WORDS.fault(79).admin_action} {WORDS.fault(119).admin_action}"
 
 
+SOUND = Condition("0123", "none", 2, 0, False, False)
+
+
 @pytest.mark.parametrize(
-    ("mhz", "degrees", "expected"),
-    [(1801, 69.9, {}), (1800, 60, {"a": (10, None)}), (2000, 70, {"a": (None, 10)}), (1500, 75, {"a": (25, 15)})],
+    ("at_start", "at_end", "expected"),
+    [
+        ({}, {}, None),
+        ({"remapped_correctable_rows": None}, {}, None),
+        ({}, {"remapped_uncorrectable_rows": 1}, ("warning", "unknown", "rows of memory were remapped")),
+        ({}, {"remap_pending": True}, ("warning", "unknown", "a remap of memory was waiting for a reset")),
+        ({"remap_failed": True}, {}, ("failure", "card", "a faulty row of memory could not be remapped")),
+        (
+            {"recovery_action": "reset"},
+            {},
+            ("warning", "unknown", "the job began while the driver was asking to reset"),
+        ),
+        ({}, {"recovery_action": "reset"}, ("warning", "unknown", "at the job's end the driver asked to reset")),
+    ],
 )
-def test_a_card_lags_from_ten_percent_slower_or_ten_degrees_hotter(mhz, degrees, expected):
-    assert lags(load("a", mhz, degrees), load("b")) == expected
+def test_the_cards_own_account(at_start, at_end, expected):
+    rows = report(fault()._replace(at_start=SOUND._replace(**at_start), at_end=SOUND._replace(**at_end)))
+    assert [(row["health"], row["blame"], *row["problems"]) for row in rows] == ([expected] if expected else [])
 
 
-def test_a_card_is_held_against_the_median_of_the_others():
-    others = load("b", 1950, 58), load("c", 2000, 60), load("d", 2140, 65)
-    assert lags(load("a", 1000, 80), *others) == {"a": (50, 20)}
-
-
-@pytest.mark.parametrize("other", [{"node": "n2"}, {"model": "L4"}, {"seconds": 599}])
-def test_only_loaded_cards_of_the_same_model_and_node_are_neighbours(other):
-    assert lags(load("a", 1000, 80), load("b", **other)) == {}
-
-
-def test_ten_minutes_of_load_are_enough_to_compare():
-    assert lags(load("a", 1000, seconds=600), load("b", seconds=600)) == {"a": (50, None)}
-
-
-def test_a_card_without_readings_is_neither_judged_nor_a_yardstick():
-    assert lags(load("a", 1000, 80), load("b", None, None)) == {}
-    assert lags(load("a", 1000, 80), load("b", None, None), load("c")) == {"a": (50, 20)}
-
-
-def test_a_lagging_card_is_a_warning_that_names_the_jobs_which_loaded_it():
-    (row,) = report(loads=[load("a", 1500, 75, jobs=["3", "9"]), load("b")])
-    assert (row["health"], row["jobs"], row["slot"], row["cure"]) == ("warning", ["3", "9"], None, None)
-    assert row["problems"] == ["25% slower than its neighbours", "15 C hotter than its neighbours"]
-
-
-def test_lagging_does_not_soften_a_failure():
-    (row,) = report(fault(xids=xids(79)), loads=[load("a", 1500), load("b")])
-    assert (row["health"], row["slower_percent"]) == ("failure", 25)
+@pytest.mark.parametrize(
+    ("state", "codes", "hours"),
+    [
+        ("FAILED", (48, 79), 8),
+        ("COMPLETED", (48,), 0),
+        ("RUNNING", (79,), None),
+        (None, (79,), None),
+        ("FAILED", (45,), None),
+    ],
+)
+def test_a_fault_costs_a_run_that_did_not_complete_once(state, codes, hours):
+    [row] = report(fault(xids=xids(*codes))._replace(state=state, gpu_seconds=8 * 3600))
+    assert row["cost_gpu_hours"] == hours

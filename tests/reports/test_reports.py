@@ -218,7 +218,7 @@ def test_a_lost_gpu_that_never_gave_its_uuid(store, report, cli):
         "failure",
         ["1", "2"],
     )
-    assert "n1:3 failure 1, 2 a GPU was lost. Reset" in " ".join(
+    assert "in 2 jobs: 1, 2 Blame: card. The driver lost the card. To do: Reset" in " ".join(
         cli("report", "health", "--month", "2026-09").out.split()
     )
 

@@ -103,8 +103,8 @@ def test_an_earlier_databases_cards_are_nvidias_and_its_blocks_get_their_days(ne
         for table in ("card_days", "card_load_days"):
             values = "(20000, 0, 'of a day'), (-626, 0, 'of a block')"
             connection.exec_driver_sql(f"INSERT INTO {table} (day, position, cluster) VALUES {values}")
-    migrate(database)
-    with database.connect() as connection:
+    migrate_to(database, "0011")
+    with database.connect(check_schema=False) as connection:
 
         def rows(select):
             return sorted(map(tuple, connection.exec_driver_sql(select)))

@@ -3,12 +3,12 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from slurm_gpustats.batches import batches
-from slurm_gpustats.errors import InputError
+from slurm_gpustats.errors import InputError, UnreachableError
 from slurm_gpustats.formats import jobstats
 from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.job_info import JobInfo
@@ -18,6 +18,7 @@ from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.slurm.accounting import JobLister, ListedJob, SacctRecord
 from slurm_gpustats.slurm.cluster import local_cluster
 from slurm_gpustats.slurm.control import controllers_cluster
+from slurm_gpustats.slurm.events import read_drains
 from slurm_gpustats.slurm.job_counter import read_job_counter
 from slurm_gpustats.slurm.sacct import Sacct
 from slurm_gpustats.slurm.tres import parse_allocation
@@ -25,6 +26,7 @@ from slurm_gpustats.store import doubles, queue_days, sync_state, upkeep
 from slurm_gpustats.store.card_days import keep_card_days
 from slurm_gpustats.store.database import is_bad_record, short_cause
 from slurm_gpustats.store.locations import open_for_writing
+from slurm_gpustats.store.node_health import DRAINS_READ, store_drains
 from slurm_gpustats.store.rejudge import move_days
 from slurm_gpustats.store.writer import Writer, site_calendar
 
@@ -89,12 +91,20 @@ def sync(settings: Settings, lister: JobLister, since: float | None, with_jobsta
             upkeep.write_mark(connection, mark, now)
             if counter and counter.cluster == cluster:
                 sync_state.note_job_counter(connection, cluster, counter.next_id, now)
+        _sync_drains(connection, cluster, installed, since)
         syncer.recheck_old_runs()
         syncer.remove_doubles()
         move_days(connection, settings, _RECHECK_SECONDS)
         keep_past_demand(connection, calendar, cluster, min(syncer.earliest_change, now - _OPEN_SECONDS))
         keep_card_days(connection, _RECHECK_SECONDS)
     return Synced(cluster, lister.name, syncer.changed, syncer.imported, list(dict.fromkeys(syncer.problems)))
+
+
+def _sync_drains(connection: Any, cluster: str, installed: float, since: float | None) -> None:
+    """If Slurm does not give its events, the jobs are synced all the same, and `report health` says what it lacks."""
+    now, reached = time.time(), upkeep.read_mark(connection, DRAINS_READ + cluster) or installed
+    with suppress(UnreachableError):
+        store_drains(connection, cluster, read_drains(cluster, min(since or now, reached - _OVERLAP_SECONDS)), now)
 
 
 def keep_past_demand(connection: Any, calendar: Calendar, cluster: str, changed_since: float) -> None:

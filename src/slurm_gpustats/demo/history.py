@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from slurm_gpustats.accounting.clocks import gpu_less
 from slurm_gpustats.batches import batches
+from slurm_gpustats.demo.faults import add_faults
 from slurm_gpustats.demo.hosts import scripted_host, with_host_timeline
 from slurm_gpustats.demo.policy import alert_on, enforce_on
 from slurm_gpustats.demo.progress import counted
@@ -72,6 +73,7 @@ def add_history(settings: Settings, end: float) -> tuple[list[str], Present]:
     card_hours = _stored(settings, [job for job in jobs if job.nodes], dict.fromkeys(_NODES, CardHours()), end)
     with open_for_writing(settings).connect() as connection:
         store_waits(connection, CLUSTER, [], [_wait(job) for job in jobs if not job.nodes])
+    add_faults(settings, CLUSTER, _ACCOUNTS, end)
 
     def left_open(seconds: float, is_running: bool) -> NodeRecord:
         job = Planned(CANCELLED_JOB, "left-open", ["s1"], end - 4 * HOUR, seconds, running=is_running)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from slurm_gpustats.model.enums import GpuMode, ReasonCode
 from slurm_gpustats.model.figures import NVIDIA, Reason
+from slurm_gpustats.model.health import Condition
 from slurm_gpustats.model.readings import Reading, RunningProcess
 from slurm_gpustats.settings.site import SamplerSettings
 from slurm_gpustats.slurm.config import NodeConfig
@@ -87,6 +88,9 @@ class Device(Protocol):
     def slices(self) -> Sequence["Device"]: ...
     def probes(self, settings: SamplerSettings, since: float = 0.0) -> list[Probe]:
         """Returns the probes for all its metrics. The time before `since` has been measured already."""
+
+    def condition(self) -> Condition:
+        """Returns what the whole card says of its health. It raises nothing, but may never return."""
 
     def processes(self) -> list[RunningProcess]: ...
     def close(self) -> None: ...

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from slurm_gpustats.gpu.device import Identity, Probe
 from slurm_gpustats.model.enums import GpuMode, ReadingSource, ReasonCode
 from slurm_gpustats.model.figures import Reason
+from slurm_gpustats.model.health import Condition
 from slurm_gpustats.model.metrics import (
     ENERGY,
     FP32_ACTIVITY,
@@ -96,6 +97,9 @@ class SimulatedCard:
             Probe((MEMORY_TOTAL, *VIDEO_KEYS), lambda now: [*facts, *no_video], "once"),
             Probe((UTIL, POWER, XIDS), self._read),
         ]
+
+    def condition(self) -> Condition:
+        return Condition()
 
     def processes(self) -> list[RunningProcess]:
         held = self._load_at(self._until)[0].memory_gib * GIB

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from slurm_gpustats.model.enums import Ending, GpuMode, RunSource
 from slurm_gpustats.model.figures import NVIDIA, Figures, Reason
+from slurm_gpustats.model.health import Condition
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import METRICS
 from slurm_gpustats.model.progress import NodeProgress
@@ -83,6 +84,9 @@ class Gpu(NamedTuple):
     """Whether one of the job's processes on it had loaded PyTorch."""
     waits: Waits | None = None
     """None if the host was not looked at, as in logs and in records from before release 0.3.0."""
+    at_start: Condition | None = None
+    at_end: Condition | None = None
+    """What the card said of itself when the run began and ended. None if it said nothing in time."""
 
     @property
     def label(self) -> str:

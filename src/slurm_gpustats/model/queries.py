@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.filters import Filter, Viewer
 from slurm_gpustats.model.runs import Usage
 
@@ -112,32 +111,6 @@ class LossRow(NamedTuple):
     worst_run_ids: list[str]
     lost: dict[str, float] = {}
     suspected: dict[str, float] = {}
-
-
-class GpuFault(NamedTuple):
-    """A GPU's errors, slowdowns and misreports in one run."""
-
-    card_uuid: str | None
-    """None if the card was lost before its UUID could be read."""
-    node: str
-    model: str | None
-    slot: str
-    job: str
-    figures: Figures
-    """Only what tells of trouble: Xids, error counts, slowdowns, doubts and reasons."""
-
-
-class GpuLoad(NamedTuple):
-    """A card's means over the runs that loaded it heavily."""
-
-    card_uuid: str
-    node: str
-    model: str | None
-    seconds: float
-    sm_clock_mhz: float | None
-    temperature_celsius: float | None
-    jobs: list[str] = []
-    """The first and the last of those jobs, by id."""
 
 
 class SyncQuery(NamedTuple):

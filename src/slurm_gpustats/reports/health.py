@@ -1,140 +1,209 @@
-"""`sgpu report health`: cards with errors, slowdowns or misreports, or that fall behind their neighbours."""
+"""`sgpu report health`: which cards and nodes are bad and whose fault it is, laid out to be sent to the vendor."""
 
-from statistics import median
-
-from slurm_gpustats.accounting.health import health_of
-from slurm_gpustats.accounting.summary import gravest, merge_doubts, merge_xids
 from slurm_gpustats.batches import grouped
-from slurm_gpustats.gpu.vendors import words_of
-from slurm_gpustats.model.enums import ReasonCode
-from slurm_gpustats.model.figures import Figures, XidCount
-from slurm_gpustats.model.metrics import FAULT_COUNTS, FAULT_SLOWDOWNS
-from slurm_gpustats.model.queries import GpuFault, GpuLoad
-from slurm_gpustats.render.report import Column, Report, Row
-from slurm_gpustats.reports import charts
+from slurm_gpustats.errors import InputError
+from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.model.health import Drain, FailingNode, NodeHealth
+from slurm_gpustats.render.report import Column, Report, Row, cell_text
 from slurm_gpustats.reports.definition import Definition
-from slurm_gpustats.reports.scope import Options, Scope
+from slurm_gpustats.reports.health_rows import TimeText, cost_of, health_rows
+from slurm_gpustats.reports.scope import Scope
 
-_SLOWER_PERCENT = 10.0
-_HOTTER_DEGREES = 10.0
-_LOADED_SECONDS = 600.0
-_ORDER = {"failure": 0, "warning": 1, "ok": 2}
-_RESET = "Reset the card when it is free."
-_UPDATE = "Update the driver if it goes on."
-_CURES = {
-    ReasonCode.GPU_LOST: "Reset the card, or reboot the node.",
-    ReasonCode.STUCK_UTILIZATION: _RESET,
-    ReasonCode.HIDDEN_WORK: f"{_RESET} {_UPDATE}",
-    ReasonCode.PROFILING_ZERO: _RESET,
-    ReasonCode.DRIVER_CRASHED: f"{_RESET} {_UPDATE}",
-    ReasonCode.DRIVER_HUNG: f"{_RESET} {_UPDATE}",
-    ReasonCode.SCRAMBLED_PROCESSES: _UPDATE,
+_MOST_SHOWN = 30  # of the cards' own sections, and of the lines of those on programs and on drains
+_NODE, _BLAME, _STATE = Column("node", "Node"), Column("blame", "Blame"), Column("state", "State", unknown="")
+_GPU, _JOB, _HEALTH = Column("gpu", "GPU"), Column("id", "Job", unknown=""), Column("health", "Health")
+_COST = Column("cost_gpu_hours", "Cost GPU-h", "decimal")
+_FIRST, _FAULT = Column("first", "Time", "time", unknown=""), Column("fault", "Fault", wraps=True)
+_OF_CARDS = [
+    *(_NODE, Column("uuid", "GPU", widest=13), _HEALTH, Column("jobs", "Jobs hit", widest=20)),
+    Column("problems", "Problems", wraps=True),
+]
+_TITLES = {"fault": "Faults of GPUs", "node": "Nodes that fail jobs", "drain": "Drains in Slurm"}
+_COLUMNS = {
+    "fault": [_FIRST, _GPU, _JOB, _STATE, _BLAME, _COST, _FAULT],
+    "node": [
+        *(_NODE, Column("submissions", "Submissions", ""), Column("failed", "Failed", "decimal")),
+        *(Column("expected", "Expected", "decimal"), Column("users", "Users", ""), _COST),
+        Column("jobs", "Jobs that failed", wraps=True),
+    ],
+    "drain": [
+        *(_NODE, Column("start", "From", "time"), Column("end", "Until", "time", unknown="now"), _STATE),
+        Column("reason", "Reason", wraps=True),
+    ],
 }
-
-
-def health_rows(found: list[GpuFault], loads: list[GpuLoad]) -> list[Row]:
-    """Returns a row for each card with a problem, failures first."""
-    faults = grouped(found, lambda fault: fault.card_uuid or f"{fault.node}:{fault.slot}")
-    laggards = _laggards(loads)
-    cards: dict[str, GpuFault | GpuLoad] = {load.card_uuid: load for load in loads if load.card_uuid in laggards}
-    cards |= {uuid: each[-1] for uuid, each in faults.items()}
-    rows = [_row(card, faults.get(uuid, []), laggards.get(uuid, {})) for uuid, card in cards.items()]
-    return sorted(
-        (row for row in rows if row["problems"]),
-        key=lambda row: (_ORDER[row["health"]], row["node"], row["uuid"] or ""),
-    )
-
-
-def _row(card: GpuFault | GpuLoad, faults: list[GpuFault], lag: dict[str, float]) -> Row:
-    numbers, runs = {}, [fault.figures for fault in faults]
-    for key in (*FAULT_COUNTS, *FAULT_SLOWDOWNS):
-        if values := [each.numbers[key] for each in runs if key in each.numbers]:
-            numbers[key] = max(values) if key in FAULT_SLOWDOWNS else sum(values)
-    xids = merge_xids(each.xids for each in runs) or {}
-    doubts = merge_doubts(runs)
-    reason = gravest(reason for each in runs for reason in (each.interruption, *each.unavailable.values()))
-    verdict, problems = health_of(Figures(numbers=numbers, xids=xids, interruption=reason, doubts=doubts))
-    names = [words_of(count.vendor).fault_name(code) for code, count in xids.items()]
-    problems += [name for name in names if name not in problems]
-    if "slower_percent" in lag:
-        problems.append(f"{lag['slower_percent']:.0f}% slower than its neighbours")
-    if "hotter_celsius" in lag:
-        problems.append(f"{lag['hotter_celsius']:.0f} C hotter than its neighbours")
-    return {
-        "node": card.node,
-        "uuid": card.card_uuid,
-        "model": card.model,
-        "health": "warning" if lag and verdict != "failure" else verdict,
-        "problems": problems,
-        "xids": {code: count.times for code, count in xids.items()},
-        **{key: numbers.get(key) for key in (*FAULT_COUNTS, *FAULT_SLOWDOWNS)},
-        **{key: lag.get(key) for key in ("slower_percent", "hotter_celsius")},
-        "jobs": list(dict.fromkeys([fault.job for fault in faults] + getattr(card, "jobs", []))),
-        "misreports": [doubt.code for doubt in doubts],
-        "slot": faults[-1].slot if faults else None,
-        "cure": _cure([doubt.code for doubt in doubts] + ([reason.code] if reason else []), xids),
-    }
-
-
-def _cure(codes: list[ReasonCode], xids: dict[str, XidCount]) -> str | None:
-    cures = [_CURES[code] for code in codes if code in _CURES]
-    described = [words_of(count.vendor).fault(code) for code, count in xids.items()]
-    cures += [xid.admin_action for xid in described if xid.blame in ("hardware", "driver")]
-    return " ".join(dict.fromkeys(cures)) or None
-
-
-def _laggards(loads: list[GpuLoad]) -> dict[str, dict[str, float]]:
-    """Finds cards that run slower or hotter under heavy load than the median of the others of their model and node."""
-    by_node = grouped((load for load in loads if load.seconds >= _LOADED_SECONDS), lambda load: (load.node, load.model))
-    laggards: dict[str, dict[str, float]] = {}
-    for group in by_node.values():
-        for load in group:
-            clocks = [other.sm_clock_mhz for other in group if other is not load and other.sm_clock_mhz]
-            heats = [other.temperature_celsius for other in group if other is not load and other.temperature_celsius]
-            if load.sm_clock_mhz and clocks:
-                slower = 100 - 100 * load.sm_clock_mhz / median(clocks)
-                if slower >= _SLOWER_PERCENT:
-                    laggards.setdefault(load.card_uuid, {})["slower_percent"] = slower
-            if load.temperature_celsius and heats:
-                hotter = load.temperature_celsius - median(heats)
-                if hotter >= _HOTTER_DEGREES:
-                    laggards.setdefault(load.card_uuid, {})["hotter_celsius"] = hotter
-    return laggards
+_COST_NOTE = (
+    "Cost is all the GPU-hours of the jobs that met an error and did not complete. It is an upper bound, since a job "
+    "may have saved its work. The total counts a job once. What a slowdown cost is not known."
+)
 
 
 def _report(scope: Scope) -> Report:
-    rows = health_rows(scope.source.faults(scope.window), scope.source.loads(scope.window))
-    columns = [Column("node", "Node"), Column("uuid", "GPU", widest=13), Column("health", "Health")]
-    columns += [Column("jobs", "Jobs hit", widest=20), Column("problems", "Problems", wraps=True)]
-    return scope.over_window("GPUs with errors, slowdowns or misreports", columns, rows, [])
+    if len(scope.options.by) > 1:
+        raise InputError(f"this report lists one thing at a time; choose one of {', '.join(_TITLES)}")
+
+    def time_text(moment: float) -> str:
+        return scope.in_zone(moment).isoformat()
+
+    cards, nodes = _cards(scope, time_text), scope.source.node_health(scope.window)
+    known = nodes or NodeHealth()
+    lists = {
+        "fault": [_named(card) | fault for card in cards for fault in card["faults"]],
+        "node": list(map(_node_row, known.failing)),
+        "drain": [_drain_row(drain, time_text) for drain in known.drains],
+    }
+    notes = [*([_COST_NOTE] if cards else []), f"Times are in {scope.calendar.name}.", *_gaps(nodes, time_text)]
+    total = {"cost_gpu_hours": cost_of(lists["fault"])}
+    if scope.options.by:
+        [by] = scope.options.by
+        report = scope.over_window(_TITLES[by], _COLUMNS[by], lists[by], notes)
+        if by == "node":
+            return report._replace(total={"cost_gpu_hours": sum(row["cost_gpu_hours"] for row in report.rows)})
+        return report._replace(total=total if by == "fault" else {"drains": len(report.rows)})
+    report = scope.over_window("GPUs with errors, slowdowns or misreports", _OF_CARDS, cards, notes)
+    sections, cuts = _sections(cards, lists)
+    return report._replace(
+        about=report.about | {"failing_nodes": nodes and lists["node"], "drains": nodes and lists["drain"]},
+        shown=[_GPU, _HEALTH, _BLAME, _COST, Column("summary", "Problems", wraps=True)],
+        notes=[*cuts, *notes],
+        sections=sections,
+        total=total,
+    )
 
 
-def _for_screen(report: Report) -> Report:
-    """Lays the health report out for a screen.
-
-    It names each GPU as job reports do, and gives its whole UUID, which nvidia-smi takes.
-    """
-    rows = []
-    for row in report.rows:
-        details = filter(None, ("; ".join(row["problems"]) + ".", row["cure"], row["uuid"]))
-        label = f"{row['node']}:{row['slot']}" if row["slot"] else row["node"]
-        rows.append(row | {"gpu": label, "details": " ".join(details)})
-    columns = [Column("gpu", "GPU"), Column("health", "Health"), Column("jobs", "Job ids", widest=15)]
-    return report._replace(columns=[*columns, Column("details", "Problems", wraps=True)], rows=rows)
+def _cards(scope: Scope, time_text: TimeText) -> list[Row]:
+    """A card is judged by what happened on all the nodes, whichever are chosen."""
+    everywhere, chosen = scope.window._replace(nodes=[]), set(scope.window.nodes)
+    rows = health_rows(scope.source.faults(everywhere), scope.source.loads(everywhere), time_text)
+    rows = [row for row in rows if not chosen or row["node"] in chosen]
+    inventory = scope.source.cards(Filter(clusters=everywhere.clusters)).cards if rows else []
+    drivers = {card.uuid: card.driver for card in inventory}
+    return [row | {"driver": drivers.get(row["uuid"])} for row in rows]
 
 
-def _chart(report: Report, options: Options) -> charts.Figure:
-    names, rows = charts.first_rows(report)
-    return charts.bars(names, "Jobs hit", [("jobs", [len(row["jobs"]) for row in rows], {"color": charts.ORANGE})])
+def _named(card: Row) -> Row:
+    return {key: card[key] for key in ("cluster", "node", "gpu", "uuid", "serial", "model")}
+
+
+def _node_row(node: FailingNode) -> Row:
+    row = node._asdict()
+    row["cost_gpu_hours"] = row.pop("gpu_seconds") / 3600
+    return row
+
+
+def _drain_row(drain: Drain, time_text: TimeText) -> Row:
+    return drain._asdict() | {"start": time_text(drain.start), "end": drain.end and time_text(drain.end)}
+
+
+def _gaps(nodes: NodeHealth | None, time_text: TimeText) -> list[str]:
+    if nodes is None:
+        return ["Blame rests on the jobs that you may see. Drains and nodes that fail jobs are private here."]
+    notes = [] if nodes.failing else ["No node was found to fail more jobs than their users' other work explains."]
+    if nodes.judged_from:
+        since = _minute(time_text(nodes.judged_from))
+        notes.append(f"Nodes are judged by the newest jobs alone: those that ended from {since} on.")
+    if not nodes.has_all_drains:
+        notes.append("Drains may be missing, since the last sync could not read Slurm's events, or none has run.")
+    return notes
+
+
+def _sections(cards: list[Row], lists: dict[str, list[Row]]) -> tuple[list[Report], list[str]]:
+    """Returns the sections below the list of cards, and a note for each that is cut."""
+    bad = sorted((card for card in cards if card["health"] != "ok"), key=lambda card: card["blame"] != "card")
+    programs, drains = _program_rows([card for card in cards if card["health"] == "ok"]), lists["drain"]
+    of_programs = [Column("user", "User"), Column("cards", "Cards", ""), _BLAME, _COST, _FAULT]
+    sections = [
+        *(_card_section(card, drains) for card in bad[:_MOST_SHOWN]),
+        Report(_TITLES["node"], _COLUMNS["node"], lists["node"]),
+        Report(_TITLES["drain"], _COLUMNS["drain"], drains[:_MOST_SHOWN]),
+        Report("Errors in programs, on cards that are otherwise sound", of_programs, programs[:_MOST_SHOWN]),
+    ]
+    cuts = [
+        f"Only the {which} of {len(rows):,} are set out. Grouping by {by} lists them all."
+        for rows, which, by in (
+            (bad, f"first {_MOST_SHOWN} cards", "fault"),
+            (drains, f"newest {_MOST_SHOWN} drains", "drain"),
+            (programs, f"costliest {_MOST_SHOWN} errors in programs", "fault"),
+        )
+        if len(rows) > _MOST_SHOWN
+    ]
+    return sections, cuts
+
+
+def _card_section(card: Row, drains: list[Row]) -> Report:
+    """It names no user, since it is meant for the vendor."""
+    lines = _fault_lines(card["faults"])
+    since = min((fault["first"] for fault in card["faults"] if fault["first"]), default="")
+    lines += [
+        {"first": drain["start"], "fault": f"Slurm set the node to {drain['state']}: {drain['reason']}"}
+        for drain in drains
+        if (drain["cluster"], drain["node"]) == (card["cluster"], card["node"]) and drain["start"] >= since
+    ]
+    columns = (_FIRST, _JOB, _STATE, _COST._replace(unknown=""), _FAULT)
+    facts = {"Serial number": card["serial"], "UUID": card["uuid"], "driver": card["driver"]}
+    notes = [f"Blame: {card['blame']}. {card['blame_reason']}"]
+    if card["remapped_correctable_rows"] is not None:
+        counts = (card["remapped_correctable_rows"], card["remapped_uncorrectable_rows"])
+        notes.append("Rows of memory remapped in its life: {} for correctable errors, {} for others.".format(*counts))
+    return Report(
+        f"{card['gpu']}, {card['model'] or 'of an unknown model'}",
+        [column for column in columns if any(line.get(column.key) is not None for line in lines)],
+        sorted(lines, key=lambda line: line["first"] or "later"),
+        notes + ([f"To do: {card['cure']}"] if card["cure"] else []),
+        scope=", ".join(f"{name} {value or 'unknown'}" for name, value in facts.items()),
+    )
+
+
+def _fault_lines(faults: list[Row]) -> list[Row]:
+    """Returns a line for each Xid of each job, and one for all the other faults that the same jobs met."""
+    lines = []
+    for fault in faults:
+        if fault["xid"] and fault["times"] > 1:
+            again = f" ({fault['times']:,} times, until {_minute(fault['last'])})"
+            lines.append(fault | {"fault": fault["fault"] + again})
+        elif fault["xid"] or not fault["id"]:
+            lines.append(dict(fault))
+    kinds = grouped((fault for fault in faults if fault["id"] and not fault["xid"]), lambda fault: fault["fault"])
+    by_jobs = grouped(kinds.values(), lambda its: tuple(dict.fromkeys(each["id"] for each in its)))
+    for jobs, its_kinds in by_jobs.items():
+        its = [fault for kind in its_kinds for fault in kind]
+        words = f"From then to {_minute(max(each['last'] for each in its))}"
+        words += ": " + "; ".join(kind[0]["fault"] for kind in its_kinds)
+        line = its[0] if len(jobs) == 1 else {"first": its[0]["first"]}
+        words += f", in {len(jobs):,} jobs: {', '.join(jobs)}" if len(jobs) > 1 else ""
+        lines.append(line | {"fault": words, "cost_gpu_hours": cost_of(its)})
+    # A job's cost stands once, however many errors it met.
+    costly = (line for line in lines if line.get("run_id") and line["cost_gpu_hours"])
+    for _, *others in grouped(costly, lambda line: line["run_id"]).values():
+        for line in others:
+            line["cost_gpu_hours"] = None
+    return lines
+
+
+def _program_rows(cards: list[Row]) -> list[Row]:
+    """Returns a row for each user and Xid, the costliest first."""
+    groups: dict[tuple[str | None, str, str], list[tuple[str, Row]]] = {}
+    for card in cards:
+        for fault in card["faults"]:
+            groups.setdefault((fault["user"], fault["blame"], fault["fault"]), []).append((card["uuid"], fault))
+    rows: list[Row] = []
+    for (user, blame, words), its in groups.items():
+        faults = sorted((fault for _, fault in its), key=lambda fault: fault["first"])
+        jobs = list(dict.fromkeys(fault["id"] for fault in faults))
+        words += f". Last at {_minute(faults[-1]['last'])}, in {'jobs' if jobs[1:] else 'job'} {', '.join(jobs)}"
+        figures = {"cards": len({uuid for uuid, _ in its}), "cost_gpu_hours": cost_of(faults)}
+        rows.append({"user": user, "blame": blame, "fault": words, **figures})
+    return sorted(rows, key=lambda row: -(row["cost_gpu_hours"] or 0))
+
+
+def _minute(time: str) -> str:
+    return cell_text(time, "time")
 
 
 REPORT = Definition(
     name="health",
     title="Health",
-    help="GPUs with errors, that misreport, or that are slow or hot",
+    help="bad cards and nodes, whose fault it is, and what it cost",
     make=_report,
-    chart=_chart,
     place=95,
-    for_terminal=_for_screen,
-    for_portal=_for_screen,
+    groupings=tuple(_TITLES),
 )

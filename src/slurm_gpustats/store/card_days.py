@@ -12,32 +12,26 @@ import sqlalchemy as sa
 
 from slurm_gpustats.model.card_summary import CardReport, Summary
 from slurm_gpustats.model.cards import Card, CardHour, CardSums
-from slurm_gpustats.model.enums import GpuMode
+from slurm_gpustats.model.health import GpuLoad
 from slurm_gpustats.stats.card_summary import card_report
+from slurm_gpustats.store.card_loads import kept_loads, load_row, loads_of_runs
 from slurm_gpustats.store.filters import Condition
 from slurm_gpustats.store.schema import (
     EXTREME_COLUMNS,
-    LOAD_COLUMNS,
     card_hours,
-    card_load_periods,
+    card_lag_periods,
     card_periods,
     cards,
     gpus,
     kept_card_periods,
-    run_nodes,
-    runs,
 )
 from slurm_gpustats.store.writer import lock
 
 DAY = 86400
 Span = tuple[float, float]
-GPUS_OF_RUNS = runs.join(run_nodes, run_nodes.c.run_id == runs.c.run_id).join(
-    gpus, gpus.c.record_id == run_nodes.c.record_id
-)
 _BLOCK_DAYS = 32
 _LOCK = "card days"
 _OPEN_SECONDS = 1800.0  # by then, nodes have reported the day's last hour
-_HEAVY_LOAD_PERCENT = 70.0
 _LOWS, _HIGHS = EXTREME_COLUMNS[: len(EXTREME_COLUMNS) // 2], EXTREME_COLUMNS[len(EXTREME_COLUMNS) // 2 :]
 
 
@@ -56,7 +50,7 @@ def keep_card_days(connection: sa.Connection, seconds: float) -> None:
 
 def prune_card_days(connection: sa.Connection, before: float) -> None:
     """Drops the periods that began before this time. Call it within a transaction."""
-    for table in (kept_card_periods, card_periods, card_load_periods):
+    for table in (kept_card_periods, card_periods, card_lag_periods):
         connection.execute(table.delete().where(table.c.day <= int(before // DAY)))
 
 
@@ -107,27 +101,9 @@ def kept_report(connection: sa.Connection, periods: Sequence[range], known: list
     return CardReport(known, of_cards, of_nodes, [(cluster, float(hour), its.sums) for cluster, hour, its in of_hours])
 
 
-def kept_loads(periods: Sequence[range], *conditions: Condition) -> sa.Select[Any]:
-    """Selects the same columns as `heavy_loads`, from these kept periods."""
-    kept = card_load_periods.c
-    card = (kept.cluster, kept.card_uuid, kept.node, kept.model)
-    select = sa.select(*card, *(sa.func.sum(kept[name]) for name in LOAD_COLUMNS[:-2]))
-    select = select.add_columns(sa.func.min(kept.first_job), sa.func.max(kept.last_job))
-    return select.where(_is_among(card_load_periods, periods), *conditions).group_by(*card)
-
-
-def heavy_loads(*conditions: Condition) -> sa.Select[Any]:
-    """Selects each card's cluster, UUID, node and model, and its LOAD_COLUMNS over the runs that loaded it heavily."""
-    gpu, seconds = gpus.c, gpus.c.util_measured_seconds
-    sums = [
-        sa.func.sum(amount)
-        for mean in (gpu.sm_clock_mhz_mean, gpu.temperature_celsius_mean)
-        for amount in (mean * seconds, sa.case((mean.is_not(None), seconds)))
-    ]
-    card = (runs.c.cluster, gpu.card_uuid, run_nodes.c.node, gpu.model)
-    select = sa.select(*card, sa.func.sum(seconds), *sums, sa.func.min(runs.c.job_id), sa.func.max(runs.c.job_id))
-    is_heavy = (gpu.card_uuid.is_not(None), gpu.gpu_util_percent_mean >= _HEAVY_LOAD_PERCENT, gpu.mode == GpuMode.FULL)
-    return select.select_from(GPUS_OF_RUNS).where(*is_heavy, *conditions).group_by(*card)
+def loads_in(connection: sa.Connection, periods: Sequence[range], *conditions: Condition) -> list[GpuLoad]:
+    """Adds up the cards' loads in these kept periods."""
+    return kept_loads(connection, _is_among(card_lag_periods, periods), *conditions)
 
 
 def _one_day(day: int) -> range:
@@ -156,13 +132,13 @@ def _keep(connection: sa.Connection, period: range) -> None:
         known = [Card(*row) for row in connection.execute(sa.select(cards.c.uuid, cards.c.node, cards.c.cluster))]
         if len(period) == 1:
             start, end = period.start * DAY, period.stop * DAY
-            loads = heavy_loads(gpus.c.seen_at >= start, gpus.c.seen_at < end)
+            loads = loads_of_runs(connection, gpus.c.seen_at >= start, gpus.c.seen_at < end)
             _write(connection, period, card_report(known, hours_in(connection, (start, end))), loads)
         elif _kept_periods(connection).issuperset(days):
-            _write(connection, period, kept_report(connection, days, known), kept_loads(days))
+            _write(connection, period, kept_report(connection, days, known), loads_in(connection, days))
 
 
-def _write(connection: sa.Connection, period: range, report: CardReport, loads: sa.Select[Any]) -> None:
+def _write(connection: sa.Connection, period: range, report: CardReport, loads: list[GpuLoad]) -> None:
     hours = [(cluster, str(round(hour)), Summary(sums)) for cluster, hour, sums in report.hours]
     summaries = [
         {"scope": scope, "cluster": cluster, "name": name, "first_hour": summary.first_hour, **summary.sums._asdict()}
@@ -170,10 +146,8 @@ def _write(connection: sa.Connection, period: range, report: CardReport, loads: 
         for scope, entries in (("card", report.of_cards), ("node", report.of_nodes), ("hour", hours))
         for cluster, name, summary in entries
     ]
-    names = ("cluster", "card_uuid", "node", "model", *LOAD_COLUMNS)
-    of_loads = [dict(zip(names, row, strict=True)) for row in connection.execute(loads)]
     key = {"day": period.start, "days": len(period)}
-    for table, rows in ((card_periods, summaries), (card_load_periods, of_loads)):
+    for table, rows in ((card_periods, summaries), (card_lag_periods, list(map(load_row, loads)))):
         connection.execute(table.delete().filter_by(**key))
         if rows:
             connection.execute(table.insert(), [row | key | {"position": at} for at, row in enumerate(rows)])

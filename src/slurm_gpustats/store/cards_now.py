@@ -9,7 +9,7 @@ from slurm_gpustats.accounting.health import health_of
 from slurm_gpustats.model.cards import CardFailure, CardHolder
 from slurm_gpustats.model.filters import Filter, Viewer
 from slurm_gpustats.store import rows
-from slurm_gpustats.store.card_days import GPUS_OF_RUNS
+from slurm_gpustats.store.card_loads import GPUS_OF_RUNS
 from slurm_gpustats.store.figure_columns import FAULT_KEYS, troubles_of
 from slurm_gpustats.store.filters import run_conditions
 from slurm_gpustats.store.schema import cards, gpus, run_nodes, runs

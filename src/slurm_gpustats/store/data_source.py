@@ -14,6 +14,7 @@ from slurm_gpustats.model.actions import Action
 from slurm_gpustats.model.card_summary import CardReport
 from slurm_gpustats.model.cards import CardFailure, CardHolder
 from slurm_gpustats.model.filters import Filter, Viewer
+from slurm_gpustats.model.health import GpuFault, GpuLoad, NodeHealth
 from slurm_gpustats.model.privacy import FAULTS, JOBS, NODES, NOTHING, PRIVATE_DATA, QUEUE, SUMS, Limits
 from slurm_gpustats.model.queue import DemandQuery, DemandRow
 from slurm_gpustats.model.runs import RecordedRun, RunRow
@@ -151,13 +152,13 @@ class DataSource(ABC):
         return CardReport(list(map(without_state, report.cards))) if access.viewer else report
 
     @query(cut_by=FAULTS, refused_by=NODES)
-    def faults(self, access: Access, where: Filter) -> list[queries.GpuFault]:
+    def faults(self, access: Access, where: Filter) -> list[GpuFault]:
         from slurm_gpustats.store.hardware import read_faults
 
         return read_faults(access.connection, where, access.viewer)
 
     @query(cut_by=FAULTS, refused_by=NODES)
-    def loads(self, access: Access, where: Filter) -> list[queries.GpuLoad]:
+    def loads(self, access: Access, where: Filter) -> list[GpuLoad]:
         from slurm_gpustats.store.hardware import read_loads
 
         return read_loads(access.connection, where, access.viewer)
@@ -174,6 +175,13 @@ class DataSource(ABC):
         from slurm_gpustats.store.cards_now import read_failures
 
         return read_failures(access.connection, with_causes=access.viewer is None)
+
+    @query(cut_by=FAULTS, refused_by=NODES)
+    def node_health(self, access: Access, where: Filter) -> NodeHealth | None:
+        """Returns None to a caller who may not see every job, since a drain's reason can name a job or a user too."""
+        from slurm_gpustats.store.node_health import read_node_health
+
+        return None if access.viewer else read_node_health(access.connection, where)
 
     @query(refused_by=QUEUE)
     def demand(self, access: Access, wanted: DemandQuery) -> list[DemandRow]:

@@ -7,18 +7,21 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from slurm_gpustats.accounting.health import was_lost
+from slurm_gpustats.accounting.summary import gravest
 from slurm_gpustats.model.card_summary import CardReport
 from slurm_gpustats.model.cards import Card, CardHour, CardSums
 from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.model.filters import Filter, Viewer
-from slurm_gpustats.model.queries import GpuFault, GpuLoad
+from slurm_gpustats.model.health import GpuFault, GpuLoad
 from slurm_gpustats.stats.card_summary import card_report
 from slurm_gpustats.store import card_days, rows
-from slurm_gpustats.store.card_days import DAY, GPUS_OF_RUNS, Span
+from slurm_gpustats.store.card_days import DAY, Span
+from slurm_gpustats.store.card_loads import GPUS_OF_RUNS, by_card, loads_of_runs
 from slurm_gpustats.store.criteria import AnyCase, criteria_of
 from slurm_gpustats.store.figure_columns import FAULT_KEYS, troubles_of, xids_of
 from slurm_gpustats.store.filters import Condition, as_sql, run_conditions
-from slurm_gpustats.store.schema import card_hours, card_load_periods, cards, gpus, run_nodes, runs
+from slurm_gpustats.store.schema import card_hours, card_lag_periods, cards, gpu_credits, gpus, run_nodes, runs
 
 _SHORT_WINDOW_SECONDS = 2 * 86400.0  # in a longer one, how its first and last hour are cut hardly matters
 _PIECE_SECONDS = 7 * DAY  # of hours in memory at once
@@ -116,49 +119,48 @@ def _within(hour: CardHour, by_time: float, held: tuple[float, float] | None) ->
 
 def read_faults(connection: sa.Connection, where: Filter, viewer: Viewer | None) -> list[GpuFault]:
     """Returns the errors, slowdowns and misreports in the filter's runs."""
-    gpu = gpus.c
-    select = sa.select(gpu.card_uuid, run_nodes.c.node, gpu.model, gpu.slot, gpu.details).select_from(GPUS_OF_RUNS)
-    select = select.add_columns(*(gpu[key] for key in FAULT_KEYS), *rows.RUN_ID)
+    gpu, run, credit = gpus.c, runs.c, gpu_credits.c
+    is_credit = (credit.run_id == run.run_id) & (credit.record_id == gpu.record_id) & (credit.position == gpu.position)
+    # Only crediting can tell whether a job had a card that is divided into shards to itself.
+    shared = sa.func.coalesce(gpu.shared, sa.select(credit.shared).where(is_credit).scalar_subquery())
+    select = sa.select(
+        gpu.card_uuid, run_nodes.c.node, gpu.model, gpu.slot, run.run_id, run.cluster, run.user, run.state
+    )
+    select = select.add_columns(run_nodes.c.started_at, gpu.seen_at, run.allocated_gpu_seconds, shared, gpu.details)
+    select = select.add_columns(*(gpu[key] for key in FAULT_KEYS), *rows.RUN_ID).select_from(GPUS_OF_RUNS)
     select = select.where(gpu.troubled_at >= max(0.0, where.start or 0.0), *_of_runs(where, viewer))
-    order = (runs.c.window_end, runs.c.job_id, runs.c.run_id, gpu.uuid)
-    found: Sequence[Any] = connection.execute(select.order_by(*order)).all()
+    found: Sequence[Any] = connection.execute(select.order_by(run.window_end, run.job_id, run.run_id, gpu.uuid)).all()
     faults = []
-    for uuid, node, model, slot, details, *rest in found:
+    for row in found:
+        is_shared, text, *rest = row[11:]
         numbers = {key: value for key, value in zip(FAULT_KEYS, rest, strict=False) if value is not None}
-        figures = troubles_of(json.loads(details))._replace(numbers=numbers)
-        faults.append(GpuFault(uuid, node, model, slot, rows.id_of(rest[len(FAULT_KEYS) :]), figures))
+        details, job = json.loads(text), rows.id_of(rest[len(FAULT_KEYS) :])
+        figures = troubles_of(details)._replace(numbers=numbers)
+        # Of the dozens of reasons why figures are unknown, only a loss matters here.
+        reason = gravest((figures.interruption, *figures.unavailable.values())) if was_lost(figures) else None
+        figures = figures._replace(unavailable={}, interruption=reason)
+        is_alone = is_shared is not None and not is_shared
+        faults.append(GpuFault._make((*row[:4], job, figures, *row[4:11], is_alone, *rows.conditions_of(details))))
     return faults
 
 
 def read_loads(connection: sa.Connection, where: Filter, viewer: Viewer | None) -> list[GpuLoad]:
-    """Returns each card's clock and temperature in those of the filter's runs that loaded it heavily."""
-    conditions, seen_at, start = _of_runs(where, viewer), gpus.c.seen_at, max(0.0, where.start or 0.0)
-    picks_runs = viewer or where._replace(clusters=[], nodes=[], start=None, end=None) != Filter()
-    end = where.end or time.time()
+    """Returns how much each card was used in the filter's runs, and how it kept up with the others of each run."""
+    conditions, seen_at = _of_runs(where, viewer), gpus.c.seen_at
+    start = max(where.start or 0.0, (connection.scalar(sa.select(sa.func.min(seen_at))) or time.time()) // DAY * DAY)
+    end = min(where.end or time.time(), time.time())
+    picks_runs = viewer or where._replace(clusters=[], start=None, end=None) != Filter()
     periods, spans = ([], [(start, end)]) if picks_runs else card_days.split_window(connection, (start, end))
+    pieces = [piece for span in spans for piece in _pieces(span)]
     # A run that started in the window counts, though it was last seen after it.
-    last = spans.pop()[0] if spans and spans[-1][1] == end else end
-    times = [(seen_at >= first) & (seen_at < stop) for first, stop in spans] + [seen_at >= last]
-    selects = [card_days.heavy_loads(*conditions, each) for each in times]
-    if periods:
-        of_clusters = [as_sql(each, card_load_periods) for each in criteria_of(Filter(clusters=where.clusters))]
-        on_nodes = [card_load_periods.c.node.in_(where.nodes)] if where.nodes else []
-        selects.append(card_days.kept_loads(periods, *of_clusters, *on_nodes))
-    by_card: dict[tuple[Any, ...], list[Any]] = {}
-    for row in (list(row) for select in selects for row in connection.execute(select)):
-        by_card.setdefault(tuple(row[1:4]), []).append(row[4:])
-    return [_load(card, by_card[card]) for card in sorted(by_card, key=str)]
+    last = pieces.pop()[0] if pieces and pieces[-1][1] == end else end
+    of_clusters = [as_sql(each, card_lag_periods) for each in criteria_of(Filter(clusters=where.clusters))]
+    loads = card_days.loads_in(connection, periods, *of_clusters) if periods else []
+    for first, stop in pieces:
+        loads = by_card([*loads, *loads_of_runs(connection, *conditions, seen_at >= first, seen_at < stop)])
+    return by_card([*loads, *loads_of_runs(connection, *conditions, seen_at >= last)])
 
 
 def _of_runs(where: Filter, viewer: Viewer | None) -> list[Condition]:
     on_nodes = [run_nodes.c.node.in_(where.nodes)] if where.nodes else []
     return [*run_conditions(where._replace(nodes=[]), viewer), *on_nodes]
-
-
-def _load(card: tuple[Any, ...], parts: list[list[Any]]) -> GpuLoad:
-    """Each part has the LOAD_COLUMNS."""
-    *amounts, firsts, lasts = ([each for each in column if each is not None] for column in zip(*parts, strict=True))
-    seconds, clock, clock_seconds, heat, heat_seconds = map(sum, amounts)
-    means = (clock / clock_seconds if clock_seconds else None, heat / heat_seconds if heat_seconds else None)
-    jobs = [str(job_id) for job_id in dict.fromkeys((min(firsts), max(lasts)))] if firsts else []
-    return GpuLoad._make((*card, seconds, *means, jobs))

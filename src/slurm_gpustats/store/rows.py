@@ -6,11 +6,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from slurm_gpustats.accounting.health import was_lost
+from slurm_gpustats.accounting.health import condition_problems, was_lost
 from slurm_gpustats.accounting.spells import spells_of
 from slurm_gpustats.batches import grouped
 from slurm_gpustats.codec import decode, encode
 from slurm_gpustats.model.enums import Ending, GpuMode, RunSource
+from slurm_gpustats.model.health import Condition
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import ENERGY, MEMORY, SM_ACTIVITY, UTIL
 from slurm_gpustats.model.node_record import DaySums, Gpu, Host, NodeRun, Process, SuspendedTime
@@ -49,6 +50,11 @@ _dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 
 _DAY = StoredList(DaySums, "measured_seconds", "busy_seconds", "idle_seconds", "energy_joules")
+_CONDITION = StoredList(
+    Condition,
+    *("serial", "recovery_action", "remapped_correctable_rows", "remapped_uncorrectable_rows"),
+    *("remap_pending", "remap_failed"),
+)
 _PROCESS = StoredList(Process, "pid", "name", "peak_memory_bytes", "first", "last")
 
 
@@ -174,14 +180,17 @@ def gpu_row(gpu: Gpu, node_run: NodeRun, position: int) -> Values:
         "suspended": gpu.suspended[:2],
         "pytorch": gpu.runs_pytorch,
         "waits": encode(gpu.waits),
+        "conditions": [each and _CONDITION.dump(each) for each in (gpu.at_start, gpu.at_end)],
     }
     values |= {name: clipped(getattr(gpu, name)) for name in _GPU_FIELDS}
     is_suspect = bool(gpu.figures.doubts) or was_lost(gpu.figures)
+    is_troubled = has_fault(values) or condition_problems(gpu.at_start, gpu.at_end)
     return values | {
         "record_id": node_run.record_id,
         "position": position,
+        "serial": next((clipped(each.serial) for each in (gpu.at_start, gpu.at_end) if each and each.serial), None),
         "suspect": is_suspect,
-        "troubled_at": node_run.seen if is_suspect or (gpu.card_uuid and has_fault(values)) else None,
+        "troubled_at": node_run.seen if is_suspect or (gpu.card_uuid and is_troubled) else None,
         "seen_at": node_run.seen,
         "details": _dumps(details),
         "steps": gpu.steps,
@@ -194,6 +203,7 @@ def gpu_of(row: Sequence[Any], node: str, timeline: bytes | None) -> Gpu:
     text, steps, phases, *values = row
     details, fields = json.loads(text), dict(zip(_GPU_FIELDS, values, strict=False))
     fields["mode"] = GpuMode(fields["mode"])
+    at_start, at_end = conditions_of(details)
     return Gpu(
         node,
         **fields,
@@ -210,7 +220,14 @@ def gpu_of(row: Sequence[Any], node: str, timeline: bytes | None) -> Gpu:
         suspended=SuspendedTime(*details.get("suspended", ())),
         runs_pytorch=details.get("pytorch", False),
         waits=None if details.get("waits") is None else decode(Waits, details["waits"]),
+        at_start=at_start,
+        at_end=at_end,
     )
+
+
+def conditions_of(details: Values) -> list[Condition | None]:
+    """Returns the card's condition at the run's start and at its end, from a GPU's `details`."""
+    return [each and _CONDITION.load(each) for each in details.get("conditions", (None, None))]
 
 
 def credit_rows(run: Run) -> list[Values]:

@@ -11,6 +11,7 @@ from slurm_gpustats.model.actions import Evidence
 from slurm_gpustats.model.card_summary import GAUGES
 from slurm_gpustats.model.cards import CardSums
 from slurm_gpustats.model.figures import NVIDIA, Idle
+from slurm_gpustats.model.health import Lag
 from slurm_gpustats.model.job_info import Resize, SlurmStep
 from slurm_gpustats.model.metrics import METRICS, NEWER_KEYS, UTIL
 from slurm_gpustats.model.progress import NodeProgress
@@ -18,7 +19,7 @@ from slurm_gpustats.model.questions import Answer
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.model.segments import GpuSegment
 
-REVISION = "0016"
+REVISION = "0017"
 LOCK_SLOTS = 1024
 NAME_LENGTH = 190
 NO_BOUND = 1e18
@@ -85,7 +86,7 @@ FIGURE_COLUMNS = [
 USAGE_COLUMNS = [f"{name}_gpu_seconds" for name in Usage._fields]
 HOST_COLUMNS = ["cpu_seconds", "cpu_measured_seconds", "host_memory_peak_bytes", "host_memory_limit_bytes"]
 EXTREME_COLUMNS = [f"{key}_{extreme}" for extreme in ("min", "max") for key in GAUGES]
-LOAD_COLUMNS = ["seconds", "clock_sum", "clock_seconds", "heat_sum", "heat_seconds", "first_job", "last_job"]
+LAG_COLUMNS = [f"{of}_{name}" for of in ("clock", "heat") for name in Lag._fields]
 
 _Name = sa.String(NAME_LENGTH)
 metadata = sa.MetaData()
@@ -175,7 +176,7 @@ gpus = sa.Table(
     "gpus",
     metadata,
     *_record_key(),
-    *_columns(_Name, "slot", "uuid", "card_uuid", "model"),
+    *_columns(_Name, "slot", "uuid", "card_uuid", "model", "serial"),
     sa.Column("mode", sa.String(16)),
     sa.Column("vendor", sa.String(16), server_default=NVIDIA),
     sa.Column("shards", sa.Integer),
@@ -344,13 +345,25 @@ card_periods = sa.Table(
     *_columns(sa.Double, *CardSums._fields, *EXTREME_COLUMNS, "first_hour"),
 )
 
-card_load_periods = sa.Table(
-    "card_load_periods",
+card_lag_periods = sa.Table(
+    "card_lag_periods",
     metadata,
     *_integer_key("day", "days", "position"),
-    *_columns(_Name, "cluster", "card_uuid", "node", "model"),
-    *_columns(sa.Double, *LOAD_COLUMNS[:-2]),
-    *_columns(sa.BigInteger, *LOAD_COLUMNS[-2:]),
+    *_columns(_Name, "cluster", "card_uuid", "node", "model", "slot", "serial"),
+    *_columns(sa.Integer, "user_days", *(name for name in LAG_COLUMNS if name.endswith(("compared", "behind")))),
+    *_columns(sa.Double, *(name for name in LAG_COLUMNS if name.endswith("sum"))),
+    *_columns(sa.BigInteger, *(name for name in LAG_COLUMNS if name.endswith(("uid", "job")))),
+)
+
+# The times in which Slurm had a node drained or down.
+drains = sa.Table(
+    "drains",
+    metadata,
+    *(sa.Column(name, _Name, primary_key=True) for name in ("cluster", "node")),
+    sa.Column("started_at", Moment, primary_key=True, key="start"),
+    sa.Column("ended_at", Moment, key="end"),
+    sa.Column("state", _Name),
+    sa.Column("reason", sa.Text),
 )
 
 # What each node said of itself when it last delivered. Its times are by the database's clock.

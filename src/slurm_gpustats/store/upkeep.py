@@ -15,6 +15,7 @@ from slurm_gpustats.store.pruned import PRUNED_BEFORE, note_pruned
 from slurm_gpustats.store.schema import (
     actions,
     card_hours,
+    drains,
     former_run_ids,
     gpu_credits,
     gpus,
@@ -138,6 +139,7 @@ def prune(connection: Connection, timelines_before: float, runs_before: float, a
             connection.execute(
                 marks.delete().where(marks.c.name.startswith(SEVERAL_RECORDS), marks.c.moment < runs_before)
             )
+            connection.execute(drains.delete().where(drains.c.end < runs_before))
             prune_card_days(connection, runs_before)
             connection.execute(waits.delete().where(waits.c.gave_up < runs_before))
     for some in batches(old):

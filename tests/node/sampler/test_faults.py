@@ -312,3 +312,13 @@ def test_a_user_can_read_the_database_but_not_touch_the_spool(site):
         program, path = attempt.split()
         done = subprocess.run(machine.as_user(machine.NOBODY, [program, site.spool / path]), capture_output=True)
         assert b"Permission denied" in done.stderr
+
+
+@pytest.mark.parametrize("start", [-1, 1.5])
+def test_a_card_that_hangs_when_asked_for_its_condition_is_measured_all_the_same(site, start):
+    card = a100("GPU-a", util=80, serial=12, field230=1)
+    site.play([card], [fault("GetSerial", "hang", start=start)])
+    [gpu] = site.measure(seconds=2.5)["gpus"]
+    assert (gpu["coverage"], gpu["gpu_util_percent"]["max"], site.syslog) == (1, 80, [])
+    rows = json.loads(site.sgpu("report", "health", "--json").stdout)["rows"]
+    assert [row["serial"] for row in rows] == ["0000000000012"] * (start > 0)

@@ -98,6 +98,26 @@ nvmlReturn_t nvmlDeviceGetViolationStatus(nvmlDevice_t device, nvmlPerfPolicyTyp
     return read_running_total(device, "violation_rate", policy, &time->violationTime);
 }
 
+/* The same counts as the fields have. The header says that a card in MIG mode refuses; a scenario leaves them out. */
+nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned *correctable, unsigned *uncorrectable,
+                                       unsigned *is_pending, unsigned *has_failed) {
+    ENTER(device);
+    unsigned *outs[] = {correctable, uncorrectable, is_pending, has_failed};
+    for (int i = 0; i < 4; i++) {
+        double value = 0;
+        CHECK(read_numbered(device, "field", NVML_FI_DEV_REMAPPED_COR + i, &value));
+        *outs[i] = (unsigned)value;
+    }
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetSerial(nvmlDevice_t device, char *serial, unsigned length) {
+    ENTER(device);
+    NEED(series, device, "serial");
+    snprintf(serial, length, "%013.0f", value_at(series, scenario_time()));
+    return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *fields) {
     ONE_THREAD_ONLY;
     ENTER(device);

@@ -12,9 +12,11 @@ from slurm_gpustats.gpu.device import GpuError, Identity, Probe
 from slurm_gpustats.gpu.nvidia import nvml_probes
 from slurm_gpustats.gpu.nvidia.dcgm import DcgmMonitor
 from slurm_gpustats.gpu.nvidia.nvml_calls import FieldReader, call, insist, memory, optional
+from slurm_gpustats.gpu.nvidia.nvml_condition import read_condition
 from slurm_gpustats.gpu.nvidia.nvml_profiling import profiling_probes
 from slurm_gpustats.gpu.nvidia.nvml_xids import xid_probe
 from slurm_gpustats.model.enums import GpuMode, ReasonCode
+from slurm_gpustats.model.health import Condition
 from slurm_gpustats.model.readings import RunningProcess
 from slurm_gpustats.settings.site import SamplerSettings
 
@@ -72,6 +74,9 @@ class NvmlDevice:
             *nvml_probes.errors_and_slowdowns(card, fields),
             xid_probe(card, identity, settings.kernel_log),
         ]
+
+    def condition(self) -> Condition:
+        return read_condition(self._card_handle)
 
     def processes(self) -> list[RunningProcess]:
         by_pid: dict[int, RunningProcess] = {}  # one process can be in two lists

@@ -10,6 +10,7 @@ from slurm_gpustats.gpu.vendors import local_vendor
 from slurm_gpustats.model.cards import CardSums
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Doubt, Reason
+from slurm_gpustats.model.health import Condition
 from slurm_gpustats.model.metrics import DRAM_ACTIVITY, MEMORY, POWER, PROCESS_MEMORY, TEMPERATURE, UTIL
 from slurm_gpustats.model.node_record import Gpu
 from slurm_gpustats.model.readings import Missing, Processes, Reading, RunningProcess
@@ -65,12 +66,14 @@ class Meter:
         self._unchecked: list[Reading] = []
         self._checked_until = 0.0
         self._backups: list[Probe] = []
+        self._at_start: Condition | None = None
+        self._at_end: Condition | None = None
 
     def resume(self, saved: Gpu) -> None:
         """Carries on from a checkpoint. Call it before `probes`."""
         self._accumulator.resume(saved)
         self._segments.resume(saved)
-        self._checked_until = saved.counted_until
+        self._checked_until, self._at_start = saved.counted_until, saved.at_start
         self._pytorch.is_found = saved.runs_pytorch
         self.has_had_process = bool(saved.figures.numbers.get("process_count"))
         if any(self._owner_of(process.pid) is not Owner.NO_JOB for process in saved.processes):
@@ -81,6 +84,16 @@ class Meter:
         self._backups = [probe for probe in probes if probe.pace == "backup"]
         self.longest_period = min(probe.longest_period for probe in probes)
         return [*probes, Probe((PROCESS_MEMORY,), self._read_processes)]
+
+    def read_condition(self, is_end: bool) -> None:
+        """Asks the card for its condition at the run's start or end. This may never return."""
+        condition = GUARD.on_card(self._card_index, self.device.condition)
+        if condition == Condition():
+            return
+        if is_end:
+            self._at_end = condition
+        else:
+            self._at_start = condition
 
     def poll(self, probe: Probe, period: float) -> bool:
         """Runs one probe and keeps its readings. Returns whether the probe is worth running again."""
@@ -142,7 +155,7 @@ class Meter:
             self._accumulator.add([doubt], 0.0, 0.0)
 
     def result(self) -> Gpu:
-        gpu = self.gpu._replace(runs_pytorch=self._pytorch.is_found)
+        gpu = self.gpu._replace(runs_pytorch=self._pytorch.is_found, at_start=self._at_start, at_end=self._at_end)
         with self._lock:
             return self._segments.result(self._accumulator.result(gpu), self._clock.now())
 

@@ -108,6 +108,8 @@ def replay(
     meter = Meter(device, gpu, settings, clock, lambda pid: Owner.THIS_JOB, lambda slot, reason: None, divisions)
     if saved:
         meter.resume(saved)
+    else:
+        meter.read_condition(is_end=False)
     probes = meter.probes()
     interval = min(settings.sampler.interval_seconds, meter.longest_period)
     fast = [probe for probe in probes if probe.pace == "fast"]
@@ -122,6 +124,7 @@ def replay(
         probes = [probe for probe in probes if meter.poll(probe, period)]
         fast += meter.end_poll(period)
         if clock.elapsed >= seconds:
+            meter.read_condition(is_end=True)
             meter.finish(period)
             return meter.result()
         period = tick_period(clock.elapsed, interval)

@@ -35,6 +35,7 @@ _SLOW_OPENING_SECONDS = 10.0
 _LAST_OPENING_SECONDS = 1.0
 _LAST_READING_SECONDS = 1.2
 _LAST_CALL_SECONDS = 0.4
+_LAST_CONDITION_SECONDS = 0.1
 _RESTING_SECONDS = 10.0
 
 
@@ -88,6 +89,7 @@ class Session:
         self._threads: list[PollThread] = []
         self._slow_threads: list[PollThread] = []
         self._openings: list[tuple[Meter, threading.Thread]] = []
+        self._condition_readers: dict[Meter, threading.Thread] = {}
         self._chosen: Chosen | None = None
         self._began = clock.now()
         self._saved = {gpu.slot: gpu for gpu in target.saved.gpus} if target.saved else {}
@@ -176,7 +178,8 @@ class Session:
         for thread in self._slow_threads:
             thread.finished.wait(_LAST_CALL_SECONDS)
         is_opening = any(opening.is_alive() for _, opening in self._openings)
-        if not is_opening and all(thread.is_over for thread in (*self._threads, *self._slow_threads)):
+        is_reading = any(reader.is_alive() for reader in self._condition_readers.values())
+        if not (is_opening or is_reading) and all(thread.is_over for thread in (*self._threads, *self._slow_threads)):
             self.discovery.let_go()
 
     def finish(self) -> None:
@@ -200,9 +203,24 @@ class Session:
             if not busy[0].finished.wait(0.05):
                 for thread in busy:
                     thread.supervise(_LAST_CALL_SECONDS)
+        self._read_last_conditions(min(deadline, time.monotonic() + _LAST_CONDITION_SECONDS))
         for meter in self.meters.values():
             meter.finish(self.tick_period())
             meter.device.close()
+
+    def _read_condition(self, meter: Meter, is_end: bool) -> threading.Thread:
+        """The card is asked on a thread of its own, so that a hang holds up no reading."""
+        reader = self._condition_readers[meter] = threading.Thread(
+            target=meter.read_condition, args=(is_end,), daemon=True
+        )
+        reader.start()
+        return reader
+
+    def _read_last_conditions(self, deadline: float) -> None:
+        """A card that has not answered since the start is neither asked again nor waited for."""
+        stuck = {meter for meter, reader in self._condition_readers.items() if reader.is_alive()}
+        for reader in [self._read_condition(meter, True) for meter in self.meters.values() if meter not in stuck]:
+            reader.join(max(0.0, deadline - time.monotonic()))
 
     def _choose(self) -> Chosen:
         return as_saved(self._target.choose(self.discovery), self._saved, list(self.discovery.cards))
@@ -262,6 +280,8 @@ class Session:
         )
         if (saved := self._saved.get(slot.label)) and saved.uuid == gpu.uuid:
             meter.resume(saved)
+        else:
+            self._read_condition(meter, False)
         for doubt in avoided_calls(device.identity.card_index):
             meter.note_doubt(doubt)
             self._on_trouble(slot.label, Reason(doubt.code, doubt.message))
