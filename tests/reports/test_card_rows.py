@@ -152,10 +152,18 @@ def test_each_hour_has_its_means_and_the_gpus_held_in_the_part_of_it_that_has_pa
             "hour": START,
             "gpu_util_percent": 80,
             "memory_used_bytes": 30,
+            "gpus": 2,
             "held_gpus": 1.5,
             "busy_gpus": approx(80 / HOUR),
         },
-        {"hour": NOW, "gpu_util_percent": None, "memory_used_bytes": None, "held_gpus": 1, "busy_gpus": None},
+        {
+            "hour": NOW,
+            "gpu_util_percent": None,
+            "memory_used_bytes": None,
+            "gpus": 2,
+            "held_gpus": 1,
+            "busy_gpus": None,
+        },
     ]
 
 

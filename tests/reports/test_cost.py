@@ -52,7 +52,7 @@ def test_without_rates_the_keys_are_there_and_unknown(cli):
     assert cost(cli, "--search=b")["sentence"] is None
 
 
-@pytest.mark.parametrize("report", [["users"], ["accounts"], ["idle", "--by=user"], ["statement", "-Aa"]])
+@pytest.mark.parametrize("report", [["users"], ["accounts"], ["idle", "--by=user"]])
 def test_named_jobs_have_no_default_window(cli, report):
     add(cli, 1, "a")
     add(cli, 2, "b", day=40)

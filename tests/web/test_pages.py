@@ -147,10 +147,8 @@ def test_links_and_forms_keep_the_window_and_the_filters(add, client):
     month = time.strftime("%Y-%m", time.gmtime())
     assert f"/reports/idle?account=a&amp;month={month}" in client.get("/reports/statement?account=a").text
     text = client.get("/reports/statement?account=a&month=2026-09&name=train").text
-    assert (
-        "/reports/idle?account=a&amp;month=2026-09&amp;name=train&amp;user=u" in text
-        and '"/reports/nodes?month=2026-09"' in text
-    )
+    assert "/jobs?account=a&amp;first_day=2026-09-01&amp;last_day=2026-09-30&amp;user=u" in text
+    assert '"/reports/nodes?month=2026-09"' in text
     assert 'name="last_day" value="2026-09-30"' in client.get("/jobs?month=2026-09").text
     for user in ("", "All"):
         assert listed(client, f"user={user}&start=2026-09-21&end=2026-09-21&nodes=n1") == ["1"]

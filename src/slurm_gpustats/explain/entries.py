@@ -8,12 +8,13 @@ from typing import Any
 from slurm_gpustats.errors import InputError, suggestion
 from slurm_gpustats.explain.findings import finding_entry
 from slurm_gpustats.explain.glossary import TERMS, Term
-from slurm_gpustats.findings.catalogue import DEFINITIONS
+from slurm_gpustats.findings.catalogue import DEFINITIONS, OTHER_CAUSE, cause_in_words
 from slurm_gpustats.findings.wait_words import WAIT_WORDS
 from slurm_gpustats.gpu.vendors import VENDORS
 from slurm_gpustats.gpu.words import VendorWords
 from slurm_gpustats.job_views.fields.table import all_fields
 from slurm_gpustats.model.metrics import CATALOGUE, Metric
+from slurm_gpustats.render.finding_words import cause_title
 from slurm_gpustats.render.table import from_rows
 from slurm_gpustats.render.terminal import Terminal
 from slurm_gpustats.settings.site import FindingSettings
@@ -58,6 +59,16 @@ def find_entry(name: str) -> Entry:
         return starting[0]
     hint = suggestion(name, [entry["name"] for entry in starting or entries]) or ";"
     raise InputError(f"{name!r} is not a metric, a finding or an Xid{hint} `sgpu explain` lists them")
+
+
+def cause_entry(code: str, settings: FindingSettings) -> Entry | None:
+    """Returns the entry of a cause, a finding or a reason for waiting, with the site's own thresholds and link."""
+    if code in DEFINITIONS:
+        link = settings.links.get(code, "")
+        return finding_entry(code, settings) | {"link": link if link.startswith(("https://", "http://")) else None}
+    if code == OTHER_CAUSE:
+        return {"name": code, "label": cause_title("cause", code), "means": cause_in_words(code)}
+    return _wait_entry(code) if code in WAIT_WORDS else None
 
 
 def entry_lines(entry: Entry, terminal: Terminal) -> list[str]:

@@ -12,6 +12,7 @@ from slurm_gpustats.render.report import Column, Report
 from slurm_gpustats.render.terminal import iso_time, local_time
 from slurm_gpustats.units import duration, plural
 
+_COUNTED = {"warnings": ActionKind.WARN, "cancels": ActionKind.CANCEL, "snoozes": ActionKind.SNOOZE}
 _UPPER_BOUND = (
     "Returned is an upper bound: the GPU-hours that were left of the time limit, which the job might not have used up."
 )
@@ -110,21 +111,23 @@ def actions_table(title: str, rows: list[dict[str, Any]], notes: list[str]) -> R
     return Report(title, columns, rows, [*notes, *([_UPPER_BOUND] if has_cancels else [])])
 
 
+def action_sums(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    """Counts the actions that took effect, and adds up their hours."""
+    return (
+        {key: sum(row["action"] == kind for row in rows) for key, kind in _COUNTED.items()}
+        | {key: sum(row[key] or 0.0 for row in rows) for key in ("snoozed_hours", "returned_gpu_hours_at_most")}
+        | {"alerts": sum(row["action"] == ActionKind.ALERT for row in rows)}
+    )
+
+
 def actions_by(title: str, by: list[str], rows: list[dict[str, Any]]) -> Report:
     """Sums the rows by user or account, with those who snooze most first."""
 
     groups = grouped((row for row in rows if row["user"]), lambda row: tuple(row[name] for name in by))
-    counts = {"warnings": ActionKind.WARN, "cancels": ActionKind.CANCEL, "snoozes": ActionKind.SNOOZE}
-    sums = [
-        dict(zip(by, group, strict=True))
-        | {key: sum(row["action"] == kind for row in its) for key, kind in counts.items()}
-        | {key: sum(row[key] or 0.0 for row in its) for key in ("snoozed_hours", "returned_gpu_hours_at_most")}
-        | {"alerts": sum(row["action"] == ActionKind.ALERT for row in its)}
-        for group, its in groups.items()
-    ]
+    sums = [dict(zip(by, group, strict=True)) | action_sums(its) for group, its in groups.items()]
     columns = [
         *(Column(name, name.title(), widest=22) for name in by),
-        *(Column(key, key.title(), "") for key in counts),
+        *(Column(key, key.title(), "") for key in _COUNTED),
     ]
     columns += [Column("snoozed_hours", "Snoozed h", "h"), Column("returned_gpu_hours_at_most", "Returned GPU-h", "h")]
     columns += [Column("alerts", "Alerts", "")] if any(row["alerts"] for row in sums) else []

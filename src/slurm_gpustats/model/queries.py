@@ -19,7 +19,7 @@ ROW_ORDERS: tuple[str, ...] = (
     "gpu_util_percent",
 )
 ROW_ORDERS += ("lost_gpu_hours",)
-STORED_GROUPINGS = (*GROUPINGS, "day", "size", "fit_gib", "name", "run_id")
+STORED_GROUPINGS = (*GROUPINGS, "day", "size", "fit_gib", "name", "node", "run_id")
 
 
 class RunQuery(NamedTuple):
@@ -69,6 +69,7 @@ class UsageRow(NamedTuple):
     jobs: int
     """Runs, each counted under one of its GPU models, so that rows add up."""
     jobs_on_model: int
+    """Runs, each counted under every model, or else every node, that it had."""
     usage: Usage
     energy_joules: float | None
     lost: dict[str, float] = {}
@@ -137,3 +138,5 @@ class About(NamedTuple):
     """That of the daily sums. None until something has been written."""
     pruned_until: float | None = None
     """The latest end of a run that has been pruned."""
+    sums_viewer: Viewer | None = None
+    """The limit on whose hours the reports add up for the caller."""

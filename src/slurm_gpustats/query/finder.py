@@ -13,7 +13,7 @@ from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.cards import Card
 from slurm_gpustats.model.enums import ReasonCode, RunSource
 from slurm_gpustats.model.figures import Reason
-from slurm_gpustats.model.filters import Filter, JobRef
+from slurm_gpustats.model.filters import Filter, JobRef, Viewer
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.queries import About, RowQuery, RunQuery, SyncQuery
 from slurm_gpustats.model.runs import GIVE_UP_SECONDS, AnyRun, ListedRun, RecordedRun, Run, RunRow, SomeRun, awaits_sync
@@ -176,6 +176,16 @@ class JobFinder:
     @cached_property
     def _about(self) -> About:
         return self.sources.site.about() if self.sources.site else About(None, None)
+
+    @property
+    def sums_viewer(self) -> Viewer | None:
+        """The limit on whose hours the reports add up, or None if the caller may see everyone's."""
+        return self._about.sums_viewer
+
+    @property
+    def pruned_until(self) -> float | None:
+        """The latest end of a run that the site has pruned."""
+        return self._about.pruned_until
 
     @cached_property
     def calendar(self) -> Calendar:

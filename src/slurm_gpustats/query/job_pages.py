@@ -8,10 +8,12 @@ from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.model.queries import ROW_ORDERS, RowQuery, RunQuery
-from slurm_gpustats.model.runs import Run, RunRow, window_end, window_start
+from slurm_gpustats.model.runs import ListedRun, Run, RunRow, window_end, window_start
 from slurm_gpustats.query.finder import JobFinder
 from slurm_gpustats.query.job_results import judged
 from slurm_gpustats.query.lost_hours import with_lost_hours
+from slurm_gpustats.query.matching_runs import meets
+from slurm_gpustats.store.criteria import AllOf, criteria_of
 from slurm_gpustats.store.data_source import DataSource
 
 _MOST_OWN_RUNS = 5000
@@ -37,6 +39,13 @@ class JobPage(NamedTuple):
     """How many of the whole list's runs are from the user's own database, and so are no part of the site's sums."""
 
 
+def all_pages(finder: JobFinder, where: Filter, days: list[str]) -> list[ListedRun]:
+    """Returns the runs of every page of a list, in no order, and without their findings."""
+    rows = finder.rows(RowQuery(where._replace(states=[]) if days else where), duplicates=True)
+    in_state = AllOf(criteria_of(Filter(states=where.states if days else [])))
+    return with_lost_hours(finder, [row for row in rows if meets(row, in_state)], days, as_in_reports=True)
+
+
 def job_page(
     finder: JobFinder, where: Filter, order: str, size: int, number: int, with_findings: bool, days: list[str]
 ) -> JobPage:
@@ -54,11 +63,7 @@ def job_page(
     where = where._replace(start=None, end=None) if days else where
     whole = RunQuery(where._replace(refs=[JobRef(run_id=run_id) for run_id in places]), timelines=with_findings)
     runs = sorted(finder.runs(whole, duplicates=True) if places else [], key=lambda run: places.get(run.run_id, size))
-    own_ids = {row.run_id for row in own}
-    runs = [
-        run._replace(lost_gpu_hours=None) if run.run_id in own_ids else run
-        for run in with_lost_hours(finder, runs, days)
-    ]
+    runs = with_lost_hours(finder, runs, days, as_in_reports=True)
     return JobPage([judged(finder, run).run for run in runs] if with_findings else runs, len(rows) > size, len(own))
 
 

@@ -12,11 +12,17 @@ from slurm_gpustats.query.finder import JobFinder
 _Listed = TypeVar("_Listed", bound=ListedRun)
 
 
-def with_lost_hours(finder: JobFinder, runs: Sequence[_Listed], days: Sequence[str] = ()) -> list[_Listed]:
-    """Gives the runs their `lost_gpu_hours`: those from the first to the last of `days`, or else all."""
+def with_lost_hours(
+    finder: JobFinder, runs: Sequence[_Listed], days: Sequence[str] = (), as_in_reports: bool = False
+) -> list[_Listed]:
+    """Gives the runs their `lost_gpu_hours`: those from the first to the last of `days`, or else all.
+
+    With `as_in_reports`, a user's own runs get none where there is a site, since its totals leave them out.
+    """
     first, last = days or ("1970-01-01", "2999-12-31")
     lost: dict[str | None, float] = {}
-    for is_site in (True, False):  # the user's own database is opened only if it is needed
+    # The user's own database is opened only if it is needed.
+    for is_site in (True,) if as_in_reports and finder.sources.site else (True, False):
         refs = [JobRef(run_id=run.run_id) for run in runs if run.usage.measured and run.run_id not in lost]
         if refs and (source := finder.sources.site if is_site else finder.sources.personal()):
             for batch in batches(refs):

@@ -45,10 +45,20 @@ class Report(NamedTuple):
     """Further Reports, shown below it."""
     rows_left_out: int = 0
     """How many more rows match. `total` includes them."""
+    count_left_out: Callable[[], int] | None = None
+    """Stands for `rows_left_out` where counting them is slow. Only JSON calls it."""
+    hints: list[str] = []
+    """Notes that name flags or commands, which only a terminal shows."""
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether more rows match than it has."""
+        return bool(self.rows_left_out or self.count_left_out)
 
     def document(self) -> Row:
         """Returns its JSON."""
-        return {**self.about, "rows": self.rows}
+        left_out = self.count_left_out() if self.count_left_out else self.rows_left_out
+        return {**self.about, "total": self.total or {}, "rows_left_out": left_out, "rows": self.rows}
 
     def for_people(self, verbose: bool = False) -> "Report":
         shown = self.shown or self.columns
@@ -142,7 +152,7 @@ def report_lines(report: Report, terminal: Terminal, layout: Layout) -> list[str
         table = [part for line in table for part in _wrapped(line, indent, terminal)]
     if not layout.header:
         return table
-    notes = terminal.paragraphs(report.notes)
+    notes = terminal.paragraphs([*report.notes, *report.hints])
     body = table if report.rows else ["Nothing to report."]
     head = [
         terminal.paint(printable(report.title), "bold"),
@@ -158,20 +168,20 @@ def report_lines(report: Report, terminal: Terminal, layout: Layout) -> list[str
     return [*head, "", *body, *([""] if notes else []), *notes]
 
 
-def foot_cells(report: Report) -> list[list[str]]:
+def foot_cells(report: Report, text: Callable[[Row, Column], str] | None = None) -> list[list[str]]:
     """Returns the last lines of a table: the hours of any rows that are left out, and the total of two or more."""
     total = report.total
-    if not total or len(report.rows) + report.rows_left_out < 2:
+    if not total or (len(report.rows) < 2 and not report.is_cut):
         return []
     lines = {"Total": total}
-    if report.rows_left_out:
+    if report.is_cut:
         summed = [each.key for each in report.columns if each.unit == "h" and total.get(each.key) is not None]
         rest = {key: max(0.0, total[key] - sum(row.get(key) or 0.0 for row in report.rows)) for key in summed}
-        lines = {f"{report.rows_left_out:,} more": rest} | lines
+        lines = {f"{report.rows_left_out:,} more" if report.rows_left_out else "Others": rest} | lines
     return [
         [
-            cell_text(value_at(row, each.key), each.unit)
-            if each.key.partition(".")[0] in row and (position or each.unit != "text")
+            (text(row, each) if text else cell_text(value_at(row, each.key), each.unit))
+            if each.key.partition(".")[0] in row and (position or each.unit not in ("text", "time"))
             else label * (position == 0)
             for position, each in enumerate(report.columns)
         ]

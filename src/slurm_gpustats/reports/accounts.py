@@ -13,5 +13,5 @@ REPORT = Definition(
     place=10,
     groupings=BY,
     usual_by=("account",),
-    links={"user": "idle"},
+    leads_to="users",
 )

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from slurm_gpustats.job_views.actions import action_row, actions_by, actions_table
-from slurm_gpustats.render.report import Report
+from slurm_gpustats.job_views.actions import action_row, action_sums, actions_by, actions_table
+from slurm_gpustats.render.report import Column, Report
 from slurm_gpustats.reports import charts
 from slurm_gpustats.reports.definition import Definition, Filters
 from slurm_gpustats.reports.scope import Options, Scope
@@ -11,11 +11,21 @@ from slurm_gpustats.reports.scope import Options, Scope
 
 def _report(scope: Scope) -> Report:
     found = scope.source.actions(scope.where._replace(start=scope.start))
-    rows = [action_row(each) for each in found if each.kind.is_shown]
+    rows = [action_row(each) | {"time": scope.in_zone(each.time).isoformat()} for each in found if each.kind.is_shown]
     title, by = "Actions on idle jobs", scope.options.by
-    notes = ["`--by user` shows who snoozes how much."] if any(row["snoozed_hours"] for row in rows) else []
-    table = actions_by(title, by, rows) if by else actions_table(title, rows, notes)
-    return scope.over_window(title, table.columns, table.rows, table.notes)
+    table = actions_by(title, by, rows) if by else actions_table(title, rows, [])
+    report = scope.over_window(title, table.columns, table.rows, table.notes)._replace(total=action_sums(rows))
+    if by:
+        return report
+    hints = ["--verbose gives the reason for each."] if rows else []
+    hints += ["`--by user` shows who snoozes how much."] if any(row["snoozed_hours"] for row in rows) else []
+    return report._replace(more=[Column("reason", "Reason", wraps=True)], hints=hints)
+
+
+def _for_portal(report: Report) -> Report:
+    """A page has room for the reasons, and shows the newest action first."""
+    rows = report.rows[::-1] if report.more else report.rows
+    return report.for_people(verbose=True)._replace(rows=rows)
 
 
 def _chart(report: Report, options: Options) -> charts.Figure:
@@ -38,5 +48,6 @@ REPORT = Definition(
         "the actions have no states, nodes or folders; leave out -s, -N and --workdir",
     ),
     groupings=("user", "account", "partition", "cluster"),
-    links={"user": "idle"},
+    leads_to="actions",
+    for_portal=_for_portal,
 )

@@ -1,7 +1,9 @@
 """What the reports on nodes and clusters share: the cards' hourly sums. Cards that no job holds count too."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
 from slurm_gpustats.batches import grouped
@@ -15,7 +17,7 @@ from slurm_gpustats.stats.card_summary import added, merged, summary_of
 HELD, BUSY = Column("held_percent", "Held %", "%"), Column("busy_percent", "Busy %", "%")
 NOTE = (
     "Means are for one GPU, over the time that was measured; min and max are of the hourly means. Cards that no "
-    "job holds are measured only where `sgpu admin inventory` runs."
+    "job holds are measured only where the site's inventory timer runs."
 )
 _SILENT_SECONDS = 30 * 86400.0
 
@@ -43,7 +45,7 @@ class CardFigures:
         self._start, self._end, self._now = start, end, now
         self._of_cards = _merged_by([(uuid, summary) for _, uuid, summary in report.of_cards])
         cards = present_cards(report.cards, start)
-        self._cards = [card for card in cards if (card.first_seen or start) <= end or card.uuid in self._of_cards]
+        self._cards = [card for card in cards if (card.first_seen or start) < end or card.uuid in self._of_cards]
         self._of_nodes = _merged_by([((cluster, node), summary) for cluster, node, summary in report.of_nodes])
         self._hours: dict[str | None, dict[float, CardSums]] = {}
         for cluster, hour, sums in report.hours:
@@ -54,7 +56,7 @@ class CardFigures:
         return [
             {"cluster": cluster, "nodes": len({card.node for card in self._at_end(cards)})}
             | self._figures(cards, summary_of(self._hours.get(cluster, {})))
-            | {"hours": self._hourly(self._hours.get(cluster, {}))}
+            | {"hours": self._hourly(self._hours.get(cluster, {}), cards)}
             for cluster, cards in self._grouped(lambda card: card.cluster).items()
         ]
 
@@ -69,6 +71,10 @@ class CardFigures:
             ]
             rows.append(row | self._figures(cards, self._of_nodes.get((cluster, node), Summary())) | {"cards": each})
         return rows
+
+    def total(self) -> Row:
+        """Returns the figures of all the cards together. Min and max are left unknown."""
+        return self._figures(self._cards, Summary())
 
     def _summary(self, card: Card) -> Summary:
         return self._of_cards.get(card.uuid, Summary())
@@ -85,7 +91,7 @@ class CardFigures:
         total, cards = added(self._summary(card).sums for card in all_cards), self._at_end(all_cards)
         fresh = [card for card in cards if card.read_at and self._now - card.read_at < FRESH_SECONDS]
         memory = sum(card.memory_bytes or 0 for card in cards)
-        capacity = sum(map(self._seconds_present, all_cards))
+        capacity = sum(until - since for since, until in map(self._span, all_cards))
 
         def gauge(key: str, current: list[float | None]) -> Row:
             at, known = list(GAUGES).index(key), [value for value in current if value is not None]
@@ -115,19 +121,37 @@ class CardFigures:
             "busy_percent": _ratio(total.util_sum, capacity) if total.util_seconds else None,
         }
 
-    def _seconds_present(self, card: Card) -> float:
+    def _span(self, card: Card) -> tuple[float, float]:
         """The part of the window from when the card was first seen, or its first hour, until it was gone."""
-        since = min(card.first_seen or self._start, self._summary(card).first_hour or self._end)
-        return max(0.0, min(self._end, self._now, card.gone_at or self._end) - max(self._start, since))
+        since = max(self._start, min(card.first_seen or self._start, self._summary(card).first_hour or self._end))
+        return since, max(since, min(self._end, self._now, card.gone_at or self._end))
 
-    def _hourly(self, by_hour: dict[float, CardSums]) -> list[Row]:
-        return [
-            {"hour": hour, **{key: _mean(sums, key) for key in ("gpu_util_percent", "memory_used_bytes")}}
-            | {"held_gpus": sums.held_seconds / seconds}
-            | {"busy_gpus": sums.util_sum / 100 / seconds if sums.util_seconds else None}
-            for hour, sums in sorted(by_hour.items())
-            for seconds in [max(1.0, min(hour + 3600, self._end, self._now) - max(hour, self._start))]
-        ]
+    def _hourly(self, by_hour: dict[float, CardSums], cards: list[Card]) -> list[Row]:
+        """An hour's `gpus` are the cards that there were then, on average."""
+        came, went = (_seconds_since(moments) for moments in zip(*map(self._span, cards), strict=True))
+        rows = []
+        for hour, sums in sorted(by_hour.items()):
+            start, end = max(hour, self._start), min(hour + 3600, self._end, self._now)
+            seconds, present = max(1.0, end - start), came(end) - came(start) - went(end) + went(start)
+            rows.append(
+                {"hour": hour, **{key: _mean(sums, key) for key in ("gpu_util_percent", "memory_used_bytes")}}
+                | {"held_gpus": sums.held_seconds / seconds}
+                | {"busy_gpus": sums.util_sum / 100 / seconds if sums.util_seconds else None}
+                | {"gpus": round(present / seconds, 4)}
+            )
+        return rows
+
+
+def _seconds_since(moments: tuple[float, ...]) -> Callable[[float], float]:
+    """Returns a function that adds up, for any time, the seconds that have passed since each earlier moment."""
+    ordered = sorted(moments)
+    sums = [0.0, *accumulate(moment - ordered[0] for moment in ordered)]
+
+    def at(time: float) -> float:
+        count = bisect_left(ordered, time)
+        return count * (time - ordered[0]) - sums[count]
+
+    return at
 
 
 def _merged_by(entries: list[tuple[Any, Summary]]) -> dict[Any, Summary]:

@@ -1,8 +1,10 @@
 """The kinds of chart that reports draw, as Plotly's figures. The page escapes their labels."""
 
+from collections import Counter
 from typing import Any
 
 from slurm_gpustats.batches import grouped
+from slurm_gpustats.render.finding_words import cause_title
 from slurm_gpustats.render.report import Report, Row
 
 Figure = dict[str, Any]
@@ -19,12 +21,25 @@ def first_rows(report: Report, measured: str | None = None, columns: int = 2) ->
     A row's name is the text in its first columns. It says so if the row's `measured` figure is unknown.
     """
     rows, naming = report.rows[:_MOST_BARS], [each for each in report.columns[:columns] if each.unit == "text"]
-    names = [
-        " ".join(str(row.get(each.key) or each.unknown) for each in naming)
-        + (" (not measured)" if measured and row[measured] is None else "")
-        for row in rows
-    ]
+    names, times = [], Counter[str]()
+    for row in rows:
+        values = ((each, row.get(each.key)) for each in naming)
+        name = " ".join(cause_title(each.key, value) or str(value or each.unknown) for each, value in values)
+        name += f" ({row['part']})" if row.get("part") else ""
+        times[name] += 1  # Plotly would pile up the bars of one name
+        name += f" ({times[name]})" if times[name] > 1 else ""
+        names.append(name + (" (not measured)" if measured and row[measured] is None else ""))
     return names, rows
+
+
+def saying_what_is_cut(figure: Figure, rows: int) -> Figure:
+    """Makes a chart of `first_rows` say so, if the table has more."""
+    first: Figure = next(iter(figure["data"]), {})
+    if first.get("orientation") != "h" or not len(first["y"]) == _MOST_BARS < rows:
+        return figure
+    unit = figure["layout"]["xaxis"]["title"]["text"]
+    axis = {"title": {"text": f"{unit}: the first {_MOST_BARS} of {rows:,} rows"}}
+    return figure | {"layout": figure["layout"] | {"xaxis": axis}}
 
 
 def series(name: str, rows: list[Row], key: str, color: str = BLUE) -> Series:
@@ -35,6 +50,16 @@ def series(name: str, rows: list[Row], key: str, color: str = BLUE) -> Series:
 def by_period(rows: list[Row], period: str) -> dict[str, list[Row]]:
     """Groups the rows by their day, week or month, the earliest first."""
     return grouped(sorted(rows, key=lambda row: row[period]), lambda row: row[period])
+
+
+def period_names(groups: dict[str, list[Row]]) -> list[str]:
+    """Returns the labels for the groups of `by_period`, which mark a part of a week or month."""
+    return [f"{name} ({rows[0]['part']})" if rows[0].get("part") else name for name, rows in groups.items()]
+
+
+def period_axis(period: str) -> dict[str, Any]:
+    """Returns the axis for `period_names`."""
+    return {"type": "date" if period == "day" else "category", "automargin": True}
 
 
 def total(rows: list[Row], key: str) -> float:

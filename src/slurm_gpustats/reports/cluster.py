@@ -1,8 +1,11 @@
 """`sgpu report cluster`: all of a cluster's cards together."""
 
+from collections.abc import Iterator
+from datetime import datetime
+
 from slurm_gpustats import units
 from slurm_gpustats.model.metrics import MEMORY, POWER, TEMPERATURE, UTIL
-from slurm_gpustats.render.report import Column, Report, cell_text
+from slurm_gpustats.render.report import Column, Report, Row, cell_text
 from slurm_gpustats.render.terminal import printable
 from slurm_gpustats.reports import charts
 from slurm_gpustats.reports.cards import BUSY, HELD, NOTE, card_figures, gauge_columns
@@ -16,9 +19,10 @@ def _report(scope: Scope) -> Report:
     columns += [*gauge_columns(UTIL, "Util", "%"), *gauge_columns(MEMORY, "Mem", "B")]
     columns += [Column(f"{POWER}.mean", "Power", "W"), Column(f"{TEMPERATURE}.mean", "Temp", "C")]
     columns += [Column("bandwidth_util_percent", "Bandwidth", "%"), Column("energy_kwh", "kWh", "decimal"), BUSY]
+    figures = card_figures(scope)
     dated = [
         row | {"hours": [hour | {"hour": scope.in_zone(hour["hour"]).isoformat()} for hour in row["hours"]]}
-        for row in card_figures(scope).cluster_rows()
+        for row in figures.cluster_rows()
     ]
     shown = [
         *columns[:3],
@@ -27,7 +31,7 @@ def _report(scope: Scope) -> Report:
         Column("coverage", "Measured %", "ratio"),
         Column("energy_kwh", "Energy kWh", "decimal"),
     ]
-    return scope.over_window("Clusters", columns, dated, [NOTE])._replace(shown=shown)
+    return scope.over_window("Clusters", columns, dated, [NOTE])._replace(shown=shown, total=figures.total())
 
 
 def _by_quantity(report: Report) -> Report:
@@ -58,15 +62,27 @@ def _by_quantity(report: Report) -> Report:
     )
 
 
+def _with_gaps(hours: list[Row]) -> Iterator[Row]:
+    """Breaks the lines where no card reported, since they would else be drawn straight across."""
+    before = None
+    for hour in hours:
+        began = datetime.fromisoformat(hour["hour"]).timestamp()
+        if before and began - before > 3600:
+            yield hour | {"gpus": None}
+        before = began
+        yield hour
+
+
 def _chart(report: Report, options: Options) -> charts.Figure:
-    """Both lines are shares of all the cluster's GPUs, so the work can never be drawn above what was held."""
+    """Both lines are shares of the GPUs that there were in each hour."""
     data = [
         charts.line(
             f"{printable(row['cluster'])}: {name}",
-            [hour["hour"][:19] for hour in row["hours"]],
-            [hour[key] and 100 * hour[key] / row["gpus"] for hour in row["hours"]],
+            [hour["hour"][:19] for hour in hours],
+            [100 * hour[key] / hour["gpus"] if hour["gpus"] and hour[key] is not None else None for hour in hours],
         )
         for row in report.rows
+        for hours in [list(_with_gaps(row["hours"]))]
         for name, key in (("held", "held_gpus"), ("running a kernel", "busy_gpus"))
     ]
     return charts.lines(data, height=360, yaxis={"title": {"text": "% of all GPUs"}, "range": [0, 103]})

@@ -12,7 +12,7 @@ from slurm_gpustats.reports.scope import Options, Scope
 from slurm_gpustats.reports.usage import UsageSums, stored_groupings
 
 _FIGURES = ("gpu_hours", "energy_kwh", "co2_kg", "cost", "energy_cost", "currency", "energy_gpu_hours")
-_NOTHING = "No job with GPUs matches. Without -u, -a, -A or -j, only your own jobs count."
+_NOTHING = "No job with GPUs matches. Only your own jobs count, unless you name users, accounts or jobs."
 
 
 def _report(scope: Scope) -> Report:
@@ -103,6 +103,7 @@ REPORT = Definition(
     place=65,
     days=30,
     is_personal=True,
-    groupings=("name", *GROUPINGS, *PERIODS),
+    groupings=("name", *GROUPINGS, "node", *PERIODS),
     usual_by=("model",),
+    leads_to="cost",
 )

@@ -1,6 +1,6 @@
 """What a report's module says about it. The command, Python and the portal need nothing else."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 from slurm_gpustats.render.report import Report
@@ -13,6 +13,8 @@ class Filters(NamedTuple):
 
     names: tuple[str, ...]
     refusal: str = "this report does not take that filter"
+    ignores_others: bool = False
+    """Whether every filter but the account is left out, with `refusal` as a warning."""
 
 
 OF_JOBS = Filters(("account", "user", "partition", "qos", "state", "name", "job", "nodes", "search", "workdir"))
@@ -57,8 +59,8 @@ class Definition(NamedTuple):
     usual_by: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
     """Which of "running" and "limit" it heeds."""
-    links: Mapping[str, str] = {}
-    """For a column that is also a filter, the report that its cells lead to. A single job's row ignores it."""
+    leads_to: str | None = None
+    """The report that a group's row links to. Narrowed to that group, its total must be the row's figure."""
     for_terminal: Callable[[Report], Report] | None = None
     """Lays it out for a terminal, where choosing columns is not enough."""
     for_portal: Callable[[Report], Report] = Report.for_people

@@ -99,7 +99,7 @@ class Demand:
             waits.update(part.waits)
         return {
             **labels,
-            "gpus": len(cards) - (bisect_left(gone, self._ends[days[-1]]) if days else 0) or None,
+            "gpus": (present[days[-1]] if days else len(cards)) or None,
             **{
                 f"{name}_gpus": amount and amount / seconds
                 for name, amount in sums.items()
@@ -147,6 +147,7 @@ def load_demand(scope: Scope, start: float, end: float, with_nodes: bool) -> Dem
         for partition in node.partitions:
             nodes.setdefault(partition, set()).add(node.name)
     cards = present_cards(scope.source.cards(Filter(clusters=where.clusters)).cards, start)
+    cards = [card for card in cards if not days or (card.first_seen or start) < days[-1].end]
     if not with_nodes:  # expanding a year of node lists takes a while
         rows = [row._replace(partition=None, nodes="") for row in rows]
     return Demand(rows, days, cards, nodes, has_all_partitions=not wanted)
@@ -172,7 +173,7 @@ def demand_report(scope: Scope) -> Report:
         "of the jobs that started."
     ]
     if total and not (total["jobs_started"] or total["waited_for_gpus"]):
-        notes.append("No wait is known in this window. Waits come from `sgpu admin sync`.")
+        notes.append("No wait is known in this window. Waits come from the sync with Slurm's accounting.")
     report = scope.over_window(
         f"Demand for GPUs by {' and '.join(by)}", shown + more, demand.rows(by), notes, (start, end)
     )
@@ -183,29 +184,25 @@ def demand_report(scope: Scope) -> Report:
 
 def _chart(report: Report, options: Options) -> charts.Figure:
     unit = "GPUs, on average"
-    for period in PERIODS:
-        if period in options.by:
-            groups = charts.by_period(report.rows, period)
-            data = [
-                charts.line(name, list(groups), values) | {"marker": marker}
-                for name, values, marker in _series(list(groups.values()))
-            ]
-            return charts.lines(data, yaxis={"title": {"text": unit}, "rangemode": "tozero"})
-    names, rows = charts.first_rows(report)
-    return charts.bars(names, unit, _series([[row] for row in rows]), is_stacked=False)
+    period = options.by[0]
+    if options.by == [period] and period in PERIODS:  # partitions can overlap, so finer rows cannot be added up
+        names = charts.period_names(charts.by_period(report.rows, period))
+        rows = sorted(report.rows, key=lambda row: row[period])
+        data = [charts.line(name, names, values) | {"marker": marker} for name, values, marker in _series(rows)]
+        y_axis = {"title": {"text": unit}, "rangemode": "tozero"}
+        return charts.lines(data, xaxis=charts.period_axis(period), yaxis=y_axis)
+    names, rows = charts.first_rows(report, columns=len(options.by))
+    return charts.bars(names, unit, _series(rows), is_stacked=False)
 
 
-def _series(groups: list[list[Row]]) -> list[charts.Series]:
-    def known_sum(rows: list[Row], key: str) -> float | None:
-        return None if all(row[key] is None for row in rows) else charts.total(rows, key)
-
+def _series(rows: list[Row]) -> list[charts.Series]:
     parts = {
         "held_gpus": ("held", charts.BLUE),
         "idle_gpus": ("held but idle", charts.ORANGE),
         "free_gpus": ("unheld", charts.GREY),
         "waited_for_gpus": ("waited for", charts.RED),
     }
-    return [(name, [known_sum(rows, key) for rows in groups], {"color": color}) for key, (name, color) in parts.items()]
+    return [charts.series(name, rows, key, color) for key, (name, color) in parts.items()]
 
 
 REPORT = Definition(

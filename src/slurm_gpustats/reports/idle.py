@@ -8,7 +8,7 @@ from slurm_gpustats.findings.run_group import judge_group
 from slurm_gpustats.findings.sizing import no_cards
 from slurm_gpustats.model.filters import Filter, JobRef
 from slurm_gpustats.model.metrics import UTIL, WAITING_NOW
-from slurm_gpustats.model.queries import LossQuery, LossRow, RunQuery
+from slurm_gpustats.model.queries import LossQuery, LossRow, RunQuery, UsageQuery
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.render.report import Column, Report, Row
 from slurm_gpustats.reports.definition import Definition
@@ -28,7 +28,7 @@ from slurm_gpustats.reports.losses import (
     suspected_notes,
 )
 from slurm_gpustats.reports.scope import Scope
-from slurm_gpustats.reports.usage import hours_by_cause, loss_figures, suspected_figure
+from slurm_gpustats.reports.usage import UsageSums, hours_by_cause, loss_figures, stored_groupings, suspected_figure
 from slurm_gpustats.settings.site import FindingSettings
 from slurm_gpustats.slurm.times import parse_duration
 
@@ -37,15 +37,41 @@ def _report(scope: Scope) -> Report:
     if scope.options.running:
         return _running_report(scope)
     if scope.options.by:
-        return loss_report(scope, without_exempt=True)
-    return jobs_table(scope, worst_jobs(scope, scope.options.limit))
+        report = loss_report(scope, without_exempt=True)
+        return report._replace(notes=report.notes + _exempt_notes(scope.settings.findings, None))
+    rows, (total, exempt) = worst_jobs(scope, scope.options.limit), _totals(scope)
+    report = jobs_table(scope, rows, total, scope.usage_query(without_exempt=True))
+    return report._replace(notes=report.notes + _exempt_notes(scope.settings.findings, exempt))
+
+
+def _totals(scope: Scope) -> tuple[Row, float]:
+    """Returns the total of the jobs that are not exempt, and the hours that the exempt ones lost."""
+    rules, rates = scope.settings.findings, scope.settings.rates
+    exempt = {"partition": rules.exempt_partitions, "qos": rules.exempt_qos}
+    exempt = {name: [each.lower() for each in values] for name, values in exempt.items() if values}
+    query = scope.usage_query()._replace(by=stored_groupings(list(exempt), rates))
+    kept, left_out = [], 0.0
+    for part in scope.source.usage(query):
+        if any((value or "").lower() in names for value, names in zip(part.group, exempt.values(), strict=False)):
+            left_out += sum(part.lost.values()) / 3600
+        else:
+            kept.append(part)
+    return UsageSums(query.by, kept, [], rates).total(), left_out
+
+
+def _exempt_notes(rules: FindingSettings, lost_hours: float | None) -> list[str]:
+    names = [f"the partition {name}" for name in rules.exempt_partitions]
+    names += [f"the QOS {name}" for name in rules.exempt_qos]
+    lost = f" A further {units.hours(lost_hours)} GPU-hours were lost in those." if lost_hours else ""
+    return [f"Exempt jobs are left out: those of {units.listed(names)}.{lost}"] if names else []
 
 
 def worst_jobs(scope: Scope, limit: int, by_size: bool = False) -> list[Row]:
     """Returns the rows of the jobs that lost the most or, with `by_size`, that held the most."""
     rules = scope.settings.findings
     levels = rules.low_utilization_percent, rules.healthy_utilization_percent
-    losses = scope.source.losses(LossQuery(scope.usage_query(without_exempt=not by_size), *levels, limit, by_size))
+    skip, window = scope.options.skip, scope.usage_query(without_exempt=not by_size)
+    losses = scope.source.losses(LossQuery(window, *levels, skip + limit, by_size))[skip:]
     refs = [JobRef(run_id=run_id) for loss in losses for run_id in loss.worst_run_ids]
     recorded = scope.source.runs(RunQuery(Filter(refs=refs), timelines=True)) if refs else []
     runs = {run.run_id: scope.finder.credited(run) for run in recorded}
@@ -113,16 +139,21 @@ def _hours(gpus: list[IdleGpu]) -> float:
     return sum(each.seconds * each.gpu.share for each in gpus) / 3600
 
 
-def jobs_table(scope: Scope, rows: list[Row]) -> Report:
-    """Gives the jobs' rows their title, columns and notes."""
+def jobs_table(scope: Scope, rows: list[Row], total: Row, query: UsageQuery) -> Report:
+    """Gives the jobs' rows their title, columns and notes. `total` is that of all the query's jobs."""
     names = [Column("id", "JobID"), Column("user", "User", widest=10)]
     columns = [*names, Column("jobs", "Runs", ""), *RELEASED_HOURS, Column("underused_gpu_hours", "Underused", "h")]
     columns += [Column(UTIL, "Util", "%"), Column("cause", "Cause"), LOST, SHARE]
     columns += [Column("suspected_hang_gpu_hours", "Suspected hang GPU-h", "h"), SUSPECTED]
-    notes = [f"{WHAT_IS_LOST} `sgpu JOBID` says what to change.", *suspected_notes(rows)]
+    notes = [WHAT_IS_LOST, *suspected_notes([total])]
     shown = [*names, Column("name", "Name", widest=16), Column("jobs", "Runs", ""), LOST, SHARE, CAUSE, MEASURED]
     more = [Column("account", "Account", widest=14), HELD, *DETAILS, *columns[-2:]]
-    return scope.over_days("Jobs that lost the most GPU-hours", columns, rows, notes)._replace(shown=shown, more=more)
+    report = scope.over_days("Jobs that lost the most GPU-hours", columns, rows, notes)
+    # Sums in another order differ in their last digits.
+    if (total[LOST.key] or 0.0) * (1 - 1e-9) > sum(row[LOST.key] or 0.0 for row in rows):
+        report = report._replace(count_left_out=lambda: max(0, scope.source.losing_jobs(query) - len(rows)))
+    total = {key: value for key, value in total.items() if not key.startswith("previous_") and "_change_" not in key}
+    return report._replace(shown=shown, more=more, total=total, hints=["`sgpu JOBID` says what to change."])
 
 
 def _running_report(scope: Scope) -> Report:
@@ -132,7 +163,10 @@ def _running_report(scope: Scope) -> Report:
     if refs := [JobRef(run_id=run.run_id) for run in running if run.summary.numbers.get(WAITING_NOW)]:
         whole = {run.run_id: run for run in scope.finder.runs(RunQuery(Filter(refs=refs), timelines=True))}
         running = [whole.get(run.run_id, run) for run in running]
-    rows = idle_now_rows(running, idle_for, scope.now, scope.settings.findings)[: scope.options.limit]
+    found = idle_now_rows(running, idle_for, scope.now, scope.settings.findings)
+    rows = found[scope.options.skip :][: scope.options.limit]
+    summed = ("gpu_count", "idle_gpus", "idle_gpu_hours", "suspected_hang_gpus", "suspected_hang_gpu_hours")
+    total = {key: sum(row[key] for row in found) for key in summed}
     names, nodes = [Column("id", "JobID"), Column("user", "User", widest=10)], Column("node_list", "Nodes", widest=16)
     columns = [*names, Column("idle_gpus", "IdleGPUs", ""), Column("gpu_count", "Of", "")]
     columns += [Column("idle_for_seconds", "IdleFor", "s"), Column("idle_gpu_hours", "Idle GPU-h", "h"), nodes]
@@ -142,7 +176,8 @@ def _running_report(scope: Scope) -> Report:
     shown += [Column("idle_for_seconds", "Idle for", "s"), columns[-2], *(hangs if has_hangs else []), nodes]
     note = "Hung? is for GPUs that read as busy at low power, where a second witness agrees. That is still no proof."
     title = f"Running jobs with a GPU idle or hung for {units.duration(idle_for)} or more"
-    return Report(title, columns + hangs, rows, [note] if has_hangs else [], shown=shown)
+    report = Report(title, columns + hangs, rows, [note] if has_hangs else [], shown=shown)
+    return report._replace(total=total, rows_left_out=len(found) - len(rows))
 
 
 REPORT = Definition(
@@ -154,5 +189,5 @@ REPORT = Definition(
     place=30,
     groupings=BY,
     options=("running", "limit"),
-    links={"user": "idle"},
+    leads_to="idle",
 )

@@ -1,8 +1,10 @@
 """The charts of lost GPU-hours."""
 
 from itertools import chain, cycle
+from operator import mul
 
 from slurm_gpustats.findings.catalogue import LOSS_CAUSES
+from slurm_gpustats.render.finding_words import cause_title
 from slurm_gpustats.render.report import Report, Row
 from slurm_gpustats.reports import charts
 from slurm_gpustats.reports.charts import GREY, LEGEND, Figure, Series, total
@@ -22,28 +24,38 @@ def loss_chart(report: Report, options: Options) -> Figure:
     """Draws the lost hours over time if the rows are by a period, and otherwise a bar for each row."""
     period = only_period(options.by)
     if period:
-        return over_time(report.rows, period)
-    names, rows = charts.first_rows(report, measured="lost_gpu_hours")
+        return _over_time(report.rows, period, as_shares=set(options.by) <= {period, "cause"})
+    names, rows = charts.first_rows(report, measured="lost_gpu_hours", columns=len(options.by) or 2)
     if "cause" in options.by:
         return charts.bars(names, "Lost GPU-hours", [charts.series("lost", rows, "lost_gpu_hours", charts.ORANGE)])
     return charts.bars(names, "Lost GPU-hours", _by_cause([[row] for row in rows]))
 
 
-def over_time(rows: list[Row], period: str, height: int = 340) -> Figure:
-    """Draws the hours held in each period: those lost by cause, the rest, and those that were not measured."""
+def held_by_day(rows: list[Row], height: int) -> Figure:
+    """Draws the hours held on each day: those lost by cause, the rest, and those that were not measured."""
+    groups = [[row] for row in rows]
+    kept = [total(its, "measured_gpu_hours") - total(its, "lost_gpu_hours") for its in groups]
+    series = [*_by_cause(groups), ("Not lost", kept, {"color": "#cfdcea"})]
+    if any(unmeasured := [total(its, "unmeasured_gpu_hours") for its in groups]):
+        series.append(("Not measured", unmeasured, _UNMEASURED))
+    return _columns([row["day"] for row in rows], "day", series, {"title": {"text": "GPU-hours"}}, height)
+
+
+def _over_time(rows: list[Row], period: str, as_shares: bool) -> Figure:
+    """Draws each period's Lost %, by cause. The shares of several groups do not add up, so those are drawn as hours."""
     groups = charts.by_period(rows, period)
     series = _by_cause(list(groups.values()))
-    if rows and "gpu_hours" in rows[0]:
-        kept = [total(its, "measured_gpu_hours") - total(its, "lost_gpu_hours") for its in groups.values()]
-        series.append(("not lost", kept, {"color": "#cfdcea"}))
-        if any(unmeasured := [total(its, "unmeasured_gpu_hours") for its in groups.values()]):
-            series.append(("not measured", unmeasured, _UNMEASURED))
-    data = [
-        {"type": "bar", "name": name, "x": list(groups), "y": values, "marker": marker}
-        for name, values, marker in series
-    ]
-    axes = {"xaxis": {"type": "category" if period == "month" else "date"}, "yaxis": {"title": {"text": "GPU-hours"}}}
-    return {"data": data, "layout": {"barmode": "stack", "height": height, "legend": LEGEND, **axes}}
+    if not as_shares:
+        return _columns(charts.period_names(groups), period, series, {"title": {"text": "Lost GPU-hours"}})
+    scales = [total(its, "lost_percent") / (total(its, "lost_gpu_hours") or 1.0) for its in groups.values()]
+    series = [(name, list(map(mul, hours, scales)), marker) for name, hours, marker in series]
+    return _columns(charts.period_names(groups), period, series, {"title": {"text": "Lost %"}, "ticksuffix": "%"})
+
+
+def _columns(names: list[str], period: str, series: list[Series], y_axis: Row, height: int = 380) -> Figure:
+    data = [{"type": "bar", "name": name, "x": names, "y": values, "marker": marker} for name, values, marker in series]
+    layout = {"barmode": "stack", "height": height, "legend": LEGEND, "showlegend": True}
+    return {"data": data, "layout": layout | {"xaxis": charts.period_axis(period), "yaxis": y_axis}}
 
 
 def _by_cause(groups: list[list[Row]]) -> list[Series]:
@@ -52,7 +64,11 @@ def _by_cause(groups: list[list[Row]]) -> list[Series]:
         return by_cause.get(cause) or 0.0
 
     series = (
-        (cause, [sum(hours(row, cause) for row in rows) for rows in groups], {"color": color})
+        (
+            cause_title("cause", cause) or cause,
+            [sum(hours(row, cause) for row in rows) for rows in groups],
+            {"color": color},
+        )
         for cause, color in zip(LOSS_CAUSES, chain(_CAUSE_COLORS, cycle(_MORE_COLORS)), strict=False)
     )
     return [each for each in series if any(each[1])]

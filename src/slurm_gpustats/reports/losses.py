@@ -11,7 +11,7 @@ from slurm_gpustats.reports.scope import Scope
 from slurm_gpustats.reports.usage import UsageSums, stored_groupings
 from slurm_gpustats.units import hours
 
-BY = (*GROUPINGS, *PERIODS, "cause")
+BY = (*GROUPINGS, "node", "name", *PERIODS, "cause")
 LOST = Column("lost_gpu_hours", "Lost GPU-h", "h")
 SHARE = Column("lost_percent", "Lost %", "%")
 SUSPECTED = Column("suspected_gpu_hours", "Suspected GPU-h", "h")
@@ -70,10 +70,10 @@ def loss_table(scope: Scope, by: list[str], rows: list[Row], total: Row) -> Repo
     names = [name._replace(widest=None) if name.key == "cause" else name for name in names]
     period = only_period(by)
     trend = f"Trend is its change against the {period or 'same length of time'} before."
+    notes = [f"{WHAT_IS_LOST} {trend}", *suspected_notes([total])]
+    notes += ["A job on several nodes is split evenly among them."] if "node" in by else []
     if "cause" in by:
-        columns = [*names, LOST, SHARE, _TREND]
-        notes = [f"{WHAT_IS_LOST} {trend} {_CAUSES}.", *suspected_notes([total])]
-        report = scope.over_days(title, columns, rows, notes)
+        report = scope.over_days(title, [*names, LOST, SHARE, _TREND], rows, notes)._replace(hints=[f"{_CAUSES}."])
         total = {key: value for key, value in total.items() if key != "cause"}  # it is of all causes
         return report._replace(bar=LOST.key if len(by) == 1 else None, total=total)
     columns = [*names, JOBS, *RELEASED_HOURS, Column("unused_gpu_hours", "Unused", "h")]
@@ -86,8 +86,8 @@ def loss_table(scope: Scope, by: list[str], rows: list[Row], total: Row) -> Repo
     costs = {"cost": "Cost", "lost_cost": "Lost cost", "energy_cost": "Energy cost"}
     more = [HELD, JOBS, *DETAILS, Column("energy_kwh", "Energy kWh", "decimal"), _WITH_ENERGY, SUSPECTED]
     more += priced({key: f"{title} {currency}" for key, title in costs.items()} | {"co2_kg": "CO2 kg"}, total)
-    notes = [f"{WHAT_IS_LOST} {trend} {_CAUSES}, and `--by cause` splits the hours.", *suspected_notes([total])]
-    report = scope.over_days(title, columns, rows, notes)
+    hints = [f"{_CAUSES}, and `--by cause` splits the hours."]
+    report = scope.over_days(title, columns, rows, notes)._replace(hints=hints)
     return report._replace(total=total, shown=shown, more=more, bar=SHARE.key if by == [period] else None)
 
 

@@ -12,6 +12,8 @@ from slurm_gpustats.reports.definition import OF_QUEUE, Definition
 from slurm_gpustats.reports.demand import WAITS, Demand, load_demand
 from slurm_gpustats.reports.scope import Options, Scope
 
+_OF_DEMAND = ("gpus", "held_percent", "median_wait_seconds", "p95_wait_seconds", "jobs_started")
+
 
 def _report(scope: Scope) -> Report:
     demand = load_demand(scope, *scope.span_of_days(), with_nodes=bool(scope.where.partitions))
@@ -25,7 +27,15 @@ def _report(scope: Scope) -> Report:
         "peak memory would fit it, with no headroom. Some frameworks take all the memory that there is."
     ]
     report = scope.over_days("GPU models and what their jobs need", shown + more, _rows(demand, usage), notes)
-    return report._replace(shown=shown, more=more)
+    whole = next(iter(demand.rows([])), {})
+    total = {"gpu_hours": whole.get("held_gpu_hours", 0.0)} | {key: whole.get(key) for key in _OF_DEMAND}
+    return report._replace(shown=shown, more=more, total=total)
+
+
+def _for_portal(report: Report) -> Report:
+    """A page has room for the 95% wait, beside the median."""
+    after = report.shown.index(WAITS[0]) + 1
+    return report._replace(shown=[*report.shown[:after], WAITS[1], *report.shown[after:]]).for_people()
 
 
 def _rows(demand: Demand, usage: list[UsageRow]) -> list[Row]:
@@ -43,14 +53,13 @@ def _rows(demand: Demand, usage: list[UsageRow]) -> list[Row]:
             by_fit = hours.get((row["model"], row["size"]), {})
             known = sum(amount for fit, amount in by_fit.items() if fit)
             fitting = {gib: sum(amount for fit, amount in by_fit.items() if fit and fit <= gib) for gib in FIT_GIB}
-            kept = ("gpus", "held_percent", "median_wait_seconds", "p95_wait_seconds", "jobs_started")
             rows.append(
                 {
                     "model": row["model"],
                     "job_size": JOB_SIZES.get(row["size"], "all"),
                     "gpu_hours": row["held_gpu_hours"],
                 }
-                | {key: row[key] for key in kept}
+                | {key: row[key] for key in _OF_DEMAND}
                 | {"known_peak_gpu_hours": known}
                 | {
                     f"fits_{gib}_gib_percent": 100 * amount / known if known else None
@@ -79,4 +88,5 @@ REPORT = Definition(
     chart=_chart,
     place=50,
     filters=OF_QUEUE,
+    for_portal=_for_portal,
 )

@@ -19,9 +19,13 @@ def _report(scope: Scope) -> Report:
     columns += [Column(f"{UTIL}.mean", "Util", "%"), Column(f"{UTIL}.current", "Now", "%")]
     columns += [Column(f"{MEMORY}.mean", "Memory", "B"), Column("driver", "Driver"), Column("xids", "Xids", widest=14)]
     shown = [*columns[:4], HELD, BUSY, Column(f"{UTIL}.current", "Busy now %", "%"), *columns[-3:]]
-    notes = ["Held % and Busy %, in which a kernel ran, are both of all the GPUs' time. --verbose shows each GPU."]
-    rows = card_figures(scope).node_rows()
-    return scope.over_window("Nodes", [*columns, BUSY], rows, [*notes, NOTE])._replace(shown=shown)
+    notes = ["Held % and Busy %, in which a kernel ran, are both of all the GPUs' time."]
+    figures = card_figures(scope)
+    rows = figures.node_rows()
+    if len({row["cluster"] for row in rows}) > 1:
+        shown.insert(1, Column("cluster", "Cluster"))
+    report = scope.over_window("Nodes", [*columns, BUSY], rows, [*notes, NOTE])
+    return report._replace(shown=shown, total=figures.total(), hints=["--verbose shows each GPU."])
 
 
 def _by_card(nodes: Report) -> Report:
@@ -33,7 +37,7 @@ def _by_card(nodes: Report) -> Report:
 
 
 def _chart(report: Report, options: Options) -> charts.Figure:
-    names, rows = charts.first_rows(report, measured="busy_percent", columns=1)
+    names, rows = charts.first_rows(report, measured="busy_percent", columns=1 + (report.columns[1].key == "cluster"))
     held = charts.series("held", rows, "held_percent", charts.GREY)
     busy = charts.series("running a kernel", rows, "busy_percent")
     return charts.bars(names, "% of the GPUs' time", [held, busy], is_stacked=False)

@@ -32,5 +32,12 @@ def period_of(day: str, period: str) -> str:
     return day[:7] if period == "month" else day
 
 
+def span_of(name: str, period: str) -> tuple[str, str]:
+    """Returns the first and the last day of a day, week or month."""
+    if period == "month":
+        return f"{name}-01", days_after(f"{days_after(f'{name}-01', 31)[:7]}-01", -1)
+    return name, days_after(name, 6 if period == "week" else 0)
+
+
 def period_before(name: str, period: str) -> str:
     return period_of(days_after(f"{name}-01" if period == "month" else name, -1), period)

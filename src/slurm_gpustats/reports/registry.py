@@ -13,7 +13,7 @@ from slurm_gpustats.query.defaults import in_month
 from slurm_gpustats.query.filter_words import wildcard_hint, words
 from slurm_gpustats.query.finder import JobFinder
 from slurm_gpustats.render.report import Report
-from slurm_gpustats.reports.charts import Figure
+from slurm_gpustats.reports.charts import Figure, saying_what_is_cut
 from slurm_gpustats.reports.definition import Definition
 from slurm_gpustats.reports.scope import MOST_ROWS, Options, Scope
 from slurm_gpustats.slurm import hostlist
@@ -35,6 +35,11 @@ class Request(NamedTuple):
     definition: Definition
     options: Options
 
+    @property
+    def is_ranking(self) -> bool:
+        """Whether it has only the first `limit` rows of those that match."""
+        return "limit" in self.definition.options and not self.options.by
+
     def for_user(self, where: Filter, uid: int) -> Filter:
         """Returns the filter as this user means it, who has not asked for all users."""
         is_own = self.definition.is_personal and not (where.users or where.accounts or where.refs)
@@ -44,24 +49,31 @@ class Request(NamedTuple):
         """Makes the report from what the finder's caller may see."""
         definition, filters = self.definition, _given_filters(where)
         if filters.keys() - {"cluster", *definition.filters.names}:
-            raise InputError(definition.filters.refusal)
+            if not definition.filters.ignores_others:
+                raise InputError(definition.filters.refusal)
+            finder.warn(definition.filters.refusal)
+            where = Filter(accounts=where.accounts, clusters=where.clusters, start=where.start, end=where.end)
+            filters = _given_filters(where)
         if definition.required and definition.required.name not in filters:
             raise InputError(definition.required.refusal)
         if hint := wildcard_hint(where):
             finder.warn(hint)
         if where.refs:
             where = _with_newest_jobs(finder, where)
-        if definition.is_monthly and where.start is None and where.end is None and not where.refs:
+        if definition.is_monthly and where.start is None and where.end is None:
             where = in_month(where, this_month(finder), finder.calendar)
-        report = definition.make(Scope(finder, where, definition.days, self.options, definition.is_personal))
+        scope = Scope(finder, where, definition.days, self.options, definition.is_personal)
+        report = scope.with_parts_marked(definition.make(scope))
         about = report.about | {"filters": filters, "timezone": finder.calendar.name}
-        about |= {"total": report.total} if report.total else {}
         in_words = "; ".join(f"{name} {', '.join(values)}" for name, values in filters.items())
-        return report._replace(about=about, scope=f"Filters: {in_words or 'none'}")
+        is_limited = "account" in definition.filters.names and finder.sums_viewer and not self.options.running
+        private = ". Others' jobs are private, and count only in accounts that you coordinate" if is_limited else ""
+        return report._replace(about=about, scope=f"Filters: {in_words or 'none'}{private}")
 
     def chart(self, shown: Report) -> tuple[Figure, str] | None:
         """Returns the chart of the rows that people are shown, with its title, or None if there is none."""
         figure = self.definition.chart(shown, self.options) if shown.rows or shown.headlines else None
+        figure = figure and saying_what_is_cut(figure, len(shown.rows))
         return (figure, self.definition.chart_title or f"Chart of {shown.title}") if figure else None
 
 

@@ -9,7 +9,7 @@ from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.queries import UsageQuery
 from slurm_gpustats.query.finder import JobFinder
 from slurm_gpustats.render.report import Column, Report, Row
-from slurm_gpustats.reports.periods import days_after, days_between
+from slurm_gpustats.reports.periods import days_after, days_between, only_period, span_of
 from slurm_gpustats.store.locations import NOT_SET_UP
 
 USUAL_ROWS, MOST_ROWS = 20, 10_000
@@ -22,6 +22,8 @@ class Options(NamedTuple):
     running: bool = False
     idle_for: str | None = None
     limit: int = USUAL_ROWS
+    skip: int = 0
+    """So many of the first rows are passed over, for a later page. It goes with `limit`."""
 
 
 class Scope:
@@ -76,9 +78,34 @@ class Scope:
 
     def over_days(self, title: str, columns: list[Column], rows: list[Row], notes: list[str]) -> Report:
         """Returns a report whose title and JSON say that it sums up the window's whole days."""
-        first, last = self.first_day, self.last_day
-        days = first if first == last else f"{first} to {last}"
-        return Report(f"{title}, {days}", columns, rows, notes, {"first_day": first, "last_day": last})
+        about = {"first_day": self.first_day, "last_day": self.last_day}
+        return Report(f"{title}, {self._days_in_words()}", columns, rows, notes, about)
+
+    def _days_in_words(self) -> str:
+        days = self.first_day if self.first_day == self.last_day else f"{self.first_day} to {self.last_day}"
+        return f"{days} (so far)" if self.end > self.now else days
+
+    def with_parts_marked(self, report: Report) -> Report:
+        """Says of each week or month how much of it the window has had, unless that is all of it."""
+        period = only_period(self.options.by)
+        if period not in ("week", "month"):
+            return report
+        parts = {name: self._part(*span_of(name, period)) for name in {row[period] for row in report.rows}}
+        shown = list(report.shown or report.columns)
+        marked, notes = [f"{name} ({part})" for name, part in sorted(parts.items()) if part], report.notes
+        if marked and len(self.options.by) == 1:
+            shown.insert(1, Column("part", "Part", unknown=""))
+        elif marked:  # a terminal has no room for the column
+            notes = [f"Only a part is counted of {' and '.join(marked)}.", *notes]
+        rows = [row | {"part": parts[row[period]]} for row in report.rows]
+        return report._replace(rows=rows, shown=shown, notes=notes)
+
+    def _part(self, first: str, last: str) -> str | None:
+        today, length = self.calendar.day(self.now), len(days_between(first, last))
+        had = len(days_between(max(first, self.first_day), min(last, self.last_day, today)))
+        if had < length:
+            return f"{had} of {length} days"
+        return "not over" if last == today else None
 
     def over_window(
         self,
@@ -91,4 +118,6 @@ class Scope:
         """Returns a report whose title and JSON give the window's start and end, or those of `span`."""
         start, end = map(self.in_zone, span or (self.start, self.end))
         about = {"start": start.isoformat(), "end": end.isoformat()}
-        return Report(f"{title}, {start:%F %R} to {end:%F %R}", columns, rows, notes, about)
+        is_days = start < end and f"{start:%T}" == f"{end:%T}" == "00:00:00" and end.timestamp() == self.end
+        when = self._days_in_words() if is_days else f"{start:%F %R} to {end:%F %R}"
+        return Report(f"{title}, {when}", columns, rows, notes, about)

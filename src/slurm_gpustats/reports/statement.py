@@ -4,9 +4,9 @@ from slurm_gpustats import units
 from slurm_gpustats.findings.catalogue import cause_in_words
 from slurm_gpustats.job_views.energy import energy_extent
 from slurm_gpustats.render.report import Column, Report, Row
-from slurm_gpustats.reports.definition import Definition, Required
+from slurm_gpustats.reports.definition import Definition, Filters, Required
 from slurm_gpustats.reports.idle import jobs_table, worst_jobs
-from slurm_gpustats.reports.loss_charts import over_time
+from slurm_gpustats.reports.loss_charts import held_by_day
 from slurm_gpustats.reports.losses import CAUSE, HELD, JOBS, LOST, SHARE, WHAT_IS_LOST, loss_table, priced, usage_sums
 from slurm_gpustats.reports.scope import Scope
 
@@ -25,7 +25,9 @@ def _report(scope: Scope) -> Report:
         loss_table(scope, ["cause"], explained, {})._replace(
             title="Causes", shown=[Column("cause", "Cause"), LOST, SHARE, Column("means", "Means", widest=60)]
         ),
-        jobs_table(scope, jobs)._replace(title="Largest jobs", shown=[*largest, HELD, LOST, CAUSE]),
+        jobs_table(scope, jobs, total, scope.usage_query())._replace(
+            title="Largest jobs", shown=[*largest, HELD, LOST, CAUSE]
+        ),
     ]
     notes = [WHAT_IS_LOST if members.rows else "No job of this account ran then. Is its name right?"]
     if days and days[-1]["day"] < scope.last_day:
@@ -33,15 +35,26 @@ def _report(scope: Scope) -> Report:
     if total.get("energy_kwh") is not None:
         building = f" Its cost and CO2 include the building's share, at a PUE of {pue:g}." if pue > 1 else ""
         notes.append(f"Energy is what the GPUs drew, without the rest of the nodes or any shared card.{building}")
+    viewer, title = scope.finder.sums_viewer, "GPU statement for"
+    if viewer and {name.lower() for name in scope.where.accounts} - {name.lower() for name in viewer.accounts}:
+        title = "Your own part of"
+        notes.insert(0, "This is not the account's statement, which only its coordinators and the admins can see.")
     more = {"account": account, "pue": pue, "jobs": jobs, "causes": causes, "days": days}
     return members._replace(
-        title=f"GPU statement for {account}, {members.title.rpartition(', ')[2]}",
+        title=f"{title} {account}, {members.title.rpartition(', ')[2]}",
         shown=[Column("user", "Member", widest=22), JOBS, HELD, *cost, LOST, SHARE, CAUSE],
         notes=notes,
+        hints=[],
         about=members.about | more,
         headlines=_headlines(total),
-        sections=[each._replace(notes=[], more=[]) for each in sections],
+        sections=[each._replace(notes=[], hints=[], more=[]) for each in sections],
     )
+
+
+def _for_portal(report: Report) -> Report:
+    """A page shows each cause by its title, so it needs no column that says what a code means."""
+    sections = [each._replace(shown=[c for c in each.shown if c.key != "means"]) for each in report.sections]
+    return report.for_people()._replace(sections=sections)
 
 
 def _headlines(total: Row) -> dict[str, tuple[str, str]]:
@@ -76,16 +89,18 @@ REPORT = Definition(
     title="Statement",
     help="one account's month on one page; -A names it",
     make=_report,
-    chart=lambda report, options: over_time(report.about["days"], "day", height=230),  # it must fit one sheet
+    chart=lambda report, options: held_by_day(report.about["days"], height=250),  # it must fit one sheet
     chart_title="GPU-hours by day",
     place=60,
+    filters=Filters(("account",), "a statement is always the whole account's, so the other filters are left out", True),
     required=Required(
         "account",
         refusal="a statement is for an account; name it with -A. `sgpu report accounts` lists them",
         heading="A month's statement",
-        hint="Name an account. The report on accounts lists them.",
+        hint="Choose an account. For one that has had no job in a month, start from its row in Accounts.",
     ),
     days=30,
     is_monthly=True,
-    links={"user": "idle"},
+    for_portal=_for_portal,
+    leads_to="users",
 )

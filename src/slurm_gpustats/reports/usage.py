@@ -54,7 +54,7 @@ class UsageSums:
         self._stored, self._now, self._before, self._rates, self._scale = stored, now, before, rates, scale
 
     def total(self) -> Row:
-        return self._row(self._now, self._before, self._scale, is_by_model=False)
+        return self._row(self._now, self._before, self._scale, is_split=False)
 
     def rows(self, by: list[str], days: Sequence[str] = ()) -> list[Row]:
         """Rows over time come in order, and others by their loss. Any of `days` without jobs still gets its row."""
@@ -70,7 +70,7 @@ class UsageSums:
             if period:  # each period is set against the one before it
                 previous = tuple((labels | {period: period_before(labels[period] or "", period)}).values())
                 before, scale = groups.get(previous) or earlier.get(previous, []), 1.0
-            row = labels | self._row(parts, before, scale, "model" in names)
+            row = labels | self._row(parts, before, scale, "model" in names or "node" in names)
             rows += self._by_cause(labels, row, before, scale) if "cause" in by else [row]
         return sorted(
             rows,
@@ -90,11 +90,11 @@ class UsageSums:
             groups.setdefault(tuple(group), []).append(row)
         return groups
 
-    def _row(self, parts: list[UsageRow], before: list[UsageRow], scale: float, is_by_model: bool) -> Row:
+    def _row(self, parts: list[UsageRow], before: list[UsageRow], scale: float, is_split: bool) -> Row:
         """Keys that came in later releases come later, since CSV has them in this order."""
         usage, lost = _total(parts), _lost(parts)
         earlier = usage_figures(_total(before)) | loss_figures(_total(before), _lost(before))
-        row = {"jobs": sum(part.jobs_on_model if is_by_model else part.jobs for part in parts)} | usage_figures(usage)
+        row = {"jobs": sum(part.jobs_on_model if is_split else part.jobs for part in parts)} | usage_figures(usage)
         row["energy_kwh"] = _kwh([part.energy_joules for part in parts])
         row |= {f"previous_{key}": earlier[key] and earlier[key] * scale for key in ("gpu_hours", "idle_gpu_hours")}
         previous = row["previous_gpu_hours"]

@@ -13,5 +13,5 @@ REPORT = Definition(
     place=20,
     groupings=BY,
     usual_by=("user",),
-    links={"user": "idle"},
+    leads_to="users",
 )

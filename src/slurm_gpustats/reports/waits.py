@@ -14,9 +14,9 @@ _HOURS = Column("waited_gpu_hours", "Waited GPU-h", "h")
 _SHARE = Column("waited_percent", "Share %", "%")
 _NOTE = (
     "These are the hours in which GPUs were idle or underused, by what the jobs' processes did meanwhile. They include "
-    "dips too brief for a finding, and leave out shared cards and imported jobs. Share is of the waited hours. "
-    "`sgpu explain storage`, or any other reason, says what it means."
+    "dips too brief for a finding, and leave out shared cards and imported jobs. Share is of the waited hours."
 )
+_HINT = "`sgpu explain storage`, or any other reason, says what it means."
 
 
 def _report(scope: Scope) -> Report:
@@ -35,7 +35,7 @@ def _report(scope: Scope) -> Report:
     names = [Column(name, "QOS" if name == "qos" else name.title()) for name in by]
     helps = [Column("fix", "What helps", wraps=True)] if by == ["reason"] else []
     report = scope.over_days("Why GPUs waited", [*names, _HOURS, _SHARE, *helps], rows, [_NOTE])
-    return report._replace(total=_figures(whole, whole))
+    return report._replace(total=_figures(whole, whole), hints=[_HINT])
 
 
 def _figures(seconds: float, whole: float) -> Row:

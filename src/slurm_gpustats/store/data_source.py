@@ -136,6 +136,13 @@ class DataSource(ABC):
         return sums.losses(access.connection, wanted, access.viewer)
 
     @query(cut_by=SUMS)
+    def losing_jobs(self, access: Access, wanted: queries.UsageQuery) -> int:
+        """Returns how many rows `losses` has without a limit."""
+        from slurm_gpustats.store import sums
+
+        return sums.losing_jobs(access.connection, wanted, access.viewer)
+
+    @query(cut_by=SUMS)
     def waits(self, access: Access, wanted: queries.UsageQuery) -> list[queries.WaitRow]:
         from slurm_gpustats.store import sums
 

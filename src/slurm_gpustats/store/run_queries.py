@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from slurm_gpustats.batches import batches
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.filters import Filter
+from slurm_gpustats.model.privacy import SUMS
 from slurm_gpustats.model.queries import ROW_ORDERS, About, RowQuery, RunQuery
 from slurm_gpustats.model.runs import STILL_RUNNING, RecordedRun, RunRow, SomeRun
 from slurm_gpustats.store import rows
@@ -32,7 +33,8 @@ def read_about(access: Access) -> About:
     connection = access.connection
     installed_at = connection.scalar(sa.select(marks.c.moment).where(marks.c.name == "installed"))
     pruned = connection.scalar(sa.select(marks.c.moment).where(marks.c.name == PRUNED_BEFORE))
-    return About(installed_at, access.viewer, noted_privacy(connection), read_zone(connection), pruned)
+    privacy, zone = noted_privacy(connection), read_zone(connection)
+    return About(installed_at, access.viewer, privacy, zone, pruned, access.limits.on(SUMS))
 
 
 def read_runs(access: Access, query: RunQuery) -> list[RecordedRun]:

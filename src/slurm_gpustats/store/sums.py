@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import date
-from typing import Any, TypeVar
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -22,14 +22,15 @@ from slurm_gpustats.model.queries import (
 )
 from slurm_gpustats.model.runs import Usage
 from slurm_gpustats.store.filters import Condition, day_conditions
-from slurm_gpustats.store.schema import SUSPECTED, USAGE_COLUMNS, run_days, run_losses, run_waits, runs
+from slurm_gpustats.store.schema import SUSPECTED, USAGE_COLUMNS, run_days, run_losses, run_nodes, run_waits, runs
 
-_Select = TypeVar("_Select", bound="sa.Select[*tuple[Any, ...]]")
 _WORST_RUNS = 20
 _ROWS_FOR_EACH_JOB = 20
 _days, _losses = run_days.c, run_losses.c
 _NAMED = runs.alias("named")  # the conditions may have `runs` in a subquery
-_SUMS = [sa.func.sum(_days[name]) for name in ("lost_other", *USAGE_COLUMNS)]
+_ON_NODE = run_nodes.alias("on_node")
+_AMOUNTS = [_days[name] for name in ("lost_other", *USAGE_COLUMNS)]
+_JOB = (_days.cluster, _days.group_id, _days.user, _days.account)
 # A row's energy is that of its measured time, unless the cards gave their power and no utilisation.
 _WITH_ENERGY = sa.case(
     (_days.energy_joules.is_(None), 0.0),
@@ -42,17 +43,18 @@ def usage(connection: sa.Connection, query: UsageQuery, viewer: Viewer | None) -
     """Sums GPU time, energy and losses over the query's days, for each group."""
     if not set(query.by) <= set(STORED_GROUPINGS):
         raise InputError(f"sums can be grouped only by {', '.join(STORED_GROUPINGS)}")
-    groups, counted = _groups(run_days, query.by), _counted(query)
+    days, counted = _Grouped(run_days, query, viewer), _counted(query)
     if query.held_only:
-        held = sa.select(sa.func.sum(_days.allocated_gpu_seconds), *groups).where(*day_conditions(query, viewer))
-        totals = connection.execute(_with_names(held, run_days, query.by).group_by(*groups))
+        totals = connection.execute(days.select(days.sum(_days.allocated_gpu_seconds)))
         return [UsageRow(_texts(row[1:]), 0, 0, Usage(allocated=row[0]), None) for row in totals if row[0]]
-    select = sa.select(_count(counted & _days.first_model), _count(counted))
-    select = select.add_columns(*map(sa.func.sum, (_days.energy_joules, _days.idle_energy_joules, _WITH_ENERGY)))
-    select = select.add_columns(*_SUMS, *groups).where(*day_conditions(query, viewer))
-    found: Sequence[Any] = connection.execute(_with_names(select, run_days, query.by).group_by(*groups)).all()
-    by_cause = sa.select(*_groups(run_losses, query.by)).where(*day_conditions(query, viewer, run_losses))
-    named, usage_rows = _named_losses(connection, _with_names(by_cause, run_losses, query.by)), []
+    once = counted & _days.first_model
+    counts = (
+        (_count(once & days.is_first_node), _count(once)) if "node" in query.by else (_count(once), _count(counted))
+    )
+    amounts = (_days.energy_joules, _days.idle_energy_joules, _WITH_ENERGY, *_AMOUNTS)
+    found: Sequence[Any] = connection.execute(days.select(*counts, *map(days.sum, amounts))).all()
+    by_cause, usage_rows = _Grouped(run_losses, query, viewer), []
+    named = _named_losses(connection, by_cause.select(_losses.cause, by_cause.sum(_losses.gpu_seconds)))
     for jobs, on_model, energy, idle_energy, with_energy, other, *rest in found:
         sums, group = Usage(*rest[: len(USAGE_COLUMNS)]), tuple(rest[len(USAGE_COLUMNS) :])
         if sums.allocated is not None:  # without GROUP BY, a sum over no rows gives one row of NULLs
@@ -62,13 +64,38 @@ def usage(connection: sa.Connection, query: UsageQuery, viewer: Viewer | None) -
     return usage_rows
 
 
-def _groups(table: sa.Table, by: list[str]) -> list[sa.ColumnElement[Any]]:
-    return [_NAMED.c.name if name == "name" else table.c[name] for name in by]
+class _Grouped:
+    """The rows of a table of days that a query means, with its groupings.
 
+    Those tables lack a job's name and nodes, so a pruned job's are unknown. A job is split evenly among its nodes.
+    """
 
-def _with_names(select: _Select, table: sa.Table, by: list[str]) -> _Select:
-    """A job's name is only in `runs`, so that of a pruned job is unknown."""
-    return select.select_from(table.outerjoin(_NAMED, _NAMED.c.run_id == table.c.run_id)) if "name" in by else select
+    def __init__(self, table: sa.Table, query: UsageQuery, viewer: Viewer | None) -> None:
+        self._conditions = day_conditions(query, viewer, table)
+        self._from: sa.FromClause = table
+        self._nodes: sa.ColumnElement[Any] | None = None
+        self.is_first_node: Condition = sa.true()
+        joined = {"name": _NAMED.c.name, "node": _ON_NODE.c.node}
+        self._groups = [joined[name] if name in joined else table.c[name] for name in query.by]
+        if "name" in query.by:
+            self._from = self._from.outerjoin(_NAMED, _NAMED.c.run_id == table.c.run_id)
+        if "node" in query.by:
+            its, meant = run_nodes.c, sa.select(table.c.run_id).where(*self._conditions).correlate(None)
+            counts = sa.select(its.run_id, sa.func.count().label("nodes"), sa.func.min(its.record_id).label("one"))
+            parts = counts.where(its.run_id.in_(meant)).group_by(its.run_id).subquery()
+            self._from = self._from.outerjoin(parts, parts.c.run_id == table.c.run_id)
+            self._from = self._from.outerjoin(_ON_NODE, _ON_NODE.c.run_id == table.c.run_id)
+            self._nodes = sa.func.coalesce(parts.c.nodes, 1)
+            self.is_first_node = parts.c.one.is_(None) | (parts.c.one == _ON_NODE.c.record_id)
+
+    def sum(self, amount: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+        """Returns an amount's sum over a group."""
+        return sa.func.sum(amount if self._nodes is None else amount.op("/", return_type=sa.Double)(self._nodes))
+
+    def select(self, *figures: sa.ColumnElement[Any]) -> sa.Select[Any]:
+        """Selects these for each group, followed by the group's own values."""
+        select = sa.select(*figures, *self._groups).select_from(self._from)
+        return select.where(*self._conditions).group_by(*self._groups)
 
 
 def waits(connection: sa.Connection, query: UsageQuery, viewer: Viewer | None) -> list[WaitRow]:
@@ -84,7 +111,7 @@ def losses(connection: sa.Connection, query: LossQuery, viewer: Viewer | None) -
     """Returns the jobs and arrays that lost, or else held, the most GPU time, each with the ids of its worst runs."""
     conditions = day_conditions(query.window, viewer)
     amount = _days.allocated_gpu_seconds if query.by_size else _days.lost_gpu_seconds
-    total, job = sa.func.sum(amount), (_days.cluster, _days.group_id, _days.user, _days.account)
+    total, job = sa.func.sum(amount), _JOB
     candidates = [] if query.by_size else _may_be_worst(connection, conditions, query.limit)
     ranking = sa.select(*job).where(*conditions, *candidates, amount > 0).group_by(*job).order_by(total.desc(), *job)
     ranked = [tuple(row) for row in connection.execute(ranking.limit(query.limit))]
@@ -99,14 +126,17 @@ def losses(connection: sa.Connection, query: LossQuery, viewer: Viewer | None) -
     is_low = is_underused(work, working, query.low_utilization_percent)
     underused = sa.case((is_low, underused_seconds(work, working, query.healthy_utilization_percent)), else_=0.0)
     select = sa.select(*job, _count(_counted(query.window) & _days.first_model), sa.func.sum(underused))
-    sums = connection.execute(select.add_columns(*_SUMS).where(*conditions).group_by(*job))
+    sums = connection.execute(select.add_columns(*map(sa.func.sum, _AMOUNTS)).where(*conditions).group_by(*job))
     of_jobs: dict[tuple[Any, ...], Any] = {tuple(row[: len(job)]): row[len(job) :] for row in sums}
     worst: dict[tuple[Any, ...], list[str]] = {}
     of_runs = sa.select(_days.run_id, *job).where(*conditions).group_by(_days.run_id, *job)
     for run_id, *key in connection.execute(of_runs.order_by(total.desc(), _days.run_id)):
         worst.setdefault(tuple(key), []).append(run_id)
     same_row = (_losses.run_id == _days.run_id) & (_losses.position == _days.position)
-    named = _named_losses(connection, sa.select(*job).join_from(run_days, run_losses, same_row).where(*conditions))
+    by_cause = sa.select(_losses.cause, sa.func.sum(_losses.gpu_seconds), *job).join_from(
+        run_days, run_losses, same_row
+    )
+    named = _named_losses(connection, by_cause.where(*conditions).group_by(*job))
     loss_rows = []
     for its in ranked:
         cluster, job_id, user, account = its
@@ -116,6 +146,12 @@ def losses(connection: sa.Connection, query: LossQuery, viewer: Viewer | None) -
     return loss_rows
 
 
+def losing_jobs(connection: sa.Connection, query: UsageQuery, viewer: Viewer | None) -> int:
+    """Counts the jobs and arrays that lost any time in the query's days."""
+    jobs = sa.select(*_JOB).where(*day_conditions(query, viewer), _days.lost_gpu_seconds > 0).group_by(*_JOB)
+    return connection.scalar(sa.select(sa.func.count()).select_from(jobs.subquery())) or 0
+
+
 def _may_be_worst(connection: sa.Connection, conditions: list[Condition], limit: int) -> list[Condition]:
     """Rules out most jobs, since summing a year's by job takes many seconds.
 
@@ -123,7 +159,7 @@ def _may_be_worst(connection: sa.Connection, conditions: list[Condition], limit:
     all cannot be among them.
     """
     lost = _days.lost_gpu_seconds
-    largest = sa.select(_days.cluster, _days.group_id, _days.user, _days.account, lost).where(*conditions, lost > 0)
+    largest = sa.select(*_JOB, lost).where(*conditions, lost > 0)
     by_job: Counter[tuple[Any, ...]] = Counter()
     for *job, seconds in connection.execute(largest.order_by(lost.desc()).limit(limit * _ROWS_FOR_EACH_JOB)):
         by_job[tuple(job)] += seconds
@@ -139,13 +175,12 @@ def _texts(group: Sequence[Any]) -> list[str | None]:
     return [None if value is None else str(value) for value in group]
 
 
-def _named_losses(connection: sa.Connection, groups: sa.Select[Any]) -> dict[tuple[Any, ...], dict[str, float]]:
-    """Sums `run_losses` by cause, for each group of the columns that are selected."""
-    keys = [*groups.selected_columns, _losses.cause]
+def _named_losses(connection: sa.Connection, sums: sa.Select[Any]) -> dict[tuple[Any, ...], dict[str, float]]:
+    """Splits each group's sum by its causes. The select has a cause, its seconds, and then the group's values."""
     named: dict[tuple[Any, ...], dict[str, float]] = defaultdict(dict)
-    select = groups.add_columns(_losses.cause, sa.func.sum(_losses.gpu_seconds)).group_by(*keys)
-    for row in connection.execute(select).all():
-        named[row[:-2]][row[-2]] = row[-1]
+    found: Sequence[Any] = connection.execute(sums.group_by(_losses.cause)).all()
+    for row in found:
+        named[row[2:]][row[0]] = row[1]
     return named
 
 

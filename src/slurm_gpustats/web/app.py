@@ -5,6 +5,7 @@ import hashlib
 import zlib
 from functools import cache
 from pathlib import Path
+from typing import cast
 from urllib.parse import urlsplit
 
 import jinja2
@@ -15,6 +16,7 @@ from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 from slurm_gpustats.errors import JobNotFoundError, SgpuError, UnreachableError
 from slurm_gpustats.query.finder import JobFinder
+from slurm_gpustats.render.finding_words import cause_title
 from slurm_gpustats.render.forms import with_schema
 from slurm_gpustats.render.html import page
 from slurm_gpustats.render.report import Row
@@ -24,6 +26,7 @@ from slurm_gpustats.web.access import COOKIE, Access, OwnAccess
 from slurm_gpustats.web.choices import Choices
 from slurm_gpustats.web.mistakes import sentence
 from slurm_gpustats.web.parameters import EVERYONE
+from slurm_gpustats.web.row_links import RowLinks
 
 _LONGEST_QUERY_BYTES = 4096
 _LEAST_COMPRESSED_BYTES = 1024
@@ -62,7 +65,7 @@ def create_app(settings: Settings, access: Access, hosts: list[str] | None) -> F
             return None
         g.visitor = access.visitor(request)
         g.warnings = [g.visitor.warning] if g.visitor.warning else []
-        g.finder = JobFinder(settings, g.visitor.sources, g.warnings.append)
+        g.finder = JobFinder(settings, g.visitor.sources, _warn)
         return _with_cookie(access.token) if isinstance(access, OwnAccess) and access.token else None
 
     app.after_request(_finished)
@@ -72,6 +75,11 @@ def create_app(settings: Settings, access: Access, hosts: list[str] | None) -> F
         also_under_path = DispatcherMiddleware(app.wsgi_app, {_cookie_path(access.token): app.wsgi_app})
         app.wsgi_app = also_under_path  # type: ignore[method-assign]
     return app
+
+
+def _warn(message: str) -> None:
+    """Shows a warning on the page, without a last clause that tells of a flag."""
+    g.warnings.append(message.partition("; `--")[0])
 
 
 def _cookie_path(token: str) -> str:
@@ -117,8 +125,11 @@ def _error(status: int, message: str) -> ResponseReturnValue:
 def _link(key: str, row: Row) -> str | None:
     """A report's own links come first. Else an account leads to its users, and a user or a job to their page."""
     cluster = g.get("given", {}).get("cluster")
-    if key in g.get("links", {}) and "id" not in row:
-        return links.report_link(g.links[key], **{key: row[key]})
+    cluster = cluster and (row.get("cluster") or cluster)  # clusters can have jobs of one id
+    if "row_links" in g and g.row_links.decides(key, row):
+        return cast(RowLinks, g.row_links).address(key, row)
+    if cause_title(key, row.get(key)):
+        return url_for("reports.explain", cause=row[key])
     if key == "id":
         # A run's id stays its own when the job is requeued, or its id is used again.
         own = None if row.get("array") else row.get("run_id")

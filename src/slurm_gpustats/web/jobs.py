@@ -29,7 +29,7 @@ from slurm_gpustats.render.forms import with_schema
 from slurm_gpustats.render.html import page
 from slurm_gpustats.slurm.ids import looks_like_jobs, parse_job_refs, parse_step_refs
 from slurm_gpustats.web.links import jobs_link, this_page
-from slurm_gpustats.web.list_total import listed_days, with_total
+from slurm_gpustats.web.list_total import listed_days, whole_list, with_total
 from slurm_gpustats.web.mistakes import form_kept, sentence
 from slurm_gpustats.web.parameters import EVERYONE, FILTERS, clusters, filter_of, number, parameters
 from slurm_gpustats.web.window import STARTS, last_days, pin_window
@@ -69,6 +69,9 @@ def _first_match(given: dict[str, str]) -> str | None:
 
 def _list_page(given: dict[str, str], oldest: str | None, names_a_job: bool) -> ResponseReturnValue:
     where = _list_filter(given)
+    if given.get("limit") == "all" and wants_csv(given):  # a finding needs the run's timelines, which are too slow
+        fields = parse_format(_CSV_FIELDS.replace("Finding,", ""))
+        return csv_file("jobs", list_csv(whole_list(where, given.get("sort", "-end")), fields))
     found = _listed(where, given, _PAGE_ROWS, with_findings=True)
     if wants_csv(given):
         return csv_file("jobs", list_csv(found.runs, parse_format(_CSV_FIELDS)))
@@ -89,7 +92,7 @@ def _list_page(given: dict[str, str], oldest: str | None, names_a_job: bool) -> 
         earlier=page_number > 1 and this_page(page=page_number - 1),
         later=found.has_more and this_page(page=page_number + 1),
         csv=this_page(format="csv", page=given.get("page")),
-        whole_csv=found.has_more and this_page(format="csv", limit=_MOST_ROWS),
+        whole_csv=(found.has_more or page_number > 1) and this_page(format="csv", limit="all"),
         first=page_number > 1 and this_page(),
         wider=this_page(user=EVERYONE, **last_days(90)),
     )

@@ -3,11 +3,15 @@
 from flask import g
 
 from slurm_gpustats import units
+from slurm_gpustats.errors import InputError
+from slurm_gpustats.job_views.fields.table import sort_jobs
 from slurm_gpustats.model.filters import Filter
-from slurm_gpustats.query.job_pages import JobPage
+from slurm_gpustats.model.runs import ListedRun
+from slurm_gpustats.query.job_pages import JobPage, all_pages
 from slurm_gpustats.render.report import Report
 from slurm_gpustats.reports.losses import LOST, window_total
 from slurm_gpustats.reports.scope import Scope
+from slurm_gpustats.service.server import MOST_JOBS
 from slurm_gpustats.web.window import days_of, is_whole_days
 
 
@@ -15,6 +19,13 @@ def listed_days(where: Filter) -> list[str]:
     """Returns the first and last day of a list that agrees with the reports, or nothing for one that is sacct's."""
     is_as_in_sacct = bool(where.states) and "first_day" not in g.given
     return list(days_of(where).values()) if is_whole_days(where) and not is_as_in_sacct else []
+
+
+def whole_list(where: Filter, order: str) -> list[ListedRun]:
+    """Returns all the runs that match, for a file. It refuses more than the service would give."""
+    if window_total(Scope(g.finder, where, 1))["jobs"] > MOST_JOBS:
+        raise InputError(f"more than {MOST_JOBS:,} runs match; choose fewer days, or a user or an account")
+    return sort_jobs(all_pages(g.finder, where, listed_days(where)), order)
 
 
 def with_total(table: Report, page: JobPage, where: Filter) -> Report:
@@ -32,6 +43,10 @@ def with_total(table: Report, page: JobPage, where: Filter) -> Report:
     note = f"{days}, {units.plural(total['jobs'], 'run')} held {units.hours(total['gpu_hours'])} GPU-hours"
     if total[LOST.key] is not None:
         note += f" and lost {units.hours(total[LOST.key])}. A run's lost hours are those within these days"
+    if g.finder.sums_viewer:
+        note += ". Others' hours are private, and count only in accounts that you coordinate"
+    if (g.finder.pruned_until or 0) > scope.start:
+        note += ". Runs that the site has pruned count in the total, but are not listed"
     left_out = max(0, total["jobs"] + page.own_count - len(rows))
     own = f"It also lists {units.plural(page.own_count, 'run')} that you imported or measured, which no total counts."
     return table._replace(

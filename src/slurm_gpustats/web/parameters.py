@@ -31,6 +31,13 @@ def parameters(*known: str) -> dict[str, str]:
     return given
 
 
+def is_plain_value(value: object) -> bool:
+    """Whether a filter that is given this text matches just that, and not a list, a range or everyone."""
+    if not isinstance(value, str) or not 0 < len(value) <= _LONGEST_VALUE:
+        return False
+    return value.isprintable() and value == value.strip() and value.lower() != EVERYONE and not set(value) & set(",[")
+
+
 def number(given: dict[str, str], name: str, default: int, most: int) -> int:
     text = given.get(name, str(default))
     if not (text.isascii() and text.isdigit() and 1 <= int(text) <= most):

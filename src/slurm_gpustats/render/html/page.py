@@ -11,7 +11,7 @@ import jinja2
 
 from slurm_gpustats import units
 from slurm_gpustats.model.finding import PRAISE, Finding
-from slurm_gpustats.render.finding_words import shown_title, stake
+from slurm_gpustats.render.finding_words import cause_title, shown_title, stake
 from slurm_gpustats.render.report import Column, Report, Row, cell_text, foot_cells, value_at
 from slurm_gpustats.render.terminal import printable
 
@@ -45,7 +45,7 @@ def set_up(environment: jinja2.Environment) -> jinja2.Environment:
     environment.trim_blocks = environment.lstrip_blocks = True
     environment.finalize = lambda value: printable(value) if type(value) is str else value
     environment.filters |= {"hours": units.hours, "figure_json": _figure_json}
-    environment.globals |= {"cell": _cell, "foot_cells": foot_cells, "shown_title": shown_title, "stake": stake}
+    environment.globals |= {"cell": _cell, "foot_cells": _foot_cells, "shown_title": shown_title, "stake": stake}
     return environment
 
 
@@ -113,10 +113,14 @@ def _figure_json(figure: Figure) -> str:
     return json.dumps(figure, separators=(",", ":")).replace("<", "\\u003c")
 
 
+def _foot_cells(report: Report) -> list[list[str]]:
+    return foot_cells(report, lambda row, column: _cell(row, column)[0])
+
+
 def _cell(row: Row, column: Column) -> tuple[str, str]:
     """The text of a cell, and what it is sorted by."""
     value = value_at(row, column.key)
-    shown = column.unknown if value is None else cell_text(value, column.unit)
+    shown = column.unknown if value is None else cause_title(column.key, value) or cell_text(value, column.unit)
     if isinstance(value, float):
         value = round(value, 4)
     return shown, json.dumps(value if value is None or isinstance(value, int | float) else shown)

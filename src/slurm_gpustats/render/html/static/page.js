@@ -116,5 +116,10 @@ for (const part of document.querySelectorAll("[data-live]")) setInterval(() => r
 
 const relayout = (change) => charts.forEach((chart) => Plotly.relayout(chart, change));
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => relayout({ template: theme() }));
-addEventListener("beforeprint", () => relayout({ width: PRINT_WIDTH }));
-addEventListener("afterprint", () => relayout({ width: null }));
+// A sheet is light, and the charts are drawn before the styles for printing apply.
+function redraw(isPrinting) {
+  document.documentElement.classList.toggle("printing", isPrinting);
+  relayout({ width: isPrinting ? PRINT_WIDTH : null, template: theme() });
+}
+addEventListener("beforeprint", () => redraw(true));
+addEventListener("afterprint", () => redraw(false));
