@@ -74,12 +74,12 @@ def test_what_users_chose_stays_one_word():
     assert shlex.split(directive(options))[1:] == options
 
 
-def test_memory_and_time_fall_by_half_at_most_and_to_no_less_than_a_quarter_of_the_highest_request():
+def test_memory_and_time_fall_to_no_less_than_half_of_the_highest_request():
     first = ran(**SMALL, seconds=360)
     assert changed(first) == {"cpus-per-task": "3", "mem": "100G", "time": "1-00:00:00"}
     assert advised(first).savings == pytest.approx((0, 2.9, 10, 24 * HOUR))
-    assert changed(ran(gib=(100, 1), hours=24, seconds=360), first) == {"mem": "50G", "time": "12:00:00"}
-    assert changed(ran(gib=(50, 1), hours=12, seconds=360), first) == {}
+    assert changed(ran(gib=(100, 1), hours=24, seconds=360), first) == {}
+    assert changed(ran(gib=(150, 1), hours=36, seconds=360), first) == {"mem": "100G", "time": "1-00:00:00"}
     assert changed(ran(hours=2, seconds=360)) == {}
 
 
@@ -153,7 +153,7 @@ def test_a_run_that_does_not_show_its_needs_lowers_nothing(info):
 
 
 def test_what_was_not_measured_is_not_lowered():
-    assert changed(ran(cores=(32, None), gib=(200, None), hours=48)) == {"time": "1-00:00:00"}
+    assert changed(ran(cores=(32, None), gib=(200, None), hours=48)) == {"time": "1-09:00:00"}
 
 
 def test_an_array_lowers_nothing_if_a_task_failed_or_has_not_ended():
@@ -357,7 +357,7 @@ def test_a_partition_that_slurm_keeps_private_is_not_named(slurm):
 @pytest.mark.parametrize("setting", ["OverSubscribe=EXCLUSIVE", "Exclusive=TOPO"])
 def test_a_partition_of_whole_nodes_changes_only_the_time(slurm, setting):
     slurm["partition"] = [f"PartitionName=gpu {setting}"]
-    assert changed(ran(busy(), unused(**A100), **SMALL)) == {"time": "1-00:00:00"}
+    assert changed(ran(busy(), unused(**A100), **SMALL)) == {"time": "1-09:00:00"}
 
 
 @pytest.mark.parametrize(

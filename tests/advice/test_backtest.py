@@ -20,8 +20,8 @@ def replayed(*runs):
 def test_the_first_run_keeps_its_request_and_each_later_one_takes_the_advice_on_the_last():
     memory, time = replayed(*(ran(day, hours=0.25) for day in range(4))).rows
     assert (memory["advised_runs"], memory["slack_before"]) == (3, 90)
-    assert memory["slack_after"] == (90 + 40 + 21 + 21) / 4
-    assert (time["slack_before"], time["slack_after"]) == pytest.approx((79, 20 + 10 + 5 + 5 - 1))
+    assert memory["slack_after"] == (90 + 40 + 40 + 40) / 4
+    assert (time["slack_before"], time["slack_after"]) == pytest.approx((79, 20 + 10 + 10 + 10 - 1))
 
 
 def test_a_run_that_outgrows_the_advice_runs_out_and_the_next_has_the_first_request_again():

@@ -12,8 +12,7 @@ from slurm_gpustats.settings.site import FindingSettings
 WORTH_LOWERING = 0.75
 """A request is changed only if it can shrink to this share."""
 # A request says what its owner expects, which past runs cannot: the next may be the real thing after a trial.
-_SHARE_OF_LAST_REQUEST = 0.5
-_SHARE_OF_HIGHEST_REQUEST = 0.25
+_SHARE_OF_HIGHEST_REQUEST = 0.5
 _AFTER_RUNNING_OUT = 2.0
 RUNS_TO_UNDO_A_RAISE = 3
 
@@ -45,7 +44,7 @@ def _up(amount: float, step: float) -> float:
 
 MEMORY = Margin(1.5, 3.0, 2**28, 2**30, lambda size: _up(size, 2**28 if size < 2**32 else 2**30))
 TIME = Margin(
-    2.0, 15.0, 300, 7200, lambda seconds: _up(seconds, 300 if seconds < 3600 else 900 if seconds < 36000 else 3600)
+    2.0, 30.0, 300, 7200, lambda seconds: _up(seconds, 300 if seconds < 3600 else 900 if seconds < 36000 else 3600)
 )
 CORES = Margin(1.25, 0.5, 0.5, 1, math.ceil)
 
@@ -95,7 +94,7 @@ def next_limit(own: Outcome, like: Sequence[Outcome], margin: Margin) -> float |
     need = needed(like, margin)
     if own.used * margin.factor > own.limit:
         return min(need, highest) if _may_have_been_lowered(own.limit, like, margin) else None
-    lowered = margin.rounded_up(max(need, _SHARE_OF_LAST_REQUEST * own.limit, _SHARE_OF_HIGHEST_REQUEST * highest))
+    lowered = margin.rounded_up(max(need, _SHARE_OF_HIGHEST_REQUEST * highest))
     return lowered if lowered <= WORTH_LOWERING * own.limit else None
 
 
