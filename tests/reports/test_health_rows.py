@@ -5,7 +5,7 @@ import pytest
 from slurm_gpustats.gpu.nvidia import WORDS
 from slurm_gpustats.model.enums import ReasonCode
 from slurm_gpustats.model.figures import Doubt, Figures
-from slurm_gpustats.model.health import Condition, GpuFault
+from slurm_gpustats.model.health import Condition, GpuFault, GpuLoad, Lag
 from slurm_gpustats.model.metrics import UTIL
 from slurm_gpustats.reports.health_rows import health_rows
 from support.records import DIED, LOST, xids
@@ -94,6 +94,13 @@ def test_each_misreport_and_each_cure_is_named_once():
 def test_the_cure_is_the_admins_action_for_each_hardware_or_driver_xid():
     (row,) = report(fault(xids=xids(79, 31, 119)))
     assert row["cure"] == f"{WORDS.fault(79).admin_action} {WORDS.fault(119).admin_action}"
+
+
+@pytest.mark.parametrize(("code", "health", "slower"), [(31, "ok", None), (79, "failure", 25)])
+def test_one_lag_is_told_only_of_a_card_with_other_trouble(code, health, slower):
+    load = GpuLoad("test", "a", "n1", "H100", "0", None, 1, Lag(1, 1, 25.0, 1, 7, 1, 7))
+    [row] = health_rows([fault(xids=xids(code))], [load], str)
+    assert (row["health"], row["slower_percent"]) == (health, slower)
 
 
 SOUND = Condition("0123", "none", 2, 0, False, False)

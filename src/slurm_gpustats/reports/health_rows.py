@@ -61,8 +61,11 @@ def health_rows(found: list[GpuFault], loads: list[GpuLoad], time_text: TimeText
         figures = _in_all(its)
         problems = health_of(figures).causes
         events = [event for fault in its for event in _events(fault, judge, problems)]
-        if events or card in slow or card in hot:
-            events += _lag_events(load, card in slow) if load else []
+        if load and (problems or card in slow or card in hot):
+            events += _lag_events(load, card in slow)
+        elif load:  # a lag that may be chance is told only of a card that has other trouble
+            load = load._replace(clock=Lag(), heat=Lag())
+        if events:
             rows.append(_row(its, load, figures, events, time_text))
     return sorted(rows, key=lambda row: (_ORDER[row["health"]], row["node"], row["uuid"] or "", row["slot"] or ""))
 

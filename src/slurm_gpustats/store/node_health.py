@@ -18,7 +18,7 @@ from slurm_gpustats.store.writer import lock
 
 DRAINS_READ = "drains read "
 """With a cluster's name, the mark of when its drains were last read."""
-_MOST_JUDGED_RUNS = 30_000  # which keeps a year's report within its time
+_MOST_JUDGED_RUNS = 20_000  # which keeps a year's report within its time
 
 
 def store_drains(connection: sa.Connection, cluster: str, found: list[Drain], now: float) -> None:
