@@ -42,6 +42,14 @@ def test_each_case_of_the_demo_is_told_apart(cli, store):
     ]
 
 
+def test_a_drain_is_shown_though_no_card_had_a_fault(cli):
+    cli.store.deliver(node_record())
+    with cli.store.database.connect() as connection:
+        store_drains(connection, "test", [Drain("test", "n1", START, None, "DOWN", "Not responding")], START)
+    said = cli(*MONTH).out
+    assert "Not responding" in said and "Nothing to report" not in said
+
+
 def test_what_the_driver_says_at_the_start_and_the_end_reaches_the_report(cli, bench):
     later = {name: [(300, 0), (FOREVER, 1)] for name in ("field230", "field143", "field144")}
     cards = [h100("GPU-a", serial=1320221000123, **ROWS | later), h100("GPU-b", serial=7, field230=0, **ROWS)]

@@ -43,6 +43,8 @@ class Report(NamedTuple):
     headlines: dict[str, tuple[str, str]] = {}
     sections: list[Any] = []
     """Further Reports, shown below it."""
+    when_empty: str = ""
+    """What to say if there are no rows, where the usual words would mislead."""
     rows_left_out: int = 0
     """How many more rows match. `total` includes them."""
     count_left_out: Callable[[], int] | None = None
@@ -153,7 +155,7 @@ def report_lines(report: Report, terminal: Terminal, layout: Layout) -> list[str
     if not layout.header:
         return table
     notes = terminal.paragraphs([*report.notes, *report.hints])
-    body = table if report.rows else ["Nothing to report."]
+    body = table if report.rows else [report.when_empty or "Nothing to report."]
     head = [
         terminal.paint(printable(report.title), "bold"),
         *(terminal.wrap(printable(report.scope)) if report.scope else []),

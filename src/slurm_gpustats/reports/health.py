@@ -52,6 +52,8 @@ def _report(scope: Scope) -> Report:
         "drain": [_drain_row(drain, time_text) for drain in known.drains],
     }
     notes = [*([_COST_NOTE] if cards else []), f"Times are in {scope.calendar.name}.", *_gaps(nodes, time_text)]
+    if scope.where._replace(nodes=[], clusters=[], start=None, end=None) != Filter():
+        notes.append("Blame rests on the chosen jobs alone. Drains and nodes are judged by all jobs.")
     total = {"cost_gpu_hours": cost_of(lists["fault"])}
     if scope.options.by:
         [by] = scope.options.by
@@ -66,6 +68,7 @@ def _report(scope: Scope) -> Report:
         shown=[_GPU, _HEALTH, _BLAME, _COST, Column("summary", "Problems", wraps=True)],
         notes=[*cuts, *notes],
         sections=sections,
+        when_empty="No fault of a card was recorded in this window.",
         total=total,
     )
 

@@ -18,7 +18,7 @@ def report_parts(report: Report, chart: tuple[page.Figure, str] | None) -> list[
     parts.append(
         page.table(report)
         if report.rows
-        else page.notes(["Nothing to report in this window. Check any names, or widen it."])
+        else page.notes([report.when_empty or "Nothing to report in this window. Check any names, or widen it."])
     )
     for section in (each for each in report.sections if each.rows):
         parts += [page.subheading(section.title), page.notes([section.scope] if section.scope else [])]
