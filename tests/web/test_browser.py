@@ -89,7 +89,9 @@ def test_from_home_through_every_screen(cli, add, tab, width, scheme):
     tab.follow("Cluster now", ".bar")
     tab.check("Cluster now")
     assert sorted(card.text for card in tab.find(".card")) == ["90%", "free", "idle", "silent"]
-    tab.leave(lambda: tab.find(".tiles a")[1].send_keys(Keys.ENTER))
+    tab.find(".tiles a")[0].send_keys(Keys.TAB)
+    tab.run("return refresh(document.querySelector('[data-live]'))")  # it must keep the focus
+    tab.leave(lambda: tab.run("return document.activeElement").send_keys(Keys.ENTER))
     assert [card.text for card in tab.find(".card")] == ["idle"]
     tab.follow("Jobs", ".bar")
     tab.follow("Util %")
@@ -104,6 +106,7 @@ def test_from_home_through_every_screen(cli, add, tab, width, scheme):
     tab.check("Job 1")
     tab.leave(lambda: tab.find("[name=b]")[0].send_keys("2", Keys.ENTER))
     tab.check("side by side")
+    assert len(tab.find(".sides .timeline")) == 2
     tab.follow("Reports", ".bar")
     for title in (each.title for each in REPORTS.values()):
         tab.follow(title, "main nav")
@@ -130,7 +133,7 @@ def test_another_server_on_the_host_is_not_sent_the_token(browser, tab):
 
 def test_a_step_zooms_the_timelines_of_gpu_and_host(cli, tab):
     steps = [step(0, 600, [], "prepare"), step(600, 1200, [0], "fit")]
-    record = segmented_record([[Load(600), Load(600, 90, 8)]], 1200, steps, [])
+    record = segmented_record([[Load(600), Load(600, 90, 8)]], 1200, steps, [], name="train")
     cli.store.deliver(with_host(record, (600, 8, 2), (600, 1, 5)))
     tab.emulate(1200, "light")
     tab.open("/jobs/7")

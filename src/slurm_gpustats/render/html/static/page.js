@@ -90,13 +90,17 @@ function copy(button) {
   navigator.clipboard?.writeText(button.previousElementSibling.textContent).then(() => (button.textContent = "Copied"), () => {});
 }
 
-// A part that is being used is left as it is, so that the keyboard's focus is not lost.
+// The keyboard's focus stays on its link. A table that is being sorted or scrolled is left as it is.
 async function refresh(part) {
-  if (document.hidden || part.contains(document.activeElement)) return;
+  if (document.hidden || part.querySelector(":focus:not(a)")) return;
   const answer = await fetch(location.href).catch(() => null);
   const fresh = answer?.ok && new DOMParser().parseFromString(await answer.text(), "text/html").querySelector("[data-live]");
+  const focused = part.querySelector("a:focus");
+  const alike = () => [...part.querySelectorAll("a")].filter((link) => link.href === focused?.href);
+  const place = alike().indexOf(focused);
   if (fresh) part.replaceChildren(...fresh.childNodes);
   else part.querySelector(".updated").textContent = "These figures are no longer being updated. Reload the page.";
+  alike()[place]?.focus({ preventScroll: true });
 }
 
 charts.forEach(draw);
