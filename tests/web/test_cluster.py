@@ -8,6 +8,7 @@ import pytest
 from slurm_gpustats.gpu.simulated import Load
 from slurm_gpustats.model.cards import Card, CardRecord
 from slurm_gpustats.model.filters import Viewer
+from slurm_gpustats.model.health import Condition
 from slurm_gpustats.model.privacy import Limits, Privacy
 from slurm_gpustats.query.finder import Sources
 from slurm_gpustats.settings.site import load_settings
@@ -49,7 +50,7 @@ def cards_on(client, path="/cluster"):
     return [words(card) for card in re.findall(r"(?s)<li>(.*?)</li>", client.get(path).text)]
 
 
-def test_a_card_names_its_holder_and_is_faulty_until_it_has_worked_again(now, client):
+def test_a_card_names_its_holder_and_is_faulty_until_it_has_worked_again(now, store, client):
     idle, begun, faulty, mended = cards_on(client)
     assert idle.startswith("GPU 0 idle 71 vera, idle since ") and "(10 min)" in idle
     assert (begun, mended) == ("GPU 0 held 72 u", "GPU 0 free")
@@ -57,6 +58,9 @@ def test_a_card_names_its_holder_and_is_faulty_until_it_has_worked_again(now, cl
     page = client.get("/cluster").text
     assert "Job 71" in client.get(re.search(r'href="([^"]*)">71<', page)[1].replace("&amp;", "&")).text
     assert cards_on(client, re.search(r'href="([^"]*state=faulty[^"]*)"', page)[1].replace("&amp;", "&")) == [faulty]
+    worn = node_record(90, "n4", now - 900, 600, [90])
+    store.deliver(worn._replace(gpus=[worn.gpus[0]._replace(at_end=Condition(remap_failed=True))]))
+    assert "faulty a faulty row of memory" in cards_on(client)[3]
 
 
 def test_anothers_private_job_is_not_named_but_its_fault_counts(now, cli, store):

@@ -18,7 +18,7 @@ def test_it_is_lived_in_and_does_not_go_stale(cli, new_app, monkeypatch, tmp_pat
     live.add_own_log(settings, tmp_path)
     client = new_app().test_client()
     home, cluster, jobs = (words(client.get(path).text) for path in ("/", "/cluster", "/jobs"))
-    assert "lost the most in the last 7 days" in home and "Job 103 : " in home and "gone silent" not in home
+    assert "lost the most in the last 7 days" in home and "103 training" in home and "gone silent" not in home
     assert "Busy 4 Held but idle 2" in cluster and "Silent 0" in cluster and "idle 102 user2, idle since" in cluster
     assert "faulty Xid 79" in cluster and "workstation.csv" in jobs
     assert "Over 2 runs" in client.get(f"/jobs/{history.REQUEUED_JOB}").text

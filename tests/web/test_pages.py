@@ -8,6 +8,7 @@ from html import unescape
 
 import pytest
 
+from slurm_gpustats.gpu.simulated import Load
 from slurm_gpustats.reports.registry import REPORTS
 from support.measuring import node_record
 from support.web import report_paths, words
@@ -135,11 +136,13 @@ def test_a_requeued_job_shows_each_run_and_an_array_its_tasks_in_order(add, clie
 
 def test_home_has_my_running_job_and_the_thing_to_change(cli, add, client):
     add(1, 90, 0, name="half")
-    record = node_record(8, start=time.time() - 610, loads=(0,), ending=None, uid=cli.store.runs()[0].info.uid)
+    loads = [[Load(600, 90, 8, xid=79)]]
+    record = node_record(8, start=time.time() - 610, loads=loads, ending=None, uid=cli.store.runs()[0].info.uid)
     cli.store.deliver(record)
     text = client.get("/").text
     assert "(half)</a> lost the most" in text and "Only 1 of 2 GPUs worked" in text
     assert ">8</a>" in text.partition("Running now")[2]
+    assert "<b>Job 8</b>: A hardware or driver fault" in text
 
 
 def test_links_and_forms_keep_the_window_and_the_filters(add, client):

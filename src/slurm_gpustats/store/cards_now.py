@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from slurm_gpustats.accounting.health import health_of
+from slurm_gpustats.accounting.health import REMAP_FAILED, condition_problems, health_of
 from slurm_gpustats.model.cards import CardFailure, CardHolder
 from slurm_gpustats.model.filters import Filter, Viewer
 from slurm_gpustats.store import rows
@@ -17,7 +17,6 @@ from slurm_gpustats.store.schema import cards, gpus, run_nodes, runs
 _WORKED_PERCENT = 1.0
 _WORKED_BYTES = 2**28  # where utilisation cannot be read, as under MIG: more than the driver keeps for itself
 _other_node_run, _other_gpu = run_nodes.alias(), gpus.alias()
-_OTHERS = _other_node_run.join(_other_gpu, _other_gpu.c.record_id == _other_node_run.c.record_id)
 
 
 def read_holders(connection: sa.Connection, viewer: Viewer | None) -> list[CardHolder]:
@@ -39,24 +38,27 @@ def read_failures(connection: sa.Connection, with_causes: bool) -> list[CardFail
     troubled = sa.select(_card_uuid().label("uuid"), gpu.troubled_at, gpu.details, *(gpu[key] for key in FAULT_KEYS))
     hit = troubled.select_from(GPUS_OF_RUNS).where(gpu.troubled_at >= 0).subquery()
     is_unread = later.gpu_util_percent_mean.is_(None)
-    worked = sa.select(1).select_from(_OTHERS).correlate(hit, cards)
-    worked = worked.where(
-        _other_node_run.c.node == cards.c.node,
-        _other_node_run.c.seen_at > hit.c.troubled_at,  # for the index
-        _other_node_run.c.started_at >= hit.c.troubled_at,
-        later.card_uuid == cards.c.uuid,
-        (later.gpu_util_percent_mean >= _WORKED_PERCENT) | (is_unread & (later.memory_used_bytes_max > _WORKED_BYTES)),
+    has_memory = later.memory_used_bytes_max > _WORKED_BYTES
+    is_work = (later.gpu_util_percent_mean >= _WORKED_PERCENT) | (is_unread & has_memory)
+    # Subqueries with a limit stop at their first row. For a join, a planner would read all later runs.
+    node_run = _other_node_run.c
+    on_card = sa.select(1).where(later.record_id == node_run.record_id, later.card_uuid == cards.c.uuid, is_work)
+    worked = sa.select(1).where(
+        node_run.node == cards.c.node,
+        node_run.seen_at > hit.c.troubled_at,  # for the index
+        node_run.started_at >= hit.c.troubled_at,
+        on_card.correlate(_other_node_run, cards).limit(1).scalar_subquery().is_not(None),
     )
-    # With NOT EXISTS, a planner may read all runs. This looks at the few that follow each fault.
-    first_work = worked.order_by(_other_node_run.c.seen_at).limit(1).scalar_subquery()
-    select = (
-        sa.select(hit).join(cards, cards.c.uuid == hit.c.uuid).where(cards.c.gone_at.is_(None), first_work.is_(None))
-    )
+    select = sa.select(hit).join(cards, cards.c.uuid == hit.c.uuid).where(cards.c.gone_at.is_(None))
+    select = select.where(worked.correlate(hit, cards).limit(1).scalar_subquery().is_(None))
     failures = {}
-    for uuid, seen, details, *values in connection.execute(select.order_by(hit.c.troubled_at)):
+    for uuid, seen, text, *values in connection.execute(select.order_by(hit.c.troubled_at)):
         numbers = {key: value for key, value in zip(FAULT_KEYS, values, strict=True) if value is not None}
-        figures = troubles_of(json.loads(details))._replace(numbers=numbers)
+        details = json.loads(text)
+        figures = troubles_of(details)._replace(numbers=numbers)
         verdict, causes = health_of(figures)
+        if REMAP_FAILED in condition_problems(*rows.conditions_of(details)):
+            verdict, causes = "failure", [REMAP_FAILED, *causes]
         if verdict == "failure":
             moment = min((count.first for count in (figures.xids or {}).values()), default=seen)
             failures[uuid] = CardFailure(uuid, moment, causes) if with_causes else CardFailure(uuid)
@@ -65,7 +67,8 @@ def read_failures(connection: sa.Connection, with_causes: bool) -> list[CardFail
 
 def _card_uuid() -> sa.ColumnElement[Any]:
     """A job's first record names no card, and nor does that of a lost GPU. Both have the one last seen in that slot."""
-    last = sa.select(_other_gpu.c.card_uuid).select_from(_OTHERS).correlate(gpus, run_nodes, runs)
+    others = _other_node_run.join(_other_gpu, _other_gpu.c.record_id == _other_node_run.c.record_id)
+    last = sa.select(_other_gpu.c.card_uuid).select_from(others).correlate(gpus, run_nodes, runs)
     of_cluster = runs.alias()
     last = last.join(of_cluster, of_cluster.c.run_id == _other_node_run.c.run_id).where(
         _other_node_run.c.node == run_nodes.c.node,

@@ -37,6 +37,7 @@ from slurm_gpustats.web.window import STARTS, last_days, pin_window
 routes = Blueprint("jobs", __name__)
 _PAGE_ROWS, _MOST_ROWS, _MOST_PAGES = 25, 1000, 1000
 _DEFAULT_DAYS = 7
+_OLDEST_ROWS = 5  # a run that Slurm has yet to name may turn out not to match
 _CSV_FIELDS = "JobID,JobName,User,Account,Partition,State,Start,Elapsed,GPUs,GPUHours,GPUUtil,MemMax,Idle,Finding,RunID"
 _CSV_FIELDS += ",LostHours"
 _LIST_PARAMETERS = (*FILTERS, "sort", "page", "limit")
@@ -63,7 +64,7 @@ def job_list() -> ResponseReturnValue:
 def _first_match(given: dict[str, str]) -> str | None:
     """Returns the day on which the oldest job that passes the filters began, whatever the window."""
     where = _chosen(given)._replace(start=None, end=None)
-    runs = job_page(g.finder, where, "start", _PAGE_ROWS, 1, False, []).runs
+    runs = job_page(g.finder, where, "start", _OLDEST_ROWS, 1, False, []).runs
     return str(g.finder.calendar.day(window_start(runs[0]))) if runs else None
 
 
