@@ -2,6 +2,7 @@
 
 import json
 import pwd
+import time
 
 import pytest
 
@@ -75,6 +76,22 @@ def test_a_requeued_and_then_cancelled_job(cluster, slurm_site):
         assert runs == [("REQUEUED", 2, True), ("CANCELLED", 2, True)]
         assert "restarts" in slurm_site.sgpu(job_id).stdout
         slurm_site.sgpu("admin", "sync")
+
+
+def test_a_job_that_is_queued_again_after_its_end_keeps_that_end(cluster, slurm_site):
+    job_id = run(cluster, "--gres=gpu:1", "--requeue", script="sleep 2")
+    slurm_site.sgpu("admin", "sync")
+    before = slurm_site.job(job_id)
+    time.sleep(2)
+    cluster.run("scontrol", "requeuehold", job_id)
+    machine.wait_for(lambda: cluster.run("sacct", "-anDX", "-j", job_id, "-oState").split() == ["REQUEUED", "PENDING"])
+    text = slurm_site.sgpu(job_id).stdout
+    assert "This job completed and is queued to run again" in text and "cut short" not in text
+    slurm_site.sgpu("admin", "sync")
+    after = slurm_site.jobs(job_id, "-D")[0]
+    assert after["state"] == "COMPLETED"
+    assert after["elapsed_seconds"] == pytest.approx(before["elapsed_seconds"], abs=1)
+    cluster.run("scancel", job_id)
 
 
 def test_plain_answers(cluster, new_site):

@@ -32,7 +32,7 @@ def sacct(cluster, job_ids):
 def true_runs(cluster, job_ids=None):
     """The started runs of `sacct -D`, oldest first. Slurm makes a record of each size of a job, which is one run."""
     printed = sacct(cluster, job_ids or range(1, cluster.job_ids + 2))
-    runs, resizing = [], {}
+    runs, resizing, scripts = [], {}, _batch_steps(cluster)
     for row in _with_ends_put_right(
         sorted((line.split("|") for line in printed.splitlines()), key=lambda row: int(row[4]))
     ):
@@ -50,6 +50,10 @@ def true_runs(cluster, job_ids=None):
                 // int(re.search(r"node=(\d+)", tres)[1])
             )
         end = int(end) if end.isdigit() else None
+        if state == "REQUEUED" and end and not before:  # if it was requeued after its end, its script has that end
+            for its_id, its_state, began, ended in scripts:
+                if its_id == f"{raw_id}.batch" and int(start) <= began and ended <= end - 2:
+                    state, end = "COMPLETED" if its_state == "COMPLETED" else state, ended
         parts = reversed(re.split("[-:]", suspended))
         rest = sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
         gpu_seconds = gpus * max(0, (end or 0) - (before.end if before else int(start)) - rest)
@@ -79,6 +83,12 @@ def true_runs(cluster, job_ids=None):
         else:
             runs.append(run)
     return runs + list(resizing.values())
+
+
+def _batch_steps(cluster):
+    printed = cluster.run("sacct", "-aDnP", "-Snow-1days", "-oJobIDRaw,State,Start,End", SLURM_TIME_FORMAT="%s")
+    rows = re.findall(r"(?m)^(\d+\.batch)\|(.*)\|(\d+)\|(\d+)$", printed)
+    return [(step_id, state, int(start), int(end)) for step_id, state, start, end in rows]
 
 
 def _with_ends_put_right(rows):

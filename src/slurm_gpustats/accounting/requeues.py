@@ -1,10 +1,14 @@
 """Tells a job's earlier runs, before a requeue, from older jobs that had the same id."""
 
+import math
+
 from slurm_gpustats.batches import grouped
 from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.filters import JobRef
 from slurm_gpustats.model.job_info import REQUEUE_STATES
 from slurm_gpustats.model.runs import AnyRun, Run, SomeRun, window_start
+
+_LONGEST_JOB_AGE_SECONDS = 86400  # Slurm can requeue an ended job for MinJobAge, which is 5 min by default
 
 
 def newest_runs(runs: list[SomeRun]) -> list[SomeRun]:
@@ -61,7 +65,10 @@ def earlier_attempts(newest: Run, runs: list[Run]) -> list[Run]:
         if (run.info.cluster, run.info.job_id, run.info.uid) != same_id or _start_order(run) >= _start_order(later):
             continue
         has_fewer_restarts = (run.info.restart_count or 0) < (later.info.restart_count or 0)
-        if not has_fewer_restarts and run.info.state not in REQUEUE_STATES:
+        # A run that has not started has no count of restarts.
+        pause = (later.info.submit or math.inf) - (run.end or 0.0)
+        is_queued_again = later.start is None and 0 <= pause < _LONGEST_JOB_AGE_SECONDS
+        if not (has_fewer_restarts or is_queued_again or run.info.state in REQUEUE_STATES):
             break
         attempts.append(run)
         later = run

@@ -7,6 +7,8 @@ from slurm_gpustats.model.job_info import JobInfo, Resize
 from slurm_gpustats.model.queue import Wait, size_class
 from slurm_gpustats.slurm.tres import parse_allocation
 
+_LEAST_PAUSE_SECONDS = 2  # a script's end and its job's can fall into different seconds
+
 
 class SacctRecord(NamedTuple):
     """One run as Slurm accounts for it."""
@@ -50,6 +52,21 @@ def without_stand_ins(info: JobInfo) -> JobInfo:
     That happens when a very short job's end reaches slurmdbd before its start.
     """
     return info if info.partition else info._replace(name=None, qos=None)
+
+
+def as_it_ended(record: SacctRecord) -> SacctRecord:
+    """Undoes what a requeue does to a run that was already over: Slurm calls it REQUEUED, and ends it at the requeue.
+
+    Its batch step keeps the true end, and shows whether it completed.
+    """
+    info = record.info
+    batch = next((step for step in info.steps or () if step.label == "batch"), None)
+    if info.state != "REQUEUED" or info.resizes or not (batch and batch.end and info.slurm_end):
+        return record
+    if info.slurm_end - batch.end < _LEAST_PAUSE_SECONDS:
+        return record
+    state = batch.state if batch.state == "COMPLETED" else info.state
+    return record._replace(info=info._replace(state=state, slurm_end=batch.end))
 
 
 def join_resized(records: list[SacctRecord]) -> list[SacctRecord]:

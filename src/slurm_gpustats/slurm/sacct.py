@@ -10,7 +10,7 @@ from typing import NamedTuple
 from slurm_gpustats.batches import batches
 from slurm_gpustats.model.job_info import JobInfo, SlurmStep
 from slurm_gpustats.model.segments import SEPARATE_STEPS, WATCH_STEP_NAME, segment_name
-from slurm_gpustats.slurm.accounting import ListedJob, SacctRecord, join_resized, without_stand_ins
+from slurm_gpustats.slurm.accounting import ListedJob, SacctRecord, as_it_ended, join_resized, without_stand_ins
 from slurm_gpustats.slurm.commands import new_delimiter, run_slurm, split_rows
 from slurm_gpustats.slurm.hook_environment import storable
 from slurm_gpustats.slurm.options import submitted_options
@@ -54,6 +54,7 @@ class Sacct:
         """Every run of these jobs, by job id and age. Other tasks of their arrays come too.
 
         Beside raw ids, it takes ids like 7_3 and 7+1. Without the steps it is quicker, but they and MaxRSS are unknown.
+        A requeued job always has them, since only they show when its runs ended.
         """
         records: dict[object, SacctRecord] = {}
         for batch in batches(job_ids):
@@ -61,7 +62,12 @@ class Sacct:
             for record in _records(self._rows(_FIELDS, *options)):
                 info = record.info
                 records[info.cluster, info.job_id, info.submit or info.slurm_start] = record
-        return join_resized(list(records.values()))
+        joined = join_resized(list(records.values()))
+        requeued = sorted({each.info.job_id or 0 for each in joined if each.info.state == "REQUEUED"})
+        if requeued and not with_steps:
+            whole = {(each.info.cluster, each.info.job_id, each.info.submit): each for each in self.by_ids(requeued)}
+            return [whole.get((each.info.cluster, each.info.job_id, each.info.submit), each) for each in joined]
+        return list(map(as_it_ended, joined))
 
     def in_window(self, start: float, end: float) -> list[ListedJob]:
         # As Unix times, since a local time is ambiguous in the hour when clocks go back.
