@@ -58,11 +58,12 @@ def described(pid: int, job: JobKey, node: str) -> Process | None:
     """Returns what the kernel says of a process, or None unless it is one of the job's Pythons on this node."""
     if process_owner(pid, job) is not Owner.THIS_JOB or not _is_python(pid):
         return None
-    wanted = r"(?:^|\0)(RANK|SLURM_PROCID|SLURM_STEP_ID|SLURM_JOB_NAME|SLURMD_NODENAME)=([^\0]*)"
+    wanted = r"(?:^|\0)(RANK|SLURM_(?:PROCID|STEP_ID|JOB_NAME|SCRIPT_CONTEXT)|SLURMD_NODENAME)=([^\0]*)"
     variables, status = dict(re.findall(wanted, read_text(f"/proc/{pid}/environ") or "")), process_status(pid)
-    # One machine can be several nodes.
+    # One machine can be several nodes. What the hooks start, such as the sampler, has the job's id too.
     if (
         not status
+        or variables.get("SLURM_SCRIPT_CONTEXT", "").endswith("_slurmd")
         or variables.get("SLURM_JOB_NAME") == WATCH_STEP_NAME
         or variables.get("SLURMD_NODENAME", node) != node
     ):
