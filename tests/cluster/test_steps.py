@@ -26,7 +26,7 @@ echo "$SLURM_JOB_ID.$SLURM_STEP_ID $start $(date +%%s.%%N)" >>ran
 @pytest.fixture(scope="module", params=["without cgroups", "cgroup v1"])
 def own_cluster(request):
     cgroups = request.param == "cgroup v1"
-    settings = f"PrologFlags=Alloc\nDefMemPerCPU=50\nFirstJobId={41000 + 500 * cgroups}"
+    settings = f"PrologFlags=Alloc\nDefMemPerCPU=50\nFirstJobId={44000 + 500 * cgroups}"
     gres, nodes = "Name=gpu File={dev}/nvidia[0-3]\n", {"s1": "gpu:4", "s2": "gpu:4"}
     with running_cluster(settings, cgroups, gres=gres, nodes=nodes) as cluster:
         yield cluster

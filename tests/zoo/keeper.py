@@ -46,7 +46,8 @@ def run_zoo(names, venv, library, python, seconds):
         port = stack.enter_context(_slow_server())
         if {"storage", "short_of_memory"} & {WORKLOADS[name].reason for name in names}:
             stack.enter_context(_slow_disk(folder))
-        settings, nodes = "PrologFlags=Alloc\nFirstJobId=47000", dict.fromkeys(NODES, "gpu:1")
+        # No other cluster of the suite may have these ids: a sampler takes any process with its job's id for its own.
+        settings, nodes = "PrologFlags=Alloc\nFirstJobId=63000", dict.fromkeys(NODES, "gpu:1")
         cluster = stack.enter_context(running_cluster(settings, cgroups=True, gres=gres, nodes=nodes))
         site = stack.enter_context(contextlib.closing(Site(venv, library, slurm_conf=cluster.conf)))
         cluster.use_hooks(site)
@@ -59,8 +60,9 @@ def run_zoo(names, venv, library, python, seconds):
                 request = ["-w", node, "--gres=gpu:1", "-c", WORKLOADS[name].cores, f"--mem={WORKLOADS[name].mib}"]
                 jobs[name] = cluster.submit(*request, script=command, **environment)
             machine.wait_for(lambda: not cluster.run("squeue", "-h"), 600, "the workloads")
-            for name, job_id in jobs.items():
-                phases = {phase["name"]: phase for phase in site.job(job_id)["phases"]}
+            site.sgpu("admin", "flush")
+            for (name, job_id), job in zip(jobs.items(), site.jobs(*jobs.values()), strict=True):
+                phases = {phase["name"]: phase for phase in job["phases"]}
                 assert "done" in phases, (cluster.folder / f"out/slurm-{job_id}.out").read_text()
                 work = phases["work"]
                 shares = {wait["reason"]: wait["gpu_hours"] / work["gpu_hours"] for wait in work["waits"]}
