@@ -93,3 +93,9 @@ def test_reasons_reach_every_door_and_a_record_that_comes_again_counts_once(cli,
     ]
     assert cli("report", "waits", "-u", "bob", *window).json["rows"] == []
     assert "Raise num_workers." in cli("explain", "too_few_workers").out
+
+
+def test_a_helper_at_its_limit_is_not_taken_for_the_main_thread():
+    seen = {"busy_percent": 100, "workers": 0, "helper_percent": 90, GPU_IDLE: 0}
+    message, fix = said(job(gpu(14, waits={"single_thread": WaitSums(2880, seen)})))["low_utilization"]
+    assert "a helper process" in message and "num_workers" not in fix

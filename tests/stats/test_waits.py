@@ -15,6 +15,7 @@ from slurm_gpustats.stats.wait_reasons import WORKER_NAME, verdict_on
 
 MAIN = ProcessLook(10, 1, "python")
 PEGGED = MAIN._replace(running=1.0, cores=1.0)
+HELPER = PEGGED._replace(pid=11, parent=10, name="xz")
 SAVING = MAIN._replace(running=0.5, cores=0.5, written=3e8)
 
 
@@ -31,6 +32,8 @@ CASES = {
     "a spin in a poll that was mostly work": (look(PEGGED), 0.7, "unknown"),
     "a pegged thread beside a starved GPU": (look(PEGGED), 0.1, "single_thread"),
     "a pegged thread among busy threads": (look(PEGGED._replace(cores=6.0)), 0.1, "unknown"),
+    "a decoder that feeds a pipe": (look(MAIN._replace(waits_in="anon_pipe_read"), HELPER), 0.1, "single_thread"),
+    "a helper that nothing waits for": (look(MAIN._replace(waits_in="hrtimer_nanosleep"), HELPER), 0.1, "unknown"),
     "validation's workers sleep": (look(MAIN, *workers(2), *workers(4, 0.0, 20)), 0.1, "too_few_workers"),
     "a worker for each core": (look(MAIN, *workers(4), cores=4), 0.1, "too_few_cores"),
     "neighbours starve enough workers": (look(MAIN, *workers(2, 0.2, queueing=0.8)), 0.15, "unknown"),

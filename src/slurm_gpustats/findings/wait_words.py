@@ -34,12 +34,20 @@ def _workers_fix(seen: Seen) -> str:
     return f"Try num_workers={round(seen['workers']) + more}."
 
 
+def _is_helper(seen: Seen) -> bool:
+    return seen.get("helper_percent", 0.0) > 50
+
+
 def _thread_evidence(seen: Seen) -> str:
+    if _is_helper(seen):
+        return f"the main thread waited for a helper process, which kept one core {percent(seen['busy_percent'])} busy"
     workers = "the loader's workers had time to spare" if seen["workers"] >= 0.5 else "no loader worker was seen"
     return f"the main thread was {percent(seen['busy_percent'])} busy, and {workers}"
 
 
 def _thread_fix(seen: Seen) -> str:
+    if _is_helper(seen):
+        return "Give that program more threads, run several of it, or do its work before the job."
     if seen["workers"] >= 0.5:
         return "Profile that thread's Python code. More workers or cores will not help."
     return "Move work off that thread: if it loads the data, give the loader workers (num_workers)."
@@ -60,7 +68,7 @@ def _storage_evidence(seen: Seen) -> str:
 # fmt: off
 WAIT_WORDS: dict[str, WaitWords] = {
     WaitReason.SINGLE_THREAD: WaitWords(
-        "one thread", "T", "The main thread never rested, and no other process of its own was at its limit.",
+        "one thread", "T", "The main thread, or one helper that it waited for, was alone in never resting.",
         "Give the loader workers, or profile that thread.", _thread_evidence, _thread_fix),
     WaitReason.TOO_FEW_WORKERS: WaitWords(
         "too few workers", "W", "PyTorch's loader workers never rested, and the job had idle cores.",

@@ -18,6 +18,7 @@ _STORAGE_WAITS = (
 )
 _SOCKET_WAITS = ("wait_woken", "sk_wait_data", "tcp_recvmsg")
 _POLL_WAITS = ("do_sys_poll", "poll_schedule", "do_poll", "do_select", "ep_poll", "do_epoll")
+_CHILD_WAITS = ("pipe_read", "anon_pipe_read", "pipe_wait", "do_wait")
 
 _PEGGED, _OCCUPIED, _RESTING = 0.85, 0.1, 0.03  # a leader's demand, or a process's cores
 _OVERBOOKED = 1.5  # cores wanted for each core held
@@ -165,14 +166,21 @@ def _overbooked(scene: _Scene) -> Verdict | None:
 def _single_thread(scene: _Scene) -> Verdict | None:
     """CUDA spins while the GPU works, so only the demand beyond the GPU's busy time counts."""
     needed = scene.busy + _PEGGED * (1 - scene.busy)
-    pegged = [each for each in scene.mains if each.demand >= needed and each.running >= 0.6 * each.cores]
-    is_alone = sum(_is_occupied(each) for each in scene.processes if each.name != WORKER_NAME) <= len(pegged)
-    is_known_main = len(pegged) == 1 or scene.busy > 0  # else they may be a pool that shares the work out
+    others = [each for each in scene.processes if each.name != WORKER_NAME]
+    # A main thread that waits for a program that it started, such as a decoder, is as slow as that program.
+    waiting = [each for each in scene.mains if each.waits_in.startswith(_CHILD_WAITS) and each.demand < needed]
+    for_helper = 0 < len(waiting) == len(scene.mains)
+    actors = [each for each in others if each not in scene.mains] if for_helper else others
+    candidates = actors if for_helper else scene.mains
+    pegged = [each for each in candidates if each.demand >= needed and each.running >= 0.6 * each.cores]
+    is_alone = sum(map(_is_occupied, actors)) <= len(pegged)
+    is_known_main = len(pegged) == 1 or (scene.busy > 0 and not for_helper)  # else they may be a pool
     if not pegged or not is_alone or not is_known_main or scene.busy > 0.5:
         return None
     demand = min(1.0, pegged[0].demand)
     workers = sum(each.name == WORKER_NAME for each in scene.processes)
-    return Verdict(WaitReason.SINGLE_THREAD, {"busy_percent": 100 * demand, "workers": workers})
+    evidence = {"busy_percent": 100 * demand, "workers": workers, "helper_percent": 100.0 * for_helper}
+    return Verdict(WaitReason.SINGLE_THREAD, evidence)
 
 
 def _cores_full(scene: _Scene) -> Verdict | None:
