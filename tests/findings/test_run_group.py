@@ -38,7 +38,8 @@ def outliers(*utils):
 def test_a_group_sums_the_runs_that_had_gpus():
     runs = [task(0, gpu(80)), task(1, gpu(40, 2 * HOUR), gpu(50, 2 * HOUR)), task(2)]
     group = judged(runs)
-    assert (group.id, group.kind, group.runs, group.restart_gpu_hours) == ("7", "array", runs[:2], 0)
+    assert (group.id, group.kind, group.restart_gpu_hours) == ("7", "array", 0)
+    assert group.runs == [run._replace(lost_gpu_hours=0) for run in runs[:2]]
     assert (group.usage.allocated, group.summary.mean(UTIL), group.findings) == (5 * HOUR, 52, [])
 
 
@@ -117,7 +118,8 @@ def test_restarts_lose_the_hours_of_the_runs_that_were_cut_short():
     [found] = group.findings
     assert (found.code, found.severity, found.gpu_hours, found.evidence) == ("restarts", "note", 3, {"restarts": 2})
     assert (found.sbatch, found.link) == ("#SBATCH --open-mode=append", "url")
-    assert (group.kind, group.runs, group.restart_gpu_hours) == ("requeued", runs, 3)
+    assert (group.kind, group.restart_gpu_hours) == ("requeued", 3)
+    assert group.runs == [run._replace(lost_gpu_hours=0) for run in runs]
 
 
 def test_restarts_leave_out_the_hours_that_another_finding_has():

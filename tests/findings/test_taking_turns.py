@@ -1,5 +1,6 @@
 """GPUs of which one works while the others wait."""
 
+from slurm_gpustats.model.node_record import Process
 from support.judging import codes, decided, finding, gpu, job, traced
 
 
@@ -94,3 +95,11 @@ def test_moments_in_which_one_gpu_rests_count_as_the_others_turn():
 def test_moments_in_which_any_gpu_was_not_measured_are_left_out():
     assert take_turns(traced((224, 90), (224, 10), (64, None)), traced((224, 10), (224, 90), (64, 50)))
     assert take_turns(traced((224, 60), (224, 40), (64, None)), traced((224, 40), (224, 60), (64, 50)))
+
+
+def test_ranks_that_each_have_their_own_gpu_are_no_split_model():
+    def held_by(*pids):
+        return [gpu(50, p95=50, processes=[Process(pid, "python", None, 0, 1)]) for pid in pids]
+
+    assert take_turns(*held_by(5, 5))
+    assert not take_turns(*held_by(5, 6))

@@ -81,6 +81,30 @@ def test_a_real_hang_is_counted(loads, host, witnesses, hours):
     assert hung_gpus(run, 0, START + 1800, SETTINGS)
 
 
+UNBROKEN = LIGHT._replace(util=99)
+
+
+@pytest.mark.parametrize(
+    ("other", "in_srun"),
+    [([Load(1800)], False), ([Load(1800)], True), ([UNBROKEN._replace(seconds=600), Load(1200)], False)],
+    ids=["an unused GPU", "an unused GPU under srun", "a copy that has finished"],
+)
+def test_a_gpu_at_rest_does_not_make_a_hang_of_light_work_beside_it(other, in_srun):
+    run = job([UNBROKEN], other, steps=[step(1, 1799, [0, 1])] * in_srun, state="RUNNING")
+    assert (verdicts(run)["possible_hang"], hung_gpus(run, 0, START + 1800, SETTINGS)) == ([], [])
+    assert lost_hours(run) == pytest.approx(run.usage.idle / 3600, abs=0.01)
+
+
+def test_light_work_beside_heavier_work_waits_for_it_only_in_one_srun():
+    loads = [UNBROKEN], [UNBROKEN._replace(watts=260)]
+    assert verdicts(job(*loads)) == {"waiting_on_peers": []}
+    assert verdicts(job(*loads, steps=[step(1, 1799, [0, 1])])) == {"waiting_on_peers": ["peers"]}
+
+
+def test_a_job_that_went_on_to_lighter_work_and_completed_did_not_hang():
+    assert verdicts(job([WORK, UNBROKEN], state="COMPLETED")) == {}
+
+
 @pytest.mark.parametrize("host", [WaitReason.SINGLE_THREAD, WaitReason.NETWORK, WaitReason.UNKNOWN])
 def test_what_a_healthy_host_shows_too_is_no_witness(host):
     assert verdicts(job(ONLY_SPIN, host=host)) == {"possible_hang": []}

@@ -4,15 +4,19 @@ import re
 
 import pytest
 
+from slurm_gpustats.findings.case import Case
 from slurm_gpustats.findings.catalogue import DEFINITIONS
 from slurm_gpustats.findings.run_group import judge_group
 from slurm_gpustats.gpu.simulated import Load
 from slurm_gpustats.job_views.opening import group_opening, job_opening
 from slurm_gpustats.job_views.text.job_report import finding_lines
+from slurm_gpustats.model.enums import RunSource
 from slurm_gpustats.model.finding import Finding
+from slurm_gpustats.model.runs import Run
+from slurm_gpustats.model.waits import WaitSums
 from slurm_gpustats.render.terminal import Terminal
 from slurm_gpustats.settings.site import FindingSettings
-from support.judging import HOUR, gpu, job, unmeasured
+from support.judging import gpu, job, unmeasured
 from support.measuring import START, accounted, node_record
 
 RULES = FindingSettings()
@@ -71,7 +75,29 @@ def test_a_task_that_failed_with_its_memory_full_is_the_first_thing_said(cli):
 
 
 def test_a_run_that_completed_was_not_cut_short_by_its_requeue():
-    runs = [job(gpu(90)), job(start=START + 9 * HOUR, state="PENDING", restart_count=1)]
+    ended = job(gpu(90))
+    runs = [ended, Run("next", RunSource.SLURM, ended.info._replace(state="PENDING", submit=ended.end + 60))]
     group = judge_group("1", "requeued", runs, RULES, list)
     assert (group.findings, group.restart_gpu_hours) == ([], 0)
     assert group_opening(group, RULES).startswith("This job completed and is queued to run again; it has lost none")
+
+
+@pytest.mark.parametrize(
+    ("startup", "waited", "sentence"),
+    [
+        (10, 38, "lost 10 of its 40 GPU-seconds (25%), or 38 with the waits too brief for a finding; main reason: "),
+        (36, 38, "lost 36 of its 40 GPU-seconds (90%); main reason: storage."),
+        (0, 38, "lost none of its 40 GPU-seconds, or 38 with the waits too brief for a finding; main reason: storage."),
+        (10, 5, "lost 10 of its 40 GPU-seconds (25%), with no one cause to point to."),
+    ],
+)
+def test_a_short_trial_opens_with_the_reason_that_the_host_showed(startup, waited, sentence):
+    run = job(gpu(5, 40, startup=startup, waits={"storage": WaitSums(waited)}))
+    assert job_opening(run, [], RULES).startswith(f"This job {sentence}")
+
+
+def test_a_report_judges_its_run_once(cli, monkeypatch):
+    cli.store.deliver(node_record(seconds=3600, loads=([Load(900), Load(2700, 90, 8)],)))
+    cases, make = [], Case.__init__
+    monkeypatch.setattr(Case, "__init__", lambda *arguments: cases.append(make(*arguments)))
+    assert ("lost 0.25 of" in cli(7).out, len(cases)) == (True, 1)

@@ -18,7 +18,12 @@ _BETWEEN_REQUESTS = ("starved", "mostly_idle", "idle_tail", "stalls", "low_utili
 
 def findings_for(run: Run, settings: FindingSettings, cards: Inventory, pooled: bool = False) -> list[Finding]:
     """Returns a run's findings with their text, the most serious first."""
-    return ranked([worded(finding, settings) for finding in decide(run, settings, cards, pooled)])
+    return findings_in(judge(run, settings, cards, pooled))
+
+
+def findings_in(case: Case) -> list[Finding]:
+    """Returns the findings of a run that has been judged, with their text, the most serious first."""
+    return ranked([worded(finding, case.unpooled) for finding in case.findings.values()])
 
 
 def decide(run: Run, settings: FindingSettings, cards: Inventory, pooled: bool = False) -> list[Finding]:

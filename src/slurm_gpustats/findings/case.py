@@ -33,6 +33,7 @@ class Case:
     def __init__(self, run: Run, settings: FindingSettings, cards: Callable[[], list[Card]], pooled: bool) -> None:
         self.run, self.cards = run, cards
         self.settings, self.unpooled = _pooled(run, settings) if pooled else settings, settings
+        self.is_as_in_reports = pooled or _pooled(run, settings) is settings
         self.is_exempt = settings.exempts(run.info.partition, run.info.qos)
         self.gpu_times = judged_gpu_times(run, self.settings)
         self.findings: dict[str, Finding] = {}

@@ -1,6 +1,5 @@
 """Finds a hang: progress that stops, GPUs that spin at low power, or a job that held their memory until killed."""
 
-import math
 from functools import partial
 
 from slurm_gpustats.findings.definition import Definition, Evidence, Found, LossKind, Threshold, Words
@@ -8,9 +7,17 @@ from slurm_gpustats.findings.gpu_time import LEAST_HELD_BYTES, GpuTime, Lost, ar
 from slurm_gpustats.findings.loss_segments import hours_by_segment
 from slurm_gpustats.findings.segment_times import SegmentTime
 from slurm_gpustats.findings.stopped_progress import Stop, stop_of, went_on
-from slurm_gpustats.findings.waiting import SPINNING_POWER_SHARE, holding_up, name_of
-from slurm_gpustats.findings.witnesses import Spin, by_step, host_shows, spin_of, witness_sentence, witnesses
-from slurm_gpustats.model.metrics import LONGEST_WAIT, MEMORY, POWER_LIMIT, WAITING, WORKING_PEAK
+from slurm_gpustats.findings.waiting import holding_up, name_of
+from slurm_gpustats.findings.witnesses import (
+    Spin,
+    by_step,
+    draws_like_a_spin,
+    host_shows,
+    spin_of,
+    witness_sentence,
+    witnesses,
+)
+from slurm_gpustats.model.metrics import LONGEST_WAIT, MEMORY, WAITING, WORKING_PEAK
 from slurm_gpustats.model.runs import Run
 from slurm_gpustats.model.waits import WaitReason
 from slurm_gpustats.settings.site import FindingSettings
@@ -95,7 +102,8 @@ def _spinning(run: Run, gpu_times: list[GpuTime], used: list[GpuTime], settings:
     longest = max(hung, key=lambda each: (each.number(LONGEST_WAIT), each.working))
     seconds = longest.number(LONGEST_WAIT)
     from_the_start = seconds >= _NEARLY_ALL * longest.working
-    if from_the_start and run.info.state == "COMPLETED":  # it had light kernels
+    is_spin = draws_like_a_spin(longest, spins[longest.gpu.label])
+    if run.info.state == "COMPLETED" and (from_the_start or not is_spin):  # it had light kernels
         return None
     # Where a GPU works on while the rest wait, it is holding them up, and the job is not hung.
     slow = holding_up(used)
@@ -107,22 +115,22 @@ def _spinning(run: Run, gpu_times: list[GpuTime], used: list[GpuTime], settings:
     involved = used + never_came
     resting = [each for each in involved if each.number(WAITING) < seconds / 2]
     odd_one = name_of(resting, involved) or name_of(slow, involved) or name_of(hung, involved)
-    peers = bool(never_came or stopped) or any(_spin_as_one(group, spins) for group in steps)
+    peers = (is_spin and bool(never_came or stopped)) or any(_spin_as_one(group, spins) for group in steps)
     agree = witnesses(host_shows(hung, key=LONGEST_WAIT), peers, [spins[each.gpu.label] for each in hung])
     evidence = {"seconds": seconds, "gpus": len(hung), "odd_one_out": odd_one, "witnesses": agree}
     evidence |= {"alone": len(involved) == 1, "running_id": _running_id(run)}
     lost = {each.gpu.label: Lost(working=each.number(LONGEST_WAIT)) for each in hung}
     lost |= {each.gpu.label: each.all_quiet() for each in never_came}
     lost |= {each.gpu.label: Lost(tail=each.idle.tail) for each in stopped}
-    gpus = hung + never_came + stopped
+    gpus = hung + never_came + stopped if agree else hung  # idle time is lost, whatever is suspected beside it
     locate = partial(_where_it_spun, seconds)
     return Found("note", evidence, gpus, lambda each: lost[each.gpu.label], locate, suspected=not agree)
 
 
 def _spin_as_one(step: list[GpuTime], spins: dict[str, Spin]) -> bool:
-    """Whether all of a step's GPUs spin, at the power of a real collective that hangs: 16 to 21% of the limit."""
+    """Whether all of a step's GPUs spin, at the power of a real collective that hangs."""
     return len(step) > 1 and all(
-        spin and not spin.is_work and (spin.watts or math.inf) <= SPINNING_POWER_SHARE * each.number(POWER_LIMIT)
+        spin and spin.watts and not spin.is_work and draws_like_a_spin(each, spin)
         for each, spin in ((each, spins.get(each.gpu.label)) for each in step)
     )
 

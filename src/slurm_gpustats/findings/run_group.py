@@ -5,8 +5,9 @@ from typing import NamedTuple
 from slurm_gpustats.accounting.requeues import all_earlier_attempts, newest_runs
 from slurm_gpustats.accounting.summary import summarise
 from slurm_gpustats.accounting.usage import add_usage
-from slurm_gpustats.findings import decide, is_exempt, ranked, worded
+from slurm_gpustats.findings import is_exempt, judge, ranked, worded
 from slurm_gpustats.findings.catalogue import DEFINITIONS
+from slurm_gpustats.findings.losses import with_lost_hours
 from slurm_gpustats.findings.sizing import Inventory
 from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.finding import Finding
@@ -59,9 +60,11 @@ def judge_group(group_id: str, kind: str, all_runs: list[Run], settings: Finding
     """Sums up the runs, and judges them together. Older jobs that only had the same id are left out."""
     latest, earlier = newest_runs(all_runs), all_earlier_attempts(all_runs)
     cut_short = [run for run in earlier if run.info.state != "COMPLETED"]
-    runs = [run for run in earlier + latest if run.gpus]
+    runs, found = [], {}
+    for case in (judge(run, settings, cards, pooled=True) for run in earlier + latest if run.gpus):
+        runs.append(with_lost_hours(case))
+        found[case.run.run_id] = list(case.findings.values())
     usage = add_usage([run.usage for run in runs])
-    found = {run.run_id: decide(run, settings, cards, pooled=True) for run in runs}
     findings = _summed(runs, found, usage, settings)
     restart_hours = sum(run.usage.allocated for run in cut_short) / 3600
     if cut_short and not is_exempt(latest[0], settings):

@@ -57,13 +57,19 @@ def _quick_turns(case: Case) -> Evidence | None:
     lowest = _LOWEST_SUM if len(used) == 2 else _LOWEST_SUM_OF_THREE
     if not lowest <= sum(utils) <= _HIGHEST_SUM or max(utils) > _SPREAD * min(utils) or is_mostly_idle(case):
         return None
-    if len(by_step(run, used)) > 1 or (run.waits and run.waits[0].reason in _STARVING):
+    if len(by_step(run, used)) > 1 or _have_own_processes(used) or (run.waits and run.waits[0].reason in _STARVING):
         return None
     never_together = sum(each.gpu.figures.gauges[UTIL].p95 or 100.0 for each in used) <= _SUM_AT_ONE_MOMENT
     # Copies of a model are loaded side by side, but its parts one after the other.
     starts = sorted(each.idle.startup for each in used)
     one_by_one = len(used) > 2 and all(later - earlier >= _LOADED_APART_SECONDS for earlier, later in pairwise(starts))
     return {"sum_percent": sum(utils)} if never_together or one_by_one else None
+
+
+def _have_own_processes(used: list[GpuTime]) -> bool:
+    """Whether no process was on two of the GPUs. Such ranks each hold a copy, or else spin while they wait."""
+    pids = [{(each.gpu.node, process.pid) for process in each.gpu.processes} for each in used]
+    return all(pids) and sum(map(len, pids)) == len(set[object]().union(*pids))
 
 
 def _long_turns(run: Run, used: list[GpuTime]) -> Evidence | None:

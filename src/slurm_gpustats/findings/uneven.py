@@ -40,7 +40,7 @@ def _imbalance_words(seen: Evidence) -> Words:
         return Words(
             f"{odd_one} worked at {percent(seen['lowest_percent'])} while the others read as busy, as GPUs do that "
             "spin in a collective: it may hold up the rest.",
-            "Look at what that rank waits for, or does alone: its data, its cores, logging or checkpoints.",
+            "Find what that rank waits for, or does alone.",
         )
     return Words(
         f"The work was uneven: {seen['busiest']} averaged {percent(seen['highest_mean_percent'])} and "

@@ -6,7 +6,15 @@ from slurm_gpustats.findings.case import Case
 from slurm_gpustats.findings.definition import Definition, Evidence, Found, LossKind, Threshold, Words
 from slurm_gpustats.findings.gpu_time import GpuTime, Lost, gpu_time_of, hours_of
 from slurm_gpustats.findings.loss_segments import hours_by_segment
-from slurm_gpustats.findings.witnesses import by_step, host_shows, spin_of, witness_sentence, witnesses
+from slurm_gpustats.findings.witnesses import (
+    SPINNING_POWER_SHARE,
+    by_step,
+    draws_like_a_spin,
+    host_shows,
+    spin_of,
+    witness_sentence,
+    witnesses,
+)
 from slurm_gpustats.gpu.vendors import words_of
 from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.model.metrics import POWER, POWER_LIMIT, WAITING
@@ -18,7 +26,6 @@ _WAITED = Threshold("waiting_percent", 25.0, "Of the working time, busy at low p
 _FEWEST_GPUS = 3  # of two, neither is the odd one
 _STRAGGLER_POWER = 1.3
 _ALIKE = 1.15
-SPINNING_POWER_SHARE = 0.25
 
 
 def name_of(some: list[GpuTime], everyone: list[GpuTime]) -> str | None:
@@ -67,8 +74,10 @@ def _waiting_on_peers(case: Case) -> Found | None:
         return straggler and straggler._replace(locate=locate)
     slow = [each for group in steps for each in holding_up(group)]
     waited = [each for each in used if _unclaimed_wait(each) and each not in slow]
-    spins = [spin for spin in (spin_of(each, case.settings) for each in waited) if not spin.is_work]
-    agree = witnesses(host_shows(waited), bool(slow), spins) if 2 * len(spins) > len(waited) else []
+    spins = [(each, spin) for each in waited for spin in [spin_of(each, case.settings)] if not spin.is_work]
+    # A light program and a heavy one, side by side in a batch script, look like a GPU and the one that it waits for.
+    peers = bool(slow) and (all(draws_like_a_spin(*each) for each in spins) or _ran_in_one_step(case.run, used))
+    agree = witnesses(host_shows(waited), peers, [spin for _, spin in spins]) if 2 * len(spins) > len(waited) else []
     odd_one = name_of(slow, used) or (straggler.evidence["odd_one_out"] if straggler else None)
     evidence = {"percent": 100 * hours / working, "odd_one_out": odd_one, "vendor": used[0].gpu.vendor}
     evidence["witnesses"] = agree

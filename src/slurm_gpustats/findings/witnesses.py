@@ -24,6 +24,7 @@ _HOST_WAITS = (
 _UNBROKEN_PERCENT = 98.5
 _TRAFFIC_PERCENT = 5.0
 _EARLIER_POWER = 1.5
+SPINNING_POWER_SHARE = 0.25  # a real collective that hangs draws 16 to 21% of the limit
 _NEARLY_ALL = 0.9
 _MOST_GPUS_OF_A_LONE_STEP = 1.5
 
@@ -63,6 +64,11 @@ def spin_of(gpu_time: GpuTime, settings: FindingSettings, longest_only: bool = F
     least = _EARLIER_POWER * (figures[1] or low_watts)
     earlier = sum(max(least, low_watts) <= (watts or 0.0) for watts in powers[: lows[-1] if lows else None])
     return Spin(figures[0], figures[1], figures[2], earlier * timeline.width >= settings.min_working_seconds)
+
+
+def draws_like_a_spin(gpu_time: GpuTime, spin: Spin) -> bool:
+    """Whether its power was as low as that of a kernel that only waits. Light work draws a little more."""
+    return (spin.watts or 0.0) <= SPINNING_POWER_SHARE * gpu_time.number(POWER_LIMIT)
 
 
 def _without_timeline(gpu_time: GpuTime, key: str) -> float | None:

@@ -1,11 +1,15 @@
 """The sentence that opens a job's report: how it ended, how much it lost, and why."""
 
+from collections import defaultdict
+
 from slurm_gpustats import units
 from slurm_gpustats.findings.catalogue import DEFINITIONS
-from slurm_gpustats.findings.losses import losses_of
+from slurm_gpustats.findings.losses import lost_hours
 from slurm_gpustats.findings.run_group import RunGroup, failed_when_full
+from slurm_gpustats.findings.wait_words import WAIT_WORDS
 from slurm_gpustats.model.finding import Finding
 from slurm_gpustats.model.runs import Run, Usage
+from slurm_gpustats.model.waits import WaitReason
 from slurm_gpustats.render.finding_words import in_a_sentence
 from slurm_gpustats.settings.site import FindingSettings
 
@@ -19,6 +23,8 @@ _ENDINGS = {
 }
 _LEAST_SHARE = 0.001
 _WHOLLY_MEASURED = 0.95
+_LEAST_WAITED_SHARE = 1 / 3
+_NOTABLY_MORE = 1.2
 
 
 def job_opening(run: Run, findings: list[Finding], settings: FindingSettings) -> str:
@@ -63,7 +69,7 @@ def _why_it_ended(findings: list[Finding]) -> str:
 
 def _loss(runs: list[Run], usage: Usage, findings: list[Finding], settings: FindingSettings, is_over: bool) -> str:
     """Returns the sentence from its verb on. The hours are those that the reports count for these runs."""
-    lost = sum(loss.idle + loss.working for run in runs for loss in losses_of(run, settings).lost.values())
+    lost = 3600 * sum(lost_hours(run, settings) for run in runs)
     verb, so_far = ("lost", "") if is_over else ("has lost", " so far")
     is_whole = usage.measured >= _WHOLLY_MEASURED * usage.allocated
     whole = usage.allocated if is_whole or not usage.measured else usage.measured
@@ -73,13 +79,28 @@ def _loss(runs: list[Run], usage: Usage, findings: list[Finding], settings: Find
     of_whole = f"of its {amount(whole)} {'' if is_whole else 'measured '}{unit}{so_far}"
     costly = [each for each in findings if each.gpu_hours and DEFINITIONS[each.code].loss]
     causes, suspicions = ([each for each in costly if each.suspected == wanted] for wanted in (False, True))
+    by_host = "" if costly else _by_the_host(runs, lost, whole)
     if lost <= _LEAST_SHARE * whole and not causes:
         if suspicions:
             return f"may have lost {_suspected(suspicions, whole)} {of_whole}, but {_only(suspicions)}"
-        return f"{verb} {'next to ' if lost >= 1 else ''}none {of_whole}"
-    why = f"; main cause: {_largest(causes)}" if causes else ", with no one cause to point to"
+        return f"{verb} {'next to ' if lost >= 1 else ''}none {of_whole}{by_host}"
+    why = f"; main cause: {_largest(causes)}" if causes else by_host or ", with no one cause to point to"
     more = f"; {_suspected(suspicions, whole)} more may be lost, but {_only(suspicions)}" if suspicions else ""
     return f"{verb} {amount(min(lost, whole))} {of_whole} ({units.percent(100 * lost / usage.measured)}){why}{more}"
+
+
+def _by_the_host(runs: list[Run], lost: float, whole: float) -> str:
+    """A trial of a minute is too short for a finding, but the host may have shown why it waited."""
+    seconds = defaultdict[str, float](float)
+    for wait in (wait for run in runs for wait in run.waits):
+        seconds[wait.reason] += 3600 * wait.gpu_hours
+    waited = min(whole, sum(seconds.values()))
+    reason = max(seconds, key=seconds.__getitem__, default=WaitReason.UNKNOWN)
+    if reason == WaitReason.UNKNOWN or seconds[reason] < _LEAST_WAITED_SHARE * whole:
+        return ""
+    amount, _ = units.gpu_time_writer(whole)
+    more = f", or {amount(waited)} with the waits too brief for a finding" if waited > _NOTABLY_MORE * lost else ""
+    return f"{more}; main reason: {WAIT_WORDS[reason].label}"
 
 
 def _suspected(suspicions: list[Finding], whole: float) -> str:

@@ -132,7 +132,7 @@ class Run(NamedTuple):
     waits: list[Wait] = []
     """Why its GPUs waited, the largest first. It is empty if they did not, or if the host was not looked at."""
     lost_gpu_hours: float | None = None
-    """As the reports count them. They are loaded only for a list that shows them."""
+    """As the reports count them. They are known once it is judged, or loaded for a list that shows them."""
 
     @property
     def vendor(self) -> str | None:

@@ -8,7 +8,8 @@ from slurm_gpustats.accounting.requeues import earlier_attempts, newest_job, new
 from slurm_gpustats.advice import Advice
 from slurm_gpustats.batches import grouped
 from slurm_gpustats.errors import JobNotFoundError
-from slurm_gpustats.findings import findings_for
+from slurm_gpustats.findings import findings_for, findings_in, judge
+from slurm_gpustats.findings.losses import with_lost_hours
 from slurm_gpustats.findings.run_group import RunGroup, judge_group
 from slurm_gpustats.findings.sizing import no_cards
 from slurm_gpustats.model.enums import ReasonCode
@@ -99,8 +100,8 @@ def not_found(refs: list[JobRef]) -> JobNotFoundError:
 
 
 def judged(finder: JobFinder, run: Run, pooled: bool = False) -> JudgedRun:
-    findings = findings_for(run, finder.settings.findings, lambda: finder.cards, pooled)
-    return _with_findings(run, findings, finder.settings)
+    case = judge(run, finder.settings.findings, lambda: finder.cards, pooled)
+    return _with_findings(with_lost_hours(case), findings_in(case), finder.settings)
 
 
 def with_actions(finder: JobFinder, runs: list[Run]) -> list[Run]:

@@ -181,7 +181,7 @@ def use_verdict(
         return "Jobs of this partition or QOS are not judged."
     used = max(util, summary.video_percent)
     if used < settings.low_utilization_percent:
-        return "No one cause was long enough to point to." if is_over else "Too short to judge so far."
+        return "No loss lasted long enough for a finding." if is_over else "Too short to judge so far."
     if used < settings.healthy_utilization_percent:
         healthy = units.percent(settings.healthy_utilization_percent)
         return f"No one cause stands out, but a well-fed GPU reaches {healthy} or more."
