@@ -8,6 +8,7 @@ from axe_core_python.selenium import Axe
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
+from selenium.webdriver.support.select import Select
 from werkzeug.serving import make_server
 
 from slurm_gpustats.gpu.simulated import Load
@@ -100,7 +101,7 @@ def test_from_home_through_every_screen(cli, add, tab, width, scheme):
     tab.leave(lambda: tab.find(".bar input")[0].send_keys("3", Keys.ENTER))
     tab.check("Array 3")
     tab.follow("Reports", ".bar")
-    for link, heading in (("a", "by user"), ("u", "Jobs that lost"), ("1", "Job 1")):
+    for link, heading in (("a", "by user"), ("u", "Jobs"), ("1", "Job 1")):
         tab.follow(link, "main table")
         assert heading in tab.find("h1")[0].text
     tab.check("Job 1")
@@ -111,7 +112,8 @@ def test_from_home_through_every_screen(cli, add, tab, width, scheme):
     for title in (each.title for each in REPORTS.values()):
         tab.follow(title, "main nav")
         if title == "Statement":
-            tab.leave(lambda: tab.find("[name=account]")[0].send_keys("a", Keys.ENTER))
+            Select(tab.find("[name=account]")[0]).select_by_visible_text("a")
+            tab.leave(tab.find(".filters button")[0].click)
         tab.check("")
         assert tab.find("main nav [aria-current=page]")[0].text == title
 

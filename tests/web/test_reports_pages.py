@@ -83,7 +83,7 @@ def test_a_part_of_a_week_is_marked(cli, client):
     add_run(cli.store, 1, "ann", START, 0)
     page = Page(client, "/reports/users?by=week&first_day=2026-09-18&last_day=2026-09-29")
     assert [row["Part"].text for row in page.tables[0].rows] == ["3 of 7 days", "", "2 of 7 days"]
-    assert ["of 7" in name for name in page.charts[0]["data"][0]["x"]] == [True, False, True]
+    assert ["(part)" in name for name in page.charts[0]["data"][0]["x"]] == [True, False, True]
     for path in ("/jobs", "/reports/users", "/reports/actions", "/reports/health"):
         assert Page(client, path).days == {"first_day": days_ago(6), "last_day": days_ago(0)}
 
@@ -98,6 +98,9 @@ def test_past_hours_are_of_the_cards_that_there_were_then(cli, client):
     day = f"first_day={days_ago(5)}&last_day={days_ago(5)}"
     assert client.get(f"/api/v1/reports/demand?{day}").json["total"]["gpus"] == 2
     assert {row["model"] for row in client.get(f"/api/v1/reports/models?{day}").json["rows"]} == {"Simulated A100"}
+    add_run(cli.store, 2, "ann", TODAY - 6 * DAY, 0)  # before any card was known
+    total = client.get(f"/api/v1/reports/demand?first_day={days_ago(6)}&last_day={days_ago(5)}").json["total"]
+    assert (total["free_gpus"], total["held_percent"]) == pytest.approx((46 / 24, 100 * 2 / 48))
     with cli.store.database.connect() as connection:
         for node in ("n1", "n2"):
             retire(connection, ("test", node))

@@ -54,7 +54,7 @@ def by_period(rows: list[Row], period: str) -> dict[str, list[Row]]:
 
 def period_names(groups: dict[str, list[Row]]) -> list[str]:
     """Returns the labels for the groups of `by_period`, which mark a part of a week or month."""
-    return [f"{name} ({rows[0]['part']})" if rows[0].get("part") else name for name, rows in groups.items()]
+    return [f"{name} (part)" if rows[0].get("part") else name for name, rows in groups.items()]
 
 
 def period_axis(period: str) -> dict[str, Any]:

@@ -87,13 +87,16 @@ class Demand:
         sums: Row = {name: sum(getattr(part, name) for part in parts) for name in _AMOUNTS}
         if sums["held"] and not any(part.idle_known for part in parts):
             sums["idle"] = sums["idle_while_waiting"] = None
-        cards, held = self._cards_and_held(labels, days)
+        cards = self._cards_of(labels)
         # A card counts on the days that end after it was first seen, and before it was gone.
         since = sorted(self._cards[uuid].first_seen or 0.0 for uuid in cards)
         gone = sorted(filter(None, (self._cards[uuid].gone_at for uuid in cards)))
         present = {day: bisect_left(since, self._ends[day]) - bisect_left(gone, self._ends[day]) for day in days}
         capacity = sum(count * self._seconds[day] for day, count in present.items())
-        sums["free"] = max(0.0, capacity - held) if capacity else None
+        # On the other days, jobs held cards that we did not know.
+        known = {day: self._seconds[day] for day in days if present[day]}
+        sums["free"] = max(0.0, capacity - self._held_on(cards, labels, list(known))) if capacity else None
+        spans = {"free": sum(known.values())}
         waits: Counter[str] = Counter()
         for part in parts:
             waits.update(part.waits)
@@ -101,7 +104,7 @@ class Demand:
             **labels,
             "gpus": (present[days[-1]] if days else len(cards)) or None,
             **{
-                f"{name}_gpus": amount and amount / seconds
+                f"{name}_gpus": amount and amount / spans.get(name, seconds)
                 for name, amount in sums.items()
                 if name != "idle_while_waiting"
             },
@@ -110,23 +113,28 @@ class Demand:
             "jobs_started": waits.total(),
             "jobs_cancelled_waiting": sum(part.cancelled for part in parts),
             **{f"{name}_gpu_hours": amount and amount / 3600 for name, amount in sums.items()},
-            "held_percent": 100 * sums["held"] / capacity if capacity else None,
+            "held_percent": 100 * sum(part.held for part in parts if part.day in known) / capacity
+            if capacity
+            else None,
         }
 
-    def _cards_and_held(self, labels: Row, days: list[str]) -> tuple[set[str], float]:
-        """The row's cards, and the GPU-seconds held on them, shared out by cards where partitions overlap."""
+    def _cards_of(self, labels: Row) -> set[str]:
         own: set[str] = set()
         for pool, uuids in self._pools.items():
             if all(
                 labels.get(name, its) == its for name, its in zip(("cluster", "partition", "model"), pool, strict=True)
             ):
                 own |= uuids
+        return own
+
+    def _held_on(self, own: set[str], labels: Row, days: list[str]) -> float:
+        """The GPU-seconds held on the row's cards, shared out by cards where partitions overlap."""
         shares = {pool: len(uuids & own) / len(uuids) for pool, uuids in self._pools.items()}
         if "partition" not in labels and "model" not in labels:  # the hours of unmeasured jobs, too, were on some card
             shares = {
                 pool: pool[0] == labels.get("cluster", pool[0]) for day in days for pool in self._held.get(day, ())
             }
-        return own, sum(held * shares.get(pool, 0) for day in days for pool, held in self._held.get(day, {}).items())
+        return sum(held * shares.get(pool, 0) for day in days for pool, held in self._held.get(day, {}).items())
 
 
 def _percentile(histogram: Counter[str], share: float) -> int | None:

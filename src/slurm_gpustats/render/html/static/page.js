@@ -1,4 +1,6 @@
 const PRINT_WIDTH = 700; // an A4 or Letter sheet, less its margins
+const NARROW_WIDTH = 500;
+const LEGEND_LINE = 19;
 const REFRESH_MILLISECONDS = 30000;
 const charts = [...document.querySelectorAll(".chart")];
 
@@ -13,6 +15,10 @@ function theme() {
 
 function draw(chart) {
   const figure = JSON.parse(chart.querySelector("script").textContent);
+  // On a phone each entry of a legend has its own line, which must not be taken from the plot.
+  if (figure.layout.showlegend && !chart.matches(".timeline") && chart.clientWidth < NARROW_WIDTH) {
+    figure.layout.height += LEGEND_LINE * figure.data.length;
+  }
   const options = { responsive: true, displayModeBar: false, showTips: false };
   Plotly.newPlot(chart, figure.data, { ...figure.layout, template: theme() }, options);
 }
