@@ -1,5 +1,7 @@
 """`sgpu report idle`: the allocations that lost most hours, and the jobs that are idle now."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from slurm_gpustats import units
 from slurm_gpustats.accounting.usage import usage_figures
 from slurm_gpustats.findings import findings_for
@@ -39,7 +41,9 @@ def _report(scope: Scope) -> Report:
     if scope.options.by:
         report = loss_report(scope, without_exempt=True)
         return report._replace(notes=report.notes + _exempt_notes(scope.settings.findings, None))
-    rows, (total, exempt) = worst_jobs(scope, scope.options.limit), _totals(scope)
+    with ThreadPoolExecutor(1) as pool:  # the database sums the window while we judge the worst jobs
+        totals = pool.submit(_totals, scope)
+        rows, (total, exempt) = worst_jobs(scope, scope.options.limit), totals.result()
     report = jobs_table(scope, rows, total, scope.usage_query(without_exempt=True))
     return report._replace(notes=report.notes + _exempt_notes(scope.settings.findings, exempt))
 
