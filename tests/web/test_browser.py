@@ -97,7 +97,7 @@ def test_from_home_through_every_screen(cli, add, tab, width, scheme):
     tab.follow("Jobs", ".bar")
     tab.follow("Util %")
     tab.check("Jobs")
-    assert [cell.text for cell in tab.find("td:first-child")] == ["1", "2", "3_0", "3_1"]
+    assert [cell.text for cell in tab.find("tbody td:first-child")] == ["1", "2", "3_0", "3_1"]
     tab.leave(lambda: tab.find(".bar input")[0].send_keys("3", Keys.ENTER))
     tab.check("Array 3")
     tab.follow("Reports", ".bar")

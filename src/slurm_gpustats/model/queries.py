@@ -19,7 +19,7 @@ ROW_ORDERS: tuple[str, ...] = (
     "gpu_util_percent",
 )
 ROW_ORDERS += ("lost_gpu_hours",)
-STORED_GROUPINGS = (*GROUPINGS, "day", "size", "fit_gib", "name", "node", "run_id")
+STORED_GROUPINGS = (*GROUPINGS, "day", "size", "fit_gib", "name", "node")
 
 
 class RunQuery(NamedTuple):

@@ -41,7 +41,9 @@ _WITH_ENERGY = sa.case(
 
 def usage(connection: sa.Connection, query: UsageQuery, viewer: Viewer | None) -> list[UsageRow]:
     """Sums GPU time, energy and losses over the query's days, for each group."""
-    if not set(query.by) <= set(STORED_GROUPINGS):
+    # A row for each run could be millions, unless the query names the runs.
+    names_runs = bool(query.where.refs) and all(ref.run_id for ref in query.where.refs)
+    if not set(query.by) <= {*STORED_GROUPINGS, *["run_id"] * names_runs}:
         raise InputError(f"sums can be grouped only by {', '.join(STORED_GROUPINGS)}")
     days, counted = _Grouped(run_days, query, viewer), _counted(query)
     if query.held_only:
