@@ -76,7 +76,9 @@ def _oversized_gpu(case: Case) -> Found | None:
         return None
     peak = max(each.gpu.figures.peak(MEMORY) or 0.0 for each in used)
     total = min(each.number(MEMORY_TOTAL) for each in used)
-    cards = [card for card in case.cards() if card.cluster == run.info.cluster and not is_too_old(card.model, used)]
+    cards = [card for card in case.cards() if card.cluster == run.info.cluster]
+    too_old = {model for model in {card.model for card in cards} if is_too_old(model, used)}
+    cards = [card for card in cards if card.model not in too_old]
     offers = {_Offer(memory, profile, is_slice=True) for card in cards for profile, memory in card.slices}
     offers |= {
         _Offer(card.memory_bytes or 0.0, card.model or "", is_slice=False) for card in cards if card.mode != GpuMode.MIG
