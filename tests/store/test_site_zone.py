@@ -80,7 +80,7 @@ def test_every_door_and_machine_gives_the_same_month(cli, store, machine_in):
         assert by_dates["rows"] == sgpu.report("users", start="2026-09-01", end="2026-10-01")
         assert by_dates["timezone"] == WEST
         assert [by_dates["total"][key] for key in ("gpu_hours", "lost_gpu_hours")] == approx([8, 7], abs=0.02)
-        assert "2026-09-01 00:00 to 2026-10-01 00:00" in cli("report", "demand", "--month=2026-09").out
+        assert "2026-09-01 to 2026-09-30" in cli("report", "demand", "--month=2026-09").out
 
 
 @pytest.mark.parametrize("has_timeline", [True, False])

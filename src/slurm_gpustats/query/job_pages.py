@@ -63,8 +63,9 @@ def job_page(
     where = where._replace(start=None, end=None) if days else where
     whole = RunQuery(where._replace(refs=[JobRef(run_id=run_id) for run_id in places]), timelines=with_findings)
     runs = sorted(finder.runs(whole, duplicates=True) if places else [], key=lambda run: places.get(run.run_id, size))
-    runs = with_lost_hours(finder, runs, days, as_in_reports=True)
-    return JobPage([judged(finder, run).run for run in runs] if with_findings else runs, len(rows) > size, len(own))
+    runs = [judged(finder, run).run for run in runs] if with_findings else runs
+    runs = with_lost_hours(finder, runs, days, as_in_reports=True)  # last, since judging gives a whole run's
+    return JobPage(runs, len(rows) > size, len(own))
 
 
 def _merged_page(source: DataSource, query: RowQuery, own: list[RunRow]) -> list[RunRow]:
