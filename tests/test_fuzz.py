@@ -153,6 +153,7 @@ def test_the_services_requests(fuzz, cli):
     queries = {"runs": RunQuery(where, True, 3), "rows": RowQuery(where, ["x"], "-end", 5, 1), "usage": usage}
     queries |= {"losses": LossQuery(usage, 35, 70, 5), "merged_into": ["r"], "about": None, "job_ids": where}
     queries |= dict.fromkeys(("cards", "faults", "loads", "node_health", "actions"), Filter(start=START, end=START + 9))
+    queries["losing_jobs"] = usage
     queries["demand"] = DemandQuery(["test"], Calendar("UTC").days(START, START + 90000))
     sound = [
         json.dumps({"version": protocol_version(), "method": name, "query": encode(its)})

@@ -83,7 +83,7 @@ def test_formats(cli):
     assert cli("-j1", "-nP", "--delimiter=;", "-oJobID,Elapsed,Start").out == "1;600;2026-09-22T14:13:20+00:00\n"
     assert cli("-j1", "-P", "--format=+Power").out.splitlines()[0].endswith("|MemMax|Idle|Power")
     assert max(map(len, cli("-a", "-S2026-01-01").out.splitlines())) <= 80
-    assert cli("-j1", "-P", "-oALL").out.count("|") == 2 * (len(all_fields()) - 2)  # all but Finding
+    assert cli("-j1", "-P", "-oALL").out.count("|") == 2 * (len(all_fields()) - 3)  # not Finding or LostHours
     assert len(cli("--helpformat").out.splitlines()) == len(all_fields()) + 1
     assert cli("--version").out.split()[:2] == ["sgpu", __version__]
 

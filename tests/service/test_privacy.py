@@ -95,6 +95,7 @@ def test_each_sees_their_own_on_every_route_of_the_portal_behind_nginx(private):
     visible = {"nobody": set(), OWNER: {9001}, COORDINATOR: {9001, 9002}, OPERATOR: everything}
     lists = ["/jobs?user=all", "/jobs?user=all&format=csv", "/api/v1/jobs?user=all", "/reports/idle"]
     others = ["/", "/cluster", "/reports", "/static/page.css", "/reports/idle?running=1", *web.report_paths("lab")]
+    others.append("/explain/never_used")
     of_one = ["/jobs/{}", "/api/v1/jobs/{}", "/compare?a={0}&b={0}"]
     routes = create_app(Settings(), None, None).url_map
     walked = {routes.bind("").match(path.format(1).partition("?")[0])[0] for path in lists + others + of_one}
