@@ -195,7 +195,7 @@ def test_the_digest_goes_once_to_each_who_lost_enough_and_again_only_if_it_faile
     machine.write_script(cli.folder / "sacctmgr", 'case "$*" in *withcoord*) echo "a|leader";; esac')
     add(cli, 1, 10, 0, start=BEGAN - 7 * DAY)
     for job_id, hours in enumerate((1, 2, 3, 4), 2):
-        add(cli, job_id, hours, 0, 4, 90, time_limit_seconds=5 * DAY)
+        add(cli, job_id, hours, 0, 4, 90, time_limit_seconds=10 * DAY)
     add(cli, 9, 4, 0, user="careful")
     assert [row["mail"] for row in cli("admin", "digest", "--json").json["rows"]] == ["due", "due"]
     assert "2 digests failed" in cli("admin", "digest", "--apply", status=3).err
@@ -205,4 +205,4 @@ def test_the_digest_goes_once_to_each_who_lost_enough_and_again_only_if_it_faile
     _, users, leaders = (" ".join(mail.split()) for mail in inbox.read_text().split("-s "))
     assert users.startswith("Your jobs lost 10.0 GPU-hours on test this week u From")
     assert leaders.startswith("The account a lost 14.0 GPU-hours on test this week leader From")
-    assert (users.count("slow_start"), "and 2-12:00:00 of time" in users, "or 100%" in users) == (3, True, True)
+    assert (users.count("slow_start"), "and 5-00:00:00 of time" in users, "or 100%" in users) == (3, True, True)
