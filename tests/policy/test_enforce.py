@@ -37,6 +37,10 @@ def story(world):
     return hours_of(mail[0] for mail in world.mails), hours_of(life.cancelled_at for life in world.cancels)
 
 
+def test_a_pass_with_no_rules_does_nothing(world):
+    assert story(world(job(), job(2), rules=[]).run_until(HOUR)) == ([], [])
+
+
 def test_an_idle_job_is_warned_once_then_cancelled_and_told_why(world):
     done = world(job(), text="Ask the help desk.").run_until(5 * HOUR)
     assert story(done) == ([1, 2], [2])

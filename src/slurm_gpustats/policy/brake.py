@@ -39,6 +39,8 @@ class SiteHealth(NamedTuple):
 
 def check_brake(site: Site, observations: list[Observation], now: float, apply: bool) -> tuple[Brake | None, bool]:
     """Returns the brake if it is on, and whether it was a short while ago. With `apply`, later passes are told."""
+    if not site.settings.policy.rules:  # there is nothing to hold back
+        return None, False
     log = site.log
     before = SiteHealth(*(log.moment(name) or 0.0 for name in SiteHealth._fields))
     brake, health = _find_brake(observations, site.settings, before, now)
