@@ -31,6 +31,11 @@ def test_each_case_of_the_demo_is_told_apart(cli, store):
     assert found["total"]["cost_gpu_hours"] == pytest.approx(6 * 0.5)  # a job that hit two cards counts once
     on_one_node = cli("report", "health", "-Nold5", "--json").json
     assert ([row["blame"] for row in on_one_node["rows"]], on_one_node["drains"]) == (["job", "job"], [])
+    for user, blames in (("user3", {"old3:0": "card"}), ("user4", {})):  # others' jobs are witnesses too
+        rows = cli("report", "health", "-u", user, "--json").json["rows"]
+        assert {row["gpu"]: row["blame"] for row in rows if row["xids"]} == blames
+    assert "Expected is" in cli("report", "health", "--by", "node").out
+    assert "Cost is" not in cli("report", "health", "--by", "drain").out
     text = " ".join(cli("report", "health").out.split())
     for words in ("Serial number SIM1320011", "Xid 79: the GPU fell off the bus", "Slurm set the node to DRAIN: NHC"):
         assert words in text

@@ -6,7 +6,7 @@ from slurm_gpustats.model.filters import Filter
 from slurm_gpustats.model.health import Drain, FailingNode, NodeHealth
 from slurm_gpustats.render.report import Column, Report, Row, cell_text
 from slurm_gpustats.reports.definition import Definition
-from slurm_gpustats.reports.health_rows import TimeText, cost_of, health_rows
+from slurm_gpustats.reports.health_rows import TimeText, cost_of, health_rows, judge_of
 from slurm_gpustats.reports.scope import Scope
 
 _MOST_SHOWN = 30  # of the cards' own sections, and of the lines of those on programs and on drains
@@ -35,6 +35,10 @@ _COST_NOTE = (
     "Cost is all the GPU-hours of the jobs that met an error and did not complete. It is an upper bound, since a job "
     "may have saved its work. The total counts a job once. What a slowdown cost is not known."
 )
+_NODE_NOTE = (
+    "Expected is how many of a node's submissions would fail, going by its users' other work. A node's cost is all "
+    "the GPU-hours of the jobs that failed there."
+)
 
 
 def _report(scope: Scope) -> Report:
@@ -51,12 +55,14 @@ def _report(scope: Scope) -> Report:
         "node": list(map(_node_row, known.failing)),
         "drain": [_drain_row(drain, time_text) for drain in known.drains],
     }
-    notes = [*([_COST_NOTE] if cards else []), f"Times are in {scope.calendar.name}.", *_gaps(nodes, time_text)]
+    [by] = scope.options.by or [""]
+    notes = [_COST_NOTE] if cards and by in ("", "fault") else []
+    notes += [_NODE_NOTE] if known.failing and by in ("", "node") else []
+    notes += [f"Times are in {scope.calendar.name}.", *_gaps(nodes, time_text)]
     if scope.where._replace(nodes=[], clusters=[], start=None, end=None) != Filter():
-        notes.append("Blame rests on the chosen jobs alone. Drains and nodes are judged by all jobs.")
+        notes.append("Faults and slow cards are those of the chosen jobs. Xids and nodes are judged by all jobs.")
     total = {"cost_gpu_hours": cost_of(lists["fault"])}
-    if scope.options.by:
-        [by] = scope.options.by
+    if by:
         report = scope.over_window(_TITLES[by], _COLUMNS[by], lists[by], notes)
         if by == "node":
             return report._replace(total={"cost_gpu_hours": sum(row["cost_gpu_hours"] for row in report.rows)})
@@ -74,9 +80,12 @@ def _report(scope: Scope) -> Report:
 
 
 def _cards(scope: Scope, time_text: TimeText) -> list[Row]:
-    """A card is judged by what happened on all the nodes, whichever are chosen."""
+    """An Xid is judged by what happened on all the nodes and in all jobs, whichever are chosen."""
     everywhere, chosen = scope.window._replace(nodes=[]), set(scope.window.nodes)
-    rows = health_rows(scope.source.faults(everywhere), scope.source.loads(everywhere), time_text)
+    source, all_jobs = scope.source, Filter(clusters=everywhere.clusters, start=everywhere.start, end=everywhere.end)
+    faults = source.faults(everywhere)
+    judge = judge_of(source.faults(all_jobs), source.loads(all_jobs)) if faults and everywhere != all_jobs else None
+    rows = health_rows(faults, source.loads(everywhere), time_text, judge)
     rows = [row for row in rows if not chosen or row["node"] in chosen]
     inventory = scope.source.cards(Filter(clusters=everywhere.clusters)).cards if rows else []
     drivers = {card.uuid: card.driver for card in inventory}

@@ -48,11 +48,18 @@ class _Event(NamedTuple):
     can_end_job: bool = False
 
 
-def health_rows(found: list[GpuFault], loads: list[GpuLoad], time_text: TimeText) -> list[Row]:
-    """Returns a row for each card with a problem, failures first."""
+def judge_of(found: list[GpuFault], loads: list[GpuLoad]) -> Judge:
+    """Returns a judge that has these faults and loads as its evidence."""
+    return Judge(found, {load.card_uuid: load.user_days for load in loads})
+
+
+def health_rows(
+    found: list[GpuFault], loads: list[GpuLoad], time_text: TimeText, judge: Judge | None = None
+) -> list[Row]:
+    """Returns a row for each card with a problem, failures first. A `judge` may know of more jobs than these."""
     faults = grouped(found, lambda fault: fault.card)
     load_of = {load.card_uuid: load for load in loads}
-    judge = Judge(found, {load.card_uuid: load.user_days for load in loads})
+    judge = judge or judge_of(found, loads)
     slow = laggards({load.card_uuid: load.clock for load in loads})
     hot = laggards({load.card_uuid: load.heat for load in loads})
     rows = []
