@@ -33,8 +33,6 @@ def low_stretches(run: Run, used: list[GpuTime], settings: FindingSettings) -> l
     windows = min(_MOST_WINDOWS, math.ceil(length / _WINDOW_SECONDS))
     width, gpus = length / windows, [gpu_time.gpu for gpu_time in used]
     means = mean_curve(gpus, UTIL, run.start, run.seen, windows)
-    # A window in which any GPU rests for a second is left out, since other findings count that as idle or stalled.
-    lows = [mean_curve([gpu], UTIL, run.start, run.seen, windows, "min") for gpu in gpus if gpu.timeline]
     shortest = max(settings.min_idle_seconds, length * settings.min_share_percent / 100)
     stretches = []
 
@@ -42,10 +40,15 @@ def low_stretches(run: Run, used: list[GpuTime], settings: FindingSettings) -> l
         mean = means[index] or 0.0
         return mean >= _IDLE_PERCENT and bool(is_underused(width * mean / 100, width, settings.low_utilization_percent))
 
-    for is_low, group in groupby(range(windows), is_low_window):
-        indexes = list(group)
+    low_groups = [list(group) for is_low, group in groupby(range(windows), is_low_window) if is_low]
+    long_groups = [indexes for indexes in low_groups if len(indexes) * width >= shortest]
+    if not long_groups:
+        return []
+    # A window in which any GPU rests for a second is left out, since other findings count that as idle or stalled.
+    lows = [mean_curve([gpu], UTIL, run.start, run.seen, windows, "min") for gpu in gpus if gpu.timeline]
+    for indexes in long_groups:
         working = [means[index] or 0.0 for index in indexes if all(low[index] for low in lows)]
-        if is_low and len(indexes) * width >= shortest and len(working) >= len(indexes) / 2:
+        if len(working) >= len(indexes) / 2:
             lost = underused_seconds(
                 width * sum(working) / 100, width * len(working), settings.healthy_utilization_percent
             )

@@ -52,9 +52,11 @@ def _curve(
         total = weight = 0.0
         lowest = None
         for index in range(max(0, int(left)), min(len(values), int(right) + 1)):
-            value, overlap = values[index], min(right, index + 1) - max(left, index)
+            # A list runs this for each bucket of each GPU, and calls of min and max would double its time.
+            value = values[index]
+            overlap = (right if right < index + 1 else index + 1) - (left if left > index else index)
             if value is not None and overlap > 1e-9:
                 total, weight = total + value * overlap, weight + overlap
-                lowest = value if lowest is None else min(lowest, value)
+                lowest = value if lowest is None or value < lowest else lowest
         curve.append(lowest if row == "min" or not weight else total / weight)
     return curve
