@@ -168,3 +168,14 @@ def test_a_job_on_256_gpus_is_a_small_page_that_shows_its_straggler(cli, tab):
         ["n5:7"],
     )
     assert tab.run("return performance.getEntriesByType('navigation')[0].encodedBodySize") < 150_000
+
+
+def test_a_legend_stays_above_its_chart_when_a_phone_is_turned(add, browser, tab):
+    for job_id, loads in enumerate([(0,), (90, 0), (20,), ([Load(900), Load(300, 90, 8)],)], 1):
+        add(job_id, *loads)
+    tab.emulate(390, "light")
+    tab.open("/reports/users?by=week")
+    tab.emulate(1200, "light")
+    wait_until_drawn(browser)
+    legend, plot = (tab.find(selector)[0].rect for selector in (".legend", ".nsewdrag"))
+    assert legend["y"] + legend["height"] <= plot["y"] + 1

@@ -133,3 +133,10 @@ function redraw(isPrinting) {
 }
 addEventListener("beforeprint", () => redraw(true));
 addEventListener("afterprint", () => redraw(false));
+// Plotly leaves a legend over the plot when a wider window gives it fewer lines, so such charts are drawn anew.
+let drawnWidth = innerWidth;
+addEventListener("resize", () => {
+  if (innerWidth === drawnWidth || document.documentElement.matches(".printing")) return;
+  drawnWidth = innerWidth;
+  charts.filter((chart) => chart.layout.showlegend && !chart.matches(".timeline")).forEach(draw);
+});
