@@ -2,6 +2,7 @@
 
 import csv
 import os
+import pwd
 import re
 import time
 from html import unescape
@@ -165,6 +166,7 @@ def test_the_cost_is_the_visitors_own_unless_others_are_named(add, client):
     assert {query: client.get(f"/api/v1/reports/cost?{query}").json["total"]["runs"] for query in runs} == runs
     page = client.get("/reports/cost?workdir=/home/u").text
     assert "This work used" in page and 'name="workdir" value="/home/u"' in page
+    assert f"user {pwd.getpwuid(os.geteuid()).pw_name};" in page  # and not a bare uid
     assert "starting with /" in client.get("/reports/cost?workdir=paper").text
 
 

@@ -121,7 +121,7 @@ def _idle_tail_words(seen: Evidence) -> Words:
 IDLE_TAIL = Definition(
     "idle_tail", "Idle at the end", partial(_idle_end, "tail"), _idle_tail_words,
     means="Nothing ran for the last {min_idle_seconds} and {min_share_percent} of the job.",
-    is_not="A hang: a job that was killed while it still held GPU memory gets possible_hang.",
+    is_not="A hang: a job that was killed while it still held GPU memory is a possible hang.",
     user_action="Make the job exit when its GPU work ends, and move later steps to a job without GPUs.",
     loss=LossKind.IDLE, at_stake="The tail",
 )  # fmt: skip

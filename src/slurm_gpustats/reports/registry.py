@@ -1,6 +1,7 @@
 """Finds the reports, checks a request against its report's definition, and makes it. Every door comes through here."""
 
 import pkgutil
+import pwd
 import time
 from importlib import import_module
 from typing import NamedTuple
@@ -65,7 +66,8 @@ class Request(NamedTuple):
         scope = Scope(finder, where, definition.days, self.options, definition.is_personal)
         report = scope.with_parts_marked(definition.make(scope))
         about = report.about | {"filters": filters, "timezone": finder.calendar.name}
-        in_words = "; ".join(f"{name} {', '.join(values)}" for name, values in filters.items())
+        shown = filters | {"user": list(map(_user_name, where.users))} if where.users else filters
+        in_words = "; ".join(f"{name} {', '.join(values)}" for name, values in shown.items())
         is_limited = "account" in definition.filters.names and finder.sums_viewer and not self.options.running
         private = ". Others' jobs are private, and count only in accounts that you coordinate" if is_limited else ""
         return report._replace(about=about, scope=f"Filters: {in_words or 'none'}{private}")
@@ -109,6 +111,14 @@ def _with_newest_jobs(finder: JobFinder, where: Filter) -> Filter:
     if missing := [ref.written for ref, runs in found.items() if not runs]:
         finder.warn(f"job {some(missing)} was not found, and so is not counted")
     return where._replace(other_run_ids=[run.run_id for run in runs_of_older_jobs(found)])
+
+
+def _user_name(user: str) -> str:
+    """Returns the name of a user who was given as a uid, if this machine knows it."""
+    try:
+        return pwd.getpwuid(int(user)).pw_name
+    except (KeyError, ValueError):
+        return user
 
 
 def _given_filters(where: Filter) -> dict[str, list[str]]:
