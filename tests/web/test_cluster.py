@@ -54,7 +54,7 @@ def test_a_card_names_its_holder_and_is_faulty_until_it_has_worked_again(now, st
     idle, begun, faulty, mended = cards_on(client)
     assert idle.startswith("GPU 0 idle 71 vera, idle since ") and "(10 min)" in idle
     assert (begun, mended) == ("GPU 0 held 72 u", "GPU 0 free")
-    assert faulty.startswith("GPU 0 faulty Xid 79")
+    assert faulty.startswith("GPU 0 faulty Xid 79: the GPU fell off the bus since")
     page = client.get("/cluster").text
     assert "Job 71" in client.get(re.search(r'href="([^"]*)">71<', page)[1].replace("&amp;", "&")).text
     assert cards_on(client, re.search(r'href="([^"]*state=faulty[^"]*)"', page)[1].replace("&amp;", "&")) == [faulty]
@@ -68,3 +68,17 @@ def test_anothers_private_job_is_not_named_but_its_fault_counts(now, cli, store)
     settings = load_settings(str(cli.config))
     client = create_app(settings, OwnAccess(settings, Sources(reader, lambda: None), None), None).test_client()
     assert cards_on(client) == ["GPU 0 idle a private job", "GPU 0 held 72 u", "GPU 0 faulty", "GPU 0 free"]
+
+
+def test_a_card_is_faulty_while_its_driver_asks_for_a_recovery(now, store, client):
+    def run(job_id, ago, load, at_start, at_end):
+        record = node_record(job_id, "n4", now - ago, 600, [load])
+        conditions = {"at_start": Condition(recovery_action=at_start), "at_end": Condition(recovery_action=at_end)}
+        store.deliver(record._replace(gpus=[record.gpus[0]._replace(**conditions)]))
+        return cards_on(client)[3]
+
+    assert run(90, 9000, 90, "reset the GPU", "none") == "GPU 0 free"
+    first = run(91, 7800, 90, "none", "reset the GPU")
+    assert first.startswith("GPU 0 faulty the driver asks to reset the GPU since") and first.endswith("(2.0 h)")
+    assert run(92, 3000, 0, "reset the GPU", None) == first  # a later job does not make the fault any newer
+    assert run(93, 900, 90, "none", "none") == "GPU 0 free"

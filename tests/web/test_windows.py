@@ -40,6 +40,13 @@ def test_the_last_day_counts_in_the_sites_zone(add, client, far_from_the_site):
         assert client.get(f"/api/v1/reports/demand?{window}").json["total"]["held_gpu_hours"] == hours
 
 
+def test_a_jobs_times_are_in_the_sites_zone_on_pages_alone(cli, add, client, far_from_the_site):
+    add(1, 90, start=MIDNIGHT + 1800)
+    for path in ("/jobs/1", "/jobs?first_day=2026-09-22"):
+        assert "2026-09-22 00:30" in client.get(path).text
+    assert "2026-09-21 17:30" in cli("1").out
+
+
 def test_the_presets():
     assert {name: [str(day)[5:] for day in days] for name, days in presets(date(2026, 3, 4)).items()} == {
         "Today": ["03-04", "03-04"],

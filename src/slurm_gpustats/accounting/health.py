@@ -60,6 +60,12 @@ def health_of(figures: Figures) -> Health:
     return Health("ok" if watched else None, [])
 
 
+def pending_recovery(at_start: Condition | None, at_end: Condition | None) -> str | None:
+    """Returns what the driver was asking for when it last answered in a run, if anything."""
+    action = (at_end and at_end.recovery_action) or (at_start and at_start.recovery_action)
+    return None if action == NO_RECOVERY else action
+
+
 def condition_problems(at_start: Condition | None, at_end: Condition | None) -> list[str]:
     """Returns what was wrong by the card's own account, at a run's start and end."""
     if not (at_start or at_end):

@@ -49,7 +49,7 @@ class CardHolder(NamedTuple):
 
 
 class CardFailure(NamedTuple):
-    """A card's last hardware fault. Its time and causes are left out for a caller who may not see all faults."""
+    """Since when a card is faulty, and why. Both are left out for a caller who may not see all faults."""
 
     card_uuid: str
     moment: float | None = None

@@ -4,13 +4,16 @@ import os
 import sys
 import textwrap
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from typing import NamedTuple, TextIO
 
 from slurm_gpustats.units import UNKNOWN
 
 _STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 _TO_ASCII = str.maketrans({"×": "x", "−": "-", "…": "...", "█": "#", "░": ".", "│": "|", "─": "-", "└": "+"})
+# Writes a moment by a pattern. The portal sets it for each request, so that pages are in the site's zone.
+TIME_WRITER: ContextVar[Callable[[float, str], str] | None] = ContextVar("time_writer", default=None)
 
 
 class Terminal(NamedTuple):
@@ -85,7 +88,11 @@ def cut(text: str, width: int) -> str:
 
 
 def local_time(moment: float | None, pattern: str = "%Y-%m-%dT%H:%M:%S") -> str:
-    return UNKNOWN if moment is None else time.strftime(pattern, time.localtime(moment))
+    """Writes a moment in this process's time zone or, in the portal, in the site's."""
+    if moment is None:
+        return UNKNOWN
+    write = TIME_WRITER.get()
+    return write(moment, pattern) if write else time.strftime(pattern, time.localtime(moment))
 
 
 def iso_time(moment: float | None) -> str | None:

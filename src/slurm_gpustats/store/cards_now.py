@@ -5,8 +5,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from slurm_gpustats.accounting.health import REMAP_FAILED, condition_problems, health_of
+from slurm_gpustats.accounting.health import REMAP_FAILED, condition_problems, health_of, pending_recovery
+from slurm_gpustats.gpu.vendors import words_of
 from slurm_gpustats.model.cards import CardFailure, CardHolder
+from slurm_gpustats.model.figures import Figures
 from slurm_gpustats.model.filters import Filter, Viewer
 from slurm_gpustats.store import rows
 from slurm_gpustats.store.card_loads import GPUS_OF_RUNS
@@ -33,7 +35,7 @@ def read_holders(connection: sa.Connection, viewer: Viewer | None) -> list[CardH
 
 
 def read_failures(connection: sa.Connection, with_causes: bool) -> list[CardFailure]:
-    """Returns the last failure of each card that no later job has worked on, whoever's jobs those were."""
+    """Returns each card's failures that no later job has worked after, whoever's jobs those were."""
     gpu, later = gpus.c, _other_gpu.c
     troubled = sa.select(_card_uuid().label("uuid"), gpu.troubled_at, gpu.details, *(gpu[key] for key in FAULT_KEYS))
     hit = troubled.select_from(GPUS_OF_RUNS).where(gpu.troubled_at >= 0).subquery()
@@ -51,18 +53,31 @@ def read_failures(connection: sa.Connection, with_causes: bool) -> list[CardFail
     )
     select = sa.select(hit).join(cards, cards.c.uuid == hit.c.uuid).where(cards.c.gone_at.is_(None))
     select = select.where(worked.correlate(hit, cards).limit(1).scalar_subquery().is_(None))
-    failures = {}
+    failures: dict[str, CardFailure] = {}
     for uuid, seen, text, *values in connection.execute(select.order_by(hit.c.troubled_at)):
         numbers = {key: value for key, value in zip(FAULT_KEYS, values, strict=True) if value is not None}
         details = json.loads(text)
         figures = troubles_of(details)._replace(numbers=numbers)
-        verdict, causes = health_of(figures)
-        if REMAP_FAILED in condition_problems(*rows.conditions_of(details)):
-            verdict, causes = "failure", [REMAP_FAILED, *causes]
-        if verdict == "failure":
+        conditions = rows.conditions_of(details)
+        causes = [REMAP_FAILED] if REMAP_FAILED in condition_problems(*conditions) else []
+        causes += _failures_in_words(figures)
+        if action := pending_recovery(*conditions):
+            causes.append(f"the driver asks to {action}")
+        if causes:
             moment = min((count.first for count in (figures.xids or {}).values()), default=seen)
-            failures[uuid] = CardFailure(uuid, moment, causes) if with_causes else CardFailure(uuid)
-    return list(failures.values())
+            first = failures.get(uuid, CardFailure(uuid, moment))
+            failures[uuid] = first._replace(causes=list(dict.fromkeys(first.causes + causes)))
+    return list(failures.values()) if with_causes else list(map(CardFailure, failures))
+
+
+def _failures_in_words(figures: Figures) -> list[str]:
+    verdict, causes = health_of(figures)
+    events = {
+        words.fault_name(code): words.fault(code).event
+        for code, count in (figures.xids or {}).items()
+        for words in [words_of(count.vendor)]
+    }
+    return [f"{each}: {events[each]}" if each in events else each for each in causes] if verdict == "failure" else []
 
 
 def _card_uuid() -> sa.ColumnElement[Any]:

@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import zlib
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from typing import cast
@@ -20,6 +21,7 @@ from slurm_gpustats.render.finding_words import cause_title
 from slurm_gpustats.render.forms import with_schema
 from slurm_gpustats.render.html import page
 from slurm_gpustats.render.report import Row
+from slurm_gpustats.render.terminal import TIME_WRITER
 from slurm_gpustats.settings.site import Settings
 from slurm_gpustats.web import jobs, links, overviews, reports
 from slurm_gpustats.web.access import COOKIE, Access, OwnAccess
@@ -66,9 +68,11 @@ def create_app(settings: Settings, access: Access, hosts: list[str] | None) -> F
         g.visitor = access.visitor(request)
         g.warnings = [g.visitor.warning] if g.visitor.warning else []
         g.finder = JobFinder(settings, g.visitor.sources, _warn)
+        TIME_WRITER.set(_site_time)
         return _with_cookie(access.token) if isinstance(access, OwnAccess) and access.token else None
 
     app.after_request(_finished)
+    app.teardown_request(_forget_site_time)
     app.register_error_handler(HTTPException, lambda error: _error(error.code, error.description))
     app.register_error_handler(SgpuError, _own_error)
     if isinstance(access, OwnAccess) and access.token:
@@ -80,6 +84,14 @@ def create_app(settings: Settings, access: Access, hosts: list[str] | None) -> F
 def _warn(message: str) -> None:
     """Shows a warning on the page, without a last clause that tells of a flag."""
     g.warnings.append(message.partition("; `--")[0])
+
+
+def _site_time(moment: float, pattern: str) -> str:
+    return datetime.fromtimestamp(moment // 1, UTC).astimezone(g.finder.calendar.zone).strftime(pattern)
+
+
+def _forget_site_time(error: BaseException | None) -> None:
+    TIME_WRITER.set(None)
 
 
 def _cookie_path(token: str) -> str:

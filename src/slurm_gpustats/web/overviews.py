@@ -121,7 +121,7 @@ def cluster() -> str:
         counts=Counter(each.state for each in states),
         since=since,
         health=health,
-        queue=_queue(scope),
+        queue=None if "state" in given else _queue(scope),
         updated=f"{scope.in_zone(scope.now):%T}",
     )
 
