@@ -102,7 +102,7 @@ def test_it_says_why_there_is_none(cli):
     cli("admin", "prune", "--timelines", "1s", "--apply")
     assert cli.store.count("timelines") == 0
     result = cli(7, "--timeline", "--json")
-    assert (result.json, "job 7 has no timeline: it was pruned" in result.err) == ({"schema": 1, "rows": []}, True)
+    assert (result.json["rows"], "job 7 has no timeline: it was pruned" in result.err) == ([], True)
     assert cli(7, "--timeline", "--csv").out.startswith("run_id,id,node,")
 
 

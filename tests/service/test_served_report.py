@@ -45,7 +45,7 @@ def test_it_is_the_same_report_before_a_sync_and_after_a_requeue(cluster, slurm_
 
         cluster.run("scontrol", "requeuehold", job_id)
         machine.wait_for(lambda: cluster.run("squeue", "-hj", job_id, "-o%T") == "PENDING")
-        assert "PENDING" in served(job_id)
+        assert "queued to run again" in " ".join(served(job_id).split())
 
 
 @pytest.mark.parametrize("caller", [OWNER, OTHER])

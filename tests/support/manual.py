@@ -10,7 +10,7 @@ PAGES |= {f"{path.parent.name}/{path.stem}": path for path in sorted(CHECKOUT.gl
 
 INSTALLING = re.compile(r"apt |rpm |umask |python3 -m venv |/opt/sgpu/|ln -s /opt/|~/sgpu/|\./scripts/demo")
 """These take minutes, so tests/packages runs them."""
-TESTING = re.compile(r"(\./)?scripts/test|\.venv/bin/pytest |PYTHONPATH=tests ")
+TESTING = re.compile(r"(\./)?scripts/(test|zoo)|\.venv/bin/pytest |PYTHONPATH=tests ")
 """These are the tests themselves."""
 
 

@@ -140,6 +140,7 @@ def test_the_sampler_imports_only_the_standard_library_and_its_own_part(site):
         "atomic_file",
         "errors",
         "marks",
+        "counting",
         "settings",
         "codec",
         "text_files",
