@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import io
 import json
 import os
@@ -51,6 +52,12 @@ def pytest_collection_modifyitems(config, items):
             if (fixtures := module_fixtures(item)) and not item.get_closest_marker("xdist_group"):
                 item.add_marker(pytest.mark.xdist_group(f"{item.path} {fixtures[0]}"))
         items.sort(key=turn)
+
+
+def pytest_collection_finish():
+    # The collector would otherwise go through every module and collected test again and again.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
 
 
 def turn(item):

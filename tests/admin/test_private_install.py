@@ -104,7 +104,7 @@ def test_a_role_that_others_may_use_is_left_alone(cli, server):
 
 def test_a_server_that_asks_for_no_password_is_not_called_closed(cli, postgresql):
     _, reader = make_roles(postgresql.start(), "trusted")
-    rules = postgresql.folder / "data/pg_hba.conf"
+    rules = postgresql.data / "pg_hba.conf"
     rules.write_text(f"local all trusted_reader trust\n{rules.read_text()}")
     postgresql.sql("SELECT pg_reload_conf(), pg_sleep(0.3)")
     with pytest.raises(InputError, match="whatever its password"):

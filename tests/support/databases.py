@@ -40,9 +40,16 @@ def make_certificate(certificate, key):
     subprocess.run(command, check=True, capture_output=True)
 
 
+def _data_parent():
+    """Making and dropping tables is much quicker in memory. The benchmark's servers stay on the disk."""
+    has_room = os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 8 * 2**30
+    return "/dev/shm" if has_room and "PYTEST_VERSION" in os.environ else "/tmp"
+
+
 class _Server:
     def __init__(self):
         self.folder = machine.public_folder("sgpu-db-")
+        self.data = machine.public_folder("sgpu-data-", _data_parent())
         self.process = None
         self.uid = None
 
@@ -88,7 +95,8 @@ class _Server:
 
     def close(self):
         self.stop()
-        shutil.rmtree(self.folder, ignore_errors=True)
+        for folder in (self.folder, self.data):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def new_database(self):
         name = next(_NAMES)
@@ -119,11 +127,12 @@ class PostgreSql(_Server):
         self._bin, self._options = Path(shutil.which(programs[-1])).parent, options
         if os.geteuid() == 0:  # it refuses to run as root
             self.uid = machine.NOBODY
-            os.chown(self.folder, self.uid, self.uid)
+            for folder in (self.folder, self.data):
+                os.chown(folder, self.uid, self.uid)
         initdb = [
             self._bin / "initdb",
             "-D",
-            self.folder / "data",
+            self.data,
             "-U",
             "admin",
             "-E",
@@ -138,7 +147,7 @@ class PostgreSql(_Server):
             self._options += ("listen_addresses=127.0.0.1", f"port={self.port}", "ssl=on")
             self._options += (f"ssl_cert_file={self.certificate}", f"ssl_key_file={self.key}")
             rules += "hostssl all all 127.0.0.1/32 scram-sha-256\n"
-        (self.folder / "data/pg_hba.conf").write_text(rules)
+        (self.data / "pg_hba.conf").write_text(rules)
 
     def url(self, name, user="admin"):
         return f"postgresql://{user}@/{name}?host={self.folder}"
@@ -155,9 +164,9 @@ class PostgreSql(_Server):
     def _command(self):
         settings = ("listen_addresses=", f"unix_socket_directories={self.folder}", *self._options)
         # A killed server's lock files stay, and its zombie can look alive.
-        for stale in (self.folder / "data/postmaster.pid", *self.folder.glob(".s.PGSQL.*")):
+        for stale in (self.data / "postmaster.pid", *self.folder.glob(".s.PGSQL.*")):
             stale.unlink(missing_ok=True)
-        return [self._bin / "postgres", "-D", self.folder / "data", *(f"--{each}" for each in settings)]
+        return [self._bin / "postgres", "-D", self.data, *(f"--{each}" for each in settings)]
 
 
 class MariaDb(_Server):
@@ -167,7 +176,7 @@ class MariaDb(_Server):
         machine.need("mariadbd", "mariadb", "mariadb-dump", "mariadb-install-db")
         super().__init__()
         self.socket, self._dumps = self.folder / "socket", {}
-        self._options = ["--no-defaults", f"--datadir={self.folder}/data", f"--tmpdir={self.folder}"]
+        self._options = ["--no-defaults", f"--datadir={self.data}", f"--tmpdir={self.folder}"]
         self._options += ["--innodb-log-file-size=16M", "--innodb-flush-log-at-trx-commit=2"]
         self._options += ["--user=root"] * (os.geteuid() == 0)
         self._run(["mariadb-install-db", *self._options, "--skip-test-db", "--auth-root-authentication-method=normal"])

@@ -33,9 +33,9 @@ def need(*programs, root=False):
         pytest.skip(f"needs {', '.join(missing)}")
 
 
-def public_folder(prefix="sgpu-"):
+def public_folder(prefix="sgpu-", parent="/tmp"):
     """pytest's own folders are private and too long for Unix sockets."""
-    folder = Path(tempfile.mkdtemp(prefix=prefix, dir="/tmp"))
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
     folder.chmod(0o755)
     return folder
 
