@@ -14,7 +14,7 @@ from slurm_gpustats.gpu.simulated import Load
 from slurm_gpustats.model.calendar import Calendar
 from slurm_gpustats.model.cards import Card, CardHour, CardRecord, CardSums
 from slurm_gpustats.model.filters import Filter, JobRef
-from slurm_gpustats.model.queries import LossQuery, RowQuery, RunQuery, UsageQuery
+from slurm_gpustats.model.queries import LagQuery, LossQuery, RowQuery, RunQuery, UsageQuery
 from slurm_gpustats.model.queue import DemandQuery
 from slurm_gpustats.node.spool.folders import Spool
 from slurm_gpustats.node.spool.record_file import CARD_RECORD, NODE_RECORD, pack
@@ -153,7 +153,7 @@ def test_the_services_requests(fuzz, cli):
     queries = {"runs": RunQuery(where, True, 3), "rows": RowQuery(where, ["x"], "-end", 5, 1), "usage": usage}
     queries |= {"losses": LossQuery(usage, 35, 70, 5), "merged_into": ["r"], "about": None, "job_ids": where}
     queries |= dict.fromkeys(("cards", "faults", "loads", "node_health", "actions"), Filter(start=START, end=START + 9))
-    queries["losing_jobs"] = usage
+    queries |= {"losing_jobs": usage, "lagged_jobs": LagQuery(where, "n1", "GPU-n1-0")}
     queries["demand"] = DemandQuery(["test"], Calendar("UTC").days(START, START + 90000))
     sound = [
         json.dumps({"version": protocol_version(), "method": name, "query": encode(its)})

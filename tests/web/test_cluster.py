@@ -8,11 +8,12 @@ import pytest
 from slurm_gpustats.gpu.simulated import Load
 from slurm_gpustats.model.cards import Card, CardRecord
 from slurm_gpustats.model.filters import Viewer
-from slurm_gpustats.model.health import Condition
+from slurm_gpustats.model.health import Condition, Drain
 from slurm_gpustats.model.privacy import Limits, Privacy
 from slurm_gpustats.query.finder import Sources
 from slurm_gpustats.settings.site import load_settings
 from slurm_gpustats.store.card_writer import deliver_cards
+from slurm_gpustats.store.node_health import store_drains
 from slurm_gpustats.store.reader import Reader
 from slurm_gpustats.web.access import OwnAccess
 from slurm_gpustats.web.app import create_app
@@ -63,7 +64,27 @@ def test_a_card_names_its_holder_and_is_faulty_until_it_has_worked_again(now, st
     assert "faulty a faulty row of memory" in cards_on(client)[3]
 
 
+def drain(store, now, end=None):
+    with store.database.connect() as connection:
+        store_drains(connection, "test", [Drain("test", f"n{n}", now - 99, end, "DRAIN", "x") for n in (1, 3, 4)], now)
+
+
+def test_a_drained_nodes_sound_card_is_not_free_until_the_drain_ends(now, store, client):
+    drain(store, now)
+    assert [card.split()[2] for card in cards_on(client)] == ["idle", "held", "faulty", "drained"]
+    assert cards_on(client, "/cluster?state=drained") == ["GPU 0 drained"]
+    drain(store, now, now - 9)
+    assert cards_on(client)[3] == "GPU 0 free"
+
+
+def test_pages_say_what_an_xid_means_and_programs_get_what_they_did(now, client):
+    for page, data in (("/reports/nodes", "/reports/nodes?format=csv"), ("/jobs/74", "/api/v1/jobs/74")):
+        assert "Xid 79: the GPU fell off the bus" in words(client.get(page).text)
+        assert "79" in client.get(data).text and "Xid 79: the" not in client.get(data).text
+
+
 def test_anothers_private_job_is_not_named_but_its_fault_counts(now, cli, store):
+    drain(store, now)  # which is private too
     reader = Reader(store.database, lambda: Limits(Privacy({"jobs"}), Viewer(1000)))
     settings = load_settings(str(cli.config))
     client = create_app(settings, OwnAccess(settings, Sources(reader, lambda: None), None), None).test_client()

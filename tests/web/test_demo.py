@@ -23,3 +23,7 @@ def test_it_is_lived_in_and_does_not_go_stale(cli, new_app, monkeypatch, tmp_pat
     assert "faulty Xid 79" in cluster and "workstation.csv" in jobs
     assert "Over 2 runs" in client.get(f"/jobs/{history.REQUEUED_JOB}").text
     assert "It leaves out 1 task" in client.get(f"/jobs/{history.FAILED_ARRAY_JOB}").text
+    actions, health = (words(client.get(f"/reports/{name}").text) for name in ("actions", "health"))
+    assert "5 of 6 running GPU jobs stopped" in actions and "the mail server refused the connection" in actions
+    assert "Serial number SIM-G3-3" in health
+    assert "earlier mail" not in actions  # no array was warned

@@ -10,7 +10,7 @@ from slurm_gpustats.accounting.clocks import gpu_less
 from slurm_gpustats.batches import batches
 from slurm_gpustats.demo.faults import add_faults
 from slurm_gpustats.demo.hosts import scripted_host, with_host_timeline
-from slurm_gpustats.demo.policy import alert_on, enforce_on
+from slurm_gpustats.demo.policy import add_setbacks, alert_on, enforce_on
 from slurm_gpustats.demo.progress import counted
 from slurm_gpustats.demo.queue import FIRST_QUEUED_JOB, GPUS_PER_NODE, KINDS, PARTITIONS, Planned, scheduled
 from slurm_gpustats.demo.segments import DividedJob, marked, pipeline
@@ -19,6 +19,7 @@ from slurm_gpustats.gpu.simulated import GIB, Load, Script, SimulatedCard
 from slurm_gpustats.model.cards import Card, CardSums
 from slurm_gpustats.model.enums import Ending, GpuMode, RunSource
 from slurm_gpustats.model.figures import XidCount
+from slurm_gpustats.model.health import Condition
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.metrics import MEMORY, POWER, TEMPERATURE, UTIL
 from slurm_gpustats.model.node_record import Gpu, Host, NodeRecord, NodeRun
@@ -81,6 +82,7 @@ def add_history(settings: Settings, end: float) -> tuple[list[str], Present]:
 
     forgotten = next(job for job in jobs if job.job_id == ALERTED_JOB)
     mail = enforce_on(settings, left_open) + alert_on(settings, next(_records(forgotten, _coarse(settings))))
+    add_setbacks(settings, left_open(3600.0, True).info)
     return mail, Present([job for job in jobs if job.running], card_hours)
 
 
@@ -252,6 +254,7 @@ def _records(job: Planned, settings: Settings) -> Iterator[NodeRecord]:
     for node in job.nodes:
         timeline, is_own = HostTimeline(), divided or job.job_id < FIRST_QUEUED_JOB
         gpus = _measured(job, node, settings, timeline, divided) if is_own else _copied(job, node)
+        gpus = [gpu._replace(at_start=Condition(f"SIM-{node}-{gpu.slot}".upper())) for gpu in gpus]
         cores = _cores(job, len(gpus))
         busy = 0.98 if cores == 2 else 0.4
         host = Host(cores, cores * busy * job.seconds, job.seconds, 40 * GIB, 128 * GIB, memory_needed_bytes=24 * GIB)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from slurm_gpustats.model.actions import Action, ActionKind, Evidence, Outcome
 from slurm_gpustats.model.job_info import JobInfo
 from slurm_gpustats.model.node_record import NodeRecord
 from slurm_gpustats.model.questions import Answer
@@ -90,3 +91,15 @@ def enforce_on(settings: Settings, record_at: Callable[[float, bool], NodeRecord
         writer.deliver(ended)
         writer.apply_accounting([ended.info._replace(state="CANCELLED")])
     return outbox.lines
+
+
+def add_setbacks(settings: Settings, info: JobInfo) -> None:
+    """Stores a first warning of this job that could not be mailed, and a brake on the day before."""
+    start, refused = info.slurm_start or 0, Evidence(has_own_mail=True, note="the mail server refused the connection")
+    why = Evidence(note="5 of 6 running GPU jobs stopped working within 10 min of each other")
+    failed = Action("demo.failed", start + 3600.0, ActionKind.WARN, Outcome.FAILED, "idle", None, info, refused)
+    brake = Action(
+        "demo.brake", start - 86400.0, ActionKind.BRAKE, Outcome.DONE, None, None, JobInfo(info.cluster), why
+    )
+    with open_for_writing(settings).connect() as connection:
+        ActionLog(connection, settings.cluster or "").update([brake, failed])

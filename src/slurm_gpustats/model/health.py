@@ -80,6 +80,16 @@ class GpuLoad(NamedTuple):
     heat: Lag = Lag()
 
 
+class LaggedJob(NamedTuple):
+    """A comparison in which a card was behind: a job, or an array's tasks that ended on one day."""
+
+    job_id: int
+    start: float
+    end: float
+    is_slow: bool
+    is_hot: bool
+
+
 class FailingNode(NamedTuple):
     """A node on which more submissions failed than their users' other work can explain."""
 

@@ -140,3 +140,11 @@ class About(NamedTuple):
     """The latest end of a run that has been pruned."""
     sums_viewer: Viewer | None = None
     """The limit on whose hours the reports add up for the caller."""
+
+
+class LagQuery(NamedTuple):
+    """Asks in which of the filter's jobs one card was behind, while it was in this node."""
+
+    where: Filter
+    node: str
+    card_uuid: str

@@ -14,7 +14,7 @@ from slurm_gpustats.store.data_source import DataSource
 class CardState(NamedTuple):
     card: Card
     state: str
-    """faulty, silent, free, busy, idle, or held where its use is unknown."""
+    """faulty, silent, drained, free, busy, idle, or held where its use is unknown."""
     holders: list[CardHolder]
     """One for each job that holds it or a part of it."""
     failure: CardFailure | None
@@ -27,11 +27,14 @@ def card_states(finder: JobFinder, source: DataSource, cards: list[Card], now: f
     holders: dict[str, dict[object, CardHolder]] = {}
     for holder in source.card_holders():
         holders.setdefault(holder.card_uuid, {})[holder.run_id or holder.start] = holder
+    nodes = source.node_health(Filter(start=now))
+    drained = {(each.cluster, each.node) for each in nodes.drains if each.start <= now} if nodes else set()
     states = []
     for card in sorted(cards, key=lambda card: (card.cluster or "", natural_order(card.node), card.minor or 0)):
         its, failure = list(holders.get(card.uuid, {}).values()), failures.get(card.uuid)
         fresh = [each for each in its if now - each.seen < FRESH_SECONDS]
         state = "faulty" if failure else _state(card, fresh, now, finder.settings.idle.threshold_percent)
+        state = "drained" if state == "free" and (card.cluster, card.node) in drained else state
         states.append(CardState(card, state, its if state == "silent" else fresh, failure))
     last_uses = _last_uses(finder, source, [each for each in states if each.state == "idle"])
     return [each._replace(idle_since=last_uses.get(each.card.uuid)) for each in states]

@@ -3,11 +3,13 @@
 from slurm_gpustats.batches import grouped
 from slurm_gpustats.errors import InputError
 from slurm_gpustats.model.filters import Filter
-from slurm_gpustats.model.health import Drain, FailingNode, NodeHealth
+from slurm_gpustats.model.health import Drain, FailingNode, GpuLoad, NodeHealth
+from slurm_gpustats.model.queries import LagQuery
 from slurm_gpustats.render.report import Column, Report, Row, cell_text
 from slurm_gpustats.reports.definition import Definition
 from slurm_gpustats.reports.health_rows import TimeText, cost_of, health_rows, judge_of
 from slurm_gpustats.reports.scope import Scope
+from slurm_gpustats.units import some
 
 _MOST_SHOWN = 30  # of the cards' own sections, and of the lines of those on programs and on drains
 _NODE, _BLAME, _STATE = Column("node", "Node"), Column("blame", "Blame"), Column("state", "State", unknown="")
@@ -85,11 +87,31 @@ def _cards(scope: Scope, time_text: TimeText) -> list[Row]:
     source, all_jobs = scope.source, Filter(clusters=everywhere.clusters, start=everywhere.start, end=everywhere.end)
     faults = source.faults(everywhere)
     judge = judge_of(source.faults(all_jobs), source.loads(all_jobs)) if faults and everywhere != all_jobs else None
-    rows = health_rows(faults, source.loads(everywhere), time_text, judge)
+    loads = source.loads(everywhere)
+    rows = health_rows(faults, loads, time_text, judge)
     rows = [row for row in rows if not chosen or row["node"] in chosen]
+    load_of = {load.card_uuid: load for load in loads}
+    lagging = [row for row in rows if row["slower_percent"] or row["hotter_celsius"]]
+    for row in sorted(lagging, key=lambda row: row["blame"] != "card")[:_MOST_SHOWN]:
+        _add_lagged_jobs(scope, row, load_of[row["uuid"]], time_text)
     inventory = scope.source.cards(Filter(clusters=everywhere.clusters)).cards if rows else []
     drivers = {card.uuid: card.driver for card in inventory}
     return [row | {"driver": drivers.get(row["uuid"])} for row in rows]
+
+
+def _add_lagged_jobs(scope: Scope, card: Row, load: GpuLoad, time_text: TimeText) -> None:
+    """Gives a card's lags their times and jobs. They are its faults without a run, and the clock's comes first."""
+    found = scope.source.lagged_jobs(LagQuery(scope.window._replace(nodes=[]), load.node, load.card_uuid))
+    lags = [(load.clock, [job for job in found if job.is_slow])] if card["slower_percent"] else []
+    lags += [(load.heat, [job for job in found if job.is_hot])] if card["hotter_celsius"] else []
+    for fault, (lag, its) in zip((each for each in card["faults"] if not each["run_id"]), lags, strict=True):
+        jobs = list(dict.fromkeys(str(job.job_id) for job in its))
+        if its:
+            fault |= {"first": time_text(its[0].start), "last": time_text(max(job.end for job in its)), "jobs": jobs}
+            fault["fault"] += f". From then to {_minute(fault['last'])}, in {', '.join(jobs)}"
+        if len(its) < lag.behind:
+            fault["fault"] += f". The list of jobs is cut: it covers {len(its):,} of those {lag.behind:,} comparisons"
+        card["jobs"] = list(dict.fromkeys(card["jobs"] + jobs))
 
 
 def _named(card: Row) -> Row:
@@ -162,6 +184,7 @@ def _card_section(card: Row, drains: list[Row]) -> Report:
         sorted(lines, key=lambda line: line["first"] or "later"),
         notes + ([f"To do: {card['cure']}"] if card["cure"] else []),
         scope=", ".join(f"{name} {value or 'unknown'}" for name, value in facts.items()),
+        about={"anchor": _anchor(card)},
     )
 
 
@@ -182,7 +205,7 @@ def _fault_lines(faults: list[Row]) -> list[Row]:
         words += ": " + "; ".join(kind[0]["fault"] for kind in its_kinds)
         line = its[0] if len(jobs) == 1 else {"first": its[0]["first"]}
         words += f", in {len(jobs):,} jobs: {', '.join(jobs)}" if len(jobs) > 1 else ""
-        lines.append(line | {"fault": words, "cost_gpu_hours": cost_of(its)})
+        lines.append(line | {"jobs": list(jobs), "fault": words, "cost_gpu_hours": cost_of(its)})
     # A job's cost stands once, however many errors it met.
     costly = (line for line in lines if line.get("run_id") and line["cost_gpu_hours"])
     for _, *others in grouped(costly, lambda line: line["run_id"]).values():
@@ -203,8 +226,30 @@ def _program_rows(cards: list[Row]) -> list[Row]:
         jobs = list(dict.fromkeys(fault["id"] for fault in faults))
         words += f". Last at {_minute(faults[-1]['last'])}, in {'jobs' if jobs[1:] else 'job'} {', '.join(jobs)}"
         figures = {"cards": len({uuid for uuid, _ in its}), "cost_gpu_hours": cost_of(faults)}
-        rows.append({"user": user, "blame": blame, "fault": words, **figures})
+        rows.append({"user": user, "blame": blame, "fault": words, "jobs": [job for job in jobs if job], **figures})
     return sorted(rows, key=lambda row: -(row["cost_gpu_hours"] or 0))
+
+
+def _anchor(card: Row) -> str:
+    return "card-" + "".join(each if each.isalnum() else "-" for each in card["uuid"] or card["gpu"])
+
+
+def _for_portal(report: Report) -> Report:
+    """A card leads to its section, and a row about several jobs gets a cell that leads to them."""
+    anchors = {section.about.get("anchor") for section in report.sections if section.rows}
+    rows = [row | {"anchor": _anchor(row)} if "gpu" in row and _anchor(row) in anchors else row for row in report.rows]
+    return _with_job_lists(report._replace(rows=rows, sections=list(map(_with_job_lists, report.sections))))
+
+
+def _with_job_lists(report: Report) -> Report:
+    report = report.for_people()
+    if any(column.key == "jobs" for column in report.columns):
+        return report
+    rows = [
+        row | {"some_jobs": some(row["jobs"])} if row.get("jobs") and not row.get("id") else row for row in report.rows
+    ]
+    more = [Column("some_jobs", "Jobs", unknown="")] if any("some_jobs" in row for row in rows) else []
+    return report._replace(columns=[*report.columns[:-1], *more, report.columns[-1]], rows=rows)
 
 
 def _minute(time: str) -> str:
@@ -217,5 +262,6 @@ REPORT = Definition(
     help="bad cards and nodes, whose fault it is, and what it cost",
     make=_report,
     place=95,
+    for_portal=_for_portal,
     groupings=tuple(_TITLES),
 )

@@ -1,5 +1,6 @@
 """`sgpu report nodes`: each node's cards, whether jobs hold them or not."""
 
+from slurm_gpustats.gpu.vendors import words_of
 from slurm_gpustats.model.metrics import MEMORY, UTIL
 from slurm_gpustats.render.report import Column, Report
 from slurm_gpustats.reports import charts
@@ -28,6 +29,25 @@ def _report(scope: Scope) -> Report:
     return report._replace(shown=shown, total=figures.total(), hints=["--verbose shows each GPU."])
 
 
+def _for_portal(report: Report) -> Report:
+    """A page has room to say what each Xid means."""
+    report = report.for_people()
+    columns = [Column("xids", "Xids", wraps=True) if each.key == "xids" else each for each in report.columns]
+    return report._replace(
+        columns=columns,
+        rows=[row | {"xids": _in_words(row["xids"])} for row in report.rows],
+        total=report.total and {key: value for key, value in report.total.items() if key != "xids"},
+    )
+
+
+def _in_words(xids: dict[str, int]) -> str:
+    words = words_of("nvidia")  # the sums keep no vendor, and Xids are NVIDIA's
+    return "; ".join(
+        f"{words.fault_name(code)}: {words.fault(code).event}" + (f" ({times:,} times)" if times > 1 else "")
+        for code, times in xids.items()
+    )
+
+
 def _by_card(nodes: Report) -> Report:
     """Turns the nodes report into one with a row for each card, for --verbose."""
     rows = [{"node": node["node"], **card} for node in nodes.rows for card in node["cards"]]
@@ -53,4 +73,5 @@ REPORT = Definition(
     filters=OF_CARDS,
     days=1,
     in_detail=_by_card,
+    for_portal=_for_portal,
 )

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from slurm_gpustats.accounting.lags import CardRun, added, loads_of_day
 from slurm_gpustats.batches import grouped
 from slurm_gpustats.model.enums import GpuMode
-from slurm_gpustats.model.health import GpuLoad, Lag
+from slurm_gpustats.model.health import GpuLoad, Lag, LaggedJob
 from slurm_gpustats.store.filters import Condition
 from slurm_gpustats.store.schema import LAG_COLUMNS, card_lag_periods, gpus, run_nodes, runs
 
@@ -18,20 +18,50 @@ GPUS_OF_RUNS = runs.join(run_nodes, run_nodes.c.run_id == runs.c.run_id).join(
 )
 _HEAVY_LOAD_PERCENT = 70.0
 _LOADED_SECONDS = 600.0
+_MOST_OWN_RUNS, _MOST_COMPARED_RUNS = 500, 10_000  # which keep a year's report within its time
+_JOB = sa.func.coalesce(runs.c.array_job_id, runs.c.job_id)
+_IS_HEAVY = sa.and_(
+    gpus.c.gpu_util_percent_mean >= _HEAVY_LOAD_PERCENT,
+    gpus.c.util_measured_seconds >= _LOADED_SECONDS,
+    gpus.c.mode == GpuMode.FULL,
+)
 _OWN_FIELDS = GpuLoad._fields[:-2]
 
 
 def loads_of_runs(connection: sa.Connection, *conditions: Condition) -> list[GpuLoad]:
     """Returns a load for each card and UTC day, from the runs that meet the conditions."""
-    gpu = gpus.c
-    is_heavy = (gpu.gpu_util_percent_mean >= _HEAVY_LOAD_PERCENT) & (gpu.util_measured_seconds >= _LOADED_SECONDS)
-    is_heavy &= gpu.mode == GpuMode.FULL
-    select = sa.select(sa.func.date(gpu.seen_at), runs.c.cluster, gpu.card_uuid, run_nodes.c.node, gpu.model, gpu.slot)
-    select = select.add_columns(gpu.serial, runs.c.uid, sa.func.coalesce(runs.c.array_job_id, runs.c.job_id))
-    means = (sa.case((is_heavy, mean)) for mean in (gpu.sm_clock_mhz_mean, gpu.temperature_celsius_mean))
-    select = select.add_columns(*means).select_from(GPUS_OF_RUNS).where(gpu.card_uuid.is_not(None), *conditions)
-    days = groupby(connection.execute(select.order_by(gpu.seen_at)).all(), lambda row: row[0])
+    days = groupby(connection.execute(_card_runs(*conditions).order_by(gpus.c.seen_at)).all(), lambda row: row[0])
     return [load for _, rows in days for load in loads_of_day([CardRun._make(row[1:]) for row in rows])]
+
+
+def lagged_jobs(connection: sa.Connection, node: str, card_uuid: str, *conditions: Condition) -> list[LaggedJob]:
+    """Returns the comparisons in which the card was behind, oldest first. Only its newest runs are looked at."""
+    own = sa.select(_JOB).select_from(GPUS_OF_RUNS).where(run_nodes.c.node == node, gpus.c.card_uuid == card_uuid)
+    own = own.where(_IS_HEAVY, _JOB.is_not(None), *conditions).order_by(run_nodes.c.seen_at.desc())
+    ids = set(connection.scalars(own.limit(_MOST_OWN_RUNS)))
+    select = _card_runs(_IS_HEAVY, runs.c.job_id.in_(ids) | runs.c.array_job_id.in_(ids), *conditions)
+    select = select.add_columns(run_nodes.c.started_at, gpus.c.seen_at).order_by(run_nodes.c.seen_at.desc())
+    found: Sequence[Any] = connection.execute(select.limit(_MOST_COMPARED_RUNS)).all() if ids else []
+    if len(found) == _MOST_COMPARED_RUNS:  # the oldest day may lack some of the cards to compare with
+        found = [row for row in found if row[0] != found[-1][0]]
+    lagged = []
+    for its in grouped(found, lambda row: (row[0], row.cluster, row.job, row.uid)).values():
+        times = [moment for row in its if row.card_uuid == card_uuid for moment in row[-2:] if moment is not None]
+        lagged += [
+            LaggedJob(its[0].job, min(times), max(times), bool(load.clock.behind), bool(load.heat.behind))
+            for load in (loads_of_day([CardRun._make(row[1:-2]) for row in its]) if times else [])
+            if load.card_uuid == card_uuid and (load.clock.behind or load.heat.behind)
+        ]
+    return sorted(lagged, key=lambda job: job.start)
+
+
+def _card_runs(*conditions: Condition) -> sa.Select[Any]:
+    """Selects the UTC day, and then the fields of a CardRun."""
+    gpu = gpus.c
+    select = sa.select(sa.func.date(gpu.seen_at), runs.c.cluster, gpu.card_uuid, run_nodes.c.node, gpu.model, gpu.slot)
+    means = (sa.case((_IS_HEAVY, mean)) for mean in (gpu.sm_clock_mhz_mean, gpu.temperature_celsius_mean))
+    select = select.add_columns(gpu.serial, runs.c.uid, _JOB.label("job"), *means)
+    return select.select_from(GPUS_OF_RUNS).where(gpu.card_uuid.is_not(None), *conditions)
 
 
 def kept_loads(connection: sa.Connection, *conditions: Condition) -> list[GpuLoad]:

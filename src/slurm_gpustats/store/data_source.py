@@ -14,7 +14,7 @@ from slurm_gpustats.model.actions import Action
 from slurm_gpustats.model.card_summary import CardReport
 from slurm_gpustats.model.cards import CardFailure, CardHolder
 from slurm_gpustats.model.filters import Filter, Viewer
-from slurm_gpustats.model.health import GpuFault, GpuLoad, NodeHealth
+from slurm_gpustats.model.health import GpuFault, GpuLoad, LaggedJob, NodeHealth
 from slurm_gpustats.model.privacy import FAULTS, JOBS, NODES, NOTHING, PRIVATE_DATA, QUEUE, SUMS, Limits
 from slurm_gpustats.model.queue import DemandQuery, DemandRow
 from slurm_gpustats.model.runs import RecordedRun, RunRow
@@ -169,6 +169,12 @@ class DataSource(ABC):
         from slurm_gpustats.store.hardware import read_loads
 
         return read_loads(access.connection, where, access.viewer)
+
+    @query(cut_by=FAULTS, refused_by=NODES)
+    def lagged_jobs(self, access: Access, wanted: queries.LagQuery) -> list[LaggedJob]:
+        from slurm_gpustats.store.hardware import read_lagged_jobs
+
+        return read_lagged_jobs(access.connection, wanted, access.viewer)
 
     @query(cut_by=JOBS, refused_by=NODES)
     def card_holders(self, access: Access) -> list[CardHolder]:

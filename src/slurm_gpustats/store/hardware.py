@@ -13,11 +13,12 @@ from slurm_gpustats.model.card_summary import CardReport
 from slurm_gpustats.model.cards import Card, CardHour, CardSums
 from slurm_gpustats.model.enums import GpuMode
 from slurm_gpustats.model.filters import Filter, Viewer
-from slurm_gpustats.model.health import GpuFault, GpuLoad
+from slurm_gpustats.model.health import GpuFault, GpuLoad, LaggedJob
+from slurm_gpustats.model.queries import LagQuery
 from slurm_gpustats.stats.card_summary import card_report
 from slurm_gpustats.store import card_days, rows
 from slurm_gpustats.store.card_days import DAY, Span
-from slurm_gpustats.store.card_loads import GPUS_OF_RUNS, by_card, loads_of_runs
+from slurm_gpustats.store.card_loads import GPUS_OF_RUNS, by_card, lagged_jobs, loads_of_runs
 from slurm_gpustats.store.criteria import AnyCase, criteria_of
 from slurm_gpustats.store.figure_columns import FAULT_KEYS, troubles_of, xids_of
 from slurm_gpustats.store.filters import Condition, as_sql, run_conditions
@@ -159,6 +160,12 @@ def read_loads(connection: sa.Connection, where: Filter, viewer: Viewer | None) 
     for first, stop in pieces:
         loads = by_card([*loads, *loads_of_runs(connection, *conditions, seen_at >= first, seen_at < stop)])
     return by_card([*loads, *loads_of_runs(connection, *conditions, seen_at >= last)])
+
+
+def read_lagged_jobs(connection: sa.Connection, wanted: LagQuery, viewer: Viewer | None) -> list[LaggedJob]:
+    """Returns the comparisons among the filter's runs in which one card was behind."""
+    since = run_nodes.c.seen_at >= max(0.0, wanted.where.start or 0.0)
+    return lagged_jobs(connection, wanted.node, wanted.card_uuid, since, *_of_runs(wanted.where, viewer))
 
 
 def _of_runs(where: Filter, viewer: Viewer | None) -> list[Condition]:

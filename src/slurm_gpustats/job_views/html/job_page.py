@@ -8,6 +8,7 @@ from slurm_gpustats.accounting.requeues import newest_runs
 from slurm_gpustats.accounting.steps import has_several_steps, step_label
 from slurm_gpustats.advice import Advice
 from slurm_gpustats.findings.run_group import RunGroup
+from slurm_gpustats.gpu.vendors import words_of
 from slurm_gpustats.job_views.advice import advice_notes, changed_option_lines, changes_title
 from slurm_gpustats.job_views.energy import job_energy_extent
 from slurm_gpustats.job_views.fields.job_json import gpu_json
@@ -82,7 +83,10 @@ def verdict_parts(job: JobResult, settings: Settings) -> list[page.Part]:
     if explanation := job_report.plain_answer(run):
         return [page.findings([], explanation)]
     parts = [page.opening(job_opening(run, findings, rules)), page.alerts(job_report.trouble_notes(run))]
-    return [*parts, page.findings(findings, job_report.all_well(run, rules, has_advice))]
+    return [
+        *parts,
+        page.findings([_with_meanings(each, run) for each in findings], job_report.all_well(run, rules, has_advice)),
+    ]
 
 
 def overview_parts(job: JobResult, settings: Settings) -> list[page.Part]:
@@ -276,3 +280,14 @@ def _sharing_notes(gpus: list[Gpu]) -> list[str]:
 
 def _tiles(summary: Figures, usage: Usage) -> page.Part:
     return page.tiles(headline(summary, usage), {"Energy": job_energy_extent(summary, usage)})
+
+
+def _with_meanings(finding: Finding, run: Run) -> Finding:
+    """A page has room to say what each Xid of a hardware fault means."""
+    meanings = [
+        f"{words.fault_name(code)}: {words.fault(code).event}."
+        for code, count in (run.summary.xids or {}).items()
+        for words in [words_of(count.vendor)]
+        if finding.code == "hardware_fault" and words.fault_name(code) in finding.evidence["causes"]
+    ]
+    return finding._replace(message=" ".join([finding.message, *meanings]))

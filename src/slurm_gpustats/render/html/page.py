@@ -58,8 +58,8 @@ def heading(title: str, about: list[str], name: str | None = None, status: str |
     return Part("heading", {"title": title, "about": about, "name": name, "status": status})
 
 
-def subheading(title: str) -> Part:
-    return Part("subheading", {"title": title})
+def subheading(title: str, anchor: str | None = None) -> Part:
+    return Part("subheading", {"title": title, "anchor": anchor})
 
 
 def opening(sentence: str | None) -> Part:

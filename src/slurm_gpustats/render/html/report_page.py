@@ -21,7 +21,10 @@ def report_parts(report: Report, chart: tuple[page.Figure, str] | None) -> list[
         else page.notes([report.when_empty or "Nothing to report in this window. Check any names, or widen it."])
     )
     for section in (each for each in report.sections if each.rows):
-        parts += [page.subheading(section.title), page.notes([section.scope] if section.scope else [])]
+        parts += [
+            page.subheading(section.title, section.about.get("anchor")),
+            page.notes([section.scope] if section.scope else []),
+        ]
         parts += [page.table(section.for_people()), page.notes(section.notes)]
     return [*parts, page.notes(report.notes)]
 
