@@ -44,7 +44,10 @@ def test_it_is_the_same_report_before_a_sync_and_after_a_requeue(cluster, slurm_
         assert slurm_site.sgpu(job_id, uid=OTHER, status=1).stdout == ""
 
         cluster.run("scontrol", "requeuehold", job_id)
-        machine.wait_for(lambda: cluster.run("squeue", "-hj", job_id, "-o%T") == "PENDING")
+        # slurmdbd hears of it seconds after the controller, and the report changes when it does.
+        machine.wait_for(
+            lambda: cluster.run("sacct", "-nPXD", "-j", job_id, "-oState").split() == ["REQUEUED", "PENDING"]
+        )
         assert "queued to run again" in " ".join(served(job_id).split())
 
 
