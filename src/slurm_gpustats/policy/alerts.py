@@ -56,8 +56,8 @@ def _due(site: Site, since: float, now: float) -> list[list[Action]]:
     due = []
     for subject, group in groups.items():
         first, *others = sorted(group, key=lambda each: each.info.array_task_id or 0)
-        earlier = _earlier(first, stored.get(subject, []))
-        if all(each.outcome == Outcome.FAILED for each in earlier):
+        if _is_due(first, stored.get(subject, [])):
+            earlier = _earlier(first, stored.get(subject, []))
             # Another try takes the place of the one that failed, even if it is about another task or run.
             key, tried_at = (earlier[-1].key, earlier[-1].time) if earlier else (first.key, 0.0)
             due.append((tried_at, [first._replace(key=key), *others]))
@@ -85,13 +85,9 @@ def _asking_runs(site: Site, since: float, now: float) -> Iterator[Run]:
 
 def _send(site: Site, alerts: list[Action]) -> list[Action]:
     """Stores the alert before it is mailed. One whose sender is killed is not sent again, as it may have gone out."""
-
-    def is_due(new: Action, stored: list[Action]) -> bool:
-        return all(each.outcome == Outcome.FAILED for each in _earlier(new, stored))
-
     letter = letters.alert(alerts, site.settings.policy)
     mail_users = site.controller.mail_users(job_id(alerts[0]))
-    for alert in site.log.claim(alerts[:1], is_due):
+    for alert in site.log.claim(alerts[:1], _is_due):
         try:
             site.mailer.send(alert.info.user or "", letter, mail_users)
             alert = alert._replace(outcome=Outcome.DONE)
@@ -107,6 +103,11 @@ def _subject(action: Action) -> object:
     """What one mail stands for: a kind of trouble, in all the runs of a job or all the tasks of an array."""
     info, trouble = action.info, action.evidence.trouble
     return action.kind, info.array_job_id or info.job_id, info.uid, trouble and trouble.kind
+
+
+def _is_due(new: Action, stored: list[Action]) -> bool:
+    """Whether no mail about the same subject has gone out, or may have."""
+    return all(each.outcome == Outcome.FAILED for each in _earlier(new, stored))
 
 
 def _earlier(new: Action, stored: list[Action]) -> list[Action]:
