@@ -26,7 +26,7 @@ _LISTING_SECONDS, _READING_SECONDS, _DUMP_SECONDS = 5.0, 15.0, 5.0
 _THREADS, _TRIES = 4, 3
 _LONGEST_TEXT = 300
 _PIECE = 800  # srun keeps the nodes' lines apart only up to 1,024 bytes
-_NO_SPY = "py-spy is not installed; `pip install 'slurm-gpustats[stack]'` adds it, or put it on your PATH"
+_NO_SPY = "py-spy is not installed; `pip install py-spy` adds it, or put it on your PATH"
 _Item = TypeVar("_Item")
 
 
